@@ -1,0 +1,52 @@
+//! A profile: which sandboxes it covers, and what holds for them.
+
+use std::time::Duration;
+
+use super::{BaselineSettings, Rule};
+use crate::model::OnCritical;
+
+/// What holds for a group of sandboxes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    /// Its name.
+    pub name: String,
+    /// What a critical alert does.
+    pub on_critical: OnCritical,
+    /// Whether the default rules, and the default guards on resources, apply.
+    pub default_rules: bool,
+    /// How long a trip on a rate lasts before the sandbox is resumed, once, without a person.
+    pub resume_after: Option<Duration>,
+    /// How long a resumed sandbox must stay quiet for its breaker to close.
+    pub close_after: Duration,
+    /// How long a tripped sandbox stays paused before it is killed.
+    pub kill_after: Option<Duration>,
+    /// Folders that count as work folders, besides the sandbox's own working directory.
+    pub work: Vec<String>,
+    /// How its baselines are learned and judged.
+    pub baseline: BaselineSettings,
+    /// Its budgets.
+    pub limits: Limits,
+    /// Its own rules, then the default rules that they do not replace.
+    pub rules: Vec<Rule>,
+}
+
+/// A sandbox's budgets. Passing one is critical.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes of memory, without reclaimable page cache.
+    pub memory: Option<u64>,
+    /// Live processes and threads.
+    pub tasks: Option<u64>,
+    /// CPU time in all.
+    pub cpu_time: Option<Duration>,
+    /// Bytes written to disk in all.
+    pub disk_written: Option<u64>,
+    /// Bytes sent in all.
+    pub bytes_sent: Option<u64>,
+    /// Bytes a second, sent and received together.
+    pub bandwidth: Option<u64>,
+    /// Time since it started.
+    pub lifetime: Option<Duration>,
+    /// Time without doing anything.
+    pub idle: Option<Duration>,
+}

@@ -1,0 +1,110 @@
+//! A rule: which acts it names, and what follows from one.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::model::syscall::Syscall;
+use crate::model::{Act, Level};
+
+/// One checked rule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    /// Its name.
+    pub name: String,
+    /// The kind of act that it is about.
+    pub act: Act,
+    /// Which of those acts hit it.
+    pub target: Target,
+    /// The level of its alerts.
+    pub level: Level,
+    /// Whether the kernel stops the act.
+    pub deny: bool,
+    /// The hit from which it acts. At least 1.
+    pub count: u32,
+    /// The time within which those hits must fall; `None` is the sandbox's whole life.
+    pub within: Option<Duration>,
+    /// For a file rule: whether hits on one and the same file count once.
+    pub distinct: bool,
+    /// For a file rule: where the file must lie.
+    pub scope: Scope,
+    /// For an `open` rule: whether only reads of files that were there already hit it.
+    pub reads_only: bool,
+    /// Programs whose acts do not hit it. For file and syscall rules.
+    pub unless_program: Vec<PathPattern>,
+    /// What its alerts say was expected, as a phrase that follows "expected".
+    pub expected: Option<String>,
+    /// Whether it is one of the default rules.
+    pub is_default: bool,
+    /// Its line in the config file.
+    pub line: usize,
+}
+
+/// What a rule matches: anything in `any` that is not in `except`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Patterns<P> {
+    /// What hits the rule.
+    pub any: Vec<P>,
+    /// What is let off.
+    pub except: Vec<P>,
+}
+
+/// A rule's patterns, in the form that its act takes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    /// For `open`, `write`, `delete` and `exec`.
+    Paths(Patterns<PathPattern>),
+    /// For `syscall`, with globs expanded.
+    Syscalls(Patterns<Syscall>),
+    /// For `connect` and `listen`.
+    Endpoints(Patterns<EndpointPattern>),
+    /// For `resolve`.
+    Names(Patterns<NamePattern>),
+}
+
+/// Where a file must lie to hit a rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    /// Anywhere.
+    #[default]
+    Anywhere,
+    /// In a work folder.
+    Work,
+    /// Outside every work folder.
+    OutsideWork,
+    /// Outside every work folder, on a folder of the host that is mounted in the sandbox.
+    HostMount,
+}
+
+/// A valid glob over whole paths, which starts with `/` or `**`.
+///
+/// Its syntax is globset's with `literal_separator` and `backslash_escape`, less `{a,b}`, which is expanded beforehand.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern(pub String);
+
+/// A domain name in lower case and without a final dot, in which `*` stands for any run of characters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamePattern(pub String);
+
+/// A set of addresses and ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndpointPattern {
+    /// The addresses.
+    pub host: Host,
+    /// The ports.
+    pub ports: RangeInclusive<u16>,
+}
+
+/// A set of addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// Every address.
+    Any,
+    /// A network, or one address. An IPv4-mapped one is held as IPv4.
+    Network(IpNet),
+    /// The addresses that the sandbox's resolver gave for these names.
+    Name(NamePattern),
+    /// The addresses of other sandboxes, written `@sandboxes`.
+    Sandboxes,
+}

@@ -1,0 +1,1 @@
+//! Baselines, and the detectors that judge a sandbox against one.

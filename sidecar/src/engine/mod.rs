@@ -1,0 +1,1 @@
+//! What runs sandboxes: how they are found, and how they are paused, resumed and killed.

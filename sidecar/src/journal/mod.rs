@@ -1,0 +1,1 @@
+//! The tamper-evident log: writing, sealing, verifying and querying it.

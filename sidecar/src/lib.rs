@@ -1,0 +1,11 @@
+//! Watches AI agents' sandboxes with eBPF, learns what they usually do, and contains the one that runs away.
+//!
+//! `docs/architecture.md` shows how the modules fit together.
+
+pub mod cli;
+pub mod config;
+pub mod detect;
+pub mod engine;
+pub mod journal;
+pub mod model;
+pub mod sandbox;

@@ -1,0 +1,5 @@
+//! The `sidecar` command.
+
+fn main() -> std::process::ExitCode {
+    sidecar::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Hides tokens and passwords before they are stored.

@@ -1,0 +1,63 @@
+//! The words that every other module speaks. Nothing here imports from the rest of the crate.
+
+mod act;
+mod action;
+mod finding;
+mod level;
+pub mod mask;
+mod record;
+mod resources;
+mod sandbox;
+mod signal;
+pub mod syscall;
+pub mod text;
+mod time;
+
+pub use act::*;
+pub use action::*;
+pub use finding::*;
+pub use level::*;
+pub use record::*;
+pub use resources::*;
+pub use sandbox::*;
+pub use signal::*;
+pub use time::*;
+
+/// Declares an enum whose variants each have one spelling, for JSON, the config, metrics and people alike.
+macro_rules! named {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            /// Every variant, in order.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),+];
+
+            /// The variant's spelling.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|variant| variant.name().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| format!("{text:?} is not one of {}", [$($text),+].join(", ")))
+            }
+        }
+    };
+}
+pub(crate) use named;

@@ -1,0 +1,240 @@
+//! What the journal stores.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Cause, Endpoint, Enforcement, Evidence, FilePath, Level, Means, Outcome, Process,
+    SandboxRef,
+};
+
+/// A record, before the journal gives it a place in the chain.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// When it happened.
+    pub time: jiff::Timestamp,
+    /// The sandbox that it is about.
+    pub sandbox: Option<Arc<SandboxRef>>,
+    /// What happened.
+    pub body: Body,
+}
+
+/// What a record says. The variant is its `kind`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Body {
+    /// A sandbox started or ended.
+    Sandbox(SandboxRecord),
+    /// A program started.
+    Exec(FileRecord),
+    /// A file was opened shortly before an alert.
+    Open(FileRecord),
+    /// A flow began or ended.
+    Connect(FlowRecord),
+    /// A name was looked up.
+    Dns(DnsRecord),
+    /// A socket began to listen.
+    Listen(ListenRecord),
+    /// Something was found.
+    Alert(Box<AlertRecord>),
+    /// Something was done to a sandbox.
+    Response(ResponseRecord),
+    /// Something was not seen, or not kept.
+    Gap(GapRecord),
+    /// The daemon's own doings.
+    Daemon(DaemonRecord),
+}
+
+super::named! {
+    /// The two ends of a sandbox's or a flow's life.
+    pub enum Phase {
+        /// It began.
+        Started = "started",
+        /// It is over.
+        Ended = "ended",
+    }
+}
+
+/// A sandbox started or ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SandboxRecord {
+    /// Which of the two.
+    pub event: Phase,
+    /// For each kind of act, how well it is seen and can be denied.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub coverage: BTreeMap<String, String>,
+    /// At the end: each signal summed over the sandbox's life, or for a gauge its peak.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<String, serde_json::Number>,
+    /// At the end: how often each syscall was made.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub syscalls: BTreeMap<String, u64>,
+}
+
+/// An exec or an open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    /// Who did it.
+    pub process: Process,
+    /// The file.
+    #[serde(flatten)]
+    pub file: FilePath,
+    /// Whether it was opened for writing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub write: bool,
+}
+
+/// A flow. One that is over within about a second has only its `ended` record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FlowRecord {
+    /// Whether it began or ended.
+    pub event: Phase,
+    /// The far end.
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+    /// Whether the far end began it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inbound: bool,
+    /// The name of the sandbox at the far end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// Who began it, or listened for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+    /// What it carried, once it has ended.
+    #[serde(flatten)]
+    pub traffic: Option<Traffic>,
+}
+
+/// What a flow carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Payload bytes sent.
+    pub bytes_out: u64,
+    /// Payload bytes received.
+    pub bytes_in: u64,
+    /// Times that the sandbox began to speak, first or after an answer.
+    pub requests: u64,
+    /// Seconds from its start to its last packet.
+    pub duration: f64,
+}
+
+/// A lookup.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DnsRecord {
+    /// The resolver that was asked, with the name asked for as `domain`.
+    #[serde(flatten)]
+    pub resolver: Endpoint,
+    /// The addresses in the answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<IpAddr>,
+    /// Who asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+    /// What the kernel did, if a rule denied the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforcement: Option<Enforcement>,
+}
+
+/// A listener.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListenRecord {
+    /// Where it listens.
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+    /// Who listens.
+    pub process: Process,
+}
+
+/// Names an alert until the journal has given it a `seq`. Unique within one run of the daemon.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AlertId(pub u64);
+
+/// An alert.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AlertRecord {
+    /// How responses refer to it. Not stored.
+    #[serde(skip)]
+    pub id: AlertId,
+    /// How bad it is.
+    pub level: Level,
+    /// What found it.
+    #[serde(flatten)]
+    pub cause: Cause,
+    /// The act behind it.
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    /// How many equal findings it stands for.
+    pub count: u64,
+    /// What was seen, what was expected and what was done, in one sentence.
+    pub message: String,
+    /// For a signal: how it ran up to the alert.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+/// A signal's last seconds, and the band that its baseline allowed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// One value a second, oldest first, ending at the alert.
+    pub values: Vec<f64>,
+    /// The band's lower edge.
+    pub low: f64,
+    /// The band's upper edge.
+    pub high: f64,
+}
+
+/// An action on a sandbox, and how it ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResponseRecord {
+    /// What was done.
+    pub action: Action,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The alert that it answers, which the journal turns into `alert`. Not stored.
+    #[serde(skip)]
+    pub answers: Option<AlertId>,
+    /// The `seq` of that alert's record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alert: Option<u64>,
+    /// What carried it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub means: Option<Means>,
+    /// Who asked: `sidecar`, or a user.
+    pub by: String,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What went wrong on the way, also where another means then worked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Seconds from the cause to the checked result.
+    pub duration: f64,
+}
+
+/// Something that was not seen, or not kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GapRecord {
+    /// What was lost, in a word: `events`, `network`, `engine`, `records`.
+    pub lost: String,
+    /// How many, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// Why, in a sentence.
+    pub message: String,
+}
+
+/// Something that the daemon itself did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DaemonRecord {
+    /// What, in a word: `start`, `stop`, `reload`, `retention`.
+    pub event: String,
+    /// The same in a sentence.
+    pub message: String,
+    /// Fields that belong to this event.
+    #[serde(flatten)]
+    pub details: serde_json::Map<String, serde_json::Value>,
+}

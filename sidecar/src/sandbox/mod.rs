@@ -1,0 +1,1 @@
+//! Sandboxes as cgroups: where they are, what they use, and how they are frozen.
