@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+pub mod backtest;
 pub mod cli;
 pub mod config;
 pub mod detect;
@@ -9,3 +10,4 @@ pub mod engine;
 pub mod journal;
 pub mod model;
 pub mod sandbox;
+pub mod store;

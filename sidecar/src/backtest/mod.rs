@@ -1,0 +1,1 @@
+//! Reads a CSV of metrics, and scores its rows with the live detectors.
