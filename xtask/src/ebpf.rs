@@ -1,0 +1,103 @@
+//! Builds the probes into the object that is committed inside the `sidecar` crate.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::paths;
+use crate::setup::probes::Tools;
+use crate::shell::{announce, path_with, run};
+
+const OBJECT: &str = "sidecar/src/kernel/probes.o";
+const TARGET: &str = "bpfel-unknown-none";
+
+/// Replaces the committed object with a fresh build.
+pub fn update() -> Result<()> {
+    let fresh = build()?;
+    let path = paths::workspace().join(OBJECT);
+    // Writing the same bytes again would make cargo rebuild the daemon.
+    if fs::read(&path).is_ok_and(|committed| committed == fresh) {
+        announce("Unchanged", OBJECT);
+        return Ok(());
+    }
+    fs::create_dir_all(path.parent().expect("the object is in a folder"))?;
+    fs::write(&path, &fresh).with_context(|| format!("cannot write {OBJECT}"))?;
+    announce("Wrote", &format!("{OBJECT} ({} bytes)", fresh.len()));
+    Ok(())
+}
+
+/// Fails when the committed object differs from a fresh build.
+pub fn check() -> Result<()> {
+    let committed = fs::read(paths::workspace().join(OBJECT))
+        .with_context(|| format!("cannot read {OBJECT}; run `cargo xtask ebpf`"))?;
+    ensure!(
+        committed == build()?,
+        "{OBJECT} differs from a fresh build; run `cargo xtask ebpf` and commit it"
+    );
+    announce("Fresh", OBJECT);
+    Ok(())
+}
+
+/// Runs clippy on the probes, for the BPF target.
+pub fn clippy() -> Result<()> {
+    run(cargo(&Tools::install()?, "clippy")?.args(["--", "-D", "warnings"]))
+}
+
+fn build() -> Result<Vec<u8>> {
+    let tools = Tools::install()?;
+    run(&mut cargo(&tools, "build")?)?;
+    let built = paths::target().join(TARGET).join("ebpf/libsidecar_ebpf.so");
+    let stripped = tempfile::NamedTempFile::new()?;
+    // DWARF is only the raw material of BTF, which stays.
+    run(Command::new(tools.llvm.join("llvm-strip"))
+        .args(["-g", "-o"])
+        .args([stripped.path(), &built]))?;
+    Ok(fs::read(stripped.path())?)
+}
+
+fn cargo(tools: &Tools, verb: &str) -> Result<Command> {
+    let mut command = Command::new(tools.rust.join("bin/cargo"));
+    command
+        .current_dir(paths::workspace())
+        .args([verb, "--locked", "--package", "sidecar-ebpf", "--profile", "ebpf"])
+        .args(["--target", TARGET, "-Zbuild-std=core"])
+        .env("PATH", path_with([tools.linker.clone(), tools.rust.join("bin")])?)
+        .env("RUSTC", tools.rust.join("bin/rustc"))
+        .env("RUSTUP_TOOLCHAIN", &tools.rust)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &tools.library)
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_TARGET_DIR", paths::target())
+        .env("CARGO_ENCODED_RUSTFLAGS", flags(tools)?.join("\x1f"));
+    Ok(command)
+}
+
+fn flags(tools: &Tools) -> Result<Vec<String>> {
+    let mut flags = [
+        r#"--cfg=bpf_target_arch="x86_64""#,
+        "-Ctarget-cpu=v3",
+        "-Cdebuginfo=2",
+        "-Clink-arg=--btf",
+    ]
+    .map(String::from)
+    .to_vec();
+
+    // BTF names source files. Of the prefixes that match, the last wins.
+    let mut remap = |from: &Path, to: &str| {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    };
+    remap(&paths::workspace(), "/remapped/sidecar");
+    remap(&paths::target(), "/remapped/target");
+    // A registry's folder is named after its host, which differs behind a mirror.
+    let registries = paths::configured("CARGO_HOME", ".cargo")?.join("registry/src");
+    let mut registries: Vec<_> =
+        fs::read_dir(registries).into_iter().flatten().flatten().map(|one| one.path()).collect();
+    registries.sort();
+    for registry in registries {
+        remap(&registry, "/remapped/registry");
+    }
+    remap(&tools.library, "/remapped/library");
+    Ok(flags)
+}

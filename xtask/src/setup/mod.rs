@@ -1,0 +1,6 @@
+//! Installs what the machine lacks.
+
+pub mod apt;
+pub mod conda;
+pub mod needs;
+pub mod probes;
