@@ -1,12 +1,70 @@
 //! From TOML to checked types.
 
 mod baseline;
+pub mod bounds;
+mod daemon;
+mod error;
+mod lint;
 mod log;
+mod matching;
+mod pattern;
 mod profile;
+mod read;
 mod rule;
+mod selection;
 pub mod units;
 
+use std::path::Path;
+use std::sync::Arc;
+
 pub use baseline::*;
+pub use daemon::*;
+pub use error::{ConfigError, Warning};
 pub use log::*;
+pub use matching::*;
 pub use profile::*;
 pub use rule::*;
+pub use selection::Selection;
+
+/// A checked config. The default is what an empty file gives.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// The name of the file that it came from.
+    pub file: String,
+    /// The profiles, in the file's order.
+    pub profiles: Vec<Arc<Profile>>,
+    /// How the journal is kept.
+    pub log: LogSettings,
+    /// How the daemon runs.
+    pub daemon: DaemonSettings,
+    /// What is legal, but probably not meant.
+    pub warnings: Vec<Warning>,
+    built_in: selection::BuiltIn,
+}
+
+impl Config {
+    /// Reads and checks the file at `path`.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let file = path.display().to_string();
+        let text = read::file::text(path).map_err(|problem| problem.in_file(&file))?;
+        Self::parse(&text, &file)
+    }
+
+    /// Checks `text`. Errors and warnings name it as `file_name`.
+    pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
+        read::config(text, file_name).map_err(|problem| problem.in_file(file_name))
+    }
+
+    /// The profile called `name`.
+    pub fn profile(&self, name: &str) -> Option<&Arc<Profile>> {
+        self.profiles.iter().find(|profile| profile.name == name)
+    }
+
+    /// An error for a fault in `rule` that shows only after reading, such as patterns too intricate for the kernel.
+    pub fn rule_error(&self, rule: &Rule, what: &str, fix: &str) -> ConfigError {
+        ConfigError::new(&self.file, rule.line, format!("rule {:?} {what}", rule.name), fix)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, Rule};
-use crate::model::OnCritical;
+use super::{BaselineSettings, Match, Rule};
+use crate::model::{Description, OnCritical};
+
+/// The label by which a container names its profile.
+pub const PROFILE_LABEL: &str = "sidecar.profile";
 
 /// What holds for a group of sandboxes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     /// Its name.
     pub name: String,
+    /// Which sandboxes it takes. Without one, it takes those that name it in their label.
+    pub matching: Option<Match>,
     /// What a critical alert does.
     pub on_critical: OnCritical,
     /// Whether the default rules, and the default guards on resources, apply.
@@ -28,6 +33,36 @@ pub struct Profile {
     pub limits: Limits,
     /// Its own rules, then the default rules that they do not replace.
     pub rules: Vec<Rule>,
+    /// Its line in the config file, or 0 for a built-in profile.
+    pub line: usize,
+}
+
+impl Profile {
+    /// A profile with the default rules and guards, and nothing else.
+    pub fn built_in(name: &str, on_critical: OnCritical) -> Self {
+        Self {
+            name: name.to_owned(),
+            matching: None,
+            on_critical,
+            default_rules: true,
+            resume_after: None,
+            close_after: Duration::from_secs(60),
+            kill_after: None,
+            work: Vec::new(),
+            baseline: BaselineSettings::default(),
+            limits: Limits::default(),
+            rules: Rule::defaults().to_vec(),
+            line: 0,
+        }
+    }
+
+    /// Whether it takes `sandbox`, if no earlier profile has.
+    pub fn matches(&self, sandbox: &Description) -> bool {
+        match &self.matching {
+            Some(matching) => matching.holds(sandbox),
+            None => sandbox.labels.get(PROFILE_LABEL).is_some_and(|name| name.trim() == self.name),
+        }
+    }
 }
 
 /// A sandbox's budgets. Passing one is critical.

@@ -37,7 +37,7 @@ pub struct Rule {
     pub expected: Option<String>,
     /// Whether it is one of the default rules.
     pub is_default: bool,
-    /// Its line in the config file.
+    /// Its line in the config file, or 0 for a default rule.
     pub line: usize,
 }
 
@@ -63,6 +63,18 @@ pub enum Target {
     Names(Patterns<NamePattern>),
 }
 
+impl Target {
+    /// Whether it names nothing.
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Paths(patterns) => patterns.any.is_empty(),
+            Self::Syscalls(patterns) => patterns.any.is_empty(),
+            Self::Endpoints(patterns) => patterns.any.is_empty(),
+            Self::Names(patterns) => patterns.any.is_empty(),
+        }
+    }
+}
+
 /// Where a file must lie to hit a rule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
@@ -75,6 +87,21 @@ pub enum Scope {
     OutsideWork,
     /// Outside every work folder, on a folder of the host that is mounted in the sandbox.
     HostMount,
+}
+
+impl Scope {
+    /// Every scope.
+    pub const ALL: [Self; 4] = [Self::Anywhere, Self::Work, Self::OutsideWork, Self::HostMount];
+
+    /// Its spelling in the config.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Anywhere => "anywhere",
+            Self::Work => "work",
+            Self::OutsideWork => "outside_work",
+            Self::HostMount => "host_mount",
+        }
+    }
 }
 
 /// A valid glob over whole paths, which starts with `/` or `**`.
@@ -107,4 +134,11 @@ pub enum Host {
     Name(NamePattern),
     /// The addresses of other sandboxes, written `@sandboxes`.
     Sandboxes,
+}
+
+impl NamePattern {
+    /// Whether it covers `name`, which is in lower case and has no final dot.
+    pub fn matches(&self, name: &str) -> bool {
+        super::pattern::wildcard(&self.0, name)
+    }
 }

@@ -1,0 +1,28 @@
+//! The most that a config may hold. One that passes any of these is refused.
+
+/// Bytes in the file.
+pub const FILE_BYTES: usize = 1 << 20;
+/// Profiles in the file.
+pub const PROFILES: usize = 32;
+/// Rules in a profile, the default rules among them.
+pub const RULES: usize = 64;
+/// Patterns in a rule, once braces are expanded.
+pub const RULE_PATTERNS: usize = 1024;
+/// Bytes in a pattern.
+pub const PATTERN_BYTES: usize = 1024;
+/// Bytes in all of the file's patterns, once braces are expanded.
+pub const EXPANDED_BYTES: usize = 4 << 20;
+/// Address and port patterns in a profile. Domains do not count.
+pub const ADDRESS_PATTERNS: usize = 256;
+/// Values under one key of `match`.
+pub const MATCH_VALUES: usize = 256;
+/// Folders in a profile's `work`.
+pub const WORK_FOLDERS: usize = 16;
+/// Bytes in the name of a profile or a rule.
+pub const NAME_BYTES: usize = 64;
+/// Bytes in a rule's `expected`.
+pub const PHRASE_BYTES: usize = 256;
+/// The highest `max_sandboxes`.
+pub const SANDBOXES: usize = 16384;
+/// Built-in profiles that are named after a label's value.
+pub const LABEL_PROFILES: usize = 24;

@@ -1,0 +1,92 @@
+//! Finds what is legal in a config, but probably not meant.
+
+use std::sync::Arc;
+
+use super::error::Problem;
+use super::{Patterns, Profile, Rule, Target};
+use crate::model::{OnCritical, text};
+
+/// The warnings for `profiles`.
+pub(super) fn warnings(profiles: &[Arc<Profile>]) -> Vec<Problem> {
+    let mut found = Vec::new();
+    for (place, profile) in profiles.iter().enumerate() {
+        let about =
+            |doubt| Problem::new(profile.line, format!("profile {:?} {doubt}", profile.name));
+        found.extend(
+            shadowed(profile, &profiles[..place])
+                .into_iter()
+                .chain(profile_doubts(profile))
+                .map(about),
+        );
+        for rule in profile.rules.iter().filter(|rule| !rule.is_default) {
+            let about = |doubt| Problem::new(rule.line, format!("rule {:?} {doubt}", rule.name));
+            found.extend(rule_doubts(rule).map(about));
+        }
+    }
+    found
+}
+
+fn shadowed(profile: &Profile, earlier: &[Arc<Profile>]) -> Option<String> {
+    // One without a match is still of use to `run`.
+    let narrow = profile.matching.as_ref()?;
+    let wide = earlier
+        .iter()
+        .find(|other| other.matching.as_ref().is_some_and(|wide| wide.covers(narrow)))?;
+    Some(format!(
+        "never matches, since {:?} takes its sandboxes first; move it above that profile",
+        wide.name
+    ))
+}
+
+fn profile_doubts(profile: &Profile) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for (key, span) in [("resume_after", profile.resume_after), ("kill_after", profile.kill_after)]
+    {
+        if span.is_some() && profile.on_critical != OnCritical::Pause {
+            doubts.push(format!(
+                "never pauses, so {key} does nothing; remove it, or set on_critical = \"pause\""
+            ));
+        }
+    }
+    if profile.resume_after.zip(profile.kill_after).is_some_and(|(resume, kill)| kill <= resume) {
+        doubts.push("kills a paused sandbox before it would resume it; make kill_after longer than resume_after".into());
+    }
+    let limits = &profile.limits;
+    if let Some(memory) = limits.memory.filter(|&memory| memory < 1 << 20) {
+        let size = text::bytes(memory as f64);
+        doubts.push(format!(
+            "allows only {size} of memory; a bare number is bytes, so write it like \"512MiB\""
+        ));
+    }
+    if limits.idle.zip(limits.lifetime).is_some_and(|(idle, lifetime)| idle >= lifetime) {
+        doubts.push("reaches its lifetime before its idle limit; make idle shorter".into());
+    }
+    doubts
+}
+
+fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
+    fn is_void<P: PartialEq>(patterns: &Patterns<P>) -> bool {
+        patterns.any.iter().all(|pattern| patterns.except.contains(pattern))
+    }
+    let (never_hits, misses_link) = match &rule.target {
+        Target::Paths(paths) => (
+            is_void(paths),
+            paths.any.iter().chain(&paths.except).any(|path| path.0.starts_with("/var/run/")),
+        ),
+        Target::Syscalls(calls) => (is_void(calls), false),
+        Target::Endpoints(endpoints) => (is_void(endpoints), false),
+        Target::Names(names) => (is_void(names), false),
+    };
+    let doubts = [
+        (never_hits, "never hits, since except lets off all that it names; narrow except"),
+        (
+            misses_link,
+            "names a path under /var/run, which most images link to /run; write the path under /run",
+        ),
+        (
+            rule.within.is_some() && rule.count == 1,
+            "acts on the first hit, so within does nothing; add a count",
+        ),
+    ];
+    doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt))
+}

@@ -1,0 +1,233 @@
+//! Globs over what an engine tells of a sandbox. Each is read with `FromStr`, from the config or from a flag.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::error::quoted;
+use super::pattern::{self, path};
+use crate::model::Description;
+
+/// A profile's `match`. Every key that was given must hold, by any of its values; an empty list was not given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Match {
+    /// Sandboxes' names.
+    pub names: Vec<NameGlob>,
+    /// Their images.
+    pub images: Vec<ImageGlob>,
+    /// Their labels.
+    pub labels: Vec<LabelGlob>,
+    /// Their cgroups.
+    pub cgroups: Vec<CgroupGlob>,
+}
+
+impl Match {
+    /// Whether it holds for `sandbox`.
+    pub fn holds(&self, sandbox: &Description) -> bool {
+        let verdicts = [
+            verdict(&self.names, sandbox),
+            verdict(&self.images, sandbox),
+            verdict(&self.labels, sandbox),
+            verdict(&self.cgroups, sandbox),
+        ];
+        !verdicts.contains(&Some(false))
+    }
+
+    /// Whether it plainly holds wherever `other` does.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        fn covers<T: PartialEq>(wide: &[T], narrow: &[T]) -> bool {
+            wide.is_empty()
+                || (!narrow.is_empty() && narrow.iter().all(|value| wide.contains(value)))
+        }
+        let takes_name = |narrow: &NameGlob| {
+            self.names.iter().any(|wide| pattern::wildcard(&wide.0.text, &narrow.0.text))
+        };
+        let names = self.names.is_empty()
+            || self.names.iter().any(|name| name.0.text == "*")
+            || (!other.names.is_empty() && other.names.iter().all(takes_name));
+        names
+            && covers(&self.images, &other.images)
+            && covers(&self.labels, &other.labels)
+            && covers(&self.cgroups, &other.cgroups)
+    }
+}
+
+/// A test of one thing about a sandbox.
+pub(super) trait Selector {
+    fn selects(&self, sandbox: &Description) -> bool;
+}
+
+/// Whether any of `selectors` selects `sandbox`, or `None` if there are none.
+pub(super) fn verdict(selectors: &[impl Selector], sandbox: &Description) -> Option<bool> {
+    (!selectors.is_empty()).then(|| selectors.iter().any(|selector| selector.selects(sandbox)))
+}
+
+#[derive(Clone, Debug)]
+struct Glob {
+    text: String,
+    // A set of one, since a lone matcher panics where a set returns an error.
+    set: GlobSet,
+}
+
+impl Glob {
+    fn new(text: &str, stops_at_slash: bool) -> Result<Self, String> {
+        let glob = GlobBuilder::new(text).literal_separator(stops_at_slash).build();
+        let set = glob.and_then(|glob| GlobSet::new([glob]));
+        Ok(Self {
+            text: text.to_owned(),
+            set: set.map_err(|error| path::invalid_glob(text, &error))?,
+        })
+    }
+
+    fn matches(&self, text: impl AsRef<Path>) -> bool {
+        self.set.is_match(text)
+    }
+}
+
+impl PartialEq for Glob {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+fn trimmed(text: &str) -> Result<&str, String> {
+    pattern::check_length(text.trim()).map(|()| text.trim())
+}
+
+/// A glob over sandboxes' names.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NameGlob(Glob);
+
+impl FromStr for NameGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // `docker inspect` shows a name with a slash before it.
+        Glob::new(trimmed(text)?.trim_start_matches('/'), false).map(Self)
+    }
+}
+
+impl Selector for NameGlob {
+    fn selects(&self, sandbox: &Description) -> bool {
+        self.0.matches(sandbox.name.trim_start_matches('/'))
+    }
+}
+
+/// A glob over images. Without a tag it takes any tag, and `docker.io/library/` may be left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageGlob {
+    glob: Glob,
+    /// Whether it was written in full, so that `docker.io/*` does not become `*`.
+    is_in_full: bool,
+}
+
+/// An image's name as `docker images` shows it.
+fn short_image(image: &str) -> &str {
+    let image = image.trim_start_matches("index.docker.io/").trim_start_matches("docker.io/");
+    image.strip_prefix("library/").unwrap_or(image)
+}
+
+impl FromStr for ImageGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = trimmed(text)?;
+        let short = short_image(text);
+        Ok(Self { glob: Glob::new(short, false)?, is_in_full: short != text })
+    }
+}
+
+impl Selector for ImageGlob {
+    fn selects(&self, sandbox: &Description) -> bool {
+        let image = short_image(&sandbox.image);
+        let has_registry = image
+            .split_once('/')
+            .is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
+        if image.is_empty() || (self.is_in_full && has_registry) {
+            return false;
+        }
+        let (tagged, digest) = image.split_once('@').unwrap_or((image, ""));
+        let split = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+        let (repository, tag) = split.unwrap_or((tagged, "latest"));
+        [image, repository, &format!("{repository}:{tag}")]
+            .iter()
+            .any(|form| self.glob.matches(form))
+            || (!digest.is_empty() && self.glob.matches(format!("{repository}@{digest}")))
+    }
+}
+
+/// A label, written `KEY=GLOB`, or `KEY` for any value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LabelGlob {
+    key: Glob,
+    value: Glob,
+}
+
+impl FromStr for LabelGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (key, value) = trimmed(text)?.split_once('=').unwrap_or((text, "*"));
+        if key.trim().is_empty() || key.trim().contains(' ') {
+            return Err(format!(
+                "{} is not a label; write KEY=VALUE, or KEY for any value",
+                quoted(text)
+            ));
+        }
+        Ok(Self { key: Glob::new(key.trim(), false)?, value: Glob::new(value.trim(), false)? })
+    }
+}
+
+impl Selector for LabelGlob {
+    fn selects(&self, sandbox: &Description) -> bool {
+        sandbox.labels.iter().any(|(key, value)| self.key.matches(key) && self.value.matches(value))
+    }
+}
+
+/// A glob over cgroups' paths from the root of the v2 tree. `*` stops at a slash, and `**` does not.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CgroupGlob(Glob);
+
+impl CgroupGlob {
+    /// The glob, which starts with `/`.
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
+    /// Whether it covers the cgroup at `path`, which starts with `/`. None covers the root.
+    pub fn matches(&self, path: &Path) -> bool {
+        path.parent().is_some() && self.0.matches(path)
+    }
+
+    /// The deepest cgroup that every match is, or lies below.
+    pub fn fixed_part(&self) -> &Path {
+        let text = self.as_str();
+        let Some(wild) = text.find(['*', '?', '[', '{', '\\']) else { return Path::new(text) };
+        Path::new(&text[..text[..wild].rfind('/').unwrap_or(0).max(1)])
+    }
+}
+
+impl FromStr for CgroupGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // People paste the path from `/proc/PID/cgroup`, or the folder under the usual mount.
+        let parts = path::components(trimmed(text)?.trim_start_matches("0::"), text)?;
+        match &parts[..] {
+            [] | ["sys", "fs", "cgroup"] | ["sys", "fs", "cgroup", "unified"] => Err(format!(
+                "{} is the root cgroup, which is the whole host; name a cgroup below it",
+                quoted(text)
+            )),
+            ["sys", "fs", "cgroup", "unified", below @ ..]
+            | ["sys", "fs", "cgroup", below @ ..]
+            | below => Glob::new(&format!("/{}", below.join("/")), true).map(Self),
+        }
+    }
+}
+
+impl Selector for CgroupGlob {
+    fn selects(&self, sandbox: &Description) -> bool {
+        sandbox.cgroup.as_deref().is_some_and(|path| self.matches(path))
+    }
+}

@@ -1,0 +1,98 @@
+//! Walks a parsed file and checks each table, keeping the line of everything for errors.
+
+pub mod file;
+mod profile;
+mod rule;
+mod syntax;
+mod value;
+
+use std::sync::Arc;
+
+use self::value::{Source, Value};
+use super::error::Problem;
+use super::{Config, DaemonSettings, bounds, lint, listen_address};
+
+type Result<T> = std::result::Result<T, Problem>;
+
+/// A kind of table, and the keys that it takes.
+struct Section {
+    header: &'static str,
+    keys: &'static [&'static str],
+}
+
+const TOP: Section = Section { header: "the top of the file", keys: &["profile", "log", "daemon"] };
+const DAEMON: Section =
+    Section { header: "[daemon]", keys: &["listen", "max_sandboxes", "tier", "keep_enforcing"] };
+/// Every section, so that a key in the wrong one can be sent to its own.
+const SECTIONS: [&Section; 6] =
+    [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &TOP];
+
+/// Reads a whole config.
+pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
+    file::check_size(text.len())?;
+    let text = file::tidy(text);
+    let source = Source::new(&text);
+    let document = syntax::parse(&source)?;
+    let top = source.root(&document).table(&TOP)?;
+
+    let mut config = Config { file: file_name.to_owned(), ..Config::default() };
+    config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
+    config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
+    for value in top.read("profile", |value| value.tables("profile"))?.unwrap_or_default() {
+        if config.profiles.len() == bounds::PROFILES {
+            let most = bounds::PROFILES;
+            return Err(value.problem(format!(
+                "the file passes the limit of {most} profiles; merge those that are alike"
+            )));
+        }
+        let profile = profile::profile(value)?;
+        if let Some(first) = config.profile(&profile.name) {
+            return Err(duplicate(value, &profile.name, first.line));
+        }
+        config.profiles.push(Arc::new(profile));
+    }
+
+    let mut warnings = source.warnings.take();
+    warnings.extend(lint::warnings(&config.profiles));
+    warnings.sort_by_key(|warning| warning.line);
+    config.warnings = warnings.into_iter().map(|warning| warning.in_file(file_name)).collect();
+    Ok(config)
+}
+
+fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
+    let (table, usual) = (value.table(&DAEMON)?, DaemonSettings::default());
+    let most = table.read("max_sandboxes", |value| value.number(1..=bounds::SANDBOXES as u64))?;
+    Ok(DaemonSettings {
+        listen: table
+            .read("listen", |value| value.parse_with(listen_address))?
+            .unwrap_or(usual.listen),
+        max_sandboxes: most.map_or(usual.max_sandboxes, |most| most as usize),
+        tier: table
+            .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
+            .unwrap_or(usual.tier),
+        keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or(usual.keep_enforcing),
+    })
+}
+
+/// The name of a profile or a rule.
+fn name(table: &value::Table<'_>, owner: Value<'_>) -> Result<String> {
+    let kind = owner.key;
+    let missing = || owner.problem(format!("this {kind} has no name; add name = \"my-{kind}\""));
+    let value = table.get("name").ok_or_else(missing)?;
+    let name = value.text()?;
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_. :".contains(c));
+    if name.is_empty() || name.len() > bounds::NAME_BYTES || !is_plain || name.starts_with('.') {
+        let (name, most) = (super::error::quoted(&name), bounds::NAME_BYTES);
+        return Err(value.problem(format!(
+            "{name} cannot be a {kind}'s name; use up to {most} letters, digits, - and _"
+        )));
+    }
+    Ok(name)
+}
+
+fn duplicate(second: Value<'_>, name: &str, first_line: usize) -> Problem {
+    second.problem(format!(
+        "the {} on line {first_line} is also called {name:?}; rename one of them",
+        second.key
+    ))
+}

@@ -1,0 +1,206 @@
+//! Reads a `[[profile.rule]]`, and the default rules.
+
+use std::sync::LazyLock;
+
+use super::value::{Source, Table, Value};
+use super::{Result, Section, profile, syntax};
+use crate::config::pattern::{self, endpoint, path, syscall};
+use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
+use crate::model::{Act, Level, text};
+
+pub const RULE: Section =
+    Section { header: "[[profile.rule]]", keys: DEFAULT_RULE.keys.split_at(1).1 };
+const DEFAULT_RULE: Section = Section {
+    header: "[[rule]]",
+    keys: &[
+        "like",
+        "name",
+        "open",
+        "write",
+        "delete",
+        "exec",
+        "syscall",
+        "connect",
+        "resolve",
+        "listen",
+        "except",
+        "level",
+        "deny",
+        "count",
+        "within",
+        "distinct",
+        "scope",
+        "reads_only",
+        "unless_program",
+        "expected",
+    ],
+};
+
+const FILE_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Exec];
+/// The keys that only some acts take.
+const KEY_ACTS: [(&str, &[Act]); 4] = [
+    ("distinct", FILE_ACTS),
+    ("scope", FILE_ACTS),
+    ("reads_only", &[Act::Open]),
+    ("unless_program", &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Syscall]),
+];
+/// How the names of findings that are not rules begin.
+const RESERVED: [&str; 3] = ["limit.", "guard.", "novelty."];
+
+static DEFAULTS: LazyLock<Vec<Rule>> =
+    LazyLock::new(|| defaults().expect("a test reads the default rules"));
+
+impl Rule {
+    /// The default rules.
+    pub fn defaults() -> &'static [Self] {
+        &DEFAULTS
+    }
+}
+
+fn defaults() -> Result<Vec<Rule>> {
+    let source = Source::new(include_str!("../default_rules.toml"));
+    let document = syntax::parse(&source)?;
+    let top = source.root(&document).table(&Section { header: "", keys: &["rule"] })?;
+    let mut rules: Vec<Rule> = Vec::new();
+    for value in top.read("rule", |rules| rules.tables("rule"))?.unwrap_or_default() {
+        let table = value.table(&DEFAULT_RULE)?;
+        let like = table.read("like", Value::text)?;
+        let subject = match rules.iter().find(|rule| Some(&rule.name) == like.as_ref()) {
+            Some(rule) => (rule.act, rule.target.clone(), rule.unless_program.clone()),
+            None => subject(value, &table)?,
+        };
+        rules.push(Rule { is_default: true, line: 0, ..with_subject(value, &table, subject)? });
+    }
+    Ok(rules)
+}
+
+pub fn rule(value: Value<'_>) -> Result<Rule> {
+    let table = value.table(&RULE)?;
+    with_subject(value, &table, subject(value, &table)?)
+}
+
+/// What a rule is about: its act, its patterns, and the programs that it lets off.
+type Subject = (Act, Target, Vec<PathPattern>);
+
+fn with_subject(
+    value: Value<'_>,
+    table: &Table<'_>,
+    (act, target, unless_program): Subject,
+) -> Result<Rule> {
+    let name = super::name(table, value)?;
+    if let Some(prefix) = RESERVED.iter().find(|prefix| name.starts_with(**prefix)) {
+        return Err(value.problem(format!(
+            "names that start with {prefix:?} are kept for built-in findings; rename the rule"
+        )));
+    }
+    Ok(Rule {
+        name,
+        act,
+        target,
+        level: table
+            .read("level", |value| value.choice(Level::ALL, Level::name))?
+            .unwrap_or(Level::Warning),
+        deny: table.read("deny", Value::flag)?.unwrap_or(false),
+        count: table.read("count", |value| value.number(1..=u32::MAX.into()))?.unwrap_or(1) as u32,
+        within: table.read("within", profile::span)?,
+        distinct: table.read("distinct", Value::flag)?.unwrap_or(false),
+        scope: table
+            .read("scope", |value| value.choice(&Scope::ALL, Scope::name))?
+            .unwrap_or_default(),
+        reads_only: table.read("reads_only", Value::flag)?.unwrap_or(false),
+        unless_program,
+        expected: table.read("expected", phrase)?.filter(|phrase| !phrase.is_empty()),
+        is_default: false,
+        line: value.line(),
+    })
+}
+
+fn phrase(value: Value<'_>) -> Result<String> {
+    let phrase = value.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
+    if phrase.len() > bounds::PHRASE_BYTES {
+        return Err(value.problem(format!(
+            "expected is longer than the limit of {} bytes; shorten it",
+            bounds::PHRASE_BYTES
+        )));
+    }
+    Ok(text::printable(phrase.trim_end_matches('.')).into_owned())
+}
+
+fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
+    let names = |acts: &[Act]| acts.iter().map(|act| act.name()).collect::<Vec<_>>().join(", ");
+    let mut given = Act::ALL.iter().filter_map(|&act| Some((act, table.get(act.name())?)));
+    let Some((act, list)) = given.next() else {
+        return Err(
+            value.problem(format!("this rule names no act; add one of {}", names(Act::ALL)))
+        );
+    };
+    if let Some((other, second)) = given.next() {
+        return Err(second.problem(format!(
+            "this rule has both {act} and {other}; give each a rule of its own"
+        )));
+    }
+    for (key, acts) in KEY_ACTS {
+        if let Some(stray) = table.get(key).filter(|_| !acts.contains(&act)) {
+            return Err(stray.problem(format!(
+                "{key} does not apply to {act}, only to {}; remove it",
+                names(acts)
+            )));
+        }
+    }
+
+    let mut lists = Lists { any: list, except: table.get("except"), count: 0 };
+    let target = match act {
+        Act::Open | Act::Write | Act::Delete | Act::Exec => {
+            Target::Paths(lists.both(path::patterns)?)
+        }
+        Act::Connect => Target::Endpoints(lists.both(endpoint::destinations)?),
+        Act::Listen => Target::Endpoints(lists.both(endpoint::listeners)?),
+        Act::Resolve => Target::Names(lists.both(endpoint::names)?),
+        Act::Syscall => {
+            let mut calls = lists.both(syscall::calls)?;
+            for list in [&mut calls.any, &mut calls.except] {
+                list.sort_unstable();
+                list.dedup();
+                list.shrink_to_fit();
+            }
+            Target::Syscalls(calls)
+        }
+    };
+    Ok((act, target, lists.one(table.get("unless_program"), path::patterns)?))
+}
+
+type Reader<P> = fn(&str) -> std::result::Result<Vec<P>, String>;
+
+/// A rule's lists of patterns, which are counted together.
+struct Lists<'a> {
+    any: Value<'a>,
+    except: Option<Value<'a>>,
+    count: usize,
+}
+
+impl Lists<'_> {
+    fn both<P>(&mut self, read: Reader<P>) -> Result<Patterns<P>> {
+        Ok(Patterns { any: self.one(Some(self.any), read)?, except: self.one(self.except, read)? })
+    }
+
+    fn one<P>(&mut self, list: Option<Value<'_>>, read: Reader<P>) -> Result<Vec<P>> {
+        let mut patterns = Vec::new();
+        for item in list.map(Value::items).unwrap_or_default() {
+            let texts =
+                pattern::expand(&item.pattern()?).map_err(|message| item.problem(message))?;
+            self.count += texts.len();
+            if self.count > bounds::RULE_PATTERNS {
+                return Err(item.problem(pattern::too_many()));
+            }
+            let bytes = &item.source.expanded_bytes;
+            bytes.set(bytes.get() + texts.iter().map(String::len).sum::<usize>());
+            if bytes.get() > bounds::EXPANDED_BYTES {
+                return Err(item.problem("the file's patterns pass the limit of 4 MiB, with braces expanded; use wildcards"));
+            }
+            for text in texts {
+                patterns.extend(read(&text).map_err(|message| item.problem(message))?);
+            }
+        }
+        Ok(patterns)
+    }
+}

@@ -1,0 +1,125 @@
+//! Which sandboxes are watched, and under which profile.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use super::matching::verdict;
+use super::{CgroupGlob, Config, ImageGlob, LabelGlob, NameGlob, PROFILE_LABEL, Profile, bounds};
+use crate::model::{Description, EngineKind, OnCritical};
+
+const DEFAULT: &str = "default";
+
+/// The agent frameworks that are observed with no config, and how their containers are known.
+static FRAMEWORKS: LazyLock<Vec<Arc<Profile>>> = LazyLock::new(|| {
+    let text = include_str!("frameworks.toml");
+    Config::parse(text, "frameworks.toml").expect("a test reads the frameworks").profiles
+});
+
+/// What `watch`'s flags select. Any one selector is enough.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Every container.
+    pub all: bool,
+    /// Sandboxes by name.
+    pub names: Vec<NameGlob>,
+    /// Containers by image.
+    pub images: Vec<ImageGlob>,
+    /// Containers by label.
+    pub labels: Vec<LabelGlob>,
+    /// Sandboxes by cgroup.
+    pub cgroups: Vec<CgroupGlob>,
+}
+
+impl Selection {
+    /// Whether no flag was given.
+    pub fn is_empty(&self) -> bool {
+        !self.all
+            && self.names.is_empty()
+            && self.images.is_empty()
+            && self.labels.is_empty()
+            && self.cgroups.is_empty()
+    }
+
+    /// The profile under which `sandbox` is watched, or `None` if it is left alone.
+    pub fn profile_for(&self, config: &Config, sandbox: &Description) -> Option<Arc<Profile>> {
+        let first_match = |profiles: &[Arc<Profile>]| {
+            profiles.iter().find(|profile| profile.matches(sandbox)).cloned()
+        };
+        if !self.is_empty() {
+            return self
+                .selects(sandbox)
+                .then(|| first_match(&config.profiles).unwrap_or_else(|| fallback(config)));
+        }
+        if !config.profiles.is_empty() {
+            return first_match(&config.profiles);
+        }
+        match sandbox.labels.get(PROFILE_LABEL) {
+            Some(label) => Some(config.built_in.named(&name_from_label(label))),
+            None if sandbox.engine == EngineKind::Cgroup => None,
+            None => first_match(&FRAMEWORKS),
+        }
+    }
+
+    /// Where to look for plain cgroups: the flags' patterns, and the profiles'.
+    pub fn cgroup_patterns<'a>(&'a self, config: &'a Config) -> Vec<&'a CgroupGlob> {
+        self.cgroups.iter().chain(config.cgroup_patterns()).collect()
+    }
+
+    fn selects(&self, sandbox: &Description) -> bool {
+        let verdicts = [
+            verdict(&self.names, sandbox),
+            verdict(&self.images, sandbox),
+            verdict(&self.labels, sandbox),
+            verdict(&self.cgroups, sandbox),
+        ];
+        self.all || verdicts.contains(&Some(true))
+    }
+}
+
+impl Config {
+    /// The `cgroups` of every profile's `match`.
+    pub fn cgroup_patterns(&self) -> impl Iterator<Item = &CgroupGlob> {
+        self.profiles
+            .iter()
+            .flat_map(|profile| &profile.matching)
+            .flat_map(|matching| &matching.cgroups)
+    }
+}
+
+/// The profile for a sandbox that a flag selects and no profile matches.
+fn fallback(config: &Config) -> Arc<Profile> {
+    let without_match = || config.profiles.iter().find(|profile| profile.matching.is_none());
+    config
+        .profile(DEFAULT)
+        .or_else(without_match)
+        .cloned()
+        .unwrap_or_else(|| config.built_in.named(DEFAULT))
+}
+
+/// A label is anyone's text, and a profile's name goes into metrics and file names.
+fn name_from_label(label: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "_.".contains(c) { c } else { '-' };
+    let name: String = label.chars().take(bounds::NAME_BYTES).map(plain).collect();
+    match name.trim_matches(['-', '.']) {
+        "" => DEFAULT.to_owned(),
+        // One name must not stand for two profiles, of which one pauses and one does not.
+        name if FRAMEWORKS.iter().any(|framework| framework.name == name) => {
+            format!("{name}-guarded")
+        }
+        name => name.to_owned(),
+    }
+}
+
+/// The built-in profiles that have been asked for, so that a name always gives the same one.
+#[derive(Clone, Debug, Default)]
+pub(super) struct BuiltIn(Arc<Mutex<BTreeMap<String, Arc<Profile>>>>);
+
+impl BuiltIn {
+    fn named(&self, name: &str) -> Arc<Profile> {
+        let mut made = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_room = made.keys().filter(|name| *name != DEFAULT).count() < bounds::LABEL_PROFILES;
+        let name = if has_room || made.contains_key(name) { name } else { DEFAULT };
+        let make = || Arc::new(Profile::built_in(name, OnCritical::Pause));
+        made.entry(name.to_owned()).or_insert_with(make).clone()
+    }
+}
