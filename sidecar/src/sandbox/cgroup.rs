@@ -1,0 +1,164 @@
+//! One v2 cgroup and all below it: who is in it, and how it is frozen, thawed and killed.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::hierarchy::refuse_own;
+use super::mounts::Membership;
+use super::{Error, Hierarchy, files, stats, twin};
+use crate::model::{CgroupId, RunState};
+
+/// An open cgroup. It works through its folder's descriptor, so it never acts on a namesake made later.
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Cgroup(Arc<Open>);
+
+#[derive(Debug)]
+struct Open {
+    hierarchy: Hierarchy,
+    id: CgroupId,
+    path: PathBuf,
+    folder: OwnedFd,
+}
+
+impl Cgroup {
+    pub(super) fn new(hierarchy: Hierarchy, path: PathBuf, folder: OwnedFd) -> Result<Self, Error> {
+        let stat = rustix::fs::fstat(&folder).map_err(Error::io("open the cgroup", &path))?;
+        Ok(Self(Arc::new(Open { hierarchy, id: CgroupId(stat.st_ino), path, folder })))
+    }
+
+    /// The kernel's id for it.
+    pub fn id(&self) -> CgroupId {
+        self.0.id
+    }
+
+    /// Its path from the root of the v2 tree, such as `/docker/ID`.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// How far below the root it lies. The root's level is 0.
+    pub fn level(&self) -> u32 {
+        self.path().components().count() as u32 - 1
+    }
+
+    pub(super) fn hierarchy(&self) -> &Hierarchy {
+        &self.0.hierarchy
+    }
+
+    /// Whether it has not been removed.
+    pub fn exists(&self) -> bool {
+        !files::read_at(self, "cgroup.events").is_err_and(|error| files::is_gone(&error))
+    }
+
+    /// The processes in it and below it, sorted. None once it is gone.
+    pub fn pids(&self) -> Vec<u32> {
+        files::ids(self.as_fd(), "cgroup.procs").unwrap_or_default()
+    }
+
+    /// Whether any process lives in it or below it.
+    pub fn populated(&self) -> bool {
+        self.state_in_v2() != RunState::Stopped
+    }
+
+    /// Whether its processes run. It is paused only once every one of them is frozen, by either freezer.
+    pub fn state(&self) -> RunState {
+        let frozen = |switch| files::read(switch).is_ok_and(|state| state.trim() == "FROZEN");
+        match self.state_in_v2() {
+            RunState::Running if self.v1_freezer().is_some_and(frozen) => RunState::Paused,
+            state => state,
+        }
+    }
+
+    fn state_in_v2(&self) -> RunState {
+        match files::read_at(self, "cgroup.events") {
+            Ok(events) if stats::field(&events, "populated") == Some(0) => RunState::Stopped,
+            Ok(events) if stats::field(&events, "frozen") == Some(1) => RunState::Paused,
+            Err(error) if files::is_gone(&error) => RunState::Stopped,
+            // What cannot be read must not pass for contained.
+            _ => RunState::Running,
+        }
+    }
+
+    fn v1_freezer(&self) -> Option<PathBuf> {
+        // v1 folders are found by path, and once this cgroup is gone the path may be a namesake's.
+        Some(twin::find(self, "freezer").filter(|_| self.exists())?.join("freezer.state"))
+    }
+
+    /// Asks the kernel to freeze it. [`Self::state`] tells when that has taken.
+    pub fn freeze(&self) -> Result<(), Error> {
+        refuse_own(self.path())?;
+        self.set("cgroup.freeze", "1", "freeze")
+    }
+
+    /// Undoes its own freezers, v2 and v1. It stays frozen if a cgroup above it is.
+    pub fn thaw(&self) -> Result<(), Error> {
+        self.set("cgroup.freeze", "0", "thaw")?;
+        self.thaw_v1()
+    }
+
+    fn thaw_v1(&self) -> Result<(), Error> {
+        let Some(switch) = self.v1_freezer() else { return Ok(()) };
+        match files::write(&switch, "THAWED") {
+            Err(error) if !files::is_gone(&error) => Err(Error::io("thaw", switch)(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends SIGKILL to every process, frozen or not. [`Self::populated`] tells when they have ended.
+    pub fn kill(&self) -> Result<(), Error> {
+        refuse_own(self.path())?;
+        match self.set("cgroup.kill", "1", "kill") {
+            // Linux has had the file since 5.14. Frozen processes cannot fork while they are signalled one by one.
+            Err(Error::Missing(_)) if self.exists() => {
+                self.freeze()?;
+                self.pids()
+                    .into_iter()
+                    .try_for_each(|pid| self.signal(pid, Signal::KILL).map(drop))?;
+                self.set("cgroup.freeze", "0", "thaw")?;
+            }
+            other => other?,
+        }
+        // The v1 freezer holds back even SIGKILL. With that pending, a thawed process runs no more of its own code.
+        self.thaw_v1()
+    }
+
+    /// Signals `pid` if it lives in this cgroup or below it, and says whether it did.
+    pub fn signal(&self, pid: u32, signal: Signal) -> Result<bool, Error> {
+        let Some(target) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
+            return Ok(false);
+        };
+        // The pidfd comes first: should the pid be reused after the check, the signal goes nowhere.
+        let sent = pidfd_open(target, PidfdFlags::empty()).and_then(|process| {
+            let member = Membership::of(pid).is_ok_and(|of| of.is_within(self.path()));
+            if member && self.exists() {
+                pidfd_send_signal(process, signal)
+            } else {
+                Err(Errno::SRCH)
+            }
+        });
+        match sent {
+            Ok(()) => Ok(true),
+            // The last two are the kernel's answers for the id of a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(false),
+            Err(error) => Err(Error::io("signal a process in", self.path())(error)),
+        }
+    }
+
+    fn set(&self, file: &str, value: &str, doing: &'static str) -> Result<(), Error> {
+        files::write_at(self, file, value).map_err(|error| match files::is_gone(&error) {
+            true => Error::Missing(self.path().into()),
+            false => Error::io(doing, self.path())(error),
+        })
+    }
+}
+
+impl AsFd for Cgroup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.folder.as_fd()
+    }
+}

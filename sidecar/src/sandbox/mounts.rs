@@ -1,0 +1,86 @@
+//! Parses `/proc/PID/mountinfo` and `/proc/PID/cgroup`.
+
+use std::path::{Path, PathBuf};
+
+use super::files;
+
+/// One line of `mountinfo`.
+#[derive(Debug, PartialEq)]
+pub struct Mount<'a> {
+    /// Which folder of the filesystem is mounted, as our cgroup namespace names it.
+    pub root: &'a str,
+    pub point: PathBuf,
+    pub kind: &'a str,
+    pub writable: bool,
+    /// The filesystem's own options, which for cgroup v1 name its controllers.
+    pub options: &'a str,
+}
+
+pub fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
+    mountinfo.lines().filter_map(|line| {
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let mut mount = mount.split(' ').skip(3);
+        let (root, point, flags) = (mount.next()?, mount.next()?, mount.next()?);
+        let mut filesystem = filesystem.split(' ');
+        let (kind, options) = (filesystem.next()?, filesystem.nth(1)?);
+        let writable = !flags.split(',').chain(options.split(',')).any(|flag| flag == "ro");
+        Some(Mount { root, point: unescape(point).into(), kind, writable, options })
+    })
+}
+
+fn unescape(point: &str) -> String {
+    point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+/// The cgroups that one process is in.
+pub struct Membership(String);
+
+impl Membership {
+    /// `process` is a pid, or `self`.
+    pub fn of(process: impl std::fmt::Display) -> std::io::Result<Self> {
+        files::read(format!("/proc/{process}/cgroup")).map(Self)
+    }
+
+    pub fn v2(&self) -> Option<&Path> {
+        self.v1("")
+    }
+
+    pub fn v1(&self, controller: &str) -> Option<&Path> {
+        self.0.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == controller).then(|| Path::new(path))
+        })
+    }
+
+    pub fn is_within(&self, cgroup: &Path) -> bool {
+        self.v2().is_some_and(|path| path.starts_with(cgroup))
+    }
+}
+
+/// Where the cgroup at `path` lies in a tree mounted at `point`.
+pub fn under(point: &Path, path: &Path) -> PathBuf {
+    point.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_may_hold_spaces_and_optional_fields() {
+        let line = "35 24 0:30 / /my\\040cgroups ro,nosuid shared:9 master:1 - cgroup2 none rw,nsdelegate\nnonsense";
+        let point = "/my cgroups".into();
+        let mount =
+            Mount { root: "/", point, kind: "cgroup2", writable: false, options: "rw,nsdelegate" };
+        assert_eq!(parse(line).collect::<Vec<_>>(), [mount]);
+    }
+
+    #[test]
+    fn controllers_may_share_a_tree_and_paths_may_hold_colons() {
+        let member = Membership("3:cpu,cpuacct:/a\n1:name=systemd:/b\n0::/c:d/e\n".into());
+        assert_eq!(member.v1("cpuacct"), Some(Path::new("/a")));
+        assert_eq!(member.v1("memory"), None);
+        assert!(member.is_within(Path::new("/c:d")));
+        assert!(!member.is_within(Path::new("/c")));
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads what a sandbox uses, from whichever of the v2 controllers, their v1 twins and `/proc` this host has.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::files::{self, Polled};
+use super::members::Members;
+use super::stats::{self, Io};
+use super::{Cgroup, Host, host, twin};
+use crate::model::Resources;
+
+/// Samples from one look for controllers and limits to the next.
+const SURVEY_EVERY: u64 = 10;
+/// A runtime sets up a new cgroup in several steps, so each of the first samples looks again.
+const FIRST_SURVEYS: u64 = 3;
+const MOST_FOLDERS: usize = 16;
+
+/// Reads one sandbox's resources, its child cgroups included. Meant to be asked once a second.
+pub struct Sampler {
+    cgroup: Cgroup,
+    folders: Vec<PathBuf>,
+    cpu: Option<Polled>,
+    memory: Option<Polled>,
+    tasks: Option<Polled>,
+    io: Option<Polled>,
+    /// Whether `io` is the v2 controller, which alone is charged for buffered writes.
+    io_is_whole: bool,
+    members: Members,
+    /// Samples since the cgroup was first seen with a process in it.
+    age: u64,
+    last: Resources,
+}
+
+impl Sampler {
+    /// A sampler for `cgroup`. It reads nothing until the first sample.
+    pub fn new(cgroup: Cgroup) -> Self {
+        Self {
+            cgroup,
+            folders: Vec::new(),
+            cpu: None,
+            memory: None,
+            tasks: None,
+            io: None,
+            io_is_whole: false,
+            members: Members::default(),
+            age: 0,
+            last: Resources::default(),
+        }
+    }
+
+    /// Names the host folders that the sandbox writes to, for `disk_free`. The first 16 on local disks count.
+    pub fn set_folders(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
+        self.folders = folders
+            .into_iter()
+            .filter(|folder| !host::is_remote(folder))
+            .take(MOST_FOLDERS)
+            .collect();
+    }
+
+    /// Reads the sandbox now. Totals never fall: once the cgroup is gone they stay, and the gauges are `None`.
+    pub fn sample(&mut self, host: &Host) -> Resources {
+        let due = self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_EVERY);
+        if due {
+            self.survey();
+        }
+        let cpu = self.read(&self.cpu).and_then(|text| stats::field(&text, "usage_usec"));
+        let cpu = cpu.map(Duration::from_micros);
+        if cpu.is_none() && !self.cgroup.exists() {
+            return Resources { memory: None, tasks: None, ..self.last };
+        }
+        let tasks = self
+            .read(&self.tasks)
+            .and_then(|text| stats::single(&text))
+            .or_else(|| Some(files::ids(self.cgroup.as_fd(), "cgroup.threads").ok()?.len() as u64));
+        // What has not run has neither allocated nor written, and the other files cost the most to read.
+        if due || cpu.is_none() || (cpu, tasks) != (self.last.cpu, self.last.tasks) {
+            self.read_memory_and_io(host);
+        }
+        self.age += u64::from(self.age > 0 || tasks != Some(0));
+        self.last.cpu = self.last.cpu.max(cpu);
+        self.last.tasks = tasks;
+        self.last.room.host_memory = host.memory;
+        self.last.room.host_memory_available = host.memory_available;
+        self.last.room.disk_free =
+            self.folders.iter().filter_map(|folder| host.disk_free(folder)).min();
+        self.last
+    }
+
+    fn read(&self, file: &Option<Polled>) -> Option<String> {
+        file.as_ref()?.read(&self.cgroup)
+    }
+
+    fn read_memory_and_io(&mut self, host: &Host) {
+        let memory = self.read(&self.memory).and_then(|text| stats::memory(&text));
+        // v1 lists no device until throttling is set up for it, which is not the same as no I/O.
+        let disks = self.read(&self.io).filter(|text| self.io_is_whole || text.contains(':'));
+        let disks = disks.map(|text| stats::io(&text, |device| host.is_stacked(device)));
+        if memory.is_none() || !self.io_is_whole {
+            self.members.update(&self.cgroup.pids());
+        }
+        self.last.memory = memory.map(|memory| memory.held).or_else(|| self.members.memory());
+        self.last.room.memory_limit =
+            memory.and_then(|memory| memory.limit).or(self.last.room.memory_limit);
+
+        // Each source misses something and none counts too much, so the largest is the nearest.
+        let by_members = self.members.io();
+        if disks.or(by_members).is_some() {
+            // A buffered write reaches the disk up to half a minute later.
+            let waiting = Io { read: 0, written: memory.map_or(0, |memory| memory.dirty) };
+            let io = disks.unwrap_or_default().each(waiting, u64::saturating_add);
+            let io = io.each(by_members.unwrap_or_default(), u64::max);
+            self.last.disk_read = self.last.disk_read.max(Some(io.read));
+            self.last.disk_written = self.last.disk_written.max(Some(io.written));
+        }
+    }
+
+    /// Finds the files to read, and reads the limits. Both can change while a sandbox runs.
+    fn survey(&mut self) {
+        let cgroup = &self.cgroup;
+        // A twin is found through the members, so the one that was found serves for the last samples.
+        if self.age > 0 && !cgroup.populated() {
+            return;
+        }
+        let v2 = |name: &str| Polled::open(cgroup, name);
+        let v1 = |controller, name: &str| {
+            Polled::open(cgroup, twin::find(cgroup, controller)?.join(name))
+        };
+        self.cpu = v2("cpu.stat");
+        self.memory = v2("memory.stat").or_else(|| v1("memory", "memory.stat"));
+        self.io = v2("io.stat");
+        self.io_is_whole = self.io.is_some();
+        if !self.io_is_whole {
+            self.io = v1("blkio", "blkio.throttle.io_service_bytes_recursive");
+        }
+        let pids = twin::find(cgroup, "pids").unwrap_or_else(|| ".".into());
+        self.tasks = Polled::open(cgroup, pids.join("pids.current"));
+        self.last.room.task_limit = self.tightest(&pids, "pids.max");
+        self.last.room.memory_limit = self.tightest(Path::new("."), "memory.max");
+    }
+
+    /// The lowest limit in `folder` and the cgroups above it.
+    fn tightest(&self, folder: &Path, file: &str) -> Option<u64> {
+        let upwards =
+            std::iter::successors(Some(folder.to_owned()), |folder| Some(folder.join("..")));
+        upwards
+            .take(self.cgroup.level() as usize)
+            .filter_map(|folder| {
+                stats::single(&files::read_at(&self.cgroup, folder.join(file)).ok()?)
+            })
+            .min()
+    }
+}

@@ -1,0 +1,41 @@
+//! On a hybrid host, finds the v1 cgroup that holds the same processes as a v2 cgroup.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::CWD;
+
+use super::mounts::{Membership, under};
+use super::{Cgroup, container_id, files};
+
+/// Members may end before they are asked, so several are.
+const MEMBERS_ASKED: usize = 4;
+
+/// The folder of `cgroup`'s twin in `controller`'s tree. One that also holds strangers is no twin.
+pub fn find(cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
+    let tree = cgroup.hierarchy().v1(controller)?;
+    let name = cgroup.path().file_name()?;
+    let same_path = under(tree, cgroup.path());
+    if container_id(cgroup.path()).is_some() && same_path.is_dir() {
+        return Some(same_path);
+    }
+
+    let members = cgroup.pids();
+    members.iter().take(MEMBERS_ASKED).find_map(|pid| {
+        let membership = Membership::of(pid).ok()?;
+        let path = membership.v1(controller).filter(|path| path.parent().is_some())?;
+        let namesake = path.ancestors().find(|above| above.file_name() == Some(name));
+        let folder = under(tree, namesake.unwrap_or(path));
+        let held =
+            files::ids(files::open_folder(CWD, &folder).ok()?.as_fd(), "cgroup.procs").ok()?;
+        let holds_all =
+            namesake.is_some() || members.iter().all(|pid| held.binary_search(pid).is_ok());
+        (holds_all && !has_stranger(&held, &members, cgroup.path())).then_some(folder)
+    })
+}
+
+/// The two lists were read at different moments, so a process that only one has is asked where it lives.
+fn has_stranger(held: &[u32], members: &[u32], cgroup: &Path) -> bool {
+    let mut unknown = held.iter().filter(|pid| members.binary_search(pid).is_err());
+    unknown.any(|pid| Membership::of(pid).is_ok_and(|membership| !membership.is_within(cgroup)))
+}
