@@ -1,1 +1,177 @@
 //! What runs sandboxes: how they are found, and how they are paused, resumed and killed.
+
+mod act;
+pub mod cgroup;
+pub mod docker;
+mod names;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use act::{Report, carry_out};
+use futures_util::future::BoxFuture;
+pub use names::NameFiles;
+use tokio::sync::mpsc;
+
+use crate::model::{Description, Means, RunState};
+
+/// Says whether a sandbox is worth an [`Event::Detailed`].
+pub type Wanted = Arc<dyn Fn(&Description) -> bool + Send + Sync>;
+
+/// Finds an engine's sandboxes.
+pub trait Discovery: Send + Sync {
+    /// The task that sends events until their receiver is dropped. It waits when the channel is full, and it
+    /// outlasts the engine's absence.
+    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()>;
+
+    /// Has the task list the sandboxes again now, and ask again which are wanted.
+    fn refresh(&self);
+
+    /// The resolvers and host names that a sandbox was given. Quick, and does not ask the engine.
+    ///
+    /// A workload can rewrite these files, so they are only to be believed before its first instruction.
+    fn name_files(&self, id: &str) -> NameFiles;
+}
+
+/// An engine's answer, to come. Nothing is asked until it is polled.
+pub type Reply<T> = BoxFuture<'static, Result<T, Error>>;
+
+/// Acts on an engine's sandboxes. Its word is not proof: [`carry_out`] checks it.
+pub trait Executor: Send + Sync {
+    /// What the log calls it.
+    fn means(&self) -> Means {
+        Means::Engine
+    }
+
+    /// Freezes every process.
+    fn pause(&self, id: &str) -> Reply<()>;
+
+    /// Undoes a pause.
+    fn resume(&self, id: &str) -> Reply<()>;
+
+    /// Ends every process, paused or not, and keeps the engine from restarting them.
+    fn kill(&self, id: &str) -> Reply<()>;
+
+    /// What the engine believes. A sandbox that it does not know is stopped.
+    fn state(&self, id: &str) -> Reply<RunState>;
+}
+
+/// News from a [`Discovery`]. A sandbox is `Known` before anything else is said of it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The engine answers. A listing follows.
+    Up(About),
+    /// The engine does not answer. Sent once for each reason.
+    Down {
+        /// What happened, and what to do.
+        why: String,
+    },
+    /// A sandbox exists, or just did. Sent again when the description changes.
+    Known(Description),
+    /// More about a wanted sandbox. Sent again when it starts or its networks change.
+    Detailed {
+        /// The sandbox.
+        id: String,
+        /// All that is known now.
+        details: Box<Details>,
+    },
+    /// A sandbox started, was paused or resumed, or ended. This can lag behind its cgroup.
+    State {
+        /// The sandbox.
+        id: String,
+        /// Its new state.
+        state: RunState,
+    },
+    /// A sandbox no longer exists.
+    Removed {
+        /// The sandbox.
+        id: String,
+    },
+    /// Every sandbox that existed when the latest listing began has been made `Known`.
+    Listed,
+}
+
+/// An engine that answers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct About {
+    /// Its name, version and address, for people.
+    pub name: String,
+    /// The cgroups below which it makes sandboxes unless told otherwise. They may not exist yet.
+    pub parents: Vec<PathBuf>,
+}
+
+/// How a sandbox is set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    /// The folder in which its command starts.
+    pub working_dir: Option<String>,
+    /// The host's files and folders that it has mounted. Volumes and tmpfs are left out.
+    pub binds: Vec<Bind>,
+    /// Its own addresses, once it has started.
+    pub addresses: Vec<IpAddr>,
+    /// The resolvers and extra hosts that its settings call for, which the workload cannot change.
+    pub names: NameFiles,
+    /// Its runtime, such as `runc` or `runsc`.
+    pub runtime: Option<String>,
+    /// The host folders whose disks it can fill.
+    pub disks: Vec<PathBuf>,
+    /// The cgroup below which it runs, if the engine tells.
+    pub parent: Option<PathBuf>,
+}
+
+/// A host path mounted in a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bind {
+    /// Where the sandbox sees it.
+    pub destination: String,
+    /// Where it lies on the host.
+    pub source: PathBuf,
+    /// Whether the sandbox can change it.
+    pub writable: bool,
+}
+
+/// Why an engine did not do as asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The settings name no engine that we can use.
+    #[error("{0}")]
+    Endpoint(String),
+    /// There was no connection, or it broke.
+    #[error("cannot reach the engine at {at}: {why}")]
+    Unreachable {
+        /// The engine's address.
+        at: String,
+        /// The cause, and what to do.
+        why: String,
+    },
+    /// It answered with an error.
+    #[error("the engine answered {status}: {message}")]
+    Refused {
+        /// The HTTP status.
+        status: u16,
+        /// The engine's own words.
+        message: String,
+    },
+    /// It did not answer in time.
+    #[error("the engine did not answer within {}", crate::model::text::span(*.0))]
+    Slow(Duration),
+    /// Its answer made no sense.
+    #[error("the engine's answer makes no sense: {0}")]
+    Nonsense(String),
+    /// It lacks the image for a container.
+    #[error("the engine has no image {0:?}, and sidecar pulls none; get it with `docker pull {0}`")]
+    NoImage(String),
+    /// The kernel refused.
+    #[error(transparent)]
+    Cgroup(#[from] crate::sandbox::Error),
+}
+
+/// Gives an engine `limit` to answer.
+async fn within<T>(
+    limit: Duration,
+    reply: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(limit, reply).await.unwrap_or(Err(Error::Slow(limit)))
+}

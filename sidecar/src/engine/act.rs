@@ -1,0 +1,233 @@
+//! Carries out one action: asks the executor, checks the cgroup, and falls back on the kernel.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Error, Executor, Reply, within};
+use crate::model::{Action, CgroupId, Means, Outcome, RunState};
+use crate::sandbox::Cgroup;
+
+/// How long an executor has to pause or kill before the kernel is asked.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A thaw behind the engine's back leaves it confused, and a resume is in no hurry.
+const PATIENCE_TO_RESUME: Duration = Duration::from_secs(3);
+/// How long the cgroup may lag behind an executor's "done".
+const LAG: Duration = Duration::from_millis(250);
+/// A process that waits for a disk neither freezes nor dies until that wait is over.
+const TIME_TO_FREEZE: Duration = Duration::from_secs(3);
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+/// How an action ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// `Done` only if the cgroup was seen frozen, running or empty, as asked.
+    pub outcome: Outcome,
+    /// What did it, or was last tried. `None` if nothing had to be, or could be, done.
+    pub means: Option<Means>,
+    /// Why it failed; or, if it was done, what went wrong with the executor on the way.
+    pub error: Option<String>,
+    /// The cgroup's state afterwards. `Stopped` after a failed pause or resume means that the sandbox had ended.
+    pub state: RunState,
+    /// Whether a pause found the sandbox paused by someone else, and left it so.
+    pub paused_by_other: bool,
+}
+
+/// Does `action` to the sandbox `id`, which runs in `cgroup`. `paused_by` is the means of our own pause, if one holds.
+///
+/// Actions on one sandbox must not overlap. A resume undoes any pause, whoever made it.
+pub async fn carry_out(
+    executor: &dyn Executor,
+    id: &str,
+    cgroup: &Cgroup,
+    action: Action,
+    paused_by: Option<Means>,
+) -> Report {
+    if let Some(latest) = late_pauses().get_mut(&cgroup.id()) {
+        latest.action = action;
+    }
+    let mut attempt = Attempt { executor, id, cgroup, means: None, troubles: Vec::new() };
+    let before = cgroup.state();
+    match (action, before) {
+        (Action::Pause, RunState::Running) => attempt.pause().await,
+        (Action::Pause, RunState::Paused) => attempt.means = paused_by,
+        (Action::Pause, RunState::Stopped) => {}
+        (Action::Resume, _) => attempt.resume(paused_by).await,
+        (Action::Kill, _) => attempt.kill().await,
+    }
+
+    let Attempt { means, mut troubles, .. } = attempt;
+    let state = cgroup.state();
+    let failure = match (action, state) {
+        (Action::Pause, RunState::Paused) | (Action::Resume, RunState::Running) => None,
+        (Action::Kill, RunState::Stopped) => None,
+        (Action::Kill, _) => Some("some of its processes have not ended"),
+        (_, RunState::Stopped) => Some("the sandbox has ended"),
+        (Action::Pause, _) => Some("some of its processes have not frozen"),
+        (Action::Resume, _) => Some("it is still frozen, perhaps with a cgroup above it"),
+    };
+    troubles.splice(..0, failure.map(String::from));
+    troubles.dedup();
+    Report {
+        outcome: if failure.is_none() { Outcome::Done } else { Outcome::Failed },
+        means,
+        error: (!troubles.is_empty()).then(|| troubles.join("; ")),
+        state,
+        paused_by_other: action == Action::Pause
+            && before == RunState::Paused
+            && paused_by.is_none(),
+    }
+}
+
+struct Attempt<'a> {
+    executor: &'a dyn Executor,
+    id: &'a str,
+    cgroup: &'a Cgroup,
+    means: Option<Means>,
+    troubles: Vec<String>,
+}
+
+impl Attempt<'_> {
+    async fn pause(&mut self) {
+        self.means = Some(self.executor.means());
+        let mut reply = self.executor.pause(self.id);
+        let answer = timeout(PATIENCE, &mut reply).await.unwrap_or_else(|_| {
+            follow_late_pause(reply, self.executor.resume(self.id), self.cgroup.clone());
+            Err(Error::Slow(PATIENCE))
+        });
+        let claimed = self.note(answer).is_some();
+        if self.leaves(RunState::Running, if claimed { LAG } else { Duration::ZERO }).await {
+            return;
+        }
+        if claimed && self.means == Some(Means::Engine) {
+            self.troubles
+                .push("the engine said that it had paused the sandbox, which ran on".into());
+        }
+        self.means = Some(Means::Cgroup);
+        if self.note(self.cgroup.freeze()).is_some() {
+            self.leaves(RunState::Running, TIME_TO_FREEZE).await;
+        }
+    }
+
+    async fn resume(&mut self, paused_by: Option<Means>) {
+        let frozen = self.cgroup.state() == RunState::Paused;
+        // A pause that the engine was slow with may have landed on top of the freezer's.
+        let engine_holds = match paused_by {
+            Some(Means::Engine) if frozen => true,
+            _ => {
+                self.note(within(PATIENCE, self.executor.state(self.id)).await)
+                    == Some(RunState::Paused)
+            }
+        };
+        // Once this cgroup is gone, the id may stand for a later run.
+        if engine_holds && self.cgroup.populated() {
+            self.means = Some(self.executor.means());
+            self.note(within(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await);
+        }
+        if self.cgroup.state() == RunState::Paused {
+            self.means = Some(Means::Cgroup);
+        }
+        // Also when it is not frozen: a freeze that has not taken yet still would.
+        if self.cgroup.exists() && self.note(self.cgroup.thaw()).is_some() {
+            self.leaves(RunState::Paused, LAG).await;
+        }
+    }
+
+    async fn kill(&mut self) {
+        // The work stops now, and the engine still gets to do the killing, which is what cancels a restart policy.
+        let alive = self.cgroup.populated();
+        if alive {
+            self.means = Some(self.executor.means());
+            let _ = self.cgroup.freeze();
+        }
+        let mut reply = self.executor.kill(self.id);
+        let answer = match timeout(PATIENCE, &mut reply).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                tokio::spawn(reply);
+                Err(Error::Slow(PATIENCE))
+            }
+        };
+        let refused = answer.as_ref().is_err_and(|error| !matches!(error, Error::Slow(_)));
+        let claimed = alive && self.note(answer).is_some();
+        let empty = || !self.cgroup.populated();
+        if !until(if claimed { LAG } else { Duration::ZERO }, empty).await {
+            self.means = Some(Means::Cgroup);
+            if self.note(self.cgroup.kill()).is_some() {
+                until(TIME_TO_DIE, || !self.cgroup.populated()).await;
+            }
+            if refused {
+                // The engine takes this end for a crash, and may be about to restart the sandbox.
+                let _ = within(PATIENCE, self.executor.kill(self.id)).await;
+            }
+        }
+        if !self.cgroup.populated() {
+            // A plain cgroup outlives its processes, and would freeze the next ones.
+            let _ = self.cgroup.thaw();
+        }
+    }
+
+    fn note<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        result.map_err(|error| self.troubles.push(error.to_string())).ok()
+    }
+
+    async fn leaves(&self, state: RunState, limit: Duration) -> bool {
+        until(limit, || self.cgroup.state() != state).await
+    }
+}
+
+async fn until(limit: Duration, holds: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !holds() {
+        if began.elapsed() >= limit {
+            return false;
+        }
+        sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)))
+            .await;
+    }
+    true
+}
+
+/// The pauses of one cgroup that an engine has yet to answer, and the latest action on it.
+struct Late {
+    unanswered: usize,
+    action: Action,
+}
+
+fn late_pauses() -> MutexGuard<'static, BTreeMap<CgroupId, Late>> {
+    static LATE: Mutex<BTreeMap<CgroupId, Late>> = Mutex::new(BTreeMap::new());
+    LATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An engine carries out a request even if its client hangs up. So the answer is awaited, and the cgroup then put
+/// back as the latest action left it.
+fn follow_late_pause(pause: Reply<()>, undo: Reply<()>, cgroup: Cgroup) {
+    late_pauses()
+        .entry(cgroup.id())
+        .or_insert(Late { unanswered: 0, action: Action::Pause })
+        .unanswered += 1;
+    tokio::spawn(async move {
+        let answer = pause.await;
+        let latest = {
+            let mut all = late_pauses();
+            let Some(late) = all.remove(&cgroup.id()) else { return };
+            if late.unanswered > 1 {
+                all.insert(cgroup.id(), Late { unanswered: late.unanswered - 1, ..late });
+            }
+            late.action
+        };
+        let mended = match latest {
+            Action::Resume if answer.is_ok() => undo.await,
+            // A runtime that fails to freeze a cgroup thaws it.
+            Action::Pause if answer.is_err() && cgroup.populated() => {
+                cgroup.freeze().map_err(Error::from)
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = mended {
+            tracing::warn!("after the engine's late pause of {}: {error}", cgroup.path().display());
+        }
+    });
+}

@@ -1,0 +1,123 @@
+//! A connection to the engine, with errors that say what to do.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use bollard::errors::Error as ApiError;
+use bollard::models::{ContainerInspectResponse, ContainerSummary, SystemInfo};
+use bollard::query_parameters::ListContainersOptions;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::endpoint::Endpoint;
+use super::lenient;
+use crate::engine::{Error, within};
+use crate::model::text::abridged;
+
+/// The longest that any request waits for the start of its answer.
+const LAST_RESORT: Duration = Duration::from_secs(300);
+const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Client {
+    pub api: bollard::Docker,
+    pub host: String,
+    endpoint: Endpoint,
+}
+
+impl Client {
+    pub async fn connect(host: &str) -> Result<Self, Error> {
+        let endpoint = Endpoint::parse(host).map_err(Error::Endpoint)?;
+        let (seconds, version) = (LAST_RESORT.as_secs(), bollard::API_DEFAULT_VERSION);
+        let api = match &endpoint {
+            Endpoint::Unix(path) => bollard::Docker::connect_with_unix(path, seconds, version),
+            Endpoint::Tcp(address) => bollard::Docker::connect_with_http(address, seconds, version),
+        };
+        let agreed = async { api?.negotiate_version().await };
+        let api =
+            within(TIME_TO_CONNECT, async { agreed.await.map_err(|error| explain(host, error)) })
+                .await?;
+        Ok(Self { api, host: host.into(), endpoint })
+    }
+
+    pub fn explain(&self, error: ApiError) -> Error {
+        explain(&self.host, error)
+    }
+
+    pub async fn answer<T>(
+        &self,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, Error> {
+        request.await.map_err(|error| self.explain(error))
+    }
+
+    pub async fn info(&self) -> Result<SystemInfo, Error> {
+        self.salvaged(self.api.info().await, "/info").await
+    }
+
+    pub async fn inspect(&self, id: &str) -> Result<ContainerInspectResponse, Error> {
+        self.salvaged(self.api.inspect_container(id, None).await, &format!("/containers/{id}/json"))
+            .await
+    }
+
+    /// Every container, stopped ones too, newest first.
+    pub async fn list(&self) -> Result<Vec<ContainerSummary>, Error> {
+        let all = ListContainersOptions { all: true, ..Default::default() };
+        match self.answer(self.api.list_containers(Some(all))).await {
+            Err(Error::Nonsense(why)) => {
+                match lenient::get(&self.endpoint, "/containers/json?all=true").await {
+                    Some(Value::Array(all)) => {
+                        Ok(all.into_iter().filter_map(lenient::salvage).collect())
+                    }
+                    _ => Err(Error::Nonsense(why)),
+                }
+            }
+            answer => answer,
+        }
+    }
+
+    async fn salvaged<T: DeserializeOwned>(
+        &self,
+        answer: Result<T, ApiError>,
+        path: &str,
+    ) -> Result<T, Error> {
+        match answer.map_err(|error| self.explain(error)) {
+            Err(odd @ Error::Nonsense(_)) => {
+                lenient::get(&self.endpoint, path).await.and_then(lenient::salvage).ok_or(odd)
+            }
+            answer => answer,
+        }
+    }
+}
+
+fn explain(host: &str, error: ApiError) -> Error {
+    let unreachable = |why: &str| Error::Unreachable { at: host.into(), why: why.into() };
+    match error {
+        ApiError::DockerResponseServerError { status_code, message } => {
+            Error::Refused { status: status_code, message: abridged(message.trim(), 400).into() }
+        }
+        ApiError::RequestTimeoutError => Error::Slow(LAST_RESORT),
+        ApiError::JsonDataError { .. }
+        | ApiError::JsonSerdeError { .. }
+        | ApiError::APIVersionParseError {} => {
+            Error::Nonsense(abridged(&error.to_string(), 400).into())
+        }
+        ApiError::SocketNotFoundError(_) => {
+            unreachable("there is no such socket; start Docker, or set DOCKER_HOST")
+        }
+        _ => {
+            let cause = std::iter::successors(error.source(), |&cause| cause.source())
+                .last()
+                .unwrap_or(&error);
+            match cause.downcast_ref().map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::PermissionDenied) => {
+                    unreachable("permission denied; run this as root")
+                }
+                Some(std::io::ErrorKind::ConnectionRefused) => {
+                    unreachable("nothing listens there; start Docker, or set DOCKER_HOST")
+                }
+                _ => unreachable(&cause.to_string()),
+            }
+        }
+    }
+}

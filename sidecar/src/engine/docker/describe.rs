@@ -1,0 +1,251 @@
+//! Turns the engine's answers into our words.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+
+use bollard::models::{
+    ContainerInspectResponse as Inspected, ContainerSummary, ContainerSummaryStateEnum, SystemInfo,
+    SystemInfoCgroupDriverEnum,
+};
+
+use crate::engine::names::{address, resolvers_in};
+use crate::engine::{Bind, Details, NameFiles};
+use crate::model::{Description, EngineKind, RunState};
+
+const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
+/// What the engine gives a container when the host names no resolver that one could reach.
+const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Addr::new(8, 8, 4, 4)];
+
+/// Ids go into paths and URLs, so nothing else may pass for one.
+pub fn is_id(id: &str) -> bool {
+    !id.is_empty() && id.len() <= 128 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+fn description(
+    id: Option<&str>,
+    name: Option<&str>,
+    image: Option<&str>,
+    labels: Option<&HashMap<String, String>>,
+) -> Option<Description> {
+    let id = id.filter(|id| is_id(id))?;
+    Some(Description {
+        engine: EngineKind::Docker,
+        id: id.into(),
+        name: name.map_or(&id[..id.len().min(12)], |name| name.trim_start_matches('/')).into(),
+        image: image.unwrap_or_default().into(),
+        labels: labels
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
+        cgroup: None,
+    })
+}
+
+/// An event's attributes are the container's labels, mixed with some of the event's own.
+pub fn from_event(
+    id: &str,
+    action: &str,
+    mut attributes: HashMap<String, String>,
+) -> Option<Description> {
+    let (name, image) = (attributes.remove("name"), attributes.remove("image"));
+    let own: &[&str] = match action {
+        "rename" => &["oldName"],
+        "die" => &["exitCode", "execDuration"],
+        _ => &[],
+    };
+    attributes.retain(|key, _| !own.contains(&key.as_str()));
+    description(Some(id), name.as_deref(), image.as_deref(), Some(&attributes))
+}
+
+pub fn from_listing(listed: &ContainerSummary) -> Option<(Description, RunState)> {
+    // The other names, such as `/app/db`, are aliases from links.
+    let name =
+        listed.names.iter().flatten().find(|name| !name.trim_start_matches('/').contains('/'));
+    let state = match listed.state {
+        Some(ContainerSummaryStateEnum::PAUSED) => RunState::Paused,
+        Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::STOPPING) => {
+            RunState::Running
+        }
+        _ => RunState::Stopped,
+    };
+    let (id, image) = (listed.id.as_deref(), listed.image.as_deref());
+    Some((description(id, name.map(String::as_str), image, listed.labels.as_ref())?, state))
+}
+
+pub fn from_inspection(container: &Inspected) -> Option<Description> {
+    let config = container.config.as_ref()?;
+    description(
+        container.id.as_deref(),
+        container.name.as_deref(),
+        config.image.as_deref(),
+        config.labels.as_ref(),
+    )
+}
+
+pub fn state(container: &Inspected) -> RunState {
+    match &container.state {
+        Some(state) if state.paused == Some(true) => RunState::Paused,
+        Some(state) if state.running == Some(true) && state.restarting != Some(true) => {
+            RunState::Running
+        }
+        _ => RunState::Stopped,
+    }
+}
+
+/// The engine's own settings, as far as they bear on containers.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub root: Option<PathBuf>,
+    systemd: bool,
+}
+
+impl Layout {
+    pub fn of(info: &SystemInfo) -> Self {
+        let root =
+            info.docker_root_dir.as_ref().map(PathBuf::from).filter(|root| root.is_absolute());
+        Self { root, systemd: info.cgroup_driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD) }
+    }
+
+    /// The engine does not tell of its own `--cgroup-parent`, so this is a guess.
+    pub fn default_parent(&self) -> PathBuf {
+        if self.systemd { "/system.slice" } else { "/docker" }.into()
+    }
+
+    fn parent(&self, asked: &str) -> PathBuf {
+        let Some(slice) = asked.strip_suffix(".slice").filter(|_| self.systemd) else {
+            return Path::new("/").join(asked);
+        };
+        // systemd keeps `a-b.slice` in `a.slice`.
+        let ends = slice.match_indices('-').map(|(end, _)| end).chain([slice.len()]);
+        ends.fold("/".into(), |path: PathBuf, end| path.join(format!("{}.slice", &slice[..end])))
+    }
+}
+
+/// The container whose network this one shares.
+pub fn network_owner(container: &Inspected) -> Option<&str> {
+    let owner =
+        container.host_config.as_ref()?.network_mode.as_ref()?.strip_prefix("container:")?;
+    owner
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        .then_some(owner)
+}
+
+/// `network` is the container itself, or its [`network_owner`].
+pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> Details {
+    let host = container.host_config.as_ref();
+    let given = |text: Option<&String>| text.filter(|text| !text.is_empty()).cloned();
+    let binds = binds(container);
+    let volumes =
+        container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume"));
+    let volumes = volumes
+        .filter(|mount| mount.rw != Some(false))
+        .filter_map(|mount| given(mount.source.as_ref()));
+    let volumes = volumes
+        .map(PathBuf::from)
+        .filter(|at| !layout.root.as_ref().is_some_and(|root| at.starts_with(root)));
+    let written = binds.iter().filter(|bind| bind.writable).map(|bind| bind.source.clone());
+
+    let endpoints =
+        network.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
+    let addresses = endpoints.flat_map(|(_, on)| [&on.ip_address, &on.global_ipv6_address]);
+    let mut addresses: Vec<IpAddr> = addresses.flatten().filter_map(|text| address(text)).collect();
+    addresses.sort();
+
+    let mut resolvers = resolvers(network);
+    if let Some(own) =
+        binds.iter().find(|bind| bind.destination == "/etc/resolv.conf" && !bind.writable)
+    {
+        resolvers = resolvers_in(&own.source);
+    }
+    let extra = network.host_config.iter().filter_map(|host| host.extra_hosts.as_ref()).flatten();
+    let hosts = extra.filter_map(|entry| {
+        let (name, at) = entry.split_once([':', '='])?;
+        Some((name.to_ascii_lowercase(), address(at)?))
+    });
+    Details {
+        working_dir: given(
+            container.config.as_ref().and_then(|config| config.working_dir.as_ref()),
+        ),
+        addresses,
+        names: NameFiles { resolvers, hosts: hosts.collect() },
+        runtime: given(host.and_then(|host| host.runtime.as_ref())),
+        disks: layout.root.iter().cloned().chain(written).chain(volumes).collect(),
+        parent: given(host.and_then(|host| host.cgroup_parent.as_ref()))
+            .map(|asked| layout.parent(&asked)),
+        binds,
+    }
+}
+
+pub fn binds(container: &Inspected) -> Vec<Bind> {
+    let binds =
+        container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("bind"));
+    let binds = binds.filter_map(|mount| {
+        let (destination, source) = (mount.destination.clone()?, mount.source.clone()?.into());
+        Some(Bind { destination, source, writable: mount.rw != Some(false) })
+    });
+    let mut binds: Vec<Bind> = binds.collect();
+    binds.sort_by(|a, b| a.destination.cmp(&b.destination));
+    binds
+}
+
+fn resolvers(container: &Inspected) -> Vec<IpAddr> {
+    let Some(host) = &container.host_config else { return Vec::new() };
+    let mode = host.network_mode.as_deref().unwrap_or("default");
+    let built_in = |name: &str| matches!(name, "" | "default" | "bridge" | "host" | "none");
+    let mut joined = container
+        .network_settings
+        .iter()
+        .filter_map(|settings| settings.networks.as_ref())
+        .flatten();
+    let asked = host.dns.iter().flatten().filter_map(|text| address(text));
+    if !built_in(mode) || joined.any(|(name, _)| !built_in(name)) {
+        // The embedded resolver asks those behind it from the container's network, but from the engine's cgroup.
+        return vec![EMBEDDED_RESOLVER.into()];
+    }
+    match (mode, asked.collect::<Vec<_>>()) {
+        ("none", _) => Vec::new(),
+        (_, asked) if !asked.is_empty() => asked,
+        ("host", _) => NameFiles::of_host().resolvers,
+        _ => inherited(|file| resolvers_in(Path::new(file))),
+    }
+}
+
+/// The host's resolvers that a container on the default bridge can reach.
+fn inherited(read: impl Fn(&str) -> Vec<IpAddr>) -> Vec<IpAddr> {
+    let mut servers = read("/etc/resolv.conf");
+    if servers == [Ipv4Addr::new(127, 0, 0, 53)] {
+        servers = read("/run/systemd/resolve/resolv.conf");
+    }
+    servers.retain(|server| !server.is_loopback());
+    if !servers.iter().any(IpAddr::is_ipv4) {
+        servers.extend(LAST_RESORT_RESOLVERS.map(IpAddr::from));
+    }
+    servers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stub_resolver_on_the_host_gives_way_to_the_servers_behind_it() {
+        let host = |stub: &'static str| {
+            inherited(|file| {
+                vec![address(if file == "/etc/resolv.conf" { stub } else { "192.0.2.1" }).unwrap()]
+            })
+        };
+        assert_eq!(host("127.0.0.53"), [address("192.0.2.1").unwrap()]);
+        assert_eq!(host("192.0.2.2"), [address("192.0.2.2").unwrap()]);
+        assert_eq!(host("127.0.0.1"), LAST_RESORT_RESOLVERS);
+    }
+
+    #[test]
+    fn a_slice_lies_in_the_slices_that_its_name_begins_with() {
+        let systemd = Layout { root: None, systemd: true };
+        assert_eq!(systemd.parent("ai-agents.slice"), Path::new("/ai.slice/ai-agents.slice"));
+        assert_eq!(Layout::default().parent("agents"), Path::new("/agents"));
+    }
+}

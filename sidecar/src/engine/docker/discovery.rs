@@ -1,0 +1,210 @@
+//! Follows the engine: subscribes, lists, inspects, notices when it is gone or hangs, and connects again.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use bollard::query_parameters::EventsOptions;
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Docker;
+use super::client::Client;
+use super::describe::{self, Layout};
+use super::roster::{ACTIONS, Roster};
+use crate::engine::{About, Details, Error, Event, Wanted, within};
+use crate::model::{Description, RunState};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// The engine drops events for a slow subscriber without a word.
+const LIST_EVERY: Duration = Duration::from_secs(15);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
+/// The event stream of a hung engine looks like that of a quiet one.
+const PING_EVERY: Duration = Duration::from_secs(2);
+const TIME_TO_PING: Duration = Duration::from_secs(2);
+const INSPECTIONS_AT_ONCE: usize = 16;
+/// How far back the first subscription reaches, for containers that came and went while we started.
+const LOOK_BACK: SignedDuration = SignedDuration::from_secs(2);
+
+pub async fn run(docker: Docker, events: mpsc::Sender<Event>, wanted: Wanted) {
+    let heard_until = Timestamp::now() - LOOK_BACK;
+    let mut follower =
+        Follower { docker, events: &events, roster: Roster::new(wanted), heard_until, down: None };
+    tokio::select! {
+        () = events.closed() => {}
+        () = follower.keep_following() => {}
+    }
+}
+
+struct Follower<'a> {
+    docker: Docker,
+    events: &'a mpsc::Sender<Event>,
+    roster: Roster,
+    /// The time of the latest event, from which the next subscription takes up.
+    heard_until: Timestamp,
+    /// The reason last given for being down.
+    down: Option<String>,
+}
+
+impl Follower<'_> {
+    async fn keep_following(&mut self) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.follow().await;
+            let why = error.to_string();
+            if self.down.replace(why.clone()).as_ref() != Some(&why) {
+                self.roster.outbox.push(Event::Down { why });
+            }
+            self.send().await;
+            retry = if began.elapsed() > SLOWEST_RETRY {
+                FIRST_RETRY
+            } else {
+                SLOWEST_RETRY.min(retry * 2)
+            };
+            sleep(retry).await;
+        }
+    }
+
+    async fn send(&mut self) {
+        for event in std::mem::take(&mut self.roster.outbox) {
+            // `run` ends the task when the receiver is gone.
+            let _ = self.events.send(event).await;
+        }
+    }
+
+    async fn follow(&mut self) -> Result<Infallible, Error> {
+        let client = &self.docker.connect().await?;
+        let info = within(TIME_TO_ANSWER, client.info()).await?;
+        let layout = &Layout::of(&info);
+        self.docker.latest().root.clone_from(&layout.root);
+        let name = format!("Docker {} at {}", info.server_version.unwrap_or_default(), client.host);
+        self.roster.outbox.push(Event::Up(About { name, parents: vec![layout.default_parent()] }));
+        self.down = None;
+        self.roster.reconnected();
+
+        // bollard does not tell when a subscription has taken, so the engine's history covers the time until then.
+        let connected = Timestamp::now();
+        let mut messages =
+            pin!(client.api.events(Some(subscription(self.heard_until.min(connected)))));
+        let mut history_ends = Some(connected);
+        let mut hung = pin!(hangs(client));
+        let mut listings = FuturesUnordered::new();
+        let mut inspections = FuturesUnordered::new();
+        let mut next_listing = Instant::now();
+        loop {
+            self.send().await;
+            while inspections.len() < INSPECTIONS_AT_ONCE
+                && let Some(id) = self.roster.next_inspection()
+            {
+                inspections.push(inspect(client, layout, id));
+            }
+            tokio::select! {
+                biased;
+                message = messages.next() => match message.map(|message| message.map_err(|error| client.explain(error))) {
+                    Some(Ok(message)) => {
+                        let time = message.time_nano.and_then(|time| Timestamp::from_nanosecond(time.into()).ok());
+                        self.heard_until = time.map_or(self.heard_until, |time| time + SignedDuration::from_nanos(1));
+                        self.roster.event(message, time.zip(history_ends).is_some_and(|(time, end)| time < end));
+                    }
+                    Some(Err(error)) => {
+                        if matches!(error, Error::Nonsense(_)) {
+                            // The history would serve the same event again.
+                            self.heard_until = Timestamp::now();
+                        }
+                        return Err(error);
+                    }
+                    None => {
+                        let why = "it ended the stream of events, as it does when it stops".into();
+                        return Err(Error::Unreachable { at: client.host.clone(), why });
+                    }
+                },
+                Some((id, found)) = inspections.next() => self.roster.inspected(id, found),
+                Some(listing) = listings.next() => {
+                    self.roster.listed(listing?);
+                    history_ends = None;
+                    next_listing = Instant::now() + LIST_EVERY;
+                }
+                () = self.docker.0.refresh.notified(), if listings.is_empty() => next_listing = Instant::now(),
+                () = sleep_until(next_listing), if listings.is_empty() => {
+                    listings.push(list(client, self.roster.listing_began()));
+                }
+                error = &mut hung => return Err(error),
+            }
+        }
+    }
+}
+
+fn subscription(since: Timestamp) -> EventsOptions {
+    let filter = |key: &str, values: &[&str]| {
+        (key.into(), values.iter().map(|&value| value.into()).collect())
+    };
+    EventsOptions {
+        since: Some(format!("{}.{:09}", since.as_second(), since.subsec_nanosecond())),
+        until: None,
+        filters: Some(HashMap::from([
+            filter("type", &["container", "network"]),
+            filter("event", &ACTIONS),
+        ])),
+    }
+}
+
+/// Ends when the engine has missed two pings in a row. One miss may only mean that this process was held up.
+async fn hangs(client: &Client) -> Error {
+    loop {
+        sleep(PING_EVERY).await;
+        let ping = || within(TIME_TO_PING, client.answer(client.api.ping()));
+        if ping().await.is_err()
+            && let Err(error) = ping().await
+        {
+            return error;
+        }
+    }
+}
+
+/// Lists every container, with the image as it was asked for unless the container is `known` already.
+pub async fn list(
+    client: &Client,
+    known: HashSet<String>,
+) -> Result<Vec<(Description, RunState)>, Error> {
+    let listed = within(TIME_TO_ANSWER, client.list()).await?;
+    let mut listing: Vec<_> = listed.iter().filter_map(describe::from_listing).collect();
+    drop(listed);
+    let retagged = listing.iter_mut().map(|(description, _)| description);
+    let retagged: Vec<_> =
+        retagged.filter(|it| it.image.starts_with("sha256:") && !known.contains(&it.id)).collect();
+    let mend =
+        stream::iter(retagged).for_each_concurrent(INSPECTIONS_AT_ONCE, |description| async {
+            let found = within(TIME_TO_PING, client.inspect(&description.id)).await;
+            if let Some(image) = found.ok().and_then(|container| container.config?.image) {
+                description.image = image;
+            }
+        });
+    let _ = tokio::time::timeout(TIME_TO_ANSWER, mend).await;
+    Ok(listing)
+}
+
+async fn inspect(
+    client: &Client,
+    layout: &Layout,
+    id: String,
+) -> (String, Option<(Description, Details)>) {
+    let found = within(TIME_TO_ANSWER, async {
+        let container = client.inspect(&id).await?;
+        let owner = match describe::network_owner(&container) {
+            Some(owner) => client.inspect(owner).await.ok(),
+            None => None,
+        };
+        let details = describe::details(&container, owner.as_ref().unwrap_or(&container), layout);
+        Ok(describe::from_inspection(&container).map(|description| (description, details)))
+    });
+    let found = found.await.unwrap_or_else(|error| {
+        tracing::debug!("cannot inspect the container {id}: {error}");
+        None
+    });
+    (id, found)
+}

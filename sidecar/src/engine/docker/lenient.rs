@@ -1,0 +1,82 @@
+//! Reads an answer that bollard refuses. It drops a whole listing for one state that it has no name for.
+
+use http_body_util::{BodyExt, Limited};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+
+use super::endpoint::Endpoint;
+
+const MOST_BYTES: usize = 64 << 20;
+
+pub async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
+    match endpoint {
+        Endpoint::Unix(socket) => get_over(UnixStream::connect(socket).await.ok()?, path).await,
+        Endpoint::Tcp(address) => get_over(TcpStream::connect(address).await.ok()?, path).await,
+    }
+}
+
+async fn get_over(stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> Option<Value> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.ok()?;
+    let request = hyper::Request::get(path).header("host", "docker").body(String::new()).ok()?;
+    let exchange = async move {
+        let answer = sender
+            .send_request(request)
+            .await
+            .ok()
+            .filter(|answer| answer.status().is_success())?;
+        let body = Limited::new(answer.into_body(), MOST_BYTES).collect().await.ok()?;
+        serde_json::from_slice(&body.to_bytes()).ok()
+    };
+    tokio::join!(exchange, connection).0
+}
+
+/// Reads an object whose fields are all optional, without those that do not fit.
+pub fn salvage<T: DeserializeOwned>(object: Value) -> Option<T> {
+    T::deserialize(prune(object, &|whole| T::deserialize(whole).is_ok())?).ok()
+}
+
+fn prune(value: Value, fits: &dyn Fn(&Value) -> bool) -> Option<Value> {
+    if fits(&value) {
+        return Some(value);
+    }
+    let pruned = match value {
+        Value::Object(fields) => {
+            let fields = fields.into_iter().filter_map(|(key, field)| {
+                let field = prune(field, &|field| fits(&json!({ &key: field })))?;
+                Some((key, field))
+            });
+            Value::Object(fields.collect::<Map<_, _>>())
+        }
+        Value::Array(items) => {
+            items.into_iter().filter_map(|item| prune(item, &|item| fits(&json!([item])))).collect()
+        }
+        _ => return None,
+    };
+    fits(&pruned).then_some(pruned)
+}
+
+#[cfg(test)]
+mod tests {
+    use bollard::models::ContainerInspectResponse;
+
+    use super::*;
+
+    #[test]
+    fn only_the_odd_fields_are_lost() {
+        let odd = json!({
+            "Id": "a", "RestartCount": "many", "Args": ["x", 1],
+            "State": {"Status": "configured", "Running": true},
+        });
+        let read: ContainerInspectResponse = salvage(odd).unwrap();
+        assert_eq!(
+            (read.id.unwrap(), read.restart_count, read.args.unwrap()),
+            ("a".into(), None, vec!["x".into()])
+        );
+        assert_eq!(read.state.map(|state| (state.status, state.running)), Some((None, Some(true))));
+        assert_eq!(salvage::<ContainerInspectResponse>(json!("text")), None);
+    }
+}

@@ -1,0 +1,123 @@
+//! Docker's engine, through its API.
+
+mod client;
+mod describe;
+mod discovery;
+mod endpoint;
+mod lenient;
+mod roster;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use client::Client;
+use futures_util::future::BoxFuture;
+use tokio::sync::{Notify, mpsc};
+
+use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
+use crate::model::RunState;
+
+/// One Docker engine, which need not be up. Cheap to clone.
+#[derive(Clone)]
+pub struct Docker(Arc<Shared>);
+
+struct Shared {
+    /// The engine's address, or why there is none.
+    host: Result<String, String>,
+    /// What the latest connection found out.
+    latest: Mutex<Latest>,
+    refresh: Notify,
+}
+
+#[derive(Default)]
+struct Latest {
+    client: Option<Client>,
+    root: Option<PathBuf>,
+}
+
+impl Docker {
+    /// The engine that the `docker` command would use: `DOCKER_HOST`, the context, or the default socket.
+    pub fn from_env() -> Self {
+        Self::with(endpoint::find(|name| std::env::var(name).ok()))
+    }
+
+    /// The engine at `host`, such as `unix:///run/docker.sock`.
+    pub fn at(host: &str) -> Self {
+        Self::with(Ok(host.into()))
+    }
+
+    fn with(host: Result<String, String>) -> Self {
+        Self(Arc::new(Shared { host, latest: Mutex::default(), refresh: Notify::new() }))
+    }
+
+    fn latest(&self) -> MutexGuard<'_, Latest> {
+        self.0.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Agrees on an API version afresh, since an engine that comes back may be another release.
+    async fn connect(&self) -> Result<Client, Error> {
+        let client = Client::connect(&self.0.host.clone().map_err(Error::Endpoint)?).await?;
+        self.latest().client = Some(client.clone());
+        Ok(client)
+    }
+
+    async fn client(&self) -> Result<Client, Error> {
+        let connected = self.latest().client.clone();
+        match connected {
+            Some(client) => Ok(client),
+            None => self.connect().await,
+        }
+    }
+
+    fn ask<T: 'static>(
+        &self,
+        id: &str,
+        request: impl for<'a> FnOnce(&'a Client, &'a str) -> BoxFuture<'a, Result<T, Error>>
+        + Send
+        + 'static,
+    ) -> Reply<T> {
+        let (docker, id) = (self.clone(), id.to_owned());
+        Box::pin(async move { request(&docker.client().await?, &id).await })
+    }
+}
+
+impl Discovery for Docker {
+    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()> {
+        Box::pin(discovery::run(self.clone(), events, wanted))
+    }
+
+    fn refresh(&self) {
+        self.0.refresh.notify_one();
+    }
+
+    /// The engine may name its embedded resolver only after the cgroup is made: add [`super::Details::names`].
+    fn name_files(&self, id: &str) -> NameFiles {
+        let root = self.latest().root.clone().filter(|_| describe::is_id(id));
+        root.map(|root| NameFiles::in_folder(&root.join("containers").join(id))).unwrap_or_default()
+    }
+}
+
+impl Executor for Docker {
+    fn pause(&self, id: &str) -> Reply<()> {
+        self.ask(id, |client, id| Box::pin(client.answer(client.api.pause_container(id))))
+    }
+
+    fn resume(&self, id: &str) -> Reply<()> {
+        self.ask(id, |client, id| Box::pin(client.answer(client.api.unpause_container(id))))
+    }
+
+    fn kill(&self, id: &str) -> Reply<()> {
+        self.ask(id, |client, id| Box::pin(client.answer(client.api.kill_container(id, None))))
+    }
+
+    fn state(&self, id: &str) -> Reply<RunState> {
+        self.ask(id, |client, id| {
+            Box::pin(async move {
+                match client.inspect(id).await {
+                    Err(Error::Refused { status: 404, .. }) => Ok(RunState::Stopped),
+                    answer => Ok(describe::state(&answer?)),
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads `resolv.conf` and `hosts`.
+
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+const MOST_BYTES: u64 = 64 << 10;
+const MOST_RESOLVERS: usize = 8;
+const MOST_HOSTS: usize = 256;
+
+/// How a sandbox turns names into addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NameFiles {
+    /// The servers that it asks: the first 8.
+    pub resolvers: Vec<IpAddr>,
+    /// The names, in lower case, that it need not ask for: the first 256.
+    pub hosts: Vec<(String, IpAddr)>,
+}
+
+impl NameFiles {
+    /// The host's own, which a plain cgroup shares.
+    pub fn of_host() -> Self {
+        let mut names = Self::in_folder(Path::new("/etc"));
+        if names.resolvers.is_empty() {
+            // The C library's choice when no server is named.
+            names.resolvers.push(Ipv4Addr::LOCALHOST.into());
+        }
+        names
+    }
+
+    pub(super) fn in_folder(folder: &Path) -> Self {
+        Self {
+            resolvers: resolvers_in(&folder.join("resolv.conf")),
+            hosts: hosts(&read(&folder.join("hosts"))),
+        }
+    }
+}
+
+pub(super) fn resolvers_in(file: &Path) -> Vec<IpAddr> {
+    resolvers(&read(file))
+}
+
+/// A file's first whole lines, or nothing. A pipe in its place does not block.
+fn read(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    if let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|about| about.is_file()))
+        && file
+            .take(MOST_BYTES)
+            .read_to_end(&mut bytes)
+            .is_ok_and(|length| length as u64 == MOST_BYTES)
+    {
+        bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+fn lines(text: &str) -> impl Iterator<Item = std::str::SplitAsciiWhitespace<'_>> {
+    text.lines()
+        .map(|line| line.split(['#', ';']).next().unwrap_or_default().split_ascii_whitespace())
+}
+
+/// An address, without any brackets or `%zone`.
+pub(super) fn address(text: &str) -> Option<IpAddr> {
+    Some(text.trim_matches(['[', ']']).split('%').next()?.parse::<IpAddr>().ok()?.to_canonical())
+}
+
+fn resolvers(text: &str) -> Vec<IpAddr> {
+    let named = lines(text).filter_map(|mut words| {
+        words.next().filter(|&key| key == "nameserver")?;
+        address(words.next()?)
+    });
+    named.take(MOST_RESOLVERS).collect()
+}
+
+fn hosts(text: &str) -> Vec<(String, IpAddr)> {
+    let entries = lines(text).filter_map(|mut words| {
+        let address = address(words.next()?)?;
+        Some(words.map(move |name| (name.to_ascii_lowercase(), address)))
+    });
+    entries.flatten().take(MOST_HOSTS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_zones_and_broken_lines_are_passed_over() {
+        let text = "# nameserver 192.0.2.9\r\nnameserver\t192.0.2.1 # first\r\nnameserver fe80::1%eth0\nnameserver x\n";
+        assert_eq!(resolvers(text), ["192.0.2.1", "fe80::1"].map(|text| address(text).unwrap()));
+        let db = address("192.0.2.7").unwrap();
+        assert_eq!(
+            hosts("192.0.2.7 DB db.test #old\nnonsense a\n"),
+            [("db".into(), db), ("db.test".into(), db)]
+        );
+    }
+
+    #[test]
+    fn a_huge_file_or_a_pipe_costs_little() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("hosts"), "192.0.2.7 name\n".repeat(100_000)).unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, folder.path().join("resolv.conf"), 0o600.into())
+            .unwrap();
+        let names = NameFiles::in_folder(folder.path());
+        assert_eq!((names.resolvers.len(), names.hosts.len()), (0, MOST_HOSTS));
+    }
+}
