@@ -1,1 +1,20 @@
-//! Baselines, and the detectors that judge a sandbox against one.
+//! What sandboxes usually do, and the detectors that find one that does otherwise.
+//!
+//! All the sandboxes of a [`BaselineKey`] share a [`Baseline`], and each has a [`Tracker`] of its own.
+//! `docs/detection.md` explains the method.
+
+mod baseline;
+mod key;
+mod novelty;
+mod rates;
+mod signals;
+mod stored;
+mod tracker;
+mod wording;
+
+pub use baseline::{Baseline, Context, Met, Warmth};
+pub use key::BaselineKey;
+pub use novelty::{Known, Thing, ThingKind};
+pub use rates::Band;
+pub use stored::{Stored, StoredError};
+pub use tracker::Tracker;

@@ -1,0 +1,212 @@
+//! The Z-score and moving-average detectors, over any number of columns.
+//!
+//! Each column is averaged over windows from a second to six hours. An average departs when it lies both a margin
+//! beyond the tail of that window's learned averages and enough standard deviations above their centre. A level is
+//! reached when enough averages in a row depart. Missing values are NaN.
+
+mod histogram;
+mod norm;
+mod policy;
+mod watch;
+
+use norm::{Norm, Shape};
+use policy::{Limit, Policy};
+use serde::{Deserialize, Serialize};
+pub use watch::{Departure, Step, Watch};
+
+use crate::config::BaselineSettings;
+
+/// The windows, in seconds. Four of the longest make a day.
+pub const WINDOWS: [f64; 7] = [1.0, 5.0, 30.0, 180.0, 900.0, 5400.0, 21_600.0];
+/// How fast a rate's floor sinks as the window grows: a trickle that is nothing for a second adds up over a day.
+const FLOOR_DECAY: f64 = 0.6;
+/// The averages that a window needs before it has thresholds of its own.
+const ENOUGH: u32 = 8;
+/// The sandbox-seconds after which old averages begin to fade, and the least averages that a window keeps.
+const MEMORY: f64 = 1_048_576.0;
+const LEAST_MEMORY: u32 = 1024;
+
+/// What kind of number a column holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Unit {
+    /// An amount too small to matter.
+    pub floor: f64,
+    /// Whether it is an amount held, and not a rate.
+    pub gauge: bool,
+    /// Whether its spread says how bursty the work is.
+    pub sets_width: bool,
+    /// Whether another column that departs as well is the better one to blame.
+    pub general: bool,
+}
+
+/// Where a signal usually lies, from second to second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Band {
+    /// Its mean.
+    pub mean: f64,
+    /// The lower edge.
+    pub low: f64,
+    /// The upper edge, past which it is slightly off.
+    pub high: f64,
+    /// The value past which it is clearly off.
+    pub warning: f64,
+    /// The value past which it is out of control.
+    pub critical: f64,
+}
+
+/// All that has been learned about one column.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    /// The first seconds of each sandbox, which are unlike the rest.
+    start: Norm,
+    windows: [Norm; WINDOWS.len()],
+    /// The highest value that a person has declared normal.
+    accepted: f64,
+}
+
+impl Column {
+    pub fn is_sound(&self) -> bool {
+        self.accepted >= 0.0 && self.start.is_sound() && self.windows.iter().all(Norm::is_sound)
+    }
+
+    /// What is known of single seconds. Where sandboxes end as soon as they start, their starts are all there is.
+    fn seconds(&self) -> &Norm {
+        if self.windows[0].count() >= ENOUGH { &self.windows[0] } else { &self.start }
+    }
+}
+
+/// The learned rates of all the sandboxes of a baseline.
+#[derive(Clone, Debug)]
+pub struct Rates {
+    units: Vec<Unit>,
+    floors: Vec<[f64; WINDOWS.len()]>,
+    columns: Vec<Column>,
+    /// What follows is worked out from the columns now and then, since that costs more than a tick may.
+    settings: BaselineSettings,
+    policy: Policy,
+    limits: Vec<Option<[Limit; WINDOWS.len()]>>,
+    warm: bool,
+    lessons_until_refresh: u32,
+}
+
+impl Rates {
+    pub fn new(units: Vec<Unit>) -> Self {
+        let columns = vec![Column::default(); units.len()];
+        Self::with_columns(units, columns)
+    }
+
+    pub fn with_columns(units: Vec<Unit>, columns: Vec<Column>) -> Self {
+        let floors = |unit: &Unit| {
+            WINDOWS
+                .map(|window| unit.floor / if unit.gauge { 1.0 } else { window.powf(FLOOR_DECAY) })
+        };
+        let settings = BaselineSettings::default();
+        let mut rates = Self {
+            floors: units.iter().map(floors).collect(),
+            units,
+            columns,
+            policy: Policy::new(&settings, 0.0),
+            settings,
+            limits: Vec::new(),
+            warm: false,
+            lessons_until_refresh: 0,
+        };
+        rates.refresh();
+        rates
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// From 0 for a steady baseline to 1 for a bursty one.
+    pub fn width(&self) -> f64 {
+        self.policy.width
+    }
+
+    pub fn band(&self, column: usize) -> Option<Band> {
+        let Limit { levels: [high, warning, critical], floor, .. } = self.limits[column]?[0];
+        let seconds = self.columns[column].seconds();
+        let low = (seconds.bottom().exp_m1() * floor).min(seconds.mean());
+        Some(Band { mean: seconds.mean(), low, high, warning, critical })
+    }
+
+    /// Brings the thresholds up to date, if they are not.
+    pub fn prepare(&mut self, settings: &BaselineSettings, warm: bool) {
+        if self.lessons_until_refresh == 0 || self.warm != warm || self.settings != *settings {
+            self.settings.clone_from(settings);
+            self.warm = warm;
+            self.refresh();
+        }
+    }
+
+    /// Takes as normal the values that `watch` saw in its last departure.
+    pub fn accept(&mut self, watch: &Watch) {
+        for (column, &peak) in self.columns.iter_mut().zip(watch.peaks()) {
+            column.accepted = column.accepted.max(peak);
+        }
+        self.refresh();
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (column, other) in self.columns.iter_mut().zip(&other.columns) {
+            column.start.merge(&other.start);
+            column.windows.iter_mut().zip(&other.windows).for_each(|(norm, more)| norm.merge(more));
+            column.accepted = column.accepted.max(other.accepted);
+        }
+        self.refresh();
+    }
+
+    /// Learns one average of each column, with the least of the last three, for `window` or else for the start.
+    fn learn(&mut self, window: Option<usize>, row: impl Iterator<Item = (f64, f64)>) {
+        let at = window.unwrap_or(0);
+        let memory = ((MEMORY / WINDOWS[at]) as u32).max(LEAST_MEMORY);
+        for ((column, floors), (value, lasting)) in
+            self.columns.iter_mut().zip(&self.floors).zip(row)
+        {
+            if !value.is_nan() {
+                let norm =
+                    if window.is_some() { &mut column.windows[at] } else { &mut column.start };
+                norm.learn(value, lasting, floors[at], memory);
+            }
+        }
+        self.lessons_until_refresh = self.lessons_until_refresh.saturating_sub(1);
+    }
+
+    fn refresh(&mut self) {
+        let pacers = self.columns.iter().zip(&self.units).filter(|(_, unit)| unit.sets_width);
+        let spread = pacers.map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
+        self.policy = Policy::new(&self.settings, spread);
+        self.limits = (0..self.columns.len()).map(|column| self.limits_of(column)).collect();
+        let learned = self.columns.iter().map(|column| column.windows[0].count()).max();
+        self.lessons_until_refresh = (learned.unwrap_or(0) / 16).clamp(1, 256);
+    }
+
+    fn limits_of(&mut self, index: usize) -> Option<[Limit; WINDOWS.len()]> {
+        let (column, policy) = (&mut self.columns[index], &self.policy);
+        let (unit, floors, accepted) = (self.units[index], self.floors[index], column.accepted);
+        // A window that knows too little borrows from the one before: no long average passes the peak of short ones.
+        let borrowed = |shape: Shape, anchor: Shape, floor: f64| {
+            let at_peak = |shape: Shape| Shape { tail: shape.peak, ..shape };
+            policy.limit(at_peak(shape), at_peak(anchor), accepted, floor, unit)
+        };
+        if column.seconds().count() == 0 {
+            return None;
+        }
+        let start = column.start.shape(0.01, 0.01);
+        let mut fallback = borrowed(start, start, floors[0]);
+        Some(std::array::from_fn(|window| {
+            let norm = &mut column.windows[window];
+            if norm.count() < ENOUGH {
+                return fallback;
+            }
+            let shape = norm.shape(if window == 0 { 0.1 } else { 0.01 }, policy.rare(window));
+            if self.warm {
+                norm.anchor.get_or_insert(shape);
+            }
+            let anchor = norm.anchor.unwrap_or(shape);
+            fallback = borrowed(shape, anchor, floors[window]);
+            policy.limit(shape, anchor, accepted, floors[window], unit)
+        }))
+    }
+}

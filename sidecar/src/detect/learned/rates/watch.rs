@@ -1,0 +1,224 @@
+//! One sandbox's running averages, judged against the learned rates and then added to them.
+
+use super::policy::Limit;
+use super::{Rates, WINDOWS};
+use crate::model::Level;
+
+/// A sandbox's first seconds, in which loading its programs makes a burst.
+const START: f64 = 2.5;
+/// The unusual averages that a window keeps while it waits to see whether they lead to an alert.
+const MOST_HELD: usize = 32;
+/// The growth from one average to the next that counts as rising.
+const RISE: f64 = 1.01;
+
+/// What a sandbox did in one tick, and what else is known about it.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    pub seconds: f64,
+    pub values: &'a [f64],
+    /// Whether nothing may be learned from it.
+    pub alerting: bool,
+    /// Whether there is other evidence against it.
+    pub suspect: bool,
+}
+
+/// A column that has stayed beyond a threshold for long enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Departure {
+    pub level: Level,
+    pub column: usize,
+    pub window: usize,
+    /// The latest average.
+    pub value: f64,
+    pub seconds: f64,
+    pub mean: f64,
+    pub threshold: f64,
+    pub score: f64,
+    rank: (Level, bool, f64),
+}
+
+/// One column in one window.
+#[derive(Clone, Copy, Debug, Default)]
+struct Cell {
+    sum: f64,
+    covered: f64,
+    /// The last three averages, newest first.
+    last: [f64; 3],
+    /// How many averages in a row have passed each level's threshold.
+    runs: [u32; 3],
+}
+
+impl Cell {
+    /// Ends the average, and returns it with the least of the last three.
+    fn close(&mut self) -> (f64, f64) {
+        let value = self.sum / self.covered;
+        (self.sum, self.covered) = (0.0, 0.0);
+        self.last = [value, self.last[0], self.last[1]];
+        (value, self.last.into_iter().fold(f64::INFINITY, f64::min))
+    }
+
+    fn thresholds(&self, limit: &Limit) -> [f64; 3] {
+        let [info, warning, critical] = limit.levels;
+        let rising = self.last[0] > self.last[1] * RISE;
+        [info, warning, if rising { limit.rising } else { critical }]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Window {
+    cells: Vec<Cell>,
+    elapsed: f64,
+    /// Whether the average under way covers time in which the sandbox was alerting.
+    tainted: bool,
+    held: Vec<Vec<(f32, f32)>>,
+    departure: Option<Departure>,
+}
+
+/// One sandbox's side of the rate detectors.
+#[derive(Clone, Debug, Default)]
+pub struct Watch {
+    age: f64,
+    windows: [Window; WINDOWS.len()],
+    row: Vec<(f64, f64)>,
+    scores: Vec<f64>,
+    peaks: Vec<f64>,
+}
+
+impl Watch {
+    /// Judges a tick, learns from it if it may, and returns the worst departure that stands.
+    pub fn step(&mut self, rates: &mut Rates, step: Step<'_>) -> Option<Departure> {
+        self.age += step.seconds;
+        self.scores.resize(step.values.len(), f64::NAN);
+        self.peaks.resize(step.values.len(), 0.0);
+        let starting = self.age <= START;
+        let lengths = if starting { &WINDOWS[..1] } else { &WINDOWS };
+        for (index, length) in lengths.iter().enumerate() {
+            let window = &mut self.windows[index];
+            window.cells.resize(step.values.len(), Cell::default());
+            window.elapsed += step.seconds;
+            window.tainted |= step.alerting;
+            for (cell, value) in window.cells.iter_mut().zip(step.values) {
+                if !value.is_nan() {
+                    cell.sum += value * step.seconds;
+                    cell.covered += step.seconds;
+                }
+            }
+            // Ticks jitter, so a window ends with the tick nearest to its end. A long tick is still only one average.
+            if window.elapsed >= length - 0.5 {
+                self.row.clear();
+                self.row.extend(window.cells.iter_mut().map(Cell::close));
+                window.elapsed = 0.0;
+                let usual = self.judge(rates, index, step.suspect, starting);
+                self.teach(rates, index, usual, starting);
+            }
+        }
+        let departures = self.windows.iter().filter_map(|window| window.departure);
+        let worst =
+            departures.reduce(|worst, next| if next.level > worst.level { next } else { worst });
+        if step.alerting || worst.is_some_and(|worst| worst.level >= Level::Warning) {
+            self.disown();
+        }
+        worst
+    }
+
+    /// Gives up all that has not been learned yet, since it led to an alert.
+    fn disown(&mut self) {
+        for window in &mut self.windows {
+            window.held = Vec::new();
+            window.tainted |= window.elapsed > 0.0;
+        }
+    }
+
+    /// Counts the averages that have just ended towards each level, and says whether all of them are usual.
+    fn judge(&mut self, rates: &Rates, index: usize, suspect: bool, starting: bool) -> bool {
+        let window = &mut self.windows[index];
+        let needed = rates.policy.needed[index];
+        let weight = if suspect { rates.policy.suspicion } else { 1.0 };
+        let mut usual = true;
+        window.departure = None;
+        for (column, cell) in window.cells.iter_mut().enumerate() {
+            let value = cell.last[0];
+            let Some(limits) = rates.limits[column].as_ref().filter(|_| rates.warm) else {
+                cell.runs = [0; 3];
+                continue;
+            };
+            let limit = &limits[index];
+            if index == 0 {
+                self.scores[column] = limit.score(value);
+            }
+            let thresholds = cell.thresholds(limit).map(|threshold| threshold / weight);
+            for (run, threshold) in cell.runs.iter_mut().zip(thresholds) {
+                *run = if value > threshold { run.saturating_add(1) } else { 0 };
+            }
+            usual &= cell.runs[0] == 0;
+            if starting {
+                // A start counts only where what follows is out of control too.
+                cell.runs[..2].fill(0);
+            }
+            let Some(level) = (0..3).rev().find(|&level| cell.runs[level] >= needed[level]) else {
+                continue;
+            };
+            self.peaks[column] = cell.last.into_iter().fold(self.peaks[column], f64::max);
+            let excess = (value + limit.floor) / (thresholds[level] + limit.floor);
+            let rank = (Level::ALL[level], !rates.units[column].general, excess);
+            if window.departure.is_none_or(|worst| rank > worst.rank) {
+                let learned = &rates.columns[column];
+                window.departure = Some(Departure {
+                    level: rank.0,
+                    column,
+                    window: index,
+                    value,
+                    seconds: f64::from(cell.runs[level]) * WINDOWS[index],
+                    mean: learned.seconds().mean(),
+                    threshold: limit.levels[0],
+                    score: limit.score(value),
+                    rank,
+                });
+            }
+        }
+        usual
+    }
+
+    /// Learns usual averages at once, and unusual ones only when they have passed without an alert.
+    fn teach(&mut self, rates: &mut Rates, index: usize, usual: bool, starting: bool) {
+        let window = &mut self.windows[index];
+        let tainted = std::mem::take(&mut window.tainted);
+        if tainted || (starting && !usual) {
+            return;
+        }
+        if usual {
+            let target = (!starting).then_some(index);
+            for row in std::mem::take(&mut window.held) {
+                rates.learn(
+                    target,
+                    row.into_iter().map(|(value, least)| (value.into(), least.into())),
+                );
+            }
+            rates.learn(target, self.row.iter().copied());
+        } else if window.held.len() < MOST_HELD {
+            window.held.push(
+                self.row.iter().map(|&(value, least)| (value as f32, least as f32)).collect(),
+            );
+        }
+    }
+
+    /// The Z-score of the column's last second.
+    pub fn score(&self, column: usize) -> Option<f64> {
+        self.scores.get(column).copied().filter(|score| !score.is_nan())
+    }
+
+    /// Each column's highest average in the departures since [`Self::forget_peaks`], or zero.
+    pub fn peaks(&self) -> &[f64] {
+        &self.peaks
+    }
+
+    pub fn forget_peaks(&mut self) {
+        self.peaks.fill(0.0);
+    }
+
+    /// Drops all averages and runs.
+    pub fn restart(&mut self) {
+        self.windows = Default::default();
+        self.scores.clear();
+    }
+}

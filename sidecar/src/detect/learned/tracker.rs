@@ -1,0 +1,112 @@
+//! What the detectors keep about one sandbox.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::Baseline;
+use super::novelty::ThingKind;
+use super::rates::Watch;
+use crate::model::{History, Level, Signal};
+
+/// The seconds of history that go with an alert.
+const HISTORY: usize = 60;
+/// The seconds below a level after which reaching it again is a new episode.
+const CALM: f64 = 60.0;
+/// The seconds for which other evidence adds weight to rates.
+const SUSPECT_FOR: f64 = 60.0;
+/// The novelties that a sandbox may report at once, and the seconds in which it earns one more.
+const NOVELTY_BURST: f64 = 5.0;
+const NOVELTY_EVERY: f64 = 60.0;
+/// The new things that are remembered while they may not be learned.
+const MOST_UNLEARNED: usize = 256;
+
+/// A stretch of time in which a detector keeps finding the same sandbox off.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Episode {
+    /// For each level, the seconds until it may be reported again.
+    quiet_for: [f64; 3],
+}
+
+impl Episode {
+    /// Notes the level that stands after `seconds` more, and says whether it is news.
+    pub fn reaches(&mut self, level: Option<Level>, seconds: f64) -> bool {
+        let news = level.is_some_and(|level| self.quiet_for[level as usize] <= 0.0);
+        for (left, &each) in self.quiet_for.iter_mut().zip(Level::ALL) {
+            *left = if Some(each) <= level { CALM } else { (*left - seconds).max(0.0) };
+        }
+        news
+    }
+
+    pub fn is_at(&self, level: Level) -> bool {
+        self.quiet_for[level as usize] > 0.0
+    }
+}
+
+/// One sandbox's recent past. It lives as long as the sandbox, and is not stored.
+#[derive(Clone, Debug, Default)]
+pub struct Tracker {
+    pub(super) watch: Watch,
+    pub(super) episode: Episode,
+    pub(super) unlearned: BTreeSet<(ThingKind, String)>,
+    recent: VecDeque<[f32; Signal::COUNT]>,
+    suspect_for: f64,
+    novelties_spent: f64,
+}
+
+impl Tracker {
+    /// The tracker for a sandbox that has just come under watch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The signal's last minute, and the band that `baseline` allows it.
+    pub fn history(&self, signal: Signal, baseline: &Baseline) -> History {
+        let values = self.recent.iter().map(|row| row[signal as usize]);
+        // By way of its shortest decimal form, so that 0.1 is not logged as 0.10000000149.
+        let values =
+            values.filter(|value| value.is_finite()).flat_map(|value| value.to_string().parse());
+        let (low, high) = baseline.band(signal).map_or((0.0, 0.0), |band| (band.low, band.high));
+        History { values: values.collect(), low, high }
+    }
+
+    /// The Z-score of the signal's last second, once the baseline is warm.
+    pub fn score(&self, signal: Signal) -> Option<f64> {
+        self.watch.score(signal as usize)
+    }
+
+    /// Starts afresh after a pause. A sandbox that is still running away trips again, after the usual persistence.
+    pub fn resumed(&mut self) {
+        self.watch.restart();
+        self.episode = Episode::default();
+        self.suspect_for = 0.0;
+    }
+
+    pub(super) fn pass(&mut self, seconds: f64, values: &[f64; Signal::COUNT]) {
+        for _ in 0..(seconds.round() as usize).clamp(1, HISTORY) {
+            if self.recent.len() == HISTORY {
+                self.recent.pop_front();
+            }
+            self.recent.push_back(values.map(|value| value as f32));
+        }
+        self.suspect_for = (self.suspect_for - seconds).max(0.0);
+        self.novelties_spent = (self.novelties_spent - seconds / NOVELTY_EVERY).max(0.0);
+    }
+
+    pub(super) fn suspect(&mut self) {
+        self.suspect_for = SUSPECT_FOR;
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        self.suspect_for > 0.0
+    }
+
+    /// Remembers a thing that the baseline has not taken in, and says whether this is the first time.
+    pub(super) fn set_aside(&mut self, kind: ThingKind, pattern: String) -> bool {
+        self.unlearned.len() < MOST_UNLEARNED && self.unlearned.insert((kind, pattern))
+    }
+
+    pub(super) fn may_report_novelty(&mut self) -> bool {
+        let may = self.novelties_spent + 1.0 <= NOVELTY_BURST;
+        self.novelties_spent += f64::from(u8::from(may));
+        may
+    }
+}

@@ -1,0 +1,116 @@
+//! Puts what the detectors found into the phrases of an alert.
+
+use std::time::Duration;
+
+use super::novelty::Thing;
+use super::rates::Departure;
+use crate::config::Detector;
+use crate::model::text::{abridged, bytes, number, span};
+use crate::model::{Cause, Evidence, Finding, Level, Signal};
+
+/// The units of time in which a rate is told: the shortest in which it comes to one or more.
+const PERIODS: [(f64, &str); 4] =
+    [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour"), (86_400.0, "a day")];
+
+/// Tells values of one signal, all in the same unit of time.
+struct Teller {
+    signal: Signal,
+    period: (f64, &'static str),
+}
+
+impl Teller {
+    fn new(signal: Signal, value: f64) -> Self {
+        let timeless = signal.is_gauge() || signal == Signal::Cpu || value == 0.0;
+        let period = PERIODS.into_iter().find(|(seconds, _)| timeless || value * seconds >= 1.0);
+        Self { signal, period: period.unwrap_or(PERIODS[3]) }
+    }
+
+    /// Such as `made 1,200 opens a second`.
+    fn did(&self, value: f64) -> String {
+        let (amount, per) = (self.amount(value), self.period.1);
+        match self.signal {
+            Signal::BytesIn => format!("received {amount} {per}"),
+            Signal::BytesOut => format!("sent {amount} {per}"),
+            Signal::DiskRead => format!("read {amount} {per} from disk"),
+            Signal::DiskWritten => format!("wrote {amount} {per} to disk"),
+            Signal::Cpu => format!("used {}", self.signal.describe(value)),
+            Signal::Memory | Signal::Tasks => format!("held {}", self.signal.describe(value)),
+            _ => {
+                let told = self.signal.describe(value * self.period.0);
+                format!("made {}", told.replace(PERIODS[0].1, per))
+            }
+        }
+    }
+
+    fn amount(&self, value: f64) -> String {
+        use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
+        match self.signal {
+            BytesIn | BytesOut | DiskRead | DiskWritten | Memory => bytes(value * self.period.0),
+            Cpu => format!("{}%", number(value * 100.0)),
+            _ => number(value * self.period.0),
+        }
+    }
+
+    fn usually(&self, value: f64) -> String {
+        if value == 0.0 { "none".to_owned() } else { format!("about {}", self.amount(value)) }
+    }
+}
+
+fn lasting(seconds: f64) -> String {
+    span(Duration::try_from_secs_f64(seconds.round()).unwrap_or(Duration::MAX))
+}
+
+pub fn departure(departure: &Departure) -> Finding {
+    let &Departure { level, value, mean, threshold, score, .. } = departure;
+    let signal = Signal::ALL[departure.column];
+    let detector = if departure.window == 0 { Detector::ZScore } else { Detector::MovingAverage };
+    let teller = Teller::new(signal, value);
+    let most = if mean == 0.0 { "or at most" } else { "and at most" };
+    Finding {
+        level,
+        cause: Cause::Signal {
+            signal,
+            detector: detector.to_string(),
+            value,
+            expected: mean,
+            score,
+        },
+        seen: format!("{} for {}", teller.did(value), lasting(departure.seconds)),
+        expected: format!("{}, {most} {}", teller.usually(mean), teller.amount(threshold)),
+        evidence: Evidence::default(),
+    }
+}
+
+/// The finding for a thing that is new to a baseline. The caller knows the process, and adds it.
+pub fn novelty(thing: Thing<'_>) -> Finding {
+    let short = |text| abridged(text, 200);
+    let (seen, expected) = match thing {
+        Thing::Program(path) => (format!("ran {}", short(path)), "programs that it has run"),
+        Thing::Syscall(call) => (format!("called {}", call.name()), "syscalls that it has made"),
+        Thing::Read(path) => (format!("read {}", short(path)), "folders that it has read"),
+        Thing::Written(path) => {
+            (format!("wrote {}", short(path)), "folders that it has written to")
+        }
+        Thing::Deleted(path) => {
+            (format!("deleted {}", short(path)), "folders that it has deleted from")
+        }
+        Thing::Destination(to) => (format!("reached {to}"), "destinations that it has reached"),
+        Thing::Name(name) => (format!("looked up {}", short(name)), "names that it has looked up"),
+        Thing::Listener(on) => (format!("listened on {on}"), "ports that it has listened on"),
+    };
+    let mut evidence = Evidence::default();
+    match thing {
+        Thing::Syscall(call) => evidence.syscall = Some(call.name().to_owned()),
+        Thing::Destination(endpoint) | Thing::Listener(endpoint) => {
+            evidence.endpoint = Some(endpoint.clone());
+        }
+        _ => {}
+    }
+    Finding {
+        level: Level::Info,
+        cause: Cause::rule(format!("novelty.{}", thing.folded().0)),
+        seen: format!("{seen}, which is new to its baseline"),
+        expected: format!("{expected} before"),
+        evidence,
+    }
+}
