@@ -1,1 +1,240 @@
 //! What a sandbox may use: the limits that its profile declares, and the default guards of the host.
+//!
+//! A limit states a budget. A guard only protects the host where no budget is stated, so a limit replaces its guard.
+
+mod activity;
+mod disk;
+mod measure;
+mod memory;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::config::Profile;
+use crate::model::{Cause, Evidence, Finding, Level, Resources, Room, Signal, Tick};
+
+crate::model::named! {
+    /// A limit or a guard, by the name that its findings carry.
+    pub enum Check {
+        /// The limit on memory held.
+        Memory = "limit.memory",
+        /// The limit on live tasks.
+        Tasks = "limit.tasks",
+        /// The limit on CPU time.
+        CpuTime = "limit.cpu_time",
+        /// The limit on bytes written to disk.
+        DiskWritten = "limit.disk_written",
+        /// The limit on bytes sent.
+        BytesSent = "limit.bytes_sent",
+        /// The limit on bytes a second.
+        Bandwidth = "limit.bandwidth",
+        /// The limit on running time.
+        Lifetime = "limit.lifetime",
+        /// The limit on time without work.
+        Idle = "limit.idle",
+        /// The guard against running out of memory.
+        MemoryGuard = "guard.memory",
+        /// The guard against runaway forking.
+        TaskGuard = "guard.tasks",
+        /// The guard against filling a disk.
+        DiskGuard = "guard.disk",
+        /// The guard against a spinning core.
+        BusyGuard = "guard.busy",
+    }
+}
+
+/// How a sandbox stands against one limit or guard.
+enum Verdict {
+    /// Well inside it, or it does not apply.
+    Clear,
+    /// Inside it, but so near that a finding would only repeat the last one.
+    Near,
+    /// Past it.
+    Past(Breach),
+    /// The host does not tell this figure.
+    Blind(&'static str),
+}
+
+struct Breach {
+    level: Level,
+    seen: String,
+    expected: String,
+}
+
+impl Verdict {
+    fn past(level: Level, seen: String, expected: String) -> Self {
+        Self::Past(Breach { level, seen, expected })
+    }
+
+    /// The verdict for a `value` that has not passed `threshold`.
+    fn inside(value: f64, threshold: f64) -> Self {
+        if value > threshold * 0.9 { Self::Near } else { Self::Clear }
+    }
+}
+
+impl Breach {
+    /// The breach of a declared limit of `most`.
+    fn of_limit(seen: String, most: &str) -> Self {
+        Self {
+            level: Level::Critical,
+            seen,
+            expected: format!("at most {most}, its profile's limit"),
+        }
+    }
+
+    fn finding(self, cause: Check) -> Finding {
+        let Self { level, seen, expected } = self;
+        Finding {
+            level,
+            cause: Cause::rule(cause.name()),
+            seen,
+            expected,
+            evidence: Evidence::default(),
+        }
+    }
+}
+
+/// One sandbox's use of its limits and guards.
+///
+/// Use is counted whether or not a limit is set, so a limit that a reload adds counts from the sandbox's start.
+#[derive(Debug, Default)]
+pub struct Budget {
+    totals: totals::Totals,
+    activity: activity::Activity,
+    memory: memory::Memory,
+    tasks: tasks::Tasks,
+    disk: disk::Disk,
+    /// By cause, the highest level that was reported and has not cleared since.
+    raised: BTreeMap<Check, Level>,
+    /// The limits that were reported as impossible to hold.
+    blind: BTreeSet<Check>,
+}
+
+impl Budget {
+    /// The budget of a sandbox that has just started.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The budget of a sandbox that had run for `age` when it was found.
+    pub fn with_age(age: Duration) -> Self {
+        Self { totals: totals::Totals::with_age(age), ..Self::default() }
+    }
+
+    /// Takes in about a second of running time, and gives what is newly wrong.
+    pub fn tick(&mut self, profile: &Profile, tick: &Tick, resources: &Resources) -> Vec<Finding> {
+        if tick.span.is_zero() {
+            return Vec::new();
+        }
+        let gauge = |figure: Option<u64>, signal| {
+            figure.map(|figure| figure as f64).or(tick.readings[signal])
+        };
+        self.totals.note(tick, resources);
+        self.activity.note(tick, self.totals.cpu.latest());
+        self.memory.note(gauge(resources.memory, Signal::Memory), tick.span, &resources.room);
+        self.tasks.note(gauge(resources.tasks, Signal::Tasks), tick.span, profile, &resources.room);
+        self.disk.note(self.totals.written.latest(), resources.room.disk_free, tick.span);
+
+        let limits = &profile.limits;
+        let guarded = |has_limit: bool| profile.default_rules && !has_limit;
+        let verdicts = [
+            (Check::Memory, limits.memory.map(|most| self.memory.limit(most))),
+            (Check::Tasks, limits.tasks.map(|most| self.tasks.limit(most))),
+            (Check::CpuTime, limits.cpu_time.map(|most| self.totals.cpu_time(most))),
+            (Check::DiskWritten, limits.disk_written.map(|most| self.totals.disk_written(most))),
+            (Check::BytesSent, limits.bytes_sent.map(|most| self.totals.bytes_sent(most))),
+            (Check::Bandwidth, limits.bandwidth.map(|most| self.activity.bandwidth(most))),
+            (Check::Lifetime, limits.lifetime.map(|most| self.totals.lifetime(most))),
+            (Check::Idle, limits.idle.map(|most| self.activity.idle(most))),
+            (
+                Check::MemoryGuard,
+                guarded(limits.memory.is_some()).then(|| self.memory.guard(&resources.room)),
+            ),
+            (
+                Check::TaskGuard,
+                guarded(limits.tasks.is_some()).then(|| self.tasks.guard(&resources.room)),
+            ),
+            (Check::DiskGuard, guarded(limits.disk_written.is_some()).then(|| self.disk.guard())),
+            (Check::BusyGuard, guarded(limits.cpu_time.is_some()).then(|| self.activity.busy())),
+        ];
+        verdicts
+            .into_iter()
+            .filter_map(|(cause, verdict)| self.report(cause, verdict.unwrap_or(Verdict::Clear)))
+            .collect()
+    }
+
+    /// Makes a resume worth having: each allowance that ran out starts again, and a gauge that stands too high may
+    /// stay there or grow a little. An allowance that has not run out is left as it is.
+    pub fn grant_afresh(&mut self) {
+        for (cause, level) in self.raised.iter_mut().filter(|(_, level)| **level == Level::Critical)
+        {
+            match *cause {
+                Check::Memory | Check::MemoryGuard => self.memory.make_room(),
+                Check::Tasks | Check::TaskGuard => self.tasks.make_room(),
+                Check::CpuTime => self.totals.cpu.renew(),
+                Check::DiskWritten => self.totals.written.renew(),
+                Check::BytesSent => self.totals.sent.renew(),
+                Check::Lifetime => self.totals.age.renew(),
+                Check::DiskGuard => self.disk.renew(),
+                Check::Bandwidth => self.activity.renew_bandwidth(),
+                Check::Idle => self.activity.renew_idle(),
+                Check::BusyGuard => self.activity.renew_busy(),
+            }
+            // Whoever resumed it knows how it stands, so a warning would tell them nothing.
+            *level = Level::Warning;
+        }
+    }
+
+    /// The most live tasks that the sandbox may have, or `u64::MAX`. It can change with each tick and each resume.
+    pub fn task_ceiling(&self, profile: &Profile, room: &Room) -> u64 {
+        self.tasks.ceiling(profile, room)
+    }
+
+    /// The finding for the kernel's word that `live` tasks are past [`Self::task_ceiling`]. No tick repeats it.
+    pub fn tasks_passed(&mut self, profile: &Profile, room: &Room, live: u64) -> Finding {
+        let (cause, breach) = self.tasks.passed(profile, room, live);
+        self.raised.insert(cause, Level::Critical);
+        breach.finding(cause)
+    }
+
+    /// How many more bytes the sandbox may send after the last tick, if it has such a limit.
+    pub fn bytes_left(&self, profile: &Profile) -> Option<u64> {
+        profile
+            .limits
+            .bytes_sent
+            .map(|most| most.saturating_sub(self.totals.sent.used().round() as u64))
+    }
+
+    /// The finding for the kernel's word that [`Self::bytes_left`] is spent. No tick repeats it.
+    pub fn bytes_passed(&mut self, profile: &Profile) -> Finding {
+        self.raised.insert(Check::BytesSent, Level::Critical);
+        self.totals.bytes_passed(profile.limits.bytes_sent).finding(Check::BytesSent)
+    }
+
+    fn report(&mut self, cause: Check, verdict: Verdict) -> Option<Finding> {
+        let breach = match verdict {
+            Verdict::Clear => {
+                self.raised.remove(&cause);
+                return None;
+            }
+            Verdict::Past(breach) if self.raised.get(&cause) < Some(&breach.level) => {
+                self.raised.insert(cause, breach.level);
+                breach
+            }
+            Verdict::Blind(figure) if self.blind.insert(cause) => Breach {
+                level: Level::Warning,
+                seen: format!(
+                    "has a limit on {} that cannot be held",
+                    cause.name().trim_start_matches("limit.")
+                ),
+                expected: format!("this host to measure {figure}"),
+            },
+            _ => return None,
+        };
+        Some(breach.finding(cause))
+    }
+}

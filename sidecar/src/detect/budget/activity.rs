@@ -1,0 +1,132 @@
+//! What a sandbox is doing with its time: the limits on idleness and bandwidth, and the guard against a spinning core.
+
+use std::time::Duration;
+
+use super::measure::{Reading, Window};
+use super::{Breach, Verdict};
+use crate::model::{Level, Signal, Tick, text};
+
+/// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
+const WORK: [Signal; 10] = [
+    Signal::Execs,
+    Signal::Forks,
+    Signal::Opens,
+    Signal::Writes,
+    Signal::Deletes,
+    Signal::Connects,
+    Signal::Requests,
+    Signal::Lookups,
+    Signal::BytesIn,
+    Signal::BytesOut,
+];
+/// An event loop wakes itself through a descriptor, so a few file calls a second are not work.
+const WORKING_FILE_CALLS: f64 = 10.0;
+const WORKING_CORES: f64 = 0.02;
+
+/// Any of these shows that a busy sandbox is getting somewhere.
+const IO: [Signal; 7] = [
+    Signal::FileCalls,
+    Signal::Opens,
+    Signal::Writes,
+    Signal::BytesIn,
+    Signal::BytesOut,
+    Signal::DiskRead,
+    Signal::DiskWritten,
+];
+const BUSY_CORES: f64 = 0.8;
+/// A spinning process that loses its core for less than this is still spinning.
+const LULL: Duration = Duration::from_secs(10);
+const BUSY_WARNING: Duration = Duration::from_secs(5 * 60);
+const BUSY_CRITICAL: Duration = Duration::from_secs(15 * 60);
+
+const BANDWIDTH_SECONDS: u8 = 5;
+
+#[derive(Debug, Default)]
+pub struct Activity {
+    /// The cores in use, where the probes' counts were to be had too.
+    cores: Reading,
+    idle: Duration,
+    busy: Duration,
+    lull: Duration,
+    traffic: Reading,
+    recent_traffic: Window<BANDWIDTH_SECONDS>,
+}
+
+impl Activity {
+    pub fn note(&mut self, tick: &Tick, cpu_seconds: Option<f64>) {
+        let (readings, seconds) = (&tick.readings, tick.span.as_secs_f64());
+        let any = |signals: &[Signal]| signals.iter().any(|&signal| readings[signal] > Some(0.0));
+        let traffic = readings[Signal::BytesIn].zip(readings[Signal::BytesOut]).map(|(a, b)| a + b);
+        self.traffic.note(traffic);
+        self.recent_traffic.push(tick.span, traffic.unwrap_or(0.0) * seconds);
+
+        // Without both, work could go unseen, and neither clock may run.
+        self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
+        let Some(cores) = self.cores.value else { return };
+        let works = any(&WORK)
+            || cores >= WORKING_CORES
+            || readings[Signal::FileCalls] >= Some(WORKING_FILE_CALLS);
+        self.idle = if works { Duration::ZERO } else { self.idle + tick.span };
+        if cores >= BUSY_CORES {
+            self.busy += tick.span;
+            self.lull = Duration::ZERO;
+        } else {
+            self.lull += tick.span;
+        }
+        if any(&IO) || self.lull >= LULL {
+            self.busy = Duration::ZERO;
+        }
+    }
+
+    pub fn renew_idle(&mut self) {
+        self.idle = Duration::ZERO;
+    }
+
+    pub fn renew_busy(&mut self) {
+        self.busy = Duration::ZERO;
+    }
+
+    pub fn renew_bandwidth(&mut self) {
+        self.recent_traffic = Window::default();
+    }
+
+    pub fn idle(&self, most: Duration) -> Verdict {
+        match self.cores.or_verdict("its CPU time and its acts") {
+            Err(verdict) => verdict,
+            Ok(_) if self.idle < most => Verdict::Clear,
+            Ok(_) => Verdict::Past(Breach::of_limit(
+                format!("did no work for {}", text::span(self.idle)),
+                &text::span(most),
+            )),
+        }
+    }
+
+    pub fn bandwidth(&self, most: u64) -> Verdict {
+        let (mean, most) = (self.recent_traffic.mean(), most as f64);
+        match self.traffic.or_verdict("its traffic") {
+            Err(verdict) => verdict,
+            Ok(_) if mean.round() <= most => Verdict::inside(mean, most),
+            Ok(_) => Verdict::Past(Breach::of_limit(
+                format!(
+                    "sent and received {} a second over {BANDWIDTH_SECONDS}s",
+                    text::bytes(mean)
+                ),
+                &format!("{} a second", text::bytes(most)),
+            )),
+        }
+    }
+
+    pub fn busy(&self) -> Verdict {
+        if self.busy < BUSY_WARNING {
+            return Verdict::Clear;
+        }
+        Verdict::past(
+            if self.busy < BUSY_CRITICAL { Level::Warning } else { Level::Critical },
+            format!("kept a core busy for {} with no input or output", text::span(self.busy)),
+            format!(
+                "some within {}, or a cpu_time limit that allows for a long job",
+                text::span(BUSY_CRITICAL)
+            ),
+        )
+    }
+}

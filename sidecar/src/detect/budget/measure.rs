@@ -1,0 +1,142 @@
+//! The ways in which a figure is followed over time: as a total, over a window, or as a gauge.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// A figure that may be missing. One reading lost, as when a cgroup is being removed, is not blindness.
+#[derive(Debug, Default)]
+pub struct Reading {
+    pub value: Option<f64>,
+    /// For how many more ticks its absence is forgiven.
+    grace: u8,
+}
+
+impl Reading {
+    pub fn note(&mut self, value: Option<f64>) {
+        self.value = value;
+        self.grace = if value.is_some() { 3 } else { self.grace.saturating_sub(1) };
+    }
+
+    /// The value, or else the verdict for a limit on `figure`.
+    pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::Verdict> {
+        self.value.ok_or(if self.grace == 0 {
+            super::Verdict::Blind(figure)
+        } else {
+            super::Verdict::Near
+        })
+    }
+}
+
+/// An amount that only grows, and the point from which its allowance counts.
+#[derive(Debug, Default)]
+pub struct Total {
+    sum: f64,
+    /// What the kernel has counted, which may be ahead of the ticks.
+    known: f64,
+    from: f64,
+    has_begun: bool,
+    /// What the last tick added.
+    pub added: Reading,
+}
+
+impl Total {
+    /// Takes the kernel's own running `sum` where there is one, since that cannot drift, and else adds `step`.
+    pub fn note(&mut self, sum: Option<f64>, step: Option<f64>) {
+        let before = self.sum;
+        self.sum = sum.map_or(before + step.unwrap_or(0.0), |sum| sum.max(before));
+        // A first sum holds all that the sandbox did before it was found.
+        let added =
+            if self.has_begun || sum.is_none() { self.sum - before } else { step.unwrap_or(0.0) };
+        self.added.note(sum.or(step).map(|_| added));
+        self.has_begun |= sum.is_some();
+        if self.from > self.sum {
+            (self.from, self.known) = (self.sum, self.sum);
+        }
+    }
+
+    pub fn latest(&self) -> Option<f64> {
+        self.added.value
+    }
+
+    pub fn used(&self) -> f64 {
+        self.sum.max(self.known) - self.from
+    }
+
+    /// Notes that more than `allowance` is used, though no tick has shown it yet.
+    pub fn exhaust(&mut self, allowance: f64) {
+        self.known = self.from + allowance + 1.0;
+    }
+
+    pub fn renew(&mut self) {
+        self.from = self.sum.max(self.known);
+    }
+}
+
+/// The changes in a figure over its last `SECONDS`.
+#[derive(Debug, Default)]
+pub struct Window<const SECONDS: u8> {
+    /// Each tick's seconds and its change a second, newest first.
+    steps: VecDeque<(f64, f64)>,
+}
+
+impl<const SECONDS: u8> Window<SECONDS> {
+    pub fn push(&mut self, span: Duration, change: f64) {
+        self.steps.push_front((span.as_secs_f64(), change / span.as_secs_f64()));
+        self.steps.truncate(usize::from(SECONDS) * 10);
+    }
+
+    /// The steps, cut to the window. A sliver left by ticks that came a little early is dropped.
+    fn covered(&self) -> impl Iterator<Item = (f64, f64)> {
+        self.steps.iter().scan(f64::from(SECONDS), |left, &(seconds, rate)| {
+            let share = (*left > 0.1).then_some(seconds.min(*left))?;
+            *left -= share;
+            Some((share, rate))
+        })
+    }
+
+    /// The mean change a second. Time before the first tick counts as no change.
+    pub fn mean(&self) -> f64 {
+        self.covered().map(|(seconds, rate)| seconds * rate).sum::<f64>() / f64::from(SECONDS)
+    }
+
+    /// The change a second that was kept up throughout. One burst, even across two ticks, keeps up none.
+    pub fn steady(&self) -> f64 {
+        let is_full = self.steps.len() >= 3
+            && self.covered().map(|(seconds, _)| seconds).sum::<f64>() > f64::from(SECONDS) - 0.5;
+        let rates = self.steps.iter().take(self.covered().count().max(3)).map(|&(_, rate)| rate);
+        if is_full { rates.fold(f64::INFINITY, f64::min).max(0.0) } else { 0.0 }
+    }
+}
+
+/// An amount held at one time.
+#[derive(Debug, Default)]
+pub struct Gauge {
+    pub now: Reading,
+    pub growth: Window<3>,
+    /// How high it may stand since a resume, whatever its threshold.
+    pub leeway: f64,
+}
+
+impl Gauge {
+    pub fn note(&mut self, value: Option<f64>, span: Duration) {
+        if let Some((value, before)) = value.zip(self.now.value) {
+            self.growth.push(span, value - before);
+        }
+        self.now.note(value);
+    }
+
+    /// Lets it stay at `held`, and grow by a tenth, or half way to where the kernel would stop it if that is less.
+    pub fn make_room(&mut self, held: f64, hard_limit: Option<u64>) {
+        let halfway =
+            hard_limit.map_or(f64::INFINITY, |limit| (limit as f64 - held).max(0.0) / 2.0);
+        self.leeway = held + (held / 10.0).ceil().min(halfway);
+        self.growth = Window::default();
+    }
+
+    /// Ends the leeway once the gauge is well below `threshold` again.
+    pub fn settle(&mut self, threshold: f64) {
+        if self.now.value.is_some_and(|value| value <= threshold * 0.9) {
+            self.leeway = 0.0;
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The limit on live tasks, and the guard against runaway forking.
+
+use std::time::Duration;
+
+use super::measure::Gauge;
+use super::{Breach, Check, Verdict};
+use crate::config::Profile;
+use crate::model::{Level, Room, text};
+
+const WARNING: f64 = 1000.0;
+/// From this many, growth of `CLIMB` a second that is kept up is critical.
+const MANY: f64 = 2000.0;
+const CLIMB: f64 = 20.0;
+/// Growing past this is critical at any speed.
+const MOST: u64 = 4096;
+
+#[derive(Debug, Default)]
+pub struct Tasks {
+    live: Gauge,
+    hard_limit: Option<u64>,
+    /// How many it had when first seen. Thousands that were there already are not rising.
+    first: Option<u64>,
+    /// The most since the last tick. The kernel sees a count that no tick does, if the sandbox is paused at once.
+    peak: f64,
+}
+
+impl Tasks {
+    pub fn note(&mut self, live: Option<f64>, span: Duration, profile: &Profile, room: &Room) {
+        self.live.note(live, span);
+        self.hard_limit = room.task_limit;
+        self.first = self.first.or(live.map(|live| live as u64));
+        self.peak = live.unwrap_or(self.peak);
+        let lowest = || self.guard_ceiling(room).min(MANY as u64);
+        self.live.settle(profile.limits.tasks.unwrap_or_else(lowest) as f64);
+    }
+
+    pub fn make_room(&mut self) {
+        self.live.make_room(self.peak, self.hard_limit);
+    }
+
+    pub fn ceiling(&self, profile: &Profile, room: &Room) -> u64 {
+        let guard = profile.default_rules.then(|| self.guard_ceiling(room));
+        profile.limits.tasks.or(guard).map_or(u64::MAX, |most| most.max(self.live.leeway as u64))
+    }
+
+    pub fn passed(&mut self, profile: &Profile, room: &Room, live: u64) -> (Check, Breach) {
+        self.peak = self.peak.max(live as f64);
+        self.hard_limit = room.task_limit;
+        match profile.limits.tasks {
+            Some(most) => (Check::Tasks, limit_breach(live as f64, most)),
+            None => (Check::TaskGuard, guard_breach(live as f64, room)),
+        }
+    }
+
+    pub fn limit(&self, most: u64) -> Verdict {
+        match self.live.now.or_verdict("its tasks") {
+            Err(verdict) => verdict,
+            Ok(live) if live <= self.live.leeway.max(most as f64) => {
+                Verdict::inside(live, most as f64)
+            }
+            Ok(live) => Verdict::Past(limit_breach(live, most)),
+        }
+    }
+
+    pub fn guard(&self, room: &Room) -> Verdict {
+        let Some(live) = self.live.now.value else { return Verdict::Near };
+        let ceiling = self.guard_ceiling(room) as f64;
+        let climbs = live >= MANY && self.live.growth.steady() >= CLIMB;
+        if live > self.live.leeway && (live > ceiling || climbs) {
+            Verdict::Past(guard_breach(live, room))
+        } else if live >= WARNING {
+            Verdict::past(
+                Level::Warning,
+                had(live),
+                format!("fewer than {}", text::number(WARNING)),
+            )
+        } else {
+            Verdict::inside(live, ceiling.min(WARNING))
+        }
+    }
+
+    fn guard_ceiling(&self, room: &Room) -> u64 {
+        let most = self.first.map_or(MOST, |first| MOST.max(first + first / 10));
+        room.task_limit.map_or(most, |limit| most.min(four_fifths(limit)))
+    }
+}
+
+/// Rounded up, so that a tiny pid limit may be used in full.
+fn four_fifths(limit: u64) -> u64 {
+    limit - limit / 5
+}
+
+fn had(live: f64) -> String {
+    format!("had {} live tasks", text::number(live))
+}
+
+fn limit_breach(live: f64, most: u64) -> Breach {
+    Breach::of_limit(had(live), &text::number(most as f64))
+}
+
+fn guard_breach(live: f64, room: &Room) -> Breach {
+    let (seen, expected) = match room.task_limit.filter(|&limit| live > four_fifths(limit) as f64) {
+        Some(limit) => {
+            (had(live), format!("at most 80% of its pid limit of {}", text::number(limit as f64)))
+        }
+        None => (
+            had(live) + " and rising",
+            "far fewer, or a tasks limit that allows for so many".into(),
+        ),
+    };
+    Breach { level: Level::Critical, seen, expected }
+}
