@@ -1,6 +1,7 @@
 //! What runs sandboxes: how they are found, and how they are paused, resumed and killed.
 
 mod act;
+pub mod audit;
 pub mod cgroup;
 pub mod docker;
 mod names;

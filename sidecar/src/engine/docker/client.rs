@@ -1,6 +1,7 @@
 //! A connection to the engine, with errors that say what to do.
 
 use std::error::Error as _;
+use std::path::Path;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
@@ -38,6 +39,13 @@ impl Client {
             within(TIME_TO_CONNECT, async { agreed.await.map_err(|error| explain(host, error)) })
                 .await?;
         Ok(Self { api, host: host.into(), endpoint })
+    }
+
+    pub fn socket(&self) -> Option<&Path> {
+        match &self.endpoint {
+            Endpoint::Unix(path) => Some(Path::new(path)),
+            Endpoint::Tcp(_) => None,
+        }
     }
 
     pub fn explain(&self, error: ApiError) -> Error {

@@ -19,7 +19,13 @@ const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Add
 
 /// Ids go into paths and URLs, so nothing else may pass for one.
 pub fn is_id(id: &str) -> bool {
-    !id.is_empty() && id.len() <= 128 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    fits_in_url(id, "")
+}
+
+/// Whether `name` holds only letters, digits and these `marks`, and names nothing above itself.
+pub fn fits_in_url(name: &str, marks: &str) -> bool {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+    plain && (1..=512).contains(&name.len()) && name.split('/').all(|part| part != "..")
 }
 
 fn description(
@@ -127,10 +133,7 @@ impl Layout {
 pub fn network_owner(container: &Inspected) -> Option<&str> {
     let owner =
         container.host_config.as_ref()?.network_mode.as_ref()?.strip_prefix("container:")?;
-    owner
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
-        .then_some(owner)
+    fits_in_url(owner, "_.-").then_some(owner)
 }
 
 /// `network` is the container itself, or its [`network_owner`].

@@ -4,14 +4,18 @@ mod client;
 mod describe;
 mod discovery;
 mod endpoint;
+mod leftovers;
 mod lenient;
+mod lockdown;
 mod roster;
+mod throwaway;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use client::Client;
 use futures_util::future::BoxFuture;
+pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, mpsc};
 
 use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
