@@ -1,1 +1,24 @@
 //! The harness of the end-to-end tests.
+//!
+//! A test makes an [`Engine`] or a [`TestCgroup`], starts a [`Daemon`] on it, runs [`workload`]
+//! inside, and waits for records or metrics. Helpers panic when they fail. All that they make is
+//! removed when they are dropped, or when the test process dies. They need root.
+
+mod cgroup;
+mod daemon;
+mod engine;
+mod http;
+mod process;
+mod programs;
+mod scratch;
+mod sys;
+mod wait;
+
+pub use cgroup::{TestCgroup, cgroup_root};
+pub use daemon::{Daemon, Metrics, Sample, contains};
+pub use engine::{Container, Engine, Fault, FaultProxy, PacketCounter, Plan};
+pub use http::Response;
+pub use process::{Output, Process, Run};
+pub use programs::{in_guest, sidecar, workload, workload32};
+pub use scratch::Scratch;
+pub use wait::{free_port, wait_for, wait_until, wait_within};

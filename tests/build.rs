@@ -1,0 +1,34 @@
+//! Builds the programs that must run where there are no shared libraries: in containers and guests.
+//!
+//! Cargo cannot link just one binary of a package statically, so rustc is called directly, and
+//! those programs use nothing but `std`.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for name in ["workload", "janitor"] {
+        println!("cargo::rerun-if-changed=src/bin/{name}");
+        run(Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"))
+            .args(["--edition=2024", "--crate-name", name, "-Ctarget-feature=+crt-static"])
+            .args(["-Copt-level=1", "-Cpanic=abort", "-Cstrip=symbols"])
+            .arg(format!("src/bin/{name}/main.rs"))
+            .arg("-o")
+            .arg(out.join(name)));
+    }
+
+    // Freestanding C needs neither a 32-bit libc nor a second Rust target.
+    println!("cargo::rerun-if-changed=src/workload32.c");
+    run(Command::new("gcc")
+        .args(["-m32", "-static", "-nostdlib", "-ffreestanding", "-fno-pie", "-no-pie", "-O1"])
+        .args(["-fno-stack-protector", "-std=c11", "-Wall", "-Wextra", "-Werror", "-fanalyzer"])
+        .args(["src/workload32.c", "-o"])
+        .arg(out.join("workload32")));
+}
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(status.success(), "{command:?}: {status}");
+}

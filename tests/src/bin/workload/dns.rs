@@ -1,0 +1,89 @@
+//! One DNS query, with no resolver library between its answer and the connect that follows.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::process;
+
+use crate::net;
+use crate::step::{Step, bad_usage};
+
+const A: u16 = 1;
+const AAAA: u16 = 28;
+const HEADER: usize = 12;
+const ENOENT: i32 = 2;
+
+pub fn resolve(step: &Step) -> io::Result<()> {
+    let kind = if step.text("type") == Some("aaaa") { AAAA } else { A };
+    let query = query(&step.value::<String>(0), kind);
+    let answer = match step.text("via") {
+        None | Some("udp") => ask_over_udp(step.value(1), &query)?,
+        Some("tcp") => ask_over_tcp(step.value(1), &query)?,
+        Some(other) => bad_usage(&format!("cannot resolve via {other}")),
+    };
+    let address = first_address(&answer, kind).ok_or(io::Error::from_raw_os_error(ENOENT))?;
+    if let Some(port) = step.option("connect") {
+        net::connect(SocketAddr::new(address, port))?;
+    }
+    writeln!(io::stdout(), "resolve: {address}")
+}
+
+fn query(name: &str, kind: u16) -> Vec<u8> {
+    const RECURSION_DESIRED: u16 = 0x100;
+    const CLASS_IN: u16 = 1;
+    let header = [process::id() as u16, RECURSION_DESIRED, 1, 0, 0, 0];
+    let mut query = header.map(u16::to_be_bytes).concat();
+    for label in name.split_terminator('.').chain([""]) {
+        query.push(label.len() as u8);
+        query.extend(label.bytes());
+    }
+    query.extend([kind, CLASS_IN].map(u16::to_be_bytes).concat());
+    query
+}
+
+fn ask_over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let socket = net::udp_socket(server)?;
+    socket.set_read_timeout(Some(net::PATIENCE))?;
+    socket.connect(server)?;
+    socket.send(query)?;
+    let mut answer = vec![0; 4096];
+    let size = socket.recv(&mut answer)?;
+    answer.truncate(size);
+    Ok(answer)
+}
+
+fn ask_over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let mut stream = net::connect(server)?;
+    stream.write_all(&[&(query.len() as u16).to_be_bytes(), query].concat())?;
+    let mut size = [0; 2];
+    stream.read_exact(&mut size)?;
+    let mut answer = vec![0; u16::from_be_bytes(size).into()];
+    stream.read_exact(&mut answer)?;
+    Ok(answer)
+}
+
+fn first_address(answer: &[u8], kind: u16) -> Option<IpAddr> {
+    let number = |at: usize| Some(u16::from_be_bytes(*answer.get(at..)?.first_chunk()?));
+    let mut at = skip_name(answer, HEADER)? + 4;
+    for _ in 0..number(6)? {
+        // Behind a record's name come its type, class, time to live, size and data.
+        let record = skip_name(answer, at)?;
+        at = record + 10 + usize::from(number(record + 8)?);
+        let data = answer.get(record + 10..at)?;
+        match number(record)? {
+            A if kind == A => return Some(IpAddr::from(*data.first_chunk::<4>()?)),
+            AAAA if kind == AAAA => return Some(IpAddr::from(*data.first_chunk::<16>()?)),
+            _ => {}
+        }
+    }
+    None
+}
+
+fn skip_name(message: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *message.get(at)? {
+            0 => return Some(at + 1),
+            0xc0.. => return Some(at + 2),
+            length => at += 1 + usize::from(length),
+        }
+    }
+}

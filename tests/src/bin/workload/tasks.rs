@@ -1,0 +1,72 @@
+//! Steps that use processes, memory, CPU and time.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use crate::step::Step;
+use crate::sys;
+
+pub fn syscalls(step: &Step) -> io::Result<()> {
+    let (number, count) = (step.value(0), step.count(1));
+    let arguments: Vec<_> = step.values::<isize>(2).into_iter().map(isize::cast_unsigned).collect();
+    // SAFETY: the test chooses the call, and passes no address that is mapped here.
+    let failed = (0..count).filter(|_| unsafe { sys::call(number, &arguments) }.is_err()).count();
+    writeln!(io::stdout(), "syscall: {count} made, {failed} failed")
+}
+
+pub fn fork(step: &Step) -> io::Result<()> {
+    for _ in 0..step.count(0) {
+        // SAFETY: the child makes only async-signal-safe calls.
+        match unsafe { sys::fork() } {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {
+                sys::limit_lifetime();
+                loop {
+                    sys::pause();
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub fn allocate(step: &Step) -> io::Result<()> {
+    hint::black_box(vec![1u8; step.value(0)].leak());
+    Ok(())
+}
+
+pub fn spin(step: &Step) -> io::Result<()> {
+    let end = Instant::now() + Duration::from_secs_f64(step.value(0));
+    // Without a usable vDSO clock, each look at the time is a syscall.
+    while Instant::now() < end {
+        for round in 0..1_000_000 {
+            hint::black_box(round);
+        }
+    }
+    Ok(())
+}
+
+pub fn sleep(step: &Step) -> io::Result<()> {
+    thread::sleep(Duration::from_secs_f64(step.value(0)));
+    Ok(())
+}
+
+pub fn wait_for(step: &Step) -> io::Result<()> {
+    while !step.path(0).try_exists()? {
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
+
+pub fn print(step: &Step) -> io::Result<()> {
+    io::stdout().write_all(&[step.path(0).as_os_str().as_bytes(), b"\n"].concat())
+}
+
+pub fn exec(step: &Step) -> io::Result<()> {
+    Err(Command::new(step.path(0)).args(&step.words[1..]).exec())
+}
