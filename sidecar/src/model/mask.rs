@@ -1,1 +1,376 @@
 //! Hides tokens and passwords before they are stored.
+//!
+//! A secret is known by its name (`--password X`, `API_KEY=X`, `?token=X`, `Authorization: X`), by its place in a
+//! URL or a well-known command, or by its shape. A lone secret with none of these cannot be told from other text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// What stands in a secret's place, whatever its length.
+pub const MASK: &str = "***";
+
+/// Names that mean a secret however they are joined to what goes before, as in `PGPASSWORD` or `accessToken`.
+const ENDINGS: [&str; 15] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "accountkey",
+    "credential",
+    "credentials",
+    "authorization",
+    "cookie",
+    "bearer",
+];
+/// Names that mean a secret only as a word of their own, as in `DB_PASS` and unlike `bypass`.
+const WORDS: [&str; 5] = ["pass", "auth", "pat", "jwt", "passin"];
+/// Words that make a `key` a secret one, as in `--api-key` and unlike `sort --key`.
+const KINDS_OF_KEY: [&str; 12] = [
+    "api",
+    "access",
+    "secret",
+    "private",
+    "auth",
+    "account",
+    "license",
+    "master",
+    "encryption",
+    "signing",
+    "subscription",
+    "app",
+];
+/// Names that mean a secret in a URL's query.
+const IN_QUERIES: [&str; 5] = ["key", "sig", "signature", "code", "pwd"];
+
+/// How well-known tokens begin, and how many characters follow at least.
+const SHAPES: [(&str, usize); 25] = [
+    ("sk-", 20),
+    ("sk_live_", 16),
+    ("sk_test_", 16),
+    ("rk_live_", 16),
+    ("ghp_", 20),
+    ("gho_", 20),
+    ("ghu_", 20),
+    ("ghs_", 20),
+    ("ghr_", 20),
+    ("github_pat_", 20),
+    ("glpat-", 20),
+    ("gsk_", 20),
+    ("xoxb-", 10),
+    ("xoxp-", 10),
+    ("xapp-", 10),
+    ("xai-", 32),
+    ("hf_", 30),
+    ("npm_", 30),
+    ("pypi-", 50),
+    ("dckr_pat_", 20),
+    ("AKIA", 16),
+    ("ASIA", 16),
+    ("AIza", 30),
+    ("ya29.", 20),
+    ("eyJ", 30),
+];
+
+/// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
+const FLAGS: [(&str, &str, &str); 14] = [
+    ("curl", "", "-u"),
+    ("curl", "", "--user"),
+    ("curl", "", "--proxy-user"),
+    ("curl", "", "-b"),
+    ("sshpass", "", "-p"),
+    ("redis-cli", "", "-a"),
+    ("docker", "login", "-p"),
+    ("podman", "login", "-p"),
+    ("twine", "", "-p"),
+    ("mongosh", "", "-p"),
+    ("mysql", "", "-p"),
+    ("mysqldump", "", "-p"),
+    ("mysqladmin", "", "-p"),
+    ("mariadb", "", "-p"),
+];
+
+/// Masks the secrets in a program's arguments. Other arguments stay as they are.
+pub fn arguments(argv: &mut [String]) {
+    let mut command = Command::default();
+    let mut is_script = false;
+    for argument in argv {
+        let is_one_word = !is_script;
+        is_script = argument.starts_with('-') && argument.len() <= 5 && argument.ends_with('c');
+        match command.next_word(argument) {
+            Some(from) => argument.replace_range(from.., MASK),
+            None => {
+                if let Cow::Owned(masked) = masked(argument, is_one_word) {
+                    *argument = masked;
+                }
+            }
+        }
+    }
+}
+
+/// Masks the secrets in any text, such as a shell command, a URL or a piece of JSON.
+pub fn text(text: &str) -> Cow<'_, str> {
+    masked(text, false)
+}
+
+/// In one word, the value of a leading `NAME=` runs to the end. In a script, as after `sh -c`, commands follow it.
+fn masked(text: &str, is_one_word: bool) -> Cow<'_, str> {
+    let mut secrets = Vec::new();
+    named(text, is_one_word, &mut secrets);
+    shaped(text, &mut secrets);
+    if text.contains(' ') {
+        in_commands(text, &mut secrets);
+    }
+    secrets.retain(|secret| !secret.is_empty());
+    if secrets.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    secrets.sort_by_key(|secret| secret.start);
+    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+    for (place, secret) in secrets.into_iter().enumerate() {
+        if place == 0 || secret.start > done {
+            masked.extend([&text[done..secret.start], MASK]);
+        }
+        done = done.max(secret.end);
+    }
+    Cow::Owned(masked + &text[done..])
+}
+
+fn ends_with(text: &str, ending: &str) -> bool {
+    let start = text.len().checked_sub(ending.len());
+    start.is_some_and(|start| text.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes()))
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let (before, word) = name.rsplit_once(['-', '_', '.']).unwrap_or(("", name));
+    let is = |known: &&str| word.eq_ignore_ascii_case(known);
+    let shouted = !before.is_empty() && !name.contains(|c: char| c.is_ascii_lowercase());
+    !name.starts_with("--no-")
+        && (ENDINGS.iter().any(|ending| ends_with(word, ending))
+            || WORDS.iter().any(is)
+            || shouted && ["key", "pwd"].iter().any(is)
+            || is(&"key") && KINDS_OF_KEY.iter().any(|kind| ends_with(before, kind)))
+}
+
+fn in_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_.".contains(byte)
+}
+
+/// Where the run of bytes from `start` on that pass `test` ends.
+fn run(bytes: &[u8], start: usize, test: impl Fn(&u8) -> bool) -> usize {
+    start + bytes[start..].iter().take_while(|byte| test(byte)).count()
+}
+
+/// Finds `NAME=SECRET`, `NAME: SECRET` and `SCHEME://USER:SECRET@`.
+fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
+    let bytes = text.as_bytes();
+    let mut done = 0;
+    for sign in memchr::memchr2_iter(b'=', b':', bytes) {
+        if sign < done {
+            continue;
+        }
+        if bytes[sign..].starts_with(b"://") {
+            let end = run(bytes, sign + 3, |byte| !b"/?# \t\n\"'".contains(byte));
+            if let Some((user, _)) = text[sign + 3..end].rsplit_once('@') {
+                // A name with no password is a token in HTTP, and an ordinary account elsewhere.
+                let http = ends_with(&text[..sign], "http") || ends_with(&text[..sign], "https");
+                let from = user.find(':').map(|colon| colon + 1).or(http.then_some(0));
+                secrets.extend(from.map(|from| sign + 3 + from..sign + 3 + user.len()));
+                done = sign + 3 + user.len();
+            }
+            continue;
+        }
+        let end = sign
+            - bytes[..sign]
+                .iter()
+                .rev()
+                .take_while(|byte| b" \"'\\".contains(byte))
+                .take(3)
+                .count();
+        let start = end - bytes[..end].iter().rev().take_while(|byte| in_name(byte)).count();
+        let (name, before) = (&text[start..end], start.checked_sub(1).map(|before| bytes[before]));
+        let in_query = matches!(before, Some(b'?' | b'&')) && bytes[sign] == b'=';
+        let is_query_name = |known: &&str| {
+            name.rsplit('-').next().is_some_and(|word| word.eq_ignore_ascii_case(known))
+        };
+        if !(is_secret_name(name) || in_query && IN_QUERIES.iter().any(is_query_name)) {
+            continue;
+        }
+        let spaced = bytes.get(sign + 1) == Some(&b' ');
+        let is_header = bytes[sign] == b':' && end == sign;
+        let known_header = ["authorization", "cookie"]
+            .iter()
+            .chain(&["-key", "-token"])
+            .any(|known| ends_with(name, known));
+        // Without a space, `auth:latest` is an image and `/run/secret:/secret` a mount.
+        if is_header && (before == Some(b'/') || !spaced && !known_header)
+            || bytes.get(sign + 1) == Some(&b'=')
+        {
+            continue;
+        }
+        let from = if bytes[sign] == b':' || end < sign {
+            run(bytes, sign + 1, |&byte| byte == b' ')
+        } else {
+            sign + 1
+        };
+        let secret = if is_header && known_header {
+            let scheme = ["Bearer ", "Basic ", "token "]
+                .into_iter()
+                .find(|scheme| text[from..].starts_with(scheme));
+            let from = from + scheme.map_or(0, str::len);
+            if matches!(bytes.get(from), Some(b'"' | b'\'')) {
+                value(bytes, from, false)
+            } else {
+                from..run(bytes, from, |byte| !b"\"'\r\n".contains(byte))
+            }
+        } else if is_one_word && start == 0 && end == sign && !is_header {
+            from..text.len()
+        } else {
+            value(bytes, from, in_query)
+        };
+        done = secret.end;
+        secrets.push(secret);
+    }
+}
+
+/// The value that begins at `from`: what is within its quotes, or else up to the end of the word.
+fn value(bytes: &[u8], from: usize, in_query: bool) -> Range<usize> {
+    let quote = run(bytes, from, |&byte| byte == b'\\');
+    if !matches!(bytes.get(quote), Some(b'"' | b'\'')) {
+        let ends: &[u8] = if in_query { b" \t\r\n\"'&#;" } else { b" \t\r\n\"';" };
+        return from..run(bytes, from, |byte| !ends.contains(byte));
+    }
+    let closing = &bytes[from..=quote];
+    let closes = |&end: &usize| bytes[end..].starts_with(closing) && bytes[end - 1] != b'\\';
+    quote + 1..(quote + 1..bytes.len()).find(closes).unwrap_or(bytes.len())
+}
+
+/// Finds tokens and private keys that show what they are.
+fn shaped(text: &str, secrets: &mut Vec<Range<usize>>) {
+    const PEM: &str = "PRIVATE KEY-----";
+    let bytes = text.as_bytes();
+    let mut start = 0;
+    while start + 15 <= bytes.len() {
+        let end = run(bytes, start, in_name);
+        let word = &bytes[start..end];
+        let fits = |(prefix, least): &&(&str, usize)| {
+            word.len() >= prefix.len() + least && word.starts_with(prefix.as_bytes())
+        };
+        if word.len() >= 15
+            && let Some((prefix, _)) = SHAPES.iter().find(fits)
+            && !is_phrase(&word[prefix.len()..])
+        {
+            secrets.push(start + prefix.len()..end);
+        }
+        start = end + 1;
+    }
+    if text.len() > PEM.len()
+        && let Some(begin) = text.find(PEM).map(|begin| begin + PEM.len())
+    {
+        secrets
+            .push(begin..text.rfind("-----END").filter(|&end| end > begin).unwrap_or(text.len()));
+    }
+}
+
+/// Whether `text` is short lower-case words joined up, as in `npm_config_fetch_retry_maxtimeout`.
+fn is_phrase(text: &[u8]) -> bool {
+    let mut words = text.split(|byte| b"-_.".contains(byte));
+    words.all(|word| word.len() < 16 && word.iter().all(u8::is_ascii_lowercase))
+}
+
+/// Finds the values of flags in text that a shell would split into commands and words.
+fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
+    let bytes = text.as_bytes();
+    let (mut command, mut start) = (Command::default(), 0);
+    while start < bytes.len() {
+        if b";|&\n()` \t".contains(&bytes[start]) {
+            if !b" \t".contains(&bytes[start]) {
+                command = Command::default();
+            }
+            start += 1;
+            continue;
+        }
+        let mut end = run(bytes, start, |byte| !b";|&\n()` \t".contains(byte));
+        let quotes = run(bytes, start, |byte| b"\"'[".contains(byte));
+        if let Some(from) = command.next_word(text[quotes..end].trim_end_matches(['"', '\'', ',']))
+        {
+            let whole =
+                value(bytes, if from == 0 || quotes > start { start } else { start + from }, false);
+            secrets.push(whole.start.max(quotes + from).min(whole.end)..whole.end);
+            end = end.max(whole.end);
+        }
+        start = end;
+    }
+}
+
+/// What the words of a command so far say about the next one.
+#[derive(Default)]
+struct Command {
+    /// The last program seen that [`FLAGS`] names, and whether `login` has followed it.
+    program: Option<(&'static str, bool)>,
+    expects: Option<Expected>,
+}
+
+#[derive(Clone, Copy)]
+enum Expected {
+    Secret,
+    UserAndSecret,
+}
+
+impl Command {
+    /// Takes in a word, and says from where on it is a secret.
+    fn next_word(&mut self, word: &str) -> Option<usize> {
+        let secret = |expected, start: usize| match expected {
+            Expected::Secret => Some(start),
+            Expected::UserAndSecret => word[start..].find(':').map(|colon| start + colon + 1),
+        };
+        if let Some(expected) =
+            self.expects.take().filter(|_| !word.starts_with("--") && !word.is_empty())
+        {
+            return secret(expected, 0);
+        }
+        if !word.starts_with('-') {
+            let name = word.rsplit('/').next().unwrap_or(word);
+            if let Some((program, ..)) = FLAGS.iter().find(|(program, ..)| *program == name) {
+                self.program = Some((program, false));
+            } else if let Some((_, login)) = &mut self.program {
+                *login |= word == "login";
+            }
+            // As in `npm config set _authToken X` and `aws configure set aws_secret_access_key X`.
+            if word == "Bearer" || ends_with(word, "_authtoken") || word == "aws_secret_access_key"
+            {
+                self.expects = Some(Expected::Secret);
+            }
+            return None;
+        }
+        if word.as_bytes().iter().all(in_name) && is_secret_name(word) && word != "--with-token" {
+            self.expects = Some(Expected::Secret);
+            return None;
+        }
+        let (program, login) = self.program?;
+        let applies = |(known, first, flag): &&(&str, &str, &str)| {
+            *known == program
+                && (first.is_empty() || login)
+                && word
+                    .strip_prefix(flag)
+                    .is_some_and(|rest| flag.len() == 2 || rest.is_empty() || rest.starts_with('='))
+        };
+        let (.., flag) = FLAGS.iter().find(applies)?;
+        let expected = if flag.contains('u') { Expected::UserAndSecret } else { Expected::Secret };
+        if program == "sshpass" {
+            // The next `-p` is the port of the ssh that it runs.
+            self.program = None;
+        }
+        if word.len() > flag.len() {
+            return secret(expected, flag.len());
+        }
+        // For MySQL's clients a bare `-p` asks for the password, and the next word is the database.
+        self.expects =
+            Some(expected).filter(|_| !program.starts_with("mysql") && program != "mariadb");
+        None
+    }
+}
