@@ -1,1 +1,20 @@
 //! The tamper-evident log: writing, sealing, verifying and querying it.
+//!
+//! `docs/log-format.md` specifies what is stored.
+
+mod checkpoint;
+mod error;
+mod keys;
+mod layout;
+mod line;
+pub mod read;
+mod tree;
+mod trust;
+mod verify;
+mod write;
+
+pub use checkpoint::Checkpoint;
+pub use error::Error;
+pub use keys::PublicKey;
+pub use verify::{Fault, Outside, Torn, Verdict, Verification, verify, verify_against};
+pub use write::{Journal, Stats, rotate_key};

@@ -1,10 +1,40 @@
 //! `sidecar log`.
 
-use super::{Common, Exit};
+mod rotate_key;
+mod show;
+mod verify;
+mod when;
+
+use super::{Common, Exit, Usage};
+use crate::journal;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub fn run(_: Args, _: &Common) -> anyhow::Result<Exit> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print the log as a timeline
+    Show(show::Args),
+    /// Check that the log, or an exported bundle, is unchanged
+    Verify(verify::Args),
+    /// Replace the key that signs the log
+    RotateKey,
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let result = match args.command {
+        Command::Show(args) => show::run(args, common),
+        Command::Verify(args) => verify::run(args, common),
+        Command::RotateKey => rotate_key::run(common),
+    };
+    // A script must be able to tell a mistyped path from a tampered log.
+    result.map_err(|error| match error.downcast_ref() {
+        Some(journal::Error::Input(_) | journal::Error::NoLog(_)) => {
+            Usage(error.to_string()).into()
+        }
+        _ => error,
+    })
 }

@@ -1,0 +1,15 @@
+//! Reading records back. Nothing here needs the daemon, or checks a signature.
+
+mod describe;
+mod lines;
+mod query;
+mod record;
+mod tail;
+
+pub use describe::command_line;
+pub(super) use lines::{Line, Lines};
+pub use query::{Filter, Query, Which};
+pub use record::Record;
+pub use tail::Tail;
+
+pub use super::line::inert;

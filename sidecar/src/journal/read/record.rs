@@ -1,0 +1,51 @@
+//! A stored line, read back.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::model::{Body, Level, SandboxRef};
+
+/// A record of any kind, also of one that this version does not know.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Record {
+    /// Its place in the log, from 0.
+    pub seq: u64,
+    /// When it happened.
+    pub time: Timestamp,
+    /// Its kind.
+    pub kind: String,
+    /// The sandbox that it is about.
+    #[serde(default)]
+    pub sandbox: Option<SandboxRef>,
+    /// Every other field but `v` and `prev`.
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+}
+
+impl Record {
+    /// Reads a stored line, or gives `None` if it is not a record.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let mut record: Self = serde_json::from_slice(line).ok()?;
+        record.fields.remove("v");
+        record.fields.remove("prev");
+        Some(record)
+    }
+
+    /// What it says, if this version knows its kind and shape.
+    pub fn body(&self) -> Option<Body> {
+        let mut fields = self.fields.clone();
+        fields.insert("kind".into(), self.kind.clone().into());
+        serde_json::from_value(fields.into()).ok()
+    }
+
+    /// The field `name`, if it is text.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.fields.get(name)?.as_str()
+    }
+
+    /// An alert's level.
+    pub fn level(&self) -> Option<Level> {
+        self.text("level")?.parse().ok()
+    }
+}

@@ -1,0 +1,167 @@
+//! The bounded queue between callers and the writer.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::lock;
+use super::losses::{Losses, Reason};
+use crate::model::{Body, Entry};
+
+/// The most entries of each [`Rank`] that wait.
+const CAPACITY: usize = 16_384;
+/// Once acts fill half their room, one sandbox may add only this many more.
+const SHARE: usize = CAPACITY / 32;
+/// Entries wait this long for company, so that a busy log costs few wake-ups and writes.
+const LINGER: Duration = Duration::from_millis(20);
+/// This many are company enough.
+const BATCH: usize = 512;
+
+/// How much an entry matters. Each rank has room of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// What a sandbox did.
+    Act,
+    /// What frames the acts: lives, gaps and the daemon's doings.
+    Frame,
+    /// Alerts and responses.
+    Vital,
+}
+
+impl Rank {
+    pub fn of(entry: &Entry) -> Self {
+        match entry.body {
+            Body::Alert(_) | Body::Response(_) => Self::Vital,
+            Body::Sandbox(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
+            _ => Self::Act,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    arrived: Condvar,
+    handled: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    entries: Vec<Entry>,
+    waiting: [usize; 3],
+    /// Acts accepted past the half-way mark, by sandbox.
+    crowding: HashMap<String, usize>,
+    losses: Losses,
+    accepted: u64,
+    handled: u64,
+    dropped: u64,
+    hurried: bool,
+    rotate_key: bool,
+    closed: bool,
+}
+
+/// What the writer takes from the queue, besides the entries.
+pub struct Batch {
+    pub losses: Losses,
+    /// How many entries the queue has accepted up to the end of this batch.
+    pub ticket: u64,
+    pub rotate_key: bool,
+    pub last: bool,
+}
+
+impl Queue {
+    pub fn push(&self, entry: Entry) {
+        let rank = Rank::of(&entry);
+        let mut state = lock(&self.state);
+        if !state.admits(&entry, rank) {
+            state.dropped += 1;
+            return state.losses.add(&entry, Reason::Queue);
+        }
+        state.waiting[rank as usize] += 1;
+        state.accepted += 1;
+        state.entries.push(entry);
+        let hurry = !state.hurried && (rank == Rank::Vital || state.entries.len() >= BATCH);
+        state.hurried |= hurry;
+        if hurry || state.entries.len() == 1 {
+            drop(state);
+            self.arrived.notify_one();
+        }
+    }
+
+    /// Has what waits written at once, and returns how many entries were accepted so far.
+    pub fn hurry(&self) -> u64 {
+        let mut state = lock(&self.state);
+        if !state.hurried && !state.entries.is_empty() {
+            state.hurried = true;
+            self.arrived.notify_one();
+        }
+        state.accepted
+    }
+
+    pub fn wait_until_handled(&self) {
+        let ticket = self.hurry();
+        drop(self.handled.wait_while(lock(&self.state), |state| state.handled < ticket));
+    }
+
+    pub fn ask_for_new_key(&self) {
+        lock(&self.state).rotate_key = true;
+        self.arrived.notify_one();
+    }
+
+    pub fn close(&self) {
+        lock(&self.state).closed = true;
+        self.arrived.notify_one();
+    }
+
+    pub fn dropped(&self) -> u64 {
+        lock(&self.state).dropped
+    }
+
+    /// Waits for work or for `deadline`, and swaps the waiting entries into the empty `entries`.
+    pub fn take(&self, entries: &mut Vec<Entry>, deadline: Instant) -> Batch {
+        let calm = |state: &mut State| !state.hurried && !state.rotate_key && !state.closed;
+        let wait = deadline.saturating_duration_since(Instant::now());
+        let idle = |state: &mut State| calm(state) && state.entries.is_empty();
+        let (state, _) = self
+            .arrived
+            .wait_timeout_while(lock(&self.state), wait, idle)
+            .unwrap_or_else(PoisonError::into_inner);
+        let (mut state, _) = self
+            .arrived
+            .wait_timeout_while(state, LINGER, calm)
+            .unwrap_or_else(PoisonError::into_inner);
+        mem::swap(&mut state.entries, entries);
+        state.waiting = [0; 3];
+        state.crowding.clear();
+        state.hurried = false;
+        Batch {
+            losses: mem::take(&mut state.losses),
+            ticket: state.accepted,
+            rotate_key: mem::take(&mut state.rotate_key),
+            last: state.closed,
+        }
+    }
+
+    pub fn mark_handled(&self, ticket: u64) {
+        lock(&self.state).handled = ticket;
+        self.handled.notify_all();
+    }
+}
+
+impl State {
+    fn admits(&mut self, entry: &Entry, rank: Rank) -> bool {
+        let waiting = self.waiting[rank as usize];
+        if self.closed || waiting >= CAPACITY {
+            return false;
+        }
+        match entry.sandbox.as_ref().map(Arc::as_ref) {
+            Some(sandbox) if rank == Rank::Act && waiting >= CAPACITY / 2 => {
+                let added = self.crowding.entry(sandbox.id.clone()).or_default();
+                *added += 1;
+                *added <= SHARE
+            }
+            _ => true,
+        }
+    }
+}

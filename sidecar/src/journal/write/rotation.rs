@@ -1,0 +1,72 @@
+//! Replaces the signing key.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::{Journal, Shared};
+use crate::config::units::{Size, Span};
+use crate::config::{LogSettings, Readers};
+use crate::journal::error::{At, Error};
+use crate::journal::keys::{PrivateKey, PublicKey};
+use crate::journal::layout::{self, Layout, READABLE};
+use crate::store::{Lock, LockError};
+
+/// How long a daemon is given. It looks for the request once in each `checkpoint_every`.
+const PATIENCE: Duration = Duration::from_secs(70);
+
+/// Hands the log in `state_dir` over to a new key, and returns that. A running daemon is asked to do it.
+pub fn rotate_key(state_dir: &Path) -> Result<PublicKey, Error> {
+    let layout = Layout::new(state_dir);
+    layout.list_existing()?;
+    let request = layout.rotation_request();
+    fs::write(&request, "").at("write", &request)?;
+    let own = match Lock::take(state_dir) {
+        Ok(lock) => {
+            // The daemon's settings are not at hand, so nothing is pruned and the folder keeps its mode.
+            let readers = match layout.log.metadata().map_or(0, |folder| folder.mode()) {
+                mode if mode & 0o004 != 0 => Readers::Everyone,
+                mode if mode & 0o040 != 0 => Readers::Group,
+                _ => Readers::Owner,
+            };
+            let (max_size, max_age) = (Size(u64::MAX), Span(Duration::from_secs(36_500 * 86_400)));
+            let settings = LogSettings { max_size, max_age, readers, ..LogSettings::default() };
+            Some((Journal::open(state_dir, &settings)?, lock))
+        }
+        Err(LockError::Held(_)) => None,
+        Err(error) => return Err(Error::Refused(error.to_string())),
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while request.exists() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    if let Some((journal, _lock)) = own {
+        journal.close()?;
+    }
+    if request.exists() {
+        let message = format!(
+            "the daemon has not rotated the key yet; it will while {} exists",
+            request.display()
+        );
+        return Err(Error::Refused(message));
+    }
+    PublicKey::read(&layout.public_key())
+}
+
+pub(super) fn is_due(shared: &Shared) -> bool {
+    let age = || shared.layout.private_key().metadata().ok()?.modified().ok()?.elapsed().ok();
+    shared.layout.rotation_request().exists()
+        || shared.settings.rotate_key_after.is_some_and(|most| age() >= Some(most.0))
+}
+
+/// Puts the key that a handover names in the old one's place, which leaves no copy of the old private key.
+pub(super) fn install(layout: &Layout, key: &PrivateKey) -> Result<(), Error> {
+    fs::rename(layout.next_key(), layout.private_key()).at("replace", &layout.private_key())?;
+    publish(layout, &key.public)?;
+    layout::remove(&layout.rotation_request())
+}
+
+pub(super) fn publish(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
+    layout::replace(&layout.public_key(), &format!("{key}\n"), READABLE)
+}

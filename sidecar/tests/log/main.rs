@@ -1,0 +1,5 @@
+//! The log, through the library and through `sidecar log`.
+
+mod mask;
+mod support;
+mod writing;
