@@ -133,9 +133,9 @@ mod plain {
     }
 
     #[test]
-    fn a_guest_has_bpf_lsm_overlayfs_a_disk_and_pure_v2() {
+    fn the_machine_has_cgroup_v2_and_a_guest_also_lsm_and_a_disk() {
         let cgroup = TestCgroup::new("sandbox");
-        assert!(Path::new(cgroup.path()).starts_with(cgroup_root()));
+        assert_eq!(cgroup.read("cgroup.type"), "domain\n");
         if in_guest() {
             assert!(fs::read_to_string("/sys/kernel/security/lsm").unwrap().contains("bpf"));
             assert!(fs::read_to_string("/proc/filesystems").unwrap().contains("overlay"));

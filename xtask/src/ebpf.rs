@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::paths;
 use crate::setup::probes::Tools;
-use crate::shell::{announce, path_with, run};
+use crate::shell::{announce, run};
 
 const OBJECT: &str = "sidecar/src/kernel/probes.o";
 const TARGET: &str = "bpfel-unknown-none";
@@ -51,21 +51,16 @@ fn build() -> Result<Vec<u8>> {
     let built = paths::target().join(TARGET).join("ebpf/libsidecar_ebpf.so");
     let stripped = tempfile::NamedTempFile::new()?;
     // DWARF is only the raw material of BTF, which stays.
-    run(Command::new(tools.llvm.join("llvm-strip"))
-        .args(["-g", "-o"])
-        .args([stripped.path(), &built]))?;
+    run(tools.command("llvm-strip")?.args(["-g", "-o"]).args([stripped.path(), &built]))?;
     Ok(fs::read(stripped.path())?)
 }
 
 fn cargo(tools: &Tools, verb: &str) -> Result<Command> {
-    let mut command = Command::new(tools.rust.join("bin/cargo"));
+    let mut command = tools.command("cargo")?;
     command
         .current_dir(paths::workspace())
         .args([verb, "--locked", "--package", "sidecar-ebpf", "--profile", "ebpf"])
         .args(["--target", TARGET, "-Zbuild-std=core"])
-        .env("PATH", path_with([tools.linker.clone(), tools.rust.join("bin")])?)
-        .env("RUSTC", tools.rust.join("bin/rustc"))
-        .env("RUSTUP_TOOLCHAIN", &tools.rust)
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &tools.library)
         .env("CARGO_INCREMENTAL", "0")

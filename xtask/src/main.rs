@@ -1,19 +1,63 @@
 //! Builds, tests and benchmarks sidecar.
 
+mod build;
 mod ebpf;
+mod guest;
+mod launch;
+mod lint;
 mod paths;
 mod setup;
 mod shell;
+mod test;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::Parser;
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::guest::Kernel;
+use crate::test::{Part, Selection};
 
 /// Builds, tests and benchmarks sidecar. Each task installs what it lacks.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Builds sidecar, and runs its demo as root.
+    Demo {
+        /// Arguments for `sidecar demo`.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Runs every check and every test.
+    Test {
+        /// Runs only these parts.
+        #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+        only: Vec<Part>,
+        /// Leaves out these parts.
+        #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+        skip: Vec<Part>,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Runs the kernel tests in QEMU guests.
+    Guest {
+        /// Boots only this kernel.
+        #[arg(long)]
+        kernel: Option<Kernel>,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Runs a benchmark against a release build, as root.
+    Bench {
+        /// The benchmark in tests/src/bin/bench_NAME.
+        name: String,
+        /// Its arguments.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Installs what the tests need, and prints the PATH for running them with plain cargo.
+    Setup,
     /// Rebuilds the probes' committed object.
     Ebpf {
         /// Writes nothing, and fails if the committed object differs from a fresh build.
@@ -27,6 +71,18 @@ enum Task {
 
 fn perform(task: Task) -> Result<()> {
     match task {
+        Task::Demo { arguments } => launch::demo(&arguments),
+        Task::Test { only, skip, selection } => test::all(&only, &skip, &selection),
+        Task::Guest { kernel, selection } => {
+            let kernels = kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref);
+            ensure!(guest::test(kernels, &selection)? > 0, "no test matches");
+            Ok(())
+        }
+        Task::Bench { name, arguments } => launch::bench(&name, &arguments),
+        Task::Setup => {
+            println!("export PATH='{}'", setup::test_components()?.display());
+            Ok(())
+        }
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::update(),

@@ -26,7 +26,7 @@ pub fn configured(variable: &str, default: &str) -> Result<PathBuf> {
 }
 
 /// The folder `name` of the user's tool cache. Unless it holds `witness` already, `install` is
-/// called to fill it, while other checkouts wait.
+/// called to fill it (or to get the tool some other way), while other checkouts wait.
 pub fn cached(
     name: &str,
     witness: &str,

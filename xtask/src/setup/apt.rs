@@ -1,6 +1,5 @@
 //! Debian and Ubuntu packages.
 
-use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -51,7 +50,7 @@ pub fn offers(needs: &[Debian]) -> Result<bool> {
 }
 
 /// Refreshes apt's lists, once a run.
-pub fn update() -> Result<()> {
+fn update() -> Result<()> {
     static DONE: AtomicBool = AtomicBool::new(false);
     // One unreachable third-party source fails the update, though the rest were fetched.
     if !DONE.swap(true, Ordering::Relaxed) && !apt_get()?.arg("update").status()?.success() {
@@ -65,11 +64,20 @@ fn lacking(needs: &[Debian]) -> impl Iterator<Item = &'static str> {
         path if path.is_absolute() => path.exists(),
         _ => which(what).is_some(),
     };
-    needs.iter().filter(move |need| !present(need.provides)).map(|need| need.package)
+    let needed = needs.iter().filter(move |need| !need.unless.is_some_and(present));
+    needed.map(|need| need.package).filter(|package| !installed(package))
+}
+
+fn installed(package: &str) -> bool {
+    let format = "--showformat=${db:Status-Status}";
+    let status = probe(Command::new("dpkg-query").args(["--show", format, package]));
+    status.is_some_and(|status| status == "installed")
 }
 
 fn apt_get() -> Result<Command> {
-    let mut command = as_root("apt-get", &[("DEBIAN_FRONTEND", OsString::from("noninteractive"))])?;
+    // Ubuntu's needrestart would restart the machine's own services.
+    let variables = [("DEBIAN_FRONTEND", "noninteractive"), ("NEEDRESTART_SUSPEND", "1")];
+    let mut command = as_root("apt-get", &variables.map(|(name, value)| (name, value.into())))?;
     command.args(["-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Use-Pty=0"]);
     Ok(command)
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::shell::{announce, run, which};
 
 /// micromamba, or a client that takes the same arguments.
-pub fn client() -> Option<PathBuf> {
+fn client() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().find_map(which)
 }
 

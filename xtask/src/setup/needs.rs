@@ -1,24 +1,76 @@
 //! Everything that has to be installed, by what it is needed for. Add new needs here.
 
-/// A Debian package, installed only when what it provides is missing. So Docker CE, or a Go from
-/// elsewhere, is never replaced.
+/// A Debian package.
 pub struct Debian {
     /// The name that apt knows.
     pub package: &'static str,
-    /// A program on `PATH`, or an absolute path.
-    pub provides: &'static str,
+    /// A program on `PATH` or an absolute path, whose presence makes the package unnecessary. So
+    /// Docker CE, or a Go from elsewhere, is never replaced.
+    pub unless: Option<&'static str>,
 }
 
-const fn debian(package: &'static str, provides: &'static str) -> Debian {
-    Debian { package, provides }
+/// A program from conda-forge, which tests find on `PATH`.
+pub struct Conda {
+    /// The package, with its version.
+    pub package: &'static str,
+    /// The program that it brings.
+    pub program: &'static str,
+}
+
+const fn debian(package: &'static str, unless: &'static str) -> Debian {
+    Debian { package, unless: Some(unless) }
+}
+
+const fn exactly(package: &'static str) -> Debian {
+    Debian { package, unless: None }
 }
 
 /// For compiling anything.
-pub const BUILD: &[Debian] = &[debian("gcc", "cc"), debian("libc6-dev", "/usr/include/stdio.h")];
+pub const BUILD: &[Debian] = &[debian("gcc", "gcc"), debian("libc6-dev", "/usr/include/stdio.h")];
 
 /// For bpf-linker, and for stripping the probes.
-pub const LLVM: &[Debian] = &[
-    debian("llvm-22", "/usr/lib/llvm-22/bin/llvm-strip"),
-    debian("llvm-22-dev", "/usr/lib/llvm-22/lib/libLLVMCore.a"),
-    debian("libpolly-22-dev", "/usr/lib/llvm-22/lib/libPolly.a"),
+pub const LLVM: &[Debian] =
+    &[exactly("llvm-22"), exactly("llvm-22-dev"), exactly("libpolly-22-dev")];
+
+/// What Debian 12's build of those links to, and other releases may have in other versions.
+pub const LLVM_LIBRARIES: &[&str] =
+    &["libllvm22", "libedit2", "libbsd0", "libffi8", "libicu72", "libxml2", "libz3-4"];
+
+/// For checking source in other languages than Rust.
+pub const LINT: &[Debian] = &[
+    debian("golang-go", "go"),
+    exactly("golang-golang-x-mod-dev"),
+    debian("shellcheck", "shellcheck"),
 ];
+
+/// For tests and benchmarks on the host.
+pub const TESTS: &[Debian] = &[
+    exactly("busybox-static"),
+    debian("chromium", "chromium"),
+    debian("dnsmasq-base", "dnsmasq"),
+    debian("docker.io", "dockerd"),
+    debian("golang-go", "go"),
+    exactly("golang-golang-x-mod-dev"),
+    debian("iptables", "iptables"),
+    debian("prometheus", "prometheus"),
+    exactly("prometheus-alertmanager"),
+];
+
+/// Installed after [`TESTS`], on the releases whose docker.io came without a client.
+pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
+
+/// For tests and benchmarks on the host, and not in Debian.
+pub const CONDA: &[Conda] = &[Conda { package: "seaweedfs=4.18", program: "weed" }];
+
+/// For the guests.
+pub const GUESTS: &[Debian] = &[
+    debian("binutils", "strip"),
+    exactly("busybox-static"),
+    debian("cpio", "cpio"),
+    debian("e2fsprogs", "mkfs.ext4"),
+    debian("qemu-system-x86", "qemu-system-x86_64"),
+    debian("xz-utils", "xz"),
+];
+
+/// For checking what is downloaded from Debian 12's archive.
+pub const KEYRING: &[Debian] = &[exactly("debian-archive-keyring")];

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::bookworm::Archive;
 use super::{apt, conda, needs};
 use crate::paths::cached;
 use crate::shell::{announce, path_with, probe, read, run};
@@ -13,17 +14,15 @@ const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 /// Where `core`'s source is, under a sysroot or a conda environment.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
+const LLVM_PROGRAMS: &str = "usr/lib/llvm-22/bin";
 
 /// Where each tool is.
 pub struct Tools {
-    /// The sysroot of the pinned Rust.
-    pub rust: PathBuf,
-    /// The source of its standard library.
+    /// The source of Rust's standard library.
     pub library: PathBuf,
-    /// The folder of LLVM's programs.
-    pub llvm: PathBuf,
-    /// The folder of bpf-linker.
-    pub linker: PathBuf,
+    rust: PathBuf,
+    llvm: PathBuf,
+    linker: PathBuf,
 }
 
 impl Tools {
@@ -32,9 +31,28 @@ impl Tools {
         apt::install(needs::BUILD)?;
         let rust = rust()?;
         let library = library(&rust)?;
-        let llvm = llvm()?;
-        let linker = linker(&llvm)?;
-        Ok(Self { rust, library, llvm, linker })
+        let mut tools = Self { rust, library, llvm: llvm()?, linker: PathBuf::new() };
+        tools.linker = cached(&format!("bpf-linker-{LINKER}"), "bin/bpf-linker", |folder| {
+            run(tools
+                .command("cargo")?
+                .args(["install", &format!("bpf-linker@{LINKER}")])
+                .args(["--no-default-features", "--features", "llvm-22", "--root"])
+                .arg(folder))
+        })?;
+        Ok(tools)
+    }
+
+    /// A command for one of the tools, which in turn finds the others.
+    pub fn command(&self, program: &str) -> Result<Command> {
+        let folders =
+            [self.rust.join("bin"), self.llvm.join(LLVM_PROGRAMS), self.linker.join("bin")];
+        let mut command = Command::new(program);
+        command
+            .env("PATH", path_with(folders.into_iter().filter(|folder| folder.is_absolute()))?)
+            .env("RUSTC", self.rust.join("bin/rustc"))
+            .env("RUSTUP_TOOLCHAIN", &self.rust)
+            .env("LD_LIBRARY_PATH", self.llvm.join("usr/lib/x86_64-linux-gnu"));
+        Ok(command)
     }
 }
 
@@ -76,23 +94,17 @@ fn library(rust: &Path) -> Result<PathBuf> {
     Ok(if own.exists() { own } else { fetched.join(LIBRARY) })
 }
 
+/// The root under which LLVM 22 is: the machine's, or on a release that lacks it, a copy of
+/// Debian 12's.
 fn llvm() -> Result<PathBuf> {
-    ensure!(
-        apt::offers(needs::LLVM)?,
-        "the probes need LLVM 22, which this release lacks; add its packages' source as \
-         https://apt.llvm.org describes, and run this again"
-    );
-    apt::install(needs::LLVM)?;
-    Ok("/usr/lib/llvm-22/bin".into())
-}
-
-fn linker(llvm: &Path) -> Result<PathBuf> {
-    let folder = cached(&format!("bpf-linker-{LINKER}"), "bin/bpf-linker", |folder| {
-        run(Command::new("cargo")
-            .args(["install", &format!("bpf-linker@{LINKER}")])
-            .args(["--no-default-features", "--features", "llvm-22", "--root"])
-            .arg(folder)
-            .env("PATH", path_with([llvm.to_owned(), folder.join("bin")])?))
-    })?;
-    Ok(folder.join("bin"))
+    let unpack = |folder: &Path| {
+        if apt::offers(needs::LLVM)? {
+            return apt::install(needs::LLVM);
+        }
+        let packages = needs::LLVM.iter().map(|need| need.package);
+        let packages: Vec<_> = packages.chain(needs::LLVM_LIBRARIES.iter().copied()).collect();
+        Archive::open()?.unpack(&packages, folder)
+    };
+    let copy = cached("llvm-22", LLVM_PROGRAMS, unpack)?;
+    Ok(if copy.exists() { copy } else { "/".into() })
 }

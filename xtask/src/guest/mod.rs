@@ -1,0 +1,56 @@
+//! Runs the kernel tests in QEMU guests, which have what a host may lack: other kernels, BPF LSM,
+//! and pure cgroup v2.
+
+mod initramfs;
+mod kernel;
+mod qemu;
+
+use anyhow::{Result, ensure};
+
+pub use self::kernel::Kernel;
+use crate::build::{Build, Executable};
+use crate::setup::{apt, needs};
+use crate::shell::announce;
+use crate::test::Selection;
+
+/// The integration tests that run in a guest, with the arguments that leave out what cannot.
+const TESTS: [(&str, &[&str]); 2] = [("harness", &["--skip", "engine::"]), ("kernel", &[])];
+
+/// A test binary and its arguments.
+struct Job<'a> {
+    test: &'a Executable,
+    arguments: Vec<String>,
+}
+
+/// Runs the selected tests on each of `kernels`, and returns how many there are.
+pub fn test(kernels: &[Kernel], selection: &Selection) -> Result<usize> {
+    let build = Build::with_tests(selection.target.as_deref())?;
+    let (mut jobs, mut total) = (Vec::new(), 0);
+    for test in build.tests() {
+        let Some((_, fixed)) = TESTS.iter().find(|(name, _)| *name == test.name) else { continue };
+        let mut arguments = selection.arguments();
+        arguments.extend(fixed.iter().map(|&word| word.to_owned()));
+        let count = test.count(&arguments)?;
+        if count > 0 {
+            total += count;
+            jobs.push(Job { test, arguments });
+        }
+    }
+    if jobs.is_empty() {
+        return Ok(0);
+    }
+
+    apt::install(needs::GUESTS)?;
+    let mut failures = Vec::new();
+    for kernel in kernels {
+        let files = kernel.install()?;
+        let folder = tempfile::tempdir()?;
+        let initramfs = initramfs::pack(folder.path(), &files, &build, &jobs)?;
+        announce("Booting", &format!("Linux {}", kernel.version()));
+        if let Err(error) = qemu::boot(folder.path(), &files.join(kernel::IMAGE), &initramfs) {
+            failures.push(format!("on Linux {}, {error:#}", kernel.version()));
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(total)
+}

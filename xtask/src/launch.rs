@@ -1,0 +1,40 @@
+//! Builds the demo or a benchmark, and runs it as root.
+
+use std::ffi::OsString;
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::build::Build;
+use crate::shell::{as_root, run};
+use crate::{paths, setup};
+
+/// Runs `sidecar demo`.
+pub fn demo(arguments: &[OsString]) -> Result<()> {
+    let build = Build::new(&["--package", "sidecar"])?;
+    run(as_root(build.program("sidecar")?, &[])?.arg("demo").args(arguments))
+}
+
+/// Runs the binary `bench_NAME` of the tests' package against a release build.
+pub fn bench(name: &str, arguments: &[OsString]) -> Result<()> {
+    let name = name.replace('-', "_");
+    let known = benchmarks()?;
+    ensure!(known.contains(&name), "there is no benchmark {name}; there are: {}", known.join(", "));
+
+    let path = setup::test_components()?;
+    let binary = format!("bench_{name}");
+    let build = Build::new(&["--release", "--workspace", "--bin", "sidecar", "--bin", &binary])?;
+    let variables = [("PATH", path), ("SIDECAR_BIN", build.program("sidecar")?.into())];
+    run(as_root(build.program(&binary)?, &variables)?.args(arguments))
+}
+
+fn benchmarks() -> Result<Vec<String>> {
+    let entries = fs::read_dir(paths::workspace().join("tests/src/bin"))?.flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| {
+            Some(entry.path().file_stem()?.to_str()?.strip_prefix("bench_")?.into())
+        })
+        .collect();
+    names.sort();
+    Ok(names)
+}

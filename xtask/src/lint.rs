@@ -1,0 +1,82 @@
+//! Formatters and linters, for every language in the checkout.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::build::cargo;
+use crate::setup::{apt, needs};
+use crate::shell::{probe, read, run};
+use crate::{ebpf, paths};
+
+/// Checks the formatting of Rust and Go, and runs the linters of Go and shell.
+pub fn style() -> Result<()> {
+    component("fmt", "rustfmt")?;
+    run(cargo("fmt").args(["--all", "--check"]))?;
+
+    apt::install(needs::LINT)?;
+    let mut files = Vec::new();
+    collect(&paths::workspace(), &mut files)?;
+    run(Command::new("shellcheck").args(files.iter().filter(|file| is_shell(file))))?;
+    let go_files = files.iter().filter(|file| has_extension(file, "go"));
+    go_files.filter_map(|file| file.parent()).collect::<BTreeSet<_>>().into_iter().try_for_each(go)
+}
+
+/// Runs clippy on every target of the workspace, and on the probes.
+pub fn clippy() -> Result<()> {
+    apt::install(needs::BUILD)?;
+    component("clippy", "clippy")?;
+    run(cargo("clippy").args([
+        "--locked",
+        "--workspace",
+        "--all-targets",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    ebpf::clippy()
+}
+
+/// rustup's minimal profile has neither rustfmt nor clippy.
+fn component(verb: &str, name: &str) -> Result<()> {
+    match probe(cargo(verb).arg("--version")) {
+        Some(_) => Ok(()),
+        None => run(Command::new("rustup").args(["component", "add", name])),
+    }
+}
+
+fn go(package: &Path) -> Result<()> {
+    let changes = read(Command::new("gofmt").arg("-d").arg(package))?;
+    ensure!(changes.is_empty(), "gofmt would make these changes:\n{changes}");
+    // Libraries come from Debian's packages, so nothing is downloaded.
+    let libraries = [("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode")];
+    run(Command::new("go").args(["vet", "."]).envs(libraries).current_dir(package))
+}
+
+fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        if !entry.file_type()?.is_dir() {
+            files.push(path);
+        } else if !path.ends_with(".git") && !path.ends_with("target") && path != paths::target() {
+            collect(&path, files)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_shell(file: &Path) -> bool {
+    let mut start = String::new();
+    let _ = File::open(file).and_then(|file| file.take(40).read_to_string(&mut start));
+    let first = start.lines().next().unwrap_or_default();
+    has_extension(file, "sh") || (first.starts_with("#!/") && first.ends_with("sh"))
+}
+
+fn has_extension(file: &Path, wanted: &str) -> bool {
+    file.extension().is_some_and(|extension| extension == wanted)
+}
