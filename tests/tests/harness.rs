@@ -6,7 +6,7 @@ mod plain {
     use std::net::{TcpListener, UdpSocket};
     use std::path::Path;
     use std::process::Command;
-    use std::{env, fs, panic};
+    use std::{env, fs, panic, process};
 
     use serde_json::json;
     use sidecar_tests::*;
@@ -54,6 +54,19 @@ mod plain {
         assert!(paths().all(Path::exists));
         victim.signal(libc::SIGKILL);
         wait_until("the janitor", || !paths().any(Path::exists));
+    }
+
+    #[test]
+    fn a_test_run_sweeps_what_is_abandoned_and_nothing_else() {
+        let live = TestCgroup::new("sandbox");
+        let name = format!("sidecar-test-abandoned-{}", process::id());
+        let abandoned = [cgroup_root().join(&name), Path::new("/tmp").join(&name)];
+        abandoned.iter().try_for_each(fs::create_dir).unwrap();
+
+        let mut another_run = Command::new(env::current_exe().unwrap());
+        another_run.arg("udp_connect_sends_nothing").run().success();
+        wait_until("the sweep", || !abandoned.iter().any(|path| path.exists()));
+        assert!(Path::new(live.path()).exists() && live.files().path().exists());
     }
 
     #[test]
