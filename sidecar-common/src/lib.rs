@@ -1,5 +1,35 @@
-//! What sidecar's probes and its daemon share: layouts, map keys and the matchers that both sides run.
+//! What sidecar's probes and its daemon share: layouts, map keys, and the code that judges an act.
+//!
+//! The judging code runs unchanged on both sides. It is shaped for the kernel's verifier: loops go through
+//! [`bounded::repeat`], indexes through [`bounded::at`], and whatever a loop changes lives in a [`Shared`] cell.
 
 #![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch, core_intrinsics))]
+#![cfg_attr(
+    target_arch = "bpf",
+    expect(internal_features, reason = "`core` has no atomic updates for BPF")
+)]
 
+pub mod automaton;
+pub mod bounded;
+pub mod dns;
+pub mod event;
+pub mod judge;
+pub mod net;
+pub mod offsets;
+pub mod policy;
+mod shared;
+pub mod slot;
 pub mod syscall;
+pub mod window;
+
+pub use shared::Shared;
+
+/// Folds one more byte into a hash (FNV-1a) that began as [`HASH_START`].
+#[inline(always)]
+pub const fn hash_step(hash: u64, byte: u8) -> u64 {
+    (hash ^ byte as u64).wrapping_mul(0x100_0000_01b3)
+}
+
+/// The hash of no bytes.
+pub const HASH_START: u64 = 0xcbf2_9ce4_8422_2325;

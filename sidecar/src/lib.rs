@@ -8,6 +8,8 @@ pub mod config;
 pub mod detect;
 pub mod engine;
 pub mod journal;
+pub mod kernel;
 pub mod model;
+pub mod policy;
 pub mod sandbox;
 pub mod store;

@@ -95,6 +95,13 @@ pub struct Endpoint {
     pub domain: Option<String>,
 }
 
+impl Endpoint {
+    /// Whether it is where a resolver would be.
+    pub fn is_dns(&self) -> bool {
+        self.port == 53 && matches!(self.protocol, Protocol::Tcp | Protocol::Udp)
+    }
+}
+
 impl std::fmt::Display for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let socket = std::net::SocketAddr::new(self.address, self.port);

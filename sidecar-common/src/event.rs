@@ -1,0 +1,111 @@
+//! What the probes send through the rings: a header, then its text, program and arguments.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::net::Address;
+
+/// The longest path that is kept whole.
+pub const LONGEST_PATH: usize = 8192;
+/// The most bytes of arguments that are kept.
+pub const LONGEST_ARGUMENTS: usize = 4096;
+
+/// The two rings. Rule hits have their own, so that nothing else can crowd them out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ring {
+    /// Everything but hits.
+    Events,
+    /// Rule hits, and ceilings passed.
+    Hits,
+}
+
+/// What an event tells. An event on the hits ring tells the same, and has its `rules` set.
+pub mod kind {
+    /// A cgroup was made. The text is its path, and `number` its depth.
+    pub const MADE: u8 = 1;
+    /// A sandbox's cgroup was removed.
+    pub const REMOVED: u8 = 2;
+    /// A file was touched, or a program started. The text is its path, and `detail` the `Touch`.
+    pub const FILE: u8 = 3;
+    /// The syscall `number` was made.
+    pub const SYSCALL: u8 = 4;
+    /// A socket other than a TCP one was made.
+    pub const SOCKET: u8 = 5;
+    /// A flow began. `number` is the far port, and `detail` the protocol.
+    pub const FLOW: u8 = 6;
+    /// A socket was closed.
+    pub const CLOSED: u8 = 7;
+    /// A name was asked for. The text is the name.
+    pub const LOOKUP: u8 = 8;
+    /// A resolver gave `address` for the name in the text.
+    pub const ANSWER: u8 = 9;
+    /// A socket listens. `number` is its port, and `detail` the protocol.
+    pub const LISTEN: u8 = 10;
+    /// The ceiling on live tasks was passed. `cookie` is their number.
+    pub const TASK_CEILING: u8 = 11;
+    /// The ceiling on bytes sent was passed. `cookie` is their number.
+    pub const BYTE_CEILING: u8 = 12;
+}
+
+/// The bits of [`Header::flags`].
+pub mod flag {
+    /// The path is built from the caller's own string.
+    pub const UNRESOLVED: u16 = 1;
+    /// The path's end is missing.
+    pub const SHORTENED: u16 = 2;
+    /// The path's start is missing too, because it was too deep to walk.
+    pub const HEADLESS: u16 = 4;
+    /// The arguments' end is missing.
+    pub const ARGUMENTS_SHORTENED: u16 = 8;
+    /// The far end began the flow.
+    pub const INBOUND: u16 = 16;
+    /// The act was refused.
+    pub const REFUSED: u16 = 32;
+    /// The process was killed.
+    pub const KILLED: u16 = 64;
+    /// The flow is a TCP socket's, and so is kept under the cookie alone.
+    pub const STREAM: u16 = 128;
+    /// The flow was open before it was first seen.
+    pub const FOUND_OPEN: u16 = 256;
+}
+
+/// The start of every event.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// When, on the monotonic clock.
+    pub time: u64,
+    /// The sandbox's cgroup.
+    pub cgroup: u64,
+    /// The rules that acted.
+    pub rules: u64,
+    /// The socket's cookie.
+    pub cookie: u64,
+    /// The far end's address, or the listener's.
+    pub address: Address,
+    /// The acting process, or 0 where no process is known.
+    pub pid: u32,
+    /// Its parent.
+    pub ppid: u32,
+    /// For a cgroup that was made, its slot. For an inbound flow, the port that it came to.
+    pub slot: u32,
+    /// The policy that judged the act.
+    pub policy: u16,
+    /// [`flag`] bits.
+    pub flags: u16,
+    /// A port, a syscall or a depth.
+    pub number: u16,
+    /// The bytes of text.
+    pub text: u16,
+    /// The bytes of the program's path.
+    pub program: u16,
+    /// The bytes of arguments, each ended by a zero.
+    pub arguments: u16,
+    /// How much of the text is the process's current folder, if the file lies in that.
+    pub current_folder: u16,
+    /// One of [`kind`].
+    pub kind: u8,
+    /// A touch or a protocol.
+    pub detail: u8,
+    /// Unused.
+    pub padding: u32,
+}

@@ -1,0 +1,262 @@
+//! Decides which rules an act hits. The probes run this as the act happens; the daemon runs it on held and recorded acts.
+
+use bytemuck::Zeroable;
+
+use crate::automaton::{Answer, Arena, DEAD, Matcher};
+use crate::bounded::{Buffer, at, repeat};
+use crate::event::{Header, LONGEST_PATH, flag};
+use crate::net::Address;
+use crate::policy::{Policy, Touch, folder};
+use crate::slot::{Slot, order};
+use crate::{HASH_START, Shared, hash_step};
+
+/// The bytes that one turn of the matcher's loop reads.
+const STRIDE: u32 = 16;
+
+/// The act being judged, and the judge's working memory.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Case {
+    /// The groups that the last text matched.
+    pub matches: Shared<u64>,
+    above: Shared<u64>,
+    reaches: Shared<u64>,
+    rules: Shared<u64>,
+    excepted: Shared<u64>,
+    hash: Shared<u64>,
+    state: Shared<u32>,
+    position: Shared<u32>,
+    start: Shared<u32>,
+    end: Shared<u32>,
+    on_host: Shared<u32>,
+    in_work: Shared<u32>,
+    /// The event's header. Its data follow at once, so that both go into a ring in one copy.
+    pub header: Shared<Header>,
+    /// The event's text, program and arguments.
+    pub data: Buffer<32768, LONGEST_PATH>,
+}
+
+/// One field of the case's header, as a cell of its own.
+#[macro_export]
+macro_rules! header {
+    ($case:expr, $field:ident) => {
+        $case.header.field::<{ core::mem::offset_of!($crate::event::Header, $field) }, _>(
+            |header| header.$field,
+        )
+    };
+}
+
+/// An act, and all that is needed to judge it.
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    /// The sandbox's rules.
+    pub policy: &'a Policy,
+    /// Their automata.
+    pub arena: &'a Arena,
+    /// The sandbox's memory.
+    pub slot: &'a Slot,
+    /// The act.
+    pub case: &'a Case,
+}
+
+impl Judge<'_> {
+    /// The groups of `matcher` that match the case's data from `start` to `end`.
+    #[inline(never)]
+    pub fn run(&self, matcher: &Matcher, start: u32, end: u32) -> u64 {
+        let Self { arena, case, .. } = *self;
+        case.matches.set(0);
+        case.above.set(0);
+        case.reaches.set(0);
+        case.start.set(start);
+        case.end.set(end);
+        repeat(matcher.count, move |number| {
+            let automaton = at(&matcher.automata, number);
+            case.state.set(automaton.start);
+            case.position.set(case.start.get());
+            repeat(u16::MAX.into(), move |_| {
+                let (position, mut state) = (case.position.get(), case.state.get());
+                let left = case.end.get().wrapping_sub(position);
+                for offset in 0..STRIDE {
+                    if offset == left {
+                        break;
+                    }
+                    state = automaton.step(
+                        arena,
+                        state,
+                        case.data.at(position.wrapping_add(offset)).get(),
+                    );
+                }
+                case.state.set(state);
+                case.position.set(position.wrapping_add(STRIDE));
+                left > STRIDE && state != DEAD
+            });
+            let groups = |answer| automaton.groups(arena, case.state.get(), answer);
+            case.matches.update(|so_far| so_far | groups(Answer::Matches));
+            if case.state.get() != DEAD {
+                case.above.update(|so_far| so_far | groups(Answer::Above));
+                case.reaches.update(|so_far| so_far | groups(Answer::Reaches));
+            }
+            true
+        });
+        case.matches.get()
+    }
+
+    /// Those of `rules` that name the case's path, for its kind of touch. [`Self::narrow`] has the last word.
+    #[inline(never)]
+    pub fn file_rules(&self, rules: u64) -> u64 {
+        let Self { policy, case, slot, .. } = *self;
+        let touch = header!(case, detail).get();
+        let mut rules = rules & at(&policy.by_touch, touch.into());
+        if slot.orders.host_count.get() == 0 {
+            rules &= !policy.on_host;
+        }
+        let flags = header!(case, flags).get();
+        if rules != 0 && flags & flag::HEADLESS == 0 {
+            let mut named = self.run(&policy.paths, 0, header!(case, text).get().into());
+            if touch == Touch::RenameFrom as u8 || touch == Touch::RenameTo as u8 {
+                named |= case.above.get();
+            }
+            if flags & flag::SHORTENED != 0 {
+                named |= case.reaches.get();
+            }
+            rules &= named;
+        }
+        rules
+    }
+
+    /// Notes a file that the sandbox made on a host mount, so that deleting it again is let off.
+    #[inline(always)]
+    pub fn credit(&self) {
+        let touch = header!(self.case, detail).get();
+        let made = touch == Touch::Create as u8 || touch == Touch::RenameTo as u8;
+        if made && self.policy.on_host != 0 && self.slot.orders.host_count.get() != 0 {
+            self.place();
+            if self.case.on_host.get() > self.case.in_work.get() {
+                self.slot.made_on_host.add(1);
+            }
+        }
+    }
+
+    /// Those of `rules` that are left once the file's place and the acting program are taken into account.
+    #[inline(never)]
+    pub fn narrow(&self, rules: u64) -> u64 {
+        let Self { policy, case, slot, .. } = *self;
+        case.rules.set(rules);
+        if rules & (policy.in_work | policy.outside_work | policy.on_host | policy.distinct) != 0 {
+            self.place();
+            let touch = header!(case, detail).get();
+            let unmade = touch == Touch::Delete as u8 || touch == Touch::RenameFrom as u8;
+            if unmade
+                && case.on_host.get() > case.in_work.get()
+                && slot.made_on_host.get() as i32 > 0
+            {
+                slot.made_on_host.add(u32::MAX);
+                case.on_host.set(0);
+            }
+            // A host mount is no less the host's because a process has gone into it.
+            if case.on_host.get() <= case.in_work.get() {
+                case.rules.update(|rules| rules & !policy.on_host);
+            }
+            let current = header!(case, current_folder).get();
+            if case.in_work.get() == 0
+                && current > 1
+                && self.run(&policy.folders, 0, current.into()) & folder::NEVER_WORK == 0
+            {
+                case.in_work.set(1);
+            }
+            let elsewhere =
+                if case.in_work.get() == 0 { policy.in_work } else { policy.outside_work };
+            case.rules.update(|rules| rules & !elsewhere);
+        }
+        let start = u32::from(header!(case, text).get());
+        let let_off =
+            self.run(&policy.programs, start, start + u32::from(header!(case, program).get()));
+        case.rules.get() & !let_off
+    }
+
+    /// Hashes the path, and finds whether it lies on a host mount and in a work folder.
+    #[inline(never)]
+    fn place(&self) {
+        let Self { policy, case, slot, .. } = *self;
+        let length = u32::from(header!(case, text).get());
+        let usual = if slot.orders.has(order::HAS_WORK_FOLDER) { 0 } else { folder::USUAL_WORK };
+        case.in_work.set(u32::from(
+            self.run(&policy.folders, 0, length) & (folder::LISTED_WORK | usual) != 0,
+        ));
+        case.on_host.set(0);
+        case.hash.set(HASH_START);
+        repeat(length, move |position| {
+            let byte = case.data.at(position).get();
+            if byte == b'/' {
+                repeat(slot.orders.place_count.get(), move |number| {
+                    if at(&slot.orders.places, number).get().0 == case.hash.get() {
+                        if number < slot.orders.host_count.get() {
+                            case.on_host.set(1)
+                        } else {
+                            case.in_work.set(1)
+                        }
+                    }
+                    true
+                });
+            }
+            case.hash.update(|hash| hash_step(hash, byte));
+            true
+        });
+    }
+
+    /// Those of `rules` that name the case's address and port. `names` are the groups of names that led to the address.
+    #[inline(never)]
+    pub fn endpoint_rules(&self, rules: u64, names: u64, peer: bool) -> u64 {
+        let Self { policy, case, .. } = *self;
+        case.rules.set(0);
+        case.excepted.set(0);
+        case.matches.set(names);
+        case.state.set(peer.into());
+        repeat(policy.endpoint_count, move |number| {
+            let pattern = at(&policy.endpoints, number);
+            let (address, port) = (header!(case, address).get(), header!(case, number).get());
+            if Address(address.0 & pattern.mask.0, address.1 & pattern.mask.1) == pattern.network
+                && (pattern.first_port..=pattern.last_port).contains(&port)
+                && (pattern.names == 0
+                    || case.matches.get().wrapping_shr(u32::from(pattern.names) - 1) & 1 != 0)
+                && u32::from(pattern.peer) <= case.state.get()
+            {
+                let rule = 1u64.wrapping_shl(pattern.rule.into());
+                if pattern.except == 0 {
+                    case.rules.update(|any| any | rule)
+                } else {
+                    case.excepted.update(|any| any | rule)
+                }
+            }
+            true
+        });
+        rules & case.rules.get() & !case.excepted.get()
+    }
+
+    /// Those of `rules` that act now. With `count`, this act is first counted as a hit on each of them.
+    #[inline(never)]
+    pub fn acting(&self, rules: u64, count: bool) -> u64 {
+        let Self { policy, case, slot, .. } = *self;
+        case.rules.set(rules);
+        case.state.set(count.into());
+        repeat(policy.rule_count, move |number| {
+            let (rule, threshold) = (1u64.wrapping_shl(number), at(&policy.thresholds, number));
+            if case.rules.get() & rule != 0 && threshold.count > 1 {
+                let (window, now) = (&at(&slot.rules, number).window, header!(case, time).get());
+                if case.state.get() != 0 {
+                    window.count(
+                        threshold,
+                        now,
+                        (case.hash.get() >> 24) as u16,
+                        policy.distinct & rule != 0,
+                    );
+                }
+                if !window.reached(threshold, now) {
+                    case.rules.update(|rules| rules & !rule);
+                }
+            }
+            true
+        });
+        case.rules.get()
+    }
+}

@@ -1,0 +1,130 @@
+//! The keys and values of the network's maps.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Shared;
+
+/// An IPv6 address's bytes, or an IPv4 address's in mapped form, so that both ways to reach one get one verdict.
+#[derive(Clone, Copy, Debug, Default, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Address(pub u64, pub u64);
+
+impl PartialEq for Address {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.0 ^ other.0) | (self.1 ^ other.1) == 0
+    }
+}
+
+impl Address {
+    /// Docker's embedded resolver. Its port 53 is rewritten to a random one before the egress hook.
+    pub const EMBEDDED_RESOLVER: Self = Self::v4(u32::from_ne_bytes([127, 0, 0, 11]));
+    /// `::`.
+    pub const NONE: Self = Self(0, 0);
+
+    /// From an IPv4 address in network order.
+    #[inline(always)]
+    pub const fn v4(address: u32) -> Self {
+        Self(0, 0xffff_0000 | ((address as u64) << 32))
+    }
+
+    /// Where a connect to this address goes: the unspecified address means the loopback.
+    #[inline(always)]
+    pub fn as_destination(self) -> Self {
+        if self == Self::NONE {
+            Self(0, 1 << 56)
+        } else if self == Self::v4(0) {
+            Self::v4(u32::from_ne_bytes([127, 0, 0, 1]))
+        } else {
+            self
+        }
+    }
+
+    /// Whether it is in `127.0.0.0/8`, or is `::1`.
+    #[inline(always)]
+    pub fn is_loopback(self) -> bool {
+        self.0 == 0 && (self.1 == 1 << 56 || self.1 & 0xff_ffff_ffff == 0x7f_ffff_0000)
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        bytemuck::cast(match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        })
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).to_canonical()
+    }
+}
+
+/// IP's number for TCP.
+pub const TCP: u8 = 6;
+/// IP's number for UDP.
+pub const UDP: u8 = 17;
+/// The port of DNS.
+pub const DNS_PORT: u16 = 53;
+
+/// Names a flow. A TCP socket has one, under its cookie alone; any other has one for each far end.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct FlowKey {
+    /// The socket's cookie.
+    pub cookie: u64,
+    /// The far end's address.
+    pub address: Address,
+    /// The far end's port.
+    pub port: u64,
+}
+
+impl FlowKey {
+    /// The key of a socket itself, and so of a TCP socket's flow.
+    #[inline(always)]
+    pub const fn socket(cookie: u64) -> Self {
+        Self { cookie, address: Address::NONE, port: 0 }
+    }
+}
+
+/// What is known of a flow.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Flow {
+    /// The sandbox's cgroup.
+    pub cgroup: Shared<u64>,
+    /// The time of its last packet.
+    pub last: Shared<u64>,
+    /// Payload bytes sent.
+    pub bytes_out: Shared<u64>,
+    /// Payload bytes received.
+    pub bytes_in: Shared<u64>,
+    /// The far end's address.
+    pub address: Shared<Address>,
+    /// Times that the sandbox began to speak.
+    pub requests: Shared<u32>,
+    /// The policy that last judged it.
+    pub policy: Shared<u32>,
+    /// The far end's port.
+    pub port: Shared<u16>,
+    /// 1 if the sandbox is not known to have begun it, so that `connect` rules do not apply.
+    pub passive: Shared<u8>,
+    /// 1 if its packets are dropped.
+    pub denied: Shared<u8>,
+    /// 1 if the last payload went out.
+    pub speaking: Shared<u32>,
+}
+
+/// Names an address as one sandbox knows it. The value is its groups of names, for each generation of policy.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct NamedAddress {
+    /// The sandbox's cgroup.
+    pub cgroup: u64,
+    /// The address.
+    pub address: Address,
+}

@@ -1,0 +1,147 @@
+//! A profile's rules in the form that the probes read. A set of rules is a mask, with a bit for each.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::automaton::Matcher;
+use crate::net::Address;
+use crate::syscall;
+use crate::window::Threshold;
+
+/// The most rules in a policy.
+pub const MOST_RULES: usize = 64;
+/// The most address and port patterns in a policy.
+pub const MOST_ENDPOINTS: usize = 512;
+/// The policies of one config: one for each of 32 profiles, and the built-in one.
+pub const PER_GENERATION: u32 = 33;
+/// The number of the empty policy, which a sandbox has until its engine has named it.
+pub const PROVISIONAL: u32 = 0;
+/// The places for policies. A reload fills the second generation while the first is in use.
+pub const PLACES: u32 = 1 + 2 * PER_GENERATION;
+
+/// The ways to touch a file, each of which a different set of rules cares about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+#[repr(u8)]
+pub enum Touch {
+    /// Open a file to read it.
+    Read,
+    /// Open a folder, or connect to a Unix socket.
+    Reach,
+    /// Open a file that exists, to read and write it.
+    Update,
+    /// Open a file that exists only to write it, or truncate it.
+    Write,
+    /// Make a file, a folder or a link.
+    Create,
+    /// Delete a file or a folder.
+    Delete,
+    /// Give a file another name, too.
+    LinkFrom,
+    /// Take a file's or a folder's name away.
+    RenameFrom,
+    /// Move a file or a folder here.
+    RenameTo,
+    /// Run a program, known by its resolved path.
+    Run,
+    /// Run a program, known by the name that it was started by.
+    RunAs,
+}
+
+impl Touch {
+    /// Every way, by its number.
+    pub const ALL: [Self; 11] = [
+        Self::Read,
+        Self::Reach,
+        Self::Update,
+        Self::Write,
+        Self::Create,
+        Self::Delete,
+        Self::LinkFrom,
+        Self::RenameFrom,
+        Self::RenameTo,
+        Self::Run,
+        Self::RunAs,
+    ];
+}
+
+/// The groups of [`Policy::folders`].
+pub mod folder {
+    /// Files in a work folder that the profile lists.
+    pub const LISTED_WORK: u64 = 1;
+    /// Files in a folder with a name that work folders usually have.
+    pub const USUAL_WORK: u64 = 2;
+    /// A home or a system folder, which is no work folder however a process came to be in it.
+    pub const NEVER_WORK: u64 = 4;
+}
+
+/// One profile's rules.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Policy {
+    /// The rules for each [`Touch`].
+    pub by_touch: [u64; 16],
+    /// The `connect` rules.
+    pub connect: u64,
+    /// The `listen` rules.
+    pub listen: u64,
+    /// The rules that deny.
+    pub deny: u64,
+    /// The critical rules.
+    pub critical: u64,
+    /// The rules that count each file once.
+    pub distinct: u64,
+    /// The rules for files in a work folder.
+    pub in_work: u64,
+    /// The rules for files outside every work folder.
+    pub outside_work: u64,
+    /// The rules for files on a host mount.
+    pub on_host: u64,
+    /// The rules for each syscall.
+    pub syscalls: [u64; syscall::COUNT],
+    /// When each rule starts to act.
+    pub thresholds: [Threshold; MOST_RULES],
+    /// The patterns of the `connect` and `listen` rules.
+    pub endpoints: [EndpointPattern; MOST_ENDPOINTS],
+    /// How many of those are in use.
+    pub endpoint_count: u32,
+    /// Which arena holds the automata: 0 or 1.
+    pub generation: u32,
+    /// How many rules there are.
+    pub rule_count: u32,
+    /// From a path to the file rules that name it.
+    pub paths: Matcher,
+    /// From a program's path to the rules that let it off.
+    pub programs: Matcher,
+    /// From a path to its [`folder`] groups.
+    pub folders: Matcher,
+    /// From a name to the `resolve` rules that name it.
+    pub lookups: Matcher,
+    /// From a name to the groups that [`EndpointPattern::names`] refers to.
+    pub hosts: Matcher,
+}
+
+/// One pattern of a `connect` or `listen` rule.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct EndpointPattern {
+    /// The network's address.
+    pub network: Address,
+    /// Its mask.
+    pub mask: Address,
+    /// The lowest port.
+    pub first_port: u16,
+    /// The highest port.
+    pub last_port: u16,
+    /// The rule's number.
+    pub rule: u8,
+    /// 1 if the pattern is an exception.
+    pub except: u8,
+    /// 0, or one more than the group of names that must have led to the address.
+    pub names: u8,
+    /// 1 if the address must be another sandbox's.
+    pub peer: u8,
+}

@@ -1,0 +1,275 @@
+//! A sandbox's memory in the kernel, which the daemon maps.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::net::Address;
+use crate::policy::MOST_RULES;
+use crate::window::Window;
+use crate::{HASH_START, Shared, hash_step, syscall};
+
+/// Counters are kept this many times over, so that CPUs seldom share one.
+pub const SHARDS: usize = 4;
+/// The most work folders and host mounts of one sandbox.
+pub const MOST_PLACES: usize = 16;
+/// The most resolvers of one sandbox.
+pub const MOST_RESOLVERS: usize = 4;
+/// The most held processes that are remembered by id.
+pub const MOST_HELD: usize = 32;
+/// Stands for the slot of a cgroup that has none.
+pub const NO_SLOT: u32 = u32::MAX;
+
+/// The bits of [`Orders::flags`].
+pub mod order {
+    /// A runtime sets it up, and that set-up is not the sandbox's own doing.
+    pub const CONTAINER: u32 = 1;
+    /// Rules that deny are enforced.
+    pub const DENY: u32 = 2;
+    /// A critical act cuts the network and holds the process.
+    pub const HOLD: u32 = 4;
+    /// Every file act is sent, and none folded.
+    pub const EVERY_FILE: u32 = 8;
+    /// It has a working directory, so the usual names of work folders do not count.
+    pub const HAS_WORK_FOLDER: u32 = 16;
+    /// It starts cut off, because it was contained when it last ran.
+    pub const START_CUT: u32 = 32;
+}
+
+/// What the daemon tells the probes about one sandbox.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Orders {
+    /// Its policy's number.
+    pub policy: Shared<u32>,
+    /// [`order`] bits.
+    pub flags: Shared<u32>,
+    /// The critical rules that must not hold it.
+    pub muted: Shared<u64>,
+    /// The most live tasks allowed, or 0 for any number.
+    pub task_ceiling: Shared<u64>,
+    /// The most bytes that it may have sent, or 0 for any number.
+    pub byte_ceiling: Shared<u64>,
+    /// The resolvers that its engine gave it.
+    pub resolvers: [Shared<Address>; MOST_RESOLVERS],
+    /// How many places are in use.
+    pub place_count: Shared<u32>,
+    /// How many of them are host mounts. Those come first.
+    pub host_count: Shared<u32>,
+    /// Its host mounts and work folders.
+    pub places: [Shared<Place>; MOST_PLACES],
+}
+
+impl Orders {
+    /// Whether all of these [`order`] bits are set.
+    #[inline(always)]
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags.get() & flags == flags
+    }
+
+    /// Whether `address` is one of its resolvers.
+    #[inline(always)]
+    pub fn is_resolver(&self, address: Address) -> bool {
+        address != Address::NONE && self.resolvers.iter().any(|resolver| resolver.get() == address)
+    }
+}
+
+/// A folder, by the hash of its path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Place(pub u64);
+
+impl Place {
+    /// The folder at `path`, which has no final slash.
+    pub fn of(path: &[u8]) -> Self {
+        Self(path.iter().copied().fold(HASH_START, hash_step))
+    }
+}
+
+/// What is counted besides syscalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// Syscalls that returned an error.
+    Failed,
+    /// Files opened.
+    Opens,
+    /// Files opened for writing.
+    Writes,
+    /// Files and folders deleted.
+    Deletes,
+    /// Programs started.
+    Execs,
+    /// Processes and threads made.
+    Forks,
+    /// Outbound flows begun.
+    Connects,
+    /// Turns to speak on outbound flows.
+    Requests,
+    /// DNS queries.
+    Lookups,
+    /// Payload bytes received.
+    BytesIn,
+    /// Payload bytes sent.
+    BytesOut,
+    /// Opens that were sent to the daemon.
+    OpensSent,
+    /// Opens that should have been sent, but found no room.
+    OpensDropped,
+    /// Other events that found no room.
+    EventsDropped,
+}
+
+/// One share of a sandbox's counters.
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+pub struct Shard {
+    /// By [`Counter`].
+    pub counters: [Shared<u64>; 16],
+    /// By syscall. They wrap, so the daemon reads them every second.
+    pub calls: [Shared<u32>; syscall::COUNT],
+}
+
+/// What is remembered of one rule.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct RuleState {
+    /// Its recent hits.
+    pub window: Window,
+    /// The events sent for it in this second.
+    pub allowance: Allowance,
+    /// The hits for which no event was sent. It wraps.
+    pub folded: Shared<u32>,
+}
+
+/// Lets a number of events through in each second.
+#[derive(Zeroable)]
+#[repr(transparent)]
+pub struct Allowance(Shared<u32>);
+
+impl Allowance {
+    /// Uses up one of the `most` for the second that `now` lies in, if one is left.
+    #[inline(always)]
+    pub fn take(&self, now: u64, most: u16) -> bool {
+        let second = ((now >> 30) as u32) << 16;
+        let used = self.0.get().wrapping_sub(second);
+        if used >= 1 << 16 {
+            self.0.set(second | 1);
+        } else if used < most.into() {
+            self.0.add(1);
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+/// Everything that the probes keep about one sandbox. It fills whole pages, so that it can be mapped alone.
+#[derive(Zeroable)]
+#[repr(C, align(4096))]
+pub struct Slot {
+    /// Its cgroup's id, or 0 while the slot is free.
+    pub cgroup: Shared<u64>,
+    /// How many of the runtime's set-up processes are in it.
+    pub set_up: Shared<u32>,
+    /// 1 while its network is cut and new programs are held.
+    pub cut: Shared<u32>,
+    /// What the daemon has told the probes.
+    pub orders: Orders,
+    /// The counters.
+    pub shards: [Shard; SHARDS],
+    /// Bytes put in each ring.
+    pub sent: [Shared<u64>; 2],
+    /// Bytes that the daemon has taken from each ring.
+    pub taken: [Shared<u64>; 2],
+    /// Live tasks, as forks less exits. The daemon corrects it.
+    pub tasks: Shared<u64>,
+    /// When it last sent a packet in its resolver's name.
+    pub forged: Shared<u64>,
+    /// How many files it has made on host mounts and not yet deleted.
+    pub made_on_host: Shared<u32>,
+    /// 1 once it has hit a rule, after which a new flow wakes the daemon at once.
+    pub has_hit: Shared<u32>,
+    /// 1 once the daemon has been told that it passed a ceiling.
+    pub over_ceiling: Shared<u32>,
+    /// How many processes have been held.
+    pub held_count: Shared<u32>,
+    /// Their ids.
+    pub held: [Shared<u32>; MOST_HELD],
+    /// The events sent in this second for files not seen lately.
+    pub new_files: Allowance,
+    /// The events sent in this second for folders not seen lately.
+    pub new_folders: Allowance,
+    /// Hashes of the files and folders seen lately.
+    pub seen: [Shared<u16>; 512],
+    /// By rule.
+    pub rules: [RuleState; MOST_RULES],
+}
+
+const _: () = assert!(size_of::<Slot>() == 16384);
+
+impl Slot {
+    /// The sum of `counter` over the shards.
+    #[inline(always)]
+    pub fn total(&self, counter: Counter) -> u64 {
+        self.shards
+            .iter()
+            .fold(0, |sum, shard| sum.wrapping_add(shard.counters[counter as usize].get()))
+    }
+}
+
+/// What the probes keep about all sandboxes.
+#[derive(Zeroable)]
+#[repr(C, align(4096))]
+pub struct Control {
+    /// The depths in the cgroup tree at which sandboxes have been enrolled, one in each byte, ended by 0.
+    pub levels: Shared<u64>,
+    /// Acts that went unjudged because no scratch buffer was free.
+    pub missed: Shared<u64>,
+    /// Cgroups made or removed whose event found no room.
+    pub lost_changes: Shared<u64>,
+    /// 1 once the LSM programs have been seen to run.
+    pub lsm_ran: Shared<u32>,
+}
+
+impl Control {
+    /// Has the probes look for sandboxes at depth `level`. False if they look at eight other depths already.
+    #[inline(always)]
+    pub fn add_level(&self, level: u8) -> bool {
+        const LOW_BITS: u64 = u64::MAX / 0xff;
+        for _ in 0..4 {
+            let levels = self.levels.get();
+            let differences = levels ^ (LOW_BITS * u64::from(level));
+            let known = differences.wrapping_sub(LOW_BITS) & !differences & (LOW_BITS << 7) != 0;
+            if known
+                || (levels >> 56 == 0
+                    && self.levels.exchange(levels, (levels << 8) | u64::from(level)))
+            {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// The first 16 digits of a container's id, under which its [`Orders`] wait for its cgroup to be made.
+pub type ContainerKey = [u8; 16];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_depth_is_kept_once_and_a_ninth_is_refused() {
+        let control = Control::zeroed();
+        assert!([2, 3, 2, 1, 3].into_iter().all(|level| control.add_level(level)));
+        assert_eq!(control.levels.get(), 0x02_03_01);
+        assert!((4..=8).all(|level| control.add_level(level)));
+        assert!(!control.add_level(9));
+        assert!(control.add_level(2));
+    }
+
+    #[test]
+    fn an_allowance_runs_out_and_comes_back_in_the_next_second() {
+        let allowance = Allowance::zeroed();
+        let taken = |now| (0..10).filter(|_| allowance.take(now, 3)).count();
+        assert_eq!([taken(5 << 30), taken((5 << 30) + 9), taken(6 << 30)], [3, 0, 3]);
+    }
+}

@@ -1,0 +1,112 @@
+//! Enrols a container as its cgroup is made, which is before its first instruction.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use aya_log_ebpf::debug;
+use sidecar_common::bounded::repeat;
+use sidecar_common::event::kind;
+use sidecar_common::header;
+use sidecar_common::judge::Case;
+use sidecar_common::slot::{ContainerKey, NO_SLOT, order};
+
+use crate::job::{output, with_scratch};
+use crate::kernel::{self, Memory, follow};
+use crate::maps::{CONTROL, EVENTS, EXPECTED, FREE_SLOTS, Find, SANDBOXES, SLOTS};
+use crate::path::PATH_MAX;
+use crate::sandbox;
+
+const ID_DIGITS: u32 = 64;
+const SCOPE: [u8; 6] = *b".scope";
+
+#[btf_tracepoint(function = "cgroup_mkdir")]
+pub fn cgroup_mkdir(context: BtfTracePointContext) {
+    let (cgroup, path): (u64, u64) = (context.arg(0), context.arg(1));
+    if !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT {
+        return;
+    }
+    let (id, level) =
+        (follow!(cgroup, cgroup_node, node_id as u64), follow!(cgroup, cgroup_level as u32));
+    let unenrolled = with_scratch(|scratch| {
+        let case = &scratch.case;
+        header!(case, kind).set(kind::MADE);
+        header!(case, cgroup).set(id);
+        header!(case, number).set(level as u16);
+        header!(case, text)
+            .set(kernel::copy_string(&case.data, PATH_MAX, Memory::Kernel(path)).max(0) as u16);
+        let start = id_start(case);
+        let slot = if start == 0 { NO_SLOT } else { enrol(case, start) };
+        header!(case, slot).set(slot);
+        announce(case);
+        start != 0 && slot == NO_SLOT
+    });
+    if unenrolled == Some(true) {
+        debug!(&context, "cgroup {} at depth {} found no free slot", id, level);
+    }
+}
+
+/// Where the container's id starts in the path, if that ends in one, and otherwise 0.
+#[inline(never)]
+fn id_start(case: &Case) -> u32 {
+    let length = u32::from(header!(case, text).get());
+    let byte = |position: u32| case.data.at(position).get();
+    let suffix = length.wrapping_sub(SCOPE.len() as u32);
+    let differs = (0..SCOPE.len())
+        .fold(0, |differs, n| differs | (byte(suffix.wrapping_add(n as u32)) ^ SCOPE[n]));
+    let start = if differs == 0 { suffix } else { length }.wrapping_sub(ID_DIGITS);
+    if start == 0 || start > PATH_MAX || !matches!(byte(start - 1), b'/' | b'-') {
+        return 0;
+    }
+    case.matches.set(start.into());
+    repeat(ID_DIGITS, move |digit| {
+        let hex = matches!(byte((case.matches.get() as u32).wrapping_add(digit)), b'0'..=b'9' | b'a'..=b'f');
+        if !hex {
+            case.matches.set(0);
+        }
+        hex
+    });
+    case.matches.get() as u32
+}
+
+#[inline(always)]
+fn enrol(case: &Case, id_start: u32) -> u32 {
+    let level = u8::try_from(header!(case, number).get());
+    if !level.is_ok_and(|level| CONTROL.find(&0).is_some_and(|control| control.add_level(level))) {
+        return NO_SLOT;
+    }
+    let Ok(Some(number)) = FREE_SLOTS.pop() else { return NO_SLOT };
+    let Some(slot) = SLOTS.find(&number) else { return NO_SLOT };
+    let key: ContainerKey =
+        core::array::from_fn(|n| case.data.at(id_start.wrapping_add(n as u32)).get());
+    if let Some(orders) = EXPECTED.find(&key) {
+        kernel::fill(&slot.orders, kernel::address_of(orders));
+    }
+    slot.orders.flags.update(|flags| flags | order::CONTAINER);
+    slot.cut.set(slot.orders.has(order::START_CUT).into());
+    slot.cgroup.set(header!(case, cgroup).get());
+    // The map has room for every slot.
+    let _ = SANDBOXES.insert(slot.cgroup.get(), number, 0);
+    number
+}
+
+#[btf_tracepoint(function = "cgroup_rmdir")]
+pub fn cgroup_rmdir(context: BtfTracePointContext) {
+    let cgroup: u64 = context.arg(0);
+    let id = follow!(cgroup, cgroup_node, node_id as u64);
+    // The entry stays for the daemon to remove, so that the slot is found again even if this event is lost.
+    if sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
+        with_scratch(|scratch| {
+            header!(scratch.case, kind).set(kind::REMOVED);
+            header!(scratch.case, cgroup).set(id);
+            announce(&scratch.case);
+        });
+    }
+}
+
+#[inline(always)]
+fn announce(case: &Case) {
+    if !output(&EVENTS, case, true)
+        && let Some(control) = CONTROL.find(&0)
+    {
+        control.lost_changes.add(1);
+    }
+}

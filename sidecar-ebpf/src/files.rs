@@ -1,0 +1,178 @@
+//! Judges and reports acts on files, for the tracepoints and the LSM hooks alike.
+
+use sidecar_common::bounded::at;
+use sidecar_common::event::flag;
+use sidecar_common::header;
+use sidecar_common::policy::{PROVISIONAL, Touch};
+use sidecar_common::slot::{Allowance, Counter, order};
+
+use crate::job::{Job, Timing};
+use crate::kernel::{Memory, follow, place};
+use crate::path::{CURRENT_FOLDER, PATH_MAX, private_mount};
+use crate::sandbox;
+
+const FILES_A_SECOND: u16 = 64;
+const FOLDERS_A_SECOND: u16 = 2048;
+
+const FMODE_READ: u32 = 1;
+const FMODE_WRITE: u32 = 2;
+const FMODE_CREATED: u32 = 1 << 20;
+pub const O_TRUNC: u32 = 0o1000;
+const O_DIRECTORY: u32 = 0o200000;
+const O_PATH: u32 = 0o10000000;
+/// `MNT_NS_INTERNAL`: the mount of pipes, of sockets, or of an overlay's own layers.
+const INTERNAL_MOUNT: u64 = -22i64 as u64;
+
+/// What to do with an act, besides judging it.
+pub mod also {
+    /// Send it to the daemon, unless it is a repeat.
+    pub const REPORT: u32 = 1;
+    /// It is an open, and is counted as sent or dropped.
+    pub const OPEN: u32 = 2;
+    /// Refuse it, if a rule denies it, and do not kill.
+    pub const REFUSE: u32 = 4;
+    /// Another hook counts it as a hit.
+    pub const UNCOUNTED: u32 = 8;
+}
+
+/// How an open file was opened, if that can read or change it. `flags` adds to those that the file keeps.
+#[inline(always)]
+pub fn opened_as(file: u64, flags: u32) -> Option<Touch> {
+    let (mode, flags) = (follow!(file, file_mode as u32), follow!(file, file_flags as u32) | flags);
+    let writes = mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0;
+    Some(match () {
+        () if flags & O_PATH != 0 => return None,
+        () if mode & FMODE_CREATED != 0 => Touch::Create,
+        () if writes && mode & FMODE_READ != 0 && flags & O_TRUNC == 0 => Touch::Update,
+        () if writes => Touch::Write,
+        () if flags & O_DIRECTORY != 0 => Touch::Reach,
+        () => Touch::Read,
+    })
+}
+
+impl Job {
+    /// Takes an open file as the act's, unless it has no name in any mount namespace.
+    #[inline(always)]
+    pub fn take_file(&self, file: u64) -> bool {
+        let path = place!(file, file_path);
+        let mount = follow!(path, path_mount as u64);
+        let named = follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT;
+        if named {
+            self.take_dentry(mount, follow!(path, path_dentry as u64));
+        }
+        named
+    }
+
+    /// Takes `dentry` on `mount` as the act's file.
+    #[inline(always)]
+    pub fn take_dentry(&self, mount: u64, dentry: u64) {
+        let walk = &self.scratch.walk;
+        walk.from(mount, dentry);
+        walk.make_text(self.case());
+        walk.folder.set(follow!(dentry, dentry_parent as u64));
+        header!(self.case(), cookie).set(dentry);
+    }
+
+    /// Judges the act on the file in the case's text by `rules`, and gives the rules that named the file.
+    #[inline(never)]
+    pub fn touch(&self, touch: Touch, rules: u64, also: u32) -> u64 {
+        let (case, judge) = (self.case(), &self.judge);
+        header!(case, detail).set(touch as u8);
+        // What follows has many branches. Values that are read back from memory do not multiply them for the verifier.
+        self.scratch.arguments[7].set(also.into());
+        let also = |what: u32| self.scratch.arguments[7].get() as u32 & what != 0;
+
+        let named = judge.file_rules(rules);
+        if also(also::REPORT) {
+            judge.credit();
+            if self.is_news(also(also::OPEN)) {
+                self.describe();
+                if header!(case, detail).get() == Touch::Run as u8 {
+                    self.add_arguments();
+                }
+                let counter = match (self.offer(false), also(also::OPEN)) {
+                    (true, true) => Some(Counter::OpensSent),
+                    (false, true) => Some(Counter::OpensDropped),
+                    (false, false) => Some(Counter::EventsDropped),
+                    (true, false) => None,
+                };
+                if let Some(counter) = counter {
+                    sandbox::count(judge.slot, counter, 1);
+                }
+            }
+        }
+        if named != 0 {
+            self.describe();
+            let acting = judge.acting(judge.narrow(named), !also(also::UNCOUNTED));
+            if acting != 0 && (!also(also::UNCOUNTED) || self.denies(acting)) {
+                self.add_arguments();
+                self.conclude::<true>(
+                    acting,
+                    if also(also::REFUSE) { Timing::Before } else { Timing::After },
+                );
+            }
+        }
+        named
+    }
+
+    /// Whether the last act was refused, or its process killed.
+    #[inline(always)]
+    pub fn stopped(&self) -> bool {
+        header!(self.case(), flags).get() & (flag::REFUSED | flag::KILLED) != 0
+    }
+
+    /// Judges a program by its resolved path, and then by the name that it was started by, if that is given.
+    #[inline(always)]
+    pub fn run_program(&self, file: u64, name: u64, rules: u64, also: u32) {
+        let path = place!(file, file_path);
+        self.take_dentry(follow!(path, path_mount as u64), follow!(path, path_dentry as u64));
+        let rules = rules & !self.touch(Touch::Run, rules, also);
+        let wanted = rules & self.judge.policy.by_touch[Touch::RunAs as usize] != 0
+            || self.sends_every_file();
+        if name != 0 && wanted && !self.stopped() {
+            self.scratch.walk.spell(self.case(), CURRENT_FOLDER, Memory::Kernel(name), PATH_MAX);
+            self.flag(flag::UNRESOLVED);
+            self.touch(Touch::RunAs, rules, also);
+        }
+    }
+
+    #[inline(always)]
+    fn describe(&self) {
+        self.name_process();
+        self.scratch.walk.note_current_folder(self.case());
+    }
+
+    #[inline(always)]
+    fn sends_every_file(&self) -> bool {
+        u32::from(header!(self.case(), policy).get()) == PROVISIONAL
+            || self.judge.slot.orders.has(order::EVERY_FILE)
+    }
+
+    /// Whether the daemon should hear of the act: it wants each exec, each folder, and a sample of the files opened.
+    #[inline(never)]
+    fn is_news(&self, open: bool) -> bool {
+        let (case, slot) = (self.case(), self.judge.slot);
+        let touch = header!(case, detail).get();
+        if touch == Touch::Run as u8 || self.sends_every_file() {
+            return true;
+        }
+        let unseen = |key: u64, allowance: &Allowance, most: u16| {
+            let hash = (key ^ u64::from(touch)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let (mark, tag) = (at(&slot.seen, (hash >> 55) as u32), (hash >> 39) as u16 | 1);
+            let news = mark.get() != tag && allowance.take(header!(case, time).get(), most);
+            if news {
+                mark.set(tag);
+            }
+            news
+        };
+        touch != Touch::RunAs as u8
+            && unseen(!self.scratch.walk.folder.get(), &slot.new_folders, FOLDERS_A_SECOND)
+                | (open && unseen(header!(case, cookie).get(), &slot.new_files, FILES_A_SECOND))
+    }
+}
+
+/// The rules that the tracepoints judge file acts by: none, where the LSM hooks have done it.
+#[inline(always)]
+pub fn portable_rules() -> u64 {
+    if crate::lsm::is_active() { 0 } else { u64::MAX }
+}

@@ -1,0 +1,164 @@
+//! Judges destinations and listeners, and opens flows.
+
+use sidecar_common::Shared;
+use sidecar_common::bounded::at;
+use sidecar_common::event::{flag, kind};
+use sidecar_common::header;
+use sidecar_common::net::{Address, DNS_PORT, Flow, NamedAddress, TCP, UDP};
+use sidecar_common::slot::Counter;
+
+use crate::job::{Job, Timing};
+use crate::maps::{FLOWS, Find, NAMED, PEERS};
+use crate::{kernel, sandbox};
+
+/// A flow's key and value, built here to spare the stack.
+#[repr(C)]
+pub struct Draft {
+    key: Shared<sidecar_common::net::FlowKey>,
+    value: Flow,
+}
+
+macro_rules! key {
+    ($draft:expr, $field:ident) => {
+        $draft.key.field::<{ core::mem::offset_of!(sidecar_common::net::FlowKey, $field) }, _>(
+            |key| key.$field,
+        )
+    };
+}
+
+impl Draft {
+    #[inline(always)]
+    pub fn set_key(&self, cookie: u64, address: Address, port: u16) {
+        key!(self, cookie).set(cookie);
+        key!(self, address).set(address);
+        key!(self, port).set(port.into());
+    }
+
+    #[inline(always)]
+    fn key(&self) -> &sidecar_common::net::FlowKey {
+        // SAFETY: the scratch buffer is this probe's alone, and the key is not written while a helper reads it.
+        unsafe { &*self.key.as_ptr() }
+    }
+
+    #[inline(always)]
+    pub fn find(&self) -> Option<&'static Flow> {
+        FLOWS.find(self.key())
+    }
+
+    #[inline(always)]
+    pub fn remove(&self) -> bool {
+        FLOWS.remove(self.key()).is_ok()
+    }
+}
+
+/// The port that a sandbox asked for, whatever NAT has made of it.
+#[inline(always)]
+pub fn asked_port(address: Address, port: u16) -> u16 {
+    if address == Address::EMBEDDED_RESOLVER { DNS_PORT } else { port }
+}
+
+impl Job {
+    /// Makes the act one of `kind` on this address and port.
+    #[inline(always)]
+    pub fn aim(&self, kind: u8, address: Address, port: u16, protocol: u8) {
+        let case = self.case();
+        header!(case, kind).set(kind);
+        header!(case, address).set(address);
+        header!(case, number).set(port);
+        header!(case, detail).set(protocol);
+    }
+
+    /// The `connect` rules that act on the case's destination. With `count`, this counts as a hit.
+    #[inline(never)]
+    pub fn connect_rules(&self, count: bool) -> u64 {
+        let (case, judge) = (self.case(), &self.judge);
+        let (cgroup, address) = (header!(case, cgroup).get(), header!(case, address).get());
+        // DNS on a raw socket cannot be read, so only TCP and UDP sockets are let off.
+        let readable =
+            header!(case, detail).get() == UDP || header!(case, flags).get() & flag::STREAM != 0;
+        if header!(case, number).get() == DNS_PORT
+            && readable
+            && judge.slot.orders.is_resolver(address)
+        {
+            return 0;
+        }
+        let names = NAMED
+            .find(&NamedAddress { cgroup, address })
+            .map_or(0, |names| at(names, judge.policy.generation).get());
+        let peer = PEERS.find(&address).is_some_and(|owner| owner.get() != cgroup);
+        judge.acting(judge.endpoint_rules(judge.policy.connect, names, peer), count)
+    }
+
+    /// Judges the case's destination, and opens a flow to it under the draft's key unless it is refused.
+    #[inline(always)]
+    pub fn connect(&self) -> bool {
+        let acting = self.connect_rules(true);
+        if acting != 0 && self.conclude::<false>(acting, Timing::Before) {
+            return false;
+        }
+        sandbox::count(self.judge.slot, Counter::Connects, 1);
+        self.open_flow();
+        true
+    }
+
+    /// Keeps a flow with the case's far end under the draft's key.
+    #[inline(never)]
+    pub fn keep_flow(&self) {
+        let (case, draft) = (self.case(), &self.scratch.flow);
+        kernel::clear(&draft.value);
+        draft.value.cgroup.set(header!(case, cgroup).get());
+        draft.value.last.set(header!(case, time).get());
+        draft.value.address.set(header!(case, address).get());
+        draft.value.port.set(header!(case, number).get());
+        draft.value.policy.set(header!(case, policy).get().into());
+        draft
+            .value
+            .passive
+            .set((header!(case, flags).get() & (flag::INBOUND | flag::FOUND_OPEN) != 0).into());
+        let _ = FLOWS.insert(draft.key(), &draft.value, 0);
+    }
+
+    /// The same, telling the daemon.
+    #[inline(always)]
+    pub fn open_flow(&self) {
+        self.keep_flow();
+        self.report(self.judge.slot.has_hit.get() != 0);
+    }
+
+    /// The `listen` rules that act on the case's address and port. With `count`, this counts as a hit.
+    #[inline(always)]
+    pub fn listen_rules(&self, count: bool) -> u64 {
+        self.judge.acting(self.judge.endpoint_rules(self.judge.policy.listen, 0, false), count)
+    }
+
+    /// Judges and reports the current process's listener at the case's address and port. False if it is refused.
+    ///
+    /// Unless it is `listening` already, it is a bound TCP socket, which may yet connect: then only denials apply.
+    #[inline(always)]
+    pub fn listen<const SIGNALS: bool>(&self, listening: bool) -> bool {
+        let acting = self.listen_rules(listening);
+        if !listening && !self.denies(acting) {
+            return true;
+        }
+        self.name_process();
+        self.add_arguments();
+        let refused = acting != 0 && self.conclude::<SIGNALS>(acting, Timing::Before);
+        if !refused {
+            self.report(false);
+        }
+        !refused
+    }
+
+    /// Judges a TCP connect by the current process.
+    #[inline(always)]
+    pub fn connect_stream(&self, cookie: u64, address: Address, port: u16) -> bool {
+        let address = address.as_destination();
+        self.aim(kind::FLOW, address, asked_port(address, port), TCP);
+        self.flag(flag::STREAM);
+        header!(self.case(), cookie).set(cookie);
+        self.scratch.flow.set_key(cookie, Address::NONE, 0);
+        self.name_process();
+        self.add_arguments();
+        self.connect()
+    }
+}

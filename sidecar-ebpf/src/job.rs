@@ -1,0 +1,264 @@
+//! One act on its way through a probe: its working memory, what follows from its rules, and its event.
+
+use aya_ebpf::bindings::{
+    BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+};
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::maps::RingBuf;
+use sidecar_common::bounded::{at, repeat, wrap};
+use sidecar_common::event::{Header, LONGEST_ARGUMENTS, Ring, flag};
+use sidecar_common::judge::{Case, Judge};
+use sidecar_common::slot::{Counter, Slot, order};
+use sidecar_common::{Shared, header};
+
+use crate::kernel::{self, Memory, SIGKILL, SIGSTOP, follow, place};
+use crate::maps::{ARENAS, CONTROL, EVENTS, Find, HITS, POLICIES, SCRATCH};
+use crate::{flows, lookups, packets, path, sandbox};
+
+/// The events sent for one rule of one sandbox in a second. Further hits are only counted.
+const HITS_A_SECOND: u16 = 64;
+
+/// The number of scratch buffers, less one.
+#[unsafe(no_mangle)]
+static SCRATCH_MASK: u32 = 0;
+
+/// A probe's working memory. Softirqs and preemption would corrupt one for each CPU, so each is claimed.
+#[repr(C)]
+pub struct Scratch {
+    busy: Shared<u64>,
+    /// The current syscall's arguments.
+    pub arguments: [Shared<u64>; 8],
+    pub packet: packets::Packet,
+    pub flow: flows::Draft,
+    pub stream: lookups::Stream,
+    pub walk: path::Walk,
+    pub case: Case,
+}
+
+pub struct Job {
+    pub judge: Judge<'static>,
+    pub scratch: &'static Scratch,
+}
+
+/// Whether a denial can still stop the act itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timing {
+    Before,
+    After,
+}
+
+#[inline(never)]
+fn claim() -> u32 {
+    let first = kernel::cpu().wrapping_mul(4);
+    for offset in 0..16 {
+        let index = first.wrapping_add(offset) & kernel::setting(&SCRATCH_MASK);
+        if SCRATCH.find(&index).is_some_and(|scratch| scratch.busy.exchange(0, 1)) {
+            return index;
+        }
+    }
+    if let Some(control) = CONTROL.find(&0) {
+        control.missed.add(1);
+    }
+    u32::MAX
+}
+
+/// Runs `body` with a scratch buffer whose header is blank, but for the time.
+#[inline(always)]
+pub fn with_scratch<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
+    let scratch = SCRATCH.find(&claim())?;
+    kernel::clear(&scratch.case.header);
+    header!(scratch.case, time).set(kernel::now());
+    let result = body(scratch);
+    scratch.busy.set(0);
+    Some(result)
+}
+
+/// Runs `body` on an act of `kind` by the sandbox in `slot`.
+#[inline(always)]
+pub fn with_job<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Job) -> R) -> Option<R> {
+    let number = slot.orders.policy.get();
+    let policy = POLICIES.find(&number)?;
+    let arena = ARENAS.find(&policy.generation)?;
+    with_scratch(|scratch| {
+        let case = &scratch.case;
+        header!(case, kind).set(kind);
+        header!(case, cgroup).set(slot.cgroup.get());
+        header!(case, policy).set(number as u16);
+        body(&Job { judge: Judge { policy, arena, slot, case }, scratch })
+    })
+}
+
+#[inline(always)]
+fn event_size(case: &Case) -> u64 {
+    let data = [header!(case, text), header!(case, program), header!(case, arguments)];
+    (size_of::<Header>() + wrap::<32768>(data.iter().map(|length| usize::from(length.get())).sum()))
+        as u64
+}
+
+/// Puts the case's event in `ring`, and says whether there was room.
+#[inline(always)]
+pub fn output(ring: &RingBuf, case: &Case, wake: bool) -> bool {
+    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let (ring, event) = (core::ptr::from_ref(ring) as _, case.header.as_ptr().cast());
+    // SAFETY: a `RingBuf` is its map's definition, and the size stays within the header and the data after it.
+    unsafe { helpers::bpf_ringbuf_output(ring, event, event_size(case), flags.into()) == 0 }
+}
+
+impl Job {
+    #[inline(always)]
+    pub fn case(&self) -> &Case {
+        &self.scratch.case
+    }
+
+    #[inline(always)]
+    pub fn flag(&self, flag: u16) {
+        header!(self.case(), flags).update(|flags| flags | flag);
+    }
+
+    /// Adds the current process and its program to the event, after its text.
+    #[inline(never)]
+    pub fn name_process(&self) {
+        let (case, task) = (self.case(), kernel::current_task());
+        header!(case, pid).set(follow!(task, task_tgid as u32));
+        header!(case, ppid).set(follow!(task, task_parent, task_tgid as u32));
+        self.scratch.walk.from_path(place!(follow!(task, task_mm, mm_program as u64), file_path));
+        header!(case, program)
+            .set(self.scratch.walk.deliver(case, header!(case, text).get().into()));
+        header!(case, arguments).set(0);
+    }
+
+    /// Adds the current process's arguments to the event, after its program.
+    #[inline(never)]
+    pub fn add_arguments(&self) {
+        let (case, memory) = (self.case(), follow!(kernel::current_task(), task_mm as u64));
+        let start = follow!(memory, mm_arguments as u64);
+        let whole = follow!(memory, mm_arguments_end as u64).wrapping_sub(start);
+        let length = whole.min(LONGEST_ARGUMENTS as u64 - 1) as u32;
+        let position =
+            u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
+        let copied = kernel::copy::<LONGEST_ARGUMENTS, _, _>(
+            &case.data,
+            position,
+            length,
+            Memory::User(start),
+        );
+        header!(case, arguments).set(if copied { length as u16 } else { 0 });
+        if !copied || whole > length.into() {
+            self.flag(flag::ARGUMENTS_SHORTENED);
+        }
+    }
+
+    /// Sends the event, if the sandbox's share of the ring allows it or it is `urgent`.
+    ///
+    /// A sandbox may hold half as much of a ring as is still free, so any number of floods leave room for the rest.
+    #[inline(always)]
+    fn send(&self, map: &RingBuf, ring: Ring, wake: bool, urgent: bool) -> bool {
+        let (slot, size) = (self.judge.slot, event_size(self.case()));
+        let (used, capacity) =
+            (map.query(BPF_RB_AVAIL_DATA.into()), map.query(BPF_RB_RING_SIZE.into()));
+        let held =
+            slot.sent[ring as usize].get().wrapping_sub(slot.taken[ring as usize].get()) as i64;
+        let fits =
+            urgent || held.wrapping_add(size as i64) <= (capacity.wrapping_sub(used) / 2) as i64;
+        let sent = fits && output(map, self.case(), wake || used > capacity / 16);
+        if sent {
+            slot.sent[ring as usize].add(size);
+        }
+        sent
+    }
+
+    /// Sends the event as one that no rule acted on, and says whether there was room.
+    #[inline(never)]
+    pub fn offer(&self, wake: bool) -> bool {
+        header!(self.case(), rules).set(0);
+        self.send(&EVENTS, Ring::Events, wake, false)
+    }
+
+    /// The same, counting the event as dropped if there was none.
+    #[inline(always)]
+    pub fn report(&self, wake: bool) {
+        if !self.offer(wake) {
+            sandbox::count(self.judge.slot, Counter::EventsDropped, 1);
+        }
+    }
+
+    #[inline(never)]
+    fn send_hit(&self, urgent: bool) -> bool {
+        self.send(&HITS, Ring::Hits, true, urgent)
+    }
+
+    /// Whether any of `rules` denies, and denials are enforced.
+    #[inline(always)]
+    pub fn denies(&self, rules: u64) -> bool {
+        rules & self.judge.policy.deny != 0 && self.judge.slot.orders.has(order::DENY)
+    }
+
+    /// Denies, holds and reports as the `acting` rules ask, and says whether the act must be refused.
+    ///
+    /// `SIGNALS` is whether this kind of program can signal the current process.
+    #[inline(never)]
+    pub fn conclude<const SIGNALS: bool>(&self, acting: u64, timing: Timing) -> bool {
+        let Judge { policy, slot, case, .. } = self.judge;
+        if self.denies(acting) {
+            if timing == Timing::Before {
+                self.flag(flag::REFUSED);
+            } else if SIGNALS && kernel::send_signal(SIGKILL) {
+                self.flag(flag::KILLED);
+            }
+        }
+        slot.has_hit.set(1);
+        let mut trips = false;
+        if acting & policy.critical & !slot.orders.muted.get() != 0 && slot.orders.has(order::HOLD)
+        {
+            trips = slot.cut.exchange(0, 1);
+            if SIGNALS && header!(case, flags).get() & flag::KILLED == 0 {
+                hold(slot);
+            }
+        }
+
+        header!(case, rules).set(acting);
+        if !trips {
+            repeat(policy.rule_count, move |number| {
+                let (rule, state) = (1u64.wrapping_shl(number), at(&slot.rules, number));
+                if header!(case, rules).get() & rule != 0
+                    && !state.allowance.take(header!(case, time).get(), HITS_A_SECOND)
+                {
+                    state.folded.add(1);
+                    header!(case, rules).update(|rules| rules & !rule);
+                }
+                true
+            });
+        }
+        if header!(case, rules).get() != 0 && !self.send_hit(trips) {
+            repeat(policy.rule_count, move |number| {
+                at(&slot.rules, number)
+                    .folded
+                    .add(header!(case, rules).get().wrapping_shr(number) as u32 & 1);
+                true
+            });
+        }
+        header!(case, flags).get() & flag::REFUSED != 0
+    }
+
+    /// Cuts the sandbox off for having passed a ceiling, and tells the daemon once.
+    #[inline(always)]
+    pub fn pass_ceiling(&self, kind: u8, value: u64) {
+        let Judge { slot, case, .. } = self.judge;
+        if slot.over_ceiling.exchange(0, 1) {
+            if slot.orders.has(order::HOLD) {
+                slot.cut.set(1);
+            }
+            header!(case, kind).set(kind);
+            header!(case, cookie).set(value);
+            self.send_hit(true);
+        }
+    }
+}
+
+/// Stops the current process until the daemon lets it go on.
+#[inline(always)]
+pub fn hold(slot: &Slot) {
+    // The note comes first, so that no process is ever stopped without the daemon's being able to know.
+    at(&slot.held, slot.held_count.add(1)).set(kernel::current_pid());
+    kernel::send_signal(SIGSTOP);
+}

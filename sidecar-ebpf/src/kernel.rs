@@ -1,0 +1,187 @@
+//! Safe forms of the kernel's helpers, and reads of its memory by offsets from BTF.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated as helpers;
+use sidecar_common::Shared;
+use sidecar_common::bounded::{Buffer, wrap};
+use sidecar_common::offsets::Offsets;
+
+#[unsafe(no_mangle)]
+pub static OFFSETS: Offsets = Offsets::UNSET;
+
+pub const SIGKILL: u32 = 9;
+pub const SIGSTOP: u32 = 19;
+
+/// Reads a global that the daemon sets at load. The verifier takes it as a constant.
+#[inline(always)]
+pub fn setting<T: Copy>(global: &T) -> T {
+    // SAFETY: a reference is valid to read. The read is volatile only so that the compiler assumes no value.
+    unsafe { core::ptr::read_volatile(global) }
+}
+
+/// The address of a field of the struct at `$base`.
+macro_rules! place {
+    ($base:expr, $field:ident) => {
+        u64::wrapping_add($base, $crate::kernel::setting(&$crate::kernel::OFFSETS.$field).into())
+    };
+}
+
+/// Follows pointer fields from `$base`, and reads the last as `$type` (a pointer, unless given). A fault reads as 0.
+macro_rules! follow {
+    ($base:expr, $field:ident $(as $type:ty)?) => {
+        $crate::kernel::read$(::<$type>)?($crate::kernel::place!($base, $field))
+    };
+    ($base:expr, $field:ident, $($rest:tt)+) => {
+        $crate::kernel::follow!($crate::kernel::follow!($base, $field as u64), $($rest)+)
+    };
+}
+pub(crate) use {follow, place};
+
+/// A number, for which any bits are valid.
+pub trait Number: Copy {}
+impl Number for u8 {}
+impl Number for u16 {}
+impl Number for u32 {}
+impl Number for u64 {}
+
+#[inline(always)]
+pub fn read<T: Number>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address, and fills the value, with zeros on a fault.
+    unsafe {
+        helpers::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as _,
+        );
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn read_user<T: Number>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: as for `read`.
+    unsafe {
+        helpers::bpf_probe_read_user(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as _,
+        );
+        value.assume_init()
+    }
+}
+
+/// Fills `to`, which is made of [`Shared`] numbers, from the kernel's memory.
+#[inline(always)]
+pub fn fill<T>(to: &T, address: u64) {
+    // SAFETY: the size is that of `to`, whose cells may be written through a shared reference.
+    unsafe {
+        helpers::bpf_probe_read_kernel(
+            core::ptr::from_ref(to) as _,
+            size_of::<T>() as u32,
+            address as _,
+        )
+    };
+}
+
+/// Sets `to`, which is made of [`Shared`] numbers, to zero.
+#[inline(always)]
+pub fn clear<T>(to: &T) {
+    const { assert!(size_of::<T>().is_multiple_of(8) && align_of::<T>() >= 8) };
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: the word is aligned and inside `to`, whose cells may be written through a shared reference.
+        unsafe { &*core::ptr::from_ref(to).cast::<Shared<u64>>().add(word) }.set(0);
+    }
+}
+
+/// Whose memory an address is in.
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Kernel(u64),
+    User(u64),
+}
+
+/// Copies `length` bytes, fewer than `MOST`, to `position`. False on a fault.
+#[inline(always)]
+pub fn copy<const MOST: usize, const N: usize, const SLACK: usize>(
+    to: &Buffer<N, SLACK>,
+    position: u32,
+    length: u32,
+    from: Memory,
+) -> bool {
+    const { assert!(MOST <= SLACK) };
+    let (to, length) = (to.at(position).as_ptr().cast(), wrap::<MOST>(length as usize) as u32);
+    // SAFETY: the buffer's slack holds `MOST` bytes past any position.
+    0 == unsafe {
+        match from {
+            Memory::Kernel(address) => helpers::bpf_probe_read_kernel(to, length, address as _),
+            Memory::User(address) => helpers::bpf_probe_read_user(to, length, address as _),
+        }
+    }
+}
+
+/// Copies a string of at most `size` bytes with its zero to the buffer's start, and gives its length, or less than 0.
+#[inline(always)]
+pub fn copy_string<const N: usize, const SLACK: usize>(
+    to: &Buffer<N, SLACK>,
+    size: u32,
+    from: Memory,
+) -> i64 {
+    let (to, size) =
+        (to.at(0).as_ptr().cast(), wrap::<N>(size.wrapping_sub(1) as usize) as u32 + 1);
+    // SAFETY: the size is at most the buffer's.
+    let copied = unsafe {
+        match from {
+            Memory::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, size, address as _),
+            Memory::User(address) => helpers::bpf_probe_read_user_str(to, size, address as _),
+        }
+    };
+    copied.wrapping_sub(1)
+}
+
+#[inline(always)]
+pub fn address_of<T>(value: &T) -> u64 {
+    core::ptr::from_ref(value) as u64
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no argument.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper takes no argument.
+    unsafe { helpers::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper takes no argument.
+    unsafe { helpers::bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    (aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+/// Sends `signal` to the current process, and says whether the kernel took it.
+#[inline(always)]
+pub fn send_signal(signal: u32) -> bool {
+    // SAFETY: the helper takes no pointer.
+    unsafe { helpers::bpf_send_signal(signal) == 0 }
+}
+
+/// The current process's open file `descriptor`, or 0.
+#[inline(always)]
+pub fn open_file(descriptor: u32) -> u64 {
+    let table = follow!(current_task(), task_files, files_table as u64);
+    if descriptor >= follow!(table, table_size as u32) {
+        return 0;
+    }
+    read(follow!(table, table_files as u64).wrapping_add(u64::from(descriptor) * 8))
+}

@@ -1,0 +1,209 @@
+//! Reads DNS as it passes. An answer is noted before the socket sees it, so the connect that follows never loses a race.
+
+use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
+use sidecar_common::bounded::{at, repeat};
+use sidecar_common::dns::{Found, Reader};
+use sidecar_common::event::{flag, kind};
+use sidecar_common::net::{Address, NamedAddress};
+use sidecar_common::policy::PROVISIONAL;
+use sidecar_common::slot::Counter;
+use sidecar_common::{Shared, header};
+
+use crate::job::{Job, Timing};
+use crate::kernel::{self, Memory};
+use crate::maps::{Find, NAMED, QUERIES, STREAMS};
+use crate::sandbox;
+
+/// A socket's cookie, with a query's id or a stream's direction.
+#[repr(C)]
+pub struct Exchange(u64, u64);
+
+/// A query that has gone to the sandbox's resolver.
+#[repr(C)]
+pub struct Query {
+    name_hash: Shared<u64>,
+    time: Shared<u64>,
+    resolver: Shared<Address>,
+    /// The answers that are still due: a lookup's two queries can share an id.
+    due: Shared<u64>,
+}
+
+/// One direction of a socket's DNS traffic.
+#[repr(C)]
+pub struct Stream {
+    reader: Reader,
+    draft: Query,
+    /// The sequence number of the next byte to read.
+    next: Shared<u32>,
+    /// 1 while the message being read answers a recorded query.
+    believed: Shared<u32>,
+}
+
+impl Job {
+    /// Reads the packet's payload. False if the packet is to be dropped.
+    #[inline(always)]
+    pub fn read_dns<const OUT: bool>(&self, buffer: *mut __sk_buff) -> bool {
+        let (packet, stream) = (&self.scratch.packet, &self.scratch.stream);
+        stream.draft.resolver.set(header!(self.case(), address).get());
+        let unreadable = match self.resume_reading::<OUT>() {
+            Resumed::Ready => OUT && !packet.is_stream() && packet.segment.get() != 0,
+            Resumed::Lost => true,
+            Resumed::Early => return false,
+        };
+        if unreadable {
+            stream.reader.name_length.set(0);
+            if OUT && packet.length.get() != 0 {
+                self.query();
+            }
+            return !self.stopped();
+        }
+        repeat(u16::MAX.into(), move |_| {
+            let (packet, stream) = (&self.scratch.packet, &self.scratch.stream);
+            let position = stream.next.get().wrapping_sub(packet.sequence.get());
+            if position >= packet.length.get() {
+                return false;
+            }
+            stream.next.update(|next| next.wrapping_add(1));
+            match feed(
+                &stream.reader,
+                packet.load(buffer, packet.start.get().wrapping_add(position), 1) as u8,
+            ) {
+                Found::Question if OUT => self.query(),
+                Found::Question => self.check_answer(),
+                Found::Address if !OUT && stream.believed.get() != 0 => self.note_address(),
+                _ => {}
+            }
+            !self.stopped()
+        });
+        if packet.is_stream() {
+            let _ =
+                STREAMS.insert(Exchange(header!(self.case(), cookie).get(), OUT.into()), stream, 0);
+        }
+        header!(self.case(), text).set(0);
+        !self.stopped()
+    }
+
+    /// Puts the scratch stream where this packet's payload takes up.
+    #[inline(never)]
+    fn resume_reading<const OUT: bool>(&self) -> Resumed {
+        let (packet, stream) = (&self.scratch.packet, &self.scratch.stream);
+        if !packet.is_stream() || packet.is_syn() {
+            // A SYN takes up one sequence number.
+            packet.sequence.update(|sequence| sequence.wrapping_add(1));
+            stream.next.set(packet.sequence.get());
+            stream.believed.set(0);
+            stream.reader.begin(if packet.is_stream() { 0 } else { packet.length.get() });
+            return Resumed::Ready;
+        }
+        let Some(kept) = STREAMS.find(&Exchange(header!(self.case(), cookie).get(), OUT.into()))
+        else {
+            return Resumed::Lost;
+        };
+        kernel::fill(stream, kernel::address_of(kept));
+        let ahead = packet.sequence.get().wrapping_sub(stream.next.get()) as i32 > 0;
+        if ahead && packet.length.get() != 0 { Resumed::Early } else { Resumed::Ready }
+    }
+
+    #[inline(always)]
+    fn take_name(&self, kind: u8) -> u32 {
+        let (case, reader) = (self.case(), &self.scratch.stream.reader);
+        let length = reader.name_length.get();
+        kernel::copy::<256, _, _>(
+            &case.data,
+            0,
+            length,
+            Memory::Kernel(kernel::address_of(&reader.name)),
+        );
+        header!(case, kind).set(kind);
+        header!(case, text).set(length as u16);
+        length
+    }
+
+    #[inline(always)]
+    fn exchange(&self) -> Exchange {
+        Exchange(header!(self.case(), cookie).get(), self.scratch.stream.reader.id.get().into())
+    }
+
+    #[inline(never)]
+    fn query(&self) {
+        let (case, judge, stream) = (self.case(), &self.judge, &self.scratch.stream);
+        sandbox::count(judge.slot, Counter::Lookups, 1);
+        let acting =
+            judge.acting(judge.run(&judge.policy.lookups, 0, self.take_name(kind::LOOKUP)), true);
+        if acting != 0 {
+            self.conclude::<false>(acting, Timing::Before);
+        }
+        self.report(false);
+        // Until the engine has named the resolvers, the daemon decides afterwards which answers to believe.
+        let trusted = judge.slot.orders.is_resolver(stream.draft.resolver.get())
+            || u32::from(header!(case, policy).get()) == PROVISIONAL;
+        if trusted && header!(case, flags).get() & flag::REFUSED == 0 {
+            self.record_query();
+        }
+    }
+
+    #[inline(never)]
+    fn record_query(&self) {
+        let (stream, key) = (&self.scratch.stream, self.exchange());
+        stream.draft.name_hash.set(stream.reader.name_hash.get());
+        stream.draft.time.set(header!(self.case(), time).get());
+        stream
+            .draft
+            .due
+            .set(QUERIES.find(&key).map_or(0, |earlier| earlier.due.get()).wrapping_add(1));
+        let _ = QUERIES.insert(&key, &stream.draft, 0);
+    }
+
+    #[inline(never)]
+    fn check_answer(&self) {
+        let (stream, key) = (&self.scratch.stream, self.exchange());
+        stream.believed.set(0);
+        let Some(query) = QUERIES.find(&key) else { return };
+        if stream.reader.is_answer.get() != 0
+            && query.name_hash.get() == stream.reader.name_hash.get()
+            && query.resolver.get() == stream.draft.resolver.get()
+            && query.time.get() > self.judge.slot.forged.get()
+        {
+            stream.believed.set(1);
+            if query.due.add(u64::MAX) <= 1 {
+                let _ = QUERIES.remove(&key);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn note_address(&self) {
+        let (case, judge) = (self.case(), &self.judge);
+        header!(case, address).set(self.scratch.stream.reader.address());
+        if judge.run(&judge.policy.hosts, 0, self.take_name(kind::ANSWER)) != 0 {
+            self.name_address();
+        }
+        self.report(false);
+    }
+
+    #[inline(never)]
+    fn name_address(&self) {
+        let case = self.case();
+        let key = NamedAddress {
+            cgroup: header!(case, cgroup).get(),
+            address: header!(case, address).get(),
+        };
+        let _ = NAMED.insert(&key, &[Shared::default(), Shared::default()], BPF_NOEXIST.into());
+        if let Some(names) = NAMED.find(&key) {
+            at(names, self.judge.policy.generation).update(|names| names | case.matches.get());
+        }
+    }
+}
+
+enum Resumed {
+    Ready,
+    /// What came before this packet was not seen, or has been forgotten.
+    Lost,
+    /// It overtook an earlier packet, and will be sent again.
+    Early,
+}
+
+#[inline(never)]
+fn feed(reader: &Reader, byte: u8) -> Found {
+    reader.feed(byte)
+}

@@ -1,0 +1,90 @@
+//! The maps, and safe ways into them. The daemon sizes those that grow with the host.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, Queue, RingBuf};
+use sidecar_common::Shared;
+use sidecar_common::automaton::Arena;
+use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
+use sidecar_common::policy::{self, Policy};
+use sidecar_common::slot::{ContainerKey, Control, Orders, Slot};
+
+use crate::job::Scratch;
+use crate::lookups::{Exchange, Query, Stream};
+use crate::processes::SetUp;
+
+#[map]
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// From a sandbox's cgroup id to its slot.
+#[map]
+pub static SANDBOXES: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static FREE_SLOTS: Queue<u32> = Queue::with_max_entries(1, 0);
+/// Orders for containers whose cgroup has not been made yet.
+#[map]
+pub static EXPECTED: HashMap<ContainerKey, Orders> =
+    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+/// The processes of a container runtime that are still setting up, by id.
+#[map]
+pub static SET_UP: LruHashMap<u32, SetUp> = LruHashMap::with_max_entries(4096, 0);
+
+#[map]
+pub static POLICIES: Array<Policy> = Array::with_max_entries(policy::PLACES, 0);
+#[map]
+pub static ARENAS: Array<Arena> = Array::with_max_entries(2, BPF_F_MMAPABLE);
+#[map]
+pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(2 << 20, 0);
+#[map]
+pub static HITS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
+
+#[map]
+pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(16384, 0);
+#[map]
+pub static NAMED: LruHashMap<NamedAddress, [Shared<u64>; 2]> =
+    LruHashMap::with_max_entries(16384, 0);
+/// From a sandbox's own address to its cgroup id.
+#[map]
+pub static PEERS: HashMap<Address, Shared<u64>> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static QUERIES: LruHashMap<Exchange, Query> = LruHashMap::with_max_entries(4096, 0);
+#[map]
+pub static STREAMS: LruHashMap<Exchange, Stream> = LruHashMap::with_max_entries(1024, 0);
+
+/// Looks a key up.
+pub trait Find<K, V> {
+    fn find(&self, key: &K) -> Option<&'static V>;
+}
+
+/// The value that a lookup found.
+#[inline(always)]
+fn found<V>(value: Option<*const V>) -> Option<&'static V> {
+    // SAFETY: the kernel keeps a map's memory for as long as a program runs. A value that is replaced meanwhile
+    // may show another's bits, which are as valid for these plain types.
+    value.map(|value| unsafe { &*value })
+}
+
+impl<V> Find<u32, V> for Array<V> {
+    #[inline(always)]
+    fn find(&self, key: &u32) -> Option<&'static V> {
+        found(self.get_ptr(*key))
+    }
+}
+
+impl<K, V> Find<K, V> for HashMap<K, V> {
+    #[inline(always)]
+    fn find(&self, key: &K) -> Option<&'static V> {
+        found(self.get_ptr(key))
+    }
+}
+
+impl<K, V> Find<K, V> for LruHashMap<K, V> {
+    #[inline(always)]
+    fn find(&self, key: &K) -> Option<&'static V> {
+        found(self.get_ptr(key))
+    }
+}

@@ -1,0 +1,210 @@
+//! Builds a file's path as its mount namespace sees it.
+
+use sidecar_common::bounded::{Buffer, repeat};
+use sidecar_common::event::{LONGEST_PATH, flag};
+use sidecar_common::judge::Case;
+use sidecar_common::{Shared, hash_step, header};
+
+use crate::kernel::{self, Memory, OFFSETS, follow, place};
+
+/// The most folders and mounts that one walk passes.
+const BUDGET: u32 = 16384;
+/// Where a path ends in the walk's buffer. It is written from there backwards.
+const END: u32 = LONGEST_PATH as u32 - 1;
+/// How much of a path's start is kept when the buffer runs over.
+const KEPT: u32 = 3800;
+const LONGEST_NAME: u32 = 255;
+pub const PATH_MAX: u32 = 4096;
+/// `AT_FDCWD`: in a descriptor's place, the current folder.
+pub const CURRENT_FOLDER: u32 = -100i32 as u32;
+
+#[repr(C)]
+pub struct Walk {
+    dentry: Shared<u64>,
+    mount: Shared<u64>,
+    mount_root: Shared<u64>,
+    /// A dentry's parent, its name's hash and length, and its name.
+    link: [Shared<u64>; 3],
+    /// Stands for the folder that the last path was in.
+    pub folder: Shared<u64>,
+    start: Shared<u32>,
+    length: Shared<u32>,
+    component: Shared<u32>,
+    flags: Shared<u16>,
+    bytes: Buffer<LONGEST_PATH, LONGEST_PATH>,
+    string: Buffer<{ PATH_MAX as usize }, 0>,
+}
+
+/// The `struct mount` around a `struct vfsmount`.
+#[inline(always)]
+pub fn private_mount(public: u64) -> u64 {
+    public.wrapping_sub(kernel::setting(&OFFSETS.mount_public).into())
+}
+
+impl Walk {
+    /// Walks from the `struct path` at this address.
+    #[inline(always)]
+    pub fn from_path(&self, path: u64) {
+        self.from(follow!(path, path_mount as u64), follow!(path, path_dentry as u64));
+    }
+
+    /// Walks from `dentry` on the mount `public` to the root of the mount namespace, so that `chroot` hides nothing.
+    #[inline(never)]
+    pub fn from(&self, public: u64, dentry: u64) {
+        self.enter(private_mount(public));
+        self.dentry.set(dentry);
+        self.start.set(END);
+        self.flags.set(flag::HEADLESS);
+        repeat(BUDGET, move |_| {
+            let more = self.step();
+            if !more {
+                self.flags.update(|flags| flags & !flag::HEADLESS);
+            }
+            more
+        });
+    }
+
+    #[inline(always)]
+    fn enter(&self, mount: u64) {
+        self.mount.set(mount);
+        self.mount_root.set(follow!(mount, mount_root as u64));
+    }
+
+    #[inline(always)]
+    fn step(&self) -> bool {
+        let dentry = self.dentry.get();
+        if dentry == self.mount_root.get() {
+            let mount = self.mount.get();
+            let parent = follow!(mount, mount_parent as u64);
+            if parent == mount || parent == 0 {
+                return false;
+            }
+            self.dentry.set(follow!(mount, mount_point as u64));
+            self.enter(parent);
+            return true;
+        }
+        kernel::fill(&self.link, place!(dentry, dentry_parent));
+        let (parent, length) =
+            (self.link[0].get(), ((self.link[1].get() >> 32) as u32).min(LONGEST_NAME));
+        // A dentry that is its own parent is a filesystem's root, named "/", or a file with no folder, such as a memfd.
+        if parent == dentry && length <= 1 {
+            return false;
+        }
+        if self.start.get() <= length {
+            let head = Memory::Kernel(kernel::address_of(self.bytes.at(self.start.get())));
+            kernel::copy::<4096, _, _>(&self.bytes, END - KEPT, KEPT, head);
+            self.start.set(END - KEPT);
+            self.flags.update(|flags| flags | flag::SHORTENED);
+        }
+        let start = self.start.get().wrapping_sub(length);
+        kernel::copy::<256, _, _>(&self.bytes, start, length, Memory::Kernel(self.link[2].get()));
+        self.bytes.at(start.wrapping_sub(1)).set(b'/');
+        self.start.set(start.wrapping_sub(1));
+        self.dentry.set(parent);
+        parent != dentry
+    }
+
+    /// Copies the path that was walked into the case's data at `position`, and gives its length.
+    #[inline(always)]
+    pub fn deliver(&self, case: &Case, position: u32) -> u16 {
+        let start = self.start.get();
+        let from = Memory::Kernel(kernel::address_of(self.bytes.at(start)));
+        case.data.at(position).set(b'/');
+        kernel::copy::<LONGEST_PATH, _, _>(&case.data, position, END.wrapping_sub(start), from);
+        END.wrapping_sub(start).max(1) as u16
+    }
+
+    /// Makes the path that was walked the case's text.
+    #[inline(always)]
+    pub fn make_text(&self, case: &Case) {
+        header!(case, text).set(self.deliver(case, 0));
+        header!(case, flags).set(self.flags.get());
+    }
+
+    /// Makes the case's text from a caller's own string, as it reads from the folder `descriptor`.
+    ///
+    /// Symlinks in it cannot be followed here, so the result is marked, unless the string was one plain name.
+    #[inline(always)]
+    pub fn spell(&self, case: &Case, descriptor: u32, string: Memory, size: u32) {
+        let length = kernel::copy_string(&self.string, size, string);
+        self.append_string(case, descriptor, length);
+    }
+
+    #[inline(never)]
+    fn append_string(&self, case: &Case, descriptor: u32, length: i64) {
+        let base = if self.string.at(0).get() == b'/' {
+            place!(follow!(kernel::current_task(), task_fs as u64), fs_root)
+        } else if descriptor == CURRENT_FOLDER {
+            place!(follow!(kernel::current_task(), task_fs as u64), fs_current)
+        } else {
+            place!(kernel::open_file(descriptor), file_path)
+        };
+        self.from_path(base);
+        self.make_text(case);
+        self.folder.set(follow!(base, path_dentry as u64));
+        if length < 0 {
+            header!(case, flags).set(flag::HEADLESS | flag::UNRESOLVED);
+        }
+        if header!(case, flags).get() != 0 {
+            return;
+        }
+        self.length.set(END.wrapping_sub(self.start.get()));
+        self.component.set(0);
+        self.link[0].set(self.folder.get());
+        repeat(length as u32 + 1, move |position| {
+            self.take(case, self.string.at(position).get());
+            true
+        });
+        case.data.at(0).set(b'/');
+        header!(case, text).set(self.length.get().max(1) as u16);
+    }
+
+    #[inline(always)]
+    fn take(&self, case: &Case, byte: u8) {
+        let (mut length, component) = (self.length.get(), self.component.get());
+        if byte != b'/' && byte != 0 {
+            if component == 0 {
+                case.data.at(length).set(b'/');
+                length = length.wrapping_add(1);
+                self.folder.set(self.link[0].get());
+            }
+            case.data.at(length).set(byte);
+            self.length.set(length.wrapping_add(1));
+            self.component.set(component.wrapping_add(1));
+            self.link[0].update(|hash| hash_step(hash, byte));
+            return;
+        }
+        if byte == b'/' && component != 0 {
+            header!(case, flags).set(flag::UNRESOLVED);
+        }
+        self.component.set(0);
+        let dot = |back: u32| case.data.at(length.wrapping_sub(back)).get() == b'.';
+        if component == 1 && dot(1) {
+            self.length.set(length.wrapping_sub(2));
+        } else if component == 2 && dot(1) && dot(2) {
+            self.length.set(length.wrapping_sub(3));
+            repeat(self.length.get(), move |_| {
+                self.length.update(|length| length.wrapping_sub(1));
+                case.data.at(self.length.get()).get() != b'/'
+            });
+        }
+    }
+
+    /// Notes how much of the case's text is the current process's folder, if the file lies in that.
+    #[inline(never)]
+    pub fn note_current_folder(&self, case: &Case) {
+        self.from_path(place!(follow!(kernel::current_task(), task_fs as u64), fs_current));
+        let length = END.wrapping_sub(self.start.get());
+        let inside =
+            length < header!(case, text).get().into() && case.data.at(length).get() == b'/';
+        header!(case, current_folder).set(if inside { length as u16 } else { 0 });
+        repeat(header!(case, current_folder).get().into(), move |position| {
+            let same = case.data.at(position).get()
+                == self.bytes.at(self.start.get().wrapping_add(position)).get();
+            if !same {
+                header!(case, current_folder).set(0);
+            }
+            same
+        });
+    }
+}

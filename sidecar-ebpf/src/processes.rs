@@ -1,0 +1,155 @@
+//! Execs, forks and exits, and the line between a runtime's set-up and the workload.
+//!
+//! A process is the runtime's if someone outside the container put it there, its parent is outside too, and it has
+//! not yet started a program in the container's mount namespace. A sandbox can arrange none of that.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use sidecar_common::event::kind;
+use sidecar_common::slot::{Counter, Slot, order};
+
+use crate::files::also;
+use crate::job::{self, with_job};
+use crate::kernel::{self, follow};
+use crate::maps::{Find, SET_UP, SLOTS};
+use crate::{sandbox, syscalls};
+
+const PF_FORKNOEXEC: u32 = 0x40;
+
+/// Marks a process as the runtime's.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SetUp {
+    pub cgroup: u64,
+    /// The mount namespace that the runtime came from.
+    home: u64,
+}
+
+#[inline(always)]
+fn mount_namespace(task: u64) -> u64 {
+    follow!(task, task_namespaces, namespaces_mount as u64)
+}
+
+#[inline(always)]
+fn mark(slot: &Slot, task: u64, home: u64) {
+    let pid = follow!(task, task_tgid as u32);
+    if SET_UP.find(&pid).is_none_or(|mark| mark.cgroup != slot.cgroup.get()) {
+        slot.set_up.add(1);
+    }
+    let _ = SET_UP.insert(pid, SetUp { cgroup: slot.cgroup.get(), home }, 0);
+}
+
+#[inline(always)]
+fn unmark(slot: &Slot, pid: u32) {
+    if SET_UP.find(&pid).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
+        && SET_UP.remove(pid).is_ok()
+    {
+        slot.set_up.add(u32::MAX);
+    }
+}
+
+/// Looks at a task that the current one has just put in `cgroup`.
+#[inline(always)]
+fn arrive(cgroup: u64, task: u64) {
+    let number = sandbox::around(cgroup);
+    let Some(slot) = SLOTS.find(&number).filter(|slot| slot.orders.has(order::CONTAINER)) else {
+        return;
+    };
+    let parent = follow!(task, task_parent as u64);
+    let home = mount_namespace(parent);
+    let fresh =
+        follow!(task, task_flags as u32) & PF_FORKNOEXEC != 0 || mount_namespace(task) == home;
+    // A runtime's child may also move itself, but then it does so from the runtime's mount namespace.
+    let mover = kernel::current_task();
+    let from_outside =
+        sandbox::around_task(mover) != number || (mover == task && mount_namespace(task) == home);
+    if fresh && from_outside && sandbox::around_task(parent) != number {
+        mark(slot, task, home);
+    }
+}
+
+#[btf_tracepoint(function = "cgroup_attach_task")]
+pub fn cgroup_attach_task(context: BtfTracePointContext) {
+    let cgroup: u64 = context.arg(0);
+    if sandbox::is_v2(cgroup) {
+        arrive(cgroup, context.arg(2));
+    }
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+pub fn sched_process_fork(context: BtfTracePointContext) {
+    let (parent, child): (u64, u64) = (context.arg(0), context.arg(1));
+    let Some(slot) = sandbox::current() else {
+        // `CLONE_INTO_CGROUP` starts a child in another cgroup than its parent's.
+        let cgroups = follow!(child, task_cgroups as u64);
+        if cgroups != follow!(parent, task_cgroups as u64) {
+            arrive(follow!(cgroups, cgroups_v2 as u64), child);
+        }
+        return;
+    };
+    if slot.set_up.get() != 0 {
+        match SET_UP.find(&kernel::current_pid()).filter(|mark| mark.cgroup == slot.cgroup.get()) {
+            Some(parents) => return mark(slot, child, parents.home),
+            None => unmark(slot, follow!(child, task_tgid as u32)),
+        }
+    }
+    sandbox::count(slot, Counter::Forks, 1);
+    let (tasks, ceiling) = (slot.tasks.add(1).wrapping_add(1), slot.orders.task_ceiling.get());
+    if ceiling != 0 && tasks as i64 > ceiling as i64 {
+        with_job(slot, kind::TASK_CEILING, |job| {
+            job.name_process();
+            job.add_arguments();
+            job.pass_ceiling(kind::TASK_CEILING, tasks);
+        });
+        if slot.cut.get() != 0 && slot.orders.has(order::HOLD) {
+            job::hold(slot);
+        }
+    }
+}
+
+#[btf_tracepoint(function = "sched_process_exec")]
+pub fn sched_process_exec(context: BtfTracePointContext) {
+    let Some(slot) = sandbox::current() else { return };
+    if sandbox::is_set_up(slot) {
+        if !starts_workload(slot) {
+            return;
+        }
+        unmark(slot, kernel::current_pid());
+        slot.tasks.add(1);
+    }
+    sandbox::count(slot, Counter::Execs, 1);
+    let exec: u64 = context.arg(2);
+    with_job(slot, kind::FILE, |job| {
+        let rules = if crate::lsm::is_active() { !job.judge.policy.deny } else { u64::MAX };
+        job.run_program(
+            follow!(exec, exec_file as u64),
+            follow!(exec, exec_name as u64),
+            rules,
+            also::REPORT,
+        );
+    });
+    // A script must not get on to its next command while the pause is on its way.
+    if slot.cut.get() != 0 && slot.orders.has(order::HOLD) {
+        job::hold(slot);
+    }
+}
+
+/// Whether an exec by the current process, which is the runtime's, is the workload's first.
+#[inline(always)]
+pub fn starts_workload(slot: &Slot) -> bool {
+    let mark = SET_UP.find(&kernel::current_pid());
+    mark.is_none_or(|mark| {
+        mark.cgroup != slot.cgroup.get() || mark.home != mount_namespace(kernel::current_task())
+    })
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+pub fn sched_process_exit(_: BtfTracePointContext) {
+    let Some(slot) = sandbox::current() else { return };
+    if !sandbox::is_set_up(slot) {
+        slot.tasks.add(u64::MAX);
+        syscalls::count_exit(slot);
+    } else if follow!(kernel::current_task(), task_signal, signal_live as u32) == 0 {
+        unmark(slot, kernel::current_pid());
+    }
+}

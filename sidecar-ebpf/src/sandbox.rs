@@ -1,0 +1,95 @@
+//! Finds the sandbox that a task, a packet or a cgroup belongs to.
+
+use aya_ebpf::bindings::__sk_buff;
+use aya_ebpf::helpers::generated as helpers;
+use sidecar_common::Shared;
+use sidecar_common::bounded::{at, repeat};
+use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
+
+use crate::kernel::{self, follow};
+use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
+
+/// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
+#[inline(always)]
+fn by_ancestors(ancestor: impl Fn(i32) -> u64) -> Option<&'static Slot> {
+    let mut levels = CONTROL.find(&0)?.levels.get();
+    for _ in 0..8 {
+        if levels == 0 {
+            break;
+        }
+        let id = ancestor(i32::from(levels as u8));
+        if id != 0
+            && let Some(slot) = SANDBOXES.find(&id)
+        {
+            return SLOTS.find(slot);
+        }
+        levels >>= 8;
+    }
+    None
+}
+
+/// The sandbox that the current task is in.
+#[inline(always)]
+pub fn current() -> Option<&'static Slot> {
+    // SAFETY: the helper takes no pointer, and gives 0 for a level that the cgroup does not have.
+    by_ancestors(|level| unsafe { helpers::bpf_get_current_ancestor_cgroup_id(level) })
+}
+
+/// The same, unless the task is the runtime's, setting the sandbox up.
+#[inline(always)]
+pub fn acting() -> Option<&'static Slot> {
+    current().filter(|slot| !is_set_up(slot))
+}
+
+#[inline(always)]
+pub fn is_set_up(slot: &Slot) -> bool {
+    slot.set_up.get() != 0
+        && SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
+}
+
+/// The sandbox in which a packet's socket was made.
+#[inline(always)]
+pub fn of_packet(packet: *mut __sk_buff) -> Option<&'static Slot> {
+    // SAFETY: the pointer is the program's context.
+    by_ancestors(|level| unsafe { helpers::bpf_skb_ancestor_cgroup_id(packet, level) })
+}
+
+/// The slot of the sandbox that the v2 cgroup at this address is, or is inside of.
+#[inline(never)]
+pub fn around(cgroup: u64) -> u32 {
+    let (next, found) = (Shared::<u64>::default(), Shared::<u32>::default());
+    next.set(cgroup);
+    found.set(NO_SLOT);
+    repeat(u16::MAX.into(), |_| {
+        let cgroup = next.get();
+        if let Some(&slot) = SANDBOXES.find(&follow!(cgroup, cgroup_node, node_id as u64)) {
+            found.set(slot);
+            return false;
+        }
+        next.set(follow!(cgroup, cgroup_parent as u64));
+        next.get() != 0
+    });
+    found.get()
+}
+
+/// The slot of the sandbox that `task` is in.
+#[inline(always)]
+pub fn around_task(task: u64) -> u32 {
+    around(follow!(task, task_cgroups, cgroups_v2 as u64))
+}
+
+/// The ids of v1 cgroups collide with v2's.
+#[inline(always)]
+pub fn is_v2(cgroup: u64) -> bool {
+    follow!(cgroup, cgroup_root, root_hierarchy as u32) == 0
+}
+
+#[inline(always)]
+pub fn shard(slot: &Slot) -> &Shard {
+    at(&slot.shards, kernel::cpu())
+}
+
+#[inline(always)]
+pub fn count(slot: &Slot, counter: Counter, amount: u64) {
+    shard(slot).counters[counter as usize].add(amount);
+}

@@ -1,0 +1,399 @@
+//! Counts every syscall as it returns, and looks closer at the few that matter.
+//!
+//! One tracepoint serves for all, since each taxes every process on the host. `sys_exit` also sees what seccomp refused.
+
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use sidecar_common::bounded::{at, wrap};
+use sidecar_common::event::kind;
+use sidecar_common::header;
+use sidecar_common::net::{Address, TCP};
+use sidecar_common::policy::Touch;
+use sidecar_common::slot::{Counter, Slot};
+use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
+
+use crate::files::{self, O_TRUNC, also};
+use crate::job::{Job, Timing, with_job};
+use crate::kernel::{self, Memory, OFFSETS, follow};
+use crate::maps::{Find, POLICIES};
+use crate::path::{CURRENT_FOLDER, PATH_MAX};
+use crate::sandbox;
+
+/// From a 32-bit program's numbers to ours.
+#[unsafe(no_mangle)]
+static COMPAT: [u16; COMPAT_COUNT] = [0; COMPAT_COUNT];
+
+const TS_COMPAT: u32 = 2;
+const X32_BIT: u32 = 1 << 30;
+const FIRST_UNKNOWN: u32 = 500;
+const RT_SIGRETURN: u32 = 15;
+const SOCKETCALL_32: u32 = 102;
+const IPC_32: u32 = 117;
+
+// Places in `struct pt_regs`, in words.
+const NUMBER: usize = 15;
+const ARGUMENTS_64: [usize; 5] = [14, 13, 12, 7, 9];
+const ARGUMENTS_32: [usize; 5] = [5, 11, 12, 13, 14];
+
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const AF_PACKET: u32 = 17;
+const SOCK_PACKET: u32 = 10;
+const PTRACE_ATTACH: u32 = 16;
+const PTRACE_SEIZE: u32 = 0x4206;
+const RENAME_EXCHANGE: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Fork,
+    Open,
+    OpenHow,
+    Names,
+    Rename2,
+    Socket,
+    Connect,
+    Listen,
+    Ptrace,
+    Ring,
+}
+
+/// A path among a syscall's arguments.
+#[derive(Clone, Copy)]
+struct Name {
+    touch: Touch,
+    /// The argument with the folder's descriptor, or `NONE`.
+    folder: u8,
+    /// The argument with the string, or `NONE`. For an open, the one with its flags.
+    string: u8,
+}
+
+const NONE: u8 = 6;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Plan(Kind, [Name; 2]);
+
+static PLANS: [Plan; COUNT] = {
+    const fn name(touch: Touch, folder: u8, string: u8) -> Name {
+        Name { touch, folder, string }
+    }
+    const NO_NAME: Name = name(Touch::Read, NONE, NONE);
+    const fn just(kind: Kind) -> Plan {
+        Plan(kind, [NO_NAME; 2])
+    }
+    const fn open(flags: u8) -> Plan {
+        Plan(Kind::Open, [name(Touch::Read, NONE, flags), NO_NAME])
+    }
+    const fn one(touch: Touch, folder: u8, string: u8) -> Plan {
+        Plan(Kind::Names, [name(touch, folder, string), NO_NAME])
+    }
+    use Touch::{Create, Delete, LinkFrom, RenameFrom, RenameTo, Write};
+    let mut plans = [just(Kind::Plain); COUNT];
+    plans[2] = open(1); // open
+    plans[41] = just(Kind::Socket);
+    plans[42] = just(Kind::Connect);
+    plans[50] = just(Kind::Listen);
+    plans[56] = just(Kind::Fork); // clone
+    plans[57] = just(Kind::Fork);
+    plans[58] = just(Kind::Fork); // vfork
+    plans[76] = one(Write, NONE, 0); // truncate
+    plans[82] = Plan(Kind::Names, [name(RenameFrom, NONE, 0), name(RenameTo, NONE, 1)]); // rename
+    plans[83] = one(Create, NONE, 0); // mkdir
+    plans[84] = one(Delete, NONE, 0); // rmdir
+    plans[85] = open(NONE); // creat
+    plans[86] = Plan(Kind::Names, [name(LinkFrom, NONE, 0), name(Create, NONE, 1)]); // link
+    plans[87] = one(Delete, NONE, 0); // unlink
+    plans[88] = one(Create, NONE, 1); // symlink
+    plans[101] = just(Kind::Ptrace);
+    plans[133] = one(Create, NONE, 0); // mknod
+    plans[257] = open(2); // openat
+    plans[258] = one(Create, 0, 1); // mkdirat
+    plans[259] = one(Create, 0, 1); // mknodat
+    plans[263] = one(Delete, 0, 1); // unlinkat
+    plans[264] = Plan(Kind::Names, [name(RenameFrom, 0, 1), name(RenameTo, 2, 3)]); // renameat
+    plans[265] = Plan(Kind::Names, [name(LinkFrom, 0, 1), name(Create, 2, 3)]); // linkat
+    plans[266] = one(Create, 1, 2); // symlinkat
+    plans[304] = open(2); // open_by_handle_at
+    plans[316] = Plan(Kind::Rename2, plans[264].1);
+    plans[425] = just(Kind::Ring); // io_uring_setup
+    plans[435] = just(Kind::Fork); // clone3
+    plans[437] = just(Kind::OpenHow); // openat2
+    plans
+};
+
+/// The saved registers of a syscall. The verifier knows their type, so they are read without a helper.
+#[derive(Clone, Copy)]
+pub struct Registers(pub *const u64);
+
+impl Registers {
+    #[inline(always)]
+    fn get(self, word: usize) -> u64 {
+        // SAFETY: the pointer is to a `struct pt_regs`, and every index used lies within that.
+        unsafe { self.0.add(word).read_volatile() }
+    }
+
+    /// The syscall's number in our table.
+    #[inline(always)]
+    pub fn call(self) -> u32 {
+        // `rt_sigreturn` wipes its own number.
+        let number = self.get(NUMBER) as u32;
+        if number == u32::MAX {
+            return RT_SIGRETURN;
+        }
+        if !is_compat() {
+            let number = number & !X32_BIT;
+            return if number < FIRST_UNKNOWN { number } else { syscall::UNKNOWN.into() };
+        }
+        let inner = self.get(ARGUMENTS_32[0]) as u32 & 31;
+        let index = match number {
+            SOCKETCALL_32 => SOCKETCALL_BASE as u32 + inner,
+            IPC_32 => IPC_BASE as u32 + inner,
+            _ => number.min(syscall::UNKNOWN.into()),
+        };
+        kernel::setting(at(&COMPAT, index)).into()
+    }
+
+    #[inline(always)]
+    fn copy_arguments(self, job: &Job) {
+        let arguments = &job.scratch.arguments;
+        arguments[usize::from(NONE)].set(0);
+        if !is_compat() {
+            (0..5).for_each(|n| arguments[n].set(self.get(ARGUMENTS_64[n])));
+        } else if self.get(NUMBER) as u32 == SOCKETCALL_32 {
+            let packed = u64::from(self.get(ARGUMENTS_32[1]) as u32);
+            (0..3).for_each(|n| {
+                arguments[n].set(kernel::read_user::<u32>(packed + 4 * n as u64).into())
+            });
+        } else {
+            (0..5).for_each(|n| arguments[n].set((self.get(ARGUMENTS_32[n]) as u32).into()));
+        }
+    }
+}
+
+#[inline(always)]
+fn is_compat() -> bool {
+    // SAFETY: the verifier checks the offset against the task's type.
+    let status = unsafe {
+        let task = helpers::bpf_get_current_task_btf().cast::<u32>();
+        task.byte_add(kernel::setting(&OFFSETS.task_status) as usize).read_volatile()
+    };
+    status & TS_COMPAT != 0
+}
+
+#[btf_tracepoint(function = "sys_exit")]
+pub fn sys_exit(context: BtfTracePointContext) {
+    let Some(slot) = sandbox::acting() else { return };
+    let (registers, result) = (Registers(context.arg(0)), context.arg::<i64>(1));
+    let call = wrap::<COUNT>(registers.call() as usize);
+    let plan = &PLANS[call];
+    // A fork returns a second time, in the child.
+    if plan.0 == Kind::Fork && result == 0 {
+        return;
+    }
+    let shard = sandbox::shard(slot);
+    shard.calls[call].add(1);
+    if (-4095..0).contains(&result) {
+        shard.counters[Counter::Failed as usize].add(1);
+    }
+    let Some(policy) = POLICIES.find(&slot.orders.policy.get()) else { return };
+    let always = matches!(plan.0, Kind::Socket | Kind::Ptrace);
+    if policy.syscalls[call] != 0
+        || always
+        || (result >= 0 && !matches!(plan.0, Kind::Plain | Kind::Fork))
+    {
+        look_closer(slot, registers, call as u32, result);
+    }
+}
+
+#[inline(always)]
+fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64) {
+    with_job(slot, kind::FILE, |job| {
+        registers.copy_arguments(job);
+        job.scratch.arguments[5].set(result as u64);
+        job.follow_plan(at(&PLANS, call));
+        let rules = *at(&job.judge.policy.syscalls, call);
+        if rules != 0 && !job.stopped() {
+            job.judge_call(call as u16, rules);
+        }
+    });
+}
+
+impl Job {
+    #[inline(always)]
+    fn argument(&self, number: u8) -> u64 {
+        at(&self.scratch.arguments, number.into()).get()
+    }
+
+    #[inline(always)]
+    fn follow_plan(&self, plan: &Plan) {
+        let result = self.argument(5) as i64;
+        let first = self.argument(0) as u32;
+        let mut used = None;
+        match plan.0 {
+            Kind::Socket
+                if first == AF_PACKET
+                    || (first == AF_INET.into()
+                        && self.argument(1) as u32 & 0xf == SOCK_PACKET) =>
+            {
+                // Packet sockets pass by the network's hooks, so one that was made breaks every denial of a destination.
+                let policy = self.judge.policy;
+                used = Some((
+                    syscall::PACKET_SOCKET,
+                    if result < 0 { 0 } else { policy.connect & policy.deny },
+                ));
+            }
+            Kind::Ptrace
+                if matches!(first, PTRACE_ATTACH | PTRACE_SEIZE)
+                    && (result < 0 || !traces_own_child()) =>
+            {
+                used = Some((syscall::PTRACE_STRANGER, 0));
+            }
+            _ if result < 0 => {}
+            Kind::Ring => used = Some((syscall::RING_SET_UP, 0)),
+            Kind::Listen => self.listened(first),
+            Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace => {}
+            Kind::Open | Kind::OpenHow => self.opened(plan, result as u32),
+            Kind::Connect | Kind::Names | Kind::Rename2 => self.named(plan),
+        }
+        if let Some((call, rules)) = used {
+            at(&sandbox::shard(self.judge.slot).calls, call.into()).add(1);
+            self.judge_call(call, rules | at(&self.judge.policy.syscalls, call.into()));
+        }
+    }
+
+    #[inline(never)]
+    fn judge_call(&self, call: u16, rules: u64) {
+        let case = self.case();
+        header!(case, kind).set(kind::SYSCALL);
+        header!(case, number).set(call);
+        header!(case, text).set(0);
+        header!(case, flags).set(0);
+        self.name_process();
+        let let_off =
+            self.judge.run(&self.judge.policy.programs, 0, header!(case, program).get().into());
+        let acting = self.judge.acting(rules & !let_off, true);
+        if acting != 0 {
+            self.add_arguments();
+            self.conclude::<true>(acting, Timing::After);
+        }
+    }
+
+    #[inline(always)]
+    fn opened(&self, plan: &Plan, descriptor: u32) {
+        let slot = self.judge.slot;
+        sandbox::count(slot, Counter::Opens, 1);
+        let flags = match plan.0 {
+            Kind::OpenHow => kernel::read_user(self.argument(2)),
+            _ => self.argument(plan.1[0].string) as u32,
+        };
+        let file = kernel::open_file(descriptor);
+        // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
+        let Some(touch) = files::opened_as(file, flags & O_TRUNC).filter(|_| file != 0) else {
+            return;
+        };
+        if !matches!(touch, Touch::Read | Touch::Reach) {
+            sandbox::count(slot, Counter::Writes, 1);
+        }
+        if self.take_file(file) {
+            self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
+        }
+    }
+
+    /// Judges the paths of a call that leaves no file to resolve.
+    #[inline(always)]
+    fn named(&self, plan: &Plan) {
+        let (walk, [first, second]) = (&self.scratch.walk, &plan.1);
+        let folder = |name: &Name| {
+            if name.folder == NONE { CURRENT_FOLDER } else { self.argument(name.folder) as u32 }
+        };
+        let (mut touch, mut string, mut size) =
+            (first.touch, self.argument(first.string), PATH_MAX);
+        if plan.0 == Kind::Connect {
+            let address = self.argument(1);
+            if kernel::read_user::<u16>(address) != AF_UNIX
+                || kernel::read_user::<u8>(address.wrapping_add(2)) == 0
+            {
+                return;
+            }
+            (touch, string, size) =
+                (Touch::Reach, address.wrapping_add(2), (self.argument(2) as u32).wrapping_sub(1));
+        } else {
+            if touch == Touch::Delete {
+                sandbox::count(self.judge.slot, Counter::Deletes, 1);
+            }
+            if crate::lsm::is_active() {
+                return;
+            }
+        }
+        walk.spell(self.case(), folder(first), Memory::User(string), size);
+        if matches!(touch, Touch::Reach | Touch::Write | Touch::LinkFrom) {
+            // These can follow a symlink at the path's end.
+            self.flag(sidecar_common::event::flag::UNRESOLVED);
+        }
+        let named = self.touch(touch, u64::MAX, also::REPORT);
+        if second.string != NONE && !self.stopped() {
+            let exchanges = plan.0 == Kind::Rename2 && self.argument(4) & RENAME_EXCHANGE != 0;
+            walk.spell(
+                self.case(),
+                folder(second),
+                Memory::User(self.argument(second.string)),
+                PATH_MAX,
+            );
+            self.touch(
+                if exchanges { Touch::RenameFrom } else { second.touch },
+                !named,
+                also::REPORT,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn listened(&self, descriptor: u32) {
+        let sock = follow!(kernel::open_file(descriptor), file_private, socket_sock as u64);
+        let address = match follow!(sock, sock_family as u16) {
+            AF_INET => Address::v4(follow!(sock, sock_address as u32)),
+            AF_INET6 => {
+                let place = kernel::place!(sock, sock_address_v6);
+                Address(kernel::read(place), kernel::read(place.wrapping_add(8)))
+            }
+            _ => return,
+        };
+        self.aim(kind::LISTEN, address, follow!(sock, sock_port as u16), TCP);
+        // The call has returned, but the ingress hook lets nobody reach a listener that is denied.
+        self.listen::<true>(true);
+    }
+}
+
+/// A new tracee goes to the head of its tracer's list.
+#[inline(always)]
+fn traces_own_child() -> bool {
+    let link = follow!(kernel::current_task(), task_tracees as u64);
+    let tracee = link.wrapping_sub(kernel::setting(&OFFSETS.task_tracee_link).into());
+    follow!(tracee, task_parent, task_tgid as u32) == kernel::current_pid()
+}
+
+/// The syscall that the current task is in.
+#[inline(always)]
+fn current_call() -> u32 {
+    // SAFETY: the helpers give the current task and its saved registers.
+    Registers(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as _).call()
+}
+
+#[inline(always)]
+pub fn in_truncate() -> bool {
+    current_call() == 76
+}
+
+/// Counts the `exit` or `exit_group` that the current task is in, since those never return.
+#[inline(always)]
+pub fn count_exit(slot: &Slot) {
+    const EXIT: u32 = 60;
+    const EXIT_GROUP: u32 = 231;
+    let call = current_call();
+    if call == EXIT || call == EXIT_GROUP {
+        at(&sandbox::shard(slot).calls, call).add(1);
+    }
+}

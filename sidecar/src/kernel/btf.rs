@@ -1,0 +1,154 @@
+//! Finds fields' offsets in the kernel's BTF. Rust has no CO-RE, and aya keeps a struct's members to itself.
+
+use std::collections::HashMap;
+
+use sidecar_common::offsets::Offsets;
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const MAGIC: u32 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// Typedefs, qualifiers and tags, which stand for the type that they name.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+/// How deep aliases and nameless members may nest.
+const DEEPEST: usize = 16;
+
+/// The types of one BTF blob.
+pub struct Types<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// Where each type starts. Their ids count from 1.
+    starts: Vec<u32>,
+    /// The ids of the structs of each name. Drivers have their own under common names.
+    structs: HashMap<&'a [u8], Vec<u32>>,
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn string(strings: &[u8], offset: u32) -> Option<&[u8]> {
+    Some(std::ffi::CStr::from_bytes_until_nul(strings.get(offset as usize..)?).ok()?.to_bytes())
+}
+
+impl<'a> Types<'a> {
+    pub fn parse(blob: &'a [u8]) -> Option<Self> {
+        if word(blob, 0)? & 0xffff != MAGIC {
+            return None;
+        }
+        let body = blob.get(word(blob, 4)? as usize..)?;
+        let section =
+            |at| body.get(word(blob, at)? as usize..)?.get(..word(blob, at + 4)? as usize);
+        let (types, strings) = (section(8)?, section(16)?);
+        let (mut starts, mut structs, mut start) = (Vec::new(), HashMap::<_, Vec<_>>::new(), 0);
+        while start < types.len() {
+            starts.push(start as u32);
+            let (kind, members) = kind_and_members(word(types, start + 4)?);
+            if kind == STRUCT {
+                structs
+                    .entry(string(strings, word(types, start)?)?)
+                    .or_default()
+                    .push(starts.len() as u32);
+            }
+            start += 12
+                + match kind {
+                    2 | 7..=12 | 16 | 18 => 0,
+                    1 | 14 | 17 => 4,
+                    3 => 12,
+                    6 | 13 => 8 * members,
+                    STRUCT | UNION | 15 | 19 => 12 * members,
+                    _ => return None,
+                };
+        }
+        Some(Self { types, strings, starts, structs })
+    }
+
+    /// The offset in bytes of `struct.member.member`.
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        let (name, members) = path.split_once('.')?;
+        self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
+            let step = |(id, bits): (u32, u32), member| {
+                let (id, more) = self.member(id, member, DEEPEST)?;
+                Some((id, bits.checked_add(more)?))
+            };
+            Some(members.split('.').try_fold((id, 0), step)?.1 / 8)
+        })
+    }
+
+    fn start(&self, id: u32) -> Option<usize> {
+        Some(*self.starts.get((id as usize).checked_sub(1)?)? as usize)
+    }
+
+    fn is_named(&self, at: usize, name: &str) -> bool {
+        word(self.types, at).and_then(|offset| string(self.strings, offset))
+            == Some(name.as_bytes())
+    }
+
+    /// The type and the offset in bits of a member, which may lie in nameless structs and unions.
+    fn member(&self, id: u32, name: &str, depth: usize) -> Option<(u32, u32)> {
+        let (start, depth) = (self.start(id)?, depth.checked_sub(1)?);
+        let info = word(self.types, start + 4)?;
+        let (kind, members) = kind_and_members(info);
+        if ALIASES.contains(&kind) {
+            return self.member(word(self.types, start + 8)?, name, depth);
+        }
+        (0..members).filter(|_| kind == STRUCT || kind == UNION).find_map(|number| {
+            let at = start + 12 + 12 * number;
+            let inner = word(self.types, at + 4)?;
+            let bits =
+                word(self.types, at + 8)? & if info >> 31 == 1 { 0xff_ffff } else { u32::MAX };
+            if self.is_named(at, name) {
+                return Some((inner, bits));
+            }
+            // A struct's members are defined apart from it, so one that holds itself is a broken blob.
+            let (found, more) = (self.is_named(at, "") && inner != id)
+                .then(|| self.member(inner, name, depth))??;
+            Some((found, bits.checked_add(more)?))
+        })
+    }
+}
+
+fn kind_and_members(info: u32) -> (u32, usize) {
+    (info >> 24 & 0x1f, info as usize & 0xffff)
+}
+
+/// The offsets that the probes need, from the running kernel's `blob`.
+pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
+    let types =
+        Types::parse(blob).ok_or("it is cut short, or in a form that this version cannot read")?;
+    let offsets = Offsets::from_fn(|path| match types.offset(path) {
+        Some(offset) => Ok(offset),
+        // A kernel without IPv6 has no socket that the probes would read this of.
+        None if path.ends_with("skc_v6_rcv_saddr") => Ok(0),
+        None => Err(format!("it has no field {path}")),
+    })?;
+    offsets
+        .suit_the_walker()
+        .then_some(offsets)
+        .ok_or_else(|| "its dentries are laid out in a new way".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_that_the_abi_fixes_are_found_in_the_running_kernel() {
+        let blob = std::fs::read(PATH).unwrap();
+        let types = Types::parse(&blob).unwrap();
+        assert_eq!(types.offset("pt_regs.orig_ax"), Some(120));
+        assert_eq!(types.offset("iphdr.daddr"), Some(16));
+        assert_eq!(types.offset("sockaddr_in.sin_addr.s_addr"), Some(4));
+        assert_eq!(types.offset("pt_regs.nothing"), None);
+        assert!(offsets(&blob).is_ok());
+    }
+
+    #[test]
+    fn a_blob_that_is_cut_short_is_refused() {
+        let blob = std::fs::read(PATH).unwrap();
+        for length in [0, 3, 23, 24, 4096, blob.len() / 2] {
+            assert!(offsets(&blob[..length]).unwrap_err().contains("cut short"));
+        }
+    }
+}

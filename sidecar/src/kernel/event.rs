@@ -1,0 +1,122 @@
+//! Decodes what the probes send.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use sidecar_common::event::{Header, Ring, flag};
+use sidecar_common::net::{TCP, UDP};
+
+use crate::model::{
+    CgroupId, Endpoint, Enforcement, FilePath, Moment, Process, Protocol, Subject, Touch, mask,
+    text,
+};
+
+/// One event from a ring.
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// The ring that it came through.
+    pub ring: Ring,
+    /// Its fixed part.
+    pub header: Header,
+    data: Box<[u8]>,
+}
+
+impl Event {
+    /// Reads an event, unless its lengths do not add up.
+    pub fn decode(ring: Ring, bytes: &[u8]) -> Option<Self> {
+        let (header, data) = bytes.split_at_checked(size_of::<Header>())?;
+        let header: Header = bytemuck::pod_read_unaligned(header);
+        let length: usize =
+            [header.text, header.program, header.arguments].into_iter().map(usize::from).sum();
+        (length == data.len()).then(|| Self { ring, header, data: data.into() })
+    }
+
+    /// The bytes that it took up of its sandbox's share.
+    pub fn size(&self) -> u64 {
+        (size_of::<Header>() + self.data.len()) as u64
+    }
+
+    /// When it happened.
+    pub fn time(&self) -> Moment {
+        Moment(self.header.time)
+    }
+
+    /// Whose it is.
+    pub fn cgroup(&self) -> CgroupId {
+        CgroupId(self.header.cgroup)
+    }
+
+    /// Whether it has this [`flag`].
+    pub fn has(&self, flag: u16) -> bool {
+        self.header.flags & flag != 0
+    }
+
+    fn parts(&self) -> [&[u8]; 3] {
+        let (text, rest) = self.data.split_at(self.header.text.into());
+        let (program, arguments) = rest.split_at(self.header.program.into());
+        [text, program, arguments]
+    }
+
+    /// Its text.
+    pub fn text(&self) -> String {
+        text::from_bytes(self.parts()[0])
+    }
+
+    /// Its text, as a cgroup's path.
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.parts()[0]))
+    }
+
+    /// The process that acted, with its secrets masked. Ordinary opens come without arguments.
+    pub fn process(&self) -> Option<Process> {
+        let [_, program, arguments] = self.parts();
+        let arguments = arguments.split_inclusive(|&byte| byte == 0);
+        let mut argv: Vec<String> =
+            arguments.map(|one| text::from_bytes(one.strip_suffix(&[0]).unwrap_or(one))).collect();
+        mask::arguments(&mut argv);
+        (self.header.pid != 0).then(|| Process {
+            pid: self.header.pid,
+            ppid: Some(self.header.ppid),
+            exe: text::from_bytes(program),
+            argv,
+            argv_shortened: self.has(flag::ARGUMENTS_SHORTENED),
+        })
+    }
+
+    /// The file that it is about.
+    pub fn file(&self) -> Option<Subject> {
+        let file = FilePath {
+            path: if self.has(flag::HEADLESS) { String::new() } else { self.text() },
+            resolved: !self.has(flag::UNRESOLVED),
+            shortened: self.has(flag::SHORTENED | flag::HEADLESS),
+        };
+        let touch = *Touch::ALL.get(usize::from(self.header.detail))?;
+        Some(Subject::File { touch, file, current_folder: self.header.current_folder })
+    }
+
+    /// The address and port that it is about.
+    pub fn endpoint(&self) -> Endpoint {
+        let protocol = match self.header.detail {
+            TCP => Protocol::Tcp,
+            UDP => Protocol::Udp,
+            1 | 58 => Protocol::Icmp,
+            _ => Protocol::Other,
+        };
+        Endpoint {
+            address: self.header.address.into(),
+            port: self.header.number,
+            protocol,
+            domain: None,
+        }
+    }
+
+    /// What the kernel did about the act.
+    pub fn enforcement(&self) -> Enforcement {
+        match () {
+            () if self.has(flag::REFUSED) => Enforcement::Refused,
+            () if self.has(flag::KILLED) => Enforcement::Killed,
+            () => Enforcement::Reported,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The daemon's side of the probes: loading them, their maps, and their events. The crate's only unsafe code is here.
+
+#![expect(
+    unsafe_code,
+    reason = "maps are shared memory, and a child is moved into its cgroup between fork and exec"
+)]
+
+mod btf;
+mod event;
+mod load;
+mod mapped;
+mod network;
+mod rings;
+mod spawn;
+mod tables;
+
+use std::io;
+
+pub use event::Event;
+pub use load::{Probes, check_host};
+pub use mapped::Mapped;
+pub use network::Network;
+pub use rings::Rings;
+pub use spawn::{enter_before_exec, release_memory};
+pub use tables::{FlowCounts, SandboxSlot, Tables};
+
+use crate::model::Moment;
+
+crate::model::named! {
+    /// How much the kernel lets the probes refuse.
+    pub enum Tier {
+        /// Tracepoints and cgroup programs: a denied file act is answered by killing its process.
+        Portable = "portable",
+        /// LSM programs too: a denied file act is refused.
+        Lsm = "lsm",
+    }
+}
+
+/// Why the probes could not be loaded or used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The process may not load programs.
+    #[error("loading eBPF probes needs root, and this process lacks {0}; run it with sudo")]
+    NotRoot(&'static str),
+    /// The kernel does not describe its own types.
+    #[error("cannot read the kernel's BTF at {path}: {0}; sidecar needs a kernel built with CONFIG_DEBUG_INFO_BTF=y", path = btf::PATH)]
+    NoBtf(io::Error),
+    /// The description is not one that we can use.
+    #[error("cannot use the kernel's BTF at {path}: {0}", path = btf::PATH)]
+    Btf(String),
+    /// The probes cannot work here.
+    #[error("{0}")]
+    Host(String),
+    /// The config asks for the LSM tier.
+    #[error(
+        "the LSM tier is not to be had: {0}; set tier = \"auto\" in [daemon], or boot with \"bpf\" in the kernel's lsm= list"
+    )]
+    NoLsm(String),
+    /// The kernel refused.
+    #[error("cannot {doing}: {why}")]
+    Refused {
+        /// What was tried.
+        doing: String,
+        /// The kernel's answer.
+        why: String,
+    },
+}
+
+/// Turns a library's error, with its causes, into a refusal to do `doing`.
+fn refused<E: std::error::Error>(doing: impl Into<String>) -> impl FnOnce(E) -> Error {
+    move |error| {
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let mut why = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        // The verifier's log can run to megabytes, and gives its reason last.
+        let lines: Vec<&str> = why.lines().collect();
+        if lines.len() > 12 {
+            tracing::debug!("{why}");
+            why = lines[lines.len() - 12..].join("\n");
+        }
+        Error::Refused { doing: doing.into(), why }
+    }
+}
+
+/// The time on the clock that the probes stamp events with.
+pub fn now() -> Moment {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Moment(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}

@@ -1,0 +1,237 @@
+//! The probes' maps, as the daemon reads and writes them.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, Map, MapData, MapError, Queue};
+use sidecar_common::automaton::Arena;
+use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
+use sidecar_common::policy::{PER_GENERATION, Policy};
+use sidecar_common::slot::{ContainerKey, Control, Orders, Slot};
+
+use super::{Error, Mapped, refused};
+use crate::model::{CgroupId, Moment};
+use crate::policy::Rulebook;
+
+/// Lets aya take a type for which any bits are valid.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Plain<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// Values made of `Shared` cells cannot be `Pod`, so they pass through the maps as words.
+type OrderWords = [u64; size_of::<Orders>() / 8];
+type FlowWords = [u64; size_of::<Flow>() / 8];
+
+/// The maps.
+pub struct Tables {
+    /// What the probes keep about all sandboxes.
+    pub control: Mapped<Control>,
+    /// Programs name their maps by descriptor when they are loaded.
+    _control_map: MapData,
+    sandboxes: HashMap<MapData, u64, u32>,
+    slots: MapData,
+    free_slots: Queue<MapData, u32>,
+    expected: HashMap<MapData, ContainerKey, OrderWords>,
+    policies: Array<MapData, Plain<Policy>>,
+    arenas: MapData,
+    flows: HashMap<MapData, Plain<FlowKey>, FlowWords>,
+    named: HashMap<MapData, Plain<NamedAddress>, [u64; 2]>,
+    peers: HashMap<MapData, Plain<Address>, u64>,
+}
+
+/// An enrolled sandbox's memory in the kernel.
+pub struct SandboxSlot {
+    number: u32,
+    memory: Mapped<Slot>,
+}
+
+impl Deref for SandboxSlot {
+    type Target = Slot;
+
+    fn deref(&self) -> &Slot {
+        &self.memory
+    }
+}
+
+/// What a flow has carried so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FlowCounts {
+    /// The time of its last packet.
+    pub last: Moment,
+    /// Payload bytes sent.
+    pub bytes_out: u64,
+    /// Payload bytes received.
+    pub bytes_in: u64,
+    /// Times that the sandbox began to speak.
+    pub requests: u64,
+}
+
+pub(super) fn take_map<M: TryFrom<Map, Error = MapError>>(
+    object: &mut Ebpf,
+    name: &str,
+) -> Result<M, Error> {
+    let map = object.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
+    map.and_then(M::try_from).map_err(refused(format!("use the map {name}")))
+}
+
+fn take_array(object: &mut Ebpf, name: &str) -> Result<MapData, Error> {
+    match object.take_map(name) {
+        Some(Map::Array(data)) => Ok(data),
+        _ => {
+            Err(refused(format!("use the map {name}"))(MapError::InvalidName { name: name.into() }))
+        }
+    }
+}
+
+fn container_key(id: &str) -> Option<ContainerKey> {
+    id.as_bytes().first_chunk().copied()
+}
+
+impl Tables {
+    pub(super) fn take(object: &mut Ebpf, slots: u32) -> Result<Self, Error> {
+        let control = take_array(object, "CONTROL")?;
+        let mut tables = Self {
+            control: Mapped::new(control.fd(), 0).map_err(refused("map the probes' memory"))?,
+            _control_map: control,
+            sandboxes: take_map(object, "SANDBOXES")?,
+            slots: take_array(object, "SLOTS")?,
+            free_slots: take_map(object, "FREE_SLOTS")?,
+            expected: take_map(object, "EXPECTED")?,
+            policies: take_map(object, "POLICIES")?,
+            arenas: take_array(object, "ARENAS")?,
+            flows: take_map(object, "FLOWS")?,
+            named: take_map(object, "NAMED")?,
+            peers: take_map(object, "PEERS")?,
+        };
+        (0..slots)
+            .try_for_each(|slot| tables.free_slots.push(slot, 0))
+            .map_err(refused("hand the probes their slots"))?;
+        Ok(tables)
+    }
+
+    /// The number by which the probes know the policy at `index` of the rulebook in `generation`.
+    pub fn policy_number(generation: u32, index: usize) -> u32 {
+        1 + generation * PER_GENERATION + index as u32
+    }
+
+    /// Writes a rulebook's policies as `generation`, 0 or 1, which no sandbox may be using.
+    pub fn install(&mut self, generation: u32, rulebook: &Rulebook) -> Result<(), Error> {
+        let arena = Mapped::<Arena>::new(self.arenas.fd(), generation)
+            .map_err(refused("map the matching tables"))?;
+        arena.overwrite(bytemuck::cast_slice(rulebook.cells()));
+        rulebook.policies().iter().enumerate().try_for_each(|(index, policy)| {
+            let policy = Plain(Policy { generation, ..*policy });
+            self.policies
+                .set(Self::policy_number(generation, index), policy, 0)
+                .map_err(refused("install a policy"))
+        })
+    }
+
+    /// The slot that the probes gave a cgroup when it was made, if they did.
+    pub fn slot_of(&self, cgroup: CgroupId) -> Result<Option<SandboxSlot>, Error> {
+        self.sandboxes.get(&cgroup.0, 0).ok().map(|number| self.map_slot(number)).transpose()
+    }
+
+    fn map_slot(&self, number: u32) -> Result<SandboxSlot, Error> {
+        Ok(SandboxSlot {
+            number,
+            memory: Mapped::new(self.slots.fd(), number)
+                .map_err(refused("map a sandbox's memory"))?,
+        })
+    }
+
+    /// Every enrolled cgroup.
+    pub fn enrolled(&self) -> Vec<CgroupId> {
+        self.sandboxes.keys().flatten().map(CgroupId).collect()
+    }
+
+    /// Enrols a cgroup that exists already, after `prepare` has filled its slot. `None` if there is no room.
+    pub fn enrol(
+        &mut self,
+        cgroup: CgroupId,
+        level: u32,
+        prepare: impl FnOnce(&Slot),
+    ) -> Result<Option<SandboxSlot>, Error> {
+        if !u8::try_from(level).is_ok_and(|level| level > 0 && self.control.add_level(level)) {
+            return Ok(None);
+        }
+        let Ok(number) = self.free_slots.pop(0) else { return Ok(None) };
+        let slot = self.map_slot(number).inspect_err(|_| drop(self.free_slots.push(number, 0)))?;
+        slot.cgroup.set(cgroup.0);
+        prepare(&slot);
+        self.sandboxes.insert(cgroup.0, number, 0).map_err(refused("enrol a cgroup"))?;
+        Ok(Some(slot))
+    }
+
+    /// Makes a cgroup a stranger. A probe may still be running on its slot, so [`Self::recycle`] must wait a little.
+    pub fn dismiss(&mut self, cgroup: CgroupId) {
+        let _ = self.sandboxes.remove(&cgroup.0);
+    }
+
+    /// Wipes a dismissed sandbox's slot, and frees it.
+    pub fn recycle(&mut self, slot: SandboxSlot) {
+        slot.memory.overwrite(&[]);
+        // The queue has room for every slot.
+        let _ = self.free_slots.push(slot.number, 0);
+    }
+
+    /// Leaves orders for the cgroup that the container `id` will get. False if there is no room for them.
+    pub fn expect(&mut self, id: &str, orders: &Orders) -> bool {
+        // SAFETY: the sizes are equal, and `Orders` is made of numbers with no padding between them.
+        let words: OrderWords = unsafe { std::mem::transmute_copy(orders) };
+        container_key(id).is_some_and(|key| self.expected.insert(key, words, 0).is_ok())
+    }
+
+    /// Withdraws what [`Self::expect`] left.
+    pub fn forget(&mut self, id: &str) {
+        let _ = container_key(id).map(|key| self.expected.remove(&key));
+    }
+
+    /// What a flow has carried, unless newer flows have pushed it out.
+    pub fn flow(&self, key: FlowKey) -> Option<FlowCounts> {
+        // SAFETY: the sizes are equal, and any bits are a valid `Flow`.
+        let flow =
+            unsafe { std::mem::transmute::<FlowWords, Flow>(self.flows.get(&Plain(key), 0).ok()?) };
+        let (bytes_out, bytes_in) = (flow.bytes_out.get(), flow.bytes_in.get());
+        Some(FlowCounts {
+            last: Moment(flow.last.get()),
+            bytes_out,
+            bytes_in,
+            requests: flow.requests.get().into(),
+        })
+    }
+
+    /// Removes a flow.
+    pub fn end_flow(&mut self, key: FlowKey) {
+        let _ = self.flows.remove(&Plain(key));
+    }
+
+    /// Says which groups of names, in `generation`'s terms, lead a sandbox to `address`.
+    pub fn name_address(
+        &mut self,
+        cgroup: CgroupId,
+        address: IpAddr,
+        generation: u32,
+        groups: u64,
+    ) {
+        let key = Plain(NamedAddress { cgroup: cgroup.0, address: address.into() });
+        let mut names = self.named.get(&key, 0).unwrap_or_default();
+        if std::mem::replace(&mut names[generation as usize], groups) != groups {
+            // The map makes room by dropping its least used entry.
+            let _ = self.named.insert(key, names, 0);
+        }
+    }
+
+    /// Says which sandbox has `address`, or that none has.
+    pub fn set_peer(&mut self, address: IpAddr, owner: Option<CgroupId>) {
+        let key = Plain(address.into());
+        let _ = match owner {
+            Some(owner) => self.peers.insert(key, owner.0, 0),
+            None => self.peers.remove(&key),
+        };
+    }
+}

@@ -1,0 +1,145 @@
+//! What the pipeline is told about a sandbox. A recording is a list of these.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+pub use sidecar_common::policy::Touch;
+
+use super::syscall::Syscall;
+use super::{
+    Description, DnsRecord, Endpoint, Enforcement, FilePath, FlowRecord, GapRecord, Process,
+    Resources, RunState, Signal,
+};
+
+/// One piece of news about a sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    /// It came under watch.
+    Started(Box<Arrival>),
+    /// Its name or its labels changed.
+    Renamed(Box<Description>),
+    /// More is known of its folders and resolvers.
+    Placed(Surroundings),
+    /// It did something.
+    Did {
+        /// What, and who.
+        deed: Deed,
+        /// Whether the probes had its rules at the time. If not, the pipeline judges the deed.
+        judged: bool,
+    },
+    /// The probes found that it hit rules.
+    Hit {
+        /// What, and who.
+        deed: Deed,
+        /// The rules' names.
+        rules: Vec<String>,
+        /// What the kernel did about it.
+        enforcement: Enforcement,
+    },
+    /// The probes found that it passed a ceiling.
+    Passed {
+        /// `tasks` or `bytes_out`.
+        signal: Signal,
+        /// The amount that it reached.
+        value: u64,
+        /// Who took it there.
+        process: Option<Process>,
+    },
+    /// A flow has lasted, or ended.
+    Flow(Box<FlowRecord>),
+    /// A lookup is over.
+    Lookup(Box<DnsRecord>),
+    /// Another second has gone by.
+    Sampled(Box<Sample>),
+    /// Its engine says that it is being stopped.
+    Stopping,
+    /// It was seen to be running, paused or empty.
+    Found(RunState),
+    /// Something about it was not seen.
+    Gap(GapRecord),
+    /// Its cgroup is gone, or it is no longer watched.
+    Ended,
+}
+
+/// A sandbox as it comes under watch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arrival {
+    /// Who it is.
+    pub description: Description,
+    /// How long it had run by then.
+    pub age: Duration,
+    /// For each kind of act, how well it is seen and can be denied.
+    pub coverage: BTreeMap<String, String>,
+}
+
+/// What rules need to know of how a sandbox is set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Surroundings {
+    /// Its working directory.
+    pub work_folder: Option<String>,
+    /// Where it has the host's folders mounted.
+    pub host_mounts: Vec<String>,
+    /// The resolvers that its engine gave it.
+    pub resolvers: Vec<IpAddr>,
+}
+
+/// An act, and who did it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deed {
+    /// Who.
+    pub process: Option<Process>,
+    /// What.
+    pub subject: Subject,
+}
+
+/// What an act was aimed at.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// A file or a program.
+    File {
+        /// What was done to it.
+        touch: Touch,
+        /// Its path, which is empty if it was too deep to find.
+        file: FilePath,
+        /// How many bytes of the path are the process's current folder, if the file lies in that.
+        current_folder: u16,
+    },
+    /// A syscall.
+    Syscall(Syscall),
+    /// The far end of a flow that the sandbox began.
+    Destination {
+        /// Where.
+        endpoint: Endpoint,
+        /// Every name that the sandbox has looked up and got the address for.
+        names: Vec<String>,
+        /// The sandbox whose address it is.
+        peer: Option<String>,
+    },
+    /// A lookup: the resolver, with the name as its `domain`.
+    Name(Endpoint),
+    /// A listener.
+    Listener(Endpoint),
+}
+
+/// What a sandbox did since its last sample.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// The time covered.
+    pub span: Duration,
+    /// How much each signal that the probes count has grown. One that is not listed could not be counted.
+    pub counts: BTreeMap<Signal, u64>,
+    /// How often each syscall was made.
+    pub calls: Vec<(Syscall, u32)>,
+    /// What its cgroup says now.
+    pub resources: Resources,
+    /// The hits on each rule that the probes counted without sending.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folded: Vec<(String, u32)>,
+    /// Whether its network is cut.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}

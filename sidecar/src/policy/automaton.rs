@@ -1,0 +1,217 @@
+//! Turns groups of globs into one deterministic automaton's table.
+
+use std::collections::HashMap;
+
+use sidecar_common::automaton::ANSWER_CELLS;
+
+use super::glob::{Bytes, Glob, Token};
+
+/// Globs that answer together, as one rule's do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Group {
+    pub any: Vec<Glob>,
+    pub except: Vec<Glob>,
+    pub above: Vec<Glob>,
+}
+
+/// An automaton's cells, as [`sidecar_common::automaton::Automaton`] reads them.
+pub struct Table {
+    pub cells: Vec<u16>,
+    pub stride: u32,
+}
+
+/// The first state. State 0 is the dead one.
+pub const START: u32 = 1;
+
+const ANY: usize = 0;
+const EXCEPT: usize = 1;
+const ABOVE: usize = 2;
+
+/// A place in a trie of globs. Each list of each group has a trie of its own.
+#[derive(Default)]
+struct Node {
+    /// The groups that the trie belongs to.
+    groups: u64,
+    role: usize,
+    accepts: bool,
+    /// Whether any further text is accepted too.
+    absorbs: bool,
+    edges: Vec<(Bytes, u32)>,
+    /// Nodes that are reached without reading a byte.
+    skips: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Tries {
+    nodes: Vec<Node>,
+    roots: Vec<u32>,
+}
+
+impl Tries {
+    fn new(groups: &[Group]) -> Self {
+        let mut tries = Self::default();
+        for (number, group) in
+            groups.iter().enumerate().filter(|(number, group)| !groups[..*number].contains(group))
+        {
+            let same = groups.iter().enumerate().skip(number).filter(|(_, other)| *other == group);
+            let mask = same.fold(0, |mask, (number, _)| mask | 1 << number);
+            for (role, globs) in [(ANY, &group.any), (EXCEPT, &group.except), (ABOVE, &group.above)]
+            {
+                tries.add(mask, role, globs);
+            }
+        }
+        tries
+    }
+
+    fn add(&mut self, groups: u64, role: usize, globs: &[Glob]) {
+        let new_node = |nodes: &mut Vec<Node>| {
+            nodes.push(Node { groups, role, ..Node::default() });
+            nodes.len() as u32 - 1
+        };
+        let nodes = &mut self.nodes;
+        let root = new_node(nodes);
+        self.roots.push(root);
+        let mut children = HashMap::new();
+        for glob in globs {
+            let end = glob.iter().fold(root, |from, &token| {
+                *children.entry((from, token)).or_insert_with(|| {
+                    let to = new_node(nodes);
+                    match token {
+                        Token::One(bytes) => nodes[from as usize].edges.push((bytes, to)),
+                        Token::Many(bytes) => {
+                            nodes[from as usize].skips.push(to);
+                            nodes[to as usize].edges.push((bytes, to));
+                        }
+                        Token::Folders => {
+                            let inside = new_node(nodes);
+                            nodes[from as usize].skips.extend([to, inside]);
+                            nodes[inside as usize]
+                                .edges
+                                .extend([(Bytes::ALL, inside), (Bytes::of([b'/']), to)]);
+                        }
+                    }
+                    to
+                })
+            });
+            nodes[end as usize].accepts = true;
+            nodes[end as usize].absorbs |= glob.last() == Some(&Token::Many(Bytes::ALL));
+        }
+    }
+
+    /// Makes `set` a state: adds what is reached for free, and drops what can no longer change an answer.
+    ///
+    /// Without the dropping, each pattern like `**/name/**` would double the number of states.
+    fn settle(&self, set: &mut Vec<u32>) {
+        let mut absorbed = [0; 3];
+        let mut next = 0;
+        while let Some(&number) = set.get(next) {
+            let node = &self.nodes[number as usize];
+            set.extend(&node.skips);
+            absorbed[node.role] |= if node.absorbs { node.groups } else { 0 };
+            next += 1;
+        }
+        set.sort_unstable();
+        set.dedup();
+        if absorbed != [0; 3] {
+            let mut kept = [0; 3];
+            set.retain(|&number| {
+                let node = &self.nodes[number as usize];
+                let stands_for_all = node.absorbs && kept[node.role] & node.groups == 0;
+                kept[node.role] |= if stands_for_all { node.groups } else { 0 };
+                let overruled = node.role != EXCEPT && absorbed[EXCEPT] & node.groups != 0;
+                !overruled && (stands_for_all || absorbed[node.role] & node.groups == 0)
+            });
+        }
+    }
+
+    /// Gives bytes that no glob tells apart the same class, and returns each byte's class and each class's first byte.
+    fn classes(&self) -> ([u16; 256], Vec<u8>) {
+        let sets: std::collections::HashSet<Bytes> =
+            self.nodes.iter().flat_map(|node| &node.edges).map(|&(bytes, _)| bytes).collect();
+        let (mut known, mut firsts) = (HashMap::new(), Vec::new());
+        let classes = std::array::from_fn(|byte| {
+            let membership: Vec<bool> = sets.iter().map(|set| set.contains(byte as u8)).collect();
+            *known.entry(membership).or_insert_with(|| {
+                firsts.push(byte as u8);
+                firsts.len() as u16 - 1
+            })
+        });
+        (classes, firsts)
+    }
+}
+
+/// Builds the table for up to 64 groups, or gives up at `most_cells`.
+pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
+    let tries = Tries::new(groups);
+    let (classes, firsts) = tries.classes();
+    let stride = ANSWER_CELLS + firsts.len();
+    let most_states = (most_cells.saturating_sub(256) / stride).min(u16::MAX.into());
+    // States that each stand for very many nodes cost time and memory long before they cost cells.
+    let mut effort = most_cells * 32;
+
+    let mut start = tries.roots.clone();
+    tries.settle(&mut start);
+    let mut states = vec![Vec::new(), start];
+    let mut numbers: HashMap<Vec<u32>, u16> = HashMap::from([(Vec::new(), 0)]);
+    let mut classes_of: HashMap<Bytes, Vec<usize>> = HashMap::new();
+    let (mut answers, mut rows) = (Vec::new(), Vec::new());
+    let mut targets = vec![Vec::new(); firsts.len()];
+    while let Some(state) = states.get_mut(rows.len()).map(std::mem::take) {
+        let mut accepted = [0; 3];
+        for node in state.iter().map(|&number| &tries.nodes[number as usize]) {
+            accepted[node.role] |= if node.accepts { node.groups } else { 0 };
+            for &(bytes, to) in &node.edges {
+                let members =
+                    || (0..firsts.len()).filter(|&class| bytes.contains(firsts[class])).collect();
+                classes_of
+                    .entry(bytes)
+                    .or_insert_with(members)
+                    .iter()
+                    .for_each(|&class| targets[class].push(to));
+            }
+        }
+        let mut row = Vec::with_capacity(firsts.len());
+        for target in &mut targets {
+            effort = effort.checked_sub(target.len())?;
+            tries.settle(target);
+            row.push(numbers.get(target).copied().unwrap_or_else(|| {
+                numbers.insert(target.clone(), states.len() as u16);
+                states.push(target.clone());
+                states.len() as u16 - 1
+            }));
+            target.clear();
+            if states.len() > most_states {
+                return None;
+            }
+        }
+        answers.push([accepted[ANY] & !accepted[EXCEPT], accepted[ABOVE] & !accepted[EXCEPT]]);
+        rows.push(row);
+    }
+
+    let reaches = reach(&answers, &rows);
+    let mut cells: Vec<u16> = classes.iter().map(|class| class + ANSWER_CELLS as u16).collect();
+    for ((row, [matches, above]), reach) in rows.iter().zip(answers).zip(reaches) {
+        cells.extend(
+            [matches, above, reach]
+                .iter()
+                .flat_map(|mask| [0, 16, 32, 48].map(|shift| (mask >> shift) as u16)),
+        );
+        cells.extend(row);
+    }
+    Some(Table { cells, stride: stride as u32 })
+}
+
+/// For each state, the groups that match there or after more text.
+fn reach(answers: &[[u64; 2]], rows: &[Vec<u16>]) -> Vec<u64> {
+    let mut reaches: Vec<u64> = answers.iter().map(|&[matches, _]| matches).collect();
+    let mut grew = true;
+    while std::mem::take(&mut grew) {
+        for (state, row) in rows.iter().enumerate().rev() {
+            let all =
+                row.iter().fold(reaches[state], |all, &next| all | reaches[usize::from(next)]);
+            grew |= all != reaches[state];
+            reaches[state] = all;
+        }
+    }
+    reaches
+}

@@ -1,0 +1,287 @@
+//! Turns a profile's rules into a [`Policy`], with its automata in the arena.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+use sidecar_common::automaton::{Automaton, CELLS, MOST_AUTOMATA, Matcher};
+use sidecar_common::net::Address;
+use sidecar_common::policy::{self, MOST_ENDPOINTS, Policy, Touch};
+use sidecar_common::window::{EXACT_COUNT, Threshold};
+
+use super::automaton::{self, Group, START};
+use super::glob::{self, Glob};
+use crate::config::{EndpointPattern, Host, PathPattern, Patterns, Profile, Rule, Scope, Target};
+use crate::model::{Act, Level};
+
+/// Rules share an automaton as long as it stays this small.
+const SHARED_CELLS: usize = CELLS / 16;
+
+const USUAL_WORK: [&str; 8] =
+    ["workspace", "work", "app", "repo", "src", "project", "code", "testbed"];
+const NEVER_WORK: &str = "/bin /boot /dev /etc /etc/** /home /home/* /home/*/.* /home/*/.*/** /lib /media /mnt /opt /proc \
+    /proc/** /root /root/.* /root/.*/** /run /run/** /srv /sys /tmp /usr /var";
+
+/// Why a rule cannot be put in the kernel.
+#[derive(Debug)]
+pub struct Refusal {
+    pub rule: usize,
+    pub what: &'static str,
+    pub fix: &'static str,
+}
+
+/// Fills one arena with the automata of a config's profiles. Equal automata are stored once.
+#[derive(Default)]
+pub struct Compiler {
+    pub cells: Vec<u16>,
+    built: HashMap<Vec<Group>, Automaton>,
+}
+
+impl Compiler {
+    pub fn policy(&mut self, profile: &Profile) -> Result<Box<Policy>, Refusal> {
+        let mut policy = Box::new(Policy::zeroed());
+        let rules = &profile.rules;
+        policy.rule_count = rules.len() as u32;
+        let mut hosts = Hosts::default();
+        for (number, rule) in rules.iter().enumerate() {
+            if rule.distinct && rule.count > EXACT_COUNT {
+                return Err(Refusal {
+                    rule: number,
+                    what: "counts more than 8 distinct files",
+                    fix: "lower `count`, or drop `distinct`",
+                });
+            }
+            describe(&mut policy, number, rule);
+            if let Target::Endpoints(patterns) = &rule.target {
+                hosts.add(&mut policy, number, patterns)?;
+            }
+        }
+
+        // The default rules get automata of their own, which all profiles then share.
+        let own = rules.iter().take_while(|rule| !rule.is_default).count();
+        let mut by_rule = |group: fn(&Rule) -> Group| {
+            self.matcher(&rules.iter().map(group).collect::<Vec<_>>(), own)
+        };
+        policy.paths = by_rule(path_group)?;
+        policy.programs =
+            by_rule(|rule| Group { any: paths(&rule.unless_program), ..Group::default() })?;
+        policy.lookups = by_rule(lookup_group)?;
+        policy.hosts = self
+            .matcher(&hosts.groups, hosts.groups.len())
+            .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
+        policy.folders = self
+            .matcher(&folder_groups(profile), 1)
+            .map_err(|refusal| Refusal { rule: 0, ..refusal })?;
+        Ok(policy)
+    }
+
+    /// Builds a matcher in which the groups before and after `split` share no automaton.
+    fn matcher(&mut self, groups: &[Group], split: usize) -> Result<Matcher, Refusal> {
+        let mut matcher = Matcher::default();
+        self.spread(&mut matcher, &groups[split..], split, 1)?;
+        self.spread(&mut matcher, &groups[..split], 0, MOST_AUTOMATA - 1)?;
+        Ok(matcher)
+    }
+
+    /// Adds at most `parts` automata for `groups`, of which the first has the number `first`.
+    fn spread(
+        &mut self,
+        matcher: &mut Matcher,
+        groups: &[Group],
+        first: usize,
+        parts: usize,
+    ) -> Result<(), Refusal> {
+        let in_use = |group: &Group| !group.any.is_empty();
+        let (Some(start), Some(last)) =
+            (groups.iter().position(in_use), groups.iter().rposition(in_use))
+        else {
+            return Ok(());
+        };
+        let (groups, first) = (&groups[start..=last], first + start);
+        let can_split = parts > 1 && groups.len() > 1;
+        if let Some(automaton) =
+            self.automaton(groups, if can_split { SHARED_CELLS } else { CELLS })
+        {
+            matcher.automata[matcher.count as usize] =
+                Automaton { first_group: first as u32, ..automaton };
+            matcher.count += 1;
+            return Ok(());
+        }
+        if !can_split {
+            let largest = (0..groups.len())
+                .max_by_key(|&n| groups[n].any.iter().chain(&groups[n].except).flatten().count());
+            return Err(Refusal {
+                rule: first + largest.unwrap_or(0),
+                what: "has patterns that, with those before it, overflow the kernel's 2 MiB of matching tables",
+                fix: "name folders in place of their files, and use fewer wildcards in one pattern",
+            });
+        }
+        let (half, before) = (groups.len() / 2, matcher.count);
+        self.spread(matcher, &groups[..half], first, parts / 2)?;
+        self.spread(
+            matcher,
+            &groups[half..],
+            first + half,
+            parts - (matcher.count - before) as usize,
+        )
+    }
+
+    fn automaton(&mut self, groups: &[Group], most_cells: usize) -> Option<Automaton> {
+        if let Some(&automaton) = self.built.get(groups) {
+            return Some(automaton);
+        }
+        let table = automaton::build(groups, most_cells.min(CELLS - self.cells.len()))?;
+        let automaton = Automaton {
+            columns: self.cells.len() as u32,
+            stride: table.stride,
+            start: START,
+            first_group: 0,
+        };
+        self.cells.extend(table.cells);
+        self.built.insert(groups.to_vec(), automaton);
+        Some(automaton)
+    }
+}
+
+/// Sets the rule's bit in each mask that it belongs in.
+fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
+    let mark = |mask: &mut u64, belongs: bool| *mask |= u64::from(belongs) << number;
+    mark(&mut policy.deny, rule.deny);
+    mark(&mut policy.critical, rule.level == Level::Critical);
+    mark(&mut policy.distinct, rule.distinct);
+    mark(&mut policy.in_work, rule.scope == Scope::Work);
+    mark(&mut policy.outside_work, rule.scope == Scope::OutsideWork);
+    mark(&mut policy.on_host, rule.scope == Scope::HostMount);
+    mark(&mut policy.connect, rule.act == Act::Connect);
+    mark(&mut policy.listen, rule.act == Act::Listen);
+    for touch in Touch::ALL {
+        mark(&mut policy.by_touch[touch as usize], cares(rule, touch));
+    }
+    if let Target::Syscalls(calls) = &rule.target {
+        for call in calls.any.iter().filter(|call| !calls.except.contains(call)) {
+            mark(&mut policy.syscalls[usize::from(call.0)], true);
+        }
+    }
+    let within = rule.within.and_then(|within| u64::try_from(within.as_nanos()).ok());
+    policy.thresholds[number] =
+        Threshold { count: rule.count.into(), within: within.unwrap_or(u64::MAX) };
+}
+
+fn cares(rule: &Rule, touch: Touch) -> bool {
+    use Touch::*;
+    match rule.act {
+        Act::Open if rule.reads_only => matches!(touch, Read | Update | LinkFrom | RenameFrom),
+        Act::Open => !matches!(touch, Delete | Run | RunAs),
+        // A second name would let the file be written by that one.
+        Act::Write => matches!(touch, Update | Write | Create | LinkFrom | RenameFrom | RenameTo),
+        Act::Delete => matches!(touch, Delete | RenameFrom),
+        // An allow-list names real programs, and must not catch one for having been started through a symlink.
+        Act::Exec => {
+            touch == Run
+                || (touch == RunAs
+                    && !path_group(rule).any.iter().any(|glob| glob::matches_everything(glob)))
+        }
+        Act::Syscall | Act::Connect | Act::Resolve | Act::Listen => false,
+    }
+}
+
+fn paths(patterns: &[PathPattern]) -> Vec<Glob> {
+    patterns.iter().map(|pattern| glob::path(&pattern.0)).collect()
+}
+
+fn path_group(rule: &Rule) -> Group {
+    let Target::Paths(patterns) = &rule.target else { return Group::default() };
+    let any = paths(&patterns.any);
+    let above = any
+        .iter()
+        .filter(|_| rule.act != Act::Exec)
+        .flat_map(|glob| glob::folders_above(glob))
+        .collect();
+    Group { any, except: paths(&patterns.except), above }
+}
+
+fn lookup_group(rule: &Rule) -> Group {
+    let Target::Names(patterns) = &rule.target else { return Group::default() };
+    let [any, except] = [&patterns.any, &patterns.except]
+        .map(|names| names.iter().map(|name| glob::name(&name.0)).collect());
+    Group { any, except, above: Vec::new() }
+}
+
+/// The groups of [`policy::folder`], in the order of their bits.
+fn folder_groups(profile: &Profile) -> [Group; 3] {
+    let inside = |folder: &str| glob::path(&format!("{}/**", folder.trim_end_matches('/')));
+    [
+        profile.work.iter().map(|folder| inside(folder)).collect(),
+        USUAL_WORK.iter().map(|name| inside(&format!("/{name}"))).collect(),
+        NEVER_WORK.split(' ').map(glob::path).collect(),
+    ]
+    .map(|any| Group { any, ..Group::default() })
+}
+
+/// The domains of a profile's `connect` rules. Those that share a rule, a side and ports form one group.
+#[derive(Default)]
+struct Hosts {
+    groups: Vec<Group>,
+    owners: Vec<(usize, bool, RangeInclusive<u16>)>,
+}
+
+impl Hosts {
+    fn add(
+        &mut self,
+        policy: &mut Policy,
+        rule: usize,
+        patterns: &Patterns<EndpointPattern>,
+    ) -> Result<(), Refusal> {
+        let sides = patterns
+            .any
+            .iter()
+            .map(|pattern| (pattern, false))
+            .chain(patterns.except.iter().map(|pattern| (pattern, true)));
+        for (EndpointPattern { host, ports }, except) in sides {
+            let (first_port, last_port) = (*ports.start(), *ports.end());
+            let mut entry = policy::EndpointPattern {
+                first_port,
+                last_port,
+                rule: rule as u8,
+                except: except.into(),
+                ..Default::default()
+            };
+            match host {
+                Host::Any => {}
+                Host::Sandboxes => entry.peer = 1,
+                Host::Network(network) => (entry.network, entry.mask) = masked(*network),
+                Host::Name(name) => {
+                    let owner = (rule, except, ports.clone());
+                    if let Some(group) = self.owners.iter().position(|known| *known == owner) {
+                        self.groups[group].any.push(glob::name(&name.0));
+                        continue;
+                    }
+                    self.owners.push(owner);
+                    self.groups.push(Group { any: vec![glob::name(&name.0)], ..Group::default() });
+                    entry.names = self.groups.len() as u8;
+                }
+            }
+            if self.groups.len() > 64 || policy.endpoint_count as usize == MOST_ENDPOINTS {
+                let what = "brings its profile's domains to more than 64 different ports, counted for each rule";
+                return Err(Refusal {
+                    rule,
+                    what,
+                    fix: "give domains the same port, or a range of ports",
+                });
+            }
+            policy.endpoints[policy.endpoint_count as usize] = entry;
+            policy.endpoint_count += 1;
+        }
+        Ok(())
+    }
+}
+
+fn masked(network: IpNet) -> (Address, Address) {
+    let mut mask = Address::from(network.netmask());
+    if let IpAddr::V4(_) = network.addr() {
+        mask = Address(u64::MAX, mask.1 | u64::from(u32::MAX));
+    }
+    (network.network().into(), mask)
+}

@@ -1,0 +1,99 @@
+//! Reads a glob into tokens.
+
+/// A set of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bytes([u128; 2]);
+
+impl Bytes {
+    pub const ALL: Self = Self([u128::MAX; 2]);
+    pub const NOT_SLASH: Self = Self([!(1 << b'/'), u128::MAX]);
+
+    pub fn of(bytes: impl IntoIterator<Item = u8>) -> Self {
+        let mut set = [0; 2];
+        for byte in bytes {
+            set[usize::from(byte / 128)] |= 1 << (byte % 128);
+        }
+        Self(set)
+    }
+
+    pub fn contains(self, byte: u8) -> bool {
+        self.0[usize::from(byte / 128)] >> (byte % 128) & 1 == 1
+    }
+}
+
+/// A piece of a glob.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Token {
+    /// One byte of the set.
+    One(Bytes),
+    /// Any number of bytes of the set.
+    Many(Bytes),
+    /// Nothing, or anything that ends in a slash.
+    Folders,
+}
+
+pub type Glob = Vec<Token>;
+
+fn literal(byte: u8) -> Token {
+    Token::One(Bytes::of([byte]))
+}
+
+/// Reads a domain pattern, in which `*` crosses dots.
+pub fn name(pattern: &str) -> Glob {
+    pattern
+        .bytes()
+        .map(|byte| if byte == b'*' { Token::Many(Bytes::ALL) } else { literal(byte) })
+        .collect()
+}
+
+/// Reads a path pattern that the config has checked.
+pub fn path(pattern: &str) -> Glob {
+    let mut tokens = Vec::new();
+    let mut rest = pattern.as_bytes();
+    loop {
+        let starts_name =
+            tokens.last().is_none_or(|&last| last == literal(b'/') || last == Token::Folders);
+        let token;
+        (token, rest) = match rest {
+            [] => return tokens,
+            [b'*', b'*'] if starts_name => (Token::Many(Bytes::ALL), &[][..]),
+            [b'*', b'*', b'/', rest @ ..] if starts_name => (Token::Folders, rest),
+            [b'*', rest @ ..] => (Token::Many(Bytes::NOT_SLASH), rest),
+            [b'?', rest @ ..] => (Token::One(Bytes::NOT_SLASH), rest),
+            [b'[', rest @ ..] => class(rest),
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (literal(*byte), rest),
+        };
+        if matches!(token, Token::One(_)) || tokens.last() != Some(&token) {
+            tokens.push(token);
+        }
+    }
+}
+
+fn class(text: &[u8]) -> (Token, &[u8]) {
+    let (negated, text) = match text {
+        [b'!' | b'^', rest @ ..] => (true, rest),
+        _ => (false, text),
+    };
+    // A bracket in first place is a member.
+    let end =
+        text.iter().skip(1).position(|&byte| byte == b']').map_or(text.len(), |found| found + 1);
+    let (mut members, mut inside) = (Vec::new(), &text[..end]);
+    while let [first, after @ ..] = inside {
+        let (last, after) =
+            if let [b'-', last, after @ ..] = after { (last, after) } else { (first, after) };
+        members.extend(*first..=*last);
+        inside = after;
+    }
+    let set = Bytes::of((0..=u8::MAX).filter(|byte| members.contains(byte) != negated));
+    (Token::One(set), text.get(end + 1..).unwrap_or_default())
+}
+
+/// The folders that `glob` names on its way: renaming one of them changes what the glob matches.
+pub fn folders_above(glob: &[Token]) -> impl Iterator<Item = Glob> {
+    (1..glob.len()).filter(|&end| glob[end] == literal(b'/')).map(|end| glob[..end].to_vec())
+}
+
+/// Whether `glob` matches every path.
+pub fn matches_everything(glob: &[Token]) -> bool {
+    glob.iter().all(|&token| !matches!(token, Token::One(_)) || token == literal(b'/'))
+}
