@@ -33,6 +33,7 @@ pub trait Discovery: Send + Sync {
     /// The resolvers and host names that a sandbox was given. Quick, and does not ask the engine.
     ///
     /// A workload can rewrite these files, so they are only to be believed before its first instruction.
+    /// Complete them with [`NameFiles::or_likely`].
     fn name_files(&self, id: &str) -> NameFiles;
 }
 
@@ -112,7 +113,7 @@ pub struct Details {
     pub binds: Vec<Bind>,
     /// Its own addresses, once it has started.
     pub addresses: Vec<IpAddr>,
-    /// The resolvers and extra hosts that its settings call for, which the workload cannot change.
+    /// The resolvers that its settings make likely, and its extra hosts. The workload cannot change these.
     pub names: NameFiles,
     /// Its runtime, such as `runc` or `runsc`.
     pub runtime: Option<String>,

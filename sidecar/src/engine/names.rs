@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+/// Docker's resolver on networks that users make.
+pub(super) const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 const MOST_BYTES: u64 = 64 << 10;
 const MOST_RESOLVERS: usize = 8;
 const MOST_HOSTS: usize = 256;
@@ -27,6 +29,21 @@ impl NameFiles {
             names.resolvers.push(Ipv4Addr::LOCALHOST.into());
         }
         names
+    }
+
+    /// Merges files that were read before a sandbox's first instruction with what its settings made `likely`.
+    ///
+    /// The files know best, as an engine does not tell of its own `--dns`. But Docker writes its embedded resolver
+    /// into them only after the cgroup is made.
+    pub fn or_likely(mut self, likely: &Self) -> Self {
+        if self.resolvers.is_empty() || likely.resolvers == [EMBEDDED_RESOLVER] {
+            self.resolvers.clone_from(&likely.resolvers);
+        }
+        let more: Vec<_> =
+            likely.hosts.iter().filter(|host| !self.hosts.contains(host)).cloned().collect();
+        self.hosts.extend(more);
+        self.hosts.truncate(MOST_HOSTS);
+        self
     }
 
     pub(super) fn in_folder(folder: &Path) -> Self {

@@ -20,6 +20,7 @@ pub use files::raise_file_limit;
 pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;
 pub use host::Host;
+pub use rustix::process::Signal;
 pub use sampler::Sampler;
 pub use search::{Found, Pattern, container_id};
 
@@ -93,3 +94,6 @@ impl Error {
         move |cause| Self::Io { doing, path: path.into(), cause: cause.into() }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -99,7 +99,10 @@ impl Sampler {
         if memory.is_none() || !self.io_is_whole {
             self.members.update(&self.cgroup.pids());
         }
-        self.last.memory = memory.map(|memory| memory.held).or_else(|| self.members.memory());
+        // Members that we cannot see, as from another pid namespace, do not hold nothing.
+        let by_members =
+            || self.members.memory().filter(|&bytes| bytes > 0 || !self.cgroup.populated());
+        self.last.memory = memory.map(|memory| memory.held).or_else(by_members);
         self.last.room.memory_limit =
             memory.and_then(|memory| memory.limit).or(self.last.room.memory_limit);
 

@@ -124,7 +124,7 @@ fn explain(host: &str, error: ApiError) -> Error {
                 Some(std::io::ErrorKind::ConnectionRefused) => {
                     unreachable("nothing listens there; start Docker, or set DOCKER_HOST")
                 }
-                _ => unreachable(&cause.to_string()),
+                _ => unreachable(&format!("the connection broke ({cause})")),
             }
         }
     }

@@ -9,11 +9,10 @@ use bollard::models::{
     SystemInfoCgroupDriverEnum,
 };
 
-use crate::engine::names::{address, resolvers_in};
+use crate::engine::names::{EMBEDDED_RESOLVER, address, resolvers_in};
 use crate::engine::{Bind, Details, NameFiles};
 use crate::model::{Description, EngineKind, RunState};
 
-const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 /// What the engine gives a container when the host names no resolver that one could reach.
 const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Addr::new(8, 8, 4, 4)];
 
@@ -205,7 +204,6 @@ fn resolvers(container: &Inspected) -> Vec<IpAddr> {
         .flatten();
     let asked = host.dns.iter().flatten().filter_map(|text| address(text));
     if !built_in(mode) || joined.any(|(name, _)| !built_in(name)) {
-        // The embedded resolver asks those behind it from the container's network, but from the engine's cgroup.
         return vec![EMBEDDED_RESOLVER.into()];
     }
     match (mode, asked.collect::<Vec<_>>()) {

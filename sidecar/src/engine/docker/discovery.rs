@@ -77,6 +77,20 @@ impl Follower<'_> {
         }
     }
 
+    /// Names the containers of the time in which nobody listened, as far as the engine remembers: 256 events.
+    async fn catch_up(&mut self, client: &Client) {
+        let now = Timestamp::now();
+        let mut history =
+            pin!(client.api.events(Some(subscription(self.heard_until.min(now), Some(now)))));
+        let reading = async {
+            while let Some(Ok(message)) = history.next().await {
+                self.roster.event(message, true);
+            }
+        };
+        let _ = tokio::time::timeout(TIME_TO_PING, reading).await;
+        self.heard_until = now;
+    }
+
     async fn follow(&mut self) -> Result<Infallible, Error> {
         let client = &self.docker.connect().await?;
         let info = within(TIME_TO_ANSWER, client.info()).await?;
@@ -87,11 +101,10 @@ impl Follower<'_> {
         self.down = None;
         self.roster.reconnected();
 
+        self.catch_up(client).await;
+
         // bollard does not tell when a subscription has taken, so the engine's history covers the time until then.
-        let connected = Timestamp::now();
-        let mut messages =
-            pin!(client.api.events(Some(subscription(self.heard_until.min(connected)))));
-        let mut history_ends = Some(connected);
+        let mut messages = pin!(client.api.events(Some(subscription(self.heard_until, None))));
         let mut hung = pin!(hangs(client));
         let mut listings = FuturesUnordered::new();
         let mut inspections = FuturesUnordered::new();
@@ -109,15 +122,9 @@ impl Follower<'_> {
                     Some(Ok(message)) => {
                         let time = message.time_nano.and_then(|time| Timestamp::from_nanosecond(time.into()).ok());
                         self.heard_until = time.map_or(self.heard_until, |time| time + SignedDuration::from_nanos(1));
-                        self.roster.event(message, time.zip(history_ends).is_some_and(|(time, end)| time < end));
+                        self.roster.event(message, false);
                     }
-                    Some(Err(error)) => {
-                        if matches!(error, Error::Nonsense(_)) {
-                            // The history would serve the same event again.
-                            self.heard_until = Timestamp::now();
-                        }
-                        return Err(error);
-                    }
+                    Some(Err(error)) => return Err(error),
                     None => {
                         let why = "it ended the stream of events, as it does when it stops".into();
                         return Err(Error::Unreachable { at: client.host.clone(), why });
@@ -126,7 +133,6 @@ impl Follower<'_> {
                 Some((id, found)) = inspections.next() => self.roster.inspected(id, found),
                 Some(listing) = listings.next() => {
                     self.roster.listed(listing?);
-                    history_ends = None;
                     next_listing = Instant::now() + LIST_EVERY;
                 }
                 () = self.docker.0.refresh.notified(), if listings.is_empty() => next_listing = Instant::now(),
@@ -139,13 +145,14 @@ impl Follower<'_> {
     }
 }
 
-fn subscription(since: Timestamp) -> EventsOptions {
+fn subscription(since: Timestamp, until: Option<Timestamp>) -> EventsOptions {
+    let written = |time: Timestamp| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond());
     let filter = |key: &str, values: &[&str]| {
         (key.into(), values.iter().map(|&value| value.into()).collect())
     };
     EventsOptions {
-        since: Some(format!("{}.{:09}", since.as_second(), since.subsec_nanosecond())),
-        until: None,
+        since: Some(written(since)),
+        until: until.map(written),
         filters: Some(HashMap::from([
             filter("type", &["container", "network"]),
             filter("event", &ACTIONS),

@@ -94,7 +94,6 @@ impl Discovery for Docker {
         self.0.refresh.notify_one();
     }
 
-    /// The engine may name its embedded resolver only after the cgroup is made: add [`super::Details::names`].
     fn name_files(&self, id: &str) -> NameFiles {
         let root = self.latest().root.clone().filter(|_| describe::is_id(id));
         root.map(|root| NameFiles::in_folder(&root.join("containers").join(id))).unwrap_or_default()

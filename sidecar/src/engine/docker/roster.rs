@@ -58,6 +58,7 @@ impl Roster {
 
     /// Anything may have changed while the engine was away.
     pub fn reconnected(&mut self) {
+        self.overtaken = None;
         self.inspecting.clear();
         self.containers.values_mut().for_each(|container| container.stale = true);
     }
@@ -96,12 +97,11 @@ impl Roster {
         }
         self.know(description);
 
-        let removed = matches!(action.as_str(), "destroy" | "remove");
-        if let Some(overtaken) = self.overtaken.as_mut().filter(|_| removed || !from_history) {
+        if let Some(overtaken) = &mut self.overtaken {
             overtaken.insert(id.clone());
         }
         match action.as_str() {
-            _ if removed => return self.remove(id),
+            "destroy" | "remove" => return self.remove(id),
             _ if from_history => {}
             "start" => {
                 self.outdate(&id);
@@ -226,3 +226,6 @@ impl Roster {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,6 @@
 //! A hardened container for one command, which is always removed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use bollard::container::LogOutput;
 use bollard::errors::Error as ApiError;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, KillContainerOptions,
@@ -71,6 +72,27 @@ impl Plan {
         }
     }
 
+    /// A volume, since some releases of runc give a plain tmpfs the mode of the folder that it covers, and then only
+    /// root can write to it.
+    fn tmpfs(&self, folder: &str) -> Mount {
+        let flags = format!("nosuid,nodev,mode=1777,size={}", self.scratch.max(1));
+        let options = [("type", "tmpfs"), ("device", "tmpfs"), ("o", &flags)];
+        let options =
+            Some(options.into_iter().map(|(key, value)| (key.into(), value.into())).collect());
+        let driver_config =
+            Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
+        Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some(folder.into()),
+            volume_options: Some(MountVolumeOptions {
+                no_copy: Some(true),
+                driver_config,
+                ..Default::default()
+            }),
+            ..Mount::default()
+        }
+    }
+
     /// `volumes` are those that the image declares. Left alone, each would be an unbounded folder on the host's disk.
     fn request(&self, volumes: Vec<String>) -> ContainerCreateBody {
         // To the engine, zero means no limit.
@@ -80,9 +102,7 @@ impl Plan {
         let bound = |folder: &str| {
             self.binds.iter().any(|bind| bind.destination.trim_end_matches('/') == folder)
         };
-        let options = format!("rw,exec,nosuid,nodev,mode=1777,size={}", self.scratch.max(1));
-        let tmpfs =
-            scratch.filter(|folder| !bound(folder)).map(|folder| (folder.into(), options.clone()));
+        let scratch: BTreeSet<&str> = scratch.filter(|folder| !bound(folder)).collect();
         let mounts = self.binds.iter().map(|bind| Mount {
             typ: Some(MountType::BIND),
             source: Some(
@@ -95,8 +115,9 @@ impl Plan {
         let host_config = HostConfig {
             network_mode: Some(self.network.clone().unwrap_or("none".into())),
             readonly_rootfs: Some(true),
-            tmpfs: Some(tmpfs.collect()),
-            mounts: Some(mounts.collect()),
+            mounts: Some(
+                mounts.chain(scratch.into_iter().map(|folder| self.tmpfs(folder))).collect(),
+            ),
             cap_drop: Some(vec!["ALL".into()]),
             security_opt: Some(vec!["no-new-privileges".into()]),
             memory: limit(self.memory),
