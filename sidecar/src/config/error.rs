@@ -60,11 +60,12 @@ pub(super) fn quoted(text: &str) -> String {
 /// The word in `known` that `word` is most likely a slip for.
 pub(super) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = abridged(word, 64).to_lowercase();
+    let length = word.chars().count();
     let likeness = |candidate: &'a str| {
         let edits = strsim::damerau_levenshtein(&word, candidate);
-        let shorter = word.len().min(candidate.len());
+        let shorter = length.min(candidate.len());
         let is_part = shorter >= 3 && (candidate.contains(&word) || word.contains(candidate));
-        let is_near = edits <= (word.len().max(candidate.len()) / 3).max(1);
+        let is_near = edits <= (length.max(candidate.len()) / 3).max(1);
         (is_near || is_part).then_some((edits, candidate))
     };
     known.into_iter().filter_map(likeness).min_by_key(|&(edits, _)| edits).map(|(_, found)| found)

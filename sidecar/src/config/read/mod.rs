@@ -53,6 +53,12 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     }
 
     let mut warnings = source.warnings.take();
+    if top.is_empty() {
+        warnings.push(Problem::new(
+            0,
+            "the file sets nothing, so it acts like no config; add a [[profile]]",
+        ));
+    }
     warnings.extend(lint::warnings(&config.profiles));
     warnings.sort_by_key(|warning| warning.line);
     config.warnings = warnings.into_iter().map(|warning| warning.in_file(file_name)).collect();
@@ -80,7 +86,8 @@ fn name(table: &value::Table<'_>, owner: Value<'_>) -> Result<String> {
     let missing = || owner.problem(format!("this {kind} has no name; add name = \"my-{kind}\""));
     let value = table.get("name").ok_or_else(missing)?;
     let name = value.text()?;
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_. :".contains(c));
+    let is_accent = |c| matches!(c, '\u{300}'..='\u{36f}');
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || is_accent(c) || "-_. :".contains(c));
     if name.is_empty() || name.len() > bounds::NAME_BYTES || !is_plain || name.starts_with('.') {
         let (name, most) = (super::error::quoted(&name), bounds::NAME_BYTES);
         return Err(value.problem(format!(

@@ -51,6 +51,9 @@ fn slip(line: &str, message: &str) -> Option<String> {
             "a backslash in double quotes starts an escape; double it, or use single quotes".into(),
         );
     }
+    if code.starts_with("```") {
+        return Some("this is a Markdown fence, copied with the config; remove both fences".into());
+    }
     if code.starts_with("//") || code.starts_with(';') {
         return Some("this is not a TOML comment; start it with #".into());
     }

@@ -50,6 +50,10 @@ pub struct Value<'a> {
 pub struct Table<'a>(Vec<Value<'a>>);
 
 impl<'a> Table<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, key: &str) -> Option<Value<'a>> {
         self.0.iter().find(|value| value.key == key).copied()
     }
@@ -209,8 +213,11 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
         ("rule" | "rules", _) => "start each rule with [[profile.rule]]".to_owned(),
         ("limits" | "baseline", _) => format!("write [profile.{key}], below its [[profile]]"),
         ("warmup", _) => "it belongs under [profile.baseline]".to_owned(),
-        (_, Some(home)) => format!("it belongs under {}", home.header),
-        (_, None) => suggestion(key, known),
+        // `name` in a `match` is a slip for `names`, and not a key out of place.
+        (_, Some(home)) if !known.contains(&format!("{key}s").as_str()) => {
+            format!("it belongs under {}", home.header)
+        }
+        _ => suggestion(key, known),
     };
     format!("unknown key {}; {fix}", quoted(key))
 }
