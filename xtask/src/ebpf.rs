@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::paths;
 use crate::setup::probes::Tools;
 use crate::shell::{announce, run};
+use crate::{paths, rustc};
 
 const OBJECT: &str = "sidecar/src/kernel/probes.o";
 const TARGET: &str = "bpfel-unknown-none";
@@ -66,14 +66,15 @@ fn cargo(tools: &Tools, verb: &str) -> Result<Command> {
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_TARGET_DIR", paths::target())
         .env("CARGO_ENCODED_RUSTFLAGS", flags(tools)?.join("\x1f"));
+    rustc::wrap(&mut command)?;
     Ok(command)
 }
 
 fn flags(tools: &Tools) -> Result<Vec<String>> {
     let mut flags = [
         r#"--cfg=bpf_target_arch="x86_64""#,
-        "-Ctarget-cpu=v3",
         "-Cdebuginfo=2",
+        "-Ctarget-cpu=v3",
         "-Clink-arg=--btf",
     ]
     .map(String::from)

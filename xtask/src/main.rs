@@ -6,6 +6,7 @@ mod guest;
 mod launch;
 mod lint;
 mod paths;
+mod rustc;
 mod setup;
 mod shell;
 mod test;
@@ -90,7 +91,8 @@ fn perform(task: Task) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match perform(Task::parse()) {
+    let outcome = if rustc::is_wanted() { rustc::exec() } else { perform(Task::parse()) };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
