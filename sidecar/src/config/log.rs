@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::units::{Size, Span};
 
@@ -12,7 +12,7 @@ const DAY: u64 = 24 * HOUR;
 
 /// How the journal is kept.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, remote = "Self")]
 pub struct LogSettings {
     /// The oldest segments are pruned once the log is larger than this.
     pub max_size: Size,
@@ -20,8 +20,8 @@ pub struct LogSettings {
     pub max_age: Span,
     /// A segment is closed at this size. By default a 64th of `max_size`.
     pub segment_size: Option<Size>,
-    /// A segment that holds records is closed at this age.
-    pub segment_age: Span,
+    /// A segment that holds records is closed at this age. By default a day, or with an archive an hour.
+    pub segment_age: Option<Span>,
     /// How often new records are sealed. An idle log is sealed anew every sixth time.
     pub checkpoint_every: Span,
     /// What one sandbox's acts may add to the log in a day. By default an eighth of `max_size`.
@@ -42,7 +42,7 @@ impl Default for LogSettings {
             max_size: Size(1 << 30),
             max_age: Span(Duration::from_secs(90 * DAY)),
             segment_size: None,
-            segment_age: Span(Duration::from_secs(DAY)),
+            segment_age: None,
             checkpoint_every: Span(Duration::from_secs(10)),
             sandbox_budget: None,
             reserve: Size(4 << 20),
@@ -53,7 +53,20 @@ impl Default for LogSettings {
     }
 }
 
+impl<'de> Deserialize<'de> for LogSettings {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let settings = Self::deserialize(from)?;
+        settings.check().map(|()| settings).map_err(serde::de::Error::custom)
+    }
+}
+
 impl LogSettings {
+    /// The age at which a segment is closed. It is pruned whole, so that lies well within `max_age`.
+    pub fn segment_lifetime(&self) -> Duration {
+        let usual = Duration::from_secs(if self.archive.is_some() { HOUR } else { DAY });
+        self.segment_age.map_or(usual, |age| age.0).min(self.max_age.0 / 4)
+    }
+
     /// The size at which a segment is closed.
     pub fn segment_bytes(&self) -> u64 {
         self.segment_size.map_or(self.max_size.0 / 64, |size| size.0)
@@ -68,7 +81,7 @@ impl LogSettings {
     pub fn check(&self) -> Result<(), String> {
         let spans = [
             ("max_age", Some(self.max_age)),
-            ("segment_age", Some(self.segment_age)),
+            ("segment_age", self.segment_age),
             ("checkpoint_every", Some(self.checkpoint_every)),
             ("rotate_key_after", self.rotate_key_after),
             ("archive.every", self.archive.as_ref().map(|archive| archive.every)),

@@ -2,12 +2,15 @@
 //!
 //! `docs/log-format.md` specifies what is stored.
 
+mod archive;
+pub mod bundle;
 mod checkpoint;
 mod error;
 mod keys;
 mod layout;
 mod line;
 pub mod read;
+pub mod report;
 mod tree;
 mod trust;
 mod verify;

@@ -1,5 +1,8 @@
 //! `sidecar log`.
 
+mod export;
+mod output;
+mod report;
 mod rotate_key;
 mod show;
 mod verify;
@@ -20,6 +23,10 @@ enum Command {
     Show(show::Args),
     /// Check that the log, or an exported bundle, is unchanged
     Verify(verify::Args),
+    /// Write one HTML page on why a sandbox tripped, and what it did before
+    Report(report::Args),
+    /// Write one sandbox's records as a bundle that verifies on its own
+    Export(export::Args),
     /// Replace the key that signs the log
     RotateKey,
 }
@@ -28,6 +35,8 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let result = match args.command {
         Command::Show(args) => show::run(args, common),
         Command::Verify(args) => verify::run(args, common),
+        Command::Report(args) => report::run(args, common),
+        Command::Export(args) => export::run(args, common),
         Command::RotateKey => rotate_key::run(common),
     };
     // A script must be able to tell a mistyped path from a tampered log.

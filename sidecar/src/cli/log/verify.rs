@@ -8,6 +8,15 @@ use crate::journal::{self, Checkpoint, Outside, PublicKey, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A bundle from `log export`, to check in place of the log
+    bundle: Option<PathBuf>,
+    #[command(flatten)]
+    kept: Kept,
+}
+
+/// What the user kept off the host.
+#[derive(clap::Args)]
+pub struct Kept {
     /// A copy of keys/log.pub that was kept off the host
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
@@ -16,15 +25,23 @@ pub struct Args {
     checkpoint: Vec<PathBuf>,
 }
 
+impl Kept {
+    pub fn read(&self) -> Result<Outside, journal::Error> {
+        let checkpoints = self.checkpoint.iter().map(|path| Checkpoint::read(path));
+        Ok(Outside {
+            key: self.key.as_deref().map(PublicKey::read).transpose()?,
+            checkpoints: checkpoints.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
-    let outside = Outside {
-        key: args.key.as_deref().map(PublicKey::read).transpose()?,
-        checkpoints: args
-            .checkpoint
-            .iter()
-            .map(|path| Checkpoint::read(path))
-            .collect::<Result<_, _>>()?,
-    };
+    let outside = args.kept.read()?;
+    if let Some(path) = &args.bundle {
+        let found = journal::bundle::verify(path, &outside)?;
+        print(&found, common)?;
+        return Ok(if found.verdict == Verdict::Tampered { Exit::FAILED } else { Exit::DONE });
+    }
     let found = journal::verify_against(&common.state_dir, &outside)?;
     print(&found, common)?;
     if found.verdict == Verdict::Tampered {

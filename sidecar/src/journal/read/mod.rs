@@ -4,12 +4,14 @@ mod describe;
 mod lines;
 mod query;
 mod record;
+mod subject;
 mod tail;
 
 pub use describe::command_line;
 pub(super) use lines::{Line, Lines};
 pub use query::{Filter, Query, Which};
 pub use record::Record;
+pub use subject::Subject;
 pub use tail::Tail;
 
 pub use super::line::inert;

@@ -3,6 +3,7 @@
 //! Callers put entries in a `queue`. The `writer` thread chains them and hands them to the kernel. The `sealer`
 //! thread does all that waits for the disk: syncs, checkpoints, key rotation and retention.
 
+mod archiver;
 mod budget;
 mod losses;
 mod queue;
@@ -23,6 +24,7 @@ pub use rotation::rotate_key;
 pub use stats::Stats;
 use tokio::sync::watch;
 
+use self::archiver::{Archiver, Bell};
 use self::queue::Queue;
 use self::sealer::{Desk, Sealer};
 use self::stats::Health;
@@ -39,6 +41,7 @@ struct Shared {
     settings: LogSettings,
     queue: Queue,
     desk: Desk,
+    bell: Bell,
     health: Mutex<Health>,
     /// How many of the entries that the queue accepted the writer has dealt with.
     handled: watch::Sender<u64>,
@@ -67,6 +70,7 @@ impl Journal {
             settings: settings.clone(),
             queue: Queue::default(),
             desk: Desk::default(),
+            bell: Bell::default(),
             health: Mutex::new(Health::new(found.tree.size, found.damage)),
             handled: watch::Sender::new(0),
             checkpoint: watch::Sender::new(found.head.map(Arc::new)),
@@ -74,11 +78,15 @@ impl Journal {
         found.notes.into_iter().for_each(|note| shared.queue.push(note));
         let writer =
             Writer::new(shared.clone(), found.tree, found.segment, found.key.public.origin())?;
+        let archiver = Archiver::new(&shared, found.key.public.origin());
         let sealer = Sealer::new(shared.clone(), found.key, found.first, found.unsigned);
 
         let journal = Self(Arc::new(Running { shared, threads: Mutex::default() }));
         journal.spawn("log-writer", move || writer.run())?;
         journal.spawn("log-sealer", move || sealer.run())?;
+        if let Some(archiver) = archiver {
+            archiver.start()?;
+        }
         Ok(journal)
     }
 
@@ -149,6 +157,7 @@ impl Running {
         for thread in threads.drain(..) {
             let _ = thread.join();
         }
+        self.shared.bell.stop();
     }
 }
 

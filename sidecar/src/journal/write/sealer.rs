@@ -216,6 +216,10 @@ impl Sealer {
             }
         }
 
+        if rolled {
+            self.shared.bell.ring();
+        }
+
         let upkeep = work.stage <= Stage::LastUpkeep && (rolled || ticked);
         let pruning = if upkeep {
             self.retention.plan(&self.shared, self.first, work.tree.size, rolled)?

@@ -63,7 +63,7 @@ impl Health {
 }
 
 /// Tells the operator when something begins to fail, and when it works again. Call it with no lock held.
-pub(super) fn announce(what: &str, before: Option<String>, now: Option<&String>) {
+pub fn announce(what: &str, before: Option<String>, now: Option<&String>) {
     match (before, now) {
         (None, Some(error)) => tracing::error!("{what} fails: {error}"),
         (Some(_), None) => tracing::info!("{what} works again"),

@@ -64,7 +64,8 @@ impl Writer {
         Ok(Self {
             origin: origin.into(),
             segment,
-            expires: Instant::now() + lifetime(&shared).saturating_sub(age.unwrap_or_default()),
+            expires: Instant::now()
+                + shared.settings.segment_lifetime().saturating_sub(age.unwrap_or_default()),
             stored: tree.clone(),
             tree,
             lines: Vec::new(),
@@ -235,7 +236,7 @@ impl Writer {
 
     /// Begins a new segment, if the old one holds anything and the disk has room for another reserve.
     fn roll(&mut self, successor: Option<PrivateKey>) {
-        self.expires = Instant::now() + lifetime(&self.shared);
+        self.expires = Instant::now() + self.shared.settings.segment_lifetime();
         if self.trouble.is_some() || self.tree.size == self.segment.first {
             return;
         }
@@ -301,11 +302,6 @@ impl Drop for Writer {
         self.shared.handled.send_replace(u64::MAX);
         self.shared.desk.close();
     }
-}
-
-/// A segment is pruned whole, so it must be closed well before its first record is too old to keep.
-fn lifetime(shared: &Shared) -> Duration {
-    shared.settings.segment_age.0.min(shared.settings.max_age.0 / 4)
 }
 
 fn urgency(entry: &Entry) -> Urgency {

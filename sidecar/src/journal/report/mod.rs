@@ -1,0 +1,34 @@
+//! One self-contained HTML page on an incident.
+
+mod chart;
+mod html;
+mod incident;
+mod page;
+mod processes;
+mod tables;
+
+use std::path::Path;
+
+use super::error::Error;
+use super::read::Subject;
+use super::verify::{Outside, Verdict, verify_against};
+
+/// A finished page.
+pub struct Report {
+    /// The page. It has no scripts, and loads nothing.
+    pub html: String,
+    /// The state of the log that it was made from, which the page tells too.
+    pub verdict: Verdict,
+}
+
+impl Report {
+    /// Verifies the log, and tells the story of the subject's last trip.
+    pub fn new(state_dir: &Path, subject: &Subject, outside: &Outside) -> Result<Self, Error> {
+        let incident = incident::Incident::gather(state_dir, subject)?;
+        let verification = verify_against(state_dir, outside)?;
+        Ok(Self {
+            html: page::render(subject, &incident, &verification),
+            verdict: verification.verdict,
+        })
+    }
+}

@@ -1,0 +1,289 @@
+//! The report's tables: the story, files, lookups, flows and gaps.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use jiff::Timestamp;
+
+use super::html::{Html, html};
+use super::incident::{Incident, Sample};
+use crate::journal::read::Record;
+use crate::model::text::{abridged, bytes, number, span};
+use crate::model::{Body, Evidence, Phase, Process};
+
+/// This many rows before the trip, and this many after, are in view. The rest are folded away.
+const BEFORE: usize = 10;
+const AFTER: usize = 5;
+
+pub struct Row {
+    pub time: Timestamp,
+    pub cells: Html,
+    /// Whether it is the act behind the trip.
+    pub marked: bool,
+}
+
+/// A titled table, whose rows begin with their time relative to the trip.
+pub fn section(
+    title: &str,
+    incident: &Incident,
+    sample: &Sample,
+    head: Html,
+    rows: Vec<Row>,
+    if_empty: &str,
+) -> Html {
+    if rows.is_empty() {
+        return html!(r#"<section class="empty"><h2>{}</h2><p>{}</p></section>"#, title, if_empty);
+    }
+    let zero = incident.zero();
+    let trip = rows.iter().rposition(|row| row.time <= zero).map_or(0, |last| last + 1);
+    let near = trip.saturating_sub(BEFORE)..trip + AFTER;
+    let folded = |place: usize| !near.contains(&place) && !rows[place].marked && place > 1;
+    let body = rows.iter().enumerate().map(|(place, row)| {
+        let class = if row.marked {
+            "marked"
+        } else if folded(place) {
+            "folded"
+        } else {
+            ""
+        };
+        let skipped = place > 0 && folded(place - 1) && !folded(place);
+        html!(
+            "<tr class=\"{}{}\"><td class=\"when\" title=\"{}\">{}</td>{}</tr>\n",
+            class,
+            if skipped { " skipped" } else { "" },
+            row.time,
+            offset(row.time, zero),
+            row.cells
+        )
+    });
+    let hidden = (0..rows.len()).filter(|&place| folded(place)).count();
+    let unfold = (hidden > 0).then(|| {
+        html!(r#"<label><input type="checkbox"> Show {} more</label>"#, number(hidden as f64))
+    });
+    let kept = sample.records().len();
+    let mut count = format!(
+        "{} record{}",
+        number(sample.total as f64),
+        if sample.total == 1 { "" } else { "s" }
+    );
+    if kept < sample.total {
+        count += &format!(
+            ", of which the first and those nearest the trip are here ({})",
+            number(kept as f64)
+        );
+    }
+    html!(
+        r#"<section><h2>{}<span class="aside">{}</span>{}</h2><table><tr><th class="when">When</th>{}</tr>{}</table></section>"#,
+        title,
+        count,
+        unfold.unwrap_or_default(),
+        head,
+        body.collect::<Html>()
+    )
+}
+
+fn offset(time: Timestamp, zero: Timestamp) -> String {
+    let apart = time.duration_since(zero);
+    if apart.is_zero() {
+        return "0".into();
+    }
+    format!("{}{}", if apart.is_negative() { '−' } else { '+' }, span(apart.unsigned_abs()))
+}
+
+/// Groups equal acts on each side of the trip, in the order of their last occurrence.
+fn grouped<K: Hash + Eq>(
+    incident: &Incident,
+    sample: &Sample,
+    key: impl Fn(&Body) -> Option<K>,
+) -> Vec<(Timestamp, Vec<Body>)> {
+    let mut groups = HashMap::<_, (Timestamp, u64, Vec<Body>)>::new();
+    for record in sample.records() {
+        let Some((key, body)) = record.body().and_then(|body| Some((key(&body)?, body))) else {
+            continue;
+        };
+        let group = groups.entry((key, record.time > incident.zero())).or_default();
+        (group.0, group.1) = (record.time, record.seq);
+        group.2.push(body);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|&(time, seq, _)| (time, seq));
+    groups.into_iter().map(|(time, _, bodies)| (time, bodies)).collect()
+}
+
+fn actor(process: Option<&Process>) -> Html {
+    html!(
+        r#"<td class="aside wide">{}</td>"#,
+        abridged(process.map_or("", |process| &process.exe), 200)
+    )
+}
+
+fn count(count: usize) -> Html {
+    html!(r#"<td class="number">{}</td>"#, number(count as f64))
+}
+
+pub fn story(incident: &Incident) -> Html {
+    let row = |record: &&Record| {
+        let tag = record.level().map_or(record.kind.as_str(), |level| level.name());
+        let class = if record.level().is_some() || tag == "response" { tag } else { "" };
+        let cells = html!(
+            r#"<td class="kind"><span class="tag {}">{}</span></td><td>{}</td><td class="number">{}</td>"#,
+            class,
+            tag,
+            abridged(&record.summary(), 2000),
+            record.seq
+        );
+        Row { time: record.time, cells, marked: incident.trip.as_ref() == Some(record) }
+    };
+    let head = html!(r#"<th class="kind">Kind</th><th>What</th><th class="number">Record</th>"#);
+    let rows = incident.story.records().iter().map(row).collect();
+    section("Timeline", incident, &incident.story, head, rows, "No alert or response was logged.")
+}
+
+pub fn files(incident: &Incident, evidence: &Evidence) -> Html {
+    let key = |body: &Body| match body {
+        Body::Open(open) => Some((open.file.path.clone(), open.write, open.process.exe.clone())),
+        _ => None,
+    };
+    let rows = grouped(incident, &incident.opens, key).into_iter().filter_map(|(time, opens)| {
+        let Some(Body::Open(open)) = opens.last() else { return None };
+        let flags = [
+            (open.write, "for writing"),
+            (open.file.shortened, "shortened"),
+            (!open.file.resolved, "unresolved"),
+        ];
+        let tags = flags
+            .iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, tag)| html!(r#" <span class="tag">{}</span>"#, tag));
+        let path = abridged(&open.file.path, 600);
+        let cells = html!(
+            "<td><code>{}</code>{}</td>{}{}",
+            path,
+            tags.collect::<Html>(),
+            actor(Some(&open.process)),
+            count(opens.len())
+        );
+        Some(Row {
+            time,
+            cells,
+            marked: evidence.file.as_ref().is_some_and(|file| file.path == open.file.path),
+        })
+    });
+    let head = html!(r#"<th>Path</th><th class="wide">Program</th><th class="number">Opens</th>"#);
+    section(
+        "Files",
+        incident,
+        &incident.opens,
+        head,
+        rows.collect(),
+        "No open was logged. Opens are counted, and only those shortly before an alert are kept.",
+    )
+}
+
+pub fn lookups(incident: &Incident, evidence: &Evidence) -> Html {
+    let key = |body: &Body| match body {
+        Body::Dns(lookup) => Some((lookup.resolver.domain.clone(), lookup.enforcement)),
+        _ => None,
+    };
+    let rows =
+        grouped(incident, &incident.lookups, key).into_iter().filter_map(|(time, lookups)| {
+            let Some(Body::Dns(lookup)) = lookups.last() else { return None };
+            let mut answers: Vec<String> = lookup.answers.iter().map(ToString::to_string).collect();
+            answers.extend(lookup.enforcement.map(|enforcement| enforcement.to_string()));
+            let name = lookup.resolver.domain.as_deref().unwrap_or_default();
+            let answers = abridged(&answers.join(", "), 200).into_owned();
+            let cells = html!(
+                r#"<td><code>{}</code> <span class="aside">{}</span></td>{}{}"#,
+                name,
+                answers,
+                actor(lookup.process.as_ref()),
+                count(lookups.len())
+            );
+            Some(Row {
+                time,
+                cells,
+                marked: evidence
+                    .endpoint
+                    .as_ref()
+                    .is_some_and(|far| far.domain.as_deref() == Some(name)),
+            })
+        });
+    let head = html!(
+        r#"<th>Name and answer</th><th class="wide">Program</th><th class="number">Lookups</th>"#
+    );
+    section("Lookups", incident, &incident.lookups, head, rows.collect(), "No lookup was logged.")
+}
+
+pub fn flows(incident: &Incident, evidence: &Evidence) -> Html {
+    let key = |body: &Body| match body {
+        // An inbound flow's port is the caller's passing choice.
+        Body::Connect(flow) if flow.inbound => {
+            Some(format!("from {} ({})", flow.endpoint.address, flow.endpoint.protocol))
+        }
+        Body::Connect(flow) => Some(format!("to {}", flow.endpoint)),
+        Body::Listen(listen) => Some(format!("listens on {}", listen.endpoint)),
+        _ => None,
+    };
+    let rows = grouped(incident, &incident.flows, key).into_iter().filter_map(|(time, bodies)| {
+        let (mut sent, mut received, mut started, mut ended) = (0.0, 0.0, 0, 0);
+        let (mut process, mut marked) = (None, false);
+        for body in &bodies {
+            let (endpoint, actor, phase, traffic) = match body {
+                Body::Connect(flow) => {
+                    (&flow.endpoint, flow.process.as_ref(), flow.event, flow.traffic)
+                }
+                Body::Listen(listen) => {
+                    (&listen.endpoint, Some(&listen.process), Phase::Started, None)
+                }
+                _ => continue,
+            };
+            *if phase == Phase::Started { &mut started } else { &mut ended } += 1;
+            sent += traffic.map_or(0.0, |traffic| traffic.bytes_out as f64);
+            received += traffic.map_or(0.0, |traffic| traffic.bytes_in as f64);
+            process = actor.or(process);
+            marked |= evidence
+                .endpoint
+                .as_ref()
+                .is_some_and(|far| (far.address, far.port) == (endpoint.address, endpoint.port));
+        }
+        let traffic = if ended > 0 {
+            format!("sent {}, received {}", bytes(sent), bytes(received))
+        } else {
+            String::new()
+        };
+        let cells = html!(
+            r#"<td><code>{}</code> <span class="aside">{}</span></td>{}{}"#,
+            key(bodies.last()?)?,
+            traffic,
+            actor(process),
+            count(usize::max(started, ended))
+        );
+        Some(Row { time, cells, marked })
+    });
+    let head =
+        html!(r#"<th>Far end</th><th class="wide">Program</th><th class="number">Flows</th>"#);
+    section("Flows", incident, &incident.flows, head, rows.collect(), "No flow was logged.")
+}
+
+pub fn gaps(incident: &Incident) -> Html {
+    let row = |record: &&Record| {
+        let cells = html!(
+            r#"<td class="kind"><span class="tag warning">{}</span></td><td>{}{}</td><td class="number">{}</td>"#,
+            record.text("lost").unwrap_or_default(),
+            if record.sandbox.is_none() { "On the whole host: " } else { "" },
+            abridged(&record.summary(), 2000),
+            record.seq
+        );
+        Row { time: record.time, cells, marked: false }
+    };
+    let head = html!(r#"<th class="kind">Lost</th><th>Why</th><th class="number">Record</th>"#);
+    let rows = incident.gaps.records().iter().map(row).collect();
+    section(
+        "Gaps",
+        incident,
+        &incident.gaps,
+        head,
+        rows,
+        "No gap was logged while this sandbox ran.",
+    )
+}

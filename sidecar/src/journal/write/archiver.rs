@@ -1,0 +1,94 @@
+//! The thread that keeps the archive up to date, and tries again after a failure.
+
+use std::mem;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::{Shared, lock, stats};
+use crate::journal::archive::Archive;
+use crate::journal::error::{At, Error};
+
+/// How long closing the log waits for the last checkpoint to be copied.
+const GRACE: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+/// Wakes the archiver.
+#[derive(Default)]
+pub struct Bell {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    running: bool,
+    rung: bool,
+    stopping: bool,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        lock(&self.state).rung = true;
+        self.changed.notify_all();
+    }
+
+    /// Asks for a last round. A store that hangs must not hold up the daemon's exit, so the wait is short.
+    pub fn stop(&self) {
+        let mut state = lock(&self.state);
+        state.stopping = true;
+        self.changed.notify_all();
+        drop(self.changed.wait_timeout_while(state, GRACE, |state| state.running));
+    }
+}
+
+pub struct Archiver {
+    shared: Arc<Shared>,
+    archive: Archive,
+    every: Duration,
+}
+
+impl Archiver {
+    pub fn new(shared: &Arc<Shared>, origin: &str) -> Option<Self> {
+        let settings = shared.settings.archive.as_ref()?;
+        let archive = Archive::new(&shared.layout, settings, origin);
+        lock(&shared.health).counts.archived_size = Some(archive.size());
+        Some(Self { shared: shared.clone(), archive, every: settings.every.0 })
+    }
+
+    pub fn start(self) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        let thread = std::thread::Builder::new().name("log-archiver".into());
+        let mut state = lock(&shared.bell.state);
+        thread.spawn(move || self.run()).at("start a thread for", &shared.layout.log)?;
+        state.running = true;
+        Ok(())
+    }
+
+    fn run(mut self) {
+        let (bell, health) = (&self.shared.bell, &self.shared.health);
+        let (mut stopping, mut retry) = (false, FIRST_RETRY);
+        loop {
+            let head = self.shared.checkpoint.borrow().clone();
+            let progress = |size| lock(health).counts.archived_size = Some(size);
+            let error = self
+                .archive
+                .catch_up(head.as_deref(), progress)
+                .err()
+                .map(|error| error.to_string());
+            let before = mem::replace(&mut lock(health).counts.archive_error, error.clone());
+            stats::announce("archiving the log", before, error.as_ref());
+            if stopping {
+                break;
+            }
+            let failed = error.is_some();
+            let wait = if failed { retry.min(self.every) } else { self.every };
+            retry = if failed { wait * 2 } else { FIRST_RETRY };
+            let calm = |state: &mut State| !state.stopping && (failed || !state.rung);
+            let woken = bell.changed.wait_timeout_while(lock(&bell.state), wait, calm);
+            let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            (state.rung, stopping) = (false, state.stopping);
+        }
+        lock(&bell.state).running = false;
+        bell.changed.notify_all();
+    }
+}
