@@ -102,7 +102,8 @@ impl<'a> Link<'a> {
         let after = line.strip_prefix(OPENING).filter(|_| line.ends_with(b"}"))?;
         let (digits, after) = after.split_at(after.iter().position(|byte| !byte.is_ascii_digit())?);
         let (prev, rest) = after.strip_prefix(BEFORE_PREV)?.split_at_checked(64)?;
-        Some(Self { seq: str::from_utf8(digits).ok()?.parse().ok()?, prev, rest })
+        let seq = str::from_utf8(digits).ok()?.parse().ok()?;
+        rest.starts_with(b"\"").then_some(Self { seq, prev, rest })
     }
 
     /// Whether this is the record that comes next in `tree`.

@@ -1,5 +1,12 @@
 //! The log, through the library and through `sidecar log`.
 
+mod bundle;
+mod cli;
+mod fixture;
+mod keys;
+mod limits;
 mod mask;
+mod recovery;
 mod support;
+mod tampering;
 mod writing;

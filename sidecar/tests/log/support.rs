@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use sidecar::config::LogSettings;
-use sidecar::journal::{self, Journal, Verification};
+use sidecar::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verification};
 use sidecar::model::{AlertId, Body, Entry, SandboxRef};
 
 pub fn sandbox(name: &str) -> SandboxRef {
@@ -113,13 +115,12 @@ impl Log {
         files
     }
 
+    /// The whole lines of all segments.
     pub fn lines(&self) -> Vec<String> {
+        let whole = |text: String| text[..text.rfind('\n').map_or(0, |end| end + 1)].to_owned();
         let text: String =
-            self.files(".jsonl").iter().filter_map(|path| fs::read_to_string(path).ok()).collect();
-        text.split_inclusive('\n')
-            .filter_map(|line| line.strip_suffix('\n'))
-            .map(Into::into)
-            .collect()
+            self.files(".jsonl").iter().flat_map(fs::read_to_string).map(whole).collect();
+        text.lines().map(Into::into).collect()
     }
 
     pub fn records(&self, kind: &str) -> Vec<Value> {
@@ -127,4 +128,72 @@ impl Log {
             self.lines().into_iter().filter_map(|line| serde_json::from_str::<Value>(&line).ok());
         all.filter(|record| record["kind"] == kind).collect()
     }
+}
+
+/// How `sidecar log` ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Log {
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sidecar"));
+        command.arg("log").args(arguments).current_dir(self.state());
+        command
+            .env("SIDECAR_STATE_DIR", self.state())
+            .env("TZ", "UTC")
+            .env_remove("SIDECAR_CONFIG");
+        command
+    }
+
+    /// Runs `sidecar log ARGUMENTS` in the state folder.
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        let output = self.command(arguments).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    /// A copy of the log and the keys in `state`.
+    pub fn copy_of(state: &Path, table: &str) -> Self {
+        let copy = Self::new(table);
+        for folder in ["log", "keys"] {
+            fs::create_dir(copy.path(folder)).unwrap();
+            for file in fs::read_dir(state.join(folder)).unwrap().map(Result::unwrap) {
+                fs::copy(file.path(), copy.path(folder).join(file.file_name())).unwrap();
+            }
+        }
+        copy
+    }
+
+    /// The key and the newest checkpoint, as someone would keep them elsewhere.
+    pub fn kept(&self) -> Outside {
+        let key = PublicKey::read(&self.path("keys/log.pub")).unwrap();
+        Outside {
+            key: Some(key),
+            checkpoints: vec![Checkpoint::newest(self.state()).unwrap().unwrap()],
+        }
+    }
+
+    pub fn verify_against(&self, outside: &Outside) -> Verification {
+        journal::verify_against(self.state(), outside).unwrap()
+    }
+}
+
+/// Rewrites a text file.
+pub fn edit(path: &Path, change: impl FnOnce(String) -> String) {
+    let before = fs::read_to_string(path).unwrap();
+    let after = change(before.clone());
+    assert_ne!(before, after, "the edit changed nothing");
+    fs::write(path, after).unwrap();
+}
+
+/// The line `line`, made the record that follows `before`.
+pub fn chained(before: &str, line: &str) -> String {
+    let seq = serde_json::from_str::<Value>(before).unwrap()["seq"].as_u64().unwrap() + 1;
+    let prev = Sha256::digest([&[0], before.as_bytes()].concat());
+    format!(r#"{{"v":1,"seq":{seq},"prev":"{prev:x}{}"#, &line[line.find(r#"","time""#).unwrap()..])
 }

@@ -57,6 +57,26 @@ async fn written_resolves_only_once_the_records_are_in_the_file() {
     assert_eq!((journal.stats().records, journal.stats().dropped), (20, 1));
 }
 
+#[tokio::test]
+async fn written_does_not_wait_for_a_sealer_that_is_stuck_on_the_disk() {
+    let log = Log::new("segment_size = '2k'");
+    // A FIFO stands in for a disk that hangs: opening it blocks until someone reads.
+    let draft = log.fill(1).path("log/checkpoint.draft");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &draft, 0o600.into()).unwrap();
+    let journal = log.open();
+    for count in 1..=20 {
+        journal.append(alert("a", "critical", count));
+        journal.written().await;
+        assert_eq!(log.records("alert").len() as u64, count);
+    }
+    assert!(journal.stats().sealed_size < 21);
+    let _reader = fs::File::open(&draft).unwrap();
+    fs::remove_file(draft).unwrap();
+    wait_for("the sealer to catch up", || journal.stats().sealed_size == 21);
+    journal.close().unwrap();
+    assert_eq!(log.verify().verdict, Verdict::Intact);
+}
+
 #[test]
 fn a_critical_alert_is_sealed_at_once_and_an_exec_is_not() {
     let log = Log::new("checkpoint_every = '1h'");

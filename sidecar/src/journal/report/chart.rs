@@ -22,7 +22,7 @@ impl Scale {
         if history.high > 0.0 && peak / history.high > STEEP {
             let power = |value: f64| value.log(base).clamp(-9.0, 30.0);
             let (least, most) =
-                (power(history.high / 8.0).floor() as i32, power(peak).ceil() as i32);
+                (power(history.high / 3.0).floor() as i32, power(peak).ceil() as i32);
             let stride = (most - least) / 7 + 1;
             let powers =
                 (0..=(most - least + stride - 1) / stride).map(|step| least + step * stride);

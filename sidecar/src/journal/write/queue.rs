@@ -23,6 +23,8 @@ const BATCH: usize = 512;
 pub enum Rank {
     /// What a sandbox did.
     Act,
+    /// What it opened just before an alert, which a storm of its other acts must not push out.
+    Open,
     /// What frames the acts: lives, gaps and the daemon's doings.
     Frame,
     /// Alerts and responses.
@@ -34,6 +36,7 @@ impl Rank {
         match entry.body {
             Body::Alert(_) | Body::Response(_) => Self::Vital,
             Body::Sandbox(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
+            Body::Open(_) => Self::Open,
             _ => Self::Act,
         }
     }
@@ -49,7 +52,7 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     entries: Vec<Entry>,
-    waiting: [usize; 3],
+    waiting: [usize; 4],
     /// Acts accepted past the half-way mark, by sandbox.
     crowding: HashMap<String, usize>,
     losses: Losses,
@@ -132,7 +135,7 @@ impl Queue {
             .wait_timeout_while(state, LINGER, calm)
             .unwrap_or_else(PoisonError::into_inner);
         mem::swap(&mut state.entries, entries);
-        state.waiting = [0; 3];
+        state.waiting = [0; 4];
         state.crowding.clear();
         state.hurried = false;
         Batch {

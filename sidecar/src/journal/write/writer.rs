@@ -179,7 +179,7 @@ impl Writer {
         if length > line::LONGEST {
             return Some(Reason::Length);
         }
-        let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) == Rank::Act)?;
+        let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) <= Rank::Open)?;
         let is_open = matches!(entry.body, Body::Open(_));
         (!self.budgets.spend(&sandbox.id, length, is_open, now)).then_some(Reason::Budget)
     }
@@ -222,7 +222,7 @@ impl Writer {
                 self.tree.clone_from(&self.stored);
                 self.alerts.retain(|_, seq| *seq < self.stored.size);
                 for entry in mem::take(&mut self.staged) {
-                    if Rank::of(&entry) > Rank::Act && self.held.len() < MOST_HELD {
+                    if Rank::of(&entry) > Rank::Open && self.held.len() < MOST_HELD {
                         self.held.push(entry);
                     } else {
                         self.lose(&entry, Reason::Disk);
