@@ -22,7 +22,7 @@ pub struct Layout {
 }
 
 /// What the log's folder holds, each list in order.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Listing {
     /// Segments, by their first record.
     pub segments: Vec<u64>,

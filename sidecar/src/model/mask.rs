@@ -76,6 +76,10 @@ const SHAPES: [(&str, usize); 25] = [
     ("eyJ", 30),
 ];
 
+/// URLs whose path is the secret from here on.
+const WEBHOOKS: [&str; 3] =
+    ["hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"];
+
 /// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
 const FLAGS: [(&str, &str, &str); 14] = [
     ("curl", "", "-u"),
@@ -174,6 +178,9 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
             continue;
         }
         if bytes[sign..].starts_with(b"://") {
+            if let Some(hook) = WEBHOOKS.iter().find(|&hook| text[sign + 3..].starts_with(hook)) {
+                secrets.push(value(bytes, sign + 3 + hook.len(), false));
+            }
             let end = run(bytes, sign + 3, |byte| !b"/?# \t\n\"'".contains(byte));
             if let Some((user, _)) = text[sign + 3..end].rsplit_once('@') {
                 // A name with no password is a token in HTTP, and an ordinary account elsewhere.

@@ -44,6 +44,7 @@ const WITH_SECRETS: &[&[&str]] = &[
     ],
     &["curl", "-u", "me:S3CR", "-ume:S3CR", "--user=me:S3CR"],
     &["curl", "-d", r#"{"user": "me", "password": "S3CR", "n": 1}"#],
+    &["curl", "https://hooks.slack.com/services/S3CR"],
     &["mysql", "-uroot", "-pS3CR", "app"],
     &["sshpass", "-p", "S3CR", "ssh", "-p", "22", "host"],
     &["npm", "config", "set", "//example.com/:_authToken", "S3CR"],

@@ -34,12 +34,15 @@ enum Command {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let result = match args.command {
         Command::Show(args) => show::run(args, common),
-        Command::Verify(args) => verify::run(args, common),
+        // For `verify`, 1 means tampering and nothing else.
+        Command::Verify(args) => {
+            verify::run(args, common).map_err(|error| Usage(format!("{error:#}")).into())
+        }
         Command::Report(args) => report::run(args, common),
         Command::Export(args) => export::run(args, common),
         Command::RotateKey => rotate_key::run(common),
     };
-    // A script must be able to tell a mistyped path from a tampered log.
+
     result.map_err(|error| match error.downcast_ref() {
         Some(journal::Error::Input(_) | journal::Error::NoLog(_)) => {
             Usage(error.to_string()).into()

@@ -15,7 +15,7 @@ use super::error::Error;
 use super::keys::PublicKey;
 use super::layout::{self, Layout};
 
-/// How often a check is made anew because the daemon pruned the log under it.
+/// How often a check is made anew because the daemon rotated or pruned the log under it.
 const ATTEMPTS: usize = 5;
 
 /// What was kept off the host, out of an intruder's reach.
@@ -36,10 +36,10 @@ pub fn verify(state_dir: &Path) -> Result<Verification, Error> {
 pub fn verify_against(state_dir: &Path, outside: &Outside) -> Result<Verification, Error> {
     let layout = Layout::new(state_dir);
     for _ in 1..ATTEMPTS {
-        let before = layout.list()?.segments.first().copied();
+        let before = layout.list()?;
         let result = check(&layout, outside);
         let sound = result.as_ref().is_ok_and(|found| found.verdict != Verdict::Tampered);
-        if sound || layout.list()?.segments.first().copied() == before {
+        if sound || layout.list()? == before {
             return result;
         }
     }

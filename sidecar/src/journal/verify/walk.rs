@@ -16,6 +16,9 @@ use crate::journal::tree::Tree;
 /// The most faults, and the most mended torn lines, that are listed.
 const MOST_LISTED: usize = 100;
 
+/// Half a line may be a running daemon's write, which gets this long to finish.
+const WRITE_IN_PROGRESS: std::time::Duration = std::time::Duration::from_millis(50);
+
 /// A checkpoint that the tree must match when it reaches that size.
 #[derive(Clone, Copy)]
 struct Mark<'a> {
@@ -185,10 +188,17 @@ impl<'a> Walk<'a> {
             return Ok(true);
         }
         let mut lines = Lines::open(&self.layout.segment(self.segment))?;
+        let mut waited_at = None;
         loop {
             let (seq, offset) = (tree.size, lines.offset());
             let line = match lines.next()? {
                 Line::End { partial: false } => return Ok(true),
+                Line::End { .. }
+                    if seq >= self.seals.size() && waited_at.replace(seq) != Some(seq) =>
+                {
+                    std::thread::sleep(WRITE_IN_PROGRESS);
+                    continue;
+                }
                 Line::Whole(line) if seq < self.seals.size() || !line.contains(&0) => line,
                 // A crash leaves half a line, and a power cut may leave zeros, but neither in what was sealed.
                 _ if seq >= self.seals.size() => {

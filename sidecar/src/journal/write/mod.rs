@@ -83,6 +83,8 @@ impl Journal {
 
         let journal = Self(Arc::new(Running { shared, threads: Mutex::default() }));
         journal.spawn("log-writer", move || writer.run())?;
+        // What recovery found must be in the log before a new checkpoint replaces the evidence of it.
+        journal.flush();
         journal.spawn("log-sealer", move || sealer.run())?;
         if let Some(archiver) = archiver {
             archiver.start()?;

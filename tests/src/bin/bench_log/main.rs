@@ -5,13 +5,13 @@
 mod measure;
 mod records;
 
-use std::io::{Write, stdout};
+use std::io::{BufRead, BufReader, Write, stdout};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use measure::{Usage, measure};
+use measure::{Usage, evict, measure};
 use serde_json::Value;
 
 /// How often the reading steps run. The median is shown.
@@ -51,11 +51,16 @@ fn round(megabytes: u64) -> Result<()> {
         append.arg("append").arg(&state).arg((megabytes * 1_000_000).to_string()),
         &output,
     )?;
-    let read = |arguments: &[&str]| {
+    let read = |arguments: &[&str], cold: bool| {
         let mut command = Command::new(sidecar_tests::sidecar());
         command.arg("log").args(arguments).arg("--json").arg("--state-dir").arg(&state);
-        let mut runs =
-            (0..RUNS).map(|_| measure(&mut command, &output)).collect::<Result<Vec<_>>>()?;
+        let run = |_| {
+            if cold {
+                evict(&state.join("log"))?;
+            }
+            measure(&mut command, &output)
+        };
+        let mut runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
         runs.sort_by(|a, b| a.wall.total_cmp(&b.wall));
         anyhow::Ok(runs[RUNS / 2])
     };
@@ -68,16 +73,20 @@ fn round(megabytes: u64) -> Result<()> {
         )
     };
 
-    let verified = read(&["verify"])?;
+    let verified = read(&["verify"], false)?;
     let found: Value = serde_json::from_slice(&fs::read(&output)?)?;
     ensure!(found["verdict"] == "intact", "the log does not verify: {found}");
     let records = found["records"].as_u64().context("no count of records")?;
     print("append", records, appended, true)?;
     print("verify", records, verified, true)?;
     let wanted = records::sandbox(records::SANDBOXES - 1);
-    for (step, text) in [("by name", wanted.name.as_str()), ("by id", &wanted.id[..12])] {
-        let usage = read(&["show", "--sandbox", text])?;
-        let shown = fs::read_to_string(&output)?.lines().count() as u64;
+    let (name, id) = (wanted.name.as_str(), &wanted.id[..12]);
+    for (step, text, cold) in
+        [("by name", name, false), ("by id", id, false), ("uncached", name, true)]
+    {
+        let usage = read(&["show", "--sandbox", text], cold)?;
+        // A child's peak memory starts at this process's, so the output is not read whole.
+        let shown = BufReader::new(fs::File::open(&output)?).lines().count() as u64;
         ensure!(shown == records / records::SANDBOXES, "the query found {shown} records");
         print(step, shown, usage, false)?;
     }

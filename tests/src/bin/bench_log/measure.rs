@@ -1,9 +1,10 @@
 //! What a command costs, as the kernel counts it.
 
-#![allow(unsafe_code, reason = "std has neither wait4 nor CPU affinity")]
+#![allow(unsafe_code, reason = "std has no wait4, CPU affinity or fadvise")]
 
 use std::fs::File;
 use std::mem;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
@@ -42,4 +43,16 @@ pub fn measure(command: &mut Command, output: &Path) -> Result<Usage> {
         cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime),
         peak_mib: usage.ru_maxrss as f64 / 1024.0,
     })
+}
+
+/// Drops the files in `folder`, and no others, from the page cache.
+pub fn evict(folder: &Path) -> Result<()> {
+    for entry in folder.read_dir()? {
+        let file = File::open(entry?.path())?;
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        let error =
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        ensure!(error == 0, "cannot drop the log from the page cache");
+    }
+    Ok(())
 }
