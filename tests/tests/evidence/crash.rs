@@ -1,6 +1,6 @@
 //! `kill -9` under load.
 
-use std::io::{BufRead, BufReader, Write, stdout};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -35,7 +35,7 @@ fn write_until_killed(state: &Path) -> ! {
         let message = format!("{}-{number}", std::process::id());
         journal.append(entry("a", json!({ "kind": "alert", "level": "critical", "rule": "r", "count": 1, "message": message })));
         runtime.block_on(journal.written());
-        writeln!(stdout(), "\nacted on {message}").unwrap();
+        println!("\nacted on {message}");
     }
     loop {
         thread::park();
