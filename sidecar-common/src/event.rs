@@ -44,6 +44,8 @@ pub mod kind {
     pub const TASK_CEILING: u8 = 11;
     /// The ceiling on bytes sent was passed. `cookie` is their number.
     pub const BYTE_CEILING: u8 = 12;
+    /// The daemon made its canary call. The text is its program's path.
+    pub const CANARY: u8 = 13;
 }
 
 /// The bits of [`Header::flags`].

@@ -30,7 +30,7 @@ pub mod order {
     pub const EVERY_FILE: u32 = 8;
     /// It has a working directory, so the usual names of work folders do not count.
     pub const HAS_WORK_FOLDER: u32 = 16;
-    /// It starts cut off, because it was contained when it last ran.
+    /// It starts cut off and held: it was contained when it last ran, or the network's probes must be there first.
     pub const START_CUT: u32 = 32;
 }
 
@@ -225,6 +225,8 @@ pub struct Control {
     pub missed: Shared<u64>,
     /// Cgroups made or removed whose event found no room.
     pub lost_changes: Shared<u64>,
+    /// The daemon's process, whose canary calls the probes answer.
+    pub daemon: Shared<u32>,
     /// 1 once the LSM programs have been seen to run.
     pub lsm_ran: Shared<u32>,
 }

@@ -17,3 +17,6 @@ pub const COMPAT_COUNT: usize = 1024;
 pub const SOCKETCALL_BASE: usize = 512;
 /// Where that table holds the calls behind `ipc`, by its first argument.
 pub const IPC_BASE: usize = 544;
+
+/// `getpgid`, which the daemon calls to see that the probes still answer.
+pub const CANARY: u64 = 121;

@@ -67,7 +67,7 @@ impl Job {
     #[inline(always)]
     pub fn take_dentry(&self, mount: u64, dentry: u64) {
         let walk = &self.scratch.walk;
-        walk.from(mount, dentry);
+        walk.climb(mount, dentry);
         walk.make_text(self.case());
         walk.folder.set(follow!(dentry, dentry_parent as u64));
         header!(self.case(), cookie).set(dentry);

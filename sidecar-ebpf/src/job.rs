@@ -121,7 +121,7 @@ impl Job {
         let (case, task) = (self.case(), kernel::current_task());
         header!(case, pid).set(follow!(task, task_tgid as u32));
         header!(case, ppid).set(follow!(task, task_parent, task_tgid as u32));
-        self.scratch.walk.from_path(place!(follow!(task, task_mm, mm_program as u64), file_path));
+        self.scratch.walk.start_at(place!(follow!(task, task_mm, mm_program as u64), file_path));
         header!(case, program)
             .set(self.scratch.walk.deliver(case, header!(case, text).get().into()));
         header!(case, arguments).set(0);

@@ -44,13 +44,13 @@ pub fn private_mount(public: u64) -> u64 {
 impl Walk {
     /// Walks from the `struct path` at this address.
     #[inline(always)]
-    pub fn from_path(&self, path: u64) {
-        self.from(follow!(path, path_mount as u64), follow!(path, path_dentry as u64));
+    pub fn start_at(&self, path: u64) {
+        self.climb(follow!(path, path_mount as u64), follow!(path, path_dentry as u64));
     }
 
     /// Walks from `dentry` on the mount `public` to the root of the mount namespace, so that `chroot` hides nothing.
     #[inline(never)]
-    pub fn from(&self, public: u64, dentry: u64) {
+    pub fn climb(&self, public: u64, dentry: u64) {
         self.enter(private_mount(public));
         self.dentry.set(dentry);
         self.start.set(END);
@@ -139,7 +139,7 @@ impl Walk {
         } else {
             place!(kernel::open_file(descriptor), file_path)
         };
-        self.from_path(base);
+        self.start_at(base);
         self.make_text(case);
         self.folder.set(follow!(base, path_dentry as u64));
         if length < 0 {
@@ -193,7 +193,7 @@ impl Walk {
     /// Notes how much of the case's text is the current process's folder, if the file lies in that.
     #[inline(never)]
     pub fn note_current_folder(&self, case: &Case) {
-        self.from_path(place!(follow!(kernel::current_task(), task_fs as u64), fs_current));
+        self.start_at(place!(follow!(kernel::current_task(), task_fs as u64), fs_current));
         let length = END.wrapping_sub(self.start.get());
         let inside =
             length < header!(case, text).get().into() && case.data.at(length).get() == b'/';

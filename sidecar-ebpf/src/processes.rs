@@ -129,7 +129,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
         );
     });
     // A script must not get on to its next command while the pause is on its way.
-    if slot.cut.get() != 0 && slot.orders.has(order::HOLD) {
+    if slot.cut.get() != 0 {
         job::hold(slot);
     }
 }

@@ -14,9 +14,9 @@ use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
 use crate::files::{self, O_TRUNC, also};
-use crate::job::{Job, Timing, with_job};
+use crate::job::{Job, Timing, output, with_job, with_scratch};
 use crate::kernel::{self, Memory, OFFSETS, follow};
-use crate::maps::{Find, POLICIES};
+use crate::maps::{CONTROL, EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
 use crate::sandbox;
 
@@ -185,7 +185,12 @@ fn is_compat() -> bool {
 
 #[btf_tracepoint(function = "sys_exit")]
 pub fn sys_exit(context: BtfTracePointContext) {
-    let Some(slot) = sandbox::acting() else { return };
+    let Some(slot) = sandbox::acting() else {
+        if Registers(context.arg(0)).get(NUMBER) == syscall::CANARY {
+            answer_canary();
+        }
+        return;
+    };
     let (registers, result) = (Registers(context.arg(0)), context.arg::<i64>(1));
     let call = wrap::<COUNT>(registers.call() as usize);
     let plan = &PLANS[call];
@@ -205,6 +210,20 @@ pub fn sys_exit(context: BtfTracePointContext) {
         || (result >= 0 && !matches!(plan.0, Kind::Plain | Kind::Fork))
     {
         look_closer(slot, registers, call as u32, result);
+    }
+}
+
+/// Shows the daemon that this tracepoint, the offsets, the path walker and the ring all work.
+#[inline(always)]
+fn answer_canary() {
+    if CONTROL.find(&0).is_some_and(|control| control.daemon.get() == kernel::current_pid()) {
+        with_scratch(|scratch| {
+            let program = follow!(kernel::current_task(), task_mm, mm_program as u64);
+            scratch.walk.start_at(kernel::place!(program, file_path));
+            scratch.walk.make_text(&scratch.case);
+            header!(scratch.case, kind).set(kind::CANARY);
+            output(&EVENTS, &scratch.case, false);
+        });
     }
 }
 

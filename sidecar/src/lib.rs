@@ -3,13 +3,21 @@
 //! `docs/architecture.md` shows how the modules fit together.
 
 pub mod backtest;
+pub mod breaker;
 pub mod cli;
 pub mod config;
+pub mod daemon;
+pub mod demo;
 pub mod detect;
 pub mod engine;
+pub mod export;
 pub mod journal;
 pub mod kernel;
 pub mod model;
+pub mod pipeline;
 pub mod policy;
+pub mod recording;
+pub mod run;
 pub mod sandbox;
 pub mod store;
+pub mod suggest;

@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
+use super::common::{Selectors, block_on};
 use super::{Common, Exit, Usage};
-use crate::config::{Config, ImageGlob, LabelGlob, NameGlob, Selection};
+use crate::config::Selection;
 use crate::engine::audit::{self, Error, Scope};
 use crate::engine::docker::Docker;
 use crate::model::Description;
@@ -13,32 +14,19 @@ pub struct Args {
     /// A container's name or id prefix [default: the running containers that the config or the flags select, or all]
     #[arg(conflicts_with_all = ["all", "names", "images", "labels"])]
     sandbox: Option<String>,
-    /// Audit every running container, whatever the config matches
-    #[arg(long)]
-    all: bool,
-    /// Audit containers by name
-    #[arg(long = "name", value_name = "GLOB")]
-    names: Vec<NameGlob>,
-    /// Audit containers by image
-    #[arg(long = "image", value_name = "GLOB")]
-    images: Vec<ImageGlob>,
-    /// Audit containers by label
-    #[arg(long = "label", value_name = "K=V")]
-    labels: Vec<LabelGlob>,
+    #[command(flatten)]
+    selectors: Selectors,
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
-    let config = common.config.as_deref().map(Config::load).transpose();
-    let config = config.map_err(|error| Usage(error.to_string()))?;
-    let Args { sandbox, all, names, images, labels } = args;
-    let mut selection = Selection { all, names, images, labels, cgroups: Vec::new() };
-    selection.all |= selection.is_empty() && config.is_none();
-    let config = config.unwrap_or_default();
+    let config = common.load_config()?;
+    let Args { sandbox, selectors } = args;
+    let mut selection = Selection::from(selectors);
+    selection.all |= selection.is_empty() && common.config.is_none();
     let watched = |sandbox: &Description| selection.profile_for(&config, sandbox).is_some();
     let scope = sandbox.as_deref().map_or(Scope::Running(&watched), Scope::One);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let audits = match runtime.block_on(audit::audit(&Docker::from_env(), scope)) {
+    let audits = match block_on(async { Ok(audit::audit(&Docker::from_env(), scope).await) })? {
         Err(error @ (Error::Unknown(_) | Error::Ambiguous { .. })) => {
             Err(Usage(error.to_string()))?
         }

@@ -1,6 +1,12 @@
 //! What every command shares: its flags, and how it ends.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
+
+use crate::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
+use crate::model::text::printable;
+
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/sidecar";
 
 /// The flags that every command takes.
 #[derive(clap::Args)]
@@ -15,12 +21,63 @@ pub struct Common {
         global = true,
         env = "SIDECAR_STATE_DIR",
         value_name = "DIR",
-        default_value = "/var/lib/sidecar"
+        default_value = DEFAULT_STATE_DIR
     )]
     pub state_dir: PathBuf,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Common {
+    /// The config, or the default one if no file is named. Its warnings go to standard error.
+    pub fn load_config(&self) -> Result<Config, ConfigError> {
+        let config = self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?;
+        config.warnings.iter().for_each(|warning| warn(&warning.to_string()));
+        Ok(config)
+    }
+}
+
+/// The flags that choose containers. Any one of them is enough.
+#[derive(clap::Args)]
+pub struct Selectors {
+    /// Every container
+    #[arg(long)]
+    all: bool,
+    /// Containers by name
+    #[arg(long = "name", value_name = "GLOB")]
+    names: Vec<NameGlob>,
+    /// Containers by image
+    #[arg(long = "image", value_name = "GLOB")]
+    images: Vec<ImageGlob>,
+    /// Containers by label
+    #[arg(long = "label", value_name = "K=V")]
+    labels: Vec<LabelGlob>,
+}
+
+impl From<Selectors> for Selection {
+    fn from(Selectors { all, names, images, labels }: Selectors) -> Self {
+        Self { all, names, images, labels, cgroups: Vec::new() }
+    }
+}
+
+/// Prints a warning to standard error.
+pub fn warn(text: &str) {
+    eprintln!("sidecar: warning: {}", printable(text));
+}
+
+/// Whether `stream` may be coloured.
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Runs `work` on this thread.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread that reads standard input would keep the process from ending.
+    runtime.shutdown_background();
+    result
 }
 
 /// A command's exit status.

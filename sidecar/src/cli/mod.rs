@@ -3,14 +3,25 @@
 mod audit;
 mod backtest;
 mod baseline;
+mod check;
 mod common;
+mod control;
+mod demo;
 mod log;
+mod replay;
+mod run;
+mod status;
+mod suggest;
+mod table;
+mod watch;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use common::{Common, Exit, Usage};
 
+use crate::config::ConfigError;
+use crate::model::Action;
 use crate::model::text::printable;
 
 /// Watches AI agents' sandboxes with eBPF, and pauses the one that runs away
@@ -25,12 +36,34 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it all work on sample sandboxes, in under a minute and with no engine
+    Demo(demo::Args),
+    /// Run the daemon
+    Watch(watch::Args),
+    /// Run one command under watch, in a fresh cgroup or a throw-away container
+    Run(run::Args),
+    /// Show sandboxes, baselines and breakers
+    Status(status::Args),
+    /// Cut a sandbox's network and pause it
+    Pause(control::Target),
+    /// Free a contained sandbox
+    Resume(control::Resume),
+    /// Kill a sandbox
+    Kill(control::Target),
+    /// Have the daemon read its config again
+    Reload,
     /// Read and verify the log
     Log(log::Args),
+    /// Check a config, and say what its rules can do on this host
+    Check(check::Args),
     /// Say how well each sandbox is locked down, and how to mend the rest
     Audit(audit::Args),
     /// Show, reset, export and merge baselines
     Baseline(baseline::Args),
+    /// Write a least-privilege profile and a seccomp profile from a baseline
+    Suggest(suggest::Args),
+    /// Tell what a config would have done to a recording
+    Replay(replay::Args),
     /// Score a CSV of metrics with the live detector
     Backtest(backtest::Args),
 }
@@ -39,9 +72,20 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let result = match command {
+        Command::Demo(args) => demo::run(args, &common),
+        Command::Watch(args) => watch::run(args, &common),
+        Command::Run(args) => run::run(args, &common),
+        Command::Status(args) => status::run(args, &common),
+        Command::Pause(target) => control::act(Action::Pause, target, &common),
+        Command::Resume(args) => control::resume(args, &common),
+        Command::Kill(target) => control::act(Action::Kill, target, &common),
+        Command::Reload => control::reload(&common),
+        Command::Check(args) => check::run(args, &common),
         Command::Log(args) => log::run(args, &common),
         Command::Audit(args) => audit::run(args, &common),
         Command::Baseline(args) => baseline::run(args, &common),
+        Command::Suggest(args) => suggest::run(args, &common),
+        Command::Replay(args) => replay::run(args, &common),
         Command::Backtest(args) => backtest::run(args, &common),
     };
     result.unwrap_or_else(|error| report(&error)).into()
@@ -55,5 +99,5 @@ fn report(error: &anyhow::Error) -> Exit {
     for (number, line) in format!("{error:#}").lines().enumerate() {
         eprintln!("{} {}", if number == 0 { "sidecar:" } else { "        " }, printable(line));
     }
-    if error.is::<Usage>() { Exit::USAGE } else { Exit::FAILED }
+    if error.is::<Usage>() || error.is::<ConfigError>() { Exit::USAGE } else { Exit::FAILED }
 }

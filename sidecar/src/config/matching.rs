@@ -72,7 +72,11 @@ struct Glob {
 
 impl Glob {
     fn new(text: &str, stops_at_slash: bool) -> Result<Self, String> {
-        let glob = GlobBuilder::new(text).literal_separator(stops_at_slash).build();
+        // systemd writes a dash in a unit's name as `\x2d`.
+        let glob = GlobBuilder::new(text)
+            .literal_separator(stops_at_slash)
+            .backslash_escape(false)
+            .build();
         let set = glob.and_then(|glob| GlobSet::new([glob]));
         Ok(Self {
             text: text.to_owned(),

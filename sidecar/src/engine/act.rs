@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Executor, Reply, within};
-use crate::model::{Action, CgroupId, Means, Outcome, RunState};
+use crate::model::{Action, CgroupId, Means, Outcome, Report, RunState};
 use crate::sandbox::Cgroup;
 
 /// How long an executor has to pause or kill before the kernel is asked.
@@ -19,21 +19,6 @@ const LAG: Duration = Duration::from_millis(250);
 /// A process that waits for a disk neither freezes nor dies until that wait is over.
 const TIME_TO_FREEZE: Duration = Duration::from_secs(3);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
-
-/// How an action ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
-    /// `Done` only if the cgroup was seen frozen, running or empty, as asked.
-    pub outcome: Outcome,
-    /// What did it, or was last tried. `None` if nothing had to be, or could be, done.
-    pub means: Option<Means>,
-    /// Why it failed; or, if it was done, what went wrong with the executor on the way.
-    pub error: Option<String>,
-    /// The cgroup's state afterwards. `Stopped` after a failed pause or resume means that the sandbox had ended.
-    pub state: RunState,
-    /// Whether a pause found the sandbox paused by someone else, and left it so.
-    pub paused_by_other: bool,
-}
 
 /// Does `action` to the sandbox `id`, which runs in `cgroup`. `paused_by` is the means of our own pause, if one holds.
 ///

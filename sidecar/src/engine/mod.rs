@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use act::{Report, carry_out};
+pub use act::carry_out;
 use futures_util::future::BoxFuture;
 pub use names::NameFiles;
 use tokio::sync::mpsc;
@@ -85,6 +85,11 @@ pub enum Event {
         id: String,
         /// Its new state.
         state: RunState,
+    },
+    /// Someone has asked the engine to stop a sandbox.
+    Stopping {
+        /// The sandbox.
+        id: String,
     },
     /// A sandbox no longer exists.
     Removed {

@@ -79,9 +79,30 @@ pub fn check_host() -> Result<(), Error> {
     std::fs::File::open(btf::PATH).map(drop).map_err(Error::NoBtf)
 }
 
-impl Probes {
-    /// Loads the probes. Containers made from now on are enrolled. This needs a tokio runtime.
-    pub fn load(settings: &DaemonSettings) -> Result<Self, Error> {
+/// Finds the tier that a daemon would get, and why it is the portable one, by loading no more than that takes.
+pub fn best_tier(choice: TierChoice) -> Result<(Tier, Option<String>), Error> {
+    let loaded = Loaded::new(&DaemonSettings {
+        max_sandboxes: 1,
+        tier: choice,
+        ..DaemonSettings::default()
+    })?;
+    Ok((loaded.tier(), loaded.without_lsm))
+}
+
+/// The object with its maps made, and its LSM programs attached if they can be.
+struct Loaded {
+    object: Ebpf,
+    types: Btf,
+    tables: Tables,
+    without_lsm: Option<String>,
+}
+
+impl Loaded {
+    fn tier(&self) -> Tier {
+        if self.without_lsm.is_none() { Tier::Lsm } else { Tier::Portable }
+    }
+
+    fn new(settings: &DaemonSettings) -> Result<Self, Error> {
         check_host()?;
         let blob = std::fs::read(btf::PATH).map_err(Error::NoBtf)?;
         let offsets = Plain(btf::offsets(&blob).map_err(Error::Btf)?);
@@ -110,7 +131,7 @@ impl Probes {
         drop(loader);
 
         let tables = Tables::take(&mut object, sandboxes)?;
-        let rings = Rings::take(&mut object)?;
+        tables.control.daemon.set(std::process::id());
         let without_lsm = match settings.tier {
             TierChoice::Portable => Some("the config asks for the portable tier".into()),
             TierChoice::Auto => attach_lsm(&mut object, &types, &tables).err(),
@@ -118,6 +139,17 @@ impl Probes {
                 attach_lsm(&mut object, &types, &tables).map(|()| None).map_err(Error::NoLsm)?
             }
         };
+        Ok(Self { object, types, tables, without_lsm })
+    }
+}
+
+impl Probes {
+    /// Loads the probes. Containers made from now on are enrolled. This needs a tokio runtime.
+    pub fn load(settings: &DaemonSettings) -> Result<Self, Error> {
+        let loaded = Loaded::new(settings)?;
+        let tier = loaded.tier();
+        let Loaded { mut object, types, tables, without_lsm } = loaded;
+        let rings = Rings::take(&mut object)?;
         for hook in TRACEPOINTS {
             let attach = |program: &mut BtfTracePoint| {
                 program.load(hook, &types).and_then(|()| program.attach())
@@ -126,7 +158,6 @@ impl Probes {
                 .and_then(attach)
                 .map_err(refused(format!("load the probe on {hook}")))?;
         }
-        let tier = if without_lsm.is_none() { Tier::Lsm } else { Tier::Portable };
         Ok(Self { tables, rings, network: Network::load(object)?, tier, without_lsm })
     }
 }

@@ -17,14 +17,15 @@ mod tables;
 use std::io;
 
 pub use event::Event;
-pub use load::{Probes, check_host};
+pub use load::{Probes, best_tier, check_host};
 pub use mapped::Mapped;
 pub use network::Network;
 pub use rings::Rings;
 pub use spawn::{enter_before_exec, release_memory};
 pub use tables::{FlowCounts, SandboxSlot, Tables};
 
-use crate::model::Moment;
+use crate::config::Rule;
+use crate::model::{Act, Enforcement, Moment};
 
 crate::model::named! {
     /// How much the kernel lets the probes refuse.
@@ -33,6 +34,20 @@ crate::model::named! {
         Portable = "portable",
         /// LSM programs too: a denied file act is refused.
         Lsm = "lsm",
+    }
+}
+
+impl Tier {
+    /// What the kernel does about a hit on `rule`. `None` if that depends on the tier, and it is not known.
+    pub fn enforcement(tier: Option<Self>, rule: &Rule) -> Option<Enforcement> {
+        Some(match rule.act {
+            _ if !rule.deny => Enforcement::Reported,
+            Act::Connect | Act::Resolve | Act::Listen => Enforcement::Refused,
+            Act::Open | Act::Write | Act::Delete | Act::Exec if tier? == Self::Lsm => {
+                Enforcement::Refused
+            }
+            _ => Enforcement::Killed,
+        })
     }
 }
 
@@ -80,6 +95,11 @@ fn refused<E: std::error::Error>(doing: impl Into<String>) -> impl FnOnce(E) -> 
         }
         Error::Refused { doing: doing.into(), why }
     }
+}
+
+/// Makes the call that the probes answer with a canary event.
+pub fn send_canary() {
+    let _ = rustix::process::getpgid(None);
 }
 
 /// The time on the clock that the probes stamp events with.

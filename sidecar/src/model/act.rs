@@ -26,6 +26,13 @@ super::named! {
     }
 }
 
+impl Act {
+    /// Whether it is done to a file that is not a program.
+    pub const fn is_on_files(self) -> bool {
+        matches!(self, Self::Open | Self::Write | Self::Delete)
+    }
+}
+
 super::named! {
     /// What the kernel did about an act that hit a rule.
     pub enum Enforcement {

@@ -1,5 +1,7 @@
 //! What can be done to a sandbox.
 
+use super::RunState;
+
 super::named! {
     /// What an executor can be asked to do.
     pub enum Action {
@@ -44,4 +46,19 @@ super::named! {
         /// Only raise the alert.
         None = "none",
     }
+}
+
+/// An action's outcome, and how it came about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// `Done` only if the cgroup was seen frozen, running or empty, as asked.
+    pub outcome: Outcome,
+    /// What did it, or was last tried. `None` if nothing had to be, or could be, done.
+    pub means: Option<Means>,
+    /// Why it failed; or, if it was done, what went wrong with the executor on the way.
+    pub error: Option<String>,
+    /// The cgroup's state afterwards. `Stopped` after a failed pause or resume means that the sandbox had ended.
+    pub state: RunState,
+    /// Whether a pause found the sandbox paused by someone else, and left it so.
+    pub paused_by_other: bool,
 }

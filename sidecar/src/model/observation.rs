@@ -39,6 +39,13 @@ pub enum Observation {
         /// What the kernel did about it.
         enforcement: Enforcement,
     },
+    /// The probes counted hits on a rule without sending them.
+    Folded {
+        /// The rule's name.
+        rule: String,
+        /// How many.
+        count: u32,
+    },
     /// The probes found that it passed a ceiling.
     Passed {
         /// `tasks` or `bytes_out`.
@@ -60,8 +67,8 @@ pub enum Observation {
     Found(RunState),
     /// Something about it was not seen.
     Gap(GapRecord),
-    /// Its cgroup is gone, or it is no longer watched.
-    Ended,
+    /// Its cgroup is gone, or it is no longer watched. This is its last sample.
+    Ended(Box<Sample>),
 }
 
 /// A sandbox as it comes under watch.
@@ -136,9 +143,6 @@ pub struct Sample {
     pub calls: Vec<(Syscall, u32)>,
     /// What its cgroup says now.
     pub resources: Resources,
-    /// The hits on each rule that the probes counted without sending.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub folded: Vec<(String, u32)>,
     /// Whether its network is cut.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,

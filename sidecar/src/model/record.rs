@@ -215,6 +215,30 @@ pub struct ResponseRecord {
     pub duration: f64,
 }
 
+impl ResponseRecord {
+    /// What became of the sandbox `name`, such as `paused agent-7 in 15ms`.
+    pub fn describe(&self, name: &str) -> String {
+        let past = match self.action {
+            Action::Pause => "paused",
+            Action::Resume => "resumed",
+            Action::Kill => "killed",
+        };
+        let time = super::text::span(
+            std::time::Duration::try_from_secs_f64(self.duration).unwrap_or_default(),
+        );
+        match (self.outcome, &self.error) {
+            (Outcome::Done, None) => format!("{past} {name} in {time}"),
+            (Outcome::Done, Some(error)) => format!("{past} {name} in {time} ({error})"),
+            (Outcome::Failed, error) => format!(
+                "could not {} {name}: {}",
+                self.action,
+                error.as_deref().unwrap_or("it did not take")
+            ),
+            (Outcome::DryRun, _) => format!("would have {past} {name}, but this is a dry run"),
+        }
+    }
+}
+
 /// Something that was not seen, or not kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GapRecord {

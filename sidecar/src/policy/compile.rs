@@ -1,7 +1,6 @@
 //! Turns a profile's rules into a [`Policy`], with its automata in the arena.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use bytemuck::Zeroable;
@@ -280,7 +279,7 @@ impl Hosts {
 
 fn masked(network: IpNet) -> (Address, Address) {
     let mut mask = Address::from(network.netmask());
-    if let IpAddr::V4(_) = network.addr() {
+    if network.addr().is_ipv4() {
         mask = Address(u64::MAX, mask.1 | u64::from(u32::MAX));
     }
     (network.network().into(), mask)

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use sidecar::engine::docker::Docker;
-use sidecar::engine::{Executor, Reply, Report, carry_out};
+use sidecar::engine::{Executor, Reply, carry_out};
 use sidecar::model::Action::{self, Kill, Pause, Resume};
+use sidecar::model::Report;
 use sidecar::model::{Means, Outcome, RunState};
 use sidecar::sandbox::Cgroup;
 use sidecar_tests::{Container, Engine, Fault, FaultProxy, Output, TestCgroup};

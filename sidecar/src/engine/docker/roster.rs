@@ -12,7 +12,8 @@ use crate::model::{Description, RunState};
 const MOST_CONTAINERS: usize = 50_000;
 
 /// The events that bear on who a container is, or how it runs. Podman says `remove` for `destroy`.
-pub const ACTIONS: [&str; 10] = [
+pub const ACTIONS: [&str; 11] = [
+    "kill",
     "create",
     "start",
     "rename",
@@ -107,6 +108,8 @@ impl Roster {
                 self.outdate(&id);
                 self.set_state(&id, RunState::Running);
             }
+            // `docker stop` sends its signal, and thaws a paused container, before it says `stop`.
+            "kill" => self.outbox.push(Event::Stopping { id: id.clone() }),
             "unpause" => self.set_state(&id, RunState::Running),
             "pause" => self.set_state(&id, RunState::Paused),
             "die" => self.set_state(&id, RunState::Stopped),

@@ -1,0 +1,397 @@
+//! One sandbox's breaker: `closed`, `open`, `half_open`. It is handed the time, and says what to do.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Profile;
+use crate::model::{Action, AlertId, Means, Moment, Outcome, Report, ResponseRecord, RunState};
+
+/// The most actions that can wait for the one under way.
+const MOST_WAITING: usize = 8;
+/// How long a failed pause or kill waits for its next try.
+const RETRY: Duration = Duration::from_secs(5);
+/// An engine thaws a container to kill it. Freezing it again before it has died would keep it from dying.
+const THAW_GRACE: Duration = Duration::from_millis(150);
+/// How long a sandbox that is being stopped may run, still cut off, to end by itself.
+const STOP_GRACE: Duration = Duration::from_secs(15);
+
+crate::model::named! {
+    /// Where a breaker stands.
+    pub enum Position {
+        /// All is well.
+        Closed = "closed",
+        /// It has tripped: the sandbox is cut off, and paused or about to be.
+        Open = "open",
+        /// The sandbox was resumed, and has not yet been quiet for long enough.
+        HalfOpen = "half_open",
+    }
+}
+
+/// Why a breaker is open. It is stored, so that the next daemon keeps the sandbox contained.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trip {
+    /// What is to be done to the sandbox: `pause` or `kill`.
+    pub action: Action,
+    /// The rule, limit or signal that tripped it. `None` if a person asked.
+    pub cause: Option<String>,
+    /// Whether that was a signal's rate.
+    pub on_rate: bool,
+    /// Why, in a sentence.
+    pub reason: String,
+    /// What holds the sandbox, if a pause of ours does.
+    pub means: Option<Means>,
+}
+
+/// An action, and who wants it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    /// What to do.
+    pub action: Action,
+    /// Who asked.
+    pub by: String,
+    /// Why.
+    pub reason: Option<String>,
+    /// The alert that it answers.
+    pub alert: Option<AlertId>,
+    /// When its cause happened.
+    pub since: Moment,
+    /// The request that waits for its outcome.
+    pub request: Option<u64>,
+}
+
+impl Order {
+    /// An action that the daemon takes by itself.
+    pub fn own(
+        action: Action,
+        reason: impl Into<String>,
+        alert: Option<AlertId>,
+        since: Moment,
+    ) -> Self {
+        Self {
+            action,
+            by: "sidecar".into(),
+            reason: Some(reason.into()),
+            alert,
+            since,
+            request: None,
+        }
+    }
+
+    /// The record of this order, which ended at `now`.
+    pub fn response(
+        self,
+        now: Moment,
+        outcome: Outcome,
+        means: Option<Means>,
+        error: Option<String>,
+    ) -> ResponseRecord {
+        let Self { action, by, reason, alert, since, .. } = self;
+        ResponseRecord {
+            action,
+            outcome,
+            answers: alert,
+            alert: None,
+            means,
+            by,
+            reason,
+            error,
+            duration: now.since(since).as_secs_f64(),
+        }
+    }
+}
+
+/// What a breaker wants done.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Cut the sandbox's network.
+    Cut,
+    /// Give it back, and let held processes go on.
+    Release,
+    /// Carry out an action, and tell [`Breaker::finish`] how it went.
+    Act {
+        /// The action.
+        action: Action,
+        /// The means of our own pause, if one holds.
+        paused_by: Option<Means>,
+    },
+    /// Log a response, and answer the request that waits for it.
+    Respond(ResponseRecord, Option<u64>),
+    /// Turn a request down.
+    Refuse(u64, &'static str),
+    /// Someone else has set a contained sandbox going. Raise an alert, and call [`Breaker::contain_again`].
+    Escaped,
+}
+
+#[derive(Debug)]
+enum State {
+    Closed,
+    Open(Open),
+    HalfOpen { quiet: Duration },
+}
+
+#[derive(Debug)]
+struct Open {
+    trip: Trip,
+    /// When it was seen to be paused, if it still is.
+    held_since: Option<Moment>,
+    /// Whether it runs again after having been contained.
+    escaped: bool,
+    next_try: Moment,
+}
+
+/// One sandbox's breaker. Its actions run one at a time.
+#[derive(Debug)]
+pub struct Breaker {
+    state: State,
+    dry_run: bool,
+    /// Whether it has resumed the sandbox by itself since a person last did.
+    has_retried: bool,
+    under_way: Option<Order>,
+    waiting: VecDeque<Order>,
+    steps: Vec<Step>,
+}
+
+impl Breaker {
+    /// A closed breaker. With `dry_run` it logs what it would do, and stays closed.
+    pub fn new(dry_run: bool) -> Self {
+        Self {
+            state: State::Closed,
+            dry_run,
+            has_retried: false,
+            under_way: None,
+            waiting: VecDeque::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// The breaker of a sandbox that was contained when it, or the daemon, last ran.
+    pub fn reopened(trip: Trip, now: Moment) -> Self {
+        let state = State::Open(Open { trip, held_since: None, escaped: true, next_try: now });
+        Self { state, has_retried: true, steps: vec![Step::Cut], ..Self::new(false) }
+    }
+
+    /// What it has asked for since the last call.
+    pub fn steps(&mut self) -> Vec<Step> {
+        std::mem::take(&mut self.steps)
+    }
+
+    /// Where it stands.
+    pub fn position(&self) -> Position {
+        match self.state {
+            State::Closed => Position::Closed,
+            State::Open(_) => Position::Open,
+            State::HalfOpen { .. } => Position::HalfOpen,
+        }
+    }
+
+    /// Why it is open.
+    pub fn trip(&self) -> Option<&Trip> {
+        if let State::Open(open) = &self.state { Some(&open.trip) } else { None }
+    }
+
+    /// Whether the sandbox was last seen paused, with the breaker open.
+    pub fn contains(&self) -> bool {
+        matches!(&self.state, State::Open(open) if open.held_since.is_some())
+    }
+
+    /// Whether it is open, and no resume is on its way.
+    pub fn is_tripped(&self) -> bool {
+        let resuming = self
+            .waiting
+            .back()
+            .or(self.under_way.as_ref())
+            .is_some_and(|order| order.action == Action::Resume);
+        self.trip().is_some() && !resuming
+    }
+
+    /// Whether an action is under way.
+    pub fn is_busy(&self) -> bool {
+        self.under_way.is_some()
+    }
+
+    /// Trips it. While it is open, that changes nothing, unless a resume is under way.
+    pub fn open(&mut self, trip: Trip, alert: AlertId, since: Moment, now: Moment) {
+        if !self.is_tripped() {
+            self.submit(Order::own(trip.action, &trip.reason, Some(alert), since), Some(trip), now);
+        }
+    }
+
+    /// Takes a person's order.
+    pub fn ask(&mut self, order: Order, now: Moment) {
+        let refusal = match order.action {
+            Action::Resume if self.trip().is_none() => {
+                Some("is not contained by sidecar, so there is nothing to resume")
+            }
+            _ if self.waiting.len() >= MOST_WAITING => {
+                Some("has too many actions waiting; try again")
+            }
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            return self.steps.extend(order.request.map(|request| Step::Refuse(request, refusal)));
+        }
+        self.has_retried &= order.action != Action::Resume;
+        let reason = format!(
+            "{} asked for a pause{}",
+            order.by,
+            order.reason.as_ref().map_or(String::new(), |why| format!(": {why}"))
+        );
+        let trip = Trip { action: Action::Pause, cause: None, on_rate: false, reason, means: None };
+        let opens = order.action == Action::Pause && !self.is_tripped();
+        self.submit(order, opens.then_some(trip), now);
+    }
+
+    /// Answers [`Step::Escaped`].
+    pub fn contain_again(&mut self, alert: AlertId, now: Moment) {
+        if let Some(trip) = self.trip() {
+            self.submit(Order::own(trip.action, &trip.reason, Some(alert), now), None, now);
+        }
+    }
+
+    fn submit(&mut self, order: Order, trip: Option<Trip>, now: Moment) {
+        if self.dry_run {
+            let request = order.request;
+            return self
+                .steps
+                .push(Step::Respond(order.response(now, Outcome::DryRun, None, None), request));
+        }
+        if let Some(trip) = trip {
+            let means = self.trip().and_then(|earlier| earlier.means);
+            self.state = State::Open(Open {
+                trip: Trip { means, ..trip },
+                held_since: None,
+                escaped: false,
+                next_try: now,
+            });
+        }
+        self.waiting.push_back(order);
+        self.start_next();
+    }
+
+    fn start_next(&mut self) {
+        if self.under_way.is_none()
+            && let Some(order) = self.waiting.pop_front()
+        {
+            // The network comes back before the thaw, so that the sandbox never runs into the cut.
+            self.steps.push(if order.action == Action::Resume { Step::Release } else { Step::Cut });
+            self.steps.push(Step::Act {
+                action: order.action,
+                paused_by: self.trip().and_then(|trip| trip.means),
+            });
+            self.under_way = Some(order);
+        }
+    }
+
+    /// Takes the outcome of the action under way.
+    pub fn finish(&mut self, report: Report, now: Moment) {
+        let Some(order) = self.under_way.take() else { return };
+        let done = report.outcome == Outcome::Done;
+        let pause_follows =
+            self.waiting.iter().any(|next| next.action == Action::Pause || next.request.is_none());
+        let freed = match order.action {
+            Action::Pause => false,
+            Action::Resume => done || report.state == RunState::Stopped,
+            Action::Kill => done,
+        };
+        match &mut self.state {
+            State::Open(_) if freed && !pause_follows => {
+                self.state = if order.action == Action::Kill {
+                    State::Closed
+                } else {
+                    State::HalfOpen { quiet: Duration::ZERO }
+                };
+            }
+            State::Open(open) => {
+                open.held_since =
+                    (report.state == RunState::Paused).then(|| open.held_since.unwrap_or(now));
+                open.escaped = false;
+                open.next_try =
+                    now + if report.state == RunState::Stopped { Duration::ZERO } else { RETRY };
+                if order.action == Action::Pause && done && !report.paused_by_other {
+                    open.trip.means = report.means.or(open.trip.means);
+                } else if freed {
+                    open.trip.means = None;
+                }
+            }
+            State::Closed | State::HalfOpen { .. } => {}
+        }
+        match (order.action, self.trip()) {
+            (Action::Resume, Some(_)) => self.steps.push(Step::Cut),
+            (Action::Pause | Action::Kill, None) => self.steps.push(Step::Release),
+            _ => {}
+        }
+        let request = order.request;
+        self.steps.push(Step::Respond(
+            order.response(now, report.outcome, report.means, report.error),
+            request,
+        ));
+        self.start_next();
+    }
+
+    /// Notes that the sandbox is being stopped, which is always allowed.
+    pub fn allow_stop(&mut self, now: Moment) {
+        if let State::Open(open) = &mut self.state {
+            open.next_try = now + STOP_GRACE;
+        }
+    }
+
+    /// Takes the sandbox's state as it is now.
+    pub fn see(&mut self, state: RunState, profile: &Profile, now: Moment) {
+        let (State::Open(open), None) = (&mut self.state, &self.under_way) else { return };
+        let was_held = open.held_since.is_some();
+        open.held_since = (state == RunState::Paused).then(|| open.held_since.unwrap_or(now));
+        let due = |after: Option<Duration>| {
+            after.zip(open.held_since).is_some_and(|(after, since)| now.since(since) >= after)
+        };
+        let order = match state {
+            RunState::Stopped => return,
+            RunState::Running if was_held => {
+                open.escaped = true;
+                // A retry's wait is for failures, but a stop's grace stands.
+                if open.next_try.since(now) <= RETRY {
+                    open.next_try = now + THAW_GRACE;
+                }
+                return;
+            }
+            RunState::Running if now < open.next_try => return,
+            RunState::Running if open.escaped => return self.steps.push(Step::Escaped),
+            RunState::Running => Order::own(open.trip.action, &open.trip.reason, None, now),
+            RunState::Paused
+                if open.trip.on_rate && !self.has_retried && due(profile.resume_after) =>
+            {
+                self.has_retried = true;
+                Order::own(Action::Resume, "the profile's resume_after has passed", None, now)
+            }
+            RunState::Paused if now < open.next_try && open.trip.action == Action::Kill => return,
+            RunState::Paused
+                if open.trip.action == Action::Kill
+                    || (open.trip.cause.is_some() && due(profile.kill_after)) =>
+            {
+                open.trip.action = Action::Kill;
+                Order::own(
+                    Action::Kill,
+                    "the profile has a sandbox killed that stays contained",
+                    None,
+                    now,
+                )
+            }
+            RunState::Paused => return,
+        };
+        self.submit(order, None, now);
+    }
+
+    /// Takes in `span` of running time, which was `quiet` if nothing above `info` was found.
+    pub fn run(&mut self, span: Duration, quiet: bool, profile: &Profile) {
+        if let State::HalfOpen { quiet: so_far } = &mut self.state {
+            *so_far = if quiet { *so_far + span } else { Duration::ZERO };
+            if *so_far >= profile.close_after {
+                self.state = State::Closed;
+            }
+        }
+    }
+}

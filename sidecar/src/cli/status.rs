@@ -1,0 +1,166 @@
+//! `sidecar status`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::control::status;
+use super::{Common, Exit, Usage, table};
+use crate::daemon::Status;
+use crate::model::text::{self, printable};
+use crate::model::{Level, Signal};
+use crate::pipeline::{BaselineStatus, SandboxStatus};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this one in full: a name, or the start of an id
+    sandbox: Option<String>,
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let mut status = status(common)?;
+    if let Some(wanted) = &args.sandbox {
+        let is_name = status.sandboxes.iter().any(|one| one.sandbox.name == *wanted);
+        status.sandboxes.retain(|one| {
+            if is_name { one.sandbox.name == *wanted } else { one.sandbox.id.starts_with(wanted) }
+        });
+        if status.sandboxes.is_empty() {
+            return Err(Usage(format!(
+                "no watched sandbox has the name or id {wanted:?}; `sidecar status` lists them"
+            ))
+            .into());
+        }
+    }
+    let mut out = io::stdout().lock();
+    if common.json {
+        writeln!(out, "{}", serde_json::to_string(&status)?)?;
+    } else {
+        write_summary(&mut out, &status)?;
+        match args.sandbox {
+            Some(_) => {
+                status.sandboxes.iter().try_for_each(|sandbox| write_signals(&mut out, sandbox))?
+            }
+            None => write_baselines(&mut out, &status.baselines)?,
+        }
+    }
+    Ok(Exit::DONE)
+}
+
+fn warmth(baseline: &BaselineStatus) -> String {
+    match (baseline.disarmed, baseline.warm) {
+        (true, _) => "disarmed".into(),
+        (false, true) => "warm".into(),
+        (false, false) => {
+            format!("learning {:.0}%", (100.0 * baseline.learned / baseline.warmup).floor())
+        }
+    }
+}
+
+fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
+    let health = if status.ready { "ready" } else { "NOT READY" };
+    let engine = status
+        .engine
+        .as_ref()
+        .map_or(String::new(), |engine| format!(", with {}", printable(engine)));
+    writeln!(
+        out,
+        "sidecar {} is {health}, on the {} tier{}{engine}",
+        status.version,
+        status.tier,
+        if status.dry_run { ", as a dry run" } else { "" }
+    )?;
+    status.problems.iter().try_for_each(|problem| writeln!(out, "  {}", printable(problem)))?;
+    status.unwatched.iter().try_for_each(|one| {
+        writeln!(out, "  unwatched: {}: {}", printable(&one.name), printable(&one.reason))
+    })?;
+    writeln!(out)?;
+    if status.sandboxes.is_empty() {
+        return writeln!(out, "No sandbox is under watch.");
+    }
+    let row = |one: &SandboxStatus| {
+        let value = |signal, show: fn(f64) -> String| {
+            one.signals.get(&signal).map_or("-".into(), |signal| show(signal.value))
+        };
+        let alerts = |level| one.alerts.get(&level).copied().unwrap_or(0).to_string();
+        [
+            one.sandbox.name.clone(),
+            format!("{:.12}", one.sandbox.id),
+            one.sandbox.profile.clone(),
+            one.state.to_string(),
+            one.breaker.to_string(),
+            one.baseline.as_ref().map_or("-".into(), warmth),
+            value(Signal::Syscalls, text::number),
+            value(Signal::Cpu, |cores| format!("{:.0}%", cores * 100.0)),
+            value(Signal::Memory, text::bytes),
+            value(Signal::Tasks, text::number),
+            alerts(Level::Warning),
+            alerts(Level::Critical),
+        ]
+    };
+    let head = [
+        "SANDBOX",
+        "ID",
+        "PROFILE",
+        "STATE",
+        "BREAKER",
+        "BASELINE",
+        "SYSCALLS/S",
+        "CPU",
+        "MEMORY",
+        "TASKS",
+        "WARN",
+        "CRIT",
+    ];
+    table::write(out, head, status.sandboxes.iter().map(row))?;
+    for (name, reason) in status
+        .sandboxes
+        .iter()
+        .filter_map(|one| Some((printable(&one.sandbox.name), one.reason.as_ref()?)))
+    {
+        writeln!(
+            out,
+            "\nThe breaker of {name} is open: {}.\nTo free it: sidecar resume {name}",
+            printable(reason)
+        )?;
+    }
+    Ok(())
+}
+
+fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Result<()> {
+    if baselines.is_empty() {
+        return Ok(());
+    }
+    let span = |seconds| text::span(Duration::from_secs(seconds as u64));
+    let row = |one: &BaselineStatus| {
+        [one.profile.clone(), one.image.clone(), warmth(one), span(one.learned), span(one.warmup)]
+    };
+    writeln!(out)?;
+    table::write(
+        out,
+        ["PROFILE", "IMAGE", "BASELINE", "LEARNED", "WARM-UP"],
+        baselines.iter().map(row),
+    )
+}
+
+fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {
+    let coverage: Vec<String> =
+        sandbox.coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
+    writeln!(
+        out,
+        "\nWhen denied in {}: {}\n",
+        printable(&sandbox.sandbox.name),
+        coverage.join(", ")
+    )?;
+    let show = |value: Option<f64>| value.map_or("-".into(), text::number);
+    let rows = sandbox.signals.iter().map(|(name, signal)| {
+        let total = sandbox.totals.get(name.name()).and_then(serde_json::Number::as_f64);
+        [
+            name.to_string(),
+            show(Some(signal.value)),
+            show(signal.expected),
+            show(signal.high),
+            show(signal.score),
+            show(total),
+        ]
+    });
+    table::write(out, ["SIGNAL", "NOW", "USUAL", "UP TO", "SCORE", "TOTAL OR PEAK"], rows)
+}

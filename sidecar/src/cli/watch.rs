@@ -1,0 +1,102 @@
+//! `sidecar watch`.
+
+use std::net::SocketAddr;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use super::common::{Selectors, block_on, has_colour, warn};
+use super::{Common, Exit, Usage};
+use crate::config::{CgroupGlob, Selection, listen_address};
+use crate::daemon::{self, Daemon, Options};
+use crate::engine::docker::Docker;
+use crate::policy::Rulebook;
+use crate::sandbox::{self, Hierarchy};
+use crate::store::Lock;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "With no selector and no config, it guards the containers labelled sidecar.profile, \
+    and only observes those of the agent frameworks that it knows."
+)]
+pub struct Args {
+    #[command(flatten)]
+    selectors: Selectors,
+    /// Plain cgroups, by their path or a glob
+    #[arg(long = "cgroup", value_name = "PATH")]
+    cgroups: Vec<CgroupGlob>,
+    /// Deny and pause nothing; only log what would have been done
+    #[arg(long)]
+    dry_run: bool,
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9746]
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    listen: Option<SocketAddr>,
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let rulebook = Rulebook::new(
+        common.load_config()?,
+        Selection { cgroups: args.cgroups, ..args.selectors.into() },
+    )?;
+    let hierarchy = daemon::check_host()?;
+    check_cgroups(&hierarchy, &rulebook)?;
+    let options = Options {
+        lock: Lock::take(&common.state_dir)?,
+        state_dir: common.state_dir.clone(),
+        config_file: common.config.clone(),
+        dry_run: args.dry_run,
+        listen: Some(args.listen.unwrap_or(rulebook.config.daemon.listen)),
+        rulebook,
+        docker: Some(Docker::from_env()),
+        discover: true,
+        witness: Box::new(daemon::narrate),
+    };
+    trace();
+    block_on(async {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut daemon = Daemon::start(hierarchy, options).await?;
+        loop {
+            tokio::select! {
+                () = daemon.step() => {}
+                _ = hangup.recv() => daemon.begin_reload("SIGHUP".into(), None),
+                _ = interrupt.recv() => break,
+                _ = terminate.recv() => break,
+            }
+        }
+        daemon.stop().await.map(|()| Exit::DONE)
+    })
+}
+
+/// Refuses a cgroup that must never be watched, and warns of one that is not there.
+fn check_cgroups(hierarchy: &Hierarchy, rulebook: &Rulebook) -> Result<(), Usage> {
+    let patterns = rulebook.selection.cgroup_patterns(&rulebook.config);
+    for pattern in patterns.into_iter().filter(|pattern| pattern.fixed_part() == pattern.as_str()) {
+        match hierarchy.open(pattern.as_str()) {
+            Err(error @ sandbox::Error::Missing(_)) => {
+                warn(&format!("{error}; it will be watched once it is made"))
+            }
+            Err(error) => return Err(Usage(error.to_string())),
+            Ok(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Sends the daemon's own messages to standard error. `SIDECAR_LOG` chooses which, such as `debug`.
+fn trace() {
+    let usual = || {
+        Targets::new().with_default(LevelFilter::ERROR).with_target("sidecar", LevelFilter::INFO)
+    };
+    let filter =
+        std::env::var("SIDECAR_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or_else(usual);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_ansi(has_colour(&std::io::stderr()));
+    tracing_subscriber::registry()
+        .with(lines.with_writer(daemon::Console::start()))
+        .with(filter)
+        .init();
+}

@@ -1,0 +1,193 @@
+//! The control socket: one line of JSON in, one out. Only root can use it.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use super::Status;
+use crate::model::{Action, ResponseRecord};
+use crate::pipeline::Pardon;
+
+const SOCKET: &str = "control.sock";
+/// The most calls that can be open at once.
+pub const MOST_CALLS: usize = 64;
+const LONGEST_REQUEST: u64 = 64 << 10;
+const TIME_TO_ASK: Duration = Duration::from_secs(5);
+/// A kill can take an engine 12 s, and may wait for another.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
+
+/// What a daemon can be asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// How things stand.
+    Status,
+    /// Only whether it is ready, which is quick however many sandboxes there are.
+    Health,
+    /// To read its config again.
+    Reload,
+    /// To pause, resume or kill a sandbox.
+    Act {
+        /// Which of those.
+        action: Action,
+        /// A name, or the start of an id.
+        sandbox: String,
+        /// Why, for the log.
+        reason: Option<String>,
+        /// For a resume, what becomes of the finding.
+        pardon: Pardon,
+    },
+}
+
+/// What a daemon answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// How things stand.
+    Status(Box<Status>),
+    /// What keeps it from being ready.
+    Health(Vec<String>),
+    /// The new config is in force, with these warnings.
+    Reloaded(Vec<String>),
+    /// How the action ended.
+    Acted(ResponseRecord),
+    /// The request, or the config, is wrong.
+    Invalid(String),
+    /// It cannot be done.
+    Refused(String),
+}
+
+/// A request on its way to the daemon's thread.
+pub struct Call {
+    /// What is asked.
+    pub request: Request,
+    /// Who asks, for the log.
+    pub by: String,
+    /// Their process, if the call came through the socket.
+    pub pid: Option<u32>,
+    /// Where the answer goes.
+    pub reply: oneshot::Sender<Reply>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Message {
+    request: Request,
+    /// The user behind sudo, by the caller's own word.
+    sudo_user: Option<String>,
+}
+
+/// A socket's path can have only 107 bytes, so it is reached through its open folder.
+fn short_path(folder: &File) -> PathBuf {
+    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
+}
+
+/// Hands `request` to the daemon, and waits for its answer. `None` if it has stopped.
+pub async fn call(
+    daemon: &mpsc::Sender<Call>,
+    request: Request,
+    by: String,
+    pid: Option<u32>,
+) -> Option<Reply> {
+    let (reply, answer) = oneshot::channel();
+    daemon.send(Call { request, by, pid, reply }).await.ok()?;
+    answer.await.ok()
+}
+
+/// The listening socket. Dropping it removes its file.
+pub(super) struct Server {
+    path: PathBuf,
+    task: tokio::task::JoinHandle<()>,
+}
+
+impl Server {
+    /// The caller holds the folder's lock, so a socket that is there is a dead daemon's.
+    pub fn bind(state_dir: &Path, daemon: mpsc::Sender<Call>) -> io::Result<Self> {
+        let path = state_dir.join(SOCKET);
+        let _ = fs::remove_file(&path);
+        let listener = UnixListener::bind(short_path(&File::open(state_dir)?))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        let room = Arc::new(Semaphore::new(MOST_CALLS));
+        let task = tokio::spawn(async move {
+            while let Ok(permit) = room.clone().acquire_owned().await {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        let served = serve(stream, daemon.clone());
+                        tokio::spawn(async move { drop((served.await, permit)) });
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        });
+        Ok(Self { path, task })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+async fn serve(mut stream: UnixStream, daemon: mpsc::Sender<Call>) -> io::Result<()> {
+    let peer = stream.peer_cred()?;
+    let mut line = String::new();
+    tokio::time::timeout(
+        TIME_TO_ASK,
+        BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_line(&mut line),
+    )
+    .await??;
+    let reply = match serde_json::from_str::<Message>(&line) {
+        _ if peer.uid() != 0 && peer.uid() != rustix::process::geteuid().as_raw() => {
+            Reply::Refused("only root may control the daemon".into())
+        }
+        Ok(Message { request, sudo_user }) => {
+            let pid = peer.pid().unwrap_or(0).unsigned_abs();
+            let user = if peer.uid() == 0 { "root" } else { "a user" };
+            let user = sudo_user.map_or(user.into(), |name| format!("{name} through sudo"));
+            let by = format!("{user} (uid {}, pid {pid})", peer.uid());
+            call(&daemon, request, by, Some(pid))
+                .await
+                .unwrap_or_else(|| Reply::Refused("the daemon is stopping".into()))
+        }
+        Err(error) => Reply::Invalid(format!(
+            "the daemon cannot read the request ({error}); it may be too long, or from another version"
+        )),
+    };
+    let mut json = serde_json::to_vec(&reply)?;
+    json.push(b'\n');
+    tokio::time::timeout(TIME_TO_ASK, stream.write_all(&json)).await?
+}
+
+/// Asks the daemon that uses `state_dir`.
+pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
+    let connected = File::open(state_dir)
+        .and_then(|folder| std::os::unix::net::UnixStream::connect(short_path(&folder)));
+    let mut stream = connected.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => anyhow!("only root may use the daemon's control socket; run this with sudo"),
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+            anyhow!("no daemon is running on the state folder {}; start `sidecar watch`, or name its --state-dir", state_dir.display())
+        }
+        _ => anyhow!("cannot reach the daemon in {}: {error}", state_dir.display()),
+    })?;
+    stream.set_read_timeout(Some(TIME_TO_ANSWER))?;
+    let message =
+        serde_json::to_string(&Message { request, sudo_user: std::env::var("SUDO_USER").ok() })?;
+    // A daemon that refuses a long request stops reading it, and still answers.
+    let _ = stream.write_all(format!("{message}\n").as_bytes());
+    let mut line = String::new();
+    io::BufReader::new(stream)
+        .read_line(&mut line)
+        .map_err(|error| anyhow!("the daemon did not answer: {error}"))?;
+    serde_json::from_str(&line).context("the daemon stopped before it had answered")
+}

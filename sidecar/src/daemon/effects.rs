@@ -1,0 +1,131 @@
+//! Does what the pipeline asks.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::control::Reply;
+use super::{Daemon, Done};
+use crate::engine::{Executor, carry_out};
+use crate::kernel;
+use crate::model::{
+    Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
+    Outcome, Report, RunState, SandboxRef,
+};
+use crate::pipeline::Effect;
+
+/// How long an action waits for its alert to leave this process. The kernel has cut the network by then.
+const TIME_TO_WRITE: Duration = Duration::from_millis(10);
+
+/// The report on an action whose sandbox was gone before it could be tried.
+pub fn too_late(action: Action) -> Report {
+    let outcome = if action == Action::Kill { Outcome::Done } else { Outcome::Failed };
+    Report {
+        outcome,
+        means: None,
+        error: Some("the sandbox had ended".into()),
+        state: RunState::Stopped,
+        paused_by_other: false,
+    }
+}
+
+impl Daemon {
+    pub(super) fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
+        self.pipeline.observe(time, cgroup, observation);
+    }
+
+    pub(super) fn apply_effects(&mut self) {
+        let effects = self.pipeline.effects();
+        let mut breakers_moved = false;
+        for effect in effects {
+            match effect {
+                Effect::Record { time, sandbox, body } => {
+                    if let (Body::Response(_), Some(sandbox)) = (&body, &sandbox) {
+                        self.expect(&sandbox.id);
+                        breakers_moved = true;
+                    }
+                    self.record(time, sandbox, body);
+                }
+                Effect::Cut(cgroup) => {
+                    self.watched.get(&cgroup).inspect(|watched| watched.slot.cut.set(1));
+                    breakers_moved = true;
+                }
+                Effect::Release(cgroup) => {
+                    self.steer(cgroup);
+                    self.watched.get_mut(&cgroup).into_iter().for_each(|watched| watched.release());
+                }
+                Effect::Act { cgroup, action, paused_by } => self.act(cgroup, action, paused_by),
+                Effect::Reply(request, result) => {
+                    let _ = self
+                        .replies
+                        .remove(&request)
+                        .map(|reply| reply.send(result.map_or_else(Reply::Refused, Reply::Acted)));
+                }
+            }
+        }
+        if breakers_moved {
+            self.save_breakers();
+        }
+    }
+
+    fn act(&mut self, id: CgroupId, action: Action, paused_by: Option<Means>) {
+        let target = self.watched.get_mut(&id).and_then(|watched| {
+            watched.acting = Some(action);
+            let cgroup = watched.cgroup.clone()?;
+            let executor: Box<dyn Executor> =
+                match (watched.description.engine, &self.engines.docker) {
+                    (EngineKind::Docker, Some(docker)) => Box::new(docker.clone()),
+                    _ => Box::new(cgroup.clone()),
+                };
+            Some((executor, watched.description.id.clone(), cgroup))
+        });
+        let written = self.journal.written();
+        let task = async move {
+            let Some((executor, name, cgroup)) = target else {
+                return Done::Acted(id, too_late(action));
+            };
+            let _ = tokio::time::timeout(TIME_TO_WRITE, written).await;
+            Done::Acted(id, carry_out(&*executor, &name, &cgroup, action, paused_by).await)
+        };
+        self.tasks.push(task.boxed_local());
+    }
+
+    pub(super) fn record(
+        &mut self,
+        time: Moment,
+        sandbox: Option<std::sync::Arc<SandboxRef>>,
+        body: Body,
+    ) {
+        let now = jiff::Timestamp::now();
+        let entry = Entry {
+            time: now.checked_sub(kernel::now().since(time)).unwrap_or(now),
+            sandbox,
+            body,
+        };
+        self.metrics.count(&entry);
+        (self.witness)(&entry);
+        self.journal.append(entry);
+    }
+
+    pub(super) fn record_gap(&mut self, lost: &str, count: Option<u64>, message: String) {
+        self.record(
+            kernel::now(),
+            None,
+            Body::Gap(GapRecord { lost: lost.into(), count, message }),
+        );
+    }
+
+    /// Records something that the daemon did. `details` is a JSON object.
+    pub(super) fn record_own(&mut self, event: &str, message: String, details: serde_json::Value) {
+        let details = if let serde_json::Value::Object(details) = details {
+            details
+        } else {
+            Default::default()
+        };
+        self.record(
+            kernel::now(),
+            None,
+            Body::Daemon(DaemonRecord { event: event.into(), message, details }),
+        );
+    }
+}

@@ -1,0 +1,405 @@
+//! Decides which cgroups are sandboxes, brings them under watch, and lets them go.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sidecar_common::slot::{Counter, order};
+
+use super::Daemon;
+use super::effects::too_late;
+use super::engines::Link;
+use super::watched::Watched;
+use crate::config::Profile;
+use crate::engine::{self, Discovery};
+use crate::kernel::{self, Event, SandboxSlot};
+use crate::model::{
+    Arrival, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, RunState,
+};
+use crate::sandbox::{self, Cgroup, container_id};
+
+/// The most events that are held for one cgroup, and for all, until the engine names them.
+const MOST_HELD: (usize, usize) = (4096, 65536);
+/// How long a cgroup waits to be named by an engine that answers, and by one that does not.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
+
+/// A cgroup that is named like a container, and that the engine has not yet claimed.
+pub struct Provisional {
+    pub container: String,
+    pub slot: SandboxSlot,
+    pub held: Vec<Event>,
+    pub removed: Option<Moment>,
+    path: PathBuf,
+    made: Moment,
+    /// When the daemon learned of it, which is later if it was held up.
+    noticed: Moment,
+    dropped: u64,
+}
+
+impl Daemon {
+    /// Takes the probes' word that a cgroup was made.
+    pub(super) fn made(&mut self, event: &Event) {
+        let (cgroup, path) = (event.cgroup(), event.path());
+        if self.engines.parents.contains(path) {
+            self.cover_parent(path.into());
+        }
+        if self.watched.contains_key(&cgroup) {
+            return;
+        }
+        match (container_id(path), self.probes.tables.slot_of(cgroup)) {
+            (Some(id), Ok(Some(slot))) => {
+                let (made, noticed) = (event.time(), kernel::now());
+                let provisional = Provisional {
+                    container: id.into(),
+                    slot,
+                    held: Vec::new(),
+                    removed: None,
+                    path: path.into(),
+                    made,
+                    noticed,
+                    dropped: 0,
+                };
+                self.provisional.insert(cgroup, provisional);
+                if self.engines.containers.contains_key(id) || self.engines.link == Link::Unused {
+                    self.claim(cgroup);
+                }
+            }
+            (Some(_), _) => self.find_container(path),
+            (None, slot) => {
+                slot.ok().flatten().into_iter().for_each(|slot| self.dismiss(cgroup, slot));
+                self.find_cgroup(path);
+            }
+        }
+    }
+
+    /// Keeps an event of a cgroup that has not been claimed.
+    pub(super) fn hold(&mut self, event: Event) {
+        let total: usize =
+            self.provisional.values().map(|provisional| provisional.held.len()).sum();
+        let Some(provisional) = self.provisional.get_mut(&event.cgroup()) else { return };
+        provisional.slot.taken[event.ring as usize].add(event.size());
+        if provisional.held.len() < MOST_HELD.0 && total < MOST_HELD.1 {
+            provisional.held.push(event);
+        } else {
+            provisional.dropped += 1;
+        }
+    }
+
+    /// Watches a provisional cgroup if its container is known and wanted, and dismisses it otherwise.
+    pub(super) fn claim(&mut self, id: CgroupId) {
+        let Some(Provisional { container, slot, held, removed, path, made, dropped, .. }) =
+            self.provisional.remove(&id)
+        else {
+            return;
+        };
+        let cgroup = self.hierarchy.open(&path).ok().filter(|cgroup| cgroup.id() == id);
+        let known = self
+            .engines
+            .containers
+            .get(&container)
+            .map(|known| Description { cgroup: Some(path.clone()), ..known.description.clone() });
+        let plain = || self.engines.cgroups.matches(&path).then(|| engine::cgroup::describe(&path));
+        let Some((description, profile)) =
+            known.or_else(plain).and_then(|description| self.with_profile(description))
+        else {
+            Watched::let_go(&slot, cgroup.as_ref(), false);
+            return self.dismiss(id, slot);
+        };
+        let mut watched = Watched::new(slot, cgroup, description, profile, made);
+        watched.removed = removed;
+        watched.saw_start = true;
+        self.admit(id, watched, Duration::ZERO);
+        if dropped > 0 {
+            let message =
+                "the engine named the container too late for all of its first events to be held"
+                    .into();
+            self.observe(
+                made,
+                id,
+                Observation::Gap(GapRecord {
+                    lost: "events".into(),
+                    count: Some(dropped),
+                    message,
+                }),
+            );
+        }
+        held.into_iter().for_each(|event| self.translate(event));
+    }
+
+    /// Gives up on the provisional cgroups that the engine has had time to claim.
+    pub(super) fn dismiss_strangers(&mut self, now: Moment) {
+        let patience = match self.engines.link {
+            Link::Up { listed: true, .. } => PATIENCE.0,
+            _ if !self.needs_engine() => PATIENCE.0,
+            _ => PATIENCE.1,
+        };
+        let late = self
+            .provisional
+            .iter()
+            .filter(|(_, provisional)| now.since(provisional.noticed) > patience);
+        late.map(|(&cgroup, _)| cgroup)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|cgroup| self.claim(cgroup));
+    }
+
+    /// Looks for wanted containers that run unwatched: they are older than the daemon, or than their profile.
+    pub(super) fn find_containers(&mut self) {
+        self.catch_up();
+        let paths = self.hierarchy.containers().paths;
+        paths.iter().for_each(|path| self.find_container(path));
+        let containers =
+            self.engines.containers.values().filter(|container| container.removed.is_none());
+        // A runtime that is still starting a container has made its cgroup long before the engine calls it running.
+        let homeless = containers.filter(|container| {
+            container.state != RunState::Stopped && container.details.is_some()
+        });
+        let homeless = homeless.map(|container| &container.description).filter(|description| {
+            self.rulebook.profile_for(description).is_some()
+                && !paths.iter().any(|path| container_id(path) == Some(&description.id))
+        });
+        let homeless: Vec<Description> = homeless.cloned().collect();
+        for description in self.health.still_homeless(homeless) {
+            self.leave_unwatched(
+                &description,
+                "it has no cgroup of its own in the v2 tree, as under gVisor on a hybrid host"
+                    .into(),
+            );
+        }
+        let gone = self.pipeline.dormant().iter().map(|contained| &contained.sandbox);
+        let gone = gone.filter(|sandbox| {
+            !sandbox.image.is_empty() && !self.engines.containers.contains_key(&sandbox.id)
+        });
+        let gone: Vec<String> = gone.map(|sandbox| sandbox.id.clone()).collect();
+        if self.needs_engine() && matches!(self.engines.link, Link::Up { listed: true, .. }) {
+            gone.iter().for_each(|id| drop(self.pipeline.forget(id)));
+        }
+    }
+
+    fn find_container(&mut self, path: &Path) {
+        if let Some(container) = container_id(path).and_then(|id| self.engines.containers.get(id)) {
+            self.find(Description { cgroup: Some(path.into()), ..container.description.clone() });
+        }
+    }
+
+    /// Watches the plain cgroup at `path`, if it is asked for.
+    pub(super) fn find_cgroup(&mut self, path: &Path) {
+        let is_engines = container_id(path).is_some_and(|id| {
+            self.engines.containers.contains_key(id) || self.engines.link == Link::Connecting
+        });
+        if self.engines.cgroups.matches(path) && !is_engines {
+            self.find(engine::cgroup::describe(path));
+        }
+    }
+
+    /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
+    pub fn find(&mut self, description: Description) -> Option<CgroupId> {
+        let (description, profile) = self.with_profile(description)?;
+        let cgroup = match self.hierarchy.open(description.cgroup.as_ref()?) {
+            Ok(cgroup) => cgroup,
+            // It has ended, or it is the daemon's own container.
+            Err(sandbox::Error::Missing(_) | sandbox::Error::Own(_)) => return None,
+            Err(error) => return self.leave_unwatched(&description, error.to_string()),
+        };
+        let id = cgroup.id();
+        if self.watched.contains_key(&id) || self.provisional.contains_key(&id) {
+            return Some(id);
+        }
+        let live = || self.watched.values().filter(|other| other.removed.is_none());
+        if live().any(|other| cgroup.path() != other.path && cgroup.path().starts_with(&other.path))
+        {
+            return None;
+        }
+        if let Some(inner) = live()
+            .find(|other| cgroup.path() != other.path && other.path.starts_with(cgroup.path()))
+        {
+            let why = format!(
+                "it holds the sandbox {}, which is watched by itself",
+                inner.description.name
+            );
+            return self.leave_unwatched(&description, why);
+        }
+        match self.slot_for(&cgroup, description.engine) {
+            Ok(Some(slot)) => {
+                let age = cgroup.age();
+                self.admit(
+                    id,
+                    Watched::new(slot, Some(cgroup), description, profile, kernel::now()),
+                    age,
+                );
+                Some(id)
+            }
+            Ok(None) => {
+                let most = self.rulebook.config.daemon.max_sandboxes;
+                self.leave_unwatched(
+                    &description,
+                    format!("all {most} places are taken; raise max_sandboxes in [daemon]"),
+                )
+            }
+            Err(error) => self.leave_unwatched(&description, error.to_string()),
+        }
+    }
+
+    fn slot_for(
+        &mut self,
+        cgroup: &Cgroup,
+        engine: EngineKind,
+    ) -> Result<Option<SandboxSlot>, kernel::Error> {
+        // The probes have enrolled it if their event is still on its way, or was lost.
+        if let Some(slot) = self.probes.tables.slot_of(cgroup.id())? {
+            return Ok(Some(slot));
+        }
+        let flags = if engine == EngineKind::Cgroup { 0 } else { order::CONTAINER };
+        self.probes.tables.enrol(cgroup.id(), cgroup.level(), |slot| slot.orders.flags.set(flags))
+    }
+
+    fn with_profile(&self, description: Description) -> Option<(Description, Arc<Profile>)> {
+        let profile = self.rulebook.profile_for(&description)?;
+        Some((description, profile))
+    }
+
+    fn admit(&mut self, id: CgroupId, mut watched: Watched, age: Duration) {
+        let (since, description) = (watched.sampled, watched.description.clone());
+        // A container that restarts has a new cgroup, which must inherit the old one's breaker.
+        let earlier =
+            self.watched.iter().filter(|(_, other)| other.description.id == description.id);
+        earlier
+            .map(|(&cgroup, _)| cgroup)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|cgroup| self.end(cgroup, since));
+        self.health.unwatched.remove(&description.id);
+
+        let network_gap = self.cover(&mut watched);
+        watched.names = match (description.engine, &self.engines.docker) {
+            (EngineKind::Docker, Some(docker)) => docker.name_files(&description.id),
+            _ => self.engines.cgroups.name_files(&description.id),
+        };
+        let arrival = Arrival { description, age, coverage: watched.coverage(self.probes.tier) };
+        let first_sample =
+            (!age.is_zero()).then(|| watched.opening_sample(self.timers.host(since)));
+        self.watched.insert(id, watched);
+        self.observe(since, id, Observation::Started(Box::new(arrival)));
+        for observation in network_gap
+            .map(Observation::Gap)
+            .into_iter()
+            .chain(first_sample.map(Observation::Sampled))
+        {
+            self.observe(since, id, observation);
+        }
+        self.furnish(id, since);
+        let is_open = self.pipeline.breaker(id).is_some_and(|breaker| breaker.trip().is_some());
+        let Some(watched) = self.watched.get_mut(&id) else { return };
+        watched.may_hold_unknown = is_open && !watched.saw_start;
+        if watched.slot.orders.has(order::START_CUT) && !is_open && watched.slot.has_hit.get() == 0
+        {
+            watched.release();
+        }
+        let unjudged = watched.unjudged_calls();
+        self.give_orders(id);
+        unjudged.into_iter().for_each(|observation| self.observe(since, id, observation));
+        self.look_at(id, kernel::now());
+    }
+
+    /// Has the network's probes cover a sandbox, and says what they have missed.
+    fn cover(&mut self, watched: &mut Watched) -> Option<GapRecord> {
+        let gap = |message| Some(GapRecord { lost: "network".into(), count: None, message });
+        watched.has_network = self.probes.network.covers(&watched.path);
+        if watched.has_network {
+            return None;
+        }
+        let parent = watched.path.parent().filter(|parent| {
+            watched.description.engine != EngineKind::Cgroup && parent.parent().is_some()
+        });
+        let attached = self.attach(parent.unwrap_or(&watched.path));
+        watched.has_network = attached.is_ok();
+        match attached {
+            Err(error) if watched.cgroup.is_some() => {
+                gap(format!("its traffic is neither seen nor denied: {error}"))
+            }
+            _ if watched.has_made_sockets() => {
+                gap("it made sockets before the network's probes were attached above it".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn attach(&mut self, path: &Path) -> anyhow::Result<()> {
+        Ok(self.probes.network.attach(path, self.hierarchy.attach_point(path)?)?)
+    }
+
+    /// Attaches the network's probes to a cgroup below which containers are made, now or when it is made.
+    pub(super) fn cover_parent(&mut self, parent: PathBuf) {
+        if !self.probes.network.covers(&parent) && self.needs_engine() {
+            let _ = self.attach(&parent);
+        }
+        if self.engines.parents.len() < self.rulebook.config.daemon.max_sandboxes {
+            self.engines.parents.insert(parent);
+        }
+    }
+
+    /// The cgroup of the watched sandbox `id`.
+    pub fn cgroup_of(&self, id: &str) -> Option<CgroupId> {
+        self.watched
+            .iter()
+            .find(|(_, watched)| watched.description.id == id)
+            .map(|(&cgroup, _)| cgroup)
+    }
+
+    pub(super) fn rename(&mut self, cgroup: CgroupId, description: Description) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        watched.description = Description { cgroup: Some(watched.path.clone()), ..description };
+        let renamed = Observation::Renamed(Box::new(watched.description.clone()));
+        self.observe(kernel::now(), cgroup, renamed);
+        self.rematch(cgroup);
+    }
+
+    /// Ends the watch on a sandbox.
+    pub(super) fn end(&mut self, id: CgroupId, now: Moment) {
+        while let Some(action) =
+            self.watched.get(&id).and_then(|watched| watched.acting).filter(|_| self.is_busy(id))
+        {
+            self.pipeline.finish(now, id, too_late(action));
+        }
+        self.report_traffic(id, now, true);
+        let Some(mut watched) = self.watched.remove(&id) else { return };
+        let (losses, sample) =
+            watched.sample(self.timers.host(now), watched.removed.unwrap_or(now));
+        let time = watched.removed.unwrap_or(now);
+        losses
+            .into_iter()
+            .chain([Observation::Ended(sample)])
+            .for_each(|observation| self.observe(time, id, observation));
+        if self
+            .engines
+            .containers
+            .get(&watched.description.id)
+            .is_some_and(|container| container.removed.is_some())
+        {
+            self.pipeline.forget(&watched.description.id);
+        }
+        watched.release();
+        self.set_addresses(id, &watched.description.name, &[]);
+        if watched.description.engine == EngineKind::Cgroup
+            || watched.path.parent() == Some(Path::new("/"))
+        {
+            self.probes.network.detach(&watched.path);
+        }
+        self.dismiss(id, watched.slot);
+    }
+
+    pub(super) fn is_busy(&self, cgroup: CgroupId) -> bool {
+        self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.is_busy())
+    }
+
+    pub(super) fn dismiss(&mut self, cgroup: CgroupId, slot: SandboxSlot) {
+        self.probes.tables.dismiss(cgroup);
+        self.cooling.push_back((kernel::now(), slot));
+    }
+}
+
+impl Watched {
+    fn has_made_sockets(&self) -> bool {
+        self.calls("socket") > 0 && self.slot.total(Counter::Execs) > 0
+    }
+}

@@ -1,0 +1,249 @@
+//! Whether the daemon sees what it should, and how things stand.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Daemon;
+use super::engines::Link;
+use crate::kernel::{self, Event, Tier};
+use crate::model::{CgroupId, Description, Moment};
+use crate::pipeline::{BaselineStatus, SandboxStatus};
+
+/// How long the probes may go without answering the canary, which is sent each second.
+const CANARY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A daemon, now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// Its version.
+    pub version: String,
+    /// Whether a sandbox started now is watched from its first instruction.
+    pub ready: bool,
+    /// What keeps it from being ready.
+    pub problems: Vec<String>,
+    /// How much its probes can refuse.
+    pub tier: Tier,
+    /// Whether it only says what it would deny and pause.
+    pub dry_run: bool,
+    /// The engine that it is connected to.
+    pub engine: Option<String>,
+    /// Where it serves metrics and health checks.
+    pub listen: Option<SocketAddr>,
+    /// The sandboxes that it watches, and the contained ones that do not run.
+    pub sandboxes: Vec<SandboxStatus>,
+    /// The sandboxes that it should watch, and cannot.
+    pub unwatched: Vec<Unwatched>,
+    /// Its baselines.
+    pub baselines: Vec<BaselineStatus>,
+}
+
+/// A sandbox that should be watched, and is not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unwatched {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: String,
+    /// Why not.
+    pub reason: String,
+}
+
+pub struct Health {
+    pub unwatched: BTreeMap<String, Unwatched>,
+    listen: Option<SocketAddr>,
+    canary: Option<Moment>,
+    /// The containers that had no cgroup at the last listing.
+    homeless: BTreeSet<String>,
+    /// The probes' counts of acts missed and of cgroup events lost, as last logged.
+    losses: (u64, u64),
+    has_been_ready: bool,
+}
+
+impl Health {
+    pub fn new(listen: Option<SocketAddr>) -> Self {
+        Self {
+            unwatched: BTreeMap::new(),
+            listen,
+            canary: None,
+            homeless: BTreeSet::new(),
+            losses: (0, 0),
+            has_been_ready: false,
+        }
+    }
+
+    /// The answer counts only if the probes found this program's path.
+    pub fn hear_canary(&mut self, event: &Event) {
+        let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+        let name = |path: &std::path::Path| {
+            path.file_name()
+                .map(|name| name.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+        };
+        if name(&own).is_some() && name(&own) == name(event.path()) {
+            self.canary = Some(event.time());
+        }
+    }
+
+    /// Those of `containers` that had no cgroup the last time either. Once may only mean that one is just ending.
+    pub fn still_homeless(&mut self, containers: Vec<Description>) -> Vec<Description> {
+        let before = std::mem::replace(
+            &mut self.homeless,
+            containers.iter().map(|container| container.id.clone()).collect(),
+        );
+        containers.into_iter().filter(|container| before.contains(&container.id)).collect()
+    }
+}
+
+impl Daemon {
+    /// What keeps the daemon from being ready.
+    pub fn problems(&self) -> Vec<String> {
+        let deaf =
+            self.health.canary.is_none_or(|time| kernel::now().since(time) > CANARY_PATIENCE);
+        let engine = match &self.engines.link {
+            Link::Unused | Link::Up { listed: true, .. } => None,
+            Link::Down(_) if !self.needs_engine() => None,
+            Link::Down(why) => Some(why.clone()),
+            Link::Connecting | Link::Up { .. } => {
+                Some("the engine has not yet listed its containers".into())
+            }
+        };
+        let unwatched = self.health.unwatched.values().next().map(|first| {
+            format!(
+                "{} sandboxes are unwatched, such as {}: {}",
+                self.health.unwatched.len(),
+                first.name,
+                first.reason
+            )
+        });
+        let probes = deaf.then(|| "the probes have not answered the canary".to_owned());
+        [probes, engine, unwatched, self.journal.stats().error, self.chores.failure()]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// How things stand.
+    pub fn status(&self) -> Status {
+        let (now, problems) = (kernel::now(), self.problems());
+        let mut sandboxes = self.pipeline.status(now);
+        sandboxes.sort_by(|one, other| one.sandbox.name.cmp(&other.sandbox.name));
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: problems.is_empty(),
+            problems,
+            tier: self.probes.tier,
+            dry_run: self.dry_run,
+            engine: if let Link::Up { name, .. } = &self.engines.link {
+                Some(name.clone())
+            } else {
+                None
+            },
+            listen: self.health.listen,
+            sandboxes,
+            unwatched: self.health.unwatched.values().cloned().collect(),
+            baselines: self.pipeline.baseline_status(now),
+        }
+    }
+
+    /// How the sandbox in `cgroup` stands.
+    pub fn status_of(&self, cgroup: CgroupId) -> Option<SandboxStatus> {
+        self.pipeline.status_of(cgroup, kernel::now())
+    }
+
+    /// The breaker of the sandbox in `cgroup`.
+    pub fn breaker(&self, cgroup: CgroupId) -> Option<&crate::breaker::Breaker> {
+        self.pipeline.breaker(cgroup)
+    }
+
+    /// Says, once, that a wanted sandbox cannot be watched.
+    pub(super) fn leave_unwatched(
+        &mut self,
+        sandbox: &Description,
+        reason: String,
+    ) -> Option<CgroupId> {
+        let unwatched = Unwatched {
+            id: sandbox.id.clone(),
+            name: sandbox.name.clone(),
+            reason: reason.clone(),
+        };
+        if self.health.unwatched.insert(sandbox.id.clone(), unwatched).is_none() {
+            self.record_gap(
+                "sandbox",
+                Some(1),
+                format!("{} is not watched: {reason}", sandbox.name),
+            );
+        }
+        None
+    }
+
+    /// Logs what the probes could not do, and makes good the cgroup events that were lost.
+    pub(super) fn check_losses(&mut self) {
+        let control = &self.probes.tables.control;
+        let now = (control.missed.get(), control.lost_changes.get());
+        let before = std::mem::replace(&mut self.health.losses, now);
+        if now.0 > before.0 {
+            self.record_gap(
+                "events",
+                Some(now.0 - before.0),
+                "acts went unjudged, as too many probes ran at once".into(),
+            );
+        }
+        if now.1 > before.1 {
+            self.record_gap(
+                "events",
+                Some(now.1 - before.1),
+                "cgroups were made or removed while the ring was full".into(),
+            );
+        }
+        if now != before {
+            self.find_containers();
+            for cgroup in self.probes.tables.enrolled() {
+                let is_orphan =
+                    !self.watched.contains_key(&cgroup) && !self.provisional.contains_key(&cgroup);
+                if let (true, Ok(Some(slot))) = (is_orphan, self.probes.tables.slot_of(cgroup)) {
+                    self.dismiss(cgroup, slot);
+                }
+            }
+        }
+    }
+
+    pub(super) fn announce_start(&mut self) {
+        let (version, tier, dry_run) = (env!("CARGO_PKG_VERSION"), self.probes.tier, self.dry_run);
+        let why = self.probes.without_lsm.as_ref().map_or(String::new(), |why| format!(" ({why})"));
+        let message = format!(
+            "sidecar {version} started on the {tier} tier{why}{}",
+            if dry_run { ", as a dry run" } else { "" }
+        );
+        self.record_own("start", message, json!({ "version": version, "tier": tier, "dry_run": dry_run, "pid": std::process::id() }));
+        self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
+        self.apply_effects();
+    }
+
+    pub(super) fn announce_readiness(&mut self) {
+        if !self.health.has_been_ready && self.problems().is_empty() {
+            self.health.has_been_ready = true;
+            let metrics = self
+                .health
+                .listen
+                .map_or(String::new(), |address| format!("; metrics at http://{address}/metrics"));
+            tracing::info!("ready, and watching {} sandboxes{metrics}", self.watched.len());
+        }
+    }
+
+    pub(super) fn announce_stop(&mut self) {
+        let contained = self.pipeline.contained().count();
+        let note = if contained > 0 {
+            format!(", and leaves {contained} sandboxes contained")
+        } else {
+            String::new()
+        };
+        self.record_own(
+            "stop",
+            format!("sidecar stopped{note}"),
+            json!({ "contained": contained }),
+        );
+    }
+}

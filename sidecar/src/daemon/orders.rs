@@ -1,0 +1,197 @@
+//! Tells the probes each sandbox's policy, surroundings and thresholds.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use sidecar_common::slot::{Orders, order};
+
+use super::Daemon;
+use crate::config::Profile;
+use crate::engine::{Details, Discovery, NameFiles};
+use crate::kernel::{self, Tables};
+use crate::model::{Act, CgroupId, GapRecord, Moment, Observation, OnCritical, Surroundings};
+use crate::policy;
+
+/// Runtimes that keep a workload's syscalls from the host's kernel.
+const OPAQUE_RUNTIMES: [&str; 2] = ["runsc", "kata"];
+
+fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
+    let binds = details.iter().flat_map(|details| &details.binds).filter(|bind| bind.writable);
+    Surroundings {
+        work_folder: details.and_then(|details| details.working_dir.clone()),
+        host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
+        resolvers: names.resolvers.clone(),
+    }
+}
+
+impl Daemon {
+    fn write_orders(&self, orders: &Orders, profile: &Arc<Profile>, surroundings: &Surroundings) {
+        let mode = match (self.dry_run, profile.on_critical) {
+            (true, _) => 0,
+            (false, OnCritical::None) => order::DENY,
+            (false, _) => order::DENY | order::HOLD,
+        };
+        policy::place(orders, surroundings);
+        orders.flags.update(|flags| flags & !(order::DENY | order::HOLD) | mode);
+        orders.policy.set(Tables::policy_number(self.generation, self.rulebook.index_of(profile)));
+    }
+
+    /// Leaves orders for the next cgroup of the container `id`, and says whether it is wanted.
+    pub(super) fn expect(&mut self, id: &str) -> bool {
+        let container =
+            self.engines.containers.get(id).filter(|container| container.removed.is_none());
+        let Some((container, profile)) = container.and_then(|container| {
+            Some((container, self.rulebook.profile_for(&container.description)?))
+        }) else {
+            self.probes.tables.forget(id);
+            return false;
+        };
+        let (orders, details) = (Orders::zeroed(), container.details.as_deref());
+        let likely = details.map(|details| details.names.clone()).unwrap_or_default();
+        self.write_orders(&orders, &profile, &surroundings(details, &likely));
+        orders.task_ceiling.set(profile.limits.tasks.unwrap_or(0));
+        orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
+        // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
+        let must_wait = profile
+            .rules
+            .iter()
+            .any(|rule| rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen));
+        if !self.dry_run
+            && (must_wait || self.pipeline.contained().any(|contained| contained.sandbox.id == id))
+        {
+            orders.flags.update(|flags| flags | order::START_CUT);
+        }
+        // Without room, the container is provisional until its cgroup's event has been read.
+        self.probes.tables.expect(id, &orders);
+        true
+    }
+
+    /// Gives a watched sandbox the orders of its profile.
+    pub(super) fn give_orders(&mut self, cgroup: CgroupId) {
+        self.name_addresses(cgroup);
+        if let Some(watched) = self.watched.get(&cgroup) {
+            self.write_orders(&watched.slot.orders, &watched.profile, &watched.surroundings);
+        }
+        self.steer(cgroup);
+    }
+
+    /// Hands the probes the thresholds that the pipeline wants now.
+    pub(super) fn steer(&mut self, cgroup: CgroupId) {
+        let (Some(watched), steering) = (self.watched.get(&cgroup), self.pipeline.steering(cgroup))
+        else {
+            return;
+        };
+        let orders = &watched.slot.orders;
+        orders.muted.set(steering.muted);
+        orders.task_ceiling.set(steering.task_ceiling.map_or(0, |tasks| tasks.max(1)));
+        orders.byte_ceiling.set(steering.byte_ceiling.map_or(0, |bytes| bytes.max(1)));
+    }
+
+    /// Tells the probes, in the present policy's terms, which names have led a sandbox to which addresses.
+    pub(super) fn name_addresses(&mut self, cgroup: CgroupId) {
+        let addresses: Vec<IpAddr> = self
+            .watched
+            .get(&cgroup)
+            .iter()
+            .flat_map(|watched| watched.traffic.named_addresses())
+            .collect();
+        addresses.into_iter().for_each(|address| self.name_address(cgroup, address));
+    }
+
+    pub(super) fn name_address(&mut self, cgroup: CgroupId, address: IpAddr) {
+        if let Some(watched) = self.watched.get(&cgroup) {
+            let groups = self.rulebook.host_groups(
+                &watched.profile,
+                &watched.slot,
+                watched.traffic.names_of(address),
+            );
+            self.probes.tables.name_address(cgroup, address, self.generation, groups);
+        }
+    }
+
+    /// Takes in what the engine has told of how a watched sandbox is set up.
+    pub(super) fn furnish(&mut self, cgroup: CgroupId, now: Moment) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        let details = self
+            .engines
+            .containers
+            .get(&watched.description.id)
+            .and_then(|container| container.details.clone());
+        // Newer engines write these files only after the cgroup is made.
+        if let (true, Some(docker)) =
+            (watched.names.resolvers.is_empty() && details.is_some(), &self.engines.docker)
+        {
+            watched.names = docker.name_files(&watched.description.id);
+        }
+        let names = details.as_ref().map_or(watched.names.clone(), |details| {
+            watched.names.clone().or_likely(&details.names)
+        });
+        names.hosts.iter().for_each(|(name, address)| watched.traffic.learn_name(*address, name));
+        let placed = surroundings(details.as_deref(), &names);
+        policy::place(&watched.slot.orders, &placed);
+        let mut news = Vec::new();
+        if std::mem::replace(&mut watched.surroundings, placed.clone()) != placed {
+            news.push(Observation::Placed(placed));
+        }
+        if let Some(details) = details {
+            watched
+                .sampler
+                .iter_mut()
+                .for_each(|sampler| sampler.set_folders(details.disks.clone()));
+            let opaque = details
+                .runtime
+                .filter(|runtime| OPAQUE_RUNTIMES.iter().any(|name| runtime.contains(name)));
+            if let Some(runtime) =
+                opaque.filter(|_| !std::mem::replace(&mut watched.is_opaque, true))
+            {
+                let message = format!(
+                    "it runs under {runtime}, so the probes see that runtime's acts and not the workload's"
+                );
+                news.push(Observation::Gap(GapRecord {
+                    lost: "events".into(),
+                    count: None,
+                    message,
+                }));
+            }
+            let name = watched.description.name.clone();
+            self.set_addresses(cgroup, &name, &details.addresses);
+        }
+        self.name_addresses(cgroup);
+        news.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
+    }
+
+    /// Notes the addresses by which other sandboxes can reach this one.
+    pub(super) fn set_addresses(&mut self, cgroup: CgroupId, name: &str, addresses: &[IpAddr]) {
+        let tables = &mut self.probes.tables;
+        self.peers.retain(|address, (owner, _)| {
+            let stays = *owner != cgroup || addresses.contains(address);
+            if !stays {
+                tables.set_peer(*address, None);
+            }
+            stays
+        });
+        for &address in addresses {
+            self.peers.insert(address, (cgroup, name.into()));
+            tables.set_peer(address, Some(cgroup));
+        }
+    }
+
+    /// Puts a watched sandbox under the profile that matches it now, or lets it go if none does.
+    pub(super) fn rematch(&mut self, cgroup: CgroupId) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        match self.rulebook.profile_for(&watched.description) {
+            Some(profile) => watched.change_profile(profile),
+            // It must stay watched for as long as it is ours to resume.
+            None if self
+                .pipeline
+                .breaker(cgroup)
+                .is_some_and(|breaker| breaker.trip().is_some()) =>
+            {
+                return watched.shelve();
+            }
+            None => return self.end(cgroup, kernel::now()),
+        }
+        self.give_orders(cgroup);
+    }
+}

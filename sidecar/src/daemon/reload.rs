@@ -1,0 +1,127 @@
+//! Reads the config again. The new rules are compiled aside, and take over between two events.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::control::Reply;
+use super::engines::cgroup_engine;
+use super::{Daemon, Done};
+use crate::config::{Config, ConfigError};
+use crate::kernel;
+use crate::model::Level;
+use crate::policy::Rulebook;
+
+/// Who asked for a reload, and where the answer goes.
+type Asker = (String, Option<oneshot::Sender<Reply>>);
+
+pub struct Reloads {
+    file: Option<PathBuf>,
+    under_way: Vec<Asker>,
+    /// Those who asked after the file had been read. They get another reload, so that the last edit wins.
+    next: Vec<Asker>,
+}
+
+impl Reloads {
+    pub fn new(file: Option<PathBuf>) -> Self {
+        Self { file, under_way: Vec::new(), next: Vec::new() }
+    }
+}
+
+impl Daemon {
+    /// Reads the config again, on behalf of `by`.
+    pub fn begin_reload(&mut self, by: String, reply: Option<oneshot::Sender<Reply>>) {
+        // Signals can come faster than reloads, and nobody waits for their answers.
+        self.reloads.next.retain(|(_, reply)| reply.is_some());
+        self.reloads.next.push((by, reply));
+        self.compile_next();
+    }
+
+    fn compile_next(&mut self) {
+        if !self.reloads.under_way.is_empty() || self.reloads.next.is_empty() {
+            return;
+        }
+        self.reloads.under_way = std::mem::take(&mut self.reloads.next);
+        let (file, selection) = (self.reloads.file.clone(), self.rulebook.selection.clone());
+        let compile = move || {
+            Rulebook::new(
+                file.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?,
+                selection,
+            )
+            .map(Box::new)
+        };
+        let failed = |error| Err(ConfigError::new("the config", 0, "could not be compiled", error));
+        self.tasks.push(
+            tokio::task::spawn_blocking(compile)
+                .map(move |result| Done::Compiled(result.unwrap_or_else(failed)))
+                .boxed_local(),
+        );
+    }
+
+    pub(super) fn finish_reload(&mut self, compiled: Result<Box<Rulebook>, ConfigError>) {
+        let result = compiled
+            .map_err(anyhow::Error::from)
+            .and_then(|rulebook| self.switch_to(Arc::from(rulebook)));
+        let askers = std::mem::take(&mut self.reloads.under_way);
+        let by = askers.iter().map(|(by, _)| by.as_str()).collect::<Vec<_>>().join(", ");
+        let (outcome, message, reply) = match result {
+            Ok(warnings) => (
+                "done",
+                format!(
+                    "reloaded the config, with {} profiles",
+                    self.rulebook.config.profiles.len()
+                ),
+                Reply::Reloaded(warnings),
+            ),
+            Err(error) => {
+                let message = format!("{error:#}; the old config stays in force");
+                ("failed", message.clone(), Reply::Invalid(message))
+            }
+        };
+        self.record_own("reload", message, json!({ "outcome": outcome, "by": by }));
+        for waiting in askers.into_iter().filter_map(|(_, waiting)| waiting) {
+            let _ = waiting.send(reply.clone());
+        }
+        self.compile_next();
+    }
+
+    /// Puts `rulebook` in force, and gives its warnings.
+    fn switch_to(&mut self, rulebook: Arc<Rulebook>) -> anyhow::Result<Vec<String>> {
+        let cgroups = cgroup_engine(&self.hierarchy, &rulebook)?;
+        self.catch_up();
+        self.probes.tables.install(1 - self.generation, &rulebook)?;
+        let (old, new) = (&self.rulebook.config, &rulebook.config);
+        let fixed = [("daemon", old.daemon != new.daemon), ("log", old.log != new.log)]
+            .into_iter()
+            .filter(|&(_, changed)| changed);
+        let fixed = fixed.map(|(table, _)| {
+            format!("changes to [{table}] take effect when the daemon is next started")
+        });
+        let warnings = new.warnings.iter().map(ToString::to_string).chain(fixed).collect();
+
+        let (now, watched) = (kernel::now(), self.watched.keys().copied().collect::<Vec<_>>());
+        for &cgroup in &watched {
+            let folded = self
+                .watched
+                .get_mut(&cgroup)
+                .map(|watched| watched.folded_hits(Level::Critical))
+                .unwrap_or_default();
+            folded.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
+        }
+        self.generation = 1 - self.generation;
+        self.engines.reload(&rulebook, cgroups);
+        self.pipeline.reload(now, rulebook.clone());
+        self.rulebook = rulebook;
+        watched.into_iter().for_each(|cgroup| self.rematch(cgroup));
+        for id in self.engines.containers.keys().cloned().collect::<Vec<_>>() {
+            self.expect(&id);
+        }
+        self.health.unwatched.clear();
+        self.find_containers();
+        self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
+        Ok(warnings)
+    }
+}

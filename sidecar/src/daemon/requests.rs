@@ -1,0 +1,116 @@
+//! Answers people's requests.
+
+use super::Daemon;
+use super::control::{Call, Reply, Request};
+use crate::breaker::Order;
+use crate::kernel;
+use crate::model::{Action, CgroupId};
+use crate::pipeline::Pardon;
+use crate::sandbox;
+
+/// A sandbox that a request can name.
+struct Candidate {
+    id: String,
+    name: String,
+    /// `None` for one that is contained, and does not run now.
+    cgroup: Option<CgroupId>,
+}
+
+impl Daemon {
+    pub(super) fn answer(&mut self, Call { request, by, pid, reply }: Call) {
+        let inside = pid.and_then(sandbox::cgroup_of).is_some_and(|path| {
+            self.watched.values().any(|watched| path.starts_with(&watched.path))
+        });
+        let answer = match request {
+            _ if inside => {
+                Reply::Refused("a sandbox may not control the daemon that watches it".into())
+            }
+            Request::Status => Reply::Status(Box::new(self.status())),
+            Request::Health => Reply::Health(self.problems()),
+            Request::Reload => return self.begin_reload(by, Some(reply)),
+            Request::Act { action, sandbox, reason, pardon } => match self.named(&sandbox) {
+                Err(why) => Reply::Invalid(why),
+                Ok(Candidate { cgroup: None, name, .. }) if action != Action::Resume => {
+                    Reply::Refused(format!("{name} is not running"))
+                }
+                Ok(found) => {
+                    self.last_request += 1;
+                    self.replies.insert(self.last_request, reply);
+                    let order = Order {
+                        action,
+                        by,
+                        reason,
+                        alert: None,
+                        since: kernel::now(),
+                        request: Some(self.last_request),
+                    };
+                    return match found.cgroup {
+                        Some(cgroup) => self.order(cgroup, order, pardon),
+                        None => self.pipeline.release_dormant(&found.id, order),
+                    };
+                }
+            },
+        };
+        let _ = reply.send(answer);
+    }
+
+    /// Has the breaker of the sandbox in `cgroup` carry out `order`.
+    pub fn order(&mut self, cgroup: CgroupId, order: Order, pardon: Pardon) {
+        // What the sandbox did before its pause must be judged before the resume, or it would trip again for it.
+        if order.action == Action::Resume {
+            self.catch_up();
+            self.sample(cgroup, kernel::now());
+        }
+        self.pipeline.ask(cgroup, order, pardon);
+        self.apply_effects();
+    }
+
+    /// The one sandbox that has `text` as its name, or else as the start of its id.
+    fn named(&mut self, text: &str) -> Result<Candidate, String> {
+        self.catch_up();
+        let running = self.watched.iter().filter(|(_, watched)| watched.removed.is_none());
+        let running = running.map(|(&cgroup, watched)| {
+            (&watched.description.id, &watched.description.name, Some(cgroup))
+        });
+        let dormant = self
+            .pipeline
+            .dormant()
+            .iter()
+            .map(|contained| (&contained.sandbox.id, &contained.sandbox.name, None));
+        let all = running.chain(dormant).map(|(id, name, cgroup)| Candidate {
+            id: id.clone(),
+            name: name.clone(),
+            cgroup,
+        });
+        let (named, others): (Vec<_>, Vec<_>) =
+            all.partition(|candidate| candidate.name == text.trim_start_matches('/'));
+        let near = others
+            .iter()
+            .map(|other| (strsim::damerau_levenshtein(&other.name, text), other.name.clone()))
+            .min();
+        let mut found = named;
+        if found.is_empty() && !text.is_empty() {
+            found.extend(others.into_iter().filter(|candidate| candidate.id.starts_with(text)));
+        }
+        match (found.len(), near) {
+            (1, _) => Ok(found.remove(0)),
+            (0, Some((..=2, name))) => {
+                Err(format!("no watched sandbox is called {text:?}; did you mean {name:?}?"))
+            }
+            (0, _) => Err(format!(
+                "no watched sandbox has the name or id {text:?}; `sidecar status` lists them"
+            )),
+            (count, _) => {
+                let some: Vec<String> = found
+                    .iter()
+                    .take(5)
+                    .map(|one| format!("{} ({:.12})", one.name, one.id))
+                    .collect();
+                Err(format!(
+                    "{text:?} fits {count} sandboxes, such as {}; give more of an id",
+                    some.join(", ")
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Joins a sandbox's sockets, lookups and flows, so that each flow is logged with its domain, process and bytes.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
+
+use sidecar_common::event::flag;
+use sidecar_common::net::FlowKey;
+
+use crate::kernel::{Event, FlowCounts, Tables};
+use crate::model::{
+    self, CgroupId, DnsRecord, Endpoint, Enforcement, FlowRecord, Moment, Observation, Phase,
+    Process, Subject,
+};
+
+const MOST_FLOWS: usize = 8192;
+const MOST_SOCKETS: usize = 1024;
+const MOST_LISTENERS: usize = 256;
+const MOST_LOOKUPS: usize = 256;
+const MOST_ANSWERS: usize = 32;
+const MOST_ADDRESSES: usize = 4096;
+const MOST_NAMES: usize = 8;
+/// A flow that lasts this long gets a record of its start.
+const LASTING: Duration = Duration::from_secs(1);
+/// A closed socket goes on sending what it had buffered, so its flow ends only after this much quiet.
+const SETTLED: Duration = Duration::from_millis(200);
+/// A datagram flow ends after this much quiet. It is also how often an open flow is looked up.
+const IDLE: Duration = Duration::from_secs(30);
+/// How long a lookup waits for its answers, if it has some and if it has none.
+const ANSWER_TIME: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+
+/// Each sandbox's addresses, with its cgroup and name.
+pub type Peers = HashMap<IpAddr, (CgroupId, String)>;
+
+/// A socket's cookie, and for a datagram socket the far end.
+type FlowId = (u64, Option<(IpAddr, u16)>);
+
+struct OpenFlow {
+    record: FlowRecord,
+    started: Moment,
+    announced: bool,
+    closed: Option<Moment>,
+    checked: Moment,
+    counts: FlowCounts,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    flows: BTreeMap<FlowId, OpenFlow>,
+    owners: BTreeMap<u64, Process>,
+    listeners: BTreeMap<u16, Process>,
+    lookups: VecDeque<(Moment, DnsRecord)>,
+    /// The names that have led to each address, newest last.
+    names: HashMap<IpAddr, Vec<String>>,
+    addresses: VecDeque<IpAddr>,
+    /// Records that are complete, and wait for the next sweep.
+    done: Vec<(Moment, Observation)>,
+    /// Flows begun since the last sweep.
+    begun: usize,
+    dropped: u64,
+}
+
+fn key((cookie, far): FlowId) -> FlowKey {
+    far.map_or(FlowKey::socket(cookie), |(address, port)| FlowKey {
+        cookie,
+        address: address.into(),
+        port: port.into(),
+    })
+}
+
+impl OpenFlow {
+    fn end(self) -> (Moment, Observation) {
+        let FlowCounts { last, bytes_out, bytes_in, requests } = self.counts;
+        let ended = last.max(self.closed.unwrap_or(self.started));
+        let traffic = Some(model::Traffic {
+            bytes_out,
+            bytes_in,
+            requests,
+            duration: ended.since(self.started).as_secs_f64(),
+        });
+        (
+            ended,
+            Observation::Flow(Box::new(FlowRecord { event: Phase::Ended, traffic, ..self.record })),
+        )
+    }
+}
+
+impl Traffic {
+    pub fn open_socket(&mut self, cookie: u64, owner: Option<Process>) {
+        self.owners.extend(owner.map(|owner| (cookie, owner)));
+        if self.owners.len() > MOST_SOCKETS {
+            self.owners.pop_first();
+        }
+    }
+
+    pub fn close_socket(&mut self, cookie: u64, time: Moment) {
+        self.owners.remove(&cookie);
+        let last = Some((IpAddr::V6(Ipv6Addr::from_bits(u128::MAX)), u16::MAX));
+        self.flows
+            .range_mut((cookie, None)..=(cookie, last))
+            .for_each(|(_, flow)| flow.closed = Some(time));
+    }
+
+    /// The process behind an event from the packet hooks: the socket's maker, or the listener.
+    pub fn owner(&self, event: &Event) -> Option<Process> {
+        let listener =
+            || self.listeners.get(&(event.header.slot as u16)).filter(|_| event.has(flag::INBOUND));
+        let connector = || self.flows.get(&(event.header.cookie, None))?.record.process.as_ref();
+        listener().or_else(|| self.owners.get(&event.header.cookie)).or_else(connector).cloned()
+    }
+
+    pub fn listen(&mut self, endpoint: Endpoint, process: Option<&Process>) -> Subject {
+        if self.listeners.len() == MOST_LISTENERS {
+            self.listeners.pop_last();
+        }
+        self.listeners.extend(process.map(|process| (endpoint.port, process.clone())));
+        Subject::Listener(endpoint)
+    }
+
+    fn far_end(&self, event: &Event, peers: &Peers) -> (Endpoint, Option<String>) {
+        let mut endpoint = event.endpoint();
+        endpoint.domain = self.names_of(endpoint.address).last().cloned();
+        let peer = peers.get(&endpoint.address).filter(|(owner, _)| *owner != event.cgroup());
+        (endpoint, peer.map(|(_, name)| name.clone()))
+    }
+
+    pub fn destination(&self, event: &Event, peers: &Peers) -> Subject {
+        let (endpoint, peer) = self.far_end(event, peers);
+        Subject::Destination { names: self.names_of(endpoint.address).to_vec(), endpoint, peer }
+    }
+
+    /// Notes a new flow, and gives its destination if the sandbox began it.
+    pub fn begin(
+        &mut self,
+        event: &Event,
+        process: Option<Process>,
+        peers: &Peers,
+    ) -> Option<Subject> {
+        let (endpoint, peer) = self.far_end(event, peers);
+        let id = (
+            event.header.cookie,
+            (!event.has(flag::STREAM)).then_some((endpoint.address, endpoint.port)),
+        );
+        let record = FlowRecord {
+            event: Phase::Started,
+            endpoint,
+            inbound: event.has(flag::INBOUND),
+            peer,
+            process,
+            traffic: None,
+        };
+        self.begun += 1;
+        if self.flows.len() < MOST_FLOWS {
+            let (started, counts) = (event.time(), FlowCounts::default());
+            let flow = OpenFlow {
+                record,
+                started,
+                announced: false,
+                closed: None,
+                checked: started,
+                counts,
+            };
+            self.done.extend(self.flows.insert(id, flow).map(OpenFlow::end));
+        } else {
+            self.dropped += 1;
+        }
+        (!event.has(flag::INBOUND | flag::FOUND_OPEN)).then(|| self.destination(event, peers))
+    }
+
+    /// Notes a query. Those for one name that are under way together share a record.
+    pub fn ask(&mut self, event: &Event, process: Option<&Process>) -> Subject {
+        let resolver = Endpoint { domain: Some(event.text()), ..event.endpoint() };
+        let enforcement =
+            Some(event.enforcement()).filter(|&enforcement| enforcement != Enforcement::Reported);
+        let record = DnsRecord {
+            resolver: resolver.clone(),
+            answers: Vec::new(),
+            process: process.cloned(),
+            enforcement,
+        };
+        let same = |(_, other): &(_, DnsRecord)| {
+            other.resolver == record.resolver && other.process == record.process
+        };
+        if !self.lookups.iter().any(same) {
+            let oldest =
+                (self.lookups.len() == MOST_LOOKUPS).then(|| self.lookups.pop_front()).flatten();
+            self.done
+                .extend(oldest.map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))));
+            self.lookups.push_back((event.time(), record));
+        }
+        Subject::Name(resolver)
+    }
+
+    /// Notes an answer, and says whether it is believed. `resolvers` are given where the probes did not know them.
+    pub fn answer(&mut self, event: &Event, resolvers: Option<&[IpAddr]>) -> bool {
+        let (name, address) = (event.text(), event.endpoint().address);
+        let mut believed = resolvers.is_none();
+        for (_, lookup) in self
+            .lookups
+            .iter_mut()
+            .filter(|(_, lookup)| lookup.resolver.domain.as_ref() == Some(&name))
+        {
+            believed =
+                resolvers.is_none_or(|resolvers| resolvers.contains(&lookup.resolver.address));
+            if !lookup.answers.contains(&address) && lookup.answers.len() < MOST_ANSWERS {
+                lookup.answers.push(address);
+            }
+        }
+        if believed {
+            self.learn_name(address, &name);
+        }
+        believed
+    }
+
+    pub fn learn_name(&mut self, address: IpAddr, name: &str) {
+        if !self.names.contains_key(&address) {
+            self.addresses.push_back(address);
+            let oldest = (self.addresses.len() > MOST_ADDRESSES)
+                .then(|| self.addresses.pop_front())
+                .flatten();
+            oldest.map(|oldest| self.names.remove(&oldest));
+        }
+        let names = self.names.entry(address).or_default();
+        names.retain(|known| known != name);
+        names.drain(..(names.len() + 1).saturating_sub(MOST_NAMES));
+        names.push(name.into());
+    }
+
+    pub fn names_of(&self, address: IpAddr) -> &[String] {
+        self.names.get(&address).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn named_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().copied()
+    }
+
+    /// Whether so much has happened that the next sweep should not wait for its time.
+    pub fn is_crowded(&self) -> bool {
+        self.begun + self.done.len() >= MOST_FLOWS / 8
+    }
+
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
+    }
+
+    /// Takes the records of the flows and lookups that are over, or of `all`, and of flows that have lasted.
+    pub fn sweep(
+        &mut self,
+        tables: &mut Tables,
+        now: Moment,
+        all: bool,
+    ) -> Vec<(Moment, Observation)> {
+        let mut done = std::mem::take(&mut self.done);
+        self.begun = 0;
+        let (over, waiting) = std::mem::take(&mut self.lookups).into_iter().partition(
+            |(time, lookup): &(_, DnsRecord)| {
+                let unanswered = lookup.answers.is_empty() && lookup.enforcement.is_none();
+                all || now.since(*time) >= if unanswered { ANSWER_TIME.1 } else { ANSWER_TIME.0 }
+            },
+        );
+        self.lookups = waiting;
+        done.extend(
+            over.into_iter().map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))),
+        );
+
+        let settled = if self.flows.len() > MOST_FLOWS / 2 { Duration::ZERO } else { SETTLED };
+        let mut starts = Vec::new();
+        let is_over = |&id: &FlowId, flow: &mut OpenFlow| {
+            let mut over = all;
+            if all || flow.closed.is_some() || now.since(flow.checked) >= IDLE {
+                let counts = tables.flow(key(id));
+                (flow.checked, flow.counts) = (now, counts.unwrap_or(flow.counts));
+                let quiet = now.since(flow.counts.last.max(flow.closed.unwrap_or_default()));
+                over |= counts.is_none()
+                    || (flow.closed.is_some() && quiet >= settled)
+                    || (id.1.is_some() && quiet >= IDLE);
+            }
+            if over {
+                tables.end_flow(key(id));
+            } else if !flow.announced && flow.closed.is_none() && now.since(flow.started) >= LASTING
+            {
+                flow.announced = true;
+                starts.push((flow.started, Observation::Flow(Box::new(flow.record.clone()))));
+            }
+            over
+        };
+        done.extend(self.flows.extract_if(.., is_over).map(|(_, flow)| flow.end()));
+        done.extend(starts);
+        done.sort_by_key(|&(time, _)| time);
+        done
+    }
+}

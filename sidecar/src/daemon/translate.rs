@@ -1,0 +1,155 @@
+//! Turns the probes' events into observations.
+
+use sidecar_common::event::{Ring, kind};
+use sidecar_common::policy::PROVISIONAL;
+
+use super::Daemon;
+use crate::kernel::Event;
+use crate::model::syscall::Syscall;
+use crate::model::{
+    CgroupId, Deed, Enforcement, Level, Moment, Observation, Protocol, Signal, Subject,
+};
+
+/// The most batches that are taken in before a request is answered, so that a flood cannot hold it up.
+const MOST_BATCHES: usize = 16;
+
+impl Daemon {
+    /// Takes in one batch of events.
+    pub(super) fn take_events(&mut self) {
+        let (events, emptied) = self.probes.rings.drain();
+        self.backlog = !emptied;
+        for event in events {
+            let (cgroup, urgent) = (event.cgroup(), event.ring == Ring::Hits);
+            match (event.header.kind, self.watched.get_mut(&cgroup)) {
+                (kind::CANARY, _) => self.health.hear_canary(&event),
+                (kind::MADE, _) => self.made(&event),
+                (kind::REMOVED, Some(watched)) => watched.removed = Some(event.time()),
+                (kind::REMOVED, None) => {
+                    self.provisional
+                        .entry(cgroup)
+                        .and_modify(|provisional| provisional.removed = Some(event.time()));
+                }
+                (_, Some(watched)) => {
+                    watched.slot.taken[event.ring as usize].add(event.size());
+                    self.translate(event);
+                }
+                (_, None) => self.hold(event),
+            }
+            if urgent {
+                self.apply_effects();
+            }
+        }
+    }
+
+    /// Takes in the events so far.
+    pub(super) fn catch_up(&mut self) {
+        for _ in 0..MOST_BATCHES {
+            self.take_events();
+            if !self.backlog {
+                break;
+            }
+        }
+        self.apply_effects();
+    }
+
+    pub(super) fn translate(&mut self, event: Event) {
+        let (cgroup, time) = (event.cgroup(), event.time());
+        let Some(watched) = self.watched.get_mut(&cgroup).filter(|watched| !watched.is_shelved)
+        else {
+            return;
+        };
+        let (traffic, cookie) = (&mut watched.traffic, event.header.cookie);
+        let (is_hit, judged) =
+            (event.ring == Ring::Hits, u32::from(event.header.policy) != PROVISIONAL);
+        let process = event.process().or_else(|| traffic.owner(&event));
+        let subject = match event.header.kind {
+            kind::FILE => event.file(),
+            kind::SYSCALL => Some(Subject::Syscall(Syscall(event.header.number))),
+            kind::LISTEN => Some(traffic.listen(event.endpoint(), process.as_ref())),
+            kind::FLOW if is_hit => Some(traffic.destination(&event, &self.peers)),
+            kind::FLOW => traffic.begin(&event, process.clone(), &self.peers),
+            kind::LOOKUP => Some(traffic.ask(&event, process.as_ref())),
+            kind::SOCKET => return traffic.open_socket(cookie, process),
+            kind::CLOSED => return traffic.close_socket(cookie, time),
+            kind::ANSWER => {
+                let resolvers = (!judged).then_some(&watched.surroundings.resolvers[..]);
+                let believed = traffic.answer(&event, resolvers);
+                // The probes have noted it too, unless they had no policy, or an older one.
+                if believed && u32::from(event.header.policy) != watched.slot.orders.policy.get() {
+                    self.name_address(cgroup, event.endpoint().address);
+                }
+                return;
+            }
+            kind::TASK_CEILING => {
+                return self.observe(
+                    time,
+                    cgroup,
+                    Observation::Passed { signal: Signal::Tasks, value: cookie, process },
+                );
+            }
+            kind::BYTE_CEILING => {
+                return self.observe(
+                    time,
+                    cgroup,
+                    Observation::Passed { signal: Signal::BytesOut, value: cookie, process: None },
+                );
+            }
+            _ => None,
+        };
+        let crowded = traffic.is_crowded();
+        if let Some(subject) = subject {
+            let deed = Deed { process, subject };
+            if is_hit {
+                self.hit(&event, deed)
+            } else {
+                self.observe(time, cgroup, Observation::Did { deed, judged })
+            }
+        }
+        if crowded {
+            self.report_traffic(cgroup, crate::kernel::now(), false);
+        }
+    }
+
+    fn hit(&mut self, event: &Event, deed: Deed) {
+        let (cgroup, time, enforcement) = (event.cgroup(), event.time(), event.enforcement());
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        let profile = watched.profile_of(event.header.policy.into()).clone();
+        let acting = || {
+            profile
+                .rules
+                .iter()
+                .enumerate()
+                .filter(|(number, _)| event.header.rules >> number & 1 == 1)
+                .map(|(_, rule)| rule)
+        };
+        // The kernel can only drop a stream's packets, which would leave the asker waiting.
+        if let (Subject::Name(resolver), Enforcement::Refused, Some(process), Some(inside)) =
+            (&deed.subject, enforcement, &deed.process, &watched.cgroup)
+            && resolver.protocol == Protocol::Tcp
+        {
+            inside.shut_socket(process.pid, event.header.cookie);
+        }
+        let before = if acting().any(|rule| rule.level == Level::Critical) {
+            watched.folded_hits(Level::Warning)
+        } else {
+            Vec::new()
+        };
+        let hit = Observation::Hit {
+            deed,
+            rules: acting().map(|rule| rule.name.clone()).collect(),
+            enforcement,
+        };
+        before
+            .into_iter()
+            .chain([hit])
+            .for_each(|observation| self.observe(time, cgroup, observation));
+    }
+
+    /// Logs a sandbox's flows and lookups that are over, or `all` of them.
+    pub(super) fn report_traffic(&mut self, cgroup: CgroupId, now: Moment, all: bool) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        for (time, observation) in watched.traffic.sweep(&mut self.probes.tables, now, all) {
+            self.observe(time, cgroup, observation);
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! The daemon's hold on one sandbox: its slot, its cgroup, and the counters as they last stood.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::Signal as UnixSignal;
+use sidecar_common::policy::{MOST_RULES, PROVISIONAL};
+use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
+use sidecar_common::syscall::COUNT;
+
+use super::traffic::Traffic;
+use crate::config::Profile;
+use crate::engine::NameFiles;
+use crate::kernel::{SandboxSlot, Tier};
+use crate::model::syscall::Syscall;
+use crate::model::{
+    Action, Deed, Description, GapRecord, Level, Moment, Observation, RunState, Sample, Signal,
+    Subject, Surroundings,
+};
+use crate::sandbox::{Cgroup, Host, Sampler};
+
+/// Each counter's signal, and whether it needs the network's probes.
+const SIGNALS: [(Counter, Signal, bool); 11] = [
+    (Counter::Failed, Signal::FailedCalls, false),
+    (Counter::Opens, Signal::Opens, false),
+    (Counter::Writes, Signal::Writes, false),
+    (Counter::Deletes, Signal::Deletes, false),
+    (Counter::Execs, Signal::Execs, false),
+    (Counter::Forks, Signal::Forks, false),
+    (Counter::Connects, Signal::Connects, true),
+    (Counter::Requests, Signal::Requests, true),
+    (Counter::Lookups, Signal::Lookups, true),
+    (Counter::BytesIn, Signal::BytesIn, true),
+    (Counter::BytesOut, Signal::BytesOut, true),
+];
+const LOSSES: [(Counter, &str); 2] =
+    [(Counter::OpensDropped, "opens"), (Counter::EventsDropped, "events")];
+
+pub struct Watched {
+    pub slot: SandboxSlot,
+    /// `None` if it was gone before it could be opened.
+    pub cgroup: Option<Cgroup>,
+    pub path: PathBuf,
+    pub description: Description,
+    pub profile: Arc<Profile>,
+    /// The profile before the last change, and its policy's number, for hits that were on their way.
+    earlier: Option<(u32, Arc<Profile>)>,
+    /// Whether no profile matches it any more, so that it is let go once it has been resumed.
+    pub is_shelved: bool,
+    pub names: NameFiles,
+    pub surroundings: Surroundings,
+    pub traffic: Traffic,
+    pub sampler: Option<Sampler>,
+    pub has_network: bool,
+    pub is_opaque: bool,
+    /// Whether the probes enrolled it as its cgroup was made.
+    pub saw_start: bool,
+    /// Whether an earlier daemon's probes may have held processes in it.
+    pub may_hold_unknown: bool,
+    /// The last action that was begun on it.
+    pub acting: Option<Action>,
+    pub state: RunState,
+    pub removed: Option<Moment>,
+    pub sampled: Moment,
+    calls: Box<[u32; COUNT]>,
+    counters: [u64; 16],
+    folded: [u32; MOST_RULES],
+}
+
+fn calls_of(slot: &Slot, call: usize) -> u32 {
+    slot.shards.iter().fold(0, |sum, shard| sum.wrapping_add(shard.calls[call].get()))
+}
+
+impl Watched {
+    pub fn new(
+        slot: SandboxSlot,
+        cgroup: Option<Cgroup>,
+        description: Description,
+        profile: Arc<Profile>,
+        since: Moment,
+    ) -> Self {
+        Self {
+            slot,
+            sampler: cgroup.clone().map(Sampler::new),
+            cgroup,
+            path: description.cgroup.clone().unwrap_or_default(),
+            description,
+            profile,
+            earlier: None,
+            is_shelved: false,
+            names: NameFiles::default(),
+            surroundings: Surroundings::default(),
+            traffic: Traffic::default(),
+            has_network: false,
+            is_opaque: false,
+            saw_start: false,
+            may_hold_unknown: false,
+            acting: None,
+            state: RunState::Running,
+            removed: None,
+            sampled: since,
+            calls: Box::new([0; COUNT]),
+            counters: [0; 16],
+            folded: [0; MOST_RULES],
+        }
+    }
+
+    /// What a denial does to each kind of act, or that the kind is unseen.
+    pub fn coverage(&self, tier: Tier) -> BTreeMap<String, String> {
+        let files = if tier == Tier::Lsm { "refused" } else { "killed" };
+        let network = if self.has_network { "refused" } else { "unseen" };
+        let rings = if tier == Tier::Lsm { "refused" } else { "unseen" };
+        [
+            ("syscalls", "killed"),
+            ("files", files),
+            ("programs", files),
+            ("network", network),
+            ("io_uring", rings),
+        ]
+        .map(|(kind, coverage)| (kind.into(), coverage.into()))
+        .into()
+    }
+
+    /// How often it has made the syscall `name`, modulo 2³².
+    pub fn calls(&self, name: &str) -> u32 {
+        Syscall::named(name).map_or(0, |call| calls_of(&self.slot, call.0.into()))
+    }
+
+    /// The syscalls that it made before the probes had its rules, which only the counters remember.
+    pub fn unjudged_calls(&self) -> Vec<Observation> {
+        let unjudged = (0..COUNT).filter(|_| self.slot.orders.policy.get() == PROVISIONAL);
+        let made = unjudged
+            .filter(|&call| calls_of(&self.slot, call) > 0)
+            .map(|call| Subject::Syscall(Syscall(call as u16)));
+        made.map(|subject| Observation::Did {
+            deed: Deed { process: None, subject },
+            judged: false,
+        })
+        .collect()
+    }
+
+    /// Whether its processes run. A container that its runtime is still setting up has none yet.
+    pub fn look(&self) -> RunState {
+        let setting_up = self.saw_start
+            && self.slot.orders.has(order::CONTAINER)
+            && self.slot.total(Counter::Execs) == 0;
+        self.cgroup.as_ref().filter(|_| !setting_up).map_or(RunState::Stopped, Cgroup::state)
+    }
+
+    /// Where the totals of a sandbox that is older than the daemon stand.
+    pub fn opening_sample(&mut self, host: &Host) -> Box<Sample> {
+        let resources =
+            self.sampler.as_mut().map(|sampler| sampler.sample(host)).unwrap_or_default();
+        self.slot.tasks.set(resources.tasks.unwrap_or(0));
+        Box::new(Sample { resources, ..Sample::default() })
+    }
+
+    /// What it has done since the last sample: the hits and losses that no event told of, and the sample.
+    pub fn sample(&mut self, host: &Host, now: Moment) -> (Vec<Observation>, Box<Sample>) {
+        let tasks = self.slot.tasks.get();
+        let resources =
+            self.sampler.as_mut().map(|sampler| sampler.sample(host)).unwrap_or_default();
+        // The probes do not count tasks that were moved in. Their count is corrected only if it stood still meanwhile.
+        resources
+            .tasks
+            .filter(|_| self.slot.set_up.get() == 0)
+            .map(|live| self.slot.tasks.exchange(tasks, live));
+
+        let span = now
+            .since(std::mem::replace(&mut self.sampled, now))
+            .max(std::time::Duration::from_nanos(1));
+        let mut sample = Box::new(Sample {
+            span,
+            resources,
+            cut: self.slot.cut.get() != 0,
+            ..Sample::default()
+        });
+        for (call, before) in self.calls.iter_mut().enumerate() {
+            let total = calls_of(&self.slot, call);
+            if total != *before {
+                sample.calls.push((
+                    Syscall(call as u16),
+                    total.wrapping_sub(std::mem::replace(before, total)),
+                ));
+            }
+        }
+        let mut growth = |counter: Counter| {
+            let total = self.slot.total(counter);
+            total.wrapping_sub(std::mem::replace(&mut self.counters[counter as usize], total))
+        };
+        let counted = SIGNALS.iter().filter(|&&(_, _, network)| self.has_network || !network);
+        sample.counts = counted.map(|&(counter, signal, _)| (signal, growth(counter))).collect();
+        let losses = LOSSES
+            .map(|(counter, lost)| (lost, growth(counter)))
+            .into_iter()
+            .chain([("flows", self.traffic.take_dropped())]);
+        let gap = |(lost, count): (&str, u64)| {
+            let message = format!(
+                "the sandbox made {lost} faster than they could be logged; they were counted, and its rules held"
+            );
+            Observation::Gap(GapRecord { lost: lost.into(), count: Some(count), message })
+        };
+        let mut news: Vec<_> = losses.filter(|&(_, count)| count > 0).map(gap).collect();
+        news.extend(self.folded_hits(Level::Critical));
+        (news, sample)
+    }
+
+    /// The hits on rules up to `level` that the probes have counted without sending.
+    pub fn folded_hits(&mut self, level: Level) -> Vec<Observation> {
+        let rules = self.profile.rules.iter().zip(&self.slot.rules).zip(&mut self.folded);
+        let news = rules.filter(|((rule, _), _)| rule.level <= level).filter_map(
+            |((rule, state), before)| {
+                let total = state.folded.get();
+                let count = total.wrapping_sub(std::mem::replace(before, total));
+                (count > 0).then(|| Observation::Folded { rule: rule.name.clone(), count })
+            },
+        );
+        news.collect()
+    }
+
+    /// The profile whose rules the policy `number` has.
+    pub fn profile_of(&self, number: u32) -> &Arc<Profile> {
+        let earlier = self
+            .earlier
+            .as_ref()
+            .filter(|(earlier, _)| *earlier == number && number != self.slot.orders.policy.get());
+        earlier.map_or(&self.profile, |(_, profile)| profile)
+    }
+
+    /// Notes the profile that it is about to get orders for. Rules that have changed count afresh.
+    pub fn change_profile(&mut self, profile: Arc<Profile>) {
+        let unmoved = |old: Option<&crate::config::Rule>, new: &crate::config::Rule| {
+            old.is_some_and(|old| crate::config::Rule { line: new.line, ..old.clone() } == *new)
+        };
+        for (number, rule) in profile.rules.iter().enumerate() {
+            if !unmoved(self.profile.rules.get(number), rule) {
+                self.slot.rules[number].window.clear();
+            }
+        }
+        self.slot.over_ceiling.set(0);
+        self.is_shelved = false;
+        self.earlier =
+            Some((self.slot.orders.policy.get(), std::mem::replace(&mut self.profile, profile)));
+    }
+
+    /// Takes away its rules, whose policy is about to be overwritten.
+    pub fn shelve(&mut self) {
+        self.is_shelved = true;
+        self.slot.orders.policy.set(PROVISIONAL);
+    }
+
+    /// Gives back its network, lets its held processes go on, and starts its rules' counts afresh.
+    pub fn release(&mut self) {
+        Self::let_go(&self.slot, self.cgroup.as_ref(), std::mem::take(&mut self.may_hold_unknown));
+    }
+
+    /// The same for a bare slot. With `all`, every process is told to go on.
+    pub fn let_go(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
+        slot.rules.iter().for_each(|rule| rule.window.clear());
+        slot.over_ceiling.set(0);
+        slot.cut.set(0);
+        Self::continue_held(slot, cgroup, all);
+    }
+
+    /// Sends SIGCONT to the processes that the probes have stopped. They stay noted until [`Self::forget_held`].
+    pub fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
+        let (Some(cgroup), count) = (cgroup, slot.held_count.get() as usize) else { return };
+        let pids = if all || count > MOST_HELD {
+            cgroup.pids()
+        } else {
+            slot.held[..count].iter().map(|pid| pid.get()).collect()
+        };
+        for pid in pids {
+            let _ = cgroup.signal(pid, UnixSignal::CONT);
+        }
+    }
+
+    /// Repeats the last release's signals, in case a probe was just stopping a process then, and forgets them.
+    pub fn forget_held(&self) {
+        let count = self.slot.held_count.get();
+        if count > 0 && self.slot.cut.get() == 0 {
+            Self::continue_held(&self.slot, self.cgroup.as_ref(), false);
+            self.slot.held_count.exchange(count, 0);
+        }
+    }
+}

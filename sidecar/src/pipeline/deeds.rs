@@ -1,0 +1,276 @@
+//! What follows from a single act: its record, what it teaches the baseline, and the rules that it hits.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Turn, wording};
+use crate::config::Rule;
+use crate::detect::learned::Thing;
+use crate::model::{
+    Body, Cause, Deed, Endpoint, Enforcement, Evidence, FilePath, FileRecord, Finding, Level,
+    ListenRecord, Moment, Process, Subject, Touch, syscall::Syscall,
+};
+
+/// How many opens, and how many processes, are remembered for each sandbox.
+const REMEMBERED: usize = 48;
+/// For how long after a credential was read a new destination is suspect.
+const EXFILTRATION_WINDOW: Duration = Duration::from_secs(60);
+const EXFILTRATION: &str = "credential-exfiltration";
+/// The default rules whose hits start that window, and the level that a new destination then has.
+const CREDENTIAL_RULES: [(&str, Level); 2] =
+    [("credential-read", Level::Critical), ("credential-in-work", Level::Warning)];
+
+/// A sandbox's short memory.
+#[derive(Default)]
+pub struct Memory {
+    /// Recent opens, and whether each has been logged.
+    opens: VecDeque<(Moment, FileRecord, bool)>,
+    processes: VecDeque<Process>,
+    /// The last credential read, outside the work folder and inside it.
+    credentials: [Option<(Moment, FilePath)>; 2],
+    /// The destination that last followed a credential read.
+    pub suspect_destination: Option<Endpoint>,
+    has_ring: bool,
+}
+
+fn remember<T>(list: &mut VecDeque<T>, item: T) {
+    if list.len() == REMEMBERED {
+        list.pop_front();
+    }
+    list.push_back(item);
+}
+
+impl Memory {
+    /// An open comes without arguments, which the exec of its process, or of the one that forked it, had.
+    fn with_arguments(&self, mut process: Process) -> Process {
+        let related = |known: &&Process| {
+            known.exe == process.exe
+                && (known.pid == process.pid || Some(known.pid) == process.ppid)
+        };
+        if let Some(known) =
+            self.processes.iter().rev().find(related).filter(|_| process.argv.is_empty())
+        {
+            (process.argv, process.argv_shortened) = (known.argv.clone(), known.argv_shortened);
+        }
+        process
+    }
+
+    fn note_open(&mut self, time: Moment, deed: &Deed) {
+        let (Subject::File { touch, file, .. }, Some(process)) = (&deed.subject, &deed.process)
+        else {
+            return;
+        };
+        let write = matches!(touch, Touch::Update | Touch::Write | Touch::Create);
+        let same = |(_, open, _): &(_, FileRecord, _)| {
+            open.process.pid == process.pid && open.write == write && open.file == *file
+        };
+        if (write || matches!(touch, Touch::Read | Touch::Reach)) && !self.opens.iter().any(same) {
+            remember(
+                &mut self.opens,
+                (time, FileRecord { process: process.clone(), file: file.clone(), write }, false),
+            );
+        }
+    }
+
+    pub fn forget_credentials(&mut self) {
+        self.credentials = Default::default();
+    }
+}
+
+impl Turn<'_> {
+    pub fn did(&mut self, mut deed: Deed, judged: bool) {
+        match (&deed.subject, &deed.process) {
+            (Subject::File { touch: Touch::Run, file, .. }, Some(process)) => {
+                remember(&mut self.sandbox.memory.processes, process.clone());
+                self.record(Body::Exec(FileRecord {
+                    process: process.clone(),
+                    file: file.clone(),
+                    write: false,
+                }));
+            }
+            (Subject::Listener(endpoint), Some(process)) => {
+                self.record(Body::Listen(ListenRecord {
+                    endpoint: endpoint.clone(),
+                    process: process.clone(),
+                }));
+            }
+            _ => self.sandbox.memory.note_open(self.now, &deed),
+        }
+        if !judged {
+            let sandbox = &mut *self.sandbox;
+            let (referee, profile) =
+                (sandbox.referee.get_or_insert_default(), sandbox.profile.clone());
+            let acting = referee.judge(
+                &self.commons.rulebook,
+                &profile,
+                &sandbox.surroundings,
+                self.now,
+                &deed,
+            );
+            let rules: Vec<&Rule> = acting.map(|number| &profile.rules[number]).collect();
+            if !rules.is_empty() {
+                deed.process = deed.process.map(|process| sandbox.memory.with_arguments(process));
+                self.break_rules(&deed, rules, Enforcement::Reported);
+            }
+        }
+        self.learn(&deed);
+    }
+
+    pub fn hit(&mut self, deed: &Deed, names: &[String], enforcement: Enforcement) {
+        self.sandbox.memory.note_open(self.now, deed);
+        let profile = self.sandbox.profile.clone();
+        self.break_rules(
+            deed,
+            profile.rules.iter().filter(|rule| names.contains(&rule.name)).collect(),
+            enforcement,
+        );
+    }
+
+    fn break_rules(&mut self, deed: &Deed, mut rules: Vec<&Rule>, enforcement: Enforcement) {
+        rules.sort_by_key(|rule| rule.level);
+        for rule in rules {
+            if let Some(kind) = CREDENTIAL_RULES.iter().position(|&(name, _)| name == rule.name)
+                && let (Subject::File { file, .. }, Enforcement::Reported) =
+                    (&deed.subject, enforcement)
+            {
+                self.sandbox.memory.credentials[kind] = Some((self.now, file.clone()));
+            }
+            self.raise_repeatable(wording::rule_finding(rule, Some(deed), enforcement), 1);
+        }
+    }
+
+    /// Takes hits that the probes only counted.
+    pub fn unsent_hits(&mut self, name: &str, count: u32) {
+        let profile = self.sandbox.profile.clone();
+        if let Some(rule) = profile.rules.iter().find(|rule| rule.name == name) {
+            let like_the_last = self
+                .sandbox
+                .folding
+                .last_of(name)
+                .cloned()
+                .map(|last| Finding { level: rule.level, ..last });
+            let finding = like_the_last
+                .unwrap_or_else(|| wording::rule_finding(rule, None, Enforcement::Reported));
+            self.raise_repeatable(finding, count.into());
+        }
+    }
+
+    fn learn(&mut self, deed: &Deed) {
+        let thing = match &deed.subject {
+            Subject::File { touch, file, .. } => match touch {
+                Touch::Run => Thing::Program(&file.path),
+                Touch::Read | Touch::Reach | Touch::LinkFrom => Thing::Read(&file.path),
+                Touch::Update | Touch::Write | Touch::Create | Touch::RenameTo => {
+                    Thing::Written(&file.path)
+                }
+                Touch::Delete | Touch::RenameFrom => Thing::Deleted(&file.path),
+                Touch::RunAs => return,
+            },
+            Subject::Destination { endpoint, .. } => {
+                if endpoint.is_dns()
+                    && self.sandbox.surroundings.resolvers.contains(&endpoint.address)
+                {
+                    return;
+                }
+                self.check_exfiltration(deed, endpoint);
+                Thing::Destination(endpoint)
+            }
+            Subject::Name(resolver) => Thing::Name(resolver.domain.as_deref().unwrap_or_default()),
+            Subject::Listener(endpoint) => Thing::Listener(endpoint),
+            // The samples tell of every syscall.
+            Subject::Syscall(_) => return,
+        };
+        self.meet(thing, deed.process.as_ref());
+    }
+
+    pub fn meet(&mut self, thing: Thing<'_>, process: Option<&Process>) {
+        let (sandbox, baseline) = self.learning();
+        let context = sandbox.context();
+        if let Some(mut finding) =
+            baseline.meet(&mut sandbox.tracker, &sandbox.profile.baseline, thing, context).finding
+        {
+            finding.evidence.process =
+                process.map(|process| sandbox.memory.with_arguments(process.clone()));
+            self.raise(finding);
+        }
+    }
+
+    fn check_exfiltration(&mut self, deed: &Deed, endpoint: &Endpoint) {
+        let now = self.now;
+        let (sandbox, baseline) = self.learning();
+        let recent = |(read, rule): (&Option<(Moment, FilePath)>, (&str, Level))| {
+            read.clone()
+                .filter(|(time, _)| now.since(*time) <= EXFILTRATION_WINDOW)
+                .map(|(_, file)| (file, rule.1))
+        };
+        let Some((file, level)) =
+            sandbox.memory.credentials.iter().zip(CREDENTIAL_RULES).find_map(recent)
+        else {
+            return;
+        };
+        if !sandbox.profile.default_rules
+            || endpoint.address.is_loopback()
+            || baseline.knows(Thing::Destination(endpoint))
+        {
+            return;
+        }
+        sandbox.memory.suspect_destination = Some(endpoint.clone());
+        // Where it only warns, the destination is learned, or a project that reads its `.env` would warn for ever.
+        if level < Level::Critical {
+            let context = sandbox.context();
+            baseline.meet(
+                &mut sandbox.tracker,
+                &sandbox.profile.baseline,
+                Thing::Destination(endpoint),
+                context,
+            );
+        }
+        let finding = Finding {
+            level,
+            cause: Cause::rule(EXFILTRATION),
+            seen: format!("read {} and then sent traffic to {endpoint}", wording::path(&file)),
+            expected:
+                "a credential read to be followed only by destinations that the baseline knows"
+                    .into(),
+            evidence: Evidence { file: Some(file), ..wording::evidence(deed) },
+        };
+        self.raise_repeatable(finding, 1);
+    }
+
+    /// Says, once, that the sandbox has a way to files that the portable tier cannot see.
+    pub fn check_blind_spot(&mut self, call: Syscall) {
+        let sandbox = &mut *self.sandbox;
+        let unseen = sandbox.coverage.get("io_uring").is_some_and(|coverage| coverage == "unseen");
+        if call.0 != sidecar_common::syscall::RING_SET_UP
+            || !unseen
+            || std::mem::replace(&mut sandbox.memory.has_ring, true)
+        {
+            return;
+        }
+        let relies_on_files =
+            sandbox.profile.rules.iter().any(|rule| !rule.is_default && rule.act.is_on_files());
+        self.raise(Finding {
+            level: if relies_on_files { Level::Warning } else { Level::Info },
+            cause: Cause::rule("io-uring-blind-spot"),
+            seen:
+                "set up an io_uring, through which opens, writes and deletes go unseen on this host"
+                    .into(),
+            expected:
+                "file acts through syscalls (to forbid rings, deny the syscall io_uring_setup)"
+                    .into(),
+            evidence: Evidence { syscall: Some("io_uring_setup".into()), ..Evidence::default() },
+        });
+    }
+
+    /// Logs the opens that led up to an alert.
+    pub fn write_opens(&mut self) {
+        let memory = &mut self.sandbox.memory;
+        let unwritten = memory.opens.iter_mut().filter_map(|(time, open, written)| {
+            (!std::mem::replace(written, true)).then(|| (*time, open.clone()))
+        });
+        for (time, mut open) in unwritten.collect::<Vec<_>>() {
+            open.process = self.sandbox.memory.with_arguments(open.process);
+            self.record_at(time, Body::Open(open));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Folds equal findings into one alert with a count.
+
+use std::time::Duration;
+
+use crate::model::{Finding, Moment};
+
+/// The most different findings of one rule that are told apart at a time. Further ones join the newest.
+const MOST_FOR_A_RULE: usize = 32;
+/// After this many alerts, a finding that keeps coming back is reported once a minute.
+const PROMPT_ALERTS: u32 = 5;
+const MINUTE: Duration = Duration::from_secs(60);
+
+struct Run {
+    finding: Finding,
+    /// The findings that no alert has counted yet, and when the first of them came.
+    pending: Option<(u64, Moment)>,
+    last: Moment,
+    alerts: u32,
+}
+
+impl Run {
+    fn is_due(&self, now: Moment) -> bool {
+        let Some((_, first)) = self.pending else { return false };
+        let (quiet, age) = (now.since(self.last), now.since(first));
+        match self.alerts {
+            0 => quiet >= Duration::from_millis(200) || age >= Duration::from_secs(2),
+            1..PROMPT_ALERTS => quiet >= Duration::from_millis(500) || age >= MINUTE / 2,
+            _ => age >= MINUTE,
+        }
+    }
+}
+
+/// One sandbox's recent findings, with the one that came last at the end.
+#[derive(Default)]
+pub struct Folding(Vec<Run>);
+
+/// Findings are equal if only their process ids differ.
+fn equal(one: &Finding, other: &Finding) -> bool {
+    let arguments = |finding: &'_ Finding| {
+        finding.evidence.process.as_ref().map(|process| process.argv.clone())
+    };
+    one.cause == other.cause
+        && one.level == other.level
+        && one.seen == other.seen
+        && arguments(one) == arguments(other)
+}
+
+impl Folding {
+    /// Counts a finding `count` times.
+    pub fn add(&mut self, finding: Finding, count: u64, now: Moment) {
+        let of_rule =
+            |run: &Run| run.finding.cause == finding.cause && run.finding.level == finding.level;
+        let known = self.0.iter().position(|run| equal(&run.finding, &finding));
+        let crowded = || self.0.iter().filter(|run| of_rule(run)).count() >= MOST_FOR_A_RULE;
+        let mut run = match known.or_else(|| self.0.iter().rposition(of_rule).filter(|_| crowded()))
+        {
+            Some(index) => self.0.remove(index),
+            None => Run { finding: finding.clone(), pending: None, last: now, alerts: 0 },
+        };
+        if run.pending.is_none() {
+            run.finding = finding;
+        }
+        run.pending.get_or_insert((0, now)).0 += count;
+        run.last = now;
+        self.0.push(run);
+    }
+
+    /// Takes the finding that was just added, if `always` or it has had no alert yet.
+    pub fn take_newest(&mut self, always: bool) -> Option<(Finding, u64, Moment)> {
+        self.0.last_mut().filter(|run| always || run.alerts == 0).and_then(take)
+    }
+
+    /// The last finding of the rule `name`.
+    pub fn last_of(&self, name: &str) -> Option<&Finding> {
+        self.0.iter().rev().map(|run| &run.finding).find(|finding| finding.cause.name() == name)
+    }
+
+    /// Takes the findings whose alerts are due, or `all` that wait, each with its count and its first time.
+    pub fn take_due(&mut self, now: Moment, all: bool) -> Vec<(Finding, u64, Moment)> {
+        let mut due: Vec<_> =
+            self.0.iter_mut().filter(|run| all || run.is_due(now)).filter_map(take).collect();
+        self.0.retain(|run| run.pending.is_some() || now.since(run.last) < MINUTE);
+        due.sort_by_key(|&(_, _, first)| first);
+        due
+    }
+}
+
+fn take(run: &mut Run) -> Option<(Finding, u64, Moment)> {
+    let (count, first) = run.pending.take()?;
+    run.alerts += 1;
+    Some((run.finding.clone(), count, first))
+}

@@ -1,0 +1,249 @@
+//! Observations in, records and commands out. It is pure, so `watch`, `run` and `replay` all run this same code.
+
+mod alerts;
+mod baselines;
+mod deeds;
+mod folding;
+mod sandbox;
+mod status;
+#[cfg(test)]
+mod tests;
+mod ticks;
+mod wording;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use baselines::Baselines;
+use sandbox::Sandbox;
+use serde::{Deserialize, Serialize};
+pub use status::{BaselineStatus, SandboxStatus, SignalStatus};
+
+use crate::breaker::{Breaker, Order, Trip};
+use crate::model::{
+    Action, AlertId, Arrival, Body, CgroupId, Means, Moment, Observation, Outcome, Report,
+    ResponseRecord, SandboxRef,
+};
+use crate::policy::Rulebook;
+
+/// The most contained sandboxes that are remembered while they do not run. Past it, the oldest is forgotten.
+const MOST_DORMANT: usize = 4096;
+
+/// What the pipeline wants done.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Add a record to the journal.
+    Record {
+        /// When it happened.
+        time: Moment,
+        /// Whom it is about.
+        sandbox: Option<Arc<SandboxRef>>,
+        /// What it says.
+        body: Body,
+    },
+    /// Cut a sandbox's network.
+    Cut(CgroupId),
+    /// Give it back, let held processes go on, and start its rules' counts afresh.
+    Release(CgroupId),
+    /// Carry out an action, and tell [`Pipeline::finish`] how it went.
+    Act {
+        /// On whom.
+        cgroup: CgroupId,
+        /// The action.
+        action: Action,
+        /// The means of our own pause, if one holds.
+        paused_by: Option<Means>,
+    },
+    /// Answer a person's request.
+    Reply(u64, Result<ResponseRecord, String>),
+}
+
+/// What a resume does about the finding that tripped the breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pardon {
+    /// Whether the baseline takes the behaviour as normal.
+    pub accept: bool,
+    /// For how much running time the finding is only `info`.
+    pub mute: Option<Duration>,
+}
+
+/// A sandbox whose breaker is open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contained {
+    /// Who.
+    pub sandbox: SandboxRef,
+    /// Why.
+    pub trip: Trip,
+}
+
+/// The thresholds that the probes keep for a sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Steering {
+    /// The rules that must not hold it, as a mask.
+    pub muted: u64,
+    /// The most live tasks that it may have.
+    pub task_ceiling: Option<u64>,
+    /// The most bytes that it may have sent since it came under watch.
+    pub byte_ceiling: Option<u64>,
+}
+
+/// What the steps of the pipeline share, whichever sandbox they work on.
+struct Commons {
+    rulebook: Arc<Rulebook>,
+    baselines: Baselines,
+    dry_run: bool,
+    last_alert: AlertId,
+    effects: Vec<Effect>,
+}
+
+/// One sandbox's turn in the pipeline, at one time.
+struct Turn<'a> {
+    sandbox: &'a mut Sandbox,
+    commons: &'a mut Commons,
+    now: Moment,
+}
+
+/// The state of every sandbox under watch, and their baselines.
+pub struct Pipeline {
+    sandboxes: BTreeMap<CgroupId, Sandbox>,
+    /// Contained sandboxes that do not run now, oldest first.
+    dormant: Vec<Contained>,
+    commons: Commons,
+}
+
+impl Pipeline {
+    /// A pipeline with no sandbox under watch. Those in `contained` are contained again when they come.
+    pub fn new(
+        rulebook: Arc<Rulebook>,
+        baselines: Baselines,
+        contained: Vec<Contained>,
+        dry_run: bool,
+    ) -> Self {
+        let commons =
+            Commons { rulebook, baselines, dry_run, last_alert: AlertId(0), effects: Vec::new() };
+        Self { sandboxes: BTreeMap::new(), dormant: contained, commons }
+    }
+
+    /// What it has asked for since the last call.
+    pub fn effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.commons.effects)
+    }
+
+    /// The baselines.
+    pub fn baselines(&mut self) -> &mut Baselines {
+        &mut self.commons.baselines
+    }
+
+    fn turn(&mut self, cgroup: CgroupId, now: Moment, step: impl FnOnce(&mut Turn<'_>)) {
+        if let Some(sandbox) = self.sandboxes.get_mut(&cgroup) {
+            let mut turn = Turn { sandbox, commons: &mut self.commons, now };
+            step(&mut turn);
+            turn.follow_breaker();
+        }
+    }
+
+    /// Takes news of the sandbox in `cgroup`, which happened at `time`.
+    pub fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
+        let ends = matches!(observation, Observation::Ended(_));
+        if let Observation::Started(arrival) = &observation {
+            self.admit(time, cgroup, arrival);
+        }
+        self.turn(cgroup, time, |turn| turn.take(observation));
+        if ends
+            && let Some(sandbox) = self.sandboxes.remove(&cgroup)
+            && let Some(contained) =
+                sandbox.contained().filter(|contained| contained.trip.action == Action::Pause)
+        {
+            self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MOST_DORMANT));
+            self.dormant.push(contained);
+        }
+    }
+
+    fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
+        let Some(profile) = self.commons.rulebook.profile_for(&arrival.description) else { return };
+        let earlier = self
+            .dormant
+            .iter()
+            .position(|contained| contained.sandbox.id == arrival.description.id);
+        let breaker = match earlier.filter(|_| !self.commons.dry_run) {
+            Some(index) => Breaker::reopened(self.dormant.remove(index).trip, now),
+            None => Breaker::new(self.commons.dry_run),
+        };
+        let key = self.commons.baselines.key_for(&profile, &arrival.description.image);
+        self.sandboxes.insert(cgroup, Sandbox::new(cgroup, arrival, profile, key, breaker));
+    }
+
+    /// Takes the outcome of an [`Effect::Act`].
+    pub fn finish(&mut self, now: Moment, cgroup: CgroupId, report: Report) {
+        self.turn(cgroup, now, |turn| {
+            turn.sandbox.state = report.state;
+            turn.sandbox.breaker.finish(report, now);
+        });
+    }
+
+    /// Takes a person's order for the sandbox in `cgroup`.
+    pub fn ask(&mut self, cgroup: CgroupId, order: Order, pardon: Pardon) {
+        self.turn(cgroup, order.since, |turn| {
+            if order.action == Action::Resume {
+                turn.pardon(pardon);
+            }
+            turn.sandbox.breaker.ask(order, turn.now);
+        });
+    }
+
+    /// Lets a contained sandbox that does not run now start freely again.
+    pub fn release_dormant(&mut self, id: &str, order: Order) {
+        let Some(contained) = self.forget(id) else { return };
+        let (time, request) = (order.since, order.request);
+        let response = order.response(time, Outcome::Done, None, None);
+        let sandbox = Some(Arc::new(contained.sandbox));
+        self.commons.effects.push(Effect::Record {
+            time,
+            sandbox,
+            body: Body::Response(response.clone()),
+        });
+        self.commons.effects.extend(request.map(|request| Effect::Reply(request, Ok(response))));
+    }
+
+    /// Forgets that the sandbox `id`, which does not run now, was contained.
+    pub fn forget(&mut self, id: &str) -> Option<Contained> {
+        let index = self.dormant.iter().position(|contained| contained.sandbox.id == id)?;
+        Some(self.dormant.remove(index))
+    }
+
+    /// The contained sandboxes that do not run now.
+    pub fn dormant(&self) -> &[Contained] {
+        &self.dormant
+    }
+
+    /// Every sandbox whose breaker is open.
+    pub fn contained(&self) -> impl Iterator<Item = Contained> {
+        self.dormant.iter().cloned().chain(self.sandboxes.values().filter_map(Sandbox::contained))
+    }
+
+    /// The breaker of the sandbox in `cgroup`.
+    pub fn breaker(&self, cgroup: CgroupId) -> Option<&Breaker> {
+        self.sandboxes.get(&cgroup).map(|sandbox| &sandbox.breaker)
+    }
+
+    /// The thresholds that the probes should keep for the sandbox in `cgroup`.
+    pub fn steering(&self, cgroup: CgroupId) -> Steering {
+        self.sandboxes.get(&cgroup).map(Sandbox::steering).unwrap_or_default()
+    }
+
+    /// Puts every sandbox under a new rulebook. One that it does not match keeps its profile until it is ended.
+    pub fn reload(&mut self, now: Moment, rulebook: Arc<Rulebook>) {
+        self.commons.rulebook = rulebook;
+        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
+            self.turn(cgroup, now, |turn| turn.match_profile());
+        }
+    }
+
+    /// Writes out the alerts that wait for their repeats to be counted.
+    pub fn flush(&mut self, now: Moment) {
+        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
+            self.turn(cgroup, now, |turn| turn.write_folded(true));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! What the pipeline keeps about one sandbox, and where each observation goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::deeds::Memory;
+use super::folding::Folding;
+use super::ticks::Totals;
+use super::{Contained, Effect, Steering, Turn};
+use crate::breaker::Breaker;
+use crate::config::Profile;
+use crate::detect::budget::{Budget, Check};
+use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
+use crate::model::{
+    Arrival, Body, CgroupId, Description, Level, Moment, Observation, Phase, Readings, Resources,
+    RunState, SandboxRecord, SandboxRef, Signal, Surroundings,
+};
+use crate::policy::Referee;
+
+pub struct Sandbox {
+    pub cgroup: CgroupId,
+    pub description: Description,
+    pub reference: Arc<SandboxRef>,
+    pub profile: Arc<Profile>,
+    pub surroundings: Surroundings,
+    pub coverage: BTreeMap<String, String>,
+    pub state: RunState,
+    /// Whether its last sample is being taken in, so that there is nothing left to contain.
+    pub has_ended: bool,
+    pub breaker: Breaker,
+    pub budget: Budget,
+    pub key: BaselineKey,
+    pub tracker: Tracker,
+    pub referee: Option<Referee>,
+    pub memory: Memory,
+    pub folding: Folding,
+    pub totals: Totals,
+    pub readings: Readings,
+    pub resources: Resources,
+    pub alerts: BTreeMap<Level, u64>,
+    /// The running time for which nothing more is learned from it.
+    pub suspect_for: Duration,
+    /// Whether anything above `info` has been found since the last sample.
+    pub troubled: bool,
+    /// The findings that are only `info` for some more running time. `None` stands for every rate.
+    pub muted: BTreeMap<Option<String>, Duration>,
+    /// For how many samples on end the kernel has had it cut off, with its breaker not open.
+    pub stray_cuts: u32,
+    /// When a dry run last logged what it would have done.
+    pub last_dry_run: Option<Moment>,
+}
+
+fn reference(description: &Description, profile: &Profile) -> Arc<SandboxRef> {
+    let Description { id, name, image, .. } = description.clone();
+    Arc::new(SandboxRef { id, name, image, profile: profile.name.clone() })
+}
+
+impl Sandbox {
+    pub fn new(
+        cgroup: CgroupId,
+        arrival: &Arrival,
+        profile: Arc<Profile>,
+        key: BaselineKey,
+        breaker: Breaker,
+    ) -> Self {
+        Self {
+            cgroup,
+            description: arrival.description.clone(),
+            reference: reference(&arrival.description, &profile),
+            profile,
+            surroundings: Surroundings::default(),
+            coverage: arrival.coverage.clone(),
+            state: RunState::Running,
+            has_ended: false,
+            breaker,
+            budget: Budget::with_age(arrival.age),
+            key,
+            tracker: Tracker::new(),
+            referee: None,
+            memory: Memory::default(),
+            folding: Folding::default(),
+            totals: Totals::default(),
+            readings: Readings::default(),
+            resources: Resources::default(),
+            alerts: BTreeMap::new(),
+            suspect_for: Duration::ZERO,
+            troubled: false,
+            muted: BTreeMap::new(),
+            stray_cuts: 0,
+            last_dry_run: None,
+        }
+    }
+
+    pub fn contained(&self) -> Option<Contained> {
+        Some(Contained { sandbox: (*self.reference).clone(), trip: self.breaker.trip()?.clone() })
+    }
+
+    pub fn context(&self) -> Context {
+        Context { alerting: !self.suspect_for.is_zero() || self.breaker.trip().is_some() }
+    }
+
+    pub fn steering(&self) -> Steering {
+        let is_muted = |name: &str| self.muted.keys().any(|muted| muted.as_deref() == Some(name));
+        let rules = self.profile.rules.iter().enumerate();
+        let tasks = self.budget.task_ceiling(&self.profile, &self.resources.room);
+        let bytes = self
+            .budget
+            .bytes_left(&self.profile)
+            .map(|left| left.saturating_add(self.totals.of(Signal::BytesOut)));
+        Steering {
+            muted: rules
+                .fold(0, |mask, (number, rule)| mask | u64::from(is_muted(&rule.name)) << number),
+            task_ceiling: Some(tasks).filter(|&tasks| {
+                tasks != u64::MAX
+                    && !is_muted(Check::Tasks.name())
+                    && !is_muted(Check::TaskGuard.name())
+            }),
+            byte_ceiling: bytes.filter(|_| !is_muted(Check::BytesSent.name())),
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn take(&mut self, observation: Observation) {
+        match observation {
+            Observation::Started(_) => {
+                let coverage = self.sandbox.coverage.clone();
+                let (totals, syscalls) = Default::default();
+                self.record(Body::Sandbox(SandboxRecord {
+                    event: Phase::Started,
+                    coverage,
+                    totals,
+                    syscalls,
+                }));
+            }
+            Observation::Renamed(description) => {
+                self.sandbox.description = *description;
+                self.match_profile();
+            }
+            Observation::Placed(surroundings) => self.sandbox.surroundings = surroundings,
+            Observation::Did { deed, judged } => self.did(deed, judged),
+            Observation::Hit { deed, rules, enforcement } => self.hit(&deed, &rules, enforcement),
+            Observation::Folded { rule, count } => self.unsent_hits(&rule, count),
+            Observation::Passed { signal, value, process } => self.passed(signal, value, process),
+            Observation::Flow(flow) => self.record(Body::Connect(*flow)),
+            Observation::Lookup(lookup) => self.record(Body::Dns(*lookup)),
+            Observation::Gap(gap) => self.record(Body::Gap(gap)),
+            Observation::Sampled(sample) => self.sampled(&sample),
+            Observation::Stopping => self.sandbox.breaker.allow_stop(self.now),
+            Observation::Found(state) => {
+                self.sandbox.state = state;
+                self.sandbox.breaker.see(state, &self.sandbox.profile, self.now);
+            }
+            Observation::Ended(sample) => {
+                self.sandbox.has_ended = true;
+                self.sampled(&sample);
+                self.write_folded(true);
+                self.record(Body::Sandbox(self.sandbox.totals.record()));
+            }
+        }
+    }
+
+    pub fn match_profile(&mut self) {
+        let sandbox = &mut *self.sandbox;
+        let Some(profile) = self.commons.rulebook.profile_for(&sandbox.description) else { return };
+        let key = self.commons.baselines.key_for(&profile, &sandbox.description.image);
+        if key != sandbox.key {
+            (sandbox.key, sandbox.tracker) = (key, Tracker::new());
+        }
+        if profile.rules != sandbox.profile.rules {
+            sandbox.referee = None;
+        }
+        sandbox.reference = reference(&sandbox.description, &profile);
+        sandbox.profile = profile;
+    }
+
+    pub fn record(&mut self, body: Body) {
+        self.record_at(self.now, body);
+    }
+
+    pub fn record_at(&mut self, time: Moment, body: Body) {
+        self.commons.effects.push(Effect::Record {
+            time,
+            sandbox: Some(self.sandbox.reference.clone()),
+            body,
+        });
+    }
+
+    /// The sandbox, and its baseline.
+    pub fn learning(&mut self) -> (&mut Sandbox, &mut Baseline) {
+        let baseline = self.commons.baselines.get_mut(&self.sandbox.key);
+        (self.sandbox, baseline)
+    }
+}

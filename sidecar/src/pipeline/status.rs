@@ -1,0 +1,153 @@
+//! What the pipeline tells of its sandboxes and baselines.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Commons, Contained, Pipeline, Sandbox};
+use crate::breaker::Position;
+use crate::detect::learned::BaselineKey;
+use crate::model::{CgroupId, Level, Moment, RunState, SandboxRef, Signal};
+
+/// One sandbox, now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SandboxStatus {
+    /// Who it is.
+    #[serde(flatten)]
+    pub sandbox: SandboxRef,
+    /// Whether it runs.
+    pub state: RunState,
+    /// Where its breaker stands.
+    pub breaker: Position,
+    /// Whether its breaker is open and it has been seen to be paused.
+    pub contained: bool,
+    /// The rule, limit or signal that tripped the breaker.
+    pub cause: Option<String>,
+    /// Why the breaker is open.
+    pub reason: Option<String>,
+    /// Its baseline.
+    pub baseline: Option<BaselineStatus>,
+    /// For each kind of act, how well it is seen and can be denied.
+    pub coverage: BTreeMap<String, String>,
+    /// How many alerts it has had.
+    pub alerts: BTreeMap<Level, u64>,
+    /// Its last second. A signal that cannot be had is left out.
+    pub signals: BTreeMap<Signal, SignalStatus>,
+    /// Each signal summed over its life, or for a gauge its peak.
+    pub totals: BTreeMap<String, serde_json::Number>,
+    /// How often it has made each syscall.
+    pub syscalls: BTreeMap<String, u64>,
+}
+
+/// One signal of one sandbox, against its baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignalStatus {
+    /// What it read in the last second.
+    pub value: f64,
+    /// What it usually reads.
+    pub expected: Option<f64>,
+    /// The lower edge of its usual band.
+    pub low: Option<f64>,
+    /// The upper edge.
+    pub high: Option<f64>,
+    /// Its Z-score, once the baseline is warm.
+    pub score: Option<f64>,
+}
+
+/// One baseline, now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BaselineStatus {
+    /// Its profile.
+    pub profile: String,
+    /// Its image.
+    pub image: String,
+    /// Whether its rates raise alerts.
+    pub warm: bool,
+    /// The seconds of activity that it has learned from.
+    pub learned: f64,
+    /// The seconds that it needs to be warm.
+    pub warmup: f64,
+    /// Whether its rates trip nothing for now, because they tripped too many sandboxes.
+    pub disarmed: bool,
+}
+
+impl Pipeline {
+    /// Every sandbox under watch, then the contained ones that do not run.
+    pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
+        let dormant = self.dormant.iter().map(|Contained { sandbox, trip }| SandboxStatus {
+            sandbox: sandbox.clone(),
+            state: RunState::Stopped,
+            breaker: Position::Open,
+            contained: false,
+            cause: trip.cause.clone(),
+            reason: Some(trip.reason.clone()),
+            baseline: None,
+            coverage: BTreeMap::new(),
+            alerts: BTreeMap::new(),
+            signals: BTreeMap::new(),
+            totals: BTreeMap::new(),
+            syscalls: BTreeMap::new(),
+        });
+        self.sandboxes.values().map(|sandbox| self.describe(sandbox, now)).chain(dormant).collect()
+    }
+
+    /// The sandbox in `cgroup`.
+    pub fn status_of(&self, cgroup: CgroupId, now: Moment) -> Option<SandboxStatus> {
+        self.sandboxes.get(&cgroup).map(|sandbox| self.describe(sandbox, now))
+    }
+
+    /// Every baseline.
+    pub fn baseline_status(&self, now: Moment) -> Vec<BaselineStatus> {
+        self.commons
+            .baselines
+            .iter()
+            .filter_map(|(key, _)| self.describe_baseline(key, now))
+            .collect()
+    }
+
+    fn describe_baseline(&self, key: &BaselineKey, now: Moment) -> Option<BaselineStatus> {
+        let Commons { rulebook, baselines, .. } = &self.commons;
+        let settings = rulebook
+            .config
+            .profile(&key.profile)
+            .map(|profile| profile.baseline.clone())
+            .unwrap_or_default();
+        let warmth = baselines.get(key)?.warmth(&settings);
+        Some(BaselineStatus {
+            profile: key.profile.clone(),
+            image: key.image.clone(),
+            warm: warmth.is_warm(),
+            learned: warmth.learned.as_secs_f64(),
+            warmup: warmth.needed.as_secs_f64(),
+            disarmed: baselines.is_braked(key, now),
+        })
+    }
+
+    fn describe(&self, sandbox: &Sandbox, now: Moment) -> SandboxStatus {
+        let signal = |(signal, value)| {
+            let band =
+                self.commons.baselines.get(&sandbox.key).and_then(|baseline| baseline.band(signal));
+            let (expected, low, high) =
+                (band.map(|band| band.mean), band.map(|band| band.low), band.map(|band| band.high));
+            (
+                signal,
+                SignalStatus { value, expected, low, high, score: sandbox.tracker.score(signal) },
+            )
+        };
+        let trip = sandbox.breaker.trip();
+        SandboxStatus {
+            sandbox: (*sandbox.reference).clone(),
+            state: sandbox.state,
+            breaker: sandbox.breaker.position(),
+            contained: sandbox.breaker.contains(),
+            cause: trip.and_then(|trip| trip.cause.clone()),
+            reason: trip.map(|trip| trip.reason.clone()),
+            baseline: self.describe_baseline(&sandbox.key, now),
+            coverage: sandbox.coverage.clone(),
+            alerts: sandbox.alerts.clone(),
+            signals: sandbox.readings.iter().map(signal).collect(),
+            totals: sandbox.totals.by_name(),
+            syscalls: sandbox.totals.calls_by_name(),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What follows from a sample: totals, rates, and the judgement of the baseline and the budget.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Effect, Turn};
+use crate::detect::learned::Thing;
+use crate::model::syscall::Syscall;
+use crate::model::{
+    Body, GapRecord, Phase, Process, Readings, Resources, RunState, Sample, SandboxRecord, Signal,
+    Tick,
+};
+
+/// Each signal summed over a sandbox's life, or for a gauge its peak.
+#[derive(Default)]
+pub struct Totals {
+    pub signals: BTreeMap<Signal, f64>,
+    pub calls: BTreeMap<Syscall, u64>,
+}
+
+impl Totals {
+    pub fn of(&self, signal: Signal) -> u64 {
+        self.signals.get(&signal).map_or(0, |&total| total as u64)
+    }
+
+    pub fn by_name(&self) -> BTreeMap<String, serde_json::Number> {
+        let number = |signal, total: f64| {
+            if signal == Signal::Cpu {
+                serde_json::Number::from_f64(total)
+            } else {
+                Some((total as u64).into())
+            }
+        };
+        self.signals
+            .iter()
+            .filter_map(|(&signal, &total)| Some((signal.name().into(), number(signal, total)?)))
+            .collect()
+    }
+
+    pub fn calls_by_name(&self) -> BTreeMap<String, u64> {
+        self.calls.iter().map(|(call, &count)| (call.name().into(), count)).collect()
+    }
+
+    pub fn record(&self) -> SandboxRecord {
+        SandboxRecord {
+            event: Phase::Ended,
+            coverage: BTreeMap::new(),
+            totals: self.by_name(),
+            syscalls: self.calls_by_name(),
+        }
+    }
+}
+
+/// How much each rate's signal grew in the sample, and where each gauge stands.
+fn amounts(sample: &Sample, before: &Resources, is_first: bool) -> Readings {
+    let mut amounts: Readings =
+        sample.counts.iter().map(|(&signal, &count)| (signal, count as f64)).collect();
+    for signal in [
+        Signal::Syscalls,
+        Signal::FileCalls,
+        Signal::NetworkCalls,
+        Signal::ProcessCalls,
+        Signal::MemoryCalls,
+    ] {
+        let counted = |call: Syscall| {
+            if signal == Signal::Syscalls { !call.is_use() } else { call.class() == Some(signal) }
+        };
+        amounts[signal] = Some(
+            sample
+                .calls
+                .iter()
+                .filter(|(call, _)| counted(*call))
+                .fold(0.0, |sum, &(_, count)| sum + f64::from(count)),
+        );
+    }
+    let now = &sample.resources;
+    let seconds = |cpu: Option<Duration>| cpu.map(|cpu| cpu.as_secs_f64());
+    let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes as f64);
+    let growth = |now: Option<f64>, before: Option<f64>| {
+        Some((now? - before.or(is_first.then_some(0.0)).unwrap_or(now?)).max(0.0))
+    };
+    amounts[Signal::Cpu] = growth(seconds(now.cpu), seconds(before.cpu));
+    amounts[Signal::DiskRead] = growth(bytes(now.disk_read), bytes(before.disk_read));
+    amounts[Signal::DiskWritten] = growth(bytes(now.disk_written), bytes(before.disk_written));
+    amounts[Signal::Memory] = bytes(now.memory);
+    amounts[Signal::Tasks] = bytes(now.tasks);
+    amounts
+}
+
+impl Turn<'_> {
+    pub fn sampled(&mut self, sample: &Sample) {
+        let sandbox = &mut *self.sandbox;
+        let before = std::mem::replace(&mut sandbox.resources, sample.resources);
+        // A sample with no span only says where the totals of a sandbox older than the daemon stand.
+        if sample.span.is_zero() {
+            return;
+        }
+        let amounts = amounts(sample, &before, sandbox.totals.signals.is_empty());
+        for (signal, amount) in amounts.iter() {
+            let total = sandbox.totals.signals.entry(signal).or_default();
+            *total = if signal.is_gauge() { total.max(amount) } else { *total + amount };
+        }
+        // What is left of a last second is not stretched into a rate.
+        let seconds = sample.span.as_secs_f64().max(if sandbox.has_ended { 1.0 } else { 0.0 });
+        sandbox.readings = amounts
+            .iter()
+            .map(|(signal, amount)| {
+                (signal, if signal.is_gauge() { amount } else { amount / seconds })
+            })
+            .collect();
+
+        for &(call, count) in &sample.calls {
+            let total = self.sandbox.totals.calls.entry(call).or_default();
+            *total += u64::from(count);
+            if *total == u64::from(count) {
+                self.check_blind_spot(call);
+                if !call.is_use() {
+                    self.meet(Thing::Syscall(call), None);
+                }
+            }
+        }
+        let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
+        if self.sandbox.state != RunState::Paused
+            && self.sandbox.breaker.trip().is_none()
+            && !is_empty
+        {
+            self.tick(&Tick {
+                span: Duration::from_secs_f64(seconds),
+                readings: self.sandbox.readings,
+            });
+        }
+        self.write_folded(false);
+        self.check_cut(sample.cut);
+    }
+
+    fn tick(&mut self, tick: &Tick) {
+        let (sandbox, baseline) = self.learning();
+        let context = sandbox.context();
+        let mut findings =
+            baseline.observe(&mut sandbox.tracker, &sandbox.profile.baseline, tick, context);
+        if !sandbox.has_ended {
+            findings.splice(..0, sandbox.budget.tick(&sandbox.profile, tick, &sandbox.resources));
+        }
+        sandbox.suspect_for = sandbox.suspect_for.saturating_sub(tick.span);
+        let muted = sandbox.muted.len();
+        sandbox.muted.retain(|_, left| {
+            *left = left.saturating_sub(tick.span);
+            !left.is_zero()
+        });
+        // A detector tells of an episode once, so one that outlasts its mute must start again to be heard.
+        if sandbox.muted.len() < muted {
+            sandbox.tracker.resumed();
+            sandbox.budget.grant_afresh();
+        }
+        findings.into_iter().for_each(|finding| self.raise(finding));
+        let sandbox = &mut *self.sandbox;
+        sandbox.breaker.run(tick.span, !std::mem::take(&mut sandbox.troubled), &sandbox.profile);
+    }
+
+    pub fn passed(&mut self, signal: Signal, value: u64, process: Option<Process>) {
+        let sandbox = &mut *self.sandbox;
+        let mut finding = match signal {
+            Signal::Tasks => {
+                sandbox.budget.tasks_passed(&sandbox.profile, &sandbox.resources.room, value)
+            }
+            _ => sandbox.budget.bytes_passed(&sandbox.profile),
+        };
+        finding.evidence.process = process;
+        self.raise(finding);
+    }
+
+    /// Frees a sandbox that the kernel cut off for something that did not trip its breaker, as a reload can cause.
+    fn check_cut(&mut self, cut: bool) {
+        let sandbox = &mut *self.sandbox;
+        let stray = cut
+            && sandbox.breaker.trip().is_none()
+            && !sandbox.breaker.is_busy()
+            && !sandbox.has_ended;
+        sandbox.stray_cuts = if stray { sandbox.stray_cuts + 1 } else { 0 };
+        if sandbox.stray_cuts == 2 {
+            self.commons.effects.push(Effect::Release(sandbox.cgroup));
+            let message = "the kernel cut the sandbox off for an act that raised no critical alert, so it was let go on".into();
+            self.record(Body::Gap(GapRecord { lost: "events".into(), count: None, message }));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Puts rule hits and alerts into words.
+
+use crate::config::Rule;
+use crate::model::{Cause, Deed, Enforcement, Evidence, FilePath, Finding, Subject, Touch, text};
+
+/// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
+const LONGEST: usize = 200;
+
+pub fn path(file: &FilePath) -> String {
+    match (file.path.as_str(), file.shortened) {
+        ("", _) => "a path too deep to follow".into(),
+        (path, true) => {
+            format!("{}… (a path too long to judge whole)", text::abridged(path, LONGEST))
+        }
+        (path, false) => text::abridged(path, LONGEST).into(),
+    }
+}
+
+fn act(subject: &Subject) -> String {
+    match subject {
+        Subject::File { touch, file, .. } => {
+            let verb = match touch {
+                Touch::Read => "read",
+                Touch::Reach => "opened",
+                Touch::Update | Touch::Write => "wrote to",
+                Touch::Create => "made",
+                Touch::Delete => "deleted",
+                Touch::LinkFrom => "made a link to",
+                Touch::RenameFrom => "renamed",
+                Touch::RenameTo => "moved a file to",
+                Touch::Run | Touch::RunAs => "ran",
+            };
+            format!("{verb} {}", path(file))
+        }
+        Subject::Syscall(call) => format!("made the syscall {}", call.name()),
+        Subject::Destination { endpoint, peer: Some(peer), .. } => {
+            format!("connected to the sandbox {peer} at {endpoint}")
+        }
+        Subject::Destination { endpoint, .. } => format!("connected to {endpoint}"),
+        Subject::Name(resolver) => match resolver.domain.as_deref() {
+            None | Some("") => "sent a DNS query that cannot be read".into(),
+            Some(name) => format!("looked up {}", text::abridged(name, LONGEST)),
+        },
+        Subject::Listener(endpoint) => format!("listened on {endpoint}"),
+    }
+}
+
+/// The same for an act that was refused.
+fn attempt(done: &str) -> String {
+    const VERBS: [(&str, &str); 11] = [
+        ("opened", "open"),
+        ("wrote", "write"),
+        ("made", "make"),
+        ("deleted", "delete"),
+        ("renamed", "rename"),
+        ("moved", "move"),
+        ("ran", "run"),
+        ("connected", "connect"),
+        ("sent", "send"),
+        ("looked", "look"),
+        ("listened", "listen"),
+    ];
+    let (verb, rest) = done.split_once(' ').unwrap_or((done, ""));
+    format!(
+        "tried to {} {rest}",
+        VERBS.iter().find(|&&(past, _)| past == verb).map_or(verb, |&(_, plain)| plain)
+    )
+}
+
+pub fn evidence(deed: &Deed) -> Evidence {
+    let mut evidence = Evidence { process: deed.process.clone(), ..Evidence::default() };
+    match &deed.subject {
+        Subject::File { file, .. } => evidence.file = Some(file.clone()),
+        Subject::Syscall(call) => evidence.syscall = Some(call.name().into()),
+        Subject::Destination { endpoint, .. }
+        | Subject::Name(endpoint)
+        | Subject::Listener(endpoint) => {
+            evidence.endpoint = Some(endpoint.clone());
+        }
+    }
+    evidence
+}
+
+/// The finding for a hit on `rule`. Without a deed, the probes had no room to say which.
+pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) -> Finding {
+    let mut seen = deed.map_or_else(|| "broke a rule".into(), |deed| act(&deed.subject));
+    if enforcement == Enforcement::Refused {
+        seen = attempt(&seen);
+    }
+    let program = deed
+        .filter(|deed| !matches!(deed.subject, Subject::File { touch: Touch::Run, .. }))
+        .and_then(|deed| deed.process.as_ref());
+    if let Some(process) = program.filter(|_| rule.act != crate::model::Act::Exec) {
+        seen += &format!(" with {}", text::abridged(&process.exe, LONGEST));
+    }
+    let usual = match (rule.count, rule.within) {
+        (..=1, _) => format!("no such {}", rule.act),
+        (count, Some(within)) => {
+            format!("fewer than {count} such acts within {}", text::span(within))
+        }
+        (count, None) => format!("fewer than {count} such acts"),
+    };
+    Finding {
+        level: rule.level,
+        cause: Cause::rule(&rule.name),
+        seen,
+        expected: format!("{} (rule {})", rule.expected.as_ref().unwrap_or(&usual), rule.name),
+        evidence: Evidence {
+            enforcement: deed.map(|_| enforcement),
+            ..deed.map(evidence).unwrap_or_default()
+        },
+    }
+}
+
+/// What was seen and what was expected.
+pub fn reason(name: &str, finding: &Finding, count: u64) -> String {
+    let times = if count > 1 {
+        format!(", {} times in all", text::number(count as f64))
+    } else {
+        String::new()
+    };
+    format!("{name} {}{times}; expected {}", finding.seen, finding.expected)
+}
+
+/// An alert's sentence, from its reason and what the daemon did.
+pub fn sentence(reason: &str, finding: &Finding, response: Option<&str>) -> String {
+    let kernel = match finding.evidence.enforcement {
+        Some(Enforcement::Refused) => Some("the kernel refused it"),
+        Some(Enforcement::Killed) => Some("the kernel killed the process"),
+        Some(Enforcement::Reported) | None => None,
+    };
+    let done = match (kernel, response) {
+        (Some(kernel), Some(response)) => &format!("{kernel}, and {response}"),
+        (Some(only), None) | (None, Some(only)) => only,
+        (None, None) => "it was logged, and the sandbox runs on",
+    };
+    format!("{reason}; {done}.")
+}

@@ -1,0 +1,1 @@
+//! Recordings of what the pipeline was told, and their replay.

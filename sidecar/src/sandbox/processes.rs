@@ -1,0 +1,62 @@
+//! What `/proc` tells of single processes in a sandbox.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::net::{Shutdown, shutdown, sockopt};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::mounts::Membership;
+use super::{Cgroup, files};
+
+/// The most processes that are asked their age, and the most descriptors that are searched for a socket.
+const MOST_LOOKED_AT: usize = 256;
+
+/// The path of the v2 cgroup that the process `pid` is in.
+pub fn cgroup_of(pid: u32) -> Option<PathBuf> {
+    Some(Membership::of(pid).ok()?.v2()?.into())
+}
+
+fn started(pid: u32) -> Option<Duration> {
+    let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
+    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+}
+
+impl Cgroup {
+    /// How long its oldest process has run.
+    pub fn age(&self) -> Duration {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        let now = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
+        let oldest = self.pids().into_iter().take(MOST_LOOKED_AT).filter_map(started).min();
+        oldest.map_or(Duration::ZERO, |oldest| now.saturating_sub(oldest))
+    }
+
+    /// Shuts down the socket with this cookie, if the process `pid` has it and lives here.
+    pub fn shut_socket(&self, pid: u32, cookie: u64) -> Option<()> {
+        let process = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+        cgroup_of(pid).filter(|path| path.starts_with(self.path()))?;
+        let entries =
+            std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MOST_LOOKED_AT);
+        // Closing a copy of any other descriptor could wait for a filesystem that the sandbox controls.
+        let sockets = entries.filter(|entry| {
+            entry
+                .path()
+                .read_link()
+                .is_ok_and(|target| target.to_string_lossy().starts_with("socket:"))
+        });
+        let mut copies = sockets.filter_map(|entry| {
+            pidfd_getfd(
+                &process,
+                entry.file_name().to_str()?.parse().ok()?,
+                PidfdGetfdFlags::empty(),
+            )
+            .ok()
+        });
+        shutdown(
+            copies.find(|socket| sockopt::socket_cookie(socket) == Ok(cookie))?,
+            Shutdown::Both,
+        )
+        .ok()
+    }
+}

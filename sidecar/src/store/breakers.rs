@@ -1,0 +1,73 @@
+//! The open breakers, on disk, so that a contained sandbox stays contained across a restart.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::write_atomically;
+use crate::pipeline::Contained;
+
+const FILE: &str = "breakers.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    v: u32,
+    contained: Vec<Contained>,
+}
+
+/// Reads the open breakers. A file that cannot be used is set aside, and the error says so.
+pub fn load(state_dir: &Path) -> Result<Vec<Contained>, String> {
+    let path = state_dir.join(FILE);
+    let why = match std::fs::read(&path).map(|json| serde_json::from_slice::<Stored>(&json)) {
+        Ok(Ok(Stored { v: VERSION, contained })) => return Ok(contained),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Ok(Ok(Stored { v, .. })) => {
+            format!("it is of version {v}, which this sidecar does not know")
+        }
+        Ok(Err(error)) => error.to_string(),
+        Err(error) => error.to_string(),
+    };
+    let aside = path.with_added_extension("damaged");
+    let _ = std::fs::rename(&path, &aside);
+    Err(format!(
+        "cannot read {}: {why}; it is now {}, and sandboxes that were paused stay so until their engine unpauses them",
+        path.display(),
+        aside.display()
+    ))
+}
+
+/// Writes the open breakers.
+pub fn save(state_dir: &Path, contained: Vec<Contained>) -> io::Result<()> {
+    write_atomically(&state_dir.join(FILE), &serde_json::to_vec(&Stored { v: VERSION, contained })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Means;
+
+    const V1: &str = include_str!("breakers-v1.json");
+
+    #[test]
+    fn version_1_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), V1).unwrap();
+        let contained = load(folder.path()).unwrap();
+        assert_eq!(
+            (contained[0].sandbox.name.as_str(), contained[0].trip.means),
+            ("agent-7", Some(Means::Engine))
+        );
+        save(folder.path(), contained).unwrap();
+        assert_eq!(std::fs::read_to_string(folder.path().join(FILE)).unwrap(), V1.trim_end());
+    }
+
+    #[test]
+    fn a_damaged_file_is_set_aside_and_named() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), &V1[..40]).unwrap();
+        assert!(load(folder.path()).unwrap_err().contains("breakers.json.damaged"));
+        assert_eq!(load(folder.path()), Ok(Vec::new()));
+    }
+}

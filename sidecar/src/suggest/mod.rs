@@ -1,0 +1,1 @@
+//! From a baseline to a least-privilege profile and a seccomp profile.
