@@ -1,1 +1,86 @@
-//! Reads a CSV of metrics, and scores its rows with the live detectors.
+//! Reads a table of metrics as Grafana or a spreadsheet saved it, and scores it with the live detectors.
+
+mod grid;
+mod layout;
+mod number;
+mod table;
+mod time;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use number::Decimal;
+pub use table::{Row, Table};
+
+use crate::config::Detector;
+use crate::detect::learned::{Score, Scorer};
+
+/// The first steps from row to row, from which the usual one is taken.
+const STEPS_SAMPLED: usize = 64;
+
+/// What is wrong with a file, where, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {}", path.display(), fault.line.map(|line| format!(":{line}")).unwrap_or_default(), fault.what)]
+pub struct Error {
+    path: PathBuf,
+    fault: Fault,
+}
+
+#[derive(Debug)]
+struct Fault {
+    line: Option<usize>,
+    what: String,
+}
+
+impl Fault {
+    fn new(what: impl Into<String>) -> Self {
+        Self { line: None, what: what.into() }
+    }
+
+    fn at(line: usize, what: String) -> Self {
+        Self { line: Some(line), what }
+    }
+}
+
+/// The score of each row of `table`, in the file's order, each from the rows of `train` and the rows earlier in time.
+pub fn score(
+    table: &Table,
+    train: Option<&Table>,
+    detector: Detector,
+) -> Result<Vec<Score>, Error> {
+    let mut scorer = Scorer::new(detector, &table.names);
+    let mut step = Step::default();
+    if let Some(train) = train {
+        let places = train.places_of(&table.names)?;
+        for row in train.oldest_first() {
+            let values: Vec<_> = places.iter().map(|&place| row.values[place]).collect();
+            scorer.push(&values, step.after(row));
+        }
+    }
+    let mut scores: Vec<_> =
+        table.oldest_first().map(|row| scorer.push(&row.values, step.after(row))).collect();
+    if table.newest_first {
+        scores.reverse();
+    }
+    Ok(scores)
+}
+
+/// The usual time from row to row, as far as the rows so far show it.
+#[derive(Default)]
+struct Step {
+    last: Option<f64>,
+    sorted: Vec<Duration>,
+}
+
+impl Step {
+    fn after(&mut self, row: &Row) -> Option<Duration> {
+        let since =
+            row.seconds.zip(self.last).map(|(now, last)| now - last).filter(|&since| since > 0.0);
+        let since = since.and_then(|since| Duration::try_from_secs_f64(since).ok());
+        if let Some(since) = since.filter(|_| self.sorted.len() < STEPS_SAMPLED) {
+            self.sorted.insert(self.sorted.partition_point(|&step| step < since), since);
+        }
+        self.last = row.seconds;
+        self.sorted.get(self.sorted.len() / 2).copied()
+    }
+}

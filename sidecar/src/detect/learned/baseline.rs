@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
+use super::models::{self, Job, Models, Reservoir};
 use super::novelty::{Known, Seen, Thing, ThingKind};
 use super::rates::{Band, Rates, Step};
 use super::{Tracker, signals, wording};
-use crate::config::BaselineSettings;
+use crate::config::{BaselineSettings, Detector};
 use crate::model::{Finding, Level, Signal, Tick};
 
-/// The most that a reading is taken to be, which keeps every sum of readings finite.
-const LARGEST: f64 = 1e18;
+/// The fewest seconds in a row that a trained model must find unusual.
+pub(super) const MODEL_PERSISTENCE: u32 = 5;
+/// The least standard deviation that the trained models grant a signal, in logarithms.
+const LEAST_DEVIATION: f64 = 0.1;
+/// The width from which a broken pattern is only `info`: bursty work has little pattern to break.
+const PATTERNLESS_WIDTH: f64 = 0.5;
 
 /// What the pipeline knows about a sandbox, and the baseline does not.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,6 +59,8 @@ pub struct Baseline {
     pub(super) active: Duration,
     pub(super) rates: Rates,
     pub(super) seen: Seen,
+    reservoir: Reservoir,
+    models: Models,
     revision: u64,
 }
 
@@ -70,7 +77,14 @@ impl Baseline {
     }
 
     pub(super) fn from_parts(active: Duration, rates: Rates, seen: Seen) -> Self {
-        Self { active, rates, seen, revision: 0 }
+        Self {
+            active,
+            rates,
+            seen,
+            reservoir: Reservoir::default(),
+            models: Models::default(),
+            revision: 0,
+        }
     }
 
     /// Judges a sandbox's tick and learns from it. A finding is returned once for each episode and level.
@@ -87,7 +101,7 @@ impl Baseline {
         }
         let values: [f64; Signal::COUNT] = std::array::from_fn(|at| {
             let reading = tick.readings[Signal::ALL[at]].filter(|value| value.is_finite());
-            reading.map_or(f64::NAN, |value| value.clamp(0.0, LARGEST))
+            reading.map_or(f64::NAN, |value| value.clamp(0.0, signals::LARGEST))
         });
         let alerting = context.alerting || tracker.episode.is_at(Level::Warning);
         self.judge_by(settings);
@@ -101,6 +115,18 @@ impl Baseline {
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
             findings.extend(departure.as_ref().map(wording::departure));
         }
+        let alerting = alerting || tracker.episode.is_at(Level::Warning);
+        let others = [
+            self.ask_pattern(tracker, settings, seconds, &values),
+            self.ask_models(tracker, settings, step, alerting),
+        ];
+        for finding in others.into_iter().flatten() {
+            tracker.suspect();
+            // What the rate detectors have reported is not told again in other words.
+            if !tracker.episode.is_at(finding.level) {
+                findings.push(finding);
+            }
+        }
         if !alerting {
             // A long tick with few syscalls cannot have had one in each of its seconds.
             let calls = values[Signal::Syscalls as usize] * seconds;
@@ -111,6 +137,71 @@ impl Baseline {
             self.revision += 1;
         }
         findings
+    }
+
+    fn ask_pattern(
+        &self,
+        tracker: &mut Tracker,
+        settings: &BaselineSettings,
+        seconds: f64,
+        values: &[f64; Signal::COUNT],
+    ) -> Option<Finding> {
+        if !settings.detectors.contains(&Detector::Pattern) {
+            return None;
+        }
+        let verdict = tracker.extend_pattern(seconds, values)?;
+        let level = verdict.report.filter(|_| self.warmth(settings).is_warm())?;
+        Some(wording::broken_pattern(
+            &verdict,
+            if self.width() < PATTERNLESS_WIDTH { level } else { Level::Info },
+        ))
+    }
+
+    fn ask_models(
+        &mut self,
+        tracker: &mut Tracker,
+        settings: &BaselineSettings,
+        step: Step<'_>,
+        alerting: bool,
+    ) -> Option<Finding> {
+        if !settings.detectors.iter().copied().any(models::is_trained) {
+            return None;
+        }
+        let logs =
+            step.values.iter().zip(signals::floors()).map(|(value, floor)| (value / floor).ln_1p());
+        let logs: Vec<f64> = logs.collect();
+        // A sandbox that has merely gone quiet is unusual too, and no cause for alarm.
+        let alarming = |opinion: &models::Opinion| opinion.unusual && opinion.columns[0].1 > 0.0;
+        let opinion = self.models.judge(&logs, &settings.detectors).into_iter().find(alarming);
+        tracker.odd_run = if opinion.is_some() { tracker.odd_run.saturating_add(1) } else { 0 };
+        let lasted = tracker.odd_run >= self.rates.patience().max(MODEL_PERSISTENCE);
+        let news = tracker.odd_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
+        if !alerting && !tracker.odd_episode.is_at(Level::Warning) && tracker.watch.is_usual() {
+            self.reservoir.offer(&logs);
+        }
+        let usual = |column| self.rates.band(column).map_or(0.0, |band| band.mean);
+        opinion
+            .filter(|_| news)
+            .map(|opinion| wording::odd_mix(&opinion, step.values, usual, tracker.odd_run))
+    }
+
+    /// The training of the isolation forest or the autoencoder, if one is due. Each job is handed out once.
+    pub fn training_due(&mut self, settings: &BaselineSettings) -> Option<Job> {
+        let warm = self.warmth(settings).is_warm();
+        warm.then(|| self.reservoir.training_due(&settings.detectors, LEAST_DEVIATION))?
+    }
+
+    /// Puts to use the models that a [`Job`] has made.
+    pub fn install(&mut self, models: Models) {
+        self.models = models;
+    }
+
+    /// Learns the unusual work that a sandbox ended on, unless it was alerting.
+    pub fn ended(&mut self, tracker: &mut Tracker, context: Context) {
+        if !context.alerting {
+            tracker.watch.finish(&mut self.rates);
+            self.revision += 1;
+        }
     }
 
     /// Notes that a sandbox used `thing`, and learns it unless the sandbox is alerting.
@@ -162,6 +253,9 @@ impl Baseline {
 
     /// Adds all that `other` has learned.
     pub fn merge(&mut self, other: &Self) {
+        if self.active.is_zero() {
+            self.judge_by(other.last_settings());
+        }
         self.active = self.active.saturating_add(other.active);
         self.rates.merge(&other.rates);
         self.seen.merge(&other.seen);
@@ -171,6 +265,11 @@ impl Baseline {
     /// Makes [`Self::band`] follow `settings`, as [`Self::observe`] does.
     pub fn judge_by(&mut self, settings: &BaselineSettings) {
         self.rates.prepare(settings, self.warmth(settings).is_warm());
+    }
+
+    /// The settings that it last judged by. Once it has been stored, only their warm-up is known.
+    pub fn last_settings(&self) -> &BaselineSettings {
+        self.rates.settings()
     }
 
     /// Where the signal usually lies, if it has ever been read.

@@ -5,8 +5,11 @@
 
 mod baseline;
 mod key;
+mod models;
 mod novelty;
+mod pattern;
 mod rates;
+mod series;
 mod signals;
 mod stored;
 mod tracker;
@@ -14,7 +17,10 @@ mod wording;
 
 pub use baseline::{Baseline, Context, Met, Warmth};
 pub use key::BaselineKey;
+pub use models::{Job, Models};
 pub use novelty::{Known, Thing, ThingKind};
 pub use rates::Band;
+pub use series::{Score, Scorer};
 pub use stored::{Stored, StoredError};
 pub use tracker::Tracker;
+pub use wording::amount;

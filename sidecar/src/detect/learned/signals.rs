@@ -6,15 +6,25 @@ use crate::model::Signal;
 const KIB: f64 = 1024.0;
 const MIB: f64 = KIB * KIB;
 
+/// The most that a reading is taken to be, which keeps every sum of squares finite.
+pub const LARGEST: f64 = 1e18;
+
 /// The units of all signals, in order.
 pub fn units() -> Vec<Unit> {
-    let unit = |&signal: &Signal| Unit {
+    Signal::ALL.iter().copied().map(unit).collect()
+}
+
+pub fn floors() -> [f64; Signal::COUNT] {
+    std::array::from_fn(|at| floor(Signal::ALL[at]))
+}
+
+pub fn unit(signal: Signal) -> Unit {
+    Unit {
         floor: floor(signal),
         gauge: signal.is_gauge(),
         sets_width: matches!(signal, Signal::Syscalls | Signal::Cpu),
         general: is_general(signal),
-    };
-    Signal::ALL.iter().map(unit).collect()
+    }
 }
 
 /// An amount too small to matter. It is added to both sides of every ratio, so that a signal that was always zero

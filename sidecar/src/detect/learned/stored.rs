@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::novelty::Seen;
 use super::rates::{Column, Rates};
 use super::{Baseline, BaselineKey, signals};
+use crate::config::BaselineSettings;
+use crate::config::units::Span;
 use crate::model::Signal;
 
 const VERSION: u32 = 1;
@@ -32,6 +34,9 @@ pub struct Stored {
     v: u32,
     key: BaselineKey,
     active_ms: u64,
+    /// The warm-up in force when it was saved, for readers that have no config.
+    #[serde(default)]
+    warmup_ms: Option<u64>,
     signals: BTreeMap<Signal, Column>,
     known: Seen,
 }
@@ -39,11 +44,13 @@ pub struct Stored {
 impl Stored {
     /// A copy of what `baseline` has learned.
     pub fn of(key: &BaselineKey, baseline: &Baseline) -> Self {
+        let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
         let columns = Signal::ALL.iter().copied().zip(baseline.rates.columns().iter().cloned());
         Self {
             v: VERSION,
             key: key.clone(),
-            active_ms: u64::try_from(baseline.active.as_millis()).unwrap_or(u64::MAX),
+            active_ms: millis(baseline.active),
+            warmup_ms: Some(millis(baseline.last_settings().warmup.0)),
             signals: columns.filter(|(_, column)| *column != Column::default()).collect(),
             known: baseline.seen.clone(),
         }
@@ -85,6 +92,13 @@ impl Stored {
         // Merging counts the patterns against their bounds.
         let mut seen = Seen::default();
         seen.merge(&self.known);
-        Ok((self.key, Baseline::from_parts(Duration::from_millis(self.active_ms), rates, seen)))
+        let mut baseline = Baseline::from_parts(Duration::from_millis(self.active_ms), rates, seen);
+        if let Some(warmup) = self.warmup_ms {
+            baseline.judge_by(&BaselineSettings {
+                warmup: Span(Duration::from_millis(warmup)),
+                ..Default::default()
+            });
+        }
+        Ok((self.key, baseline))
     }
 }

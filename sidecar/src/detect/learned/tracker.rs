@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::Baseline;
 use super::novelty::ThingKind;
+use super::pattern::{Pattern, ROW_SECONDS, Verdict};
 use super::rates::Watch;
+use super::signals;
 use crate::model::{History, Level, Signal};
 
 /// The seconds of history that go with an alert.
@@ -47,6 +49,12 @@ pub struct Tracker {
     pub(super) watch: Watch,
     pub(super) episode: Episode,
     pub(super) unlearned: BTreeSet<(ThingKind, String)>,
+    /// How many seconds in a row a trained model has found unusual.
+    pub(super) odd_run: u32,
+    pub(super) odd_episode: Episode,
+    pattern: Pattern,
+    /// The pattern detector's next row so far: its seconds, and each signal's sum and the seconds that it covers.
+    row: (f64, [(f64, f64); Signal::COUNT]),
     recent: VecDeque<[f32; Signal::COUNT]>,
     suspect_for: f64,
     novelties_spent: f64,
@@ -78,6 +86,7 @@ impl Tracker {
         self.watch.restart();
         self.episode = Episode::default();
         self.suspect_for = 0.0;
+        (self.odd_run, self.odd_episode) = Default::default();
     }
 
     pub(super) fn pass(&mut self, seconds: f64, values: &[f64; Signal::COUNT]) {
@@ -89,6 +98,32 @@ impl Tracker {
         }
         self.suspect_for = (self.suspect_for - seconds).max(0.0);
         self.novelties_spent = (self.novelties_spent - seconds / NOVELTY_EVERY).max(0.0);
+    }
+
+    /// Adds a tick to the pattern detector's next row, and returns the verdict on the row if that ends it.
+    pub(super) fn extend_pattern(
+        &mut self,
+        seconds: f64,
+        values: &[f64; Signal::COUNT],
+    ) -> Option<Verdict> {
+        self.row.0 += seconds;
+        for ((sum, covered), value) in
+            self.row.1.iter_mut().zip(values).filter(|(_, value)| !value.is_nan())
+        {
+            *sum += value * seconds;
+            *covered += seconds;
+        }
+        if self.row.0 < ROW_SECONDS {
+            return None;
+        }
+        let (elapsed, sums) = std::mem::take(&mut self.row);
+        // The excess is carried over, so that a day stays the same number of rows.
+        self.row.0 = elapsed % ROW_SECONDS;
+        Some(self.pattern.push(
+            &sums.map(|(sum, covered)| sum / covered),
+            &signals::floors(),
+            Some(ROW_SECONDS),
+        ))
     }
 
     pub(super) fn suspect(&mut self) {

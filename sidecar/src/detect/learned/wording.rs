@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::models::Opinion;
 use super::novelty::Thing;
+use super::pattern::{ROW_SECONDS, Verdict};
 use super::rates::Departure;
 use crate::config::Detector;
 use crate::model::text::{abridged, bytes, number, span};
@@ -43,16 +45,21 @@ impl Teller {
     }
 
     fn amount(&self, value: f64) -> String {
-        use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
-        match self.signal {
-            BytesIn | BytesOut | DiskRead | DiskWritten | Memory => bytes(value * self.period.0),
-            Cpu => format!("{}%", number(value * 100.0)),
-            _ => number(value * self.period.0),
-        }
+        amount(self.signal, value * self.period.0)
     }
 
     fn usually(&self, value: f64) -> String {
         if value == 0.0 { "none".to_owned() } else { format!("about {}", self.amount(value)) }
+    }
+}
+
+/// A value of the signal with no words, such as `1.5 GiB` or `40%`.
+pub fn amount(signal: Signal, value: f64) -> String {
+    use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
+    match signal {
+        BytesIn | BytesOut | DiskRead | DiskWritten | Memory => bytes(value),
+        Cpu => format!("{}%", number(value * 100.0)),
+        _ => number(value),
     }
 }
 
@@ -77,6 +84,62 @@ pub fn departure(departure: &Departure) -> Finding {
         },
         seen: format!("{} for {}", teller.did(value), lasting(departure.seconds)),
         expected: format!("{}, {most} {}", teller.usually(mean), teller.amount(threshold)),
+        evidence: Evidence::default(),
+    }
+}
+
+pub fn broken_pattern(verdict: &Verdict, level: Level) -> Finding {
+    let &Verdict { value, level_before, score, .. } = verdict;
+    let signal = Signal::ALL[verdict.column];
+    let teller = Teller::new(signal, value);
+    Finding {
+        level,
+        cause: Cause::Signal {
+            signal,
+            detector: Detector::Pattern.to_string(),
+            value,
+            expected: level_before,
+            score,
+        },
+        seen: format!(
+            "{} for {}, unlike anything in its own past",
+            teller.did(value),
+            lasting(ROW_SECONDS)
+        ),
+        expected: format!("{}, as in the last hour", teller.usually(level_before)),
+        evidence: Evidence::default(),
+    }
+}
+
+/// The finding of a trained model, which names each signal behind its score.
+pub fn odd_mix(
+    opinion: &Opinion,
+    values: &[f64],
+    usual: impl Fn(usize) -> f64,
+    seconds: u32,
+) -> Finding {
+    let (mut seen, mut expected) = (Vec::new(), Vec::new());
+    for &(column, _) in opinion.columns.iter().filter(|(column, _)| !values[*column].is_nan()) {
+        let teller = Teller::new(Signal::ALL[column], values[column]);
+        seen.push(teller.did(values[column]));
+        expected.push(teller.usually(usual(column)));
+    }
+    let (column, score) = opinion.columns[0];
+    Finding {
+        level: Level::Warning,
+        cause: Cause::Signal {
+            signal: Signal::ALL[column],
+            detector: opinion.detector.to_string(),
+            value: values[column],
+            expected: usual(column),
+            score,
+        },
+        seen: format!(
+            "{} for {}, a mix unlike its baseline's",
+            seen.join(" and "),
+            lasting(seconds.into())
+        ),
+        expected: expected.join(" and "),
         evidence: Evidence::default(),
     }
 }

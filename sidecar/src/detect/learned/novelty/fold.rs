@@ -25,7 +25,16 @@ pub fn program(path: &str) -> String {
     }
     let (mut glob, open_ended) = parents(path);
     glob.push_str(if open_ended { "/**/" } else { "/" });
-    push_name(&mut glob, path.rsplit('/').next().unwrap_or_default());
+    let name = path.rsplit('/').next().unwrap_or_default();
+    // A bare star would stand for every program in the folder, so a short name such as `7z` stays as it is.
+    if name.len() <= 5
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && !name.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        glob.push_str(name);
+    } else {
+        push_name(&mut glob, name);
+    }
     glob
 }
 
@@ -83,8 +92,8 @@ fn is_id(word: &str) -> bool {
         word.as_bytes().windows(2).filter(|pair| class(&pair[0]) != class(&pair[1])).count();
     let has_digit = word.bytes().any(|byte| byte.is_ascii_digit());
     let hexadecimal = word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (hexadecimal && (has_digit || word.len() >= 7 || word.len() == 2))
-        || (word.len() >= 6 && changes >= if has_digit { 2 } else { word.len() / 2 })
+    (hexadecimal && (has_digit || word.len() >= 7))
+        || (word.len() >= 6 && changes >= if has_digit { 3 } else { word.len() / 2 })
 }
 
 /// The name, or `*.` and what follows its last label that varies. The registered domain always stays.

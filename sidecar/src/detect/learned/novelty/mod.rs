@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::model::syscall::Syscall;
 use crate::model::{Endpoint, named};
 
-/// The most that one kind's patterns may take when stored.
-const MOST_BYTES: usize = 40 * 1024;
-/// The quotes and the comma around a stored pattern.
-const OVERHEAD: usize = 3;
+/// The most that one kind's patterns may take.
+const MOST_BYTES: usize = 64 * 1024;
+/// What a pattern takes in memory, besides its text.
+const OVERHEAD: usize = 40;
 
 named! {
     /// A kind of thing that can be new to a baseline.

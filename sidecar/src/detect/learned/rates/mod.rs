@@ -69,6 +69,12 @@ impl Column {
         self.accepted >= 0.0 && self.start.is_sound() && self.windows.iter().all(Norm::is_sound)
     }
 
+    /// The mean over `window`, or over seconds while that knows too little.
+    fn mean(&self, window: usize) -> f64 {
+        let norm = &self.windows[window];
+        if norm.count() >= ENOUGH { norm.mean() } else { self.seconds().mean() }
+    }
+
     /// What is known of single seconds. Where sandboxes end as soon as they start, their starts are all there is.
     fn seconds(&self) -> &Norm {
         if self.windows[0].count() >= ENOUGH { &self.windows[0] } else { &self.start }
@@ -115,6 +121,10 @@ impl Rates {
         rates
     }
 
+    pub fn settings(&self) -> &BaselineSettings {
+        &self.settings
+    }
+
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -122,6 +132,11 @@ impl Rates {
     /// From 0 for a steady baseline to 1 for a bursty one.
     pub fn width(&self) -> f64 {
         self.policy.width
+    }
+
+    /// The seconds that a departure must last for a warning.
+    pub fn patience(&self) -> u32 {
+        self.policy.patience
     }
 
     pub fn band(&self, column: usize) -> Option<Band> {
@@ -194,13 +209,17 @@ impl Rates {
             return None;
         }
         let start = column.start.shape(0.01, 0.01);
-        let mut fallback = borrowed(start, start, floors[0]);
+        let (mut fallback, mut shorter_tail) = (borrowed(start, start, floors[0]), 0.0);
         Some(std::array::from_fn(|window| {
             let norm = &mut column.windows[window];
             if norm.count() < ENOUGH {
                 return fallback;
             }
-            let shape = norm.shape(if window == 0 { 0.1 } else { 0.01 }, policy.rare(window));
+            let mut shape = norm.shape(if window == 0 { 0.1 } else { 0.01 }, policy.rare(window));
+            shape.tail =
+                shape.tail.max((policy.carried(shorter_tail, unit) / floors[window]).ln_1p());
+            shape.peak = shape.peak.max(shape.tail);
+            shorter_tail = shape.tail.exp_m1() * floors[window];
             if self.warm {
                 norm.anchor.get_or_insert(shape);
             }

@@ -16,9 +16,12 @@ const CRITICAL_Z: f64 = 5.0;
 const STEADY_SPREAD: f64 = 5.0;
 const WIDE_SPREAD: f64 = 20.0;
 /// The seconds that a departure from a fully wide baseline must last, for each level.
-const WIDE_PATIENCE: [f64; 3] = [60.0, 300.0, 3600.0];
+const WIDE_PATIENCE: [f64; 3] = [120.0, 600.0, 3600.0];
 /// The further drift allowed to a fully wide baseline, which goes on meeting new kinds of work.
-const WIDE_DRIFT: f64 = 1000.0;
+const WIDE_DRIFT: f64 = 1e6;
+/// The share of one window's tail that a fully wide baseline grants the next: what bursty work has done for a
+/// while, another task may do for longer.
+const WIDE_CARRY: f64 = 0.4;
 /// The share of the critical margin that is left for a gauge that keeps rising, as a leak does.
 const RISING_MARGIN: f64 = 0.6;
 /// The factor by which other evidence raises a value, against a steady baseline.
@@ -29,6 +32,8 @@ const SUSPICION: f64 = 1.25;
 pub struct Limit {
     /// Where `info`, `warning` and `critical` begin.
     pub levels: [f64; 3],
+    /// The most that is learned without waiting. What was only accepted lies above it, lest it widen the baseline.
+    pub learnable: f64,
     /// Where `critical` begins for a gauge that keeps rising.
     pub rising: f64,
     pub floor: f64,
@@ -49,6 +54,8 @@ pub struct Policy {
     pub width: f64,
     /// For each window and level, how many averages in a row must pass the threshold.
     pub needed: [[u32; 3]; WINDOWS.len()],
+    /// The seconds that a departure must last for a warning.
+    pub patience: u32,
     /// The factor on the values of a sandbox against which there is other evidence.
     pub suspicion: f64,
     margins: [f64; 3],
@@ -76,22 +83,25 @@ impl Policy {
         );
         let critical = settings.persistence.0.as_secs_f64().max(1.0);
         let steady = [critical * 0.75, critical * 0.75, critical];
+        let patience = [0, 1, 2].map(|level| {
+            let wide = (WIDE_PATIENCE[level] * caution).max(steady[level]);
+            steady[level] * (wide / steady[level]).powf(width)
+        });
         let needed = std::array::from_fn(|window| {
             let detector = if window == 0 { Detector::ZScore } else { Detector::MovingAverage };
             if !settings.detectors.contains(&detector) {
                 return [u32::MAX; 3];
             }
             std::array::from_fn(|level| {
-                let wide = (WIDE_PATIENCE[level] * caution).max(steady[level]);
-                let patience = steady[level] * (wide / steady[level]).powf(width);
                 // One burst can straddle two averages.
                 let least = if window == 0 { 1 } else { [3, 3, 4][level] };
-                ((patience / WINDOWS[window]).round() as u32).max(least)
+                ((patience[level] / WINDOWS[window]).round() as u32).max(least)
             })
         });
         Self {
             width,
             needed,
+            patience: patience[1].round() as u32,
             suspicion: SUSPICION.powf(1.0 - width),
             margins,
             scores,
@@ -105,6 +115,12 @@ impl Policy {
         (self.budget * WINDOWS[window] / DAY / Signal::COUNT as f64).min(0.01)
     }
 
+    /// The least tail of a window, given that of the window before. Both are in the signal's own unit.
+    pub fn carried(&self, shorter_tail: f64, unit: Unit) -> f64 {
+        // To go on holding something takes no further work.
+        shorter_tail * self.width * if unit.gauge { 1.0 } else { WIDE_CARRY }
+    }
+
     /// The thresholds for `shape`, no further above those for `anchor` than drift allows, and clear of `accepted`.
     pub fn limit(
         &self,
@@ -115,17 +131,21 @@ impl Policy {
         unit: Unit,
     ) -> Limit {
         let accepted = (accepted / floor).ln_1p();
-        let threshold = |level: usize, share: f64| {
-            let margin = self.margins[level] * share;
+        let learned = |level: usize, margin: f64| {
             let of = |shape: Shape| {
                 (shape.tail + margin).max(shape.centre + self.scores[level] * shape.deviation)
             };
-            of(shape).min(of(anchor) + self.drift).max(accepted + margin).exp_m1() * floor
+            of(shape).min(of(anchor) + self.drift)
         };
+        let threshold = |level: usize, share: f64| {
+            let margin = self.margins[level] * share;
+            learned(level, margin).max(accepted + margin).exp_m1() * floor
+        };
+        let learnable = learned(0, self.margins[0]).exp_m1() * floor;
         let levels = [0, 1, 2].map(|level| threshold(level, 1.0));
         let share = RISING_MARGIN + (1.0 - RISING_MARGIN) * self.width;
         let rising = if unit.gauge { threshold(2, share).max(levels[1]) } else { levels[2] };
-        Limit { levels, rising, floor, shape }
+        Limit { levels, learnable, rising, floor, shape }
     }
 }
 

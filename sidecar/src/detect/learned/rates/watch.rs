@@ -74,6 +74,17 @@ struct Window {
     departure: Option<Departure>,
 }
 
+impl Window {
+    fn release(&mut self, rates: &mut Rates, index: usize) {
+        for row in std::mem::take(&mut self.held) {
+            rates.learn(
+                Some(index),
+                row.into_iter().map(|(value, least)| (value.into(), least.into())),
+            );
+        }
+    }
+}
+
 /// One sandbox's side of the rate detectors.
 #[derive(Clone, Debug, Default)]
 pub struct Watch {
@@ -110,6 +121,10 @@ impl Watch {
                 window.elapsed = 0.0;
                 let usual = self.judge(rates, index, step.suspect, starting);
                 self.teach(rates, index, usual, starting);
+                if starting {
+                    // Nor may a long start pass for something that lasted.
+                    self.windows[index].cells.iter_mut().for_each(|cell| cell.last = [0.0; 3]);
+                }
             }
         }
         let departures = self.windows.iter().filter_map(|window| window.departure);
@@ -150,7 +165,7 @@ impl Watch {
             for (run, threshold) in cell.runs.iter_mut().zip(thresholds) {
                 *run = if value > threshold { run.saturating_add(1) } else { 0 };
             }
-            usual &= cell.runs[0] == 0;
+            usual &= value.is_nan() || value <= limit.learnable;
             if starting {
                 // A start counts only where what follows is out of control too.
                 cell.runs[..2].fill(0);
@@ -162,14 +177,13 @@ impl Watch {
             let excess = (value + limit.floor) / (thresholds[level] + limit.floor);
             let rank = (Level::ALL[level], !rates.units[column].general, excess);
             if window.departure.is_none_or(|worst| rank > worst.rank) {
-                let learned = &rates.columns[column];
                 window.departure = Some(Departure {
                     level: rank.0,
                     column,
                     window: index,
                     value,
                     seconds: f64::from(cell.runs[level]) * WINDOWS[index],
-                    mean: learned.seconds().mean(),
+                    mean: rates.columns[column].mean(index).min(limit.levels[0]),
                     threshold: limit.levels[0],
                     score: limit.score(value),
                     rank,
@@ -183,18 +197,14 @@ impl Watch {
     fn teach(&mut self, rates: &mut Rates, index: usize, usual: bool, starting: bool) {
         let window = &mut self.windows[index];
         let tainted = std::mem::take(&mut window.tainted);
-        if tainted || (starting && !usual) {
+        let accepted = !usual && window.cells.iter().all(|cell| cell.runs[0] == 0);
+        // Work that was accepted is covered already.
+        if tainted || (starting && !usual) || accepted {
             return;
         }
         if usual {
-            let target = (!starting).then_some(index);
-            for row in std::mem::take(&mut window.held) {
-                rates.learn(
-                    target,
-                    row.into_iter().map(|(value, least)| (value.into(), least.into())),
-                );
-            }
-            rates.learn(target, self.row.iter().copied());
+            window.release(rates, index);
+            rates.learn((!starting).then_some(index), self.row.iter().copied());
         } else if window.held.len() < MOST_HELD {
             window.held.push(
                 self.row.iter().map(|&(value, least)| (value as f32, least as f32)).collect(),
@@ -205,6 +215,26 @@ impl Watch {
     /// The Z-score of the column's last second.
     pub fn score(&self, column: usize) -> Option<f64> {
         self.scores.get(column).copied().filter(|score| !score.is_nan())
+    }
+
+    /// The highest Z-score of the column's latest averages, over the windows longer than a second.
+    pub fn average_score(&self, rates: &Rates, column: usize) -> Option<f64> {
+        let windows = self.windows.iter().zip(rates.limits[column].as_ref()?).skip(1);
+        let scores = windows
+            .filter_map(|(window, limit)| Some(limit.score(window.cells.get(column)?.last[0])));
+        scores.filter(|score| !score.is_nan()).reduce(f64::max)
+    }
+
+    /// Whether the last second was past the start, and no column was beyond its band.
+    pub fn is_usual(&self) -> bool {
+        self.age > START && self.windows[0].held.is_empty()
+    }
+
+    /// Learns the unusual averages that were waiting, since the sandbox has ended without an alert.
+    pub fn finish(&mut self, rates: &mut Rates) {
+        for (index, window) in self.windows.iter_mut().enumerate() {
+            window.release(rates, index);
+        }
     }
 
     /// Each column's highest average in the departures since [`Self::forget_peaks`], or zero.

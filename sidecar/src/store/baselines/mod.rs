@@ -1,15 +1,16 @@
-//! Baselines on disk, a file each under `STATE/baselines/`, and the inbox through which a running daemon is told to
-//! change them.
+//! Baselines on disk, a file each under `STATE/baselines/`.
+
+mod change;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+pub use change::{Change, read_export, submit, take_inbox};
 use sha2::{Digest, Sha256};
 
-use super::write_atomically;
+use super::{LockError, write_atomically};
 use crate::detect::learned::{Baseline, BaselineKey, Stored, StoredError};
 
 /// More than any baseline's file holds.
@@ -34,6 +35,19 @@ pub enum Error {
     /// A file's contents could not be used, and it has been moved out of the way.
     #[error("{0} is {1}; it was set aside as {2}, and what it held will be learned afresh")]
     SetAside(PathBuf, StoredError, PathBuf),
+    /// The daemon has not taken a change.
+    #[error(
+        "the sidecar that holds the state folder has not taken the change; it waits in {0} until a daemon does"
+    )]
+    Waiting(PathBuf),
+    /// The daemon could not make a change.
+    #[error(
+        "the daemon could not make the change, and its output says why; the change is kept as {0}"
+    )]
+    Refused(PathBuf),
+    /// The state folder cannot be locked.
+    #[error(transparent)]
+    Lock(#[from] LockError),
 }
 
 fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -84,98 +98,8 @@ pub fn remove(state_dir: &Path, key: &BaselineKey) -> Result<(), Error> {
     }
 }
 
-/// A change to one baseline that a user has asked for.
-#[derive(Debug)]
-pub enum Change {
-    /// Forget it.
-    Reset(BaselineKey),
-    /// Add to it what another has learned.
-    Merge(BaselineKey, Box<Baseline>),
-}
-
-impl Change {
-    /// The baseline that it changes.
-    pub fn key(&self) -> &BaselineKey {
-        let (Self::Reset(key) | Self::Merge(key, _)) = self;
-        key
-    }
-
-    /// Makes the change to the baseline of [`Self::key`] in memory, and then on disk.
-    pub fn apply(&self, state_dir: &Path, baseline: &mut Baseline) -> Result<(), Error> {
-        match self {
-            Self::Reset(key) => {
-                *baseline = Baseline::new();
-                remove(state_dir, key)
-            }
-            Self::Merge(key, other) => {
-                baseline.merge(other);
-                save(state_dir, &Stored::of(key, baseline))
-            }
-        }
-    }
-}
-
-/// A change as it waits in the inbox.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Letter {
-    ResetV1(BaselineKey),
-    MergeV1(Stored),
-}
-
-/// Leaves a change for the daemon, and returns the file that will vanish when it has been taken.
-pub fn queue(state_dir: &Path, change: &Change) -> Result<PathBuf, Error> {
-    let letter = match change {
-        Change::Reset(key) => Letter::ResetV1(key.clone()),
-        Change::Merge(key, baseline) => Letter::MergeV1(Stored::of(key, baseline)),
-    };
-    let name =
-        format!("{:020}-{}.json", jiff::Timestamp::now().as_nanosecond(), std::process::id());
-    let path = inbox(state_dir).join(name);
-    let json =
-        serde_json::to_string(&letter).map_err(|cause| failed("write", &path)(cause.into()))?;
-    write(&path, json)?;
-    Ok(path)
-}
-
-/// Hands each waiting change to `apply`, oldest first, and returns what went wrong. The daemon calls this each second.
-///
-/// `apply` is to call [`Change::apply`]. A change that fails is set aside, and so is never made twice.
-pub fn take_inbox(
-    state_dir: &Path,
-    mut apply: impl FnMut(Change) -> Result<(), Error>,
-) -> Vec<Error> {
-    let open = |json: &[u8]| match serde_json::from_slice(json)? {
-        Letter::ResetV1(key) => Ok(Change::Reset(key)),
-        Letter::MergeV1(stored) => {
-            stored.restore().map(|(key, more)| Change::Merge(key, more.into()))
-        }
-    };
-    let mut take = |path: PathBuf| {
-        let outcome = read(&path, open).and_then(&mut apply);
-        let cleared = match outcome {
-            Ok(()) => fs::remove_file(&path),
-            Err(_) => fs::rename(&path, refusal(&path)),
-        };
-        outcome.and(cleared.map_err(failed("clear away", &path))).err()
-    };
-    match json_files(&inbox(state_dir)) {
-        Ok(paths) => paths.into_iter().filter_map(&mut take).collect(),
-        Err(error) => vec![error],
-    }
-}
-
-/// Where a queued change goes if the daemon cannot make it.
-pub fn refusal(queued: &Path) -> PathBuf {
-    queued.with_added_extension("failed")
-}
-
 fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("baselines")
-}
-
-fn inbox(state_dir: &Path) -> PathBuf {
-    folder(state_dir).join("inbox")
 }
 
 /// A name that a person can place, made unique by a hash, since keys hold any text.

@@ -1,0 +1,126 @@
+//! `sidecar baseline`.
+
+mod show;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::{Common, Exit, Usage};
+use crate::detect::learned::{Baseline, BaselineKey, Stored};
+use crate::model::text::printable;
+use crate::store::baselines::{self, Change};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the baselines, or show what some have learned
+    Show {
+        /// PROFILE/IMAGE, or a profile for all of its baselines
+        baseline: Option<String>,
+    },
+    /// Forget baselines, so that they warm up afresh
+    Reset {
+        /// PROFILE/IMAGE, or a profile for all of its baselines
+        #[arg(required_unless_present = "all")]
+        baseline: Option<String>,
+        /// Forget every baseline
+        #[arg(long, conflicts_with = "baseline")]
+        all: bool,
+    },
+    /// Print baselines, a line of JSON each, for `merge` to read
+    Export {
+        /// PROFILE/IMAGE, or a profile for all of its baselines [default: every baseline]
+        baseline: Option<String>,
+    },
+    /// Add exported baselines to those here
+    Merge {
+        /// What `export` printed
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    match args.command {
+        Command::Show { baseline } => {
+            let (chosen, exit) = choose(baseline.as_deref(), common)?;
+            show::print(chosen, baseline.is_some(), common)?;
+            Ok(exit)
+        }
+        Command::Export { baseline } => {
+            let (chosen, exit) = choose(baseline.as_deref(), common)?;
+            anyhow::ensure!(!chosen.is_empty(), "{}", none_yet(common));
+            for (key, baseline) in &chosen {
+                writeln!(io::stdout(), "{}", Stored::of(key, baseline).to_json())?;
+            }
+            Ok(exit)
+        }
+        Command::Reset { baseline, .. } => {
+            let (chosen, _) = choose(baseline.as_deref(), common)?;
+            anyhow::ensure!(!chosen.is_empty(), "{}", none_yet(common));
+            change(chosen.into_keys().map(Change::Reset).collect(), "reset", common)
+        }
+        Command::Merge { files } => {
+            let mut changes = Vec::new();
+            for file in files {
+                changes.extend(
+                    baselines::read_export(&file).map_err(|error| Usage(error.to_string()))?,
+                );
+            }
+            change(changes, "merged", common)
+        }
+    }
+}
+
+fn none_yet(common: &Common) -> String {
+    format!(
+        "there are no baselines in {} yet; `sidecar watch` learns them",
+        common.state_dir.display()
+    )
+}
+
+/// The baselines that `name` stands for, and whether all the files could be read.
+fn choose(
+    name: Option<&str>,
+    common: &Common,
+) -> anyhow::Result<(BTreeMap<BaselineKey, Baseline>, Exit)> {
+    let baselines::Loaded { mut baselines, problems } = baselines::read_all(&common.state_dir)?;
+    for problem in &problems {
+        writeln!(io::stderr(), "sidecar: {}", printable(&problem.to_string()))?;
+    }
+    if let Some(name) = name {
+        let names: Vec<_> = baselines.keys().map(BaselineKey::to_string).collect();
+        anyhow::ensure!(!names.is_empty(), "{}", none_yet(common));
+        baselines.retain(|key, _| key.profile == name || key.to_string() == name);
+        if baselines.is_empty() {
+            return Err(Usage(format!(
+                "no baseline is called {name:?}; there are: {}",
+                names.join(", ")
+            ))
+            .into());
+        }
+    }
+    Ok((baselines, if problems.is_empty() { Exit::DONE } else { Exit::FAILED }))
+}
+
+fn change(changes: Vec<Change>, done: &str, common: &Common) -> anyhow::Result<Exit> {
+    baselines::submit(&common.state_dir, &changes)?;
+    for key in changes.iter().map(Change::key) {
+        if common.json {
+            writeln!(
+                io::stdout(),
+                "{}",
+                serde_json::json!({ "baseline": key.to_string(), "outcome": done })
+            )?;
+        } else {
+            writeln!(io::stdout(), "{done} {}", printable(&key.to_string()))?;
+        }
+    }
+    Ok(Exit::DONE)
+}

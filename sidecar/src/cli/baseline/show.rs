@@ -1,0 +1,117 @@
+//! `sidecar baseline show`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::super::{Common, Usage};
+use crate::config::{BaselineSettings, Config};
+use crate::detect::learned::{Band, Baseline, BaselineKey, Known, ThingKind, amount};
+use crate::model::Signal;
+use crate::model::text::{printable, span};
+
+#[derive(Serialize)]
+struct Summary {
+    baseline: String,
+    #[serde(flatten)]
+    key: BaselineKey,
+    warm: bool,
+    learned_seconds: u64,
+    warmup_seconds: u64,
+    width: f64,
+    signals: BTreeMap<Signal, Band>,
+    known: BTreeMap<ThingKind, Known>,
+}
+
+impl Summary {
+    fn of(key: BaselineKey, mut baseline: Baseline, settings: &BaselineSettings) -> Self {
+        baseline.judge_by(settings);
+        let warmth = baseline.warmth(settings);
+        Self {
+            baseline: key.to_string(),
+            key,
+            warm: warmth.is_warm(),
+            learned_seconds: warmth.learned.as_secs(),
+            warmup_seconds: warmth.needed.as_secs(),
+            width: baseline.width(),
+            signals: Signal::ALL
+                .iter()
+                .filter_map(|&signal| Some((signal, baseline.band(signal)?)))
+                .collect(),
+            known: ThingKind::ALL
+                .iter()
+                .map(|&kind| (kind, baseline.known(kind).clone()))
+                .collect(),
+        }
+    }
+
+    fn headline(&self) -> String {
+        let time = |seconds| span(Duration::from_secs(seconds));
+        let state = match self.width {
+            _ if !self.warm => format!(
+                "warming up, {} of {}",
+                time(self.learned_seconds),
+                time(self.warmup_seconds)
+            ),
+            0.0 => format!("warm, steady, {} learned", time(self.learned_seconds)),
+            width => {
+                format!("warm, bursty (width {width:.2}), {} learned", time(self.learned_seconds))
+            }
+        };
+        format!("{}: {state}", printable(&self.baseline))
+    }
+
+    fn detail(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            "\n  {:<14} {:>14} {:>14} {:>14}",
+            "EACH SECOND", "MEAN", "WARNING", "CRITICAL"
+        )?;
+        for (&signal, band) in &self.signals {
+            let [mean, warning, critical] =
+                [band.mean, band.warning, band.critical].map(|value| amount(signal, value));
+            writeln!(out, "  {signal:<14} {mean:>14} {warning:>14} {critical:>14}")?;
+        }
+        for (kind, known) in self.known.iter().filter(|(_, known)| known.patterns().len() > 0) {
+            let full =
+                if known.overflowed() { ", and more for which there was no room" } else { "" };
+            writeln!(out, "\n  {kind} ({}{full})", known.patterns().len())?;
+            known.patterns().try_for_each(|pattern| writeln!(out, "    {}", printable(pattern)))?;
+        }
+        writeln!(out)
+    }
+}
+
+pub fn print(
+    baselines: BTreeMap<BaselineKey, Baseline>,
+    in_detail: bool,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let config = common
+        .config
+        .as_deref()
+        .map(Config::load)
+        .transpose()
+        .map_err(|error| Usage(error.to_string()))?;
+    let mut out = io::stdout().lock();
+    if baselines.is_empty() && !common.json {
+        writeln!(out, "{}", super::none_yet(common))?;
+    }
+    for (key, baseline) in baselines {
+        let profile = config.as_ref().and_then(|config| config.profile(&key.profile));
+        let settings = profile
+            .map_or_else(|| baseline.last_settings().clone(), |profile| profile.baseline.clone());
+        let summary = Summary::of(key, baseline, &settings);
+        if common.json {
+            writeln!(out, "{}", serde_json::to_string(&summary)?)?;
+        } else {
+            writeln!(out, "{}", summary.headline())?;
+            if in_detail {
+                summary.detail(&mut out)?;
+            }
+        }
+    }
+    Ok(())
+}
