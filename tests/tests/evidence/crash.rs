@@ -9,7 +9,7 @@ use std::{env, thread};
 use serde_json::json;
 use sidecar::journal::read::{Record, Tail};
 use sidecar::journal::{self, Outside, Verdict};
-use sidecar_tests::Scratch;
+use sidecar_tests::{Daemon, Run, Scratch, TestCgroup, wait_until};
 
 use crate::support::*;
 
@@ -81,4 +81,38 @@ fn two_hundred_kills_of_a_writer_each_leave_a_log_that_verifies_with_every_alert
         );
         size = found.sealed + found.unsealed;
     }
+}
+
+/// The daemon takes about a second to start, so the usual run is short. `SIDECAR_TEST_KILLS` sets another count.
+#[test]
+fn a_daemon_that_is_killed_as_it_pauses_a_sandbox_has_logged_the_alert() {
+    let rounds = env::var("SIDECAR_TEST_KILLS").map_or(10, |rounds| rounds.parse().unwrap());
+    let load = TestCgroup::new("load");
+    let secret = load.files().write("secret", "dummy");
+    let mut daemon = Daemon::new().config("");
+    for round in 0..rounds {
+        let culprit = TestCgroup::new(&format!("culprit-{round}"));
+        let cgroups = [&load, &culprit].map(TestCgroup::relative_path);
+        daemon.write_config(&format!(
+            "[log]\nsegment_size = '16k'\n\
+            [[profile]]\nname = 'test'\nmatch = {{ cgroups = {cgroups:?} }}\n\
+            [[profile.rule]]\nname = 'secret'\nopen = ['{secret}']\nlevel = 'critical'"
+        ));
+        daemon.restart();
+        let _storm =
+            load.command("sh").args(["-c", "for n in $(seq 5000); do /bin/true; done"]).start();
+        let _reader = culprit.start(&["sleep", "0.05", "+", "read", &secret, "+", "sleep", "60"]);
+        wait_until("the culprit to be paused", || culprit.is_frozen());
+        daemon.crash();
+
+        let found = journal::verify(&daemon.state_dir()).unwrap();
+        assert_ne!(found.verdict, Verdict::Tampered, "round {round}: {found}");
+        let alerts = records(&daemon.state_dir(), "alert");
+        let is_it = |alert: &Record| {
+            alert.text("rule") == Some("secret")
+                && alert.sandbox.as_ref().is_some_and(|sandbox| sandbox.name == culprit.name())
+        };
+        assert!(alerts.iter().any(is_it), "round {round}");
+    }
+    assert!(records(&daemon.state_dir(), "exec").len() > 3 * rounds, "there was no load");
 }
