@@ -1,6 +1,7 @@
 //! `sidecar watch`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -12,6 +13,7 @@ use crate::config::{CgroupGlob, Selection, listen_address};
 use crate::daemon::{self, Daemon, Options};
 use crate::engine::docker::Docker;
 use crate::policy::Rulebook;
+use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::Lock;
 
@@ -29,6 +31,9 @@ pub struct Args {
     /// Deny and pause nothing; only log what would have been done
     #[arg(long)]
     dry_run: bool,
+    /// Also write all that is seen to a new file, for `sidecar replay`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9746]
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     listen: Option<SocketAddr>,
@@ -52,12 +57,17 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         discover: true,
         witness: Box::new(daemon::narrate),
     };
+    let recording = args.record.as_deref().map(Recorder::create).transpose();
+    let recording = recording.map_err(|error| Usage(error.to_string()))?;
     trace();
     block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut hangup = signal(SignalKind::hangup())?;
-        let mut daemon = Daemon::start(hierarchy, options).await?;
+        // An empty recording would stand in the way of the next try.
+        let discard = |_: &_| drop(args.record.as_ref().map(std::fs::remove_file));
+        let mut daemon = Daemon::start(hierarchy, options).await.inspect_err(discard)?;
+        recording.map(|file| daemon.record_to(file)).transpose()?;
         loop {
             tokio::select! {
                 () = daemon.step() => {}

@@ -31,6 +31,7 @@ pub fn too_late(action: Action) -> Report {
 
 impl Daemon {
     pub(super) fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
+        self.recorder.iter().for_each(|recorder| recorder.record(time, cgroup, &observation));
         self.pipeline.observe(time, cgroup, observation);
     }
 

@@ -10,6 +10,7 @@ mod engines;
 mod enrol;
 mod health;
 mod orders;
+mod recording;
 mod reload;
 mod requests;
 mod timers;
@@ -40,6 +41,7 @@ use crate::kernel::{self, Probes, SandboxSlot};
 use crate::model::{CgroupId, EngineKind, Entry, Moment, Report};
 use crate::pipeline::Pipeline;
 use crate::policy::Rulebook;
+use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::{self, Lock};
 
@@ -86,6 +88,7 @@ pub struct Daemon {
     generation: u32,
     pipeline: Pipeline,
     journal: Journal,
+    recorder: Option<Recorder>,
     metrics: Metrics,
     witness: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
@@ -173,6 +176,7 @@ impl Daemon {
             hierarchy,
             rulebook,
             generation: 0,
+            recorder: None,
             metrics,
             witness,
             watched: HashMap::new(),
@@ -240,6 +244,7 @@ impl Daemon {
     pub async fn stop(mut self) -> anyhow::Result<()> {
         let _ = tokio::time::timeout(TIME_TO_STOP, self.settle()).await;
         self.wind_down();
+        self.end_recording();
         self.save_baselines();
         self.announce_stop();
         self.chores.finish();

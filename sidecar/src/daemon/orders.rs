@@ -32,8 +32,12 @@ impl Daemon {
             (false, OnCritical::None) => order::DENY,
             (false, _) => order::DENY | order::HOLD,
         };
+        // A replay may have rules for any file.
+        let mode = mode | self.recorder.as_ref().map_or(0, |_| order::EVERY_FILE);
         policy::place(orders, surroundings);
-        orders.flags.update(|flags| flags & !(order::DENY | order::HOLD) | mode);
+        orders
+            .flags
+            .update(|flags| flags & !(order::DENY | order::HOLD | order::EVERY_FILE) | mode);
         orders.policy.set(Tables::policy_number(self.generation, self.rulebook.index_of(profile)));
     }
 

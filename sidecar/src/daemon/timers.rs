@@ -87,6 +87,7 @@ impl Daemon {
             container.removed.is_none_or(|time| now.since(time) < NAME_KEPT)
         });
         self.check_losses();
+        self.check_recording();
         self.take_baseline_changes();
         self.save_breakers();
         if now.since(self.timers.saved) >= SAVE_EVERY {
