@@ -21,6 +21,8 @@ pub struct DaemonSettings {
     pub listen: SocketAddr,
     /// How many sandboxes can be watched at once.
     pub max_sandboxes: usize,
+    /// How many sandboxes have series of their own in a scrape.
+    pub metrics_sandboxes: usize,
     /// Which tier of probes to load.
     pub tier: TierChoice,
     /// Whether denials stay in the kernel after a clean stop.
@@ -32,6 +34,7 @@ impl Default for DaemonSettings {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 9746).into(),
             max_sandboxes: 1024,
+            metrics_sandboxes: 100,
             tier: TierChoice::Auto,
             keep_enforcing: false,
         }

@@ -67,6 +67,7 @@ impl Daemon {
         if breakers_moved {
             self.save_breakers();
         }
+        self.answer_scrape();
     }
 
     fn act(&mut self, id: CgroupId, action: Action, paused_by: Option<Means>) {

@@ -127,9 +127,19 @@ impl Daemon {
 
     /// How things stand.
     pub fn status(&self) -> Status {
-        let (now, problems) = (kernel::now(), self.problems());
-        let mut sandboxes = self.pipeline.status(now);
+        let mut sandboxes = self.pipeline.status(kernel::now());
         sandboxes.sort_by(|one, other| one.sandbox.name.cmp(&other.sandbox.name));
+        self.status_with(sandboxes)
+    }
+
+    /// Gives a scrape that waits its snapshot.
+    pub(super) fn answer_scrape(&self) {
+        let own = || (self.status_with(Vec::new()), self.journal.stats());
+        self.metrics.answer(&self.pipeline, &self.rulebook.config, kernel::now(), own);
+    }
+
+    fn status_with(&self, sandboxes: Vec<SandboxStatus>) -> Status {
+        let (now, problems) = (kernel::now(), self.problems());
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             ready: problems.is_empty(),

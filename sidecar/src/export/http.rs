@@ -6,16 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use hyper::{Method, Response, StatusCode, header};
+use futures_util::FutureExt;
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::time::timeout;
 
 use super::Metrics;
 use crate::daemon::control::{self, Call, Reply, Request};
+use crate::model::text::printable;
 
 const MOST_CONNECTIONS: usize = 32;
 const TIME_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
+const LONGEST_REQUEST: usize = 16 << 10;
+/// Connections that say nothing give way well within the time that Prometheus allows a scrape.
+const TIME_TO_ASK: Duration = Duration::from_secs(2);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 
 /// Listens on `address`, and gives the address that it got.
@@ -29,6 +36,7 @@ pub async fn serve(
         anyhow!("cannot listen on {address}: {error}; choose another address with --listen")
     })?;
     let bound = listener.local_addr()?;
+    let site = Arc::new(Site { daemon, metrics, turn: Mutex::new(()) });
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(permit) = room.clone().acquire_owned().await {
@@ -36,57 +44,84 @@ pub async fn serve(
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (daemon, metrics) = (daemon.clone(), metrics.clone());
+            let site = site.clone();
             tokio::spawn(async move {
                 let service = hyper::service::service_fn(|request: hyper::Request<_>| {
-                    let (method, path) =
-                        (request.method().clone(), request.uri().path().to_owned());
-                    let (daemon, metrics) = (&daemon, &metrics);
-                    async move { Ok::<_, Infallible>(respond(&method, &path, daemon, metrics).await) }
+                    site.respond(request.method().clone(), request.uri().path().into())
+                        .map(Ok::<_, Infallible>)
                 });
                 let mut server = hyper::server::conn::http1::Builder::new();
                 let connection = server
                     .keep_alive(false)
                     .timer(TokioTimer::new())
+                    .header_read_timeout(TIME_TO_ASK)
+                    .max_buf_size(LONGEST_REQUEST)
                     .serve_connection(TokioIo::new(stream), service);
-                drop((tokio::time::timeout(TIME_FOR_A_CONNECTION, connection).await, permit));
+                drop((timeout(TIME_FOR_A_CONNECTION, connection).await, permit));
             });
         }
     });
     Ok(bound)
 }
 
-async fn respond(
-    method: &Method,
-    path: &str,
-    daemon: &mpsc::Sender<Call>,
-    metrics: &Metrics,
-) -> Response<String> {
-    let request = match path {
-        _ if method != Method::GET && method != Method::HEAD => {
-            return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n".into());
+/// What the connections share.
+struct Site {
+    daemon: mpsc::Sender<Call>,
+    metrics: Metrics,
+    /// Scrapes take turns, so that a flood of them costs one thread, and the daemon's own very little.
+    turn: Mutex<()>,
+}
+
+impl Site {
+    async fn respond(&self, method: Method, path: String) -> Response<String> {
+        if method != Method::GET && method != Method::HEAD {
+            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n".into());
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
         }
-        "/metrics" => Request::Status,
-        "/healthz" | "/readyz" => Request::Health,
-        _ => return text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
-    };
-    match tokio::time::timeout(TIME_TO_ANSWER, control::call(daemon, request, "http".into(), None))
-        .await
-    {
-        Ok(Some(Reply::Status(status))) => text(StatusCode::OK, metrics.render(&status)),
-        Ok(Some(Reply::Health(problems))) if path == "/readyz" && !problems.is_empty() => text(
-            StatusCode::SERVICE_UNAVAILABLE,
-            problems
-                .iter()
-                .map(|problem| format!("{}\n", crate::model::text::printable(problem)))
-                .collect(),
-        ),
-        Ok(Some(_)) => text(StatusCode::OK, "ok\n".into()),
-        _ => text(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the daemon is starting, stopping or stuck\n".into(),
-        ),
+        let response = match path.as_str() {
+            "/metrics" if method == Method::GET => self.scrape().await,
+            // A HEAD gets no figures, so it must not be an ended sandbox's last scrape.
+            "/metrics" | "/healthz" => self.problems().await.map(|_| readiness(&[])),
+            "/readyz" => self.problems().await.map(|problems| readiness(&problems)),
+            _ => Some(text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into())),
+        };
+        response.unwrap_or_else(|| {
+            text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the daemon is starting, stopping or stuck\n".into(),
+            )
+        })
     }
+
+    /// What keeps the daemon from being ready. `None` if it does not answer.
+    async fn problems(&self) -> Option<Vec<String>> {
+        let call = control::call(&self.daemon, Request::Health, "http".into(), None);
+        match timeout(TIME_TO_ANSWER, call).await {
+            Ok(Some(Reply::Health(problems))) => Some(problems),
+            _ => None,
+        }
+    }
+
+    async fn scrape(&self) -> Option<Response<String>> {
+        let _turn = self.turn.lock().await;
+        let snapshot = self.metrics.ask();
+        // The daemon hands over the snapshot at the end of a turn, and any call makes it take one.
+        self.problems().await?;
+        let snapshot = timeout(TIME_TO_ANSWER, snapshot).await.ok()?.ok()?;
+        Some(match tokio::task::spawn_blocking(|| snapshot.render()).await.ok()? {
+            Ok(page) => text(StatusCode::OK, page),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+        })
+    }
+}
+
+fn readiness(problems: &[String]) -> Response<String> {
+    if problems.is_empty() {
+        return text(StatusCode::OK, "ok\n".into());
+    }
+    let lines = problems.iter().map(|problem| format!("{}\n", printable(problem)));
+    text(StatusCode::SERVICE_UNAVAILABLE, lines.collect())
 }
 
 fn text(status: StatusCode, body: String) -> Response<String> {
@@ -94,7 +129,7 @@ fn text(status: StatusCode, body: String) -> Response<String> {
     *response.status_mut() = status;
     response.headers_mut().insert(
         header::CONTENT_TYPE,
-        header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
     );
     response
 }

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use baselines::Baselines;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
-pub use status::{BaselineStatus, SandboxStatus, SignalStatus};
+pub use status::{BaselineStatus, Glance, SandboxStatus, SignalStatus};
 
 use crate::breaker::{Breaker, Order, Trip};
 use crate::model::{

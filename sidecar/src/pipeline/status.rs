@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Commons, Contained, Pipeline, Sandbox};
 use crate::breaker::Position;
-use crate::detect::learned::BaselineKey;
-use crate::model::{CgroupId, Level, Moment, RunState, SandboxRef, Signal};
+use crate::detect::learned::{Baseline, BaselineKey};
+use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Signal};
 
 /// One sandbox, now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +71,43 @@ pub struct BaselineStatus {
     pub disarmed: bool,
 }
 
+/// A look at one sandbox that copies nothing.
+pub struct Glance<'a> {
+    /// Its cgroup.
+    pub cgroup: CgroupId,
+    /// Who it is.
+    pub sandbox: &'a SandboxRef,
+    /// Whether it runs.
+    pub state: RunState,
+    /// Where its breaker stands.
+    pub breaker: Position,
+    /// For each kind of act, how well it is seen and can be denied.
+    pub coverage: &'a BTreeMap<String, String>,
+    /// Its last second.
+    pub readings: &'a Readings,
+    /// Each signal summed over its life, or for a gauge its peak.
+    pub totals: &'a BTreeMap<Signal, f64>,
+}
+
 impl Pipeline {
+    /// A look at every sandbox under watch.
+    pub fn glances(&self) -> impl Iterator<Item = Glance<'_>> {
+        self.sandboxes.values().map(|sandbox| Glance {
+            cgroup: sandbox.cgroup,
+            sandbox: &sandbox.reference,
+            state: sandbox.state,
+            breaker: sandbox.breaker.position(),
+            coverage: &sandbox.coverage,
+            readings: &sandbox.readings,
+            totals: &sandbox.totals.signals,
+        })
+    }
+
+    /// What every baseline has learned.
+    pub fn each_baseline(&self) -> impl Iterator<Item = (&BaselineKey, &Baseline)> {
+        self.commons.baselines.iter()
+    }
+
     /// Every sandbox under watch, then the contained ones that do not run.
     pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
         let dormant = self.dormant.iter().map(|Contained { sandbox, trip }| SandboxStatus {

@@ -21,8 +21,10 @@ struct Section {
 }
 
 const TOP: Section = Section { header: "the top of the file", keys: &["profile", "log", "daemon"] };
-const DAEMON: Section =
-    Section { header: "[daemon]", keys: &["listen", "max_sandboxes", "tier", "keep_enforcing"] };
+const DAEMON: Section = Section {
+    header: "[daemon]",
+    keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier", "keep_enforcing"],
+};
 /// Every section, so that a key in the wrong one can be sent to its own.
 const SECTIONS: [&Section; 6] =
     [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &TOP];
@@ -68,11 +70,14 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
 fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
     let (table, usual) = (value.table(&DAEMON)?, DaemonSettings::default());
     let most = table.read("max_sandboxes", |value| value.number(1..=bounds::SANDBOXES as u64))?;
+    let listed =
+        table.read("metrics_sandboxes", |value| value.number(0..=bounds::SANDBOXES as u64))?;
     Ok(DaemonSettings {
         listen: table
             .read("listen", |value| value.parse_with(listen_address))?
             .unwrap_or(usual.listen),
         max_sandboxes: most.map_or(usual.max_sandboxes, |most| most as usize),
+        metrics_sandboxes: listed.map_or(usual.metrics_sandboxes, |most| most as usize),
         tier: table
             .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
             .unwrap_or(usual.tier),

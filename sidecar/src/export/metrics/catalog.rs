@@ -1,0 +1,168 @@
+//! Every metric's name, type, labels and meaning. `docs/metrics.md` is checked against it.
+
+use std::borrow::Cow;
+
+use crate::model::Signal;
+
+crate::model::named! {
+    /// A metric's type.
+    pub enum Kind {
+        /// It only rises, until the daemon restarts.
+        Counter = "counter",
+        /// It rises and falls.
+        Gauge = "gauge",
+        /// Counters of how many were at most each of some bounds.
+        Histogram = "histogram",
+    }
+}
+
+/// The labels that tell whose series it is. They come before a metric's own.
+pub const SANDBOX_LABELS: [&str; 3] = ["profile", "sandbox", "id"];
+
+/// One metric.
+#[derive(Clone, Debug)]
+pub struct Metric {
+    /// Its name.
+    pub name: Cow<'static, str>,
+    /// Its type.
+    pub kind: Kind,
+    own_labels: &'static [&'static str],
+    /// What it means.
+    pub help: &'static str,
+}
+
+impl Metric {
+    /// Its labels, in the order in which their values are given.
+    pub fn labels(&self) -> impl Iterator<Item = &'static str> {
+        let whose =
+            if self.name.starts_with("sidecar_sandbox_") { &SANDBOX_LABELS[..] } else { &[] };
+        whose.iter().chain(self.own_labels).copied()
+    }
+}
+
+macro_rules! metrics {
+    ($($constant:ident: $kind:ident $name:literal [$($label:ident),*] $help:literal;)+) => {
+        $(
+            #[doc = $help]
+            pub const $constant: Metric = Metric {
+                name: Cow::Borrowed(concat!("sidecar_", $name)),
+                kind: Kind::$kind,
+                own_labels: &[$(stringify!($label)),*],
+                help: $help,
+            };
+        )+
+        #[cfg(test)]
+        const FIXED: &[Metric] = &[$($constant),+];
+    };
+}
+
+metrics! {
+    SANDBOXES: Gauge "sandboxes" [profile, state, breaker] "Sandboxes, by whether they run and where their breaker stands.";
+    STARTED: Counter "sandboxes_started_total" [profile] "Sandboxes that came under watch.";
+    ENDED: Counter "sandboxes_ended_total" [profile] "Sandboxes whose watch ended.";
+    COVERAGE: Gauge "covered_sandboxes" [profile, kind, coverage] "Sandboxes, by what a denial does to each kind of act.";
+    ALERTS: Counter "alerts_total" [profile, level] "Alerts raised. Repeats that were folded into one alert count once.";
+    CAUSES: Counter "alerts_by_cause_total" [profile, level, cause] "Alerts raised, by the rule, limit or signal behind them.";
+    RESPONSES: Counter "responses_total" [profile, action, outcome] "Pauses, resumes and kills, by how they ended.";
+    CONTAINMENT: Histogram "containment_duration_seconds" [profile] "Time from the cause of a trip to the checked pause or kill.";
+
+    BASELINE_WARM: Gauge "baseline_warm" [profile, image] "1 once the baseline's rates raise alerts.";
+    BASELINE_LEARNED: Gauge "baseline_learned_seconds" [profile, image] "Active time that the baseline has learned from.";
+    BASELINE_WARMUP: Gauge "baseline_warmup_seconds" [profile, image] "Active time that the baseline needs to be warm.";
+    BASELINE_DISARMED: Gauge "baseline_disarmed" [profile, image] "1 while the baseline's rates trip nothing, because they tripped too many sandboxes.";
+    BASELINE_BAND: Gauge "baseline_band" [profile, image, signal, edge] "Where a signal usually lies, and where it is off, in the signal's unit.";
+
+    SANDBOX_INFO: Gauge "sandbox_info" [image] "Always 1, with the sandbox's image.";
+    SANDBOX_STATE: Gauge "sandbox_state" [state] "1 for the state that the sandbox is in, and 0 for the others.";
+    SANDBOX_BREAKER: Gauge "sandbox_breaker" [breaker] "1 for where the sandbox's breaker stands, and 0 for the other positions.";
+    SANDBOX_TRIPPED: Gauge "sandbox_tripped" [cause] "1, with what tripped the breaker, for as long as it is open.";
+    SANDBOX_COVERAGE: Gauge "sandbox_coverage" [kind, coverage] "Always 1, with what a denial does to each kind of act.";
+    SANDBOX_WARM: Gauge "sandbox_baseline_warm" [image] "1 once the sandbox's baseline is warm. Its image is the baseline's.";
+    SANDBOX_SIGNAL: Gauge "sandbox_signal" [signal] "What a signal read in the last second, in the signal's unit.";
+    SANDBOX_SCORE: Gauge "sandbox_signal_score" [signal] "A signal's Z-score in the last second that was judged against a warm baseline.";
+    SANDBOX_ALERTS: Counter "sandbox_alerts_total" [level] "Alerts raised.";
+    SANDBOX_LAST_ALERT: Gauge "sandbox_last_alert_timestamp_seconds" [level, cause] "When the last alert of each level was raised.";
+
+    BUILD: Gauge "build_info" [version, tier] "Always 1, with the daemon's version and the tier of its probes.";
+    READY: Gauge "ready" [] "1 if a sandbox started now is watched from its first instruction.";
+    DRY_RUN: Gauge "dry_run" [] "1 if the daemon only says what it would deny and pause.";
+    ENGINE: Gauge "engine_connected" [] "1 while the daemon is connected to a container engine.";
+    RELOAD: Gauge "config_last_reload_successful" [] "0 if the last reload was refused, so that an older config is in force.";
+    PLACES: Gauge "max_sandboxes" [] "How many sandboxes can be watched at once.";
+    UNWATCHED: Gauge "unwatched_sandboxes" [] "Sandboxes that should be watched, and cannot be.";
+    UNLISTED: Gauge "unlisted_sandboxes" [] "Sandboxes that have no series of their own, because of the cap.";
+    GAPS: Counter "gaps_total" [lost] "Times that something was not seen, by what was lost.";
+    DROPPED: Counter "dropped_total" [lost] "Things that were lost in those gaps, where their number is known.";
+
+    LOG_HEALTHY: Gauge "log_healthy" [] "1 while records are being written and sealed.";
+    LOG_DAMAGED: Gauge "log_damaged" [] "1 if damage was found when the log was opened.";
+    LOG_RECORDS: Counter "log_records_total" [] "Records written to the log.";
+    LOG_BYTES: Counter "log_written_bytes_total" [] "Bytes written to the log.";
+    LOG_DROPPED: Counter "log_dropped_records_total" [] "Records that the log did not keep.";
+    LOG_UNSEALED: Gauge "log_unsealed_records" [] "Records that no signed checkpoint covers yet.";
+    LOG_SEALED: Gauge "log_last_seal_timestamp_seconds" [] "When the newest checkpoint was signed.";
+    ARCHIVE_HEALTHY: Gauge "log_archive_healthy" [] "With an archive, 1 while it can be written to.";
+    ARCHIVE_BACKLOG: Gauge "log_unarchived_records" [] "With an archive, the records that are not in it yet.";
+
+    PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time that the daemon has used. The probes' time is charged to the sandboxes.";
+    PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "The daemon's resident memory.";
+    PROCESS_FILES: Gauge "process_open_fds" [] "The daemon's open file descriptors.";
+    PROCESS_MOST_FILES: Gauge "process_max_fds" [] "How many file descriptors the daemon may have open.";
+    PROCESS_START: Gauge "process_start_time_seconds" [] "When the daemon started.";
+    SNAPSHOT: Gauge "snapshot_duration_seconds" [] "For how long this scrape held the thread that watches the sandboxes.";
+}
+
+/// The end of the names of a signal's metrics, and their meaning.
+fn wording(signal: Signal) -> (&'static str, &'static str) {
+    match signal {
+        Signal::Syscalls => ("syscalls_total", "Syscalls of every kind."),
+        Signal::FileCalls => ("file_calls_total", "Syscalls on files and descriptors."),
+        Signal::NetworkCalls => ("network_calls_total", "Syscalls on sockets."),
+        Signal::ProcessCalls => {
+            ("process_calls_total", "Syscalls that make, signal or wait for processes.")
+        }
+        Signal::MemoryCalls => ("memory_calls_total", "Syscalls that map or free memory."),
+        Signal::FailedCalls => ("failed_calls_total", "Syscalls that returned an error."),
+        Signal::Opens => ("opens_total", "Files opened."),
+        Signal::Writes => ("writes_total", "Files opened for writing."),
+        Signal::Deletes => ("deletes_total", "Files and folders deleted."),
+        Signal::Execs => ("execs_total", "Programs started."),
+        Signal::Forks => ("forks_total", "Processes and threads made."),
+        Signal::Connects => ("connects_total", "Outbound flows begun."),
+        Signal::Requests => {
+            ("requests_total", "Times that a sandbox began to speak on an outbound flow.")
+        }
+        Signal::Lookups => ("lookups_total", "DNS queries."),
+        Signal::BytesIn => ("received_bytes_total", "Payload bytes received."),
+        Signal::BytesOut => ("sent_bytes_total", "Payload bytes sent."),
+        Signal::Cpu => ("cpu_seconds_total", "CPU time used."),
+        Signal::Memory => ("memory_bytes", "Memory held, without reclaimable page cache."),
+        Signal::Tasks => ("tasks", "Live processes and threads."),
+        Signal::DiskRead => ("disk_read_bytes_total", "Bytes read from disk."),
+        Signal::DiskWritten => ("disk_written_bytes_total", "Bytes written to disk."),
+    }
+}
+
+fn of_signal(signal: Signal, scope: &str, own_labels: &'static [&'static str]) -> Metric {
+    let (name, help) = wording(signal);
+    let kind = if signal.is_gauge() { Kind::Gauge } else { Kind::Counter };
+    Metric { name: format!("sidecar_{scope}{name}").into(), kind, own_labels, help }
+}
+
+/// A signal, summed over a profile's sandboxes.
+pub fn per_profile(signal: Signal) -> Metric {
+    of_signal(signal, "", &["profile"])
+}
+
+/// A signal of one sandbox.
+pub fn per_sandbox(signal: Signal) -> Metric {
+    of_signal(signal, "sandbox_", &[])
+}
+
+/// Every metric.
+#[cfg(test)]
+#[expect(dead_code, reason = "its test follows")]
+pub fn all() -> impl Iterator<Item = Metric> {
+    let signals = Signal::ALL.iter().flat_map(|&signal| [per_profile(signal), per_sandbox(signal)]);
+    FIXED.iter().cloned().chain(signals)
+}

@@ -1,0 +1,232 @@
+//! Keeps each profile's counters exact and rising while its sandboxes come and go.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::model::{
+    Action, AlertRecord, Body, Entry, Level, Outcome, Phase, Readings, ResponseRecord,
+    SandboxRecord, SandboxRef, Signal,
+};
+
+/// The most values that a label of these counts can take, over all reloads. Later ones are counted as [`OTHER`].
+pub const MOST_NAMES: usize = 256;
+/// No profile or rule can have this name.
+pub const OTHER: &str = "(other)";
+/// The upper bounds, in seconds, of the buckets of the time to contain.
+pub const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0];
+/// These start at zero, since Prometheus sees no increase in a counter's first sample.
+const USUAL_LOSSES: [&str; 6] = ["events", "opens", "flows", "network", "engine", "sandbox"];
+/// The signals that every host can count, which can therefore start at zero too.
+const ALWAYS_COUNTED: [Signal; 11] = {
+    use Signal::*;
+    [
+        Syscalls,
+        FileCalls,
+        NetworkCalls,
+        ProcessCalls,
+        MemoryCalls,
+        FailedCalls,
+        Opens,
+        Writes,
+        Deletes,
+        Execs,
+        Forks,
+    ]
+};
+
+/// What has been counted since the daemon started.
+#[derive(Clone)]
+pub struct Counts {
+    pub since: Timestamp,
+    pub profiles: BTreeMap<String, ProfileCounts>,
+    pub gaps: BTreeMap<String, Gaps>,
+    /// Whether the last reload was refused.
+    pub reload_failed: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Gaps {
+    pub records: u64,
+    pub things: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct ProfileCounts {
+    pub totals: Readings,
+    pub started: u64,
+    pub ended: u64,
+    /// By cause, then by level.
+    pub alerts: BTreeMap<String, [u64; 3]>,
+    pub responses: BTreeMap<(Action, Outcome), u64>,
+    pub containment: Histogram,
+}
+
+#[derive(Clone, Default)]
+pub struct Histogram {
+    /// For each of [`BUCKETS`], how many took no longer.
+    pub within: [u64; BUCKETS.len()],
+    pub count: u64,
+    pub sum: f64,
+}
+
+/// What the metrics remember of one sandbox.
+#[derive(Clone, Default)]
+pub struct Account {
+    /// How much of this run's totals its profile's counters hold.
+    credited: Readings,
+    /// Its totals, with those of an earlier run that no scrape had yet closed.
+    pub totals: Readings,
+    /// By level.
+    pub alerts: [u64; 3],
+    /// By level, the time and the cause.
+    pub last_alerts: [Option<(Timestamp, String)>; 3],
+    /// Whether the last scrape had its series.
+    pub is_listed: bool,
+}
+
+/// A sandbox that has ended since the last scrape.
+pub struct Ended {
+    pub sandbox: Arc<SandboxRef>,
+    pub account: Account,
+    pub time: Timestamp,
+}
+
+pub struct Ledger {
+    pub counts: Counts,
+    /// The sandboxes under watch, by id.
+    pub accounts: HashMap<String, Account>,
+    /// By id. At most twice `room`.
+    pub ended: HashMap<String, Ended>,
+    /// How many sandboxes a scrape can list.
+    pub room: usize,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        let gaps = USUAL_LOSSES.map(|lost| (lost.into(), Gaps::default())).into();
+        Self {
+            counts: Counts {
+                since: Timestamp::now(),
+                profiles: BTreeMap::new(),
+                gaps,
+                reload_failed: false,
+            },
+            accounts: HashMap::new(),
+            ended: HashMap::new(),
+            room: crate::config::DaemonSettings::default().metrics_sandboxes,
+        }
+    }
+}
+
+/// The value under `name`, which is made if there is room, and else the one under [`OTHER`].
+pub fn bounded<'a, T>(
+    map: &'a mut BTreeMap<String, T>,
+    name: &str,
+    new: impl FnOnce() -> T,
+) -> &'a mut T {
+    let name = if map.len() < MOST_NAMES || map.contains_key(name) { name } else { OTHER };
+    map.entry(name.into()).or_insert_with(new)
+}
+
+/// Adds `amount` to a figure that may not have had a value yet.
+pub fn add(figure: &mut Option<f64>, amount: f64) {
+    *figure.get_or_insert(0.0) += amount;
+}
+
+impl Counts {
+    pub fn profile(&mut self, name: &str) -> &mut ProfileCounts {
+        bounded(&mut self.profiles, name, || ProfileCounts {
+            totals: ALWAYS_COUNTED.iter().map(|&signal| (signal, 0.0)).collect(),
+            ..ProfileCounts::default()
+        })
+    }
+}
+
+impl Account {
+    /// Gives `profile` what the sandbox's `totals` have grown by. After a reload that may be another profile.
+    pub fn credit(
+        &mut self,
+        profile: &mut ProfileCounts,
+        totals: impl Iterator<Item = (Signal, f64)>,
+    ) {
+        for (signal, total) in totals.filter(|(signal, _)| !signal.is_gauge()) {
+            let growth = (total - self.credited[signal].replace(total).unwrap_or(0.0)).max(0.0);
+            add(&mut profile.totals[signal], growth);
+            add(&mut self.totals[signal], growth);
+        }
+    }
+
+    /// The time of its last alert above `info`.
+    pub fn troubled(&self) -> Option<Timestamp> {
+        self.last_alerts[Level::Warning as usize..].iter().flatten().map(|(time, _)| *time).max()
+    }
+}
+
+impl Ledger {
+    pub fn count(&mut self, entry: &Entry) {
+        match (&entry.body, &entry.sandbox) {
+            (Body::Sandbox(record), Some(sandbox)) => match record.event {
+                Phase::Started => self.start(sandbox),
+                Phase::Ended => self.end(sandbox, record, entry.time),
+            },
+            (Body::Alert(alert), Some(sandbox)) => self.alert(sandbox, alert, entry.time),
+            (Body::Response(response), Some(sandbox)) => self.respond(sandbox, response),
+            (Body::Gap(gap), _) => {
+                let gaps = bounded(&mut self.counts.gaps, &gap.lost, Gaps::default);
+                gaps.records += 1;
+                gaps.things += gap.count.unwrap_or(0);
+            }
+            (Body::Daemon(record), _) if record.event == "reload" => {
+                self.counts.reload_failed =
+                    record.details.get("outcome").is_some_and(|outcome| outcome == "failed");
+            }
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, sandbox: &SandboxRef) {
+        self.counts.profile(&sandbox.profile).started += 1;
+        // A container that restarts between two scrapes has the same labels, so its series go on from where they were.
+        let earlier = self.ended.remove(&sandbox.id).map(|ended| ended.account);
+        let account = Account { credited: Readings::default(), ..earlier.unwrap_or_default() };
+        self.accounts.insert(sandbox.id.clone(), account);
+    }
+
+    fn end(&mut self, sandbox: &Arc<SandboxRef>, record: &SandboxRecord, time: Timestamp) {
+        let mut account = self.accounts.remove(&sandbox.id).unwrap_or_default();
+        let profile = self.counts.profile(&sandbox.profile);
+        profile.ended += 1;
+        let total = |&signal: &Signal| Some((signal, record.totals.get(signal.name())?.as_f64()?));
+        account.credit(profile, Signal::ALL.iter().filter_map(total));
+        self.ended.insert(sandbox.id.clone(), Ended { sandbox: sandbox.clone(), account, time });
+        if self.ended.len() > 2 * self.room {
+            self.thin_ended(time);
+        }
+    }
+
+    fn alert(&mut self, sandbox: &SandboxRef, alert: &AlertRecord, time: Timestamp) {
+        let (level, cause) = (alert.level as usize, alert.cause.name());
+        let alerts = &mut self.counts.profile(&sandbox.profile).alerts;
+        bounded(alerts, cause, Default::default)[level] += 1;
+        if let Some(account) = self.accounts.get_mut(&sandbox.id) {
+            account.alerts[level] += 1;
+            account.last_alerts[level] = Some((time, cause.into()));
+        }
+    }
+
+    fn respond(&mut self, sandbox: &SandboxRef, response: &ResponseRecord) {
+        let ResponseRecord { action, outcome, answers, duration, .. } = *response;
+        let profile = self.counts.profile(&sandbox.profile);
+        *profile.responses.entry((action, outcome)).or_default() += 1;
+        if answers.is_some() && outcome == Outcome::Done && action != Action::Resume {
+            let Histogram { within, count, sum } = &mut profile.containment;
+            for (within, bound) in within.iter_mut().zip(BUCKETS) {
+                *within += u64::from(duration <= bound);
+            }
+            *count += 1;
+            *sum += duration;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The daemon's Prometheus metrics.
+//!
+//! The daemon's thread counts records and, when a scrape waits, copies out a snapshot. Another thread makes the text.
+
+mod catalog;
+mod ledger;
+mod listing;
+mod page;
+mod process;
+mod render;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use crate::config::Config;
+use crate::daemon::Status;
+use crate::detect::learned::{Band, BaselineKey};
+use crate::journal::Stats;
+use crate::model::{Entry, Moment, Signal};
+use crate::pipeline::Pipeline;
+
+/// How many baselines have their bands exported, besides those of the listed sandboxes.
+const SPARE_BANDS: usize = 32;
+
+/// The counts that outlive sandboxes. Clones share them.
+#[derive(Clone, Default)]
+pub struct Metrics(Arc<Mutex<Shared>>);
+
+#[derive(Default)]
+struct Shared {
+    ledger: ledger::Ledger,
+    scrape: Option<oneshot::Sender<Snapshot>>,
+}
+
+/// The figures of one scrape.
+pub struct Snapshot {
+    status: Status,
+    log: Stats,
+    counts: ledger::Counts,
+    listing: listing::Listing,
+    bands: Vec<(BaselineKey, Vec<(Signal, Band)>)>,
+    places: usize,
+    took: Duration,
+}
+
+impl Metrics {
+    /// Counters at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts a record on its way to the journal.
+    pub fn count(&self, entry: &Entry) {
+        self.lock().ledger.count(entry);
+    }
+
+    /// Asks for a snapshot, in place of any scrape that still waits.
+    pub(super) fn ask(&self) -> oneshot::Receiver<Snapshot> {
+        let (sender, receiver) = oneshot::channel();
+        self.lock().scrape = Some(sender);
+        receiver
+    }
+
+    /// Gives a snapshot to the scrape that waits, if one does. `daemon` gives a status that needs no sandboxes.
+    ///
+    /// Every record of the pipeline must have been counted, so that each sandbox has either ended or is still in it.
+    pub fn answer(
+        &self,
+        pipeline: &Pipeline,
+        config: &Config,
+        now: Moment,
+        daemon: impl FnOnce() -> (Status, Stats),
+    ) {
+        let mut shared = self.lock();
+        let Some(scrape) = shared.scrape.take().filter(|scrape| !scrape.is_closed()) else {
+            return;
+        };
+        let (start, ledger) = (Instant::now(), &mut shared.ledger);
+        for profile in &config.profiles {
+            ledger.counts.profile(&profile.name);
+        }
+        let listing = ledger.list(pipeline, config.daemon.metrics_sandboxes, now, Timestamp::now());
+        let in_use = listing.baselines();
+        let bands = pipeline.each_baseline().enumerate().filter(|(place, (key, _))| {
+            *place < SPARE_BANDS || in_use.contains(&(key.profile.as_str(), key.image.as_str()))
+        });
+        let bands = bands.map(|(_, (key, baseline))| {
+            let band = |&signal: &Signal| Some((signal, baseline.band(signal)?));
+            (key.clone(), Signal::ALL.iter().filter_map(band).collect())
+        });
+        let (bands, counts, (status, log)) = (bands.collect(), ledger.counts.clone(), daemon());
+        let (places, took) = (config.daemon.max_sandboxes, start.elapsed());
+        let _ = scrape.send(Snapshot { status, log, counts, listing, bands, places, took });
+    }
+}

@@ -1,0 +1,1 @@
+//! The metrics against a real pipeline, fed with observations.
