@@ -9,11 +9,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::build::cargo;
-use crate::setup::{apt, needs};
+use crate::setup::{self, apt, needs};
 use crate::shell::{probe, read, run};
 use crate::{ebpf, paths};
 
-/// Checks the formatting of Rust and Go, and runs the linters of Go and shell.
+/// Checks the formatting of Rust, Go and Python, and runs the linters of Go, Python and shell.
 pub fn style() -> Result<()> {
     component("fmt", "rustfmt")?;
     run(cargo("fmt").args(["--all", "--check"]))?;
@@ -22,6 +22,7 @@ pub fn style() -> Result<()> {
     let mut files = Vec::new();
     collect(&paths::workspace(), &mut files)?;
     run(Command::new("shellcheck").args(files.iter().filter(|file| is_shell(file))))?;
+    python(&files)?;
     let go_files = files.iter().filter(|file| has_extension(file, "go"));
     go_files.filter_map(|file| file.parent()).collect::<BTreeSet<_>>().into_iter().try_for_each(go)
 }
@@ -47,6 +48,24 @@ fn component(verb: &str, name: &str) -> Result<()> {
         Some(_) => Ok(()),
         None => run(Command::new("rustup").args(["component", "add", name])),
     }
+}
+
+fn python(files: &[PathBuf]) -> Result<()> {
+    let (programs, tests) = (setup::python::programs()?, paths::workspace().join("tests"));
+    let ruff = |verb: &[&str]| {
+        run(Command::new(programs.join("ruff")).args(verb).arg("--no-cache").arg(&tests))
+    };
+    ruff(&["format", "--check"])?;
+    ruff(&["check"])?;
+    // One at a time, since scripts in different folders may share a name.
+    let mut scripts =
+        files.iter().filter(|file| file.starts_with(&tests) && has_extension(file, "py"));
+    scripts.try_for_each(|script| {
+        run(Command::new(programs.join("mypy"))
+            .args(["--strict", "--cache-dir"])
+            .arg(paths::target().join("mypy"))
+            .arg(script))
+    })
 }
 
 fn go(package: &Path) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::{ebpf, lint, setup};
 /// One part of the run.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Part {
-    /// rustfmt, gofmt, go vet and shellcheck
+    /// rustfmt, gofmt, go vet, ruff, mypy and shellcheck
     Style,
     /// clippy, on the workspace and the probes
     Clippy,

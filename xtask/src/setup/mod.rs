@@ -5,6 +5,7 @@ pub mod bookworm;
 mod conda;
 pub mod needs;
 pub mod probes;
+pub mod python;
 
 use std::ffi::OsString;
 
@@ -17,7 +18,7 @@ use crate::shell::{announce, path_with, which};
 pub fn test_components() -> Result<OsString> {
     apt::install(needs::TESTS)?;
     apt::install(needs::DOCKER_CLIENT)?;
-    let mut folders = Vec::new();
+    let mut folders = vec![python::programs()?];
     for need in needs::CONDA.iter().filter(|need| which(need.program).is_none()) {
         let install = |folder: &_| conda::install(folder, need.package, &[]);
         match cached(&need.package.replace('=', "-"), &format!("bin/{}", need.program), install) {

@@ -62,6 +62,18 @@ pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
 /// For tests and benchmarks on the host, and not in Debian.
 pub const CONDA: &[Conda] = &[Conda { package: "seaweedfs=4.18", program: "weed" }];
 
+/// For making a virtual environment.
+pub const PYTHON: &[Debian] = &[exactly("python3-venv")];
+
+/// For the tests' Python scripts, and for checking them. Tests find this `python3` first on `PATH`.
+pub const PYPI: &[&str] = &[
+    "grafana-foundation-sdk==1769699379!11.6.0",
+    "mypy==2.5.0",
+    "opentelemetry-proto==1.46.2",
+    "ruff==0.17.8",
+    "types-protobuf==7.37.0.20261218",
+];
+
 /// For the guests.
 pub const GUESTS: &[Debian] = &[
     debian("binutils", "strip"),
