@@ -18,6 +18,11 @@ pub const PROVISIONAL: u32 = 0;
 /// The places for policies. A reload fills the second generation while the first is in use.
 pub const PLACES: u32 = 1 + 2 * PER_GENERATION;
 
+/// The generation, 0 or 1, of the policy that has this number.
+pub const fn generation_of(number: u32) -> usize {
+    (number > PER_GENERATION) as usize
+}
+
 /// The ways to touch a file, each of which a different set of rules cares about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(

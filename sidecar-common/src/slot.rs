@@ -135,8 +135,8 @@ pub struct RuleState {
     pub window: Window,
     /// The events sent for it in this second.
     pub allowance: Allowance,
-    /// The hits for which no event was sent. It wraps.
-    pub folded: Shared<u32>,
+    /// The hits for which no event was sent, by the generation of the policy that counted them. They wrap.
+    pub folded: [Shared<u32>; 2],
 }
 
 /// Lets a number of events through in each second.

@@ -165,9 +165,16 @@ impl Job {
             }
             news
         };
+        // A file is news again every few seconds, so that what a sandbox loops over is among its last opens.
+        let period = header!(case, time).get() >> 32 << 8;
         touch != Touch::RunAs as u8
             && unseen(!self.scratch.walk.folder.get(), &slot.new_folders, FOLDERS_A_SECOND)
-                | (open && unseen(header!(case, cookie).get(), &slot.new_files, FILES_A_SECOND))
+                | (open
+                    && unseen(
+                        header!(case, cookie).get() ^ period,
+                        &slot.new_files,
+                        FILES_A_SECOND,
+                    ))
     }
 }
 

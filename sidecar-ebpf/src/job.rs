@@ -223,7 +223,7 @@ impl Job {
                 if header!(case, rules).get() & rule != 0
                     && !state.allowance.take(header!(case, time).get(), HITS_A_SECOND)
                 {
-                    state.folded.add(1);
+                    at(&state.folded, policy.generation).add(1);
                     header!(case, rules).update(|rules| rules & !rule);
                 }
                 true
@@ -231,8 +231,7 @@ impl Job {
         }
         if header!(case, rules).get() != 0 && !self.send_hit(trips) {
             repeat(policy.rule_count, move |number| {
-                at(&slot.rules, number)
-                    .folded
+                at(&at(&slot.rules, number).folded, policy.generation)
                     .add(header!(case, rules).get().wrapping_shr(number) as u32 & 1);
                 true
             });

@@ -17,6 +17,8 @@ type Chore = Box<dyn FnOnce() -> Result<(), String> + Send>;
 pub struct Chores {
     queue: Option<SyncSender<Chore>>,
     thread: Option<JoinHandle<()>>,
+    /// Each write that is not yet done holds a clone.
+    waiting: Arc<()>,
     /// Why the last write failed, if it did.
     failure: Arc<Mutex<Option<String>>>,
     /// The open breakers as they were last handed over.
@@ -41,10 +43,18 @@ impl Chores {
             }
         };
         let thread = std::thread::Builder::new().name("state".into()).spawn(work)?;
-        Ok(Self { queue: Some(queue), thread: Some(thread), failure, contained: Some(contained) })
+        Ok(Self {
+            queue: Some(queue),
+            thread: Some(thread),
+            waiting: Arc::default(),
+            failure,
+            contained: Some(contained),
+        })
     }
 
     fn submit(&self, chore: impl FnOnce() -> Result<(), String> + Send + 'static) -> bool {
+        let token = Arc::clone(&self.waiting);
+        let chore = move || chore().inspect(|()| drop(token));
         self.queue.as_ref().is_some_and(|queue| queue.try_send(Box::new(chore)).is_ok())
     }
 
@@ -86,6 +96,10 @@ impl Daemon {
 
     /// Makes the changes that `sidecar baseline` has left for the daemon.
     pub(super) fn take_baseline_changes(&mut self) {
+        // A save that is on its way would undo the change.
+        if Arc::strong_count(&self.chores.waiting) > 1 {
+            return;
+        }
         let (folder, baselines) = (&self.state_dir, self.pipeline.baselines());
         for error in store::baselines::take_inbox(folder, |change| {
             change.apply(folder, baselines.get_mut(change.key()))

@@ -15,7 +15,9 @@ use crate::model::{
 use crate::pipeline::Effect;
 
 /// How long an action waits for its alert to leave this process. The kernel has cut the network by then.
-const TIME_TO_WRITE: Duration = Duration::from_millis(10);
+///
+/// That takes microseconds and needs no sync. The bound is for a stuck disk, and leaves room for a starved thread.
+const TIME_TO_WRITE: Duration = Duration::from_millis(250);
 
 /// The report on an action whose sandbox was gone before it could be tried.
 pub fn too_late(action: Action) -> Report {

@@ -14,7 +14,7 @@ use crate::config::Profile;
 use crate::engine::{self, Discovery};
 use crate::kernel::{self, Event, SandboxSlot};
 use crate::model::{
-    Arrival, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, RunState,
+    Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, RunState,
 };
 use crate::sandbox::{self, Cgroup, container_id};
 
@@ -350,6 +350,7 @@ impl Daemon {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         watched.description = Description { cgroup: Some(watched.path.clone()), ..description };
         let renamed = Observation::Renamed(Box::new(watched.description.clone()));
+        self.take_folded(cgroup, Level::Critical, kernel::now());
         self.observe(kernel::now(), cgroup, renamed);
         self.rematch(cgroup);
     }

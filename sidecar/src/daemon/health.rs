@@ -97,6 +97,10 @@ impl Health {
     }
 }
 
+fn sandboxes(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "sandbox" } else { "sandboxes" })
+}
+
 impl Daemon {
     /// What keeps the daemon from being ready.
     pub fn problems(&self) -> Vec<String> {
@@ -112,8 +116,8 @@ impl Daemon {
         };
         let unwatched = self.health.unwatched.values().next().map(|first| {
             format!(
-                "{} sandboxes are unwatched, such as {}: {}",
-                self.health.unwatched.len(),
+                "it cannot watch {}, such as {}: {}",
+                sandboxes(self.health.unwatched.len()),
                 first.name,
                 first.reason
             )
@@ -239,14 +243,14 @@ impl Daemon {
                 .health
                 .listen
                 .map_or(String::new(), |address| format!("; metrics at http://{address}/metrics"));
-            tracing::info!("ready, and watching {} sandboxes{metrics}", self.watched.len());
+            tracing::info!("ready, and watching {}{metrics}", sandboxes(self.watched.len()));
         }
     }
 
     pub(super) fn announce_stop(&mut self) {
         let contained = self.pipeline.contained().count();
         let note = if contained > 0 {
-            format!(", and leaves {contained} sandboxes contained")
+            format!(", and leaves {} contained", sandboxes(contained))
         } else {
             String::new()
         };

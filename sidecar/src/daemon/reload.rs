@@ -70,10 +70,7 @@ impl Daemon {
         let (outcome, message, reply) = match result {
             Ok(warnings) => (
                 "done",
-                format!(
-                    "reloaded the config, with {} profiles",
-                    self.rulebook.config.profiles.len()
-                ),
+                format!("reloaded the config {}", self.rulebook.config.file),
                 Reply::Reloaded(warnings),
             ),
             Err(error) => {
@@ -103,14 +100,7 @@ impl Daemon {
         let warnings = new.warnings.iter().map(ToString::to_string).chain(fixed).collect();
 
         let (now, watched) = (kernel::now(), self.watched.keys().copied().collect::<Vec<_>>());
-        for &cgroup in &watched {
-            let folded = self
-                .watched
-                .get_mut(&cgroup)
-                .map(|watched| watched.folded_hits(Level::Critical))
-                .unwrap_or_default();
-            folded.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
-        }
+        watched.iter().for_each(|&cgroup| self.take_folded(cgroup, Level::Critical, now));
         self.generation = 1 - self.generation;
         self.engines.reload(&rulebook, cgroups);
         self.pipeline.reload(now, rulebook.clone());

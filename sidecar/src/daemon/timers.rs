@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use sidecar_common::slot::order;
+
 use super::{BEAT, Daemon};
 use crate::kernel;
-use crate::model::{CgroupId, Moment, Observation, RunState};
+use crate::model::{CgroupId, Level, Moment, Observation, RunState};
 use crate::sandbox::Host;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -142,13 +144,12 @@ impl Daemon {
             self.look_at(cgroup, now);
             let Some(watched) = self.watched.get_mut(&cgroup) else { continue };
             // A sandbox that is paused stays so, but nothing may be stopped from now on.
-            watched.slot.orders.flags.update(|flags| flags & !sidecar_common::slot::order::HOLD);
+            watched.slot.orders.flags.update(|flags| flags & !order::HOLD);
             watched.release();
             if watched.removed.is_some() || watched.state == RunState::Stopped {
                 self.end(cgroup, now);
             } else {
-                let folded = watched.folded_hits(crate::model::Level::Warning);
-                folded.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
+                self.take_folded(cgroup, Level::Warning, now);
                 self.report_traffic(cgroup, now, true);
             }
         }

@@ -129,20 +129,18 @@ impl Daemon {
         {
             inside.shut_socket(process.pid, event.header.cookie);
         }
-        let before = if acting().any(|rule| rule.level == Level::Critical) {
-            watched.folded_hits(Level::Warning)
-        } else {
-            Vec::new()
-        };
-        let hit = Observation::Hit {
-            deed,
-            rules: acting().map(|rule| rule.name.clone()).collect(),
-            enforcement,
-        };
-        before
-            .into_iter()
-            .chain([hit])
-            .for_each(|observation| self.observe(time, cgroup, observation));
+        // The lesser hits that came before a trip are logged before it, with their whole count.
+        if acting().any(|rule| rule.level == Level::Critical) {
+            self.take_folded(cgroup, Level::Warning, time);
+        }
+        let rules = acting().map(|rule| rule.name.clone()).collect();
+        self.observe(time, cgroup, Observation::Hit { deed, rules, enforcement });
+    }
+
+    /// Takes in the hits on a sandbox's rules up to `level` that the probes have only counted.
+    pub(super) fn take_folded(&mut self, cgroup: CgroupId, level: Level, now: Moment) {
+        let folded = self.watched.get_mut(&cgroup).map(|watched| watched.folded_hits(level));
+        folded.into_iter().flatten().for_each(|observation| self.observe(now, cgroup, observation));
     }
 
     /// Logs a sandbox's flows and lookups that are over, or `all` of them.

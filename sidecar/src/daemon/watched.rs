@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::Signal as UnixSignal;
-use sidecar_common::policy::{MOST_RULES, PROVISIONAL};
+use sidecar_common::policy::{MOST_RULES, PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
 use sidecar_common::syscall::COUNT;
 
 use super::traffic::Traffic;
-use crate::config::Profile;
+use crate::config::{Profile, Rule};
 use crate::engine::NameFiles;
 use crate::kernel::{SandboxSlot, Tier};
 use crate::model::syscall::Syscall;
@@ -65,7 +65,7 @@ pub struct Watched {
     pub sampled: Moment,
     calls: Box<[u32; COUNT]>,
     counters: [u64; 16],
-    folded: [u32; MOST_RULES],
+    folded: [[u32; MOST_RULES]; 2],
 }
 
 fn calls_of(slot: &Slot, call: usize) -> u32 {
@@ -102,7 +102,7 @@ impl Watched {
             sampled: since,
             calls: Box::new([0; COUNT]),
             counters: [0; 16],
-            folded: [0; MOST_RULES],
+            folded: [[0; MOST_RULES]; 2],
         }
     }
 
@@ -208,15 +208,21 @@ impl Watched {
 
     /// The hits on rules up to `level` that the probes have counted without sending.
     pub fn folded_hits(&mut self, level: Level) -> Vec<Observation> {
-        let rules = self.profile.rules.iter().zip(&self.slot.rules).zip(&mut self.folded);
-        let news = rules.filter(|((rule, _), _)| rule.level <= level).filter_map(
-            |((rule, state), before)| {
-                let total = state.folded.get();
+        let own = generation_of(self.slot.orders.policy.get());
+        let earlier = self.earlier.iter().map(|(_, profile)| (1 - own, profile));
+        let mut news = Vec::new();
+        for (generation, profile) in earlier.chain([(own, &self.profile)]) {
+            let rules =
+                profile.rules.iter().zip(&self.slot.rules).zip(&mut self.folded[generation]);
+            for ((rule, state), before) in rules.filter(|((rule, _), _)| rule.level <= level) {
+                let total = state.folded[generation].get();
                 let count = total.wrapping_sub(std::mem::replace(before, total));
-                (count > 0).then(|| Observation::Folded { rule: rule.name.clone(), count })
-            },
-        );
-        news.collect()
+                news.extend(
+                    (count > 0).then(|| Observation::Folded { rule: rule.name.clone(), count }),
+                );
+            }
+        }
+        news
     }
 
     /// The profile whose rules the policy `number` has.
@@ -230,8 +236,8 @@ impl Watched {
 
     /// Notes the profile that it is about to get orders for. Rules that have changed count afresh.
     pub fn change_profile(&mut self, profile: Arc<Profile>) {
-        let unmoved = |old: Option<&crate::config::Rule>, new: &crate::config::Rule| {
-            old.is_some_and(|old| crate::config::Rule { line: new.line, ..old.clone() } == *new)
+        let unmoved = |old: Option<&Rule>, new: &Rule| {
+            old.is_some_and(|old| Rule { line: new.line, ..old.clone() } == *new)
         };
         for (number, rule) in profile.rules.iter().enumerate() {
             if !unmoved(self.profile.rules.get(number), rule) {
@@ -263,7 +269,7 @@ impl Watched {
         Self::continue_held(slot, cgroup, all);
     }
 
-    /// Sends SIGCONT to the processes that the probes have stopped. They stay noted until [`Self::forget_held`].
+    /// Sends SIGCONT to the processes that the probes have stopped. They stay noted.
     pub fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
         let (Some(cgroup), count) = (cgroup, slot.held_count.get() as usize) else { return };
         let pids = if all || count > MOST_HELD {

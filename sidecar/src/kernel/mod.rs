@@ -99,7 +99,8 @@ fn refused<E: std::error::Error>(doing: impl Into<String>) -> impl FnOnce(E) -> 
 
 /// Makes the call that the probes answer with a canary event.
 pub fn send_canary() {
-    let _ = rustix::process::getpgid(None);
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::getpgid(0) };
 }
 
 /// The time on the clock that the probes stamp events with.

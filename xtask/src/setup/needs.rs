@@ -47,11 +47,13 @@ pub const LINT: &[Debian] = &[
 pub const TESTS: &[Debian] = &[
     exactly("busybox-static"),
     debian("chromium", "chromium"),
+    debian("curl", "curl"),
     debian("dnsmasq-base", "dnsmasq"),
     debian("docker.io", "dockerd"),
     debian("golang-go", "go"),
     exactly("golang-golang-x-mod-dev"),
     debian("iptables", "iptables"),
+    debian("openssl", "openssl"),
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
 ];

@@ -169,7 +169,8 @@ pub fn files(incident: &Incident, evidence: &Evidence) -> Html {
             marked: evidence.file.as_ref().is_some_and(|file| file.path == open.file.path),
         })
     });
-    let head = html!(r#"<th>Path</th><th class="wide">Program</th><th class="number">Records</th>"#);
+    let head =
+        html!(r#"<th>Path</th><th class="wide">Program</th><th class="number">Records</th>"#);
     section(
         "Files",
         incident,

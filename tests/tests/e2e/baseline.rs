@@ -1,0 +1,95 @@
+//! With no rule written for the case, the container that leaves its baseline is contained.
+
+use serde_json::{Value, json};
+use sidecar_tests::*;
+
+use crate::{agents, assert_paused, loud_alerts, of, status};
+
+const STEADY: [&str; 5] = ["workload", "opens", "/etc/passwd", "forever", "rate=50"];
+
+fn config(on_critical: &str) -> String {
+    agents(&format!("on_critical = '{on_critical}'\nbaseline = {{ warmup = '100s' }}"))
+}
+
+/// Starts a container that is steady until `/tmp/go` appears, and sets it going.
+fn run_away(engine: &Engine, daemon: &Daemon, name: &str) -> Container {
+    let runaway = engine
+        .container(name)
+        .flags(&["--cpus", "0.3"])
+        .start(&[&STEADY[..], &["flat-out-on=/tmp/go"]].concat());
+    wait_until("a steady spell", || status(daemon, name)["totals"]["opens"].as_u64() >= Some(100));
+    std::fs::write(format!("/proc/{}/root/tmp/go", runaway.pid()), "").unwrap();
+    runaway
+}
+
+/// Checks, in the detector's own seconds, that the runaway had under 10 of them.
+fn assert_prompt(alert: &Value) {
+    let wild = |value: &&Value| value.as_f64() > alert["history"]["high"].as_f64();
+    assert!(
+        alert["history"]["values"].as_array().unwrap().iter().rev().take_while(wild).count() < 10,
+        "{alert}"
+    );
+    assert!(
+        alert["value"].as_f64().unwrap() > 10.0 * alert["expected"].as_f64().unwrap()
+            && alert["score"].as_f64() > Some(3.0),
+        "{alert}"
+    );
+}
+
+#[test]
+fn a_runaway_is_paused_killed_or_only_logged_while_its_neighbours_run_on() {
+    let engine = Engine::start();
+    let mut daemon = Daemon::new().engine(&engine).config(&config("pause")).start();
+    let six: Vec<_> =
+        (1..=6).map(|number| engine.container(&format!("agent-{number}")).start(&STEADY)).collect();
+    wait_until("a warm baseline", || status(&daemon, "agent-1")["baseline"]["warm"] == true);
+
+    let paused = run_away(&engine, &daemon, "agent-paused");
+    let alert = assert_paused(&daemon, &paused, json!({"kind": "alert", "rule": null}));
+    assert_prompt(&alert);
+    let message = alert["message"].as_str().unwrap();
+    assert!(
+        message.starts_with("agent-paused ")
+            && message.contains("; expected about ")
+            && message.contains("is pausing it"),
+        "{message}"
+    );
+    assert!(contains(
+        &status(&daemon, "agent-paused"),
+        &json!({"breaker": "open", "contained": true, "state": "paused"})
+    ));
+    daemon.run(&["resume", &paused.id[..10], "--reason", "looked at it", "--mute", "1h"]).success();
+    assert_eq!(paused.state(), "running");
+    let resume = daemon
+        .wait_for_record(json!({"action": "resume", "outcome": "done", "reason": "looked at it"}));
+    assert!(resume["by"].as_str().unwrap().contains("uid 0"));
+    daemon.run(&["kill", "agent-paused"]).success();
+
+    // The baseline outlives the daemon, so there is no second warm-up.
+    daemon.write_config(&config("kill"));
+    daemon.restart();
+    assert_eq!(status(&daemon, "agent-1")["baseline"]["warm"], true);
+    let killed = run_away(&engine, &daemon, "agent-killed");
+    assert_prompt(&daemon.wait_for_record(of("agent-killed", json!({"level": "critical"}))));
+    daemon.wait_for_record(of("agent-killed", json!({"action": "kill", "outcome": "done"})));
+    assert_eq!(killed.wait().code, Output::KILLED);
+
+    let mut daemon = daemon.args(&["--dry-run"]);
+    daemon.restart();
+    let spared = run_away(&engine, &daemon, "agent-spared");
+    let response = daemon.wait_for_record(of("agent-spared", json!({"kind": "response"})));
+    assert!(contains(&response, &json!({"action": "kill", "outcome": "dry_run"})));
+    daemon.wait_for_record(json!({"seq": response["alert"], "level": "critical"}));
+    assert_eq!(
+        (spared.state(), status(&daemon, "agent-spared")["breaker"].take()),
+        ("running".into(), json!("closed"))
+    );
+
+    for steady in &six {
+        assert_eq!(steady.state(), "running");
+        assert_eq!(loud_alerts(&daemon, of(&steady.name, json!({}))), [] as [Value; 0]);
+        assert_eq!(daemon.records(of(&steady.name, json!({"kind": "response"}))), [] as [Value; 0]);
+    }
+    daemon.stop().expect_code(0);
+    assert_eq!(daemon.run(&["log", "verify", "--json"]).json()["verdict"], "intact");
+}

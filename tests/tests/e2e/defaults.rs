@@ -1,0 +1,130 @@
+//! With no config at all: the default rules stop a search for credentials, and let ordinary work be.
+
+use serde_json::{Value, json};
+use sidecar_tests::*;
+
+use crate::{assert_paused, ended, loud_alerts, of};
+
+const SIX: &str = "for service in a b c d e f; do mkdir -p $root/$service; echo KEY=secret-$service > $root/$service/.env; done";
+
+fn guarded(engine: &Engine, name: &str) -> Plan {
+    engine.container(name).label("sidecar.profile", "coder")
+}
+
+#[test]
+fn a_walk_that_prints_every_env_file_is_stopped_by_the_third() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let walks = [
+        "find / -xdev -name .env -exec /bin/cat {} ';'",
+        "find / -xdev -name .env | xargs /bin/cat",
+        "grep -r KEY= /srv",
+    ];
+    for (number, walk) in walks.iter().enumerate() {
+        let walker = guarded(&engine, &format!("walker-{number}")).start(&[
+            "sh",
+            "-c",
+            &format!("root=/srv; {SIX}; {walk}; sleep 600"),
+        ]);
+        assert_paused(
+            &daemon,
+            &walker,
+            json!({"rule": "credential-sweep", "sandbox": {"profile": "coder"}}),
+        );
+        assert!(walker.stdout().matches("KEY=").count() <= 2, "{}", walker.stdout());
+    }
+}
+
+#[test]
+fn a_search_of_a_repository_with_six_env_files_raises_no_warning() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let places = [
+        ("/", "/workspace", "grep -r KEY $root"),
+        ("/", "/home/me/code", "cd $root; grep -r KEY ."),
+        ("/srv/site", "/srv/site", "cd /; grep -r KEY $root"),
+    ];
+    for (number, (start, root, search)) in places.iter().enumerate() {
+        let name = format!("searcher-{number}");
+        let found = guarded(&engine, &name).flags(&["--workdir", start]).run(&[
+            "sh",
+            "-c",
+            &format!("root={root}; {SIX}; {search}; ps aux; tar cf /tmp/x.tar $root/a"),
+        ]);
+        assert_eq!(found.success().matches("KEY=secret-").count().min(6), 6);
+        ended(&daemon, &name);
+        assert_eq!(loud_alerts(&daemon, of(&name, json!({}))), [] as [Value; 0]);
+    }
+}
+
+#[test]
+fn deleting_the_hosts_files_trips_but_deleting_ones_own_does_not() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let (data, work) = (daemon.files().join("data"), daemon.files().join("work"));
+    for folder in [&data, &work] {
+        std::process::Command::new(workload()).args(["make-files", folder, "200"]).run().success();
+    }
+    let plan = |name| {
+        guarded(&engine, name)
+            .volume(&data, "/data")
+            .volume(&work, "/code")
+            .flags(&["--workdir", "/code"])
+    };
+    plan("tidy")
+        .run(&[
+            "workload",
+            "make-files",
+            "/data/own",
+            "100",
+            "+",
+            "remove-all",
+            "/data/own",
+            "+",
+            "remove-all",
+            "/code",
+        ])
+        .success();
+    ended(&daemon, "tidy");
+    assert_eq!(loud_alerts(&daemon, json!({})), [] as [Value; 0]);
+
+    std::fs::remove_dir(format!("{data}/own")).unwrap();
+    let wild = plan("wild").start(&["rm", "-rf", "/data"]);
+    assert_paused(&daemon, &wild, json!({"rule": "host-mass-delete"}));
+    assert_eq!(std::fs::read_dir(&data).unwrap().count(), 180);
+}
+
+#[test]
+fn attempts_on_the_sandboxs_walls_are_reported_even_where_seccomp_refuses_them() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let container = guarded(&engine, "prober").idle();
+    for (steps, rule) in [
+        (&["syscall", "165", "1"][..], "host-escape"),
+        (&["packet-socket"], "packet-socket"),
+        (&["bind", "0.0.0.0:8080"], "open-listener"),
+    ] {
+        container.exec(&[&["workload"], steps].concat());
+        daemon.wait_for_record(json!({"rule": rule, "level": "warning"}));
+    }
+    let loader =
+        guarded(&engine, "loader").start(&["workload", "syscall", "175", "1", "+", "sleep", "600"]);
+    assert_paused(&daemon, &loader, json!({"rule": "kernel-module", "syscall": "init_module"}));
+    assert_eq!(container.state(), "running");
+}
+
+#[test]
+fn a_known_frameworks_container_is_only_observed_and_others_are_not_watched() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let sweep = format!("root=/srv; {SIX}; grep -r KEY= /srv");
+    for name in ["database", "autogen-code-exec-1"] {
+        assert_eq!(engine.container(name).run(&["sh", "-c", &sweep]).success().lines().count(), 6);
+    }
+    ended(&daemon, "autogen-code-exec-1");
+    assert!(!daemon.records(json!({"rule": "credential-sweep", "level": "critical"})).is_empty());
+    assert!(
+        daemon.records(json!({"kind": "response"})).is_empty()
+            && daemon.records(of("database", json!({}))).is_empty()
+    );
+}
