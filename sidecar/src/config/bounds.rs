@@ -26,3 +26,7 @@ pub const PHRASE_BYTES: usize = 256;
 pub const SANDBOXES: usize = 16384;
 /// Built-in profiles that are named after a label's value.
 pub const LABEL_PROFILES: usize = 24;
+/// Sinks in the file.
+pub const SINKS: usize = 16;
+/// Labels of a sink.
+pub const SINK_LABELS: usize = 16;

@@ -12,6 +12,7 @@ mod profile;
 mod read;
 mod rule;
 mod selection;
+mod sink;
 pub mod units;
 
 use std::path::Path;
@@ -25,6 +26,7 @@ pub use matching::*;
 pub use profile::*;
 pub use rule::*;
 pub use selection::Selection;
+pub use sink::*;
 
 /// A checked config. The default is what an empty file gives.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +39,8 @@ pub struct Config {
     pub log: LogSettings,
     /// How the daemon runs.
     pub daemon: DaemonSettings,
+    /// Where alerts, responses and checkpoints are sent.
+    pub sinks: Vec<SinkSettings>,
     /// What is legal, but probably not meant.
     pub warnings: Vec<Warning>,
     built_in: selection::BuiltIn,

@@ -3,6 +3,7 @@
 pub mod file;
 mod profile;
 mod rule;
+mod sink;
 mod syntax;
 mod value;
 
@@ -20,14 +21,15 @@ struct Section {
     keys: &'static [&'static str],
 }
 
-const TOP: Section = Section { header: "the top of the file", keys: &["profile", "log", "daemon"] };
+const TOP: Section =
+    Section { header: "the top of the file", keys: &["profile", "log", "daemon", "sink"] };
 const DAEMON: Section = Section {
     header: "[daemon]",
     keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier", "keep_enforcing"],
 };
 /// Every section, so that a key in the wrong one can be sent to its own.
-const SECTIONS: [&Section; 6] =
-    [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &TOP];
+const SECTIONS: [&Section; 7] =
+    [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &sink::SINK, &TOP];
 
 /// Reads a whole config.
 pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
@@ -40,6 +42,7 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     let mut config = Config { file: file_name.to_owned(), ..Config::default() };
     config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
     config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
+    config.sinks = top.read("sink", sink::sinks)?.unwrap_or_default();
     for value in top.read("profile", |value| value.tables("profile"))?.unwrap_or_default() {
         if config.profiles.len() == bounds::PROFILES {
             let most = bounds::PROFILES;

@@ -5,6 +5,7 @@ mod errors;
 mod files;
 mod patterns;
 mod selection;
+mod sinks;
 mod values;
 
 use std::time::Duration;
