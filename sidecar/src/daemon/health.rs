@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Daemon;
 use super::engines::Link;
+use crate::export::SinkStatus;
 use crate::kernel::{self, Event, Tier};
 use crate::model::{CgroupId, Description, Moment};
 use crate::pipeline::{BaselineStatus, SandboxStatus};
@@ -39,6 +40,9 @@ pub struct Status {
     pub unwatched: Vec<Unwatched>,
     /// Its baselines.
     pub baselines: Vec<BaselineStatus>,
+    /// Its sinks.
+    #[serde(default)]
+    pub sinks: Vec<SinkStatus>,
 }
 
 /// A sandbox that should be watched, and is not.
@@ -159,7 +163,16 @@ impl Daemon {
             sandboxes,
             unwatched: self.health.unwatched.values().cloned().collect(),
             baselines: self.pipeline.baseline_status(now),
+            sinks: self.sinks.status(),
         }
+    }
+
+    /// Tells the sinks which breakers are open. A plain cgroup that does not run has been removed.
+    pub(super) fn tell_sinks(&mut self) {
+        let dormant = self.pipeline.dormant();
+        let live = self.pipeline.contained().skip(dormant.len());
+        let stopped = dormant.iter().filter(|contained| !contained.sandbox.image.is_empty());
+        self.sinks.set_contained(stopped.cloned().chain(live));
     }
 
     /// How the sandbox in `cgroup` stands.

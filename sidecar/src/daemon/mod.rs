@@ -22,7 +22,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 pub use console::{Console, headline, narrate};
@@ -35,7 +35,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::config::ConfigError;
 use crate::engine::docker::Docker;
-use crate::export::{self, Metrics};
+use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
 use crate::kernel::{self, Probes, SandboxSlot};
 use crate::model::{CgroupId, EngineKind, Entry, Moment, Report};
@@ -49,6 +49,9 @@ use crate::store::{self, Lock};
 const BEAT: Duration = Duration::from_millis(100);
 /// How long a stop waits for the actions under way.
 const TIME_TO_STOP: Duration = Duration::from_millis(700);
+/// How long into a stop the sinks may still send, and the least time that they get.
+const TIME_TO_SEND: Duration = Duration::from_millis(800);
+const LEAST_TIME_TO_SEND: Duration = Duration::from_millis(200);
 
 /// What a daemon watches, and how.
 pub struct Options {
@@ -90,6 +93,7 @@ pub struct Daemon {
     journal: Journal,
     recorder: Option<Recorder>,
     metrics: Metrics,
+    sinks: Sinks,
     witness: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
     watched: HashMap<CgroupId, watched::Watched>,
@@ -158,8 +162,10 @@ impl Daemon {
         let contained = contained.unwrap_or_default();
         let mut beat = tokio::time::interval(BEAT);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let journal = Journal::open(&state_dir, &rulebook.config.log)?;
         let mut daemon = Self {
-            journal: Journal::open(&state_dir, &rulebook.config.log)?,
+            sinks: Sinks::start(&state_dir, &journal, &rulebook.config.sinks),
+            journal,
             pipeline: Pipeline::new(
                 rulebook.clone(),
                 loaded.baselines.into_iter().collect(),
@@ -211,7 +217,10 @@ impl Daemon {
             Some(call) = self.calls.recv() => self.answer(call),
             () = self.probes.rings.urgent() => self.take_events(),
             () = tokio::task::yield_now(), if self.backlog => self.take_events(),
-            _ = self.beat.tick() => self.keep_time(),
+            _ = self.beat.tick() => {
+                self.keep_time();
+                self.tell_sinks();
+            }
         }
         self.apply_effects();
     }
@@ -242,12 +251,15 @@ impl Daemon {
 
     /// Finishes the actions under way, saves what has been learned, seals the log and unloads the probes.
     pub async fn stop(mut self) -> anyhow::Result<()> {
+        let began = Instant::now();
         let _ = tokio::time::timeout(TIME_TO_STOP, self.settle()).await;
         self.wind_down();
         self.end_recording();
         self.save_baselines();
         self.announce_stop();
         self.chores.finish();
-        Ok(self.journal.close()?)
+        let closed = self.journal.close();
+        self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + LEAST_TIME_TO_SEND));
+        Ok(closed?)
     }
 }

@@ -104,6 +104,7 @@ impl Daemon {
         self.generation = 1 - self.generation;
         self.engines.reload(&rulebook, cgroups);
         self.pipeline.reload(now, rulebook.clone());
+        self.sinks.reload(&rulebook.config.sinks);
         self.rulebook = rulebook;
         watched.into_iter().for_each(|cgroup| self.rematch(cgroup));
         for id in self.engines.containers.keys().cloned().collect::<Vec<_>>() {

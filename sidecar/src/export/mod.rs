@@ -1,7 +1,9 @@
-//! What the daemon tells other systems: metrics and health checks.
+//! What the daemon tells other systems: metrics, health checks and the sinks.
 
 mod http;
 mod metrics;
+mod sinks;
 
 pub use http::serve;
 pub use metrics::Metrics;
+pub use sinks::{SinkStatus, Sinks};

@@ -6,6 +6,7 @@ mod archive;
 pub mod bundle;
 mod checkpoint;
 mod error;
+mod http;
 mod keys;
 mod layout;
 mod line;
@@ -18,6 +19,7 @@ mod write;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub(crate) use http::http_client;
 pub use keys::PublicKey;
 pub use verify::{Fault, Outside, Torn, Verdict, Verification, verify, verify_against};
 pub use write::{Journal, Stats, rotate_key};

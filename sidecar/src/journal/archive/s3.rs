@@ -1,7 +1,7 @@
 //! The one S3 call that the archive makes: PutObject.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::time::Duration;
@@ -10,11 +10,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use md5::Md5;
 use sha2::{Digest, Sha256};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::sign::Credentials;
 use crate::config::{ArchiveSettings, LockMode};
 use crate::journal::error::{At, Error};
+use crate::journal::http_client;
 use crate::model::text::{abridged, printable};
 
 /// How long the store may stay silent.
@@ -45,26 +45,11 @@ pub struct Bucket<'a> {
 impl<'a> Bucket<'a> {
     /// Reads the credentials and certificates afresh, so that they can be replaced while the daemon runs.
     pub fn new(url: &'a str, settings: &'a ArchiveSettings) -> Result<Self, Error> {
-        let mut tls = TlsConfig::builder();
-        if let Some(path) = &settings.ca_file {
-            let pem = fs::read(path).at("read", path)?;
-            let certificate =
-                |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
-            let roots: Vec<_> = parse_pem(&pem).filter_map(certificate).collect();
-            if roots.is_empty() {
-                return Err(Error::Input(format!("{} holds no PEM certificate", path.display())));
-            }
-            tls = tls.root_certs(RootCerts::new_with_certs(&roots));
-        }
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
+        let config = http_client(settings.ca_file.as_deref())?
             .timeout_resolve(Some(PATIENCE))
             .timeout_connect(Some(PATIENCE))
             .timeout_per_read(Some(PATIENCE))
-            .timeout_per_write(Some(PATIENCE))
-            .user_agent(concat!("sidecar/", env!("CARGO_PKG_VERSION")));
+            .timeout_per_write(Some(PATIENCE));
         let credentials = Credentials::find(settings.credentials_file.as_deref())?;
         Ok(Self { url, settings, credentials, agent: config.build().into() })
     }

@@ -1,0 +1,365 @@
+//! One sink's thread: it reads the log, sends what it finds, and waits.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio::runtime::{self, Runtime};
+use tokio::sync::watch;
+
+use super::client::{Client, Failure};
+use super::cursor::{self, Cursor};
+use super::notice::Notice;
+use super::{End, Orders, Origin, Progress, otlp, slack, webhook};
+use crate::config::{SinkKind, WebhookFormat};
+use crate::journal::read::{Tail, inert};
+use crate::journal::{self, Checkpoint, Journal};
+use crate::model::Level;
+
+/// The most that is read ahead of what has been sent: in notices, in their bytes, and in lines of any kind.
+const BATCH: usize = 64;
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_LINES: usize = 50_000;
+const TICK: Duration = Duration::from_secs(1);
+/// How often the cursor is saved if it has only passed records that are not sent.
+const SAVE_IDLE: Duration = Duration::from_secs(60);
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+/// What a line begins with.
+#[derive(Deserialize)]
+struct Head<'a> {
+    seq: u64,
+    #[serde(borrow)]
+    kind: Cow<'a, str>,
+}
+
+/// The failures in a row.
+struct Outage {
+    failures: u32,
+    /// How many of them were the sink refusing the message at hand.
+    refusals: u32,
+    until: Instant,
+}
+
+pub struct Worker {
+    state_dir: PathBuf,
+    path: PathBuf,
+    host: String,
+    runtime: Runtime,
+    writes: watch::Receiver<u64>,
+    checkpoints: watch::Receiver<Option<Arc<Checkpoint>>>,
+    heard: watch::Receiver<Orders>,
+    told: watch::Sender<Progress>,
+    orders: Orders,
+    progress: Progress,
+    client: Client,
+    cursor: Cursor,
+    outage: Option<Outage>,
+    /// When the cursor was last saved and where it stood, and whether more than its place has changed since.
+    saved: Option<(Instant, u64)>,
+    changed: bool,
+    /// Why it could not be saved.
+    unsaved: Option<String>,
+    /// The checkpoint last sent by itself, and when.
+    sealed: Option<(Arc<Checkpoint>, Instant)>,
+    /// A checkpoint past this record, which was critical, is sent at once.
+    urgent: Option<u64>,
+}
+
+impl Worker {
+    /// A worker that begins at the record `now`, unless it has a cursor.
+    pub fn new(
+        state_dir: &Path,
+        journal: &Journal,
+        now: u64,
+        heard: watch::Receiver<Orders>,
+        told: watch::Sender<Progress>,
+    ) -> io::Result<Self> {
+        let orders = heard.borrow().clone();
+        Ok(Self {
+            state_dir: state_dir.into(),
+            path: cursor::path(state_dir, &orders.settings.name),
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            runtime: runtime::Builder::new_current_thread().enable_time().build()?,
+            writes: journal.writes(),
+            checkpoints: journal.checkpoints(),
+            heard,
+            told,
+            orders,
+            progress: Progress { next: now, ..Progress::default() },
+            client: Client::default(),
+            cursor: Cursor::default(),
+            outage: None,
+            saved: None,
+            changed: true,
+            unsaved: None,
+            sealed: None,
+            urgent: None,
+        })
+    }
+
+    pub fn run(mut self) {
+        self.cursor = Cursor::load(&self.path, self.progress.next);
+        let mut tail = Tail::new(&self.state_dir, self.cursor.next);
+        loop {
+            self.take_orders();
+            if self.orders.end == Some(End::Removed) {
+                let _ = fs::remove_file(&self.path);
+                return;
+            }
+            let (mut caught_up, mut unreadable) = (false, None);
+            if self.waiting() < BATCH {
+                caught_up = self.read(&mut tail).unwrap_or_else(|error| {
+                    unreadable = Some(error.to_string());
+                    false
+                });
+            }
+            self.gather(caught_up);
+            self.save(false);
+            self.report(unreadable.as_ref());
+            let sent = self.rest().is_zero() && self.send();
+            self.report(unreadable.as_ref());
+            let is_stuck = self.waiting() >= BATCH || caught_up || unreadable.is_some();
+            if !sent && is_stuck {
+                if self.orders.end.is_some() {
+                    return self.save(true);
+                }
+                self.wait();
+            }
+        }
+    }
+
+    fn take_orders(&mut self) {
+        let mut orders = self.heard.borrow_and_update().clone();
+        if self.heard.has_changed().is_err() {
+            orders.end.get_or_insert(End::Stop);
+        }
+        if orders.reloads != self.orders.reloads {
+            (self.client, self.outage) = (Client::default(), None);
+        }
+        // A sink that is down gets its last chance too, unless it has asked for more time than any backoff.
+        if orders.end != self.orders.end && self.rest() <= LONGEST_WAIT {
+            self.outage = None;
+            self.save(true);
+        }
+        self.orders = orders;
+    }
+
+    /// Reads a batch of the log, and says whether that reached its end.
+    fn read(&mut self, tail: &mut Tail) -> Result<bool, journal::Error> {
+        self.writes.mark_unchanged();
+        let (cursor, settings) = (&mut self.cursor, &self.orders.settings);
+        let mut bytes = 0;
+        for _ in 0..BATCH_LINES {
+            let Some(line) = tail.next_line()? else { return Ok(true) };
+            let Ok(Head { seq, kind }) = serde_json::from_slice(line) else { continue };
+            if let missed @ 1.. = seq.saturating_sub(cursor.next) {
+                let message = format!(
+                    "{missed} records left the log before the sink {} had read them",
+                    settings.name
+                );
+                tracing::warn!("{message}");
+                cursor.outbox.push_back(Notice::of_loss(Some(missed), message));
+                self.progress.dropped += missed;
+            }
+            cursor.next = seq + 1;
+            let notice =
+                Notice::can_be(&kind).then(|| Notice::of(line, &mut cursor.pauses)).flatten();
+            let Some(notice) =
+                notice.filter(|notice| notice.level >= settings.level || notice.topic.is_action())
+            else {
+                continue;
+            };
+            if notice.level == Level::Critical {
+                self.urgent = Some(seq);
+            }
+            cursor.repeats.add(notice, settings, &mut cursor.outbox);
+            self.changed = true;
+            bytes += line.len();
+            if cursor.outbox.len() >= BATCH || bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Adds what comes by the clock, and not from a record.
+    fn gather(&mut self, caught_up: bool) {
+        let (now, settings) = (Timestamp::now(), self.orders.settings.clone());
+        if caught_up {
+            let window =
+                if self.orders.end.is_some() { Duration::ZERO } else { settings.group_for };
+            self.cursor.repeats.close_due(now, window, &mut self.cursor.outbox);
+            self.gather_checkpoint();
+        }
+        let Cursor { outbox, board, .. } = &mut self.cursor;
+        if settings.kind != SinkKind::Alertmanager {
+            *board = Default::default();
+            return;
+        }
+        outbox.drain(..).for_each(|notice| board.add(&notice, settings.level));
+        if let Some(contained) = self.orders.contained.as_deref().filter(|_| caught_up) {
+            board.follow(contained, settings.level, now);
+        }
+        board.sweep(now);
+    }
+
+    fn gather_checkpoint(&mut self) {
+        let Some(newest) = self.checkpoints.borrow_and_update().clone() else { return };
+        if !self.cursor.outbox.is_empty() {
+            return;
+        }
+        let seals_critical = self.urgent.take_if(|seq| newest.size() > *seq).is_some();
+        if seals_critical {
+            self.cursor.board.renew_held();
+        }
+        let Some(every) = self.orders.settings.checkpoint_every else { return };
+        let hurries =
+            !self.orders.settings.is_for_people() && (seals_critical || self.orders.end.is_some());
+        if self
+            .sealed
+            .as_ref()
+            .is_none_or(|(last, time)| *last != newest && (hurries || time.elapsed() >= every))
+        {
+            self.cursor.outbox.push_back(Notice::of_checkpoint(&newest));
+            self.sealed = Some((newest, Instant::now()));
+        }
+    }
+
+    /// Makes one request, and says whether messages were got rid of.
+    fn send(&mut self) -> bool {
+        let (now, settings) = (Timestamp::now(), self.orders.settings.clone());
+        let origin =
+            Origin { settings: &settings, host: settings.labels.get("host").unwrap_or(&self.host) };
+        let checkpoint = self.checkpoints.borrow().clone();
+        let Cursor { outbox, board, .. } = &self.cursor;
+        let json = |body: serde_json::Value| inert(body.to_string().as_bytes()).into_owned();
+        let places = board.due(now);
+        let (count, id, body) = match (settings.kind, outbox.front()) {
+            (SinkKind::Alertmanager, _) if !places.is_empty() => {
+                (places.len(), "", json(board.body(&places, &origin, checkpoint.as_deref(), now)))
+            }
+            (SinkKind::Otlp, Some(_)) => {
+                (outbox.len().min(BATCH), "", otlp::body(outbox.iter().take(BATCH), &origin, now))
+            }
+            (SinkKind::Webhook, Some(notice)) => {
+                let body = match settings.format {
+                    WebhookFormat::Json => webhook::body(notice, &origin),
+                    WebhookFormat::Slack => slack::body(notice, &origin, checkpoint.as_deref()),
+                };
+                (1, notice.id.as_str(), json(body))
+            }
+            _ => return false,
+        };
+        match self.client.post(&settings, id, &body) {
+            Ok(answer) => {
+                let rejected =
+                    if settings.kind == SinkKind::Otlp { otlp::rejected(&answer) } else { 0 };
+                self.succeed(count as u64, rejected.min(count as u64));
+            }
+            Err(failure) => {
+                if !self.fail(failure) {
+                    return false;
+                }
+                tracing::warn!("the sink {} refused {count} messages for good", settings.name);
+                self.progress.dropped += count as u64;
+            }
+        }
+        if settings.kind == SinkKind::Alertmanager {
+            self.changed |= self.cursor.board.waiting() > 0;
+            self.cursor.board.mark_sent(&places, now);
+        } else {
+            self.cursor.outbox.drain(..count);
+            self.changed = true;
+        }
+        true
+    }
+
+    fn succeed(&mut self, count: u64, rejected: u64) {
+        let name = &self.orders.settings.name;
+        self.outage = None;
+        self.progress.sent += count - rejected;
+        self.progress.dropped += rejected;
+        if self.progress.last_error.take().is_some() {
+            tracing::info!("the sink {name} works again");
+        }
+        if rejected > 0 {
+            tracing::warn!(
+                "the sink {name} rejected {rejected} of {count} records; see its own log"
+            );
+        }
+    }
+
+    /// Notes a failure, and says whether the message at hand is to be given up.
+    fn fail(&mut self, Failure { message, tries, wait }: Failure) -> bool {
+        if self.progress.last_error.is_none() {
+            tracing::warn!("the sink {} is failing: {message}", self.orders.settings.name);
+        }
+        self.progress.failures += 1;
+        self.progress.last_error = Some(message);
+        let (failures, refusals) =
+            self.outage.take().map_or((0, 0), |outage| (outage.failures, outage.refusals));
+        let refusals = refusals + u32::from(tries.is_some());
+        if tries.is_some_and(|tries| refusals >= tries) {
+            return true;
+        }
+        // The jitter keeps a fleet from coming back all at once.
+        let backoff = (FIRST_WAIT * (1 << failures.min(8)))
+            .min(LONGEST_WAIT)
+            .mul_f64(0.5 + fastrand::f64() / 2.0);
+        let until = Instant::now() + backoff.max(wait);
+        self.outage = Some(Outage { failures: failures.saturating_add(1), refusals, until });
+        false
+    }
+
+    /// How long it is until the next request may be made.
+    fn rest(&self) -> Duration {
+        self.outage
+            .as_ref()
+            .map_or(Duration::ZERO, |outage| outage.until.saturating_duration_since(Instant::now()))
+    }
+
+    fn waiting(&self) -> usize {
+        self.cursor.outbox.len() + self.cursor.board.waiting()
+    }
+
+    fn report(&mut self, unreadable: Option<&String>) {
+        (self.progress.waiting, self.progress.next) = (self.waiting() as u64, self.cursor.next);
+        let last_error =
+            self.progress.last_error.as_ref().or(unreadable).or(self.unsaved.as_ref()).cloned();
+        self.told.send_replace(Progress { last_error, ..self.progress });
+    }
+
+    /// Saves the cursor, at most once a second unless it is wanted `now`.
+    fn save(&mut self, now: bool) {
+        let is_due = self.saved.is_none_or(|(time, next)| {
+            let patience = if self.changed { TICK } else { SAVE_IDLE };
+            (self.changed || next != self.cursor.next) && (now || time.elapsed() >= patience)
+        });
+        if is_due {
+            self.saved = Some((Instant::now(), self.cursor.next));
+            let failed = self.cursor.save(&self.path).err();
+            self.unsaved =
+                failed.map(|error| format!("cannot save {}: {error}", self.path.display()));
+            self.changed = self.unsaved.is_some();
+        }
+    }
+
+    fn wait(&mut self) {
+        let is_down = !self.rest().is_zero();
+        let longest = if is_down { self.rest().min(TICK) } else { TICK };
+        self.runtime.block_on(async {
+            tokio::select! {
+                _ = self.heard.changed() => {}
+                Ok(()) = self.writes.changed(), if !is_down => {}
+                Ok(()) = self.checkpoints.changed(), if !is_down => {}
+                () = tokio::time::sleep(longest) => {}
+            }
+        });
+    }
+}
