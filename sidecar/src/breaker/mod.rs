@@ -142,6 +142,14 @@ struct Open {
     /// Whether it runs again after having been contained.
     escaped: bool,
     next_try: Moment,
+    /// Until when it may run, because it is being stopped.
+    stop_grace: Moment,
+}
+
+impl Open {
+    fn new(trip: Trip, escaped: bool, now: Moment) -> Self {
+        Self { trip, held_since: None, escaped, next_try: now, stop_grace: now }
+    }
 }
 
 /// One sandbox's breaker. Its actions run one at a time.
@@ -149,8 +157,8 @@ struct Open {
 pub struct Breaker {
     state: State,
     dry_run: bool,
-    /// Whether it has resumed the sandbox by itself since a person last did.
-    has_retried: bool,
+    /// Whether only a person may resume the sandbox: one paused it, or `resume_after` has had its turn.
+    needs_person: bool,
     under_way: Option<Order>,
     waiting: VecDeque<Order>,
     steps: Vec<Step>,
@@ -162,7 +170,7 @@ impl Breaker {
         Self {
             state: State::Closed,
             dry_run,
-            has_retried: false,
+            needs_person: false,
             under_way: None,
             waiting: VecDeque::new(),
             steps: Vec::new(),
@@ -171,8 +179,8 @@ impl Breaker {
 
     /// The breaker of a sandbox that was contained when it, or the daemon, last ran.
     pub fn reopened(trip: Trip, now: Moment) -> Self {
-        let state = State::Open(Open { trip, held_since: None, escaped: true, next_try: now });
-        Self { state, has_retried: true, steps: vec![Step::Cut], ..Self::new(false) }
+        let state = State::Open(Open::new(trip, true, now));
+        Self { state, needs_person: true, steps: vec![Step::Cut], ..Self::new(false) }
     }
 
     /// What it has asked for since the last call.
@@ -201,12 +209,10 @@ impl Breaker {
 
     /// Whether it is open, and no resume is on its way.
     pub fn is_tripped(&self) -> bool {
-        let resuming = self
-            .waiting
-            .back()
-            .or(self.under_way.as_ref())
-            .is_some_and(|order| order.action == Action::Resume);
-        self.trip().is_some() && !resuming
+        // A kill may fail, so it does not make up for a resume before it.
+        let mut orders = self.under_way.iter().chain(&self.waiting);
+        let last = orders.rfind(|order| order.action != Action::Kill || order.request.is_none());
+        self.trip().is_some() && last.is_none_or(|order| order.action != Action::Resume)
     }
 
     /// Whether an action is under way.
@@ -235,7 +241,9 @@ impl Breaker {
         if let Some(refusal) = refusal {
             return self.steps.extend(order.request.map(|request| Step::Refuse(request, refusal)));
         }
-        self.has_retried &= order.action != Action::Resume;
+        if order.action != Action::Kill {
+            self.needs_person = order.action == Action::Pause;
+        }
         let reason = format!(
             "{} asked for a pause{}",
             order.by,
@@ -262,12 +270,7 @@ impl Breaker {
         }
         if let Some(trip) = trip {
             let means = self.trip().and_then(|earlier| earlier.means);
-            self.state = State::Open(Open {
-                trip: Trip { means, ..trip },
-                held_since: None,
-                escaped: false,
-                next_try: now,
-            });
+            self.state = State::Open(Open::new(Trip { means, ..trip }, false, now));
         }
         self.waiting.push_back(order);
         self.start_next();
@@ -277,6 +280,9 @@ impl Breaker {
         if self.under_way.is_none()
             && let Some(order) = self.waiting.pop_front()
         {
+            if let (State::Open(open), Action::Resume) = (&mut self.state, order.action) {
+                open.held_since = None;
+            }
             // The network comes back before the thaw, so that the sandbox never runs into the cut.
             self.steps.push(if order.action == Action::Resume { Step::Release } else { Step::Cut });
             self.steps.push(Step::Act {
@@ -312,7 +318,8 @@ impl Breaker {
                 open.escaped = false;
                 open.next_try =
                     now + if report.state == RunState::Stopped { Duration::ZERO } else { RETRY };
-                if order.action == Action::Pause && done && !report.paused_by_other {
+                // A freeze that has not taken yet is ours as well.
+                if order.action == Action::Pause && !report.paused_by_other {
                     open.trip.means = report.means.or(open.trip.means);
                 } else if freed {
                     open.trip.means = None;
@@ -333,38 +340,52 @@ impl Breaker {
         self.start_next();
     }
 
+    /// Fails every action that has not ended, since the sandbox is no longer there to act on.
+    pub fn abandon(&mut self, now: Moment) {
+        for order in self.under_way.take().into_iter().chain(self.waiting.drain(..)) {
+            let (request, error) = (order.request, "the sandbox ended, or left the watch, first");
+            let response = order.response(now, Outcome::Failed, None, Some(error.into()));
+            self.steps.push(Step::Respond(response, request));
+        }
+    }
+
     /// Notes that the sandbox is being stopped, which is always allowed.
     pub fn allow_stop(&mut self, now: Moment) {
         if let State::Open(open) = &mut self.state {
-            open.next_try = now + STOP_GRACE;
+            open.stop_grace = now + STOP_GRACE;
         }
     }
 
     /// Takes the sandbox's state as it is now.
     pub fn see(&mut self, state: RunState, profile: &Profile, now: Moment) {
-        let (State::Open(open), None) = (&mut self.state, &self.under_way) else { return };
+        let State::Open(open) = &mut self.state else { return };
+        if self.under_way.is_some() {
+            open.held_since = open.held_since.filter(|_| state == RunState::Paused);
+            return;
+        }
         let was_held = open.held_since.is_some();
         open.held_since = (state == RunState::Paused).then(|| open.held_since.unwrap_or(now));
         let due = |after: Option<Duration>| {
             after.zip(open.held_since).is_some_and(|(after, since)| now.since(since) >= after)
         };
         let order = match state {
-            RunState::Stopped => return,
-            RunState::Running if was_held => {
+            RunState::Running | RunState::Stopped if was_held => {
                 open.escaped = true;
-                // A retry's wait is for failures, but a stop's grace stands.
-                if open.next_try.since(now) <= RETRY {
-                    open.next_try = now + THAW_GRACE;
-                }
+                open.next_try = now + THAW_GRACE;
                 return;
             }
-            RunState::Running if now < open.next_try => return,
+            RunState::Stopped => return,
+            RunState::Running if now < open.next_try.max(open.stop_grace) => return,
             RunState::Running if open.escaped => return self.steps.push(Step::Escaped),
             RunState::Running => Order::own(open.trip.action, &open.trip.reason, None, now),
+            // Without a means, the pause is someone else's.
             RunState::Paused
-                if open.trip.on_rate && !self.has_retried && due(profile.resume_after) =>
+                if open.trip.on_rate
+                    && open.trip.means.is_some()
+                    && !self.needs_person
+                    && due(profile.resume_after) =>
             {
-                self.has_retried = true;
+                self.needs_person = true;
                 Order::own(Action::Resume, "the profile's resume_after has passed", None, now)
             }
             RunState::Paused if now < open.next_try && open.trip.action == Action::Kill => return,

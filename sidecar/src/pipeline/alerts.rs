@@ -142,6 +142,7 @@ impl Turn<'_> {
         if brake == Brake::Off {
             Ok(())
         } else {
+            self.sandbox.spared = true;
             Err("the sandbox runs on, as its baseline is disarmed for tripping too many")
         }
     }
@@ -224,8 +225,7 @@ impl Turn<'_> {
     fn start_afresh(&mut self) {
         self.write_folded(true);
         let sandbox = &mut *self.sandbox;
-        sandbox.budget.grant_afresh();
-        sandbox.tracker.resumed();
+        sandbox.listen_afresh();
         sandbox.suspect_for = SUSPECT_AFTER_RESUME;
         sandbox.memory.forget_credentials();
         sandbox.referee = None;
@@ -249,6 +249,7 @@ impl Turn<'_> {
 
     /// Does what a resume asks about the finding that tripped the breaker.
     pub fn pardon(&mut self, pardon: Pardon) {
+        self.learn_last_deed();
         let (sandbox, baseline) = self.learning();
         let Some(trip) = sandbox.breaker.trip() else { return };
         if let (Some(span), Some(cause)) = (pardon.mute, &trip.cause) {

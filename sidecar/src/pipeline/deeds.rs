@@ -27,10 +27,25 @@ pub struct Memory {
     opens: VecDeque<(Moment, FileRecord, bool)>,
     processes: VecDeque<Process>,
     /// The last credential read, outside the work folder and inside it.
-    credentials: [Option<(Moment, FilePath)>; 2],
+    credentials: [Option<CredentialRead>; 2],
+    last_deed: Option<(Moment, Deed)>,
     /// The destination that last followed a credential read.
     pub suspect_destination: Option<Endpoint>,
     has_ring: bool,
+}
+
+/// The last of a run of credential reads.
+struct CredentialRead {
+    /// When the run began. Behind a backlog, hits overtake the traffic that came before them.
+    since: Moment,
+    time: Moment,
+    file: FilePath,
+}
+
+impl CredentialRead {
+    fn covers(&self, time: Moment) -> bool {
+        self.since <= time && time.since(self.time) <= EXFILTRATION_WINDOW
+    }
 }
 
 fn remember<T>(list: &mut VecDeque<T>, item: T) {
@@ -113,7 +128,12 @@ impl Turn<'_> {
                 self.break_rules(&deed, rules, Enforcement::Reported);
             }
         }
-        self.learn(&deed);
+        if let Subject::Destination { endpoint, .. } = &deed.subject
+            && !self.is_resolver(endpoint)
+        {
+            self.check_exfiltration(&deed, endpoint);
+        }
+        self.sandbox.memory.last_deed = Some((self.now, deed));
     }
 
     pub fn hit(&mut self, deed: &Deed, names: &[String], enforcement: Enforcement) {
@@ -133,7 +153,10 @@ impl Turn<'_> {
                 && let (Subject::File { file, .. }, Enforcement::Reported) =
                     (&deed.subject, enforcement)
             {
-                self.sandbox.memory.credentials[kind] = Some((self.now, file.clone()));
+                let (last, time) = (&mut self.sandbox.memory.credentials[kind], self.now);
+                let since =
+                    last.take().filter(|last| last.covers(time)).map_or(time, |last| last.since);
+                *last = Some(CredentialRead { since, time, file: file.clone() });
             }
             self.raise_repeatable(wording::rule_finding(rule, Some(deed), enforcement), 1);
         }
@@ -155,26 +178,32 @@ impl Turn<'_> {
         }
     }
 
+    /// Learns from the last deed. That waits for the next news, which may be the same act as a hit on a rule.
+    pub fn learn_last_deed(&mut self) {
+        if let Some((time, deed)) = self.sandbox.memory.last_deed.take() {
+            Turn { sandbox: self.sandbox, commons: self.commons, now: time }.learn(&deed);
+        }
+    }
+
+    fn is_resolver(&self, endpoint: &Endpoint) -> bool {
+        endpoint.is_dns() && self.sandbox.surroundings.resolvers.contains(&endpoint.address)
+    }
+
     fn learn(&mut self, deed: &Deed) {
         let thing = match &deed.subject {
             Subject::File { touch, file, .. } => match touch {
                 Touch::Run => Thing::Program(&file.path),
-                Touch::Read | Touch::Reach | Touch::LinkFrom => Thing::Read(&file.path),
-                Touch::Update | Touch::Write | Touch::Create | Touch::RenameTo => {
-                    Thing::Written(&file.path)
-                }
+                Touch::Read | Touch::Reach => Thing::Read(&file.path),
+                Touch::Update
+                | Touch::Write
+                | Touch::Create
+                | Touch::LinkFrom
+                | Touch::RenameTo => Thing::Written(&file.path),
                 Touch::Delete | Touch::RenameFrom => Thing::Deleted(&file.path),
                 Touch::RunAs => return,
             },
-            Subject::Destination { endpoint, .. } => {
-                if endpoint.is_dns()
-                    && self.sandbox.surroundings.resolvers.contains(&endpoint.address)
-                {
-                    return;
-                }
-                self.check_exfiltration(deed, endpoint);
-                Thing::Destination(endpoint)
-            }
+            Subject::Destination { endpoint, .. } if self.is_resolver(endpoint) => return,
+            Subject::Destination { endpoint, .. } => Thing::Destination(endpoint),
             Subject::Name(resolver) => Thing::Name(resolver.domain.as_deref().unwrap_or_default()),
             Subject::Listener(endpoint) => Thing::Listener(endpoint),
             // The samples tell of every syscall.
@@ -198,10 +227,8 @@ impl Turn<'_> {
     fn check_exfiltration(&mut self, deed: &Deed, endpoint: &Endpoint) {
         let now = self.now;
         let (sandbox, baseline) = self.learning();
-        let recent = |(read, rule): (&Option<(Moment, FilePath)>, (&str, Level))| {
-            read.clone()
-                .filter(|(time, _)| now.since(*time) <= EXFILTRATION_WINDOW)
-                .map(|(_, file)| (file, rule.1))
+        let recent = |(read, (_, level)): (&Option<CredentialRead>, (&str, Level))| {
+            read.as_ref().filter(|read| read.covers(now)).map(|read| (read.file.clone(), level))
         };
         let Some((file, level)) =
             sandbox.memory.credentials.iter().zip(CREDENTIAL_RULES).find_map(recent)

@@ -77,6 +77,13 @@ pub struct Contained {
     pub trip: Trip,
 }
 
+impl Contained {
+    /// Whether the sandbox's next run is contained too. One that was to be killed starts afresh.
+    fn outlasts_run(&self) -> bool {
+        self.trip.action == Action::Pause
+    }
+}
+
 /// The thresholds that the probes keep for a sandbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Steering {
@@ -152,8 +159,8 @@ impl Pipeline {
         self.turn(cgroup, time, |turn| turn.take(observation));
         if ends
             && let Some(sandbox) = self.sandboxes.remove(&cgroup)
-            && let Some(contained) =
-                sandbox.contained().filter(|contained| contained.trip.action == Action::Pause)
+            && let Some(contained) = sandbox.contained().filter(Contained::outlasts_run)
+            && !self.sandboxes.values().any(|later| later.reference.id == contained.sandbox.id)
         {
             self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MOST_DORMANT));
             self.dormant.push(contained);
@@ -162,12 +169,15 @@ impl Pipeline {
 
     fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
         let Some(profile) = self.commons.rulebook.profile_for(&arrival.description) else { return };
-        let earlier = self
-            .dormant
-            .iter()
-            .position(|contained| contained.sandbox.id == arrival.description.id);
-        let breaker = match earlier.filter(|_| !self.commons.dry_run) {
-            Some(index) => Breaker::reopened(self.dormant.remove(index).trip, now),
+        let id = &arrival.description.id;
+        let dormant = if self.commons.dry_run { None } else { self.forget(id) };
+        // A restart's new cgroup can come before the last events of the old one.
+        let ending = || {
+            let runs = self.sandboxes.values().filter(|run| run.reference.id == *id);
+            runs.filter_map(Sandbox::contained).find(Contained::outlasts_run)
+        };
+        let breaker = match dormant.or_else(ending) {
+            Some(contained) => Breaker::reopened(contained.trip, now),
             None => Breaker::new(self.commons.dry_run),
         };
         let key = self.commons.baselines.key_for(&profile, &arrival.description.image);
@@ -184,6 +194,10 @@ impl Pipeline {
 
     /// Takes a person's order for the sandbox in `cgroup`.
     pub fn ask(&mut self, cgroup: CgroupId, order: Order, pardon: Pardon) {
+        if let (Some(request), false) = (order.request, self.sandboxes.contains_key(&cgroup)) {
+            let refusal = "the sandbox is no longer watched; see `sidecar status`".into();
+            self.commons.effects.push(Effect::Reply(request, Err(refusal)));
+        }
         self.turn(cgroup, order.since, |turn| {
             if order.action == Action::Resume {
                 turn.pardon(pardon);
@@ -243,7 +257,10 @@ impl Pipeline {
     /// Writes out the alerts that wait for their repeats to be counted.
     pub fn flush(&mut self, now: Moment) {
         for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
-            self.turn(cgroup, now, |turn| turn.write_folded(true));
+            self.turn(cgroup, now, |turn| {
+                turn.learn_last_deed();
+                turn.write_folded(true);
+            });
         }
     }
 }

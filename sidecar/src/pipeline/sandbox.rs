@@ -13,8 +13,8 @@ use crate::config::Profile;
 use crate::detect::budget::{Budget, Check};
 use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
 use crate::model::{
-    Arrival, Body, CgroupId, Description, Level, Moment, Observation, Phase, Readings, Resources,
-    RunState, SandboxRecord, SandboxRef, Signal, Surroundings,
+    Arrival, Body, CgroupId, Description, Level, Moment, Observation, OnCritical, Phase, Readings,
+    Resources, RunState, SandboxRecord, SandboxRef, Signal, Surroundings,
 };
 use crate::policy::Referee;
 
@@ -47,6 +47,8 @@ pub struct Sandbox {
     pub muted: BTreeMap<Option<String>, Duration>,
     /// For how many samples on end the kernel has had it cut off, with its breaker not open.
     pub stray_cuts: u32,
+    /// Whether a critical rate was let go because its baseline is disarmed.
+    pub spared: bool,
     /// When a dry run last logged what it would have done.
     pub last_dry_run: Option<Moment>,
 }
@@ -88,12 +90,19 @@ impl Sandbox {
             troubled: false,
             muted: BTreeMap::new(),
             stray_cuts: 0,
+            spared: false,
             last_dry_run: None,
         }
     }
 
     pub fn contained(&self) -> Option<Contained> {
         Some(Contained { sandbox: (*self.reference).clone(), trip: self.breaker.trip()?.clone() })
+    }
+
+    /// A detector tells of an episode once, so one that was let go must start again to be heard.
+    pub fn listen_afresh(&mut self) {
+        self.tracker.resumed();
+        self.budget.grant_afresh();
     }
 
     pub fn context(&self) -> Context {
@@ -123,6 +132,9 @@ impl Sandbox {
 
 impl Turn<'_> {
     pub fn take(&mut self, observation: Observation) {
+        if !matches!(observation, Observation::Hit { .. }) {
+            self.learn_last_deed();
+        }
         match observation {
             Observation::Started(_) => {
                 let coverage = self.sandbox.coverage.clone();
@@ -156,6 +168,8 @@ impl Turn<'_> {
                 self.sandbox.has_ended = true;
                 self.sampled(&sample);
                 self.write_folded(true);
+                self.sandbox.breaker.abandon(self.now);
+                self.follow_breaker();
                 self.record(Body::Sandbox(self.sandbox.totals.record()));
             }
         }
@@ -170,6 +184,11 @@ impl Turn<'_> {
         }
         if profile.rules != sandbox.profile.rules {
             sandbox.referee = None;
+        }
+        if sandbox.profile.on_critical == OnCritical::None
+            && profile.on_critical != OnCritical::None
+        {
+            sandbox.listen_afresh();
         }
         sandbox.reference = reference(&sandbox.description, &profile);
         sandbox.profile = profile;

@@ -114,9 +114,10 @@ impl Turn<'_> {
             *total += u64::from(count);
             if *total == u64::from(count) {
                 self.check_blind_spot(call);
-                if !call.is_use() {
-                    self.meet(Thing::Syscall(call), None);
-                }
+            }
+            // Each time, since the first may have come while nothing could be learned.
+            if !call.is_use() {
+                self.meet(Thing::Syscall(call), None);
             }
         }
         let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
@@ -134,6 +135,10 @@ impl Turn<'_> {
     }
 
     fn tick(&mut self, tick: &Tick) {
+        if self.sandbox.spared && !self.commons.baselines.is_braked(&self.sandbox.key, self.now) {
+            self.sandbox.spared = false;
+            self.sandbox.listen_afresh();
+        }
         let (sandbox, baseline) = self.learning();
         let context = sandbox.context();
         let mut findings =
@@ -147,10 +152,8 @@ impl Turn<'_> {
             *left = left.saturating_sub(tick.span);
             !left.is_zero()
         });
-        // A detector tells of an episode once, so one that outlasts its mute must start again to be heard.
         if sandbox.muted.len() < muted {
-            sandbox.tracker.resumed();
-            sandbox.budget.grant_afresh();
+            sandbox.listen_afresh();
         }
         findings.into_iter().for_each(|finding| self.raise(finding));
         let sandbox = &mut *self.sandbox;
@@ -178,6 +181,7 @@ impl Turn<'_> {
             && !sandbox.has_ended;
         sandbox.stray_cuts = if stray { sandbox.stray_cuts + 1 } else { 0 };
         if sandbox.stray_cuts == 2 {
+            sandbox.stray_cuts = 0;
             self.commons.effects.push(Effect::Release(sandbox.cgroup));
             let message = "the kernel cut the sandbox off for an act that raised no critical alert, so it was let go on".into();
             self.record(Body::Gap(GapRecord { lost: "events".into(), count: None, message }));

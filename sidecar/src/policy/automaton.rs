@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use sidecar_common::automaton::ANSWER_CELLS;
 
-use super::glob::{Bytes, Glob, Token};
+use super::glob::{self, Bytes, Glob, Token};
 
 /// Globs that answer together, as one rule's do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Group {
     pub any: Vec<Glob>,
     pub except: Vec<Glob>,
-    pub above: Vec<Glob>,
+    /// Whether to answer for the folders that `any` names on its way.
+    pub above: bool,
 }
 
 /// An automaton's cells, as [`sidecar_common::automaton::Automaton`] reads them.
@@ -22,6 +23,9 @@ pub struct Table {
 
 /// The first state. State 0 is the dead one.
 pub const START: u32 = 1;
+
+/// No table with this many nodes behind it fits, since its states are numbered in 16 bits.
+const MOST_NODES: usize = 1 << 17;
 
 const ANY: usize = 0;
 const EXCEPT: usize = 1;
@@ -48,22 +52,23 @@ struct Tries {
 }
 
 impl Tries {
-    fn new(groups: &[Group]) -> Self {
+    fn new(groups: &[Group]) -> Option<Self> {
         let mut tries = Self::default();
         for (number, group) in
             groups.iter().enumerate().filter(|(number, group)| !groups[..*number].contains(group))
         {
             let same = groups.iter().enumerate().skip(number).filter(|(_, other)| *other == group);
             let mask = same.fold(0, |mask, (number, _)| mask | 1 << number);
-            for (role, globs) in [(ANY, &group.any), (EXCEPT, &group.except), (ABOVE, &group.above)]
-            {
-                tries.add(mask, role, globs);
+            tries.add(mask, ANY, &group.any)?;
+            tries.add(mask, EXCEPT, &group.except)?;
+            if group.above {
+                tries.add(mask, ABOVE, &group.any)?;
             }
         }
-        tries
+        Some(tries)
     }
 
-    fn add(&mut self, groups: u64, role: usize, globs: &[Glob]) {
+    fn add(&mut self, groups: u64, role: usize, globs: &[Glob]) -> Option<()> {
         let new_node = |nodes: &mut Vec<Node>| {
             nodes.push(Node { groups, role, ..Node::default() });
             nodes.len() as u32 - 1
@@ -73,7 +78,10 @@ impl Tries {
         self.roots.push(root);
         let mut children = HashMap::new();
         for glob in globs {
+            let glob = if role == ABOVE { glob::through_last_slash(glob) } else { glob };
             let end = glob.iter().fold(root, |from, &token| {
+                nodes[from as usize].accepts |=
+                    role == ABOVE && token == glob::SLASH && from != root;
                 *children.entry((from, token)).or_insert_with(|| {
                     let to = new_node(nodes);
                     match token {
@@ -93,9 +101,13 @@ impl Tries {
                     to
                 })
             });
-            nodes[end as usize].accepts = true;
+            nodes[end as usize].accepts |= role != ABOVE;
             nodes[end as usize].absorbs |= glob.last() == Some(&Token::Many(Bytes::ALL));
+            if nodes.len() > MOST_NODES {
+                return None;
+            }
         }
+        Some(())
     }
 
     /// Makes `set` a state: adds what is reached for free, and drops what can no longer change an answer.
@@ -142,7 +154,7 @@ impl Tries {
 
 /// Builds the table for up to 64 groups, or gives up at `most_cells`.
 pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
-    let tries = Tries::new(groups);
+    let tries = Tries::new(groups)?;
     let (classes, firsts) = tries.classes();
     let stride = ANSWER_CELLS + firsts.len();
     let most_states = (most_cells.saturating_sub(256) / stride).min(u16::MAX.into());
@@ -184,13 +196,16 @@ pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
                 return None;
             }
         }
-        answers.push([accepted[ANY] & !accepted[EXCEPT], accepted[ABOVE] & !accepted[EXCEPT]]);
+        answers.push([accepted[ANY] & !accepted[EXCEPT], accepted[ABOVE]]);
         rows.push(row);
     }
 
     let reaches = reach(&answers, &rows);
     let mut cells: Vec<u16> = classes.iter().map(|class| class + ANSWER_CELLS as u16).collect();
-    for ((row, [matches, above]), reach) in rows.iter().zip(answers).zip(reaches) {
+    let slash = usize::from(classes[usize::from(b'/')]);
+    for ((row, [matches, above]), &reach) in rows.iter().zip(answers).zip(&reaches) {
+        // An exception lets a folder off only if it covers all that the group names inside it.
+        let above = above & reaches[usize::from(row[slash])];
         cells.extend(
             [matches, above, reach]
                 .iter()

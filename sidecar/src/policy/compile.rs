@@ -109,15 +109,16 @@ impl Compiler {
             return Ok(());
         }
         if !can_split {
-            let largest = (0..groups.len())
-                .max_by_key(|&n| groups[n].any.iter().chain(&groups[n].except).flatten().count());
             return Err(Refusal {
-                rule: first + largest.unwrap_or(0),
+                rule: first + costliest(groups),
                 what: "has patterns that, with those before it, overflow the kernel's 2 MiB of matching tables",
                 fix: "name folders in place of their files, and use fewer wildcards in one pattern",
             });
         }
-        let (half, before) = (groups.len() / 2, matcher.count);
+        // A table can double with each group, so every automaton gets an even share of those in use.
+        let used: Vec<usize> = (0..groups.len()).filter(|&n| in_use(&groups[n])).collect();
+        let half = used[(used.len() * (parts / 2) / parts).max(1)];
+        let before = matcher.count;
         self.spread(matcher, &groups[..half], first, parts / 2)?;
         self.spread(
             matcher,
@@ -142,6 +143,16 @@ impl Compiler {
         self.built.insert(groups.to_vec(), automaton);
         Some(automaton)
     }
+}
+
+/// The group most to blame for a table's size. A short pattern with many wildcards can outweigh a long list.
+fn costliest(groups: &[Group]) -> usize {
+    let cost = |group: &Group| {
+        let alone = automaton::build(std::slice::from_ref(group), SHARED_CELLS);
+        let length = group.any.iter().chain(&group.except).flatten().count();
+        (alone.map_or(usize::MAX, |table| table.cells.len()), length)
+    };
+    (0..groups.len()).max_by_key(|&number| cost(&groups[number])).unwrap_or(0)
 }
 
 /// Sets the rule's bit in each mask that it belongs in.
@@ -192,28 +203,25 @@ fn paths(patterns: &[PathPattern]) -> Vec<Glob> {
 
 fn path_group(rule: &Rule) -> Group {
     let Target::Paths(patterns) = &rule.target else { return Group::default() };
-    let any = paths(&patterns.any);
-    let above = any
-        .iter()
-        .filter(|_| rule.act != Act::Exec)
-        .flat_map(|glob| glob::folders_above(glob))
-        .collect();
-    Group { any, except: paths(&patterns.except), above }
+    Group {
+        any: paths(&patterns.any),
+        except: paths(&patterns.except),
+        above: rule.act != Act::Exec,
+    }
 }
 
 fn lookup_group(rule: &Rule) -> Group {
     let Target::Names(patterns) = &rule.target else { return Group::default() };
     let [any, except] = [&patterns.any, &patterns.except]
         .map(|names| names.iter().map(|name| glob::name(&name.0)).collect());
-    Group { any, except, above: Vec::new() }
+    Group { any, except, above: false }
 }
 
 /// The groups of [`policy::folder`], in the order of their bits.
 fn folder_groups(profile: &Profile) -> [Group; 3] {
-    let inside = |folder: &str| glob::path(&format!("{}/**", folder.trim_end_matches('/')));
     [
-        profile.work.iter().map(|folder| inside(folder)).collect(),
-        USUAL_WORK.iter().map(|name| inside(&format!("/{name}"))).collect(),
+        profile.work.iter().map(|folder| glob::inside(folder)).collect(),
+        USUAL_WORK.iter().map(|name| glob::inside(&format!("/{name}"))).collect(),
         NEVER_WORK.split(' ').map(glob::path).collect(),
     ]
     .map(|any| Group { any, ..Group::default() })

@@ -34,6 +34,8 @@ pub enum Token {
 
 pub type Glob = Vec<Token>;
 
+pub const SLASH: Token = Token::One(Bytes([1 << b'/', 0]));
+
 fn literal(byte: u8) -> Token {
     Token::One(Bytes::of([byte]))
 }
@@ -51,8 +53,7 @@ pub fn path(pattern: &str) -> Glob {
     let mut tokens = Vec::new();
     let mut rest = pattern.as_bytes();
     loop {
-        let starts_name =
-            tokens.last().is_none_or(|&last| last == literal(b'/') || last == Token::Folders);
+        let starts_name = tokens.last().is_none_or(|&last| last == SLASH || last == Token::Folders);
         let token;
         (token, rest) = match rest {
             [] => return tokens,
@@ -84,16 +85,23 @@ fn class(text: &[u8]) -> (Token, &[u8]) {
         members.extend(*first..=*last);
         inside = after;
     }
-    let set = Bytes::of((0..=u8::MAX).filter(|byte| members.contains(byte) != negated));
+    let set =
+        Bytes::of((0..=u8::MAX).filter(|&byte| byte != b'/' && members.contains(&byte) != negated));
     (Token::One(set), text.get(end + 1..).unwrap_or_default())
 }
 
-/// The folders that `glob` names on its way: renaming one of them changes what the glob matches.
-pub fn folders_above(glob: &[Token]) -> impl Iterator<Item = Glob> {
-    (1..glob.len()).filter(|&end| glob[end] == literal(b'/')).map(|end| glob[..end].to_vec())
+/// The folders that `glob` names on its way, with their last slash. Renaming one changes what the glob matches.
+pub fn through_last_slash(glob: &[Token]) -> &[Token] {
+    &glob[..glob.iter().rposition(|&token| token == SLASH).map_or(0, |last| last + 1)]
+}
+
+/// All that lies below `folder`, whose name is no glob.
+pub fn inside(folder: &str) -> Glob {
+    let name = folder.trim_end_matches('/').bytes().map(literal);
+    name.chain([SLASH, Token::Many(Bytes::ALL)]).collect()
 }
 
 /// Whether `glob` matches every path.
 pub fn matches_everything(glob: &[Token]) -> bool {
-    glob.iter().all(|&token| !matches!(token, Token::One(_)) || token == literal(b'/'))
+    glob.iter().all(|&token| !matches!(token, Token::One(_)) || token == SLASH)
 }
