@@ -1,10 +1,51 @@
 //! `sidecar suggest`.
 
-use super::{Common, Exit};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::common::warn;
+use super::{Common, Exit, Usage};
+use crate::store::baselines;
+use crate::suggest::{self, Error};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The baseline's profile, if there are several
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// The baseline's image, if there are several
+    #[arg(long)]
+    image: Option<String>,
+    /// Also write a seccomp profile, for `docker run --security-opt seccomp=FILE`
+    #[arg(long, value_name = "FILE")]
+    seccomp: Option<PathBuf>,
+    /// Make the rules deny even if the baseline is not warm
+    #[arg(long)]
+    deny: bool,
+}
 
-pub fn run(_: Args, _: &Common) -> anyhow::Result<Exit> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let config = common.load_config()?;
+    let stored = baselines::read_all(&common.state_dir)?;
+    stored.problems.iter().for_each(|problem| warn(&problem.to_string()));
+    let keys: Vec<_> = stored.baselines.keys().collect();
+    let key = match suggest::choose(&keys, args.profile.as_deref(), args.image.as_deref()) {
+        Err(error @ (Error::Several(_) | Error::NoMatch(_))) => Err(Usage(error.to_string()))?,
+        chosen => chosen?,
+    };
+    let suggestion = suggest::suggest(key, &stored.baselines[key], &config, args.deny)?;
+    if let Some(file) = &args.seccomp {
+        std::fs::write(file, format!("{:#}\n", suggestion.seccomp))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    let mut out = io::stdout().lock();
+    if common.json {
+        writeln!(out, "{}", serde_json::to_string(&suggestion)?)?;
+    } else {
+        suggestion.warnings.iter().for_each(|warning| warn(warning));
+        write!(out, "{}", suggestion.config)?;
+    }
+    Ok(Exit::DONE)
 }

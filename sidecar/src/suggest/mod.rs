@@ -1,1 +1,116 @@
 //! From a baseline to a least-privilege profile and a seccomp profile.
+
+mod choose;
+mod paths;
+mod profile;
+mod seccomp;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use choose::choose;
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
+use crate::model::text;
+
+/// Why nothing can be suggested.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The state folder has no baseline.
+    #[error(
+        "there is no baseline yet; run the work under `sidecar watch` first, and check --state-dir"
+    )]
+    NoBaseline,
+    /// None has the profile and image that were asked for.
+    #[error("no baseline has that profile and image; choose one of:\n{0}")]
+    NoMatch(String),
+    /// More than one has.
+    #[error("there are several baselines; choose one of:\n{0}")]
+    Several(String),
+    /// The baseline has learned nothing.
+    #[error(
+        "the baseline {0} has learned nothing yet; run the work under `sidecar watch`, which saves every 10s"
+    )]
+    Empty(BaselineKey),
+    /// The baseline's profile has a name that no config can give.
+    #[error(
+        "the baseline {0} has no valid profile name; export it, mend the name and merge it back"
+    )]
+    Unnamed(BaselineKey),
+}
+
+/// What a baseline suggests.
+#[derive(Debug, Serialize)]
+pub struct Suggestion {
+    /// The baseline.
+    #[serde(flatten)]
+    pub key: BaselineKey,
+    /// Whether the baseline is warm.
+    pub warm: bool,
+    /// Whether the rules deny, besides reporting.
+    pub deny: bool,
+    /// A config with one profile, as TOML.
+    pub config: String,
+    /// A seccomp profile in Docker's format.
+    pub seccomp: serde_json::Value,
+    /// What to know before using either.
+    pub warnings: Vec<String>,
+}
+
+/// Suggests profiles that allow what `baseline` has learned. One that may lack some of the work denies only with `force`.
+pub fn suggest(
+    key: &BaselineKey,
+    baseline: &Baseline,
+    config: &Config,
+    force: bool,
+) -> Result<Suggestion, Error> {
+    let is_empty = |kind| baseline.known(kind).patterns().len() == 0;
+    if is_empty(ThingKind::Syscall) {
+        return Err(Error::Empty(key.clone()));
+    }
+    let present = config.profile(&key.profile);
+    let warmth =
+        baseline.warmth(&present.map(|profile| profile.baseline.clone()).unwrap_or_default());
+    let learned = text::span(Duration::from_secs(warmth.learned.as_secs()));
+
+    let mut warnings = Vec::new();
+    if !warmth.is_warm() {
+        warnings.push(format!(
+            "the baseline is not warm: it has learned from {learned} of the {} that it needs, and may lack some of the work",
+            text::span(warmth.needed)
+        ));
+    }
+    if is_empty(ThingKind::Program) {
+        warnings.push("the baseline never saw a program start, so it lacks the work's start-up; restart a sandbox under watch".into());
+    }
+    let deny = force || warnings.is_empty();
+    if !deny {
+        warnings.push("the rules only report; --deny makes them deny".into());
+    }
+    if present.is_some_and(|profile| profile.matching.is_some()) {
+        warnings.push(format!(
+            "{} has a profile of this name; to keep its match, limits and rules, paste only the rules into it",
+            config.file
+        ));
+    }
+
+    let rules = profile::rules(baseline, deny, &mut warnings);
+    let seccomp = seccomp::profile(baseline.known(ThingKind::Syscall).patterns(), &mut warnings);
+    let config = profile::head(key, &learned, &warnings) + &rules;
+    Config::parse(&config, "").map_err(|_| Error::Unnamed(key.clone()))?;
+    Ok(Suggestion { key: key.clone(), warm: warmth.is_warm(), deny, config, seccomp, warnings })
+}
+
+/// The first few of `names`, for a warning.
+fn some_of(names: &[&str]) -> String {
+    const MOST: usize = 8;
+    let shown: Vec<_> =
+        names.iter().take(MOST).map(|name| format!("{:?}", text::abridged(name, 80))).collect();
+    match names.len().saturating_sub(MOST) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,243 @@
+//! Suggestions from made-up baselines, judged by the probes' own matcher.
+
+use std::net::SocketAddr;
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::paths::Paths;
+use super::*;
+use crate::config::{BaselineSettings, Selection};
+use crate::detect::learned::{Context, Thing, Tracker};
+use crate::model::syscall::Syscall;
+use crate::model::{Deed, Endpoint, FilePath, Moment, Protocol, Subject, Surroundings, Touch};
+use crate::policy::{Referee, Rulebook};
+
+fn key(profile: &str, image: &str) -> BaselineKey {
+    BaselineKey { profile: profile.into(), image: image.into() }
+}
+
+fn endpoint(address: &str, domain: Option<&str>) -> Endpoint {
+    let socket: SocketAddr = address.parse().unwrap();
+    let domain = domain.map(Into::into);
+    Endpoint { address: socket.ip(), port: socket.port(), protocol: Protocol::Tcp, domain }
+}
+
+fn call(name: &str) -> Thing<'_> {
+    Thing::Syscall(Syscall::named(name).unwrap())
+}
+
+fn baseline<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Baseline {
+    let (mut baseline, settings) = (Baseline::new(), BaselineSettings::default());
+    for thing in things.into_iter().chain([call("read"), Thing::Program("/bin/sh")]) {
+        baseline.meet(&mut Tracker::new(), &settings, thing, Context::default());
+    }
+    baseline
+}
+
+fn suggestion<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Suggestion {
+    suggest(&key("p", "coder"), &baseline(things), &Config::default(), true).unwrap()
+}
+
+/// Gives a function that says whether an act gets past the suggested rules.
+fn judge(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
+    let config = Config::parse(&suggestion.config, "suggested.toml").unwrap();
+    assert!(config.warnings.is_empty(), "{:?}", config.warnings);
+    let rulebook = Rulebook::new(config, Selection::default()).unwrap();
+    move |thing| {
+        let file = |touch, path: &str| {
+            let file = FilePath { path: path.into(), resolved: true, shortened: false };
+            Subject::File { touch, file, current_folder: 0 }
+        };
+        let subject = match thing {
+            Thing::Program(path) => file(Touch::Run, path),
+            Thing::Read(path) => file(Touch::Read, path),
+            Thing::Written(path) => file(Touch::Update, path),
+            Thing::Deleted(path) => file(Touch::RenameFrom, path),
+            Thing::Destination(to) => Subject::Destination {
+                endpoint: to.clone(),
+                names: Vec::from_iter(to.domain.clone()),
+                peer: None,
+            },
+            Thing::Name(name) => Subject::Name(endpoint("127.0.0.11:53", Some(name))),
+            Thing::Listener(on) => Subject::Listener(on.clone()),
+            Thing::Syscall(call) => Subject::Syscall(call),
+        };
+        let (profile, deed) = (&rulebook.config.profiles[0], Deed { process: None, subject });
+        let mut hits = Referee::default().judge(
+            &rulebook,
+            profile,
+            &Surroundings::default(),
+            Moment(1),
+            &deed,
+        );
+        hits.all(|number| profile.rules[number].is_default)
+    }
+}
+
+fn warns(suggestion: &Suggestion, words: &str) -> bool {
+    suggestion.warnings.iter().any(|warning| warning.contains(words))
+}
+
+#[test]
+fn the_profile_allows_the_learned_work_and_its_like_and_nothing_else() {
+    let (api, local) = (endpoint("192.0.2.1:443", Some("api.test")), endpoint("[::1]:41000", None));
+    let learned = [
+        Thing::Program("/usr/bin/python3.12"),
+        Thing::Read("/usr/lib/libc.so"),
+        Thing::Written("/work/out"),
+        Thing::Written("/work/out/a"),
+        Thing::Written("/root/.history"),
+        Thing::Written("/root/.cache/x"),
+        Thing::Deleted("/tmp/a"),
+        Thing::Destination(&api),
+        Thing::Name("api.test"),
+        Thing::Listener(&local),
+    ];
+    let allows = judge(&suggestion(learned));
+    let alike = [
+        Thing::Program("/usr/bin/python3.13"),
+        Thing::Read("/usr/share/x"),
+        Thing::Written("/work/new/a"),
+    ];
+    learned.iter().chain(&alike).for_each(|&thing| assert!(allows(thing), "{thing:?}"));
+    for thing in [
+        Thing::Program("/usr/bin/curl"),
+        Thing::Program("/work/out/a"),
+        Thing::Read("/secrets/key"),
+        Thing::Written("/usr/lib/libc.so"),
+        Thing::Written("/root/.ssh/authorized_keys"),
+        Thing::Deleted("/work/out/a"),
+        Thing::Destination(&endpoint("192.0.2.1:80", Some("api.test"))),
+        Thing::Destination(&endpoint("192.0.2.1:443", None)),
+        Thing::Name("x.api.test"),
+        Thing::Listener(&endpoint("[::]:41000", None)),
+    ] {
+        assert!(!allows(thing), "{thing:?}");
+    }
+}
+
+#[test]
+fn any_number_of_odd_paths_gives_a_short_valid_profile_that_covers_them() {
+    const NAMES: [&str; 16] = [
+        "src", "lib", "out", "my docs ", "a\"b", "x\ny", "[k]", "{p,q}", "*", "é", "v1.2", "..",
+        "\\xff", "'''", "#", "zz",
+    ];
+    let mut rng = Rng::with_seed(4);
+    let path = |_| {
+        let names: String =
+            (0..rng.u8(1..6)).map(|_| format!("/{}", rng.choice(NAMES).unwrap())).collect();
+        format!("/{}{names}", rng.choice(["work", "data", "opt"]).unwrap())
+    };
+    let paths: Vec<String> = (0..1600).map(path).collect();
+    let kinds = [Thing::Program, Thing::Read, Thing::Written, Thing::Deleted];
+    let things = || paths.iter().zip(kinds.iter().cycle()).map(|(path, kind)| kind(path));
+    let suggestion = suggestion(things());
+    assert!(!warns(&suggestion, "there is no") && suggestion.config.lines().count() < 450);
+    let allows = judge(&suggestion);
+    things().for_each(|thing| assert!(allows(thing), "{thing:?} under\n{}", suggestion.config));
+    assert!(!allows(Thing::Written("/etc/passwd")) && !allows(Thing::Program("/usr/bin/curl")));
+}
+
+#[test]
+fn patterns_from_an_edited_baseline_stay_text() {
+    let paths: Paths =
+        ["/a/[b]{c,d}?\\", "/a/\u{1b}[2J\u{202e}", "/a/x***", "/a/../e ", "relative"]
+            .into_iter()
+            .collect();
+    assert_eq!(paths.written(), [r"/a/*\[2J*", "/a/[.][.]/e[ ]", r"/a/\[b\]\{c,d\}\?\\", "/a/x*"]);
+
+    let hostile = key("p", "x\n[daemon]\u{1b}");
+    let suggestion = suggest(&hostile, &baseline([]), &Config::default(), false).unwrap();
+    assert!(!suggestion.config.contains("\n[daemon]") && !suggestion.config.contains('\u{1b}'));
+    let unnamed = suggest(&key("\"\n", ""), &baseline([]), &Config::default(), false);
+    assert!(matches!(unnamed, Err(Error::Unnamed(_))));
+}
+
+#[test]
+fn a_malformed_lookup_allows_nothing() {
+    let suggestion =
+        suggestion(["", "a b", "a b.com", "a..b", "1.2.3.4", "ok.test"].map(Thing::Name));
+    assert!(warns(&suggestion, "leaves out malformed names"));
+    let allows = judge(&suggestion);
+    assert!(allows(Thing::Name("ok.test")) && !allows(Thing::Name("evil.com")));
+}
+
+#[test]
+fn many_ports_become_a_range_and_too_many_hosts_leave_the_rule_out() {
+    let ports: Vec<_> =
+        (8000..8400).map(|port| endpoint(&format!("192.0.2.1:{port}"), None)).collect();
+    assert!(
+        suggestion(ports.iter().map(Thing::Destination)).config.contains("\"192.0.2.1:8000-8399\"")
+    );
+
+    let hosts: Vec<_> =
+        (0..400).map(|host| endpoint(&format!("[2001:db8::{host}]:80"), None)).collect();
+    let suggestion = suggestion(hosts.iter().map(Thing::Destination));
+    assert!(warns(&suggestion, "there is no connect rule"));
+    assert!(judge(&suggestion)(Thing::Destination(&hosts[399])));
+}
+
+#[test]
+fn a_kind_that_overflowed_gets_no_rule() {
+    let mut rng = Rng::with_seed(1);
+    let mut name = |_| format!("/w/{}/f", (0..40).map(|_| rng.char('g'..='z')).collect::<String>());
+    let paths: Vec<String> = (0..2000).map(&mut name).collect();
+    let suggestion = suggestion(paths.iter().map(|path| Thing::Written(path)));
+    assert!(warns(&suggestion, "there is no write rule, since the baseline has overflowed"));
+    assert!(judge(&suggestion)(Thing::Written(&paths[1999])));
+}
+
+#[test]
+fn a_cold_baseline_only_reports_and_an_empty_one_suggests_nothing() {
+    let cold = suggest(&key("p", ""), &baseline([]), &Config::default(), false).unwrap();
+    assert!(warns(&cold, "not warm") && !cold.deny && !cold.config.contains("deny = true"));
+    let empty = suggest(&key("p", ""), &Baseline::new(), &Config::default(), true);
+    assert!(matches!(empty, Err(Error::Empty(_))));
+}
+
+#[test]
+fn a_baseline_is_chosen_by_profile_and_image_or_the_choices_are_listed() {
+    let keys = [key("a", "coder"), key("a", "web:2"), key("b", "coder"), key("c d", "")];
+    let keys: Vec<_> = keys.iter().collect();
+    let chosen = |profile, image| {
+        choose(&keys, profile, image).map(ToString::to_string).map_err(|error| error.to_string())
+    };
+    assert_eq!(chosen(Some("b"), None).unwrap(), "b/coder");
+    assert_eq!(chosen(Some("a"), Some("docker.io/library/coder:3")).unwrap(), "a/coder");
+    assert_eq!(chosen(None, Some("web:2")).unwrap(), "a/web:2");
+    assert_eq!(chosen(None, Some("")).unwrap(), "c d");
+    assert!(
+        chosen(None, Some("coder"))
+            .unwrap_err()
+            .ends_with(":\n--profile a --image coder\n--profile b --image coder")
+    );
+    assert!(chosen(Some("z"), None).unwrap_err().ends_with("--profile 'c d' --image ''"));
+    assert!(matches!(choose(&[], None, None), Err(Error::NoBaseline)));
+}
+
+#[test]
+fn seccomp_allows_a_refused_attempt_no_more_than_docker_does() {
+    let tried =
+        ["mount", "keyctl", "io_uring_setup", "clone3", "socket", "vm86", "unknown", "uname"];
+    let suggestion = suggestion(tried.map(call));
+    let rules = |name: &str| -> Vec<_> {
+        let all = suggestion.seccomp["syscalls"].as_array().unwrap().iter();
+        all.filter(|rule| rule["names"].as_array().unwrap().contains(&json!(name))).collect()
+    };
+    for name in ["keyctl", "vm86", "unknown", "olduname", "ptrace", "connect"] {
+        assert!(rules(name).is_empty(), "{name}");
+    }
+    for name in ["uname", "mmap2", "sigreturn", "restart_syscall", "setgroups32"] {
+        assert_eq!(rules(name), rules("read"), "{name}");
+    }
+    for name in ["clone3", "io_uring_setup"] {
+        assert!(matches!(rules(name)[..], [only] if only["errnoRet"] == 38), "{name}");
+    }
+    assert!(
+        matches!(rules("mount")[..], [only] if only["includes"]["caps"] == json!(["CAP_SYS_ADMIN"]))
+    );
+    assert_eq!(rules("clone")[0]["args"][0]["value"], 0x7e02_0000);
+    assert!(rules("socket").iter().all(|rule| rule["args"].is_array()));
+    assert!(warns(&suggestion, "\"keyctl\""));
+}
