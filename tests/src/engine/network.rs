@@ -48,6 +48,12 @@ impl Engine {
         self.ip(&["address", "add", &address.to_string(), "dev", "lo"]);
     }
 
+    /// The same for a whole IPv4 network, such as `10.9.0.1/16`.
+    #[track_caller]
+    pub fn add_network(&self, network: &str) {
+        self.ip(&["address", "add", network, "dev", "lo"]);
+    }
+
     /// Starts one of the workload's `listen-tcp` and `listen-udp` steps, and waits for it.
     #[track_caller]
     pub fn serve(&self, step: &[&str]) -> Process {
@@ -75,16 +81,27 @@ impl Engine {
     /// Counts the TCP and UDP packets to `destination` that leave any container from now on.
     #[track_caller]
     pub fn count_packets(&self, destination: SocketAddr) -> PacketCounter<'_> {
+        let port = destination.port();
+        self.count(destination.ip(), &["tcp", "udp"].map(|name| format!("{name} --dport {port}")))
+    }
+
+    /// The same for packets of any protocol and port.
+    #[track_caller]
+    pub fn count_all_packets(&self, address: IpAddr) -> PacketCounter<'_> {
+        self.count(address, &["all".into()])
+    }
+
+    #[track_caller]
+    fn count(&self, address: IpAddr, protocols: &[String]) -> PacketCounter<'_> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let chain = format!("COUNT-{}", NEXT.fetch_add(1, Ordering::Relaxed));
-        let program = if destination.is_ipv4() { "iptables" } else { "ip6tables" };
+        let program = if address.is_ipv4() { "iptables" } else { "ip6tables" };
         let counter = PacketCounter { engine: self, program, chain };
         counter.iptables(&format!("-N {}", counter.chain));
         counter.iptables(&format!("-A {} -j RETURN", counter.chain));
-        for protocol in ["tcp", "udp"] {
-            let (address, port) = (destination.ip(), destination.port());
-            let matches = format!("-d {address} -p {protocol} --dport {port}");
-            counter.iptables(&format!("-A PREROUTING {matches} -j {}", counter.chain));
+        for protocol in protocols {
+            let chain = &counter.chain;
+            counter.iptables(&format!("-A PREROUTING -d {address} -p {protocol} -j {chain}"));
         }
         counter
     }

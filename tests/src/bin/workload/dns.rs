@@ -1,11 +1,11 @@
 //! One DNS query, with no resolver library between its answer and the connect that follows.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process;
 
-use crate::net;
 use crate::step::{Step, bad_usage};
+use crate::{net, sys};
 
 const A: u16 = 1;
 const AAAA: u16 = 28;
@@ -17,7 +17,7 @@ pub fn resolve(step: &Step) -> io::Result<()> {
     let query = query(&step.value::<String>(0), kind);
     let answer = match step.text("via") {
         None | Some("udp") => ask_over_udp(step.value(1), &query)?,
-        Some("tcp") => ask_over_tcp(step.value(1), &query)?,
+        Some("tcp") => ask_over_tcp(step.value(1), &query, step.option("piece"))?,
         Some(other) => bad_usage(&format!("cannot resolve via {other}")),
     };
     let address = first_address(&answer, kind).ok_or(io::Error::from_raw_os_error(ENOENT))?;
@@ -25,6 +25,25 @@ pub fn resolve(step: &Step) -> io::Result<()> {
         net::connect(SocketAddr::new(address, port))?;
     }
     writeln!(io::stdout(), "resolve: {address}")
+}
+
+pub fn forge(step: &Step) -> io::Result<()> {
+    let (query, server) = (query(&step.value::<String>(0), A), step.value(1));
+    let (asker, forger) = (net::udp_socket(server)?, net::udp_socket(server)?);
+    asker.set_read_timeout(Some(net::PATIENCE))?;
+    // A connect gives the socket that finds our own address its source.
+    let finder = net::udp_socket(server)?;
+    finder.connect(server)?;
+    sys::bind_foreign(&forger, &sys::socket_address(server))?;
+    asker.send_to(&query, server)?;
+
+    let mut answer = query;
+    (answer[2], answer[7]) = (0x81, 1);
+    answer.extend(b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04");
+    answer.extend(step.value::<Ipv4Addr>(2).octets());
+    forger.send_to(&answer, (finder.local_addr()?.ip(), asker.local_addr()?.port()))?;
+    let (_, sender) = asker.recv_from(&mut answer)?;
+    writeln!(io::stdout(), "forge: answered by {}", sender.ip())
 }
 
 fn query(name: &str, kind: u16) -> Vec<u8> {
@@ -51,9 +70,10 @@ fn ask_over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     Ok(answer)
 }
 
-fn ask_over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+fn ask_over_tcp(server: SocketAddr, query: &[u8], piece: Option<usize>) -> io::Result<Vec<u8>> {
     let mut stream = net::connect(server)?;
-    stream.write_all(&[&(query.len() as u16).to_be_bytes(), query].concat())?;
+    let framed = [&(query.len() as u16).to_be_bytes(), query].concat();
+    framed.chunks(piece.unwrap_or(framed.len())).try_for_each(|piece| stream.write_all(piece))?;
     let mut size = [0; 2];
     stream.read_exact(&mut size)?;
     let mut answer = vec![0; u16::from_be_bytes(size).into()];

@@ -75,6 +75,8 @@ fn perform(step: &Step) -> io::Result<()> {
         "listen-udp" => net::listen_udp(step),
         "bind" => net::bind(step),
         "resolve" => dns::resolve(step),
+        "reach" => net::reach(step),
+        "forge" => dns::forge(step),
         "packet-socket" => net::packet_socket(),
         other => bad_usage(&format!("unknown step {other:?}")),
     }

@@ -1,7 +1,7 @@
 //! Steps that use the network.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -117,4 +117,15 @@ pub fn packet_socket() -> io::Result<()> {
     const SOCK_RAW: usize = 3;
     // With protocol 0 the socket receives nothing.
     sys::socket(AF_PACKET, SOCK_RAW, 0).map(drop)
+}
+
+/// Connects as most programs do: through the C library's resolver, which asks for A and AAAA at
+/// once and sorts the addresses by connecting UDP sockets.
+pub fn reach(step: &Step) -> io::Result<()> {
+    const ENOENT: i32 = 2;
+    let found = step.value::<String>(0).to_socket_addrs();
+    let addresses = found.map_err(|_| io::Error::from_raw_os_error(ENOENT))?;
+    let count = addresses.len();
+    addresses.map(connect).try_for_each(|stream| stream.map(drop))?;
+    writeln!(io::stdout(), "reach: {count}")
 }

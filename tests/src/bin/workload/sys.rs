@@ -8,6 +8,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 const OPEN: c_long = 2;
 const SOCKET: c_long = 41;
 const CONNECT: c_long = 42;
+const BIND: c_long = 49;
+const SETSOCKOPT: c_long = 54;
 const OPENAT: c_long = 257;
 const OPENAT2: c_long = 437;
 pub const AT_FDCWD: RawFd = -100;
@@ -102,5 +104,16 @@ pub fn connect(socket: &impl AsRawFd, address: &[u8]) -> io::Result<()> {
             Err(io::ErrorKind::TimedOut.into())
         }
         result => result.map(drop),
+    }
+}
+
+/// Binds an IPv4 socket to an address that need not be ours, as `NET_RAW` allows.
+pub fn bind_foreign(socket: &impl AsRawFd, address: &[u8]) -> io::Result<()> {
+    const IP_TRANSPARENT: usize = 19;
+    let (fd, on) = (socket.as_raw_fd() as usize, 1 as c_int);
+    // SAFETY: the kernel only reads `on` and `address`.
+    unsafe {
+        call(SETSOCKOPT, &[fd, 0, IP_TRANSPARENT, &raw const on as usize, size_of_val(&on)])?;
+        call(BIND, &[fd, address.as_ptr() as usize, address.len()]).map(drop)
     }
 }
