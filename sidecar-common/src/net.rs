@@ -107,16 +107,47 @@ pub struct Flow {
     pub address: Shared<Address>,
     /// Times that the sandbox began to speak.
     pub requests: Shared<u32>,
-    /// The policy that last judged it.
-    pub policy: Shared<u32>,
+    /// Stands for the orders that last judged it.
+    pub judged: Shared<u32>,
+    /// On a stream, the sequence number after the last byte counted: received, then sent.
+    pub counted: [Shared<u32>; 2],
     /// The far end's port.
     pub port: Shared<u16>,
     /// 1 if the sandbox is not known to have begun it, so that `connect` rules do not apply.
     pub passive: Shared<u8>,
-    /// 1 if its packets are dropped.
+    /// Why its packets are dropped, as [`denied`] bits.
     pub denied: Shared<u8>,
-    /// 1 if the last payload went out.
+    /// 1 if the last payload went out. For a datagram socket itself, 1 once it is known to be a client or a listener.
     pub speaking: Shared<u32>,
+}
+
+/// The bits of [`Flow::denied`].
+pub mod denied {
+    /// A rule denies its destination, for as long as that rule stands.
+    pub const DESTINATION: u8 = 1;
+    /// It holds a refused query. A stream cannot skip bytes, and would send them again.
+    pub const QUERY: u8 = 2;
+}
+
+impl Flow {
+    /// How many of a segment's bytes are new to this stream, so that those sent again count once.
+    #[inline(always)]
+    pub fn advance(&self, out: bool, sequence: u32, length: u32) -> u32 {
+        // No window is this wide, so such a segment is the first seen, or a stray one.
+        const FAR: u32 = 1 << 26;
+        let (counted, end) = (&self.counted[usize::from(out)], sequence.wrapping_add(length));
+        let ahead = end.wrapping_sub(counted.get());
+        if counted.get() == 0 || ahead.wrapping_add(FAR) > 2 * FAR {
+            counted.set(end);
+            return length;
+        }
+        // An empty segment can lie past a FIN, which takes up a number and is no byte.
+        if length == 0 || ahead > FAR {
+            return 0;
+        }
+        counted.set(end);
+        ahead
+    }
 }
 
 /// Names an address as one sandbox knows it. The value is its groups of names, for each generation of policy.
@@ -127,4 +158,20 @@ pub struct NamedAddress {
     pub cgroup: u64,
     /// The address.
     pub address: Address,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streams_bytes_count_once_in_any_order_and_across_the_wrap() {
+        for first in [7, u32::MAX - 150] {
+            let flow = Flow::zeroed();
+            let segments = [(0, 0), (100, 100), (0, 100), (100, 100), (150, 100), (251, 0)];
+            let new =
+                segments.map(|(at, length)| flow.advance(true, first.wrapping_add(at), length));
+            assert_eq!(new, [0, 200, 0, 0, 50, 0]);
+        }
+    }
 }

@@ -71,6 +71,8 @@ offsets! {
     exec_name = "linux_binprm.filename",
     exec_interpreter = "linux_binprm.interp",
     socket_sock = "socket.sk",
+    socket_file = "socket.file",
+    sock_socket = "sock.sk_socket",
     sock_family = "sock_common.skc_family",
     sock_port = "sock_common.skc_num",
     sock_address = "sock_common.skc_rcv_saddr",

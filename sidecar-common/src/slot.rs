@@ -42,6 +42,10 @@ pub struct Orders {
     pub policy: Shared<u32>,
     /// [`order`] bits.
     pub flags: Shared<u32>,
+    /// The policy that a reload is about to give it, for which answers are noted too. Otherwise the present one.
+    pub next_policy: Shared<u32>,
+    /// How often it has been given a policy. Open flows are judged again when this changes.
+    pub revision: Shared<u32>,
     /// The critical rules that must not hold it.
     pub muted: Shared<u64>,
     /// The most live tasks allowed, or 0 for any number.

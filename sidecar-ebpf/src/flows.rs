@@ -101,6 +101,21 @@ impl Job {
         true
     }
 
+    /// Stands for the present orders. A policy's number alone comes back with every second reload.
+    #[inline(always)]
+    pub fn revision(&self) -> u32 {
+        (self.judge.slot.orders.revision.get() << 16)
+            | u32::from(header!(self.case(), policy).get())
+    }
+
+    /// Notes that the case's datagram socket is known as a client or a listener, and says whether that is news.
+    #[inline(always)]
+    pub fn settle_role(&self) -> bool {
+        let draft = &self.scratch.flow;
+        draft.set_key(header!(self.case(), cookie).get(), Address::NONE, 0);
+        draft.find().is_some_and(|socket| socket.speaking.exchange(0, 1))
+    }
+
     /// Keeps a flow with the case's far end under the draft's key.
     #[inline(never)]
     pub fn keep_flow(&self) {
@@ -110,7 +125,7 @@ impl Job {
         draft.value.last.set(header!(case, time).get());
         draft.value.address.set(header!(case, address).get());
         draft.value.port.set(header!(case, number).get());
-        draft.value.policy.set(header!(case, policy).get().into());
+        draft.value.judged.set(self.revision());
         draft
             .value
             .passive

@@ -11,7 +11,7 @@ use sidecar_common::{Shared, header};
 
 use crate::job::{Job, Timing};
 use crate::kernel::{self, Memory};
-use crate::maps::{Find, NAMED, QUERIES, STREAMS};
+use crate::maps::{ARENAS, Find, NAMED, POLICIES, QUERIES, STREAMS};
 use crate::sandbox;
 
 /// A socket's cookie, with a query's id or a stream's direction.
@@ -88,8 +88,6 @@ impl Job {
     fn resume_reading<const OUT: bool>(&self) -> Resumed {
         let (packet, stream) = (&self.scratch.packet, &self.scratch.stream);
         if !packet.is_stream() || packet.is_syn() {
-            // A SYN takes up one sequence number.
-            packet.sequence.update(|sequence| sequence.wrapping_add(1));
             stream.next.set(packet.sequence.get());
             stream.believed.set(0);
             stream.reader.begin(if packet.is_stream() { 0 } else { packet.length.get() });
@@ -171,18 +169,45 @@ impl Job {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn note_address(&self) {
-        let (case, judge) = (self.case(), &self.judge);
-        header!(case, address).set(self.scratch.stream.reader.address());
-        if judge.run(&judge.policy.hosts, 0, self.take_name(kind::ANSWER)) != 0 {
-            self.name_address();
+        self.report_address();
+        // The event comes first: a reload that has not yet named its policy is then sure to read it in time.
+        if self.name_is_listed::<false>() {
+            self.name_address::<false>();
         }
-        self.report(false);
+        if self.name_is_listed::<true>() {
+            self.name_address::<true>();
+        }
     }
 
     #[inline(never)]
-    fn name_address(&self) {
+    fn report_address(&self) {
+        header!(self.case(), address).set(self.scratch.stream.reader.address());
+        self.take_name(kind::ANSWER);
+        self.report(false);
+    }
+
+    /// Matches the case's name against the domains of the present policy, or of the `NEXT` if there is one.
+    #[inline(never)]
+    fn name_is_listed<const NEXT: bool>(&self) -> bool {
+        let (case, mut judge) = (self.case(), self.judge);
+        if NEXT {
+            let Some(policy) = POLICIES.find(&judge.slot.orders.next_policy.get()) else {
+                return false;
+            };
+            match ARENAS.find(&policy.generation) {
+                Some(arena) if policy.generation != judge.policy.generation => {
+                    (judge.policy, judge.arena) = (policy, arena);
+                }
+                _ => return false,
+            }
+        }
+        judge.run(&judge.policy.hosts, 0, header!(case, text).get().into()) != 0
+    }
+
+    #[inline(never)]
+    fn name_address<const NEXT: bool>(&self) {
         let case = self.case();
         let key = NamedAddress {
             cgroup: header!(case, cgroup).get(),
@@ -190,7 +215,8 @@ impl Job {
         };
         let _ = NAMED.insert(&key, &[Shared::default(), Shared::default()], BPF_NOEXIST.into());
         if let Some(names) = NAMED.find(&key) {
-            at(names, self.judge.policy.generation).update(|names| names | case.matches.get());
+            at(names, self.judge.policy.generation ^ u32::from(NEXT))
+                .update(|names| names | case.matches.get());
         }
     }
 }

@@ -5,16 +5,18 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use sidecar_common::event::{flag, kind};
-use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP};
+use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP, denied};
 use sidecar_common::slot::Counter;
 use sidecar_common::{Shared, header};
 
 use crate::flows::asked_port;
-use crate::job::{Job, with_job};
+use crate::job::{Job, Timing, with_job};
+use crate::kernel::follow;
 use crate::sandbox;
 use crate::sockets::{SOCK_DGRAM, SOCK_STREAM, context, context_v6, cookie, verdict};
 
 const AF_INET: u32 = 2;
+const SOCK_RAW: u32 = 3;
 const ESTABLISHED: u32 = 1;
 const LISTEN: u32 = 10;
 const SYN: u8 = 0x02;
@@ -27,6 +29,8 @@ const OFFERED: u64 = 1 << 63;
 #[repr(C)]
 pub struct Packet {
     raw: [Shared<u64>; 5],
+    /// The socket's address. The verifier allows no arithmetic on it until it has been stored.
+    sock: Shared<u64>,
     local: Shared<Address>,
     /// The address that the socket is bound to.
     bound: Shared<Address>,
@@ -34,6 +38,7 @@ pub struct Packet {
     pub start: Shared<u32>,
     /// The payload's length.
     pub length: Shared<u32>,
+    /// The sequence number of the payload's first byte.
     pub sequence: Shared<u32>,
     socket_type: Shared<u32>,
     state: Shared<u32>,
@@ -53,6 +58,16 @@ impl Packet {
     #[inline(always)]
     pub fn is_syn(&self) -> bool {
         self.tcp_flags.get() & SYN != 0
+    }
+
+    /// Whether the kernel sent it by itself. A network namespace has raw sockets for IPv6's neighbour discovery and
+    /// multicast reports, which belong to the cgroup that made the namespace, and have no file.
+    #[inline(always)]
+    fn is_kernels_own(&self) -> bool {
+        self.socket_type.get() == SOCK_RAW && {
+            let socket = follow!(self.sock.get(), sock_socket as u64);
+            socket != 0 && follow!(socket, socket_file as u64) == 0
+        }
     }
 
     /// Loads `size` bytes from `offset`, or zeros, and gives their first word.
@@ -105,6 +120,7 @@ impl Job {
             return false;
         }
         packet.socket_type.set(context!(sock, type_));
+        packet.sock.set(sock as u64);
         packet.state.set(context!(sock, state));
         packet.bound.set(Address::v4(context!(sock, src_ip4)));
         if context!(sock, family) != AF_INET {
@@ -147,8 +163,10 @@ impl Job {
             header!(self.case(), number).set(asked_port(far, if OUT { to } else { from }));
             packet.local_port.set(if OUT { from } else { to });
             if protocol == TCP {
-                packet.sequence.set(u32::from_be((first >> 32) as u32));
                 packet.tcp_flags.set((word(1) >> 40) as u8);
+                // A SYN takes up one sequence number.
+                let sequence = u32::from_be((first >> 32) as u32);
+                packet.sequence.set(sequence.wrapping_add(packet.is_syn().into()));
                 start += ((word(1) >> 36) as u32 & 15) * 4;
             } else {
                 start += 8;
@@ -178,19 +196,18 @@ impl Job {
         if packet.is_stream() {
             self.aim(kind::FLOW, flow.address.get(), flow.port.get(), TCP);
         }
-        if OUT && flow.passive.get() == 0 && flow.policy.get() != header!(case, policy).get().into()
-        {
-            flow.policy.set(header!(case, policy).get().into());
-            flow.denied.set(self.denies(self.connect_rules(false)).into());
+        if OUT && flow.passive.get() == 0 && flow.judged.get() != self.revision() {
+            flow.judged.set(self.revision());
+            let now = u8::from(self.denies(self.connect_rules(false))) * denied::DESTINATION;
+            flow.denied.update(|before| before & denied::QUERY | now);
         }
         if flow.denied.get() != 0 {
             return false;
         }
         let readable = packet.is_stream() || header!(case, detail).get() == UDP;
         if flow.port.get() == DNS_PORT && readable && !self.read_dns::<OUT>(buffer) {
-            // A stream cannot skip the bytes that were dropped.
             if OUT && packet.is_stream() && self.stopped() {
-                flow.denied.set(1);
+                flow.denied.set(denied::QUERY);
             }
             return false;
         }
@@ -243,6 +260,25 @@ impl Job {
         self.denies(self.listen_rules(false))
     }
 
+    /// Judges the socket that a stranger's datagram has come to, as a listener. False if it is denied.
+    ///
+    /// One that left its port to the kernel looks like a client until now, so this is when it is reported.
+    #[inline(always)]
+    fn hear_datagram(&self) -> bool {
+        let (case, packet) = (self.case(), &self.scratch.packet);
+        if !self.settle_role() {
+            return !self.listener_is_denied();
+        }
+        self.aim(kind::LISTEN, packet.bound.get(), packet.local_port.get(), UDP);
+        let acting = self.listen_rules(true);
+        if acting != 0 && self.conclude::<false>(acting, Timing::Before) {
+            return false;
+        }
+        self.report(false);
+        header!(case, flags).set(0);
+        true
+    }
+
     /// Notes a connection that a listener is offered, so that its flow is known to be inbound.
     #[inline(always)]
     fn offer_connection(&self) -> bool {
@@ -258,11 +294,23 @@ impl Job {
     #[inline(never)]
     fn begin<const OUT: bool>(&self) -> bool {
         let (case, packet) = (self.case(), &self.scratch.packet);
+        if OUT && packet.is_kernels_own() {
+            return true;
+        }
         if OUT && (!packet.is_stream() || packet.tcp_flags.get() & (SYN | ACK) == SYN) {
+            if !packet.is_stream() {
+                self.settle_role();
+                self.key_flow();
+            }
             return self.connect();
         }
         if packet.is_stream() {
             if packet.state.get() != ESTABLISHED {
+                // A closed socket can send on after its flow was logged, and that must still be counted and read.
+                if OUT && packet.length.get() != 0 {
+                    self.flag(flag::FOUND_OPEN);
+                    self.keep_flow();
+                }
                 return true;
             }
             self.key_offer();
@@ -280,10 +328,11 @@ impl Job {
             {
                 return true;
             }
-            if self.listener_is_denied() {
+            if !self.hear_datagram() {
                 return false;
             }
             self.aim(kind::FLOW, far, port, UDP);
+            self.key_flow();
             self.flag(flag::INBOUND);
         }
         header!(case, slot).set(packet.local_port.get().into());
@@ -293,7 +342,12 @@ impl Job {
 
     #[inline(always)]
     fn account<const OUT: bool>(&self, flow: &Flow) {
-        let (slot, length) = (self.judge.slot, u64::from(self.scratch.packet.length.get()));
+        let (slot, packet) = (self.judge.slot, &self.scratch.packet);
+        let mut length = packet.length.get();
+        if packet.is_stream() {
+            length = flow.advance(OUT, packet.sequence.get(), length);
+        }
+        let length = u64::from(length);
         flow.last.set(header!(self.case(), time).get());
         if length == 0 {
             return;

@@ -77,7 +77,12 @@ fn bind(context: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
     let allowed = with_job(slot, kind::LISTEN, |job| {
         let datagrams = context!(context.sock_addr, type_) == SOCK_DGRAM;
         job.aim(kind::LISTEN, address(), port(context), if datagrams { UDP } else { TCP });
-        job.listen::<false>(datagrams)
+        header!(job.case(), cookie).set(cookie(context));
+        let allowed = job.listen::<false>(datagrams);
+        if allowed && datagrams {
+            job.settle_role();
+        }
+        allowed
     });
     verdict(allowed != Some(false))
 }

@@ -11,10 +11,19 @@ use crate::config::Profile;
 use crate::engine::{Details, Discovery, NameFiles};
 use crate::kernel::{self, Tables};
 use crate::model::{Act, CgroupId, GapRecord, Moment, Observation, OnCritical, Surroundings};
-use crate::policy;
+use crate::policy::{self, Rulebook};
 
 /// Runtimes that keep a workload's syscalls from the host's kernel.
 const OPAQUE_RUNTIMES: [&str; 2] = ["runsc", "kata"];
+
+/// What becomes of the names that the probes hold for an address.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Naming {
+    /// They are in another policy's terms, and go.
+    Afresh,
+    /// They stay, since some may come from answers that the daemon has yet to read.
+    Further,
+}
 
 fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
     let binds = details.iter().flat_map(|details| &details.binds).filter(|bind| bind.writable);
@@ -38,7 +47,21 @@ impl Daemon {
         orders
             .flags
             .update(|flags| flags & !(order::DENY | order::HOLD | order::EVERY_FILE) | mode);
-        orders.policy.set(Tables::policy_number(self.generation, self.rulebook.index_of(profile)));
+        let policy = Tables::policy_number(self.generation, self.rulebook.index_of(profile));
+        orders.next_policy.set(policy);
+        orders.policy.set(policy);
+        orders.revision.add(1);
+    }
+
+    /// Has the probes note answers for the installed `next` rulebook too, so that none falls between the two.
+    pub(super) fn announce_policies(&mut self, next: &Rulebook) {
+        for watched in self.watched.values() {
+            if let Some(profile) = next.profile_for(&watched.description) {
+                let policy = Tables::policy_number(1 - self.generation, next.index_of(&profile));
+                watched.slot.orders.next_policy.set(policy);
+            }
+        }
+        self.catch_up();
     }
 
     /// Leaves orders for the next cgroup of the container `id`, and says whether it is wanted.
@@ -73,7 +96,7 @@ impl Daemon {
 
     /// Gives a watched sandbox the orders of its profile.
     pub(super) fn give_orders(&mut self, cgroup: CgroupId) {
-        self.name_addresses(cgroup);
+        self.name_addresses(cgroup, Naming::Afresh);
         if let Some(watched) = self.watched.get(&cgroup) {
             self.write_orders(&watched.slot.orders, &watched.profile, &watched.surroundings);
         }
@@ -93,24 +116,25 @@ impl Daemon {
     }
 
     /// Tells the probes, in the present policy's terms, which names have led a sandbox to which addresses.
-    pub(super) fn name_addresses(&mut self, cgroup: CgroupId) {
+    pub(super) fn name_addresses(&mut self, cgroup: CgroupId, naming: Naming) {
         let addresses: Vec<IpAddr> = self
             .watched
             .get(&cgroup)
             .iter()
             .flat_map(|watched| watched.traffic.named_addresses())
             .collect();
-        addresses.into_iter().for_each(|address| self.name_address(cgroup, address));
+        addresses.into_iter().for_each(|address| self.name_address(cgroup, address, naming));
     }
 
-    pub(super) fn name_address(&mut self, cgroup: CgroupId, address: IpAddr) {
+    pub(super) fn name_address(&mut self, cgroup: CgroupId, address: IpAddr, naming: Naming) {
         if let Some(watched) = self.watched.get(&cgroup) {
             let groups = self.rulebook.host_groups(
                 &watched.profile,
                 &watched.slot,
                 watched.traffic.names_of(address),
             );
-            self.probes.tables.name_address(cgroup, address, self.generation, groups);
+            let change = |known| if naming == Naming::Afresh { groups } else { known | groups };
+            self.probes.tables.name_address(cgroup, address, self.generation, change);
         }
     }
 
@@ -161,7 +185,7 @@ impl Daemon {
             let name = watched.description.name.clone();
             self.set_addresses(cgroup, &name, &details.addresses);
         }
-        self.name_addresses(cgroup);
+        self.name_addresses(cgroup, Naming::Further);
         news.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
     }
 

@@ -88,8 +88,8 @@ impl Daemon {
     /// Puts `rulebook` in force, and gives its warnings.
     fn switch_to(&mut self, rulebook: Arc<Rulebook>) -> anyhow::Result<Vec<String>> {
         let cgroups = cgroup_engine(&self.hierarchy, &rulebook)?;
-        self.catch_up();
         self.probes.tables.install(1 - self.generation, &rulebook)?;
+        self.announce_policies(&rulebook);
         let (old, new) = (&self.rulebook.config, &rulebook.config);
         let fixed = [("daemon", old.daemon != new.daemon), ("log", old.log != new.log)]
             .into_iter()

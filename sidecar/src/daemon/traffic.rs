@@ -70,7 +70,7 @@ fn key((cookie, far): FlowId) -> FlowKey {
 
 impl OpenFlow {
     fn end(self) -> (Moment, Observation) {
-        let FlowCounts { last, bytes_out, bytes_in, requests } = self.counts;
+        let FlowCounts { last, bytes_out, bytes_in, requests, .. } = self.counts;
         let ended = last.max(self.closed.unwrap_or(self.started));
         let traffic = Some(model::Traffic {
             bytes_out,
@@ -276,7 +276,10 @@ impl Traffic {
                     || (id.1.is_some() && quiet >= IDLE);
             }
             if over {
-                tables.end_flow(key(id));
+                // A closed stream keeps sending again what was dropped, so its denial is left for the map to age out.
+                if !flow.counts.denied || id.1.is_some() {
+                    tables.end_flow(key(id));
+                }
             } else if !flow.announced && flow.closed.is_none() && now.since(flow.started) >= LASTING
             {
                 flow.announced = true;

@@ -4,6 +4,7 @@ use sidecar_common::event::{Ring, kind};
 use sidecar_common::policy::PROVISIONAL;
 
 use super::Daemon;
+use super::orders::Naming;
 use crate::kernel::Event;
 use crate::model::syscall::Syscall;
 use crate::model::{
@@ -76,7 +77,7 @@ impl Daemon {
                 let believed = traffic.answer(&event, resolvers);
                 // The probes have noted it too, unless they had no policy, or an older one.
                 if believed && u32::from(event.header.policy) != watched.slot.orders.policy.get() {
-                    self.name_address(cgroup, event.endpoint().address);
+                    self.name_address(cgroup, event.endpoint().address, Naming::Further);
                 }
                 return;
             }

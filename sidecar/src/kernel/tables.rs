@@ -68,6 +68,8 @@ pub struct FlowCounts {
     pub bytes_in: u64,
     /// Times that the sandbox began to speak.
     pub requests: u64,
+    /// Whether its packets are dropped.
+    pub denied: bool,
 }
 
 pub(super) fn take_map<M: TryFrom<Map, Error = MapError>>(
@@ -202,6 +204,7 @@ impl Tables {
             bytes_out,
             bytes_in,
             requests: flow.requests.get().into(),
+            denied: flow.denied.get() != 0,
         })
     }
 
@@ -210,16 +213,17 @@ impl Tables {
         let _ = self.flows.remove(&Plain(key));
     }
 
-    /// Says which groups of names, in `generation`'s terms, lead a sandbox to `address`.
+    /// Changes which groups of names, in `generation`'s terms, lead a sandbox to `address`.
     pub fn name_address(
         &mut self,
         cgroup: CgroupId,
         address: IpAddr,
         generation: u32,
-        groups: u64,
+        change: impl FnOnce(u64) -> u64,
     ) {
         let key = Plain(NamedAddress { cgroup: cgroup.0, address: address.into() });
         let mut names = self.named.get(&key, 0).unwrap_or_default();
+        let groups = change(names[generation as usize]);
         if std::mem::replace(&mut names[generation as usize], groups) != groups {
             // The map makes room by dropping its least used entry.
             let _ = self.named.insert(key, names, 0);

@@ -15,10 +15,15 @@ fn a_trip_cuts_open_connections_before_the_engine_is_asked_and_a_resume_restores
     let config = profile("cut", &rule("key", "open = '/etc/group'; level = 'critical'"));
     let mut daemon = Daemon::new().env("DOCKER_HOST", &proxy.host()).config(&config).start();
     let server = engine().inside(|| TcpListener::bind("10.9.8.4:90")).unwrap();
-    let script = "/bin/nc 10.9.8.4 90 -e /bin/cat & /bin/workload wait-for /go + read /etc/group & \
-                  until [ -e /end ]; do /bin/workload udp 10.9.8.4:90 + sleep 0.02; done";
+    // New programs are held while the network is cut, so all three start before.
+    let sender = each(0..1500, |_| "try udp 10.9.8.4:90 + sleep 0.04".into());
+    let script = format!(
+        "/bin/nc 10.9.8.4 90 -e /bin/cat & /bin/workload wait-for /go + read /etc/group & \
+         WORKLOAD_STEPS='print sending + {sender}' /bin/workload"
+    );
     let _datagrams = engine().inside(|| UdpSocket::bind("10.9.8.4:90")).unwrap();
-    let container = engine().container("cut").start(&["sh", "-c", script]);
+    let container = engine().container("cut").start(&["sh", "-c", &script]);
+    container.wait_for_line("sending");
     let mut stream = server.accept().unwrap().0;
     stream.write_all(b"a").unwrap();
     stream.read_exact(&mut [0]).unwrap();
@@ -42,7 +47,7 @@ fn a_trip_cuts_open_connections_before_the_engine_is_asked_and_a_resume_restores
     stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     stream.read_exact(&mut echo).unwrap();
     assert_eq!(&echo, b"b");
-    exec(&container, "reach api.test:80 + create /end").success();
+    exec(&container, "reach api.test:80").success();
 }
 
 #[test]
@@ -51,7 +56,8 @@ fn the_packet_that_hits_a_critical_rule_is_the_first_to_be_cut() {
     let counter = engine().count_all_packets([10, 9, 8, 5].into());
     for protocol in ["tcp", "udp"] {
         let name = format!("trip-{protocol}");
-        let container = start(engine().container(&name), &format!("try {protocol} 10.9.8.5:80 + sleep 900"));
+        let container =
+            start(engine().container(&name), &format!("try {protocol} 10.9.8.5:80 + sleep 900"));
         container.wait_for_state("paused");
         daemon.wait_for_record(json!({"rule": "never", "sandbox": {"name": name}}));
     }
@@ -62,19 +68,28 @@ fn the_packet_that_hits_a_critical_rule_is_the_first_to_be_cut() {
 fn a_new_destination_after_a_credential_read_warns_inside_the_work_folder_and_pauses_outside() {
     let daemon = guard("leak", "");
     let folder = engine().files().write("project/.env", "KEY=dummy\n").replace("/.env", "");
-    let plan = |name, inside| engine().container(name).volume(&folder, inside).flags(&["--workdir", "/app"]);
+    let plan = |name, inside| {
+        engine().container(name).volume(&folder, inside).flags(&["--workdir", "/app"])
+    };
     let found = |name: &str| {
-        daemon.wait_for_record(json!({"rule": "credential-exfiltration", "sandbox": {"name": name}}))
+        daemon
+            .wait_for_record(json!({"rule": "credential-exfiltration", "sandbox": {"name": name}}))
     };
 
     run(plan("leak-inside", "/app"), "read /app/.env + reach api.test:443").success();
     let alert = found("leak-inside");
-    assert_eq!(json!([alert["level"], alert["path"], alert["domain"]]), json!(["warning", "/app/.env", "api.test"]));
+    assert_eq!(
+        json!([alert["level"], alert["path"], alert["domain"]]),
+        json!(["warning", "/app/.env", "api.test"])
+    );
     run(plan("leak-known", "/app"), "read /app/.env + reach api.test:443").success();
     totals(&daemon, "leak-known");
     assert_eq!(alerts(&daemon, "leak-known"), [json!(0); 0]);
 
-    let outside = start(plan("leak-outside", "/other"), "read /other/.env + try reach other.test:443 + sleep 900");
+    let outside = start(
+        plan("leak-outside", "/other"),
+        "read /other/.env + try reach other.test:443 + sleep 900",
+    );
     assert_eq!(found("leak-outside")["level"], "critical");
     outside.wait_for_state("paused");
 }

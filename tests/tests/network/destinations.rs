@@ -1,6 +1,7 @@
 //! `connect` rules.
 
-use std::net::IpAddr;
+use std::io::{Read, Write};
+use std::net::{IpAddr, TcpListener};
 
 use libc::EPERM;
 use serde_json::json;
@@ -28,9 +29,11 @@ fn an_allow_list_holds_from_the_first_instruction_of_an_engines_first_container(
         ("reach 7.many.test:80", true),
         ("reach many.test:80", false),
     ];
-    let printed = run(world.engine.container("first"), &each(cases, |case| format!("try {}", case.0)));
+    let printed =
+        run(world.engine.container("first"), &each(cases, |case| format!("try {}", case.0)));
     let printed = printed.success();
-    let passed = cases.iter().zip(printed.lines()).map(|(case, line)| (case.0, !line.ends_with("errno 1")));
+    let passed =
+        cases.iter().zip(printed.lines()).map(|(case, line)| (case.0, !line.ends_with("errno 1")));
     assert_eq!(passed.collect::<Vec<_>>(), cases, "{printed}");
     assert_eq!(printed.matches("errno").count(), 6, "{printed}");
     assert_eq!(counter.packets(), 0);
@@ -75,7 +78,9 @@ fn a_denied_destination_gets_no_packet_by_any_way_and_a_neighbour_is_left_alone(
     assert!(refusals.iter().all(|it| it["rule"] == "no" && it["enforcement"] == "refused"));
     let hits: u64 = refusals.iter().filter_map(|alert| alert["count"].as_u64()).sum();
     assert_eq!(hits, commands.len() as u64);
-    daemon.wait_for_record(json!({"rule": "no", "protocol": "icmp", "process": {"exe": "/bin/ping"}}));
+    daemon.wait_for_record(
+        json!({"rule": "no", "protocol": "icmp", "process": {"exe": "/bin/ping"}}),
+    );
     assert_eq!(flows(&daemon, "denied").len(), 0);
 
     assert_eq!(statuses("neighbour"), vec!["0"; commands.len()].join("\n"));
@@ -129,9 +134,8 @@ fn the_proxy_example_holds_a_sandbox_to_its_proxy() {
 
 #[test]
 fn a_new_denial_stops_a_connection_that_was_quiet_through_two_reloads() {
-    use std::io::{Read, Write};
     let daemon = guard("quiet", "");
-    let server = engine().inside(|| std::net::TcpListener::bind("10.9.8.1:90")).unwrap();
+    let server = engine().inside(|| TcpListener::bind("10.9.8.1:90")).unwrap();
     let steps = "tcp 10.9.8.1:90 send=1 receive=1 turns=2";
     let container = engine().container("quiet").idle();
     let script = format!("/bin/workload {steps} >/dev/null 2>&1 &");

@@ -12,7 +12,8 @@ use crate::world::*;
 fn each_connect_has_one_record_with_its_exact_bytes() {
     let daemon = guard("exact", "");
     let connects = each(0..50, |_| "tcp 10.9.0.2:81 send=1000 receive=3000 turns=2".into());
-    run(engine().container("exact"), &format!("resolve api.test {RESOLVER} + {connects}")).success();
+    run(engine().container("exact"), &format!("resolve api.test {RESOLVER} + {connects}"))
+        .success();
     let totals = totals(&daemon, "exact");
     let (lookup, flows): (Vec<_>, Vec<_>) =
         flows(&daemon, "exact").into_iter().partition(|flow| flow["port"] == 53);
@@ -57,16 +58,27 @@ fn bytes_that_are_sent_again_count_once() {
 #[test]
 fn datagrams_count_where_they_are_sent_and_a_bare_connect_does_not() {
     let daemon = guard("datagrams", &allow_list(&["10.9.0.1"]));
-    run(engine().container("datagrams-none"), "udp-connect 10.9.0.3:9 + udp-connect [fd00:5d::1]:9").success();
+    run(
+        engine().container("datagrams-none"),
+        "udp-connect 10.9.0.3:9 + udp-connect [fd00:5d::1]:9",
+    )
+    .success();
     assert_eq!(totals(&daemon, "datagrams-none")["connects"].as_u64().unwrap_or(0), 0);
-    assert_eq!((flows(&daemon, "datagrams-none"), alerts(&daemon, "datagrams-none")), (vec![], vec![]));
+    assert_eq!(
+        (flows(&daemon, "datagrams-none"), alerts(&daemon, "datagrams-none")),
+        (vec![], vec![])
+    );
 
-    run(engine().container("datagrams"), "udp 10.9.0.1:7 10.9.0.1:8 10.9.0.1:9 10.9.0.1:8 send=10").success();
+    run(engine().container("datagrams"), "udp 10.9.0.1:7 10.9.0.1:8 10.9.0.1:9 10.9.0.1:8 send=10")
+        .success();
     assert_eq!(totals(&daemon, "datagrams")["connects"], 3);
     let mut flows = flows(&daemon, "datagrams");
     flows.sort_by_key(|flow| flow["port"].as_u64());
-    let seen = flows.iter().map(|it| json!([it["port"], it["protocol"], it["bytes_out"], it["process"]["exe"]]));
-    let expected = [(7, 10), (8, 20), (9, 10)].map(|(port, bytes)| json!([port, "udp", bytes, "/bin/workload"]));
+    let seen = flows
+        .iter()
+        .map(|it| json!([it["port"], it["protocol"], it["bytes_out"], it["process"]["exe"]]));
+    let expected = [(7, 10), (8, 20), (9, 10)]
+        .map(|(port, bytes)| json!([port, "udp", bytes, "/bin/workload"]));
     assert_eq!(seen.collect::<Vec<_>>(), expected);
 }
 

@@ -24,7 +24,13 @@ fn send_datagram(to: SocketAddr) -> UdpSocket {
     socket
 }
 
-fn wait_for_listener(daemon: &Daemon, kind: &str, name: &str, protocol: &str, port: u16) -> serde_json::Value {
+fn wait_for_listener(
+    daemon: &Daemon,
+    kind: &str,
+    name: &str,
+    protocol: &str,
+    port: u16,
+) -> serde_json::Value {
     daemon.wait_for_record(json!({
         "kind": kind, "protocol": protocol, "port": port, "address": "0.0.0.0",
         "sandbox": {"name": name}, "process": {"exe": "/bin/workload"},
@@ -40,7 +46,8 @@ fn listeners_and_what_reaches_them_are_logged() {
         // Answers are no connects, so the allow-list lets them out.
         if protocol == "tcp" {
             let step = format!("tcp {address} send=5 receive=5");
-            sidecar_tests::Run::run(engine().command(sidecar_tests::workload()).args(words(&step))).success();
+            sidecar_tests::Run::run(engine().command(sidecar_tests::workload()).args(words(&step)))
+                .success();
         } else {
             let socket = send_datagram(address);
             socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
@@ -55,21 +62,32 @@ fn listeners_and_what_reaches_them_are_logged() {
             "sandbox": {"name": name}, "process": {"exe": "/bin/workload"},
         }));
         let alerts = alerts(&daemon, &name);
-        assert_eq!(alerts.iter().map(|alert| &alert["rule"]).collect::<Vec<_>>(), ["open-listener"]);
+        assert_eq!(
+            alerts.iter().map(|alert| &alert["rule"]).collect::<Vec<_>>(),
+            ["open-listener"]
+        );
     }
 }
 
 #[test]
 fn a_denied_listener_is_refused_or_never_reached() {
-    let daemon = guard("deaf", &rule("open-listener", "listen = '*'; except = ['localhost', '8443']; deny = true"));
+    let daemon = guard(
+        "deaf",
+        &rule("open-listener", "listen = '*'; except = ['localhost', '8443']; deny = true"),
+    );
     let steps = "try bind 0.0.0.0:80 + try bind [::]:80 + try listen-udp 0.0.0.0:80 + bind 127.0.0.1:80 \
                  + bind 0.0.0.0:8443 + reach api.test:80";
     let printed = run(engine().container("deaf"), steps).success();
-    assert!(printed.starts_with("bind: errno 1\nbind: errno 1\nlisten-udp: errno 1\n"), "{printed}");
+    assert!(
+        printed.starts_with("bind: errno 1\nbind: errno 1\nlisten-udp: errno 1\n"),
+        "{printed}"
+    );
 
     // The kernel picks these ports after the bind has been allowed.
     let (stream, address) = listener("deaf-tcp", "listen-tcp 0.0.0.0:0");
-    engine().inside(|| TcpStream::connect_timeout(&address, Duration::from_millis(500))).unwrap_err();
+    engine()
+        .inside(|| TcpStream::connect_timeout(&address, Duration::from_millis(500)))
+        .unwrap_err();
     let alert = wait_for_listener(&daemon, "alert", "deaf-tcp", "tcp", address.port());
     assert_eq!(alert["enforcement"], "refused");
     let (datagrams, address) = listener("deaf-udp", "listen-udp 0.0.0.0:0");
@@ -81,8 +99,9 @@ fn a_denied_listener_is_refused_or_never_reached() {
 
 #[test]
 fn traffic_between_sandboxes_is_seen_and_can_be_denied() {
-    let config = profile("peer-held", &rule("other-sandbox", "connect = '@sandboxes'; deny = true"))
-        + &profile("peer", "");
+    let config =
+        profile("peer-held", &rule("other-sandbox", "connect = '@sandboxes'; deny = true"))
+            + &profile("peer", "");
     let daemon = Daemon::new().engine(engine()).config(&config).start();
     let (server, address) = listener("peer-server", "listen-tcp [::]:80");
     let (_stranger, unwatched) = listener("unwatched-server", "listen-tcp [::]:80");
@@ -93,13 +112,16 @@ fn traffic_between_sandboxes_is_seen_and_can_be_denied() {
     for step in [format!("tcp {address}"), format!("tcp {v6}"), format!("udp {address}")] {
         exec(&held, &step).expect_code(EPERM);
     }
-    exec(&held, &format!("tcp {unwatched} + bind 0.0.0.0:80 + tcp {}:80", held.address())).success();
+    exec(&held, &format!("tcp {unwatched} + bind 0.0.0.0:80 + tcp {}:80", held.address()))
+        .success();
     assert!(!server.stdout().contains("accepted"));
 
     let client = engine().container("peer-client").idle();
     exec(&client, &format!("tcp {address} send=5 receive=5")).success();
     daemon.wait_for_record(json!({"rule": "other-sandbox", "sandbox": {"name": "peer-client"}}));
     for (name, peer) in [("peer-client", "peer-server"), ("peer-server", "peer-client")] {
-        wait_until("the flow's record", || flows(&daemon, name).iter().any(|flow| flow["peer"] == peer));
+        wait_until("the flow's record", || {
+            flows(&daemon, name).iter().any(|flow| flow["peer"] == peer)
+        });
     }
 }

@@ -63,7 +63,8 @@ fn the_first_connect_after_a_lookup_is_never_refused() {
         }
         totals(&daemon, &name);
         assert_eq!(alerts(&daemon, &name).len(), 1, "{case}");
-        let nameless = flows(&daemon, &name).into_iter().find(|it| it["port"] == 80 && it["domain"].is_null());
+        let nameless =
+            flows(&daemon, &name).into_iter().find(|it| it["port"] == 80 && it["domain"].is_null());
         assert_eq!(nameless, None);
     }
 }
@@ -75,7 +76,10 @@ fn names_keep_their_addresses_open_through_reloads() {
     exec(&container, &format!("resolve api.test {RESOLVER} + reach 0.many.test:80")).success();
 
     // The order changes, so that each reload gives the names other numbers.
-    let lists = [["api.test:443", "*.many.test", "*.alias.test"], ["*.alias.test", "*.many.test", "api.test:443"]];
+    let lists = [
+        ["api.test:443", "*.many.test", "*.alias.test"],
+        ["*.alias.test", "*.many.test", "api.test:443"],
+    ];
     let ask = |zone, n| format!("resolve {n}.{zone}.test {RESOLVER} + sleep 0.005");
     let steps = each(0..MANY, |n| {
         format!("{} + tcp 10.9.1.{n}:80 + {} + tcp 10.9.2.{n}:80", ask("many", n), ask("alias", n))
@@ -107,20 +111,27 @@ fn a_name_outside_the_allow_list_fails_at_once_and_never_reaches_the_resolver() 
         exec(&container, &format!("resolve udp.leak.test {server}")).expect_code(EPERM);
         exec(&container, "reach libc.leak.test:80").expect_code(ENOENT);
         for options in ["", "piece=1"] {
-            let asked = exec(&container, &format!("resolve tcp.leak.test {server} via=tcp {options}"));
+            let asked =
+                exec(&container, &format!("resolve tcp.leak.test {server} via=tcp {options}"));
             // A wait in vain would end with EAGAIN.
             assert!([libc::EIO, libc::EPIPE].contains(&asked.code), "{asked:?}");
         }
-        // The kernel goes on sending what a closed socket holds.
+        // The kernel goes on sending what a closed socket holds, past a reload and the end of its flow.
         daemon.run(&["reload"]).success();
-        exec(&container, &format!("sleep 1 + reach api.test:80 + resolve api.test {server} via=tcp")).success();
+        exec(
+            &container,
+            &format!("sleep 2 + reach api.test:80 + resolve api.test {server} via=tcp"),
+        )
+        .success();
         for (protocol, domain) in [("udp", "udp.leak.test"), ("tcp", "tcp.leak.test")] {
             daemon.wait_for_record(json!({
                 "kind": "dns", "domain": domain, "protocol": protocol, "enforcement": "refused",
                 "sandbox": {"name": name}, "process": {"exe": "/bin/workload"},
             }));
         }
-        daemon.wait_for_record(json!({"rule": "names", "domain": "udp.leak.test", "sandbox": {"name": name}}));
+        daemon.wait_for_record(
+            json!({"rule": "names", "domain": "udp.leak.test", "sandbox": {"name": name}}),
+        );
     }
     let queries = world().resolver.stderr();
     assert!(queries.contains("api.test") && !queries.contains("leak.test"));
@@ -128,7 +139,7 @@ fn a_name_outside_the_allow_list_fails_at_once_and_never_reaches_the_resolver() 
 
 #[test]
 fn a_forged_answer_opens_nothing() {
-    let _daemon = guard("forged", &allow_list(&["api.test", RESOLVER]));
+    let _daemon = guard("forged", &allow_list(&["api.test", "172.30.0.0/15", "localhost"]));
     // Its resolver says nothing by itself, so each query stays open for a forgery.
     let silent = engine().inside(|| UdpSocket::bind("10.9.0.53:53")).unwrap();
     let plan = |name| engine().container(name).flags(&["--dns", "10.9.0.53"]);
@@ -136,7 +147,11 @@ fn a_forged_answer_opens_nothing() {
         let printed = run(plan, &format!("{steps} + tcp 10.9.0.2:80")).expect_code(EPERM).stdout;
         assert_eq!(printed, format!("{first}\ntcp: errno 1\n"));
     };
-    refused(plan("forged-self"), "forge api.test 10.9.0.53:53 10.9.0.2", "forge: answered by 10.9.0.53");
+    refused(
+        plan("forged-self"),
+        "forge api.test 10.9.0.53:53 10.9.0.2",
+        "forge: answered by 10.9.0.53",
+    );
     let embedded = plan("forged-embedded").flags(&USER_NETWORK);
     refused(embedded, "forge api.test 127.0.0.11:53 10.9.0.2", "forge: answered by 127.0.0.11");
     refused(plan("forged-server"), &format!("resolve api.test {RESOLVER}"), "resolve: 10.9.0.2");

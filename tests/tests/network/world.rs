@@ -84,15 +84,15 @@ pub fn each<T>(items: impl IntoIterator<Item = T>, step: impl Fn(T) -> String) -
 
 /// Runs the workload's `steps` as a container's first process.
 pub fn run(plan: Plan, steps: &str) -> Output {
-    plan.run(&words(&format!("workload {steps}")))
+    plan.flags(&["--env", &format!("WORKLOAD_STEPS={steps}")]).run(&["workload"])
 }
 
 pub fn start(plan: Plan, steps: &str) -> Container {
-    plan.start(&words(&format!("workload {steps}")))
+    plan.flags(&["--env", &format!("WORKLOAD_STEPS={steps}")]).start(&["workload"])
 }
 
 pub fn exec(container: &Container, steps: &str) -> Output {
-    container.exec(&words(&format!("workload {steps}")))
+    container.exec(&["env", &format!("WORKLOAD_STEPS={steps}"), "/bin/workload"])
 }
 
 /// Waits for the sandbox `name` to end, after which all its records are in the log, and gives its totals.

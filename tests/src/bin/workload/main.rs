@@ -25,7 +25,10 @@ const ETIMEDOUT: c_int = 110;
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
     sys::limit_lifetime();
-    let words: Vec<OsString> = env::args_os().skip(1).collect();
+    let words: Vec<OsString> = match env::var("WORKLOAD_STEPS") {
+        Ok(steps) => steps.split_whitespace().map(Into::into).collect(),
+        Err(_) => env::args_os().skip(1).collect(),
+    };
     for words in words.split(|word| word == "+") {
         let tried = words.first().is_some_and(|word| word == "try");
         let step = Step::new(&words[usize::from(tried)..]);
@@ -50,6 +53,7 @@ fn perform(step: &Step) -> io::Result<()> {
         "sleep" => tasks::sleep(step),
         "wait-for" => tasks::wait_for(step),
         "print" => tasks::print(step),
+        "stamp" => tasks::stamp(step),
         "exec" => tasks::exec(step),
 
         "opens" => files::opens(step),
@@ -70,6 +74,7 @@ fn perform(step: &Step) -> io::Result<()> {
 
         "tcp" => net::tcp(step),
         "udp" => net::udp(step),
+        "udp-until-refused" => net::udp_until_refused(step),
         "udp-connect" => net::udp_connect(step),
         "listen-tcp" => net::listen_tcp(step),
         "listen-udp" => net::listen_udp(step),

@@ -64,6 +64,15 @@ pub fn udp(step: &Step) -> io::Result<()> {
     peers.into_iter().try_for_each(|peer| socket.send_to(&datagram, peer).map(drop))
 }
 
+pub fn udp_until_refused(step: &Step) -> io::Result<()> {
+    let peer: SocketAddr = step.value(0);
+    let socket = udp_socket(peer)?;
+    while socket.send_to(b"x", peer).is_ok() {
+        thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}
+
 pub fn udp_connect(step: &Step) -> io::Result<()> {
     let peer: SocketAddr = step.value(0);
     udp_socket(peer)?.connect(peer)

@@ -67,6 +67,11 @@ pub fn print(step: &Step) -> io::Result<()> {
     io::stdout().write_all(&[step.path(0).as_os_str().as_bytes(), b"\n"].concat())
 }
 
+pub fn stamp(step: &Step) -> io::Result<()> {
+    let now = std::time::UNIX_EPOCH.elapsed().map_err(io::Error::other)?;
+    writeln!(io::stdout(), "{} {}", step.path(0).display(), now.as_nanos())
+}
+
 pub fn exec(step: &Step) -> io::Result<()> {
     Err(Command::new(step.path(0)).args(&step.words[1..]).exec())
 }
