@@ -213,6 +213,7 @@ impl Job {
             cgroup: header!(case, cgroup).get(),
             address: header!(case, address).get(),
         };
+        #[allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
         let _ = NAMED.insert(&key, &[Shared::default(), Shared::default()], BPF_NOEXIST.into());
         if let Some(names) = NAMED.find(&key) {
             at(names, self.judge.policy.generation ^ u32::from(NEXT))

@@ -84,7 +84,7 @@ fn a_new_destination_after_a_credential_read_warns_inside_the_work_folder_and_pa
     );
     run(plan("leak-known", "/app"), "read /app/.env + reach api.test:443").success();
     totals(&daemon, "leak-known");
-    assert_eq!(alerts(&daemon, "leak-known"), [json!(0); 0]);
+    assert_eq!(alerts(&daemon, "leak-known"), NONE);
 
     let outside = start(
         plan("leak-outside", "/other"),

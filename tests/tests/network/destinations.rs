@@ -45,7 +45,7 @@ fn an_allow_list_holds_from_the_first_instruction_of_an_engines_first_container(
     // What one sandbox has looked up opens nothing for the next, and what is allowed is so at once.
     run(world.engine.container("first-2"), "tcp 10.9.0.2:443").expect_code(EPERM);
     run(world.engine.container("first-3"), "reach api.test:443").success();
-    assert_eq!(daemon.records(json!({"kind": "gap"})), [json!(0); 0]);
+    assert_eq!(daemon.records(json!({"kind": "gap"})), NONE);
 }
 
 #[test]

@@ -100,5 +100,5 @@ fn every_way_to_connect_is_logged_alike_and_a_long_flow_also_at_its_start() {
     drop(stream);
     let ended = daemon.wait_for_record(json!({"kind": "connect", "event": "ended", "port": 90}));
     assert!(ended["duration"].as_f64() >= Some(1.0), "{ended}");
-    assert_eq!(alerts(&daemon, "ways"), [json!(0); 0]);
+    assert_eq!(alerts(&daemon, "ways"), NONE);
 }

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use sidecar_tests::{Container, Daemon, Engine, Output, Plan, Process};
 
+/// No records.
+pub const NONE: [Value; 0] = [];
 pub const RESOLVER: &str = "172.30.0.1:53";
 /// How many names `N.many.test` there are. Each has the address `10.9.1.N`, and the alias `N.alias.test`.
 pub const MANY: usize = 200;
