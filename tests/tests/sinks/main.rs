@@ -1,0 +1,7 @@
+//! The real daemon's sinks: a real Alertmanager, OpenTelemetry's own types, and a mock that records and fails.
+
+mod alertmanager;
+mod otlp;
+mod receiver;
+mod support;
+mod webhook;
