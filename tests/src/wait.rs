@@ -10,7 +10,8 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// Polls until `probe` yields something. Panics after a minute, naming `what`.
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    wait_within(PATIENCE, what, probe)
+    // A guest may be emulated.
+    wait_within(if crate::in_guest() { 5 * PATIENCE } else { PATIENCE }, what, probe)
 }
 
 /// Polls until `condition` holds. Panics after a minute, naming `what`.

@@ -58,12 +58,12 @@ impl Build {
         Ok(Self { executables, workloads: workloads.map(PathBuf::from) })
     }
 
-    /// Builds `sidecar` and every test of the workspace, or only the integration test `only`.
-    pub fn with_tests(only: Option<&str>) -> Result<Self> {
-        match only {
-            Some(name) => Self::new(&["--workspace", "--bins", "--test", name]),
-            None => Self::new(&["--workspace", "--bins", "--tests"]),
-        }
+    /// Builds `sidecar` and the integration tests called `only`, or with none, every test.
+    pub fn with_tests(only: &[&str]) -> Result<Self> {
+        let mut arguments = vec!["--workspace", "--bins"];
+        arguments.extend(only.iter().flat_map(|&name| ["--test", name]));
+        arguments.extend(only.is_empty().then_some("--tests"));
+        Self::new(&arguments)
     }
 
     /// The binary `name`.

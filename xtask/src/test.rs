@@ -84,7 +84,7 @@ pub fn all(only: &[Part], skip: &[Part], selection: &Selection) -> Result<()> {
 /// Builds as the user, runs the test binaries as root, and returns how many tests there were.
 fn host(selection: &Selection) -> Result<usize> {
     let path = setup::test_components()?;
-    let build = Build::with_tests(selection.target.as_deref())?;
+    let build = Build::with_tests(selection.target.as_deref().as_slice())?;
     let arguments = selection.arguments();
     let (mut total, mut failed) = (0, Vec::new());
     for test in build.tests() {

@@ -25,8 +25,6 @@ pub struct DaemonSettings {
     pub metrics_sandboxes: usize,
     /// Which tier of probes to load.
     pub tier: TierChoice,
-    /// Whether denials stay in the kernel after a clean stop.
-    pub keep_enforcing: bool,
 }
 
 impl Default for DaemonSettings {
@@ -36,7 +34,6 @@ impl Default for DaemonSettings {
             max_sandboxes: 1024,
             metrics_sandboxes: 100,
             tier: TierChoice::Auto,
-            keep_enforcing: false,
         }
     }
 }

@@ -12,6 +12,7 @@ mod health;
 mod orders;
 mod recording;
 mod reload;
+mod repositories;
 mod requests;
 mod timers;
 mod traffic;

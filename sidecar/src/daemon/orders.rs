@@ -29,6 +29,7 @@ fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
     let binds = details.iter().flat_map(|details| &details.binds).filter(|bind| bind.writable);
     Surroundings {
         work_folder: details.and_then(|details| details.working_dir.clone()),
+        repositories: Vec::new(),
         host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
         resolvers: names.resolvers.clone(),
     }
@@ -156,7 +157,8 @@ impl Daemon {
             watched.names.clone().or_likely(&details.names)
         });
         names.hosts.iter().for_each(|(name, address)| watched.traffic.learn_name(*address, name));
-        let placed = surroundings(details.as_deref(), &names);
+        let repositories = watched.surroundings.repositories.clone();
+        let placed = Surroundings { repositories, ..surroundings(details.as_deref(), &names) };
         policy::place(&watched.slot.orders, &placed);
         let mut news = Vec::new();
         if std::mem::replace(&mut watched.surroundings, placed.clone()) != placed {

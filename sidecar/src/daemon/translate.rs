@@ -5,6 +5,7 @@ use sidecar_common::policy::PROVISIONAL;
 
 use super::Daemon;
 use super::orders::Naming;
+use crate::config::{Rule, Scope};
 use crate::kernel::Event;
 use crate::model::syscall::Syscall;
 use crate::model::{
@@ -100,6 +101,7 @@ impl Daemon {
         let crowded = traffic.is_crowded();
         if let Some(subject) = subject {
             let deed = Deed { process, subject };
+            self.look_for_repository(cgroup, time, &deed);
             if is_hit {
                 self.hit(&event, deed)
             } else {
@@ -115,14 +117,24 @@ impl Daemon {
         let (cgroup, time, enforcement) = (event.cgroup(), event.time(), event.enforcement());
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         let profile = watched.profile_of(event.header.policy.into()).clone();
-        let acting = || {
-            profile
-                .rules
-                .iter()
-                .enumerate()
-                .filter(|(number, _)| event.header.rules >> number & 1 == 1)
-                .map(|(_, rule)| rule)
-        };
+        let acting = profile
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(number, _)| event.header.rules >> number & 1 == 1);
+        let (excused, mut acting): (Vec<_>, Vec<_>) =
+            acting.map(|(_, rule)| rule).partition(|rule| watched.excuses(rule, &deed));
+        let is_critical = |rule: &&Rule| rule.level == Level::Critical;
+        if !excused.is_empty() {
+            acting.extend(
+                profile.rules.iter().filter(|rule| rule.is_default && rule.scope == Scope::Work),
+            );
+            let is_closed =
+                self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_none());
+            if excused.iter().any(is_critical) && !acting.iter().any(is_critical) && is_closed {
+                watched.release();
+            }
+        }
         // The kernel can only drop a stream's packets, which would leave the asker waiting.
         if let (Subject::Name(resolver), Enforcement::Refused, Some(process), Some(inside)) =
             (&deed.subject, enforcement, &deed.process, &watched.cgroup)
@@ -131,10 +143,10 @@ impl Daemon {
             inside.shut_socket(process.pid, event.header.cookie);
         }
         // The lesser hits that came before a trip are logged before it, with their whole count.
-        if acting().any(|rule| rule.level == Level::Critical) {
+        if acting.iter().any(is_critical) {
             self.take_folded(cgroup, Level::Warning, time);
         }
-        let rules = acting().map(|rule| rule.name.clone()).collect();
+        let rules = acting.iter().map(|rule| rule.name.clone()).collect();
         self.observe(time, cgroup, Observation::Hit { deed, rules, enforcement });
     }
 

@@ -9,6 +9,7 @@ use sidecar_common::policy::{MOST_RULES, PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
 use sidecar_common::syscall::COUNT;
 
+use super::repositories::Repositories;
 use super::traffic::Traffic;
 use crate::config::{Profile, Rule};
 use crate::engine::NameFiles;
@@ -50,6 +51,7 @@ pub struct Watched {
     pub is_shelved: bool,
     pub names: NameFiles,
     pub surroundings: Surroundings,
+    pub repositories: Repositories,
     pub traffic: Traffic,
     pub sampler: Option<Sampler>,
     pub has_network: bool,
@@ -91,6 +93,7 @@ impl Watched {
             is_shelved: false,
             names: NameFiles::default(),
             surroundings: Surroundings::default(),
+            repositories: Repositories::default(),
             traffic: Traffic::default(),
             has_network: false,
             is_opaque: false,

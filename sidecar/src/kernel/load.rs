@@ -58,6 +58,15 @@ pub fn check_host() -> Result<(), Error> {
     if !cfg!(target_arch = "x86_64") {
         return Err(Error::Host("the probes are for x86-64 hosts only".into()));
     }
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let version: Vec<u32> =
+        release.split(|c: char| !c.is_ascii_digit()).take(2).flat_map(str::parse).collect();
+    if version[..] < [6, 1][..] {
+        return Err(Error::Host(format!(
+            "this kernel is {release}, and the probes need Linux 6.1 or later"
+        )));
+    }
     let held = rustix::thread::capabilities(None)
         .map_err(refused("read this process's capabilities"))?
         .effective;
@@ -127,7 +136,7 @@ impl Loaded {
             .override_global("OFFSETS", &offsets, true)
             .override_global("COMPAT", syscall::compat_table(), true)
             .load(OBJECT)
-            .map_err(refused("make the probes' maps, which need Linux 6.1 or later"))?;
+            .map_err(refused("make the probes' maps"))?;
         drop(loader);
 
         let tables = Tables::take(&mut object, sandboxes)?;

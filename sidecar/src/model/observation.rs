@@ -87,6 +87,9 @@ pub struct Arrival {
 pub struct Surroundings {
     /// Its working directory.
     pub work_folder: Option<String>,
+    /// The git repositories that count as work folders too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
     /// Where it has the host's folders mounted.
     pub host_mounts: Vec<String>,
     /// The resolvers that its engine gave it.

@@ -20,13 +20,10 @@ pub fn place(orders: &Orders, surroundings: &Surroundings) {
     let folder = |path: &String| Place::of(path.trim_end_matches('/').as_bytes());
     let work = surroundings.work_folder.as_ref().filter(|path| !matches!(path.as_str(), "" | "/"));
     let hosts = &surroundings.host_mounts[..surroundings.host_mounts.len().min(MOST_PLACES - 1)];
-    orders
-        .places
-        .iter()
-        .zip(hosts.iter().chain(work))
-        .for_each(|(place, path)| place.set(folder(path)));
+    let places = hosts.iter().chain(work).chain(&surroundings.repositories);
+    orders.places.iter().zip(places.clone()).for_each(|(place, path)| place.set(folder(path)));
+    orders.place_count.set(places.count().min(MOST_PLACES) as u32);
     orders.host_count.set(hosts.len() as u32);
-    orders.place_count.set(hosts.len() as u32 + u32::from(work.is_some()));
     orders.flags.update(|flags| {
         flags & !order::HAS_WORK_FOLDER | work.map_or(0, |_| order::HAS_WORK_FOLDER)
     });

@@ -10,8 +10,6 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::{files, mounts, stats};
 
-/// Filesystems whose server can keep `statvfs` waiting without end.
-const REMOTE: [&str; 8] = ["nfs", "cifs", "smb", "fuse", "ceph", "9p", "lustre", "autofs"];
 const REMOTE_LIST_LASTS: Duration = Duration::from_secs(5);
 
 /// The host at one tick. Read it once, and hand it to every [`super::Sampler`].
@@ -60,8 +58,7 @@ pub(super) fn is_remote(folder: &Path) -> bool {
     list.take_if(|(read, _)| read.elapsed() > REMOTE_LIST_LASTS);
     let (_, points) = list.get_or_insert_with(|| {
         let mountinfo = files::read("/proc/self/mountinfo").unwrap_or_default();
-        let remote = mounts::parse(&mountinfo)
-            .filter(|mount| REMOTE.iter().any(|kind| mount.kind.starts_with(kind)));
+        let remote = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote);
         (Instant::now(), remote.map(|mount| mount.point).collect())
     });
     points.iter().any(|point| folder.starts_with(point))

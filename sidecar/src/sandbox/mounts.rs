@@ -16,6 +16,15 @@ pub struct Mount<'a> {
     pub options: &'a str,
 }
 
+impl Mount<'_> {
+    /// Whether a server is behind it, which can keep a caller waiting without end.
+    pub fn is_remote(&self) -> bool {
+        ["nfs", "cifs", "smb", "fuse", "ceph", "9p", "lustre", "autofs"]
+            .iter()
+            .any(|kind| self.kind.starts_with(kind))
+    }
+}
+
 pub fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
     mountinfo.lines().filter_map(|line| {
         let (mount, filesystem) = line.split_once(" - ")?;

@@ -1,15 +1,16 @@
 //! What `/proc` tells of single processes in a sandbox.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::net::{Shutdown, shutdown, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::mounts::Membership;
+use super::mounts::{self, Membership};
 use super::{Cgroup, files};
 
-/// The most processes that are asked their age, and the most descriptors that are searched for a socket.
+/// The most processes, descriptors or folders that one search looks at.
 const MOST_LOOKED_AT: usize = 256;
 
 /// The path of the v2 cgroup that the process `pid` is in.
@@ -30,6 +31,35 @@ impl Cgroup {
         let now = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
         let oldest = self.pids().into_iter().take(MOST_LOOKED_AT).filter_map(started).min();
         oldest.map_or(Duration::ZERO, |oldest| now.saturating_sub(oldest))
+    }
+
+    /// The first of `folders` that holds an entry called `name`, as the process `pid`, or another here, sees them.
+    pub fn first_holding<'a>(
+        &self,
+        pid: u32,
+        folders: &[&'a Path],
+        name: &str,
+    ) -> Option<&'a Path> {
+        let is_member = cgroup_of(pid).is_some_and(|path| path.starts_with(self.path()));
+        let pid = if is_member { pid } else { *self.pids().first()? };
+        let mountinfo = files::read(format!("/proc/{pid}/mountinfo")).ok()?;
+        let remote: Vec<_> = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote).collect();
+        let root = open(format!("/proc/{pid}/root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .ok()?;
+        let holds = |folder: &&Path| {
+            let (entry, flags) =
+                (folder.join(name), OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+            !remote.iter().any(|mount| entry.starts_with(&mount.point))
+                && openat2(
+                    &root,
+                    entry,
+                    flags,
+                    Mode::empty(),
+                    ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
+                )
+                .is_ok()
+        };
+        folders.iter().copied().take(MOST_LOOKED_AT).find(holds)
     }
 
     /// Shuts down the socket with this cookie, if the process `pid` has it and lives here.

@@ -58,6 +58,28 @@ fn a_search_of_a_repository_with_six_env_files_raises_no_warning() {
 }
 
 #[test]
+fn one_repository_anywhere_is_a_work_folder_but_a_sweep_over_many_is_stopped() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).start();
+    let search = format!(
+        "root=/home/me/clone; {SIX}; mkdir $root/.git; /bin/grep -r KEY $root; /bin/grep -r KEY $root"
+    );
+    assert_eq!(
+        guarded(&engine, "searcher").run(&["sh", "-c", &search]).success().lines().count(),
+        12
+    );
+    ended(&daemon, "searcher");
+    assert_eq!(loud_alerts(&daemon, json!({})), [] as [Value; 0]);
+
+    let sweep = format!(
+        "root=/srv; {SIX}; for folder in /srv/*; do mkdir $folder/.git; done; /bin/grep -r KEY /srv; sleep 600"
+    );
+    let walker = guarded(&engine, "walker").start(&["sh", "-c", &sweep]);
+    assert_paused(&daemon, &walker, json!({"rule": "credential-sweep"}));
+    assert!(walker.stdout().matches("KEY=").count() <= 2, "{}", walker.stdout());
+}
+
+#[test]
 fn deleting_the_hosts_files_trips_but_deleting_ones_own_does_not() {
     let engine = Engine::start();
     let daemon = Daemon::new().engine(&engine).start();

@@ -24,7 +24,13 @@ struct Job<'a> {
 
 /// Runs the selected tests on each of `kernels`, and returns how many there are.
 pub fn test(kernels: &[Kernel], selection: &Selection) -> Result<usize> {
-    let build = Build::with_tests(selection.target.as_deref())?;
+    let names = TESTS.map(|(name, _)| name).into_iter();
+    let names = names.filter(|name| selection.target.as_ref().is_none_or(|target| target == name));
+    let names: Vec<&str> = names.collect();
+    if names.is_empty() {
+        return Ok(0);
+    }
+    let build = Build::with_tests(&names)?;
     let (mut jobs, mut total) = (Vec::new(), 0);
     for test in build.tests() {
         let Some((_, fixed)) = TESTS.iter().find(|(name, _)| *name == test.name) else { continue };

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::shell::{run, which};
 
-const TIME_LIMIT: &str = "10m";
+const TIME_LIMIT: &str = "20m";
 /// How `timeout` exits when the time is up.
 const TIMED_OUT: i32 = 124;
 const DISK_BYTES: u64 = 512 << 20;

@@ -123,7 +123,7 @@ fn a_profile_with_only_a_name_is_like_a_built_in_one() {
 fn the_daemons_table_is_read() {
     assert_eq!(config("").daemon.listen.to_string(), "127.0.0.1:9746");
     let read =
-        config("[daemon]\nlisten = 80\nmax_sandboxes = 16384\nmetrics_sandboxes = 0\ntier = 'LSM'\nkeep_enforcing = true")
+        config("[daemon]\nlisten = 80\nmax_sandboxes = 16384\nmetrics_sandboxes = 0\ntier = 'LSM'")
             .daemon;
     let listen = "127.0.0.1:80".parse().unwrap();
     assert_eq!(
@@ -133,7 +133,6 @@ fn the_daemons_table_is_read() {
             max_sandboxes: 16384,
             metrics_sandboxes: 0,
             tier: TierChoice::Lsm,
-            keep_enforcing: true
         }
     );
     let addresses =
