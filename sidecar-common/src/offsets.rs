@@ -68,6 +68,7 @@ offsets! {
     mount_point = "mount.mnt_mountpoint",
     mount_namespace = "mount.mnt_ns",
     exec_file = "linux_binprm.file",
+    exec_head = "linux_binprm.buf",
     exec_name = "linux_binprm.filename",
     exec_interpreter = "linux_binprm.interp",
     socket_sock = "socket.sk",

@@ -8,7 +8,7 @@ use sidecar_common::slot::{Allowance, Counter, order};
 
 use crate::job::{Job, Timing};
 use crate::kernel::{Memory, follow, place};
-use crate::path::{CURRENT_FOLDER, PATH_MAX, private_mount};
+use crate::path::{CURRENT_FOLDER, PATH_MAX, folder_key, private_mount};
 use crate::sandbox;
 
 const FILES_A_SECOND: u16 = 64;
@@ -69,7 +69,7 @@ impl Job {
         let walk = &self.scratch.walk;
         walk.climb(mount, dentry);
         walk.make_text(self.case());
-        walk.folder.set(follow!(dentry, dentry_parent as u64));
+        walk.folder.set(folder_key(follow!(dentry, dentry_parent as u64)));
         header!(self.case(), cookie).set(dentry);
     }
 

@@ -147,6 +147,11 @@ pub fn bprm_check_security(context: LsmContext) -> i32 {
         // For a script this runs again, with its interpreter as the file.
         let name = follow!(exec, exec_name as u64);
         let name = if name == follow!(exec, exec_interpreter as u64) { name } else { 0 };
-        job.run_program(follow!(exec, exec_file as u64), name, job.judge.policy.deny, also::REFUSE);
+        // An allow-list is about the interpreter, as on the portable tier, which never sees a script's own file.
+        let is_script = follow!(exec, exec_head as u16) == u16::from_ne_bytes(*b"#!");
+        let policy = job.judge.policy;
+        let rules =
+            policy.deny & if is_script { policy.by_touch[Touch::RunAs as usize] } else { u64::MAX };
+        job.run_program(follow!(exec, exec_file as u64), name, rules, also::REFUSE);
     })
 }

@@ -41,6 +41,12 @@ pub fn private_mount(public: u64) -> u64 {
     public.wrapping_sub(kernel::setting(&OFFSETS.mount_public).into())
 }
 
+/// Stands for a folder. A dentry's memory is soon used again, so the hash of its name is mixed in.
+#[inline(always)]
+pub fn folder_key(dentry: u64) -> u64 {
+    dentry ^ kernel::read::<u64>(place!(dentry, dentry_parent).wrapping_add(8))
+}
+
 impl Walk {
     /// Walks from the `struct path` at this address.
     #[inline(always)]
@@ -141,7 +147,7 @@ impl Walk {
         };
         self.start_at(base);
         self.make_text(case);
-        self.folder.set(follow!(base, path_dentry as u64));
+        self.folder.set(folder_key(follow!(base, path_dentry as u64)));
         if length < 0 {
             header!(case, flags).set(flag::HEADLESS | flag::UNRESOLVED);
         }

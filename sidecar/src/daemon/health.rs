@@ -180,6 +180,11 @@ impl Daemon {
         self.pipeline.status_of(cgroup, kernel::now())
     }
 
+    /// The config in force.
+    pub fn config(&self) -> &crate::config::Config {
+        &self.rulebook.config
+    }
+
     /// The breaker of the sandbox in `cgroup`.
     pub fn breaker(&self, cgroup: CgroupId) -> Option<&crate::breaker::Breaker> {
         self.pipeline.breaker(cgroup)

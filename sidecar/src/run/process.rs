@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use super::Started;
 use super::output::{Capture, Stream};
+use crate::config::SinkSettings;
 use crate::daemon::Daemon;
 use crate::model::Description;
 use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
@@ -46,6 +47,9 @@ pub fn start(
 
     let mut command = std::process::Command::new(program);
     command.args(arguments);
+    for secret in daemon.config().sinks.iter().flat_map(SinkSettings::variables) {
+        command.env_remove(secret);
+    }
     if capture.is_some() {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
     }

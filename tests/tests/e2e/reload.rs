@@ -11,7 +11,7 @@ fn config(name: &str, pattern: &str) -> String {
         format!("{{ name = '{name}', open = '{pattern}' }}"),
         "{ name = 'count', open = '/etc/passwd', level = 'info' }",
     );
-    agents(&if name.len() % 2 == 0 {
+    agents(&if name.len().is_multiple_of(2) {
         format!("rule = [{own}, {count}]")
     } else {
         format!("rule = [{count}, {own}]")

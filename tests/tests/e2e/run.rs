@@ -48,6 +48,14 @@ fn a_run_passes_on_its_commands_status_or_125_if_it_was_contained() {
     assert!(run(&["--dry-run", "--", &workload, "read", "/etc/passwd"]).success().contains("root"));
     assert_eq!(daemon.records(json!({"kind": "sandbox", "event": "ended"})).len(), 5);
     daemon.run(&["log", "verify"]).success();
+
+    let sink = format!(
+        "[[sink]]\nkind = 'webhook'\nurl = 'http://127.0.0.1:{}'\nsecret_env = 'HOOK_KEY'",
+        free_port()
+    );
+    let daemon =
+        Daemon::new().config(&sink).env("HOOK_KEY", "a-signing-secret").env("OTHER", "kept");
+    assert_eq!(daemon.run(&["run", "--", "sh", "-c", "echo $HOOK_KEY$OTHER"]).success(), "kept");
 }
 
 #[test]

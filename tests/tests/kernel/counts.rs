@@ -77,11 +77,10 @@ fn cpu_memory_tasks_and_disk_writes_are_read_from_the_cgroup() {
         ];
         let _process = sandbox.cgroup.start(&steps);
         wait_until("the figures", || {
-            let total = |signal: &str| sandbox.status()["totals"][signal].as_f64().unwrap_or(0.0);
-            total("tasks") >= 5.0
-                && total("memory") >= 50e6
-                && total("disk_written") >= 8e6
-                && total("cpu") > 0.01
+            let totals = sandbox.status()["totals"].take();
+            println!("{totals}");
+            let least = [("tasks", 5.0), ("memory", 50e6), ("disk_written", 8e6), ("cpu", 0.01)];
+            least.iter().all(|&(signal, least)| totals[signal].as_f64() >= Some(least))
         });
         assert!(sandbox.status()["totals"]["memory"].as_f64() < Some(80e6));
     }
