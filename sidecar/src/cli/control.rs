@@ -12,7 +12,7 @@ use crate::config::units::Span;
 use crate::daemon::Status;
 use crate::daemon::control::{self, Reply, Request};
 use crate::model::text::printable;
-use crate::model::{Action, Outcome};
+use crate::model::{Action, Outcome, SandboxRef, Signal};
 use crate::pipeline::Pardon;
 
 #[derive(clap::Args)]
@@ -94,6 +94,9 @@ pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
         reason: args.reason.clone(),
         pardon,
     };
+    if args.accept {
+        warn_of_unlearnable(common, args.sandbox.as_deref())?;
+    }
     if let Some(sandbox) = &args.sandbox {
         return send(common, sandbox, request(sandbox.clone()));
     }
@@ -114,6 +117,23 @@ pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
         }
     };
     Ok(open.into_iter().fold(Exit::DONE, resume_one))
+}
+
+/// A baseline can accept rates and destinations, and has no say over rules and limits.
+fn warn_of_unlearnable(common: &Common, only: Option<&str>) -> anyhow::Result<()> {
+    for one in status(common)?.sandboxes {
+        let SandboxRef { id, name, .. } = &one.sandbox;
+        let is_learned =
+            |cause: &String| cause.parse::<Signal>().is_ok() || cause == "credential-exfiltration";
+        if let Some(cause) = one.cause.as_ref().filter(|cause| !is_learned(cause))
+            && only.is_none_or(|only| name == only || id.starts_with(only))
+        {
+            warn(&format!(
+                "{name} tripped on {cause}, which --accept does not change; use --mute, or edit the config and reload"
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub fn reload(common: &Common) -> anyhow::Result<Exit> {

@@ -277,14 +277,21 @@ impl Daemon {
         };
         let arrival = Arrival { description, age, coverage: watched.coverage(self.probes.tier) };
         let first_sample =
-            (!age.is_zero()).then(|| watched.opening_sample(self.timers.host(since)));
+            (!watched.saw_start).then(|| watched.opening_sample(self.timers.host(since)));
+        let has_run = first_sample
+            .as_ref()
+            .is_some_and(|sample| !age.is_zero() || sample.resources.cpu > Some(Duration::ZERO));
+        let late_gap = (has_run && self.health.has_been_ready).then(|| GapRecord {
+            lost: "start".into(),
+            count: None,
+            message:
+                "it had begun before it came under watch, and what it did until then was not seen"
+                    .into(),
+        });
         self.watched.insert(id, watched);
         self.observe(since, id, Observation::Started(Box::new(arrival)));
-        for observation in network_gap
-            .map(Observation::Gap)
-            .into_iter()
-            .chain(first_sample.map(Observation::Sampled))
-        {
+        let gaps = late_gap.into_iter().chain(network_gap).map(Observation::Gap);
+        for observation in gaps.chain(first_sample.map(Observation::Sampled)) {
             self.observe(since, id, observation);
         }
         self.furnish(id, since);

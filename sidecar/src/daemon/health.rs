@@ -64,7 +64,7 @@ pub struct Health {
     homeless: BTreeSet<String>,
     /// The probes' counts of acts missed and of cgroup events lost, as last logged.
     losses: (u64, u64),
-    has_been_ready: bool,
+    pub has_been_ready: bool,
 }
 
 impl Health {

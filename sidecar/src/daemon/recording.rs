@@ -27,7 +27,12 @@ impl Daemon {
             watched.into_iter().for_each(|cgroup| self.give_orders(cgroup));
         } else if dropped > 0 {
             let message = format!("{dropped} observations came too fast to be recorded");
-            self.record_gap("recording", Some(dropped), message);
+            // The log itself has lost nothing, so this is no gap.
+            self.record_own(
+                "recording",
+                message,
+                serde_json::json!({ "outcome": "failed", "dropped": dropped }),
+            );
         }
     }
 

@@ -47,6 +47,8 @@ pub async fn carry_out(
     let state = cgroup.state();
     let failure = match (action, state) {
         (Action::Pause, RunState::Paused) | (Action::Resume, RunState::Running) => None,
+        // A sandbox may finish its work as soon as it is thawed.
+        (Action::Resume, RunState::Stopped) if before != RunState::Stopped => None,
         (Action::Kill, RunState::Stopped) => None,
         (Action::Kill, _) => Some("some of its processes have not ended"),
         (_, RunState::Stopped) => Some("the sandbox has ended"),

@@ -7,8 +7,8 @@ use super::{Effect, Pardon, Turn, wording};
 use crate::breaker::{Step, Trip};
 use crate::detect::learned::{Context, Thing};
 use crate::model::{
-    Action, AlertId, AlertRecord, Body, Cause, Evidence, Finding, Level, Moment, OnCritical,
-    Outcome, text,
+    Action, AlertId, AlertRecord, Body, Cause, DaemonRecord, Evidence, Finding, Level, Moment,
+    OnCritical, Outcome, text,
 };
 
 /// For how much running time after a rule's or a limit's warning nothing is learned from a sandbox.
@@ -248,15 +248,19 @@ impl Turn<'_> {
     }
 
     /// Does what a resume asks about the finding that tripped the breaker.
-    pub fn pardon(&mut self, pardon: Pardon) {
+    pub fn pardon(&mut self, pardon: Pardon, by: &str) {
         self.learn_last_deed();
         let (sandbox, baseline) = self.learning();
         let Some(trip) = sandbox.breaker.trip() else { return };
+        let mut granted = Vec::new();
         if let (Some(span), Some(cause)) = (pardon.mute, &trip.cause) {
             // A runaway moves many signals at once, and the next alert could blame another.
             sandbox.muted.insert((!trip.on_rate).then(|| cause.clone()), span);
+            let what = if trip.on_rate { "every rate" } else { cause };
+            granted.push(("mute", format!("{by} muted {what} for {}", text::span(span))));
         }
         if pardon.accept {
+            granted.push(("accept", format!("{by} had the baseline take its behaviour as normal")));
             baseline.accept(&mut sandbox.tracker);
             if let Some(endpoint) = sandbox.memory.suspect_destination.take() {
                 let context = Context { alerting: false };
@@ -267,6 +271,10 @@ impl Turn<'_> {
                     context,
                 );
             }
+        }
+        for (event, message) in granted {
+            let details = [("by".into(), by.into())].into_iter().collect();
+            self.record(Body::Daemon(DaemonRecord { event: event.into(), message, details }));
         }
     }
 }

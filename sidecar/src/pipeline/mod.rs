@@ -200,7 +200,7 @@ impl Pipeline {
         }
         self.turn(cgroup, order.since, |turn| {
             if order.action == Action::Resume {
-                turn.pardon(pardon);
+                turn.pardon(pardon, &order.by);
             }
             turn.sandbox.breaker.ask(order, turn.now);
         });

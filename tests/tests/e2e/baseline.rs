@@ -63,6 +63,7 @@ fn a_runaway_is_paused_killed_or_only_logged_while_its_neighbours_run_on() {
     let resume = daemon
         .wait_for_record(json!({"action": "resume", "outcome": "done", "reason": "looked at it"}));
     assert!(resume["by"].as_str().unwrap().contains("uid 0"));
+    daemon.wait_for_record(of("agent-paused", json!({"kind": "daemon", "event": "mute"})));
     daemon.run(&["kill", "agent-paused"]).success();
 
     // The baseline outlives the daemon, so there is no second warm-up.

@@ -82,4 +82,5 @@ fn a_reload_takes_on_the_containers_that_now_match_and_lets_the_others_go() {
     assert_ne!(new.exec(&["cat", "/etc/passwd"]).code, 0);
     old.exec(&["cat", "/etc/passwd"]).success();
     ended(&daemon, "agent");
+    daemon.wait_for_record(of("worker", json!({"kind": "gap", "lost": "start"})));
 }

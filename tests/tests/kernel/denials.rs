@@ -157,7 +157,8 @@ fn a_critical_act_is_held_paused_and_goes_on_after_a_resume() {
         sandbox.record(
             json!({"action": "pause", "outcome": "done", "means": "cgroup", "alert": alert["seq"]}),
         );
-        assert!(sandbox.cgroup.is_frozen() && process.stdout().is_empty());
+        assert!(sandbox.cgroup.is_frozen());
+        assert_eq!(process.stdout(), "");
         sandbox.daemon.run(&["resume", sandbox.cgroup.name()]).success();
         assert_eq!(process.wait().success(), "contents");
         assert_eq!(sandbox.status()["breaker"], "half_open");
