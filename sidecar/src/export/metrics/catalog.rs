@@ -26,7 +26,8 @@ pub struct Metric {
     pub name: Cow<'static, str>,
     /// Its type.
     pub kind: Kind,
-    own_labels: &'static [&'static str],
+    /// Its labels, without a sandbox's.
+    pub own_labels: &'static [&'static str],
     /// What it means.
     pub help: &'static str,
 }
@@ -52,7 +53,7 @@ macro_rules! metrics {
             };
         )+
         #[cfg(test)]
-        const FIXED: &[Metric] = &[$($constant),+];
+        pub const FIXED: &[Metric] = &[$($constant),+];
     };
 }
 
@@ -103,6 +104,12 @@ metrics! {
     LOG_SEALED: Gauge "log_last_seal_timestamp_seconds" [] "When the newest checkpoint was signed.";
     ARCHIVE_HEALTHY: Gauge "log_archive_healthy" [] "With an archive, 1 while it can be written to.";
     ARCHIVE_BACKLOG: Gauge "log_unarchived_records" [] "With an archive, the records that are not in it yet.";
+
+    SINK_HEALTHY: Gauge "sink_healthy" [sink, kind] "0 if the last request to the sink failed.";
+    SINK_SENT: Counter "sink_sent_total" [sink, kind] "Messages that the sink has accepted.";
+    SINK_FAILURES: Counter "sink_failures_total" [sink, kind] "Requests to the sink that failed.";
+    SINK_DROPPED: Counter "sink_dropped_total" [sink, kind] "Messages that the sink refused for good, and records that were pruned before it had them.";
+    SINK_BACKLOG: Gauge "sink_backlog" [sink, kind] "Messages that wait for the sink, and records not yet looked at for it.";
 
     PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time that the daemon has used. The probes' time is charged to the sandboxes.";
     PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "The daemon's resident memory.";
@@ -157,12 +164,4 @@ pub fn per_profile(signal: Signal) -> Metric {
 /// A signal of one sandbox.
 pub fn per_sandbox(signal: Signal) -> Metric {
     of_signal(signal, "sandbox_", &[])
-}
-
-/// Every metric.
-#[cfg(test)]
-#[expect(dead_code, reason = "its test follows")]
-pub fn all() -> impl Iterator<Item = Metric> {
-    let signals = Signal::ALL.iter().flat_map(|&signal| [per_profile(signal), per_sandbox(signal)]);
-    FIXED.iter().cloned().chain(signals)
 }

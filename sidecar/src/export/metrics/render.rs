@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 
 use super::catalog::*;
-use super::ledger::{Account, ProfileCounts};
-use super::listing::{Census, Listed};
+use super::ledger::{Account, Counts, ProfileCounts};
+use super::listing::{Census, Listed, Listing};
 use super::page::Page;
 use super::{Snapshot, process};
 use crate::breaker::Position;
+use crate::export::SinkStatus;
 use crate::journal::Stats;
 use crate::model::{Action, Level, Outcome, RunState};
 use crate::pipeline::SandboxStatus;
@@ -23,15 +24,8 @@ impl Snapshot {
         self.put_baselines(&mut page);
         put_log(&mut page, &self.log);
         process::put(&mut page);
-        for (name, counts) in &self.counts.profiles {
-            put_counts(&mut page, name, counts);
-            put_census(
-                &mut page,
-                name,
-                self.listing.profiles.get(name).unwrap_or(&Census::default()),
-            );
-        }
-        self.listing.listed.iter().for_each(|listed| put_sandbox(&mut page, listed));
+        self.status.sinks.iter().for_each(|sink| put_sink(&mut page, sink));
+        put_sandboxes(&mut page, &self.counts, &self.listing);
         page.into_text()
     }
 
@@ -99,6 +93,24 @@ fn put_log(page: &mut Page, log: &Stats) {
     if log.archived_size.is_some() || log.archive_error.is_some() {
         page.put(&ARCHIVE_HEALTHY, &[], log.archive_error.is_none().into());
     }
+}
+
+fn put_sink(page: &mut Page, sink: &SinkStatus) {
+    let labels = [&sink.name, sink.kind.name()];
+    page.put(&SINK_HEALTHY, &labels, sink.last_error.is_none().into());
+    page.put(&SINK_SENT, &labels, sink.sent as f64);
+    page.put(&SINK_FAILURES, &labels, sink.failures as f64);
+    page.put(&SINK_DROPPED, &labels, sink.dropped as f64);
+    page.put(&SINK_BACKLOG, &labels, sink.backlog as f64);
+}
+
+/// Adds the series of every profile, and of the listed sandboxes.
+pub fn put_sandboxes(page: &mut Page, counts: &Counts, listing: &Listing) {
+    for (name, counts) in &counts.profiles {
+        put_counts(page, name, counts);
+        put_census(page, name, listing.profiles.get(name).unwrap_or(&Census::default()));
+    }
+    listing.listed.iter().for_each(|listed| put_sandbox(page, listed));
 }
 
 fn put_counts(page: &mut Page, profile: &str, counts: &ProfileCounts) {

@@ -1,0 +1,114 @@
+# Alert rules for sidecar. Each has an entry in docs/runbooks.md, and a test in alerts.test.yml.
+groups:
+  - name: sidecar-sandboxes
+    rules:
+      - alert: SidecarSandboxContained
+        expr: |-
+          sidecar_sandbox_tripped and ignoring (cause, state) sidecar_sandbox_state{state="paused"} == 1
+          or on (instance, profile) sidecar_sandboxes{state="paused", breaker="open"} > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ or $labels.sandbox "A sandbox" }} of the profile {{ $labels.profile }} is paused on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarsandboxcontained
+
+      - alert: SidecarSandboxKilled
+        expr: increase(sidecar_responses_total{action="kill", outcome="done"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A sandbox of the profile {{ $labels.profile }} was killed on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarsandboxkilled
+
+      - alert: SidecarContainmentFailing
+        expr: sidecar_sandboxes{state="running", breaker="open"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'A tripped sandbox of the profile {{ $labels.profile }} still runs on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarcontainmentfailing
+
+      - alert: SidecarContainmentSlow
+        expr: histogram_quantile(0.9, sum without (profile) (rate(sidecar_containment_duration_seconds_bucket[30m]))) > 1
+        labels: { severity: warning }
+        annotations:
+          summary: 'Containing a sandbox takes more than a second on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarcontainmentslow
+
+      - alert: SidecarBaselineDisarmed
+        expr: sidecar_baseline_disarmed == 1
+        labels: { severity: warning }
+        annotations:
+          summary: 'A baseline of the profile {{ $labels.profile }} tripped too many sandboxes on {{ $labels.instance }}, and is disarmed.'
+          runbook: docs/runbooks.md#sidecarbaselinedisarmed
+
+  - name: sidecar-daemon
+    rules:
+      - alert: SidecarDown
+        expr: up{job="sidecar"} == 0 or absent(up{job="sidecar"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'sidecar does not answer on {{ or $labels.instance "any host" }}.'
+          runbook: docs/runbooks.md#sidecardown
+
+      - alert: SidecarNotReady
+        expr: sidecar_ready == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'sidecar might miss a sandbox on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarnotready
+
+      - alert: SidecarNearlyFull
+        expr: sum without (profile, state, breaker) (sidecar_sandboxes{state!="stopped"}) > 0.9 * sidecar_max_sandboxes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar has little room for more sandboxes on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarnearlyfull
+
+      - alert: SidecarLosingSight
+        expr: increase(sidecar_gaps_total{lost!="opens"}[5m]) > 0 or increase(sidecar_log_dropped_records_total[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar keeps logging gaps ({{ or $labels.lost "records" }}) on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarlosingsight
+
+      - alert: SidecarReloadFailed
+        expr: sidecar_config_last_reload_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar refused its new config on {{ $labels.instance }}, and runs on the old one.'
+          runbook: docs/runbooks.md#sidecarreloadfailed
+
+      - alert: SidecarLogFailing
+        expr: sidecar_log_healthy == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'sidecar cannot write or seal its log on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarlogfailing
+
+      - alert: SidecarLogDamaged
+        expr: sidecar_log_damaged == 1
+        labels: { severity: critical }
+        annotations:
+          summary: 'sidecar found its log damaged on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarlogdamaged
+
+      - alert: SidecarArchiveFailing
+        expr: sidecar_log_archive_healthy == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar cannot archive its log on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecararchivefailing
+
+      - alert: SidecarSinkFailing
+        expr: sidecar_sink_healthy == 0 or increase(sidecar_sink_dropped_total[15m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar cannot deliver to the sink {{ $labels.sink }} from {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarsinkfailing
