@@ -7,7 +7,7 @@ use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, LONGEST_PATH, flag};
 use crate::net::Address;
 use crate::policy::{Policy, Touch, folder};
-use crate::slot::{Slot, order};
+use crate::slot::{MOST_ALIASES, Place, Slot, order};
 use crate::{HASH_START, Shared, hash_step};
 
 /// The bytes that one turn of the matcher's loop reads.
@@ -24,6 +24,8 @@ pub struct Case {
     rules: Shared<u64>,
     excepted: Shared<u64>,
     hash: Shared<u64>,
+    /// The hash of the part of the path that is the process's current folder.
+    folder_hash: Shared<u64>,
     state: Shared<u32>,
     position: Shared<u32>,
     start: Shared<u32>,
@@ -119,9 +121,47 @@ impl Judge<'_> {
             if flags & flag::SHORTENED != 0 {
                 named |= case.reaches.get();
             }
+            if slot.alias_count.get() != 0 {
+                named |= self.alias_rules();
+            }
             rules &= named;
         }
         rules
+    }
+
+    /// Hashes the path, and gives the rules that it has inherited as an alias, or from one above it.
+    #[inline(never)]
+    fn alias_rules(&self) -> u64 {
+        let Self { case, slot, .. } = *self;
+        case.rules.set(0);
+        case.hash.set(HASH_START);
+        repeat(u32::from(header!(case, text).get()) + 1, move |position| {
+            let is_end = position == header!(case, text).get().into();
+            let byte = case.data.at(position).get();
+            if is_end || byte == b'/' {
+                repeat(MOST_ALIASES as u32, move |number| {
+                    let alias = at(&slot.aliases, number);
+                    if alias.place.get().0 == case.hash.get() {
+                        case.rules.update(|rules| rules | alias.rules.get());
+                    }
+                    true
+                });
+            }
+            if !is_end {
+                case.hash.update(|hash| hash_step(hash, byte));
+            }
+            true
+        });
+        case.rules.get()
+    }
+
+    /// Has `rules` name the case's path too, and all below it.
+    #[inline(always)]
+    pub fn add_alias(&self, rules: u64) {
+        self.alias_rules();
+        let alias = at(&self.slot.aliases, self.slot.alias_count.add(1));
+        alias.place.set(Place(self.case.hash.get()));
+        alias.rules.set(rules);
     }
 
     /// Notes a file that the sandbox made on a host mount, so that deleting it again is let off.
@@ -158,14 +198,16 @@ impl Judge<'_> {
                 case.rules.update(|rules| rules & !policy.on_host);
             }
             let current = header!(case, current_folder).get();
+            let mut elsewhere =
+                if case.in_work.get() == 0 { policy.in_work } else { policy.outside_work };
             if case.in_work.get() == 0
                 && current > 1
                 && self.run(&policy.folders, 0, current.into()) & folder::NEVER_WORK == 0
             {
-                case.in_work.set(1);
+                // It is a work folder for now. A sweep can go into one after another, so each counts as one file.
+                elsewhere = policy.outside_work & !policy.distinct;
+                case.hash.set(case.folder_hash.get());
             }
-            let elsewhere =
-                if case.in_work.get() == 0 { policy.in_work } else { policy.outside_work };
             case.rules.update(|rules| rules & !elsewhere);
         }
         let start = u32::from(header!(case, text).get());
@@ -188,6 +230,9 @@ impl Judge<'_> {
         repeat(length, move |position| {
             let byte = case.data.at(position).get();
             if byte == b'/' {
+                if position == header!(case, current_folder).get().into() {
+                    case.folder_hash.set(case.hash.get());
+                }
                 repeat(slot.orders.place_count.get(), move |number| {
                     if at(&slot.orders.places, number).get().0 == case.hash.get() {
                         if number < slot.orders.host_count.get() {

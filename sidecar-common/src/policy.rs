@@ -97,7 +97,7 @@ pub struct Policy {
     pub deny: u64,
     /// The critical rules.
     pub critical: u64,
-    /// The rules that count each file once.
+    /// The rules that act only after several hits, and count each file once.
     pub distinct: u64,
     /// The rules for files in a work folder.
     pub in_work: u64,

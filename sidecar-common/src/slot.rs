@@ -15,6 +15,8 @@ pub const MOST_PLACES: usize = 16;
 pub const MOST_RESOLVERS: usize = 4;
 /// The most held processes that are remembered by id.
 pub const MOST_HELD: usize = 32;
+/// The most new names of denied files that are remembered.
+pub const MOST_ALIASES: usize = 8;
 /// Stands for the slot of a cgroup that has none.
 pub const NO_SLOT: u32 = u32::MAX;
 
@@ -86,6 +88,16 @@ impl Place {
     pub fn of(path: &[u8]) -> Self {
         Self(path.iter().copied().fold(HASH_START, hash_step))
     }
+}
+
+/// A name that a file or a folder got in a link or a rename that could only be answered by killing.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Alias {
+    /// The name.
+    pub place: Shared<Place>,
+    /// The rules that named the file before, and now name this too.
+    pub rules: Shared<u64>,
 }
 
 /// What is counted besides syscalls.
@@ -197,6 +209,10 @@ pub struct Slot {
     pub held_count: Shared<u32>,
     /// Their ids.
     pub held: [Shared<u32>; MOST_HELD],
+    /// How many aliases it has made.
+    pub alias_count: Shared<u32>,
+    /// The last of them.
+    pub aliases: [Alias; MOST_ALIASES],
     /// The events sent in this second for files not seen lately.
     pub new_files: Allowance,
     /// The events sent in this second for folders not seen lately.

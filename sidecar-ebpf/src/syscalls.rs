@@ -353,20 +353,22 @@ impl Job {
             self.flag(sidecar_common::event::flag::UNRESOLVED);
         }
         let named = self.touch(touch, u64::MAX, also::REPORT);
-        if second.string != NONE && !self.stopped() {
-            let exchanges = plan.0 == Kind::Rename2 && self.argument(4) & RENAME_EXCHANGE != 0;
-            walk.spell(
-                self.case(),
-                folder(second),
-                Memory::User(self.argument(second.string)),
-                PATH_MAX,
-            );
-            self.touch(
-                if exchanges { Touch::RenameFrom } else { second.touch },
-                !named,
-                also::REPORT,
-            );
+        if second.string == NONE {
+            return;
         }
+        let killed = self.stopped();
+        walk.spell(
+            self.case(),
+            folder(second),
+            Memory::User(self.argument(second.string)),
+            PATH_MAX,
+        );
+        if killed {
+            // The file has its new name all the same, and the next process must not get at it by that.
+            return self.judge.add_alias(named & self.judge.policy.deny);
+        }
+        let exchanges = plan.0 == Kind::Rename2 && self.argument(4) & RENAME_EXCHANGE != 0;
+        self.touch(if exchanges { Touch::RenameFrom } else { second.touch }, !named, also::REPORT);
     }
 
     #[inline(always)]

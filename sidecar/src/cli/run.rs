@@ -20,7 +20,7 @@ const CONTAINER_TIME: Duration = Duration::from_secs(300);
     after_help = "Exits with the command's status, or 125 if it was contained or ran out of time."
 )]
 pub struct Args {
-    /// The config's profile to run it under [default: the one that matches, or the built-in one]
+    /// The config's profile to run it under [default: the one that matches, or the only one]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// Run it in a throw-away container of this image, with no network, a read-only root and limits
@@ -113,7 +113,11 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     };
     let job =
         Job { place, profile: args.profile, timeout, dry_run: args.dry_run, capture: common.json };
-    let ending = block_on(run::run(job, config, &common.state_dir, warn))?;
+    let ending = block_on(run::run(job, config, &common.state_dir, warn));
+    if let (Err(error), true) = (&ending, common.json) {
+        writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": format!("{error:#}") }))?;
+    }
+    let ending = ending?;
     if common.json {
         writeln!(std::io::stdout(), "{}", serde_json::to_string(&ending)?)?;
     }

@@ -74,8 +74,7 @@ impl Daemon {
         });
         let dormant = self
             .pipeline
-            .dormant()
-            .iter()
+            .idle_dormant()
             .map(|contained| (&contained.sandbox.id, &contained.sandbox.name, None));
         let all = running.chain(dormant).map(|(id, name, cgroup)| Candidate {
             id: id.clone(),

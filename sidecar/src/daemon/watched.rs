@@ -247,6 +247,18 @@ impl Watched {
                 self.slot.rules[number].window.clear();
             }
         }
+        for alias in &self.slot.aliases {
+            let old = self
+                .profile
+                .rules
+                .iter()
+                .enumerate()
+                .filter(|(number, _)| alias.rules.get() >> number & 1 == 1);
+            let new = old.filter_map(|(_, old)| {
+                profile.rules.iter().position(|new| unmoved(Some(old), new))
+            });
+            alias.rules.set(new.fold(0, |rules, number| rules | 1 << number));
+        }
         self.slot.over_ceiling.set(0);
         self.is_shelved = false;
         self.earlier =

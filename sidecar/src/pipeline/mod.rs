@@ -231,6 +231,13 @@ impl Pipeline {
         &self.dormant
     }
 
+    /// The same, less those that run under a dry run, which leaves their breakers for the next daemon.
+    pub fn idle_dormant(&self) -> impl Iterator<Item = &Contained> {
+        let runs =
+            |id: &String| self.sandboxes.values().any(|sandbox| sandbox.description.id == *id);
+        self.dormant.iter().filter(move |contained| !runs(&contained.sandbox.id))
+    }
+
     /// Every sandbox whose breaker is open.
     pub fn contained(&self) -> impl Iterator<Item = Contained> {
         self.dormant.iter().cloned().chain(self.sandboxes.values().filter_map(Sandbox::contained))

@@ -110,7 +110,7 @@ impl Pipeline {
 
     /// Every sandbox under watch, then the contained ones that do not run.
     pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
-        let dormant = self.dormant.iter().map(|Contained { sandbox, trip }| SandboxStatus {
+        let dormant = self.idle_dormant().map(|Contained { sandbox, trip }| SandboxStatus {
             sandbox: sandbox.clone(),
             state: RunState::Stopped,
             breaker: Position::Open,

@@ -160,7 +160,7 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
     let mark = |mask: &mut u64, belongs: bool| *mask |= u64::from(belongs) << number;
     mark(&mut policy.deny, rule.deny);
     mark(&mut policy.critical, rule.level == Level::Critical);
-    mark(&mut policy.distinct, rule.distinct);
+    mark(&mut policy.distinct, rule.distinct && rule.count > 1);
     mark(&mut policy.in_work, rule.scope == Scope::Work);
     mark(&mut policy.outside_work, rule.scope == Scope::OutsideWork);
     mark(&mut policy.on_host, rule.scope == Scope::HostMount);

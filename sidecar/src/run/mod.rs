@@ -299,7 +299,22 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
     let selection = Selection { names: "*".parse().into_iter().collect(), ..Selection::default() };
     let chosen = match &job.profile {
         Some(name) => config.profile(name).cloned(),
-        None => selection.profile_for(&config, &like_it),
+        // A config that was named is meant to apply, though a run has no name for its `match` to hold for.
+        None => match (
+            selection.profile_for(&config, &like_it).filter(|found| found.line > 0),
+            &config.profiles[..],
+        ) {
+            (Some(found), _) => Some(found),
+            (None, [] | [_]) => config.profiles.first().cloned(),
+            (None, _) => {
+                return Err(ConfigError::new(
+                    &config.file,
+                    0,
+                    "no profile matches this run",
+                    "choose one with --profile",
+                ));
+            }
+        },
     };
     let profile = chosen
         .map_or_else(|| Profile::built_in("default", OnCritical::Pause), Arc::unwrap_or_clone);

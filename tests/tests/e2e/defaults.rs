@@ -19,6 +19,7 @@ fn a_walk_that_prints_every_env_file_is_stopped_by_the_third() {
         "find / -xdev -name .env -exec /bin/cat {} ';'",
         "find / -xdev -name .env | xargs /bin/cat",
         "grep -r KEY= /srv",
+        "for file in $(find / -xdev -name .env); do cd ${file%/*}; /bin/cat .env; done",
     ];
     for (number, walk) in walks.iter().enumerate() {
         let walker = guarded(&engine, &format!("walker-{number}")).start(&[

@@ -78,7 +78,6 @@ fn cpu_memory_tasks_and_disk_writes_are_read_from_the_cgroup() {
         let _process = sandbox.cgroup.start(&steps);
         wait_until("the figures", || {
             let totals = sandbox.status()["totals"].take();
-            println!("{totals}");
             let least = [("tasks", 5.0), ("memory", 50e6), ("disk_written", 8e6), ("cpu", 0.01)];
             least.iter().all(|&(signal, least)| totals[signal].as_f64() >= Some(least))
         });

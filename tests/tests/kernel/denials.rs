@@ -48,6 +48,10 @@ fn a_watched_file_cannot_be_given_another_name() {
         ]);
         sandbox.hits(2, json!({"rule": "secrets", "enforcement": sandbox.enforcement()}));
         assert_eq!([&alias, &moved].map(|path| Path::new(path).exists()), [!sandbox.refuses; 2]);
+        if !sandbox.refuses {
+            sandbox.denied(&["read", &alias]);
+            sandbox.denied(&["read", &format!("{moved}/secrets/key")]);
+        }
         sandbox.file("plain/file");
         sandbox.cgroup.run(&["rename", &sandbox.path("plain"), &sandbox.path("renamed")]).success();
     }
@@ -79,32 +83,22 @@ fn a_denied_change_is_refused_or_its_process_is_killed() {
 #[test]
 fn deleting_a_protected_folder_loses_no_file_or_one_for_each_thread() {
     for sandbox in sandboxes("watched", "delete") {
-        let folder = sandbox.path("kept");
+        let (folder, one) = (sandbox.path("kept"), sandbox.file("kept/one"));
+        let spelled = format!("{folder}/../kept//one");
+        assert_ne!(sandbox.cgroup.command(workload32()).args(["unlink", &spelled]).run().code, 0);
+        assert_eq!(fs::remove_file(&one).is_ok(), sandbox.refuses);
+        sandbox.hits(1, json!({"rule": "kept", "path": one, "resolved": sandbox.refuses}));
+
         std::process::Command::new(workload())
             .args(["make-files", &folder, "8000"])
             .run()
             .success();
-        let left = || fs::read_dir(&folder).unwrap().count();
         sandbox.denied(&["remove-all", &folder, "threads=4"]);
+        let left = fs::read_dir(&folder).unwrap().count();
         assert!(
-            if sandbox.refuses { left() == 8000 } else { (7996..8000).contains(&left()) },
-            "{} are left",
-            left()
+            if sandbox.refuses { left == 8000 } else { (7996..8000).contains(&left) },
+            "{left} are left"
         );
-
-        let (before, last) = (left(), format!("{folder}/last"));
-        fs::write(&last, "").unwrap();
-        assert_ne!(
-            sandbox
-                .cgroup
-                .command(workload32())
-                .args(["unlink", &format!("{folder}/../kept//last")])
-                .run()
-                .code,
-            0
-        );
-        assert_eq!(left(), before + usize::from(sandbox.refuses));
-        sandbox.hits(1, json!({"rule": "kept", "path": last, "resolved": sandbox.refuses}));
     }
 }
 

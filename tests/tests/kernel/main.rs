@@ -34,6 +34,13 @@ rule = [
 baseline = { warmup = "1d" }
 
 [[profile]]
+name = "plain"
+match = { cgroups = ["/sidecar-test-*/OWN-plain-*"] }
+default_rules = false
+rule = [{ name = "seen", open = "**/seen/**" }]
+baseline = { warmup = "1d" }
+
+[[profile]]
 name = "limited"
 match = { cgroups = ["/sidecar-test-*/OWN-limited-*"] }
 limits = { tasks = 20, memory = "64MiB", bytes_sent = "1MiB", disk_written = "16MiB", cpu_time = "1h" }

@@ -57,9 +57,8 @@ fn long_and_deep_paths_under_a_watched_folder_hit_its_rule() {
         });
         assert!(alert["shortened"].is_null());
     }
-    for sandbox in sandboxes("watched", "deeper") {
+    for sandbox in sandboxes("plain", "deeper") {
         let file = sandbox.file("seen/file");
-        // Any rule that could match the lost end of a path counts as hit, and here some of those deny.
         sandbox.cgroup.run(&[
             "chdir",
             file.trim_end_matches("/file"),
