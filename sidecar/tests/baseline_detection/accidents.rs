@@ -125,3 +125,17 @@ fn a_wide_baseline_still_catches_what_goes_on_and_on() {
     assert_eq!(findings.trip().1, "connects");
     assert!(findings.first(Level::Warning).unwrap().0 <= 610);
 }
+
+#[test]
+fn one_second_of_mass_deletion_trips_but_a_small_or_known_clean_up_does_not() {
+    let deletion = |files: f64| {
+        after_a_spell(move |since| if since == 1.0 { vec![(Deletes, files)] } else { Vec::new() })
+    };
+    let findings = Bench::steady("", 18, 0).run(40, deletion(8000.0));
+    assert_eq!(findings.trip(), (31, "deletes"));
+    assert_eq!(Bench::steady("", 18, 0).run(40, deletion(1000.0)).count(Level::Warning), 0);
+
+    let mut bench = Bench::new("warmup = '60s'", 0);
+    bench.run(100, deletion(8000.0));
+    assert_eq!(bench.run(40, deletion(20_000.0)).count(Level::Warning), 0);
+}

@@ -150,7 +150,13 @@ fn rate(
     }
     let column = column.get_or_insert_with(|| {
         let floor = (size * FLOOR_SHARE).max(1e-12);
-        let unit = unit.unwrap_or(Unit { floor, gauge: false, sets_width: true, general: false });
+        let unit = unit.unwrap_or(Unit {
+            floor,
+            gauge: false,
+            sets_width: true,
+            general: false,
+            destroys: false,
+        });
         let mut column = (Rates::new(vec![unit]), Watch::default());
         (0..*zeros).for_each(|_| _ = step(&mut column, 0.0, false));
         column

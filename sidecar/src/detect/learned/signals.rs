@@ -24,6 +24,7 @@ pub fn unit(signal: Signal) -> Unit {
         gauge: signal.is_gauge(),
         sets_width: matches!(signal, Signal::Syscalls | Signal::Cpu),
         general: is_general(signal),
+        destroys: signal == Signal::Deletes,
     }
 }
 

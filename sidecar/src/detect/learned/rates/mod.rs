@@ -37,6 +37,8 @@ pub struct Unit {
     pub sets_width: bool,
     /// Whether another column that departs as well is the better one to blame.
     pub general: bool,
+    /// Whether it counts harm that cannot be undone, and that can be over within a second.
+    pub destroys: bool,
 }
 
 /// Where a signal usually lies, from second to second.

@@ -10,6 +10,8 @@ const START: f64 = 2.5;
 const MOST_HELD: usize = 32;
 /// The growth from one average to the next that counts as rising.
 const RISE: f64 = 1.01;
+/// How many times the harm of a whole critical run a single second must do, to be critical by itself.
+const SUDDEN: f64 = 20.0;
 
 /// What a sandbox did in one tick, and what else is known about it.
 #[derive(Clone, Copy)]
@@ -170,9 +172,14 @@ impl Watch {
                 // A start counts only where what follows is out of control too.
                 cell.runs[..2].fill(0);
             }
-            let Some(level) = (0..3).rev().find(|&level| cell.runs[level] >= needed[level]) else {
-                continue;
-            };
+            // A clean-up that the baseline has seen is too brief for its tail, but has moved its peak.
+            let most = || limit.levels[2].max(limit.shape.peak.exp_m1() * limit.floor);
+            let sudden = rates.units[column].destroys
+                && index == 0
+                && !starting
+                && value > most() * f64::from(needed[2]) * SUDDEN;
+            let lasted = (0..3).rev().find(|&level| cell.runs[level] >= needed[level]);
+            let Some(level) = sudden.then_some(2).or(lasted) else { continue };
             self.peaks[column] = cell.last.into_iter().fold(self.peaks[column], f64::max);
             let excess = (value + limit.floor) / (thresholds[level] + limit.floor);
             let rank = (Level::ALL[level], !rates.units[column].general, excess);
