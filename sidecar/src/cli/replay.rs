@@ -1,10 +1,139 @@
 //! `sidecar replay`.
 
-use super::{Common, Exit};
+use std::io::{self, BufWriter, Write, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Common, Exit, Usage, table};
+use crate::model::text::{number, printable, span};
+use crate::model::{Action, Body, Entry, Level, SandboxRef};
+use crate::recording::{self, Reader, Replay, Summary};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Every recorded sandbox is replayed. One that no profile matches gets the profile \
+    named default, else the first without a match, else the built-in one. Nothing is paused or saved."
+)]
+pub struct Args {
+    /// A recording that `watch --record` made
+    file: PathBuf,
+    /// Show alerts of this level and above
+    #[arg(long, default_value = "warning")]
+    level: Level,
+    /// Go on judging a sandbox that would have been paused or killed
+    #[arg(long)]
+    dry_run: bool,
+}
 
-pub fn run(_: Args, _: &Common) -> anyhow::Result<Exit> {
-    anyhow::bail!("this command is not built yet")
+/// A record as the log has it, without its place in the chain.
+#[derive(Serialize)]
+struct Record<'a> {
+    time: jiff::Timestamp,
+    #[serde(flatten)]
+    body: &'a Body,
+    sandbox: Option<&'a SandboxRef>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "summary")]
+struct Last<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let usage = |error: recording::Error| Usage(error.to_string());
+    let mut reader = Reader::open(&args.file).map_err(usage)?;
+    let mut replay = Replay::new(&reader.header, common.load_config()?, args.dry_run)?;
+    let mut out = BufWriter::new(stdout().lock());
+    let mut show = |entries: Vec<Entry>| {
+        entries.iter().try_for_each(|entry| write_entry(&mut out, entry, args.level, common.json))
+    };
+    // What lies before a damaged line is still told.
+    let mut damage = None;
+    while let (None, Some(line)) = (&damage, reader.next()) {
+        match line.and_then(|line| replay.take(line).map_err(|error| reader.damaged(error))) {
+            Ok(entries) => show(entries)?,
+            Err(error) => damage = Some(error),
+        }
+    }
+    let (entries, summary) = replay.finish();
+    show(entries)?;
+    if common.json {
+        writeln!(out, "{}", serde_json::to_string(&Last { summary: &summary })?)?;
+    } else {
+        write_summary(&mut out, &summary)?;
+    }
+    out.flush()?;
+    damage.map_or(Ok(Exit::DONE), |error| Err(error.into()))
+}
+
+fn write_entry(out: &mut impl Write, entry: &Entry, least: Level, json: bool) -> io::Result<()> {
+    let Entry { time, sandbox, body } = entry;
+    let (word, text) = match (body, sandbox) {
+        (Body::Alert(alert), _) if alert.level >= least => {
+            (alert.level.name(), format!("[{}] {}", alert.cause.name(), alert.message))
+        }
+        (Body::Response(response), Some(sandbox)) => {
+            let past = match response.action {
+                Action::Pause => "paused",
+                Action::Resume => "resumed",
+                Action::Kill => "killed",
+            };
+            ("response", format!("{} would have been {past}", sandbox.name))
+        }
+        _ => return Ok(()),
+    };
+    if json {
+        let record = Record { time: *time, body, sandbox: sandbox.as_deref() };
+        writeln!(out, "{}", serde_json::to_string(&record)?)
+    } else {
+        writeln!(out, "{time:.3}  {word:8}  {}", printable(&text))
+    }
+}
+
+fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    let time = |seconds| span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+    let Summary { sandboxes, alerts, pauses, kills, lost, .. } = summary;
+    if !summary.causes.is_empty() {
+        let rows = summary.causes.iter().map(|(cause, tally)| {
+            let [critical, warning, info] =
+                [tally.critical, tally.warning, tally.info].map(|count| count.to_string());
+            [cause.clone(), critical, warning, info]
+        });
+        writeln!(out)?;
+        table::write(out, ["CAUSE", "CRITICAL", "WARNING", "INFO"], rows)?;
+        writeln!(out)?;
+    }
+    let (recorded, judged) = (time(summary.seconds), time(summary.sandbox_seconds));
+    writeln!(out, "Recorded   {recorded}; sandboxes: {sandboxes}, judged for {judged} in all")?;
+    writeln!(
+        out,
+        "Alerts     {} critical, {} warning, {} info",
+        alerts.critical, alerts.warning, alerts.info
+    )?;
+    writeln!(out, "Responses  {pauses} pause, {kills} kill")?;
+    if summary.skipped_seconds > 0.0 {
+        let skipped = time(summary.skipped_seconds);
+        writeln!(
+            out,
+            "Skipped    {skipped} in which a sandbox would not have run; --dry-run judges that too"
+        )?;
+    }
+    if *lost > 0 {
+        let lost = number(*lost as f64);
+        writeln!(
+            out,
+            "Lost       {lost} events came too fast to be recorded, so rules may have missed acts"
+        )?;
+    }
+    if !summary.complete {
+        writeln!(
+            out,
+            "Cut short  the recording has no end, as after a crash or while it is being written"
+        )?;
+    }
+    Ok(())
 }

@@ -66,8 +66,8 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         let mut hangup = signal(SignalKind::hangup())?;
         // An empty recording would stand in the way of the next try.
         let discard = |_: &_| drop(args.record.as_ref().map(std::fs::remove_file));
-        let mut daemon = Daemon::start(hierarchy, options).await.inspect_err(discard)?;
-        recording.map(|file| daemon.record_to(file)).transpose()?;
+        let mut daemon =
+            Daemon::start_recording(hierarchy, options, recording).await.inspect_err(discard)?;
         loop {
             tokio::select! {
                 () = daemon.step() => {}

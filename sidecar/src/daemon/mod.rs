@@ -35,6 +35,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::config::ConfigError;
+use crate::detect::learned::{BaselineKey, Models};
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
@@ -80,6 +81,8 @@ pub struct Options {
 enum Done {
     Acted(CgroupId, Report),
     Compiled(Result<Box<Rulebook>, ConfigError>),
+    /// Nothing, if the training panicked.
+    Trained(BaselineKey, Option<Models>),
 }
 
 /// A running daemon.
@@ -127,6 +130,15 @@ pub fn check_host() -> anyhow::Result<Hierarchy> {
 impl Daemon {
     /// Loads the probes and starts to watch. If it fails, nothing is left loaded.
     pub async fn start(hierarchy: Hierarchy, options: Options) -> anyhow::Result<Self> {
+        Self::start_recording(hierarchy, options, None).await
+    }
+
+    /// The same, and if there is a file, records into it all that the pipeline is told.
+    pub async fn start_recording(
+        hierarchy: Hierarchy,
+        options: Options,
+        recording: Option<std::fs::File>,
+    ) -> anyhow::Result<Self> {
         let Options {
             state_dir,
             lock,
@@ -200,6 +212,7 @@ impl Daemon {
             _server: server,
             _lock: lock,
         };
+        recording.map(|file| daemon.record_to(file)).transpose()?;
         daemon.announce_start();
         problems.into_iter().for_each(|problem| daemon.record_gap("state", None, problem));
         Ok(daemon)
@@ -212,6 +225,8 @@ impl Daemon {
             Some(done) = self.tasks.next() => match done {
                 Done::Acted(cgroup, report) => self.pipeline.finish(kernel::now(), cgroup, report),
                 Done::Compiled(result) => self.finish_reload(result),
+                Done::Trained(key, Some(models)) => self.pipeline.baselines().get_mut(&key).install(models),
+                Done::Trained(key, None) => tracing::error!("the training for the baseline {key} failed"),
             },
             Some(event) = self.engines.docker_events.recv() => self.hear(EngineKind::Docker, event),
             Some(event) = self.engines.cgroup_events.recv() => self.hear(EngineKind::Cgroup, event),

@@ -8,11 +8,12 @@ use crate::kernel;
 use crate::recording::{Header, Recorder};
 
 impl Daemon {
-    /// Records into `file` all that the pipeline is told. Call it before the first turn.
-    pub fn record_to(&mut self, file: File) -> std::io::Result<()> {
+    /// Begins the recording, which must be before any sandbox comes under watch.
+    pub(super) fn record_to(&mut self, file: File) -> std::io::Result<()> {
         let baselines = self.pipeline.baselines().iter();
         let baselines = baselines.map(|(key, baseline)| Stored::of(key, baseline)).collect();
-        let header = Header::new(jiff::Timestamp::now(), kernel::now());
+        let header =
+            Header::new(jiff::Timestamp::now(), kernel::now(), !self.rulebook.selection.is_empty());
         self.recorder = Some(Recorder::start(file, header, baselines)?);
         Ok(())
     }

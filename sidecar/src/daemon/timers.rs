@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use sidecar_common::slot::order;
 
-use super::{BEAT, Daemon};
+use super::{BEAT, Daemon, Done};
 use crate::kernel;
 use crate::model::{CgroupId, Level, Moment, Observation, RunState};
 use crate::sandbox::Host;
@@ -25,9 +26,10 @@ impl Timers {
         Self { second: Moment::default(), saved: now, host: (now, Host::read()) }
     }
 
-    /// The host, as it was at most a second ago.
+    /// The host, as it was after any sandbox's last sample. Free space that stood still for one sample would hide
+    /// that a disk is filling.
     pub fn host(&mut self, now: Moment) -> &Host {
-        if now.since(self.host.0) >= SECOND {
+        if now.since(self.host.0) + BEAT >= SECOND {
             self.host = (now, Host::read());
         }
         &self.host.1
@@ -91,10 +93,18 @@ impl Daemon {
         self.check_losses();
         self.check_recording();
         self.take_baseline_changes();
+        self.start_training();
         self.save_breakers();
         if now.since(self.timers.saved) >= SAVE_EVERY {
             self.timers.saved = now;
             self.save_baselines();
+        }
+    }
+
+    fn start_training(&mut self) {
+        for (key, job) in self.pipeline.baselines().training_due() {
+            let training = tokio::task::spawn_blocking(move || job.run());
+            self.tasks.push(training.map(|models| Done::Trained(key, models.ok())).boxed_local());
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::config::Profile;
-use crate::detect::learned::{Baseline, BaselineKey};
+use crate::detect::learned::{Baseline, BaselineKey, Job};
 use crate::model::{CgroupId, Moment};
 
 /// Past this many baselines, a new image shares its profile's.
@@ -84,6 +84,15 @@ impl Baselines {
                 std::mem::replace(&mut entry.saved, entry.baseline.revision()) != entry.saved;
             changed.then_some((key, &entry.baseline))
         })
+    }
+
+    /// The trainings that are due. Each is handed out once.
+    pub fn training_due(&mut self) -> Vec<(BaselineKey, Job)> {
+        let due = |(key, Entry { baseline, .. }): (&BaselineKey, &mut Entry)| {
+            let job = baseline.training_due(&baseline.last_settings().clone())?;
+            Some((key.clone(), job))
+        };
+        self.0.iter_mut().filter_map(due).collect()
     }
 
     /// Whether the brake keeps `key`'s rates from tripping anything.

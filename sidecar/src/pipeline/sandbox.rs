@@ -167,6 +167,9 @@ impl Turn<'_> {
             Observation::Ended(sample) => {
                 self.sandbox.has_ended = true;
                 self.sampled(&sample);
+                let (sandbox, baseline) = self.learning();
+                let context = sandbox.context();
+                baseline.ended(&mut sandbox.tracker, context);
                 self.write_folded(true);
                 self.sandbox.breaker.abandon(self.now);
                 self.follow_breaker();

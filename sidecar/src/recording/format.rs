@@ -50,12 +50,15 @@ pub struct Header {
     pub began: jiff::Timestamp,
     /// The same time by the clock of its lines.
     pub moment: Moment,
+    /// Whether flags chose the sandboxes, in which case their labels did not choose profiles.
+    #[serde(default)]
+    pub has_selectors: bool,
 }
 
 impl Header {
     /// The header of a recording in today's format.
-    pub fn new(began: jiff::Timestamp, moment: Moment) -> Self {
-        Self { sidecar_recording: VERSION, began, moment }
+    pub fn new(began: jiff::Timestamp, moment: Moment, has_selectors: bool) -> Self {
+        Self { sidecar_recording: VERSION, began, moment, has_selectors }
     }
 
     /// The wall clock's time at `moment`.

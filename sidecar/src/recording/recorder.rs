@@ -15,9 +15,9 @@ use crate::detect::learned::Stored;
 use crate::model::{CgroupId, Deed, Moment, Observation, Subject, Touch};
 
 /// The most observations that can wait.
-pub(super) const MOST_WAITING: usize = 65_536;
+const MOST_WAITING: usize = 65_536;
 /// Acts on files come in floods, and must leave room for samples and the rest.
-pub(super) const MOST_WAITING_FOR_FILES: usize = MOST_WAITING / 4 * 3;
+const MOST_WAITING_FOR_FILES: usize = MOST_WAITING / 4 * 3;
 /// About as much as a crash loses.
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 

@@ -1,0 +1,238 @@
+//! Feeds a recording to the live pipeline, and stands in for the probes and the executors.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::deeds::Deeds;
+use super::{Header, Line, Summary};
+use crate::breaker::Order;
+use crate::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
+use crate::detect::learned::StoredError;
+use crate::model::{
+    Action, CgroupId, Deed, Description, Entry, Means, Moment, Observation, Outcome, Report,
+    RunState, Sample, Signal,
+};
+use crate::pipeline::{Baselines, Effect, Pardon, Pipeline};
+use crate::policy::Rulebook;
+
+struct Sandbox {
+    profile: Arc<Profile>,
+    deeds: Deeds,
+    /// Its state in the recording.
+    recorded: RunState,
+    is_killed: bool,
+}
+
+/// A replay under way. The same lines and config always give the same records.
+pub struct Replay {
+    header: Header,
+    rulebook: Arc<Rulebook>,
+    pipeline: Pipeline,
+    sandboxes: BTreeMap<CgroupId, Sandbox>,
+    latest: Moment,
+    entries: Vec<Entry>,
+    summary: Summary,
+}
+
+impl Replay {
+    /// Begins one. With `dry_run` no sandbox is ever taken to be paused or killed.
+    pub fn new(header: &Header, config: Config, dry_run: bool) -> Result<Self, ConfigError> {
+        let all = header.has_selectors || !config.profiles.is_empty();
+        let rulebook = Arc::new(Rulebook::new(config, Selection { all, ..Selection::default() })?);
+        Ok(Self {
+            pipeline: Pipeline::new(rulebook.clone(), Baselines::default(), Vec::new(), dry_run),
+            header: header.clone(),
+            rulebook,
+            sandboxes: BTreeMap::new(),
+            latest: header.moment,
+            entries: Vec::new(),
+            summary: Summary::default(),
+        })
+    }
+
+    /// The baselines as they stand.
+    pub fn baselines(&mut self) -> &mut Baselines {
+        self.pipeline.baselines()
+    }
+
+    /// Takes the next line, and gives the records that the journal would have got.
+    pub fn take(&mut self, line: Line) -> Result<Vec<Entry>, StoredError> {
+        match line {
+            Line::Baseline(stored) => {
+                let (key, baseline) = stored.restore()?;
+                *self.baselines().get_mut(&key) = baseline;
+            }
+            Line::Seen(time, cgroup, observation) => {
+                self.latest = self.latest.max(time);
+                self.see(time, cgroup, observation);
+            }
+            Line::Dropped(count) => self.summary.lost = self.summary.lost.saturating_add(count),
+            Line::End => self.summary.complete = true,
+        }
+        Ok(std::mem::take(&mut self.entries))
+    }
+
+    /// Gives the records that were still waiting, and the figures.
+    pub fn finish(mut self) -> (Vec<Entry>, Summary) {
+        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
+            self.judge_lone_hits(self.latest, cgroup);
+        }
+        self.pipeline.flush(self.latest);
+        self.follow_effects(self.latest);
+        self.summary.seconds = self.latest.since(self.header.moment).as_secs_f64();
+        (self.entries, self.summary)
+    }
+
+    /// The profile of a recorded sandbox. One that nothing selects is labelled for the default one.
+    fn profile_for(&self, description: &mut Description) -> Option<Arc<Profile>> {
+        self.rulebook.profile_for(description).or_else(|| {
+            description.labels.insert(PROFILE_LABEL.into(), String::new());
+            self.rulebook.profile_for(description)
+        })
+    }
+
+    fn see(&mut self, time: Moment, cgroup: CgroupId, mut observation: Observation) {
+        let profile = match &mut observation {
+            Observation::Started(arrival) => self.profile_for(&mut arrival.description),
+            Observation::Renamed(description) => self.profile_for(description),
+            _ => None,
+        };
+        if let (Observation::Started(_), Some(profile)) = (&observation, profile.clone()) {
+            let (deeds, recorded) = (Deeds::default(), RunState::Running);
+            self.sandboxes.insert(cgroup, Sandbox { profile, deeds, recorded, is_killed: false });
+            self.summary.sandboxes += 1;
+        }
+        let is_stopped = self.is_stopped(cgroup);
+        let Some(sandbox) = self.sandboxes.get_mut(&cgroup) else { return };
+        if let Some(profile) = profile {
+            sandbox.profile = profile;
+        }
+        match observation {
+            Observation::Did { deed, .. } => {
+                if sandbox.deeds.did(time, &deed) {
+                    self.judge(time, cgroup, deed);
+                }
+            }
+            Observation::Hit { deed, .. } => {
+                if sandbox.deeds.hit(time, deed) {
+                    self.judge_lone_hits(time, cgroup);
+                }
+            }
+            // It is about a rule of the recorded config.
+            Observation::Folded { .. } => {}
+            Observation::Passed { signal, value, .. } => {
+                let ours = self.pipeline.steering(cgroup);
+                let ceiling =
+                    if signal == Signal::Tasks { ours.task_ceiling } else { ours.byte_ceiling };
+                if !is_stopped && ceiling.is_some_and(|ceiling| value > ceiling) {
+                    self.observe(time, cgroup, observation);
+                }
+            }
+            Observation::Found(state) => {
+                let before = std::mem::replace(&mut sandbox.recorded, state);
+                if !is_stopped {
+                    self.observe(time, cgroup, observation);
+                } else if (before, state) == (RunState::Paused, RunState::Running) {
+                    self.resume(time, cgroup);
+                }
+            }
+            Observation::Sampled(sample) => {
+                let sample = self.prepare(time, cgroup, *sample);
+                self.observe(time, cgroup, Observation::Sampled(sample));
+                // This is what makes `resume_after` and `kill_after` come due.
+                if self.is_contained(cgroup) {
+                    self.observe(time, cgroup, Observation::Found(RunState::Paused));
+                }
+                for (key, job) in self.pipeline.baselines().training_due() {
+                    self.pipeline.baselines().get_mut(&key).install(job.run());
+                }
+            }
+            Observation::Ended(sample) => {
+                let sample = self.prepare(time, cgroup, *sample);
+                self.observe(time, cgroup, Observation::Ended(sample));
+                self.sandboxes.remove(&cgroup);
+            }
+            Observation::Flow(_) | Observation::Lookup(_) | Observation::Gap(_) if is_stopped => {}
+            observation => self.observe(time, cgroup, observation),
+        }
+    }
+
+    fn is_contained(&self, cgroup: CgroupId) -> bool {
+        self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_some())
+    }
+
+    /// Whether this config would have kept the sandbox from doing what the recording goes on to show.
+    fn is_stopped(&self, cgroup: CgroupId) -> bool {
+        self.is_contained(cgroup)
+            || self.sandboxes.get(&cgroup).is_some_and(|sandbox| sandbox.is_killed)
+    }
+
+    fn resume(&mut self, time: Moment, cgroup: CgroupId) {
+        let order = Order::own(Action::Resume, "it was resumed in the recording", None, time);
+        self.pipeline.ask(cgroup, order, Pardon::default());
+        self.follow_effects(time);
+    }
+
+    /// Judges the deeds that wait for a sample, and gives the sample as this config would have had it.
+    fn prepare(&mut self, time: Moment, cgroup: CgroupId, sample: Sample) -> Box<Sample> {
+        self.judge_lone_hits(time, cgroup);
+        let calls = self.sandboxes.get_mut(&cgroup);
+        let calls =
+            calls.map(|sandbox| sandbox.deeds.take_counted_calls(&sample, &sandbox.profile));
+        calls.into_iter().flatten().for_each(|deed| self.judge(time, cgroup, deed));
+        if self.is_stopped(cgroup) {
+            self.summary.skipped_seconds += sample.span.as_secs_f64();
+            // With no span it only moves the totals on, so that a resume is not charged with the time between.
+            return Box::new(Sample { resources: sample.resources, ..Sample::default() });
+        }
+        self.summary.sandbox_seconds += sample.span.as_secs_f64();
+        Box::new(Sample { cut: false, ..sample })
+    }
+
+    fn judge_lone_hits(&mut self, now: Moment, cgroup: CgroupId) {
+        let hits = self.sandboxes.get_mut(&cgroup).map(|sandbox| sandbox.deeds.take_lone_hits(now));
+        hits.into_iter().flatten().for_each(|(time, deed)| self.judge(time, cgroup, deed));
+    }
+
+    fn judge(&mut self, time: Moment, cgroup: CgroupId, deed: Deed) {
+        if !self.is_stopped(cgroup) {
+            self.observe(time, cgroup, Observation::Did { deed, judged: false });
+        }
+    }
+
+    fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
+        self.pipeline.observe(time, cgroup, observation);
+        self.follow_effects(time);
+    }
+
+    fn follow_effects(&mut self, now: Moment) {
+        let mut effects = self.pipeline.effects();
+        while !effects.is_empty() {
+            for effect in effects {
+                match effect {
+                    Effect::Record { time, sandbox, body } => {
+                        self.summary.count(&body);
+                        self.entries.push(Entry { time: self.header.time_of(time), sandbox, body });
+                    }
+                    Effect::Act { cgroup, action, .. } => self.act(now, cgroup, action),
+                    Effect::Cut(_) | Effect::Release(_) | Effect::Reply(..) => {}
+                }
+            }
+            effects = self.pipeline.effects();
+        }
+    }
+
+    fn act(&mut self, now: Moment, cgroup: CgroupId, action: Action) {
+        let state = match action {
+            Action::Pause => RunState::Paused,
+            Action::Resume => RunState::Running,
+            Action::Kill => RunState::Stopped,
+        };
+        self.sandboxes
+            .entry(cgroup)
+            .and_modify(|sandbox| sandbox.is_killed |= action == Action::Kill);
+        let (outcome, means) = (Outcome::Done, Some(Means::Engine));
+        let report = Report { outcome, means, error: None, state, paused_by_other: false };
+        self.pipeline.finish(now, cgroup, report);
+    }
+}

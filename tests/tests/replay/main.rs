@@ -1,0 +1,94 @@
+//! `watch --record` against the real kernel, and `replay` of what it wrote.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::{Value, json};
+use sidecar_tests::{Daemon, TestCgroup, contains, wait_until};
+
+/// A daemon that records `cgroup`, and the recording's path.
+fn record(cgroup: &TestCgroup, daemon: Daemon) -> (Daemon, String) {
+    let file = daemon.files().join("work.rec");
+    let daemon = daemon.args(&["--cgroup", cgroup.path(), "--record", &file]).start();
+    daemon.wait_for_record(json!({"kind": "sandbox", "event": "started"}));
+    (daemon, file)
+}
+
+fn with_rule(rule: &str) -> String {
+    format!("[[profile]]\nname = 'default'\n[[profile.rule]]\nname = 'tried'\n{rule}")
+}
+
+fn replay(config: &str, file: &str) -> Vec<Value> {
+    let reader = Daemon::new().config(config);
+    let output = reader.run(&["replay", "--json", file]).success();
+    assert!(!reader.state_dir().exists(), "a replay writes no state");
+    output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn has(records: &[Value], pattern: &Value) -> bool {
+    records.iter().any(|record| contains(record, pattern))
+}
+
+#[test]
+fn a_rule_written_afterwards_sees_every_open_and_each_replay_says_the_same() {
+    let cgroup = TestCgroup::new("agent");
+    let secret = cgroup.files().write("secret", "text");
+    let (mut daemon, file) = record(&cgroup, Daemon::new());
+    cgroup.run(&["opens", &secret, "200"]).success();
+    daemon.stop().expect_code(0);
+    assert!(daemon.records(json!({"kind": "alert"})).is_empty());
+    assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o600);
+
+    let config =
+        |count| with_rule(&format!("open = '{secret}'\nlevel = 'critical'\ncount = {count}"));
+    let records = replay(&config(200), &file);
+    assert!(has(&records, &json!({"kind": "alert", "rule": "tried", "path": secret})));
+    assert!(has(&records, &json!({"kind": "response", "action": "pause"})));
+    assert!(has(&records, &json!({"kind": "summary", "pauses": 1, "lost": 0, "complete": true})));
+    assert_eq!(replay(&config(200), &file), records);
+    assert!(has(&replay(&config(201), &file), &json!({"kind": "summary", "pauses": 0})));
+
+    let text = Daemon::new().config(&config(1)).run(&["replay", &file]).success();
+    assert!(text.contains("would have been paused") && text.contains("1 pause"), "{text}");
+}
+
+#[test]
+fn the_recorded_config_replays_as_it_ran() {
+    let cgroup = TestCgroup::new("agent");
+    let secret = cgroup.files().write("secret", "text");
+    let config = with_rule(&format!("open = '{secret}'\nlevel = 'warning'\ncount = 3"));
+    let (mut daemon, file) = record(&cgroup, Daemon::new().config(&config));
+    cgroup.run(&["opens", &secret, "7"]).success();
+    daemon.stop().expect_code(0);
+
+    let alert = json!({"kind": "alert", "rule": "tried"});
+    let hits = |records: Vec<Value>| -> u64 {
+        let alerts = records.iter().filter(|record| contains(record, &alert));
+        alerts.filter_map(|alert| alert["count"].as_u64()).sum()
+    };
+    assert_eq!((hits(daemon.records(json!({}))), hits(replay(&config, &file))), (5, 5));
+}
+
+#[test]
+fn what_was_recorded_before_a_crash_is_replayed() {
+    let cgroup = TestCgroup::new("agent");
+    let (mut daemon, file) = record(&cgroup, Daemon::new());
+    cgroup.run(&["syscall", "110", "3"]).success();
+    let (config, alert) = (with_rule("syscall = 'getppid'"), json!({"rule": "tried", "count": 3}));
+    wait_until("the calls to be in the recording", || has(&replay(&config, &file), &alert));
+    daemon.crash();
+
+    let records = replay(&config, &file);
+    assert!(has(&records, &alert) && has(&records, &json!({"complete": false})));
+}
+
+#[test]
+fn a_recording_replaces_no_file_and_only_a_recording_is_replayed() {
+    let daemon = Daemon::new();
+    let file = daemon.files().write("notes", "kept");
+    let refusal = daemon.run(&["watch", "--record", &file]).expect_code(2);
+    assert!(refusal.stderr.contains("exists"), "{refusal:?}");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "kept");
+    let refusal = daemon.run(&["replay", &file]).expect_code(2);
+    assert!(refusal.stderr.contains("is not a recording"), "{refusal:?}");
+}
