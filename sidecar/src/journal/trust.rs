@@ -46,6 +46,11 @@ impl Trust {
             .any(|(key, sizes)| sizes.contains(&checkpoint.size()) && checkpoint.is_signed_by(key))
     }
 
+    /// Whether `key` is one of them.
+    pub fn knows(&self, key: &PublicKey) -> bool {
+        self.0.iter().any(|(known, _)| known == key)
+    }
+
     /// The key that signs now.
     pub fn newest(&self) -> &PublicKey {
         &self.0[self.0.len() - 1].0

@@ -113,3 +113,54 @@ fn a_name_that_was_used_again_means_the_sandbox_that_tripped() {
     assert!(log.run(&["export", "aa2"]).stdout.contains("innocent"));
     assert_eq!([log.run(&["export", "aa"]).code, log.run(&["export", "nobody"]).code], [2, 2]);
 }
+
+#[test]
+fn a_key_newer_than_the_bundle_gives_no_verdict_and_names_the_key_that_does() {
+    let log = incident();
+    let retired = format!("keys/retired-{}.pub", log.kept().key.unwrap().id());
+    log.run(&["export", "culprit", "-o", "bundle"]);
+    log.run(&["rotate-key"]);
+    let ran = log.run(&["verify", "bundle", "--key", "keys/log.pub"]);
+    assert!(ran.code == 2 && ran.stdout.is_empty(), "{ran:?}");
+    assert!(["newer", "forged", &retired].iter().all(|word| ran.stderr.contains(word)), "{ran:?}");
+    assert_eq!(log.run(&["verify", "bundle", "--key", &retired]).code, 0);
+    edit(&log.path("bundle"), |text| text.replace("loot", "fine"));
+    assert_eq!(log.run(&["verify", "bundle", "--key", "keys/log.pub"]).code, 1);
+}
+
+#[test]
+fn a_bundle_signed_by_an_unrelated_key_of_the_same_name_never_passes() {
+    let log = incident();
+    let forger = Log::copy_of(log.state(), "");
+    log.run(&["rotate-key"]);
+    forger.run(&["rotate-key"]);
+    let forged = forger.write([exec("culprit", "planted")]).run(&["export", "culprit"]).stdout;
+    let [theirs, ours] = [&forger, &log].map(|log| log.kept().key.unwrap().to_string());
+    for (bundle, code) in [(forged.clone(), 2), (forged.replacen(&theirs, &ours, 1), 1)] {
+        fs::write(log.path("bundle"), bundle).unwrap();
+        assert_eq!(log.run(&["verify", "bundle", "--key", "keys/log.pub"]).code, code);
+    }
+}
+
+#[test]
+fn tampering_elsewhere_in_the_log_fails_an_export_and_leaves_a_sound_bundle() {
+    let log = Log::new("segment_size = '4k'");
+    log.fill(40).write([exec("culprit", "loot")]);
+    edit(&log.files(".jsonl")[0], |text| text.replace("file-", "life-"));
+    let ran = log.run(&["export", "culprit", "-o", "bundle"]);
+    assert!(ran.code == 1 && ran.stderr.contains("tampered"), "{ran:?}");
+    assert_eq!(log.run(&["verify", "bundle"]).code, 0);
+}
+
+#[test]
+fn a_report_and_an_export_say_when_the_sandboxs_early_records_were_pruned() {
+    let log = Log::new("segment_size = '4k'\nmax_size = '16k'\nsandbox_budget = '1m'");
+    let start = |name| entry(name, json!({ "kind": "sandbox", "event": "started" }));
+    log.write([start("agent-1")]).fill(200).write([start("young")]);
+    for (name, pruned) in [("agent-1", true), ("young", false)] {
+        let (report, export) = (log.run(&["report", name]), log.run(&["export", name]));
+        assert_eq!((report.code, export.code), (0, 0));
+        assert_eq!(report.stdout.contains("Retention has pruned"), pruned, "{name}");
+        assert_eq!(export.stderr.contains("retention has pruned"), pruned, "{name}");
+    }
+}

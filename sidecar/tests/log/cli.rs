@@ -43,7 +43,7 @@ fn the_timeline_reads_as_sentences_under_their_day() {
 #[test]
 fn filters_pick_the_stored_lines() {
     let log = sample();
-    let cases: [(&[&str], &[usize]); 11] = [
+    let cases: [(&[&str], &[usize]); 13] = [
         (&[], &[0, 1, 2, 3, 4]),
         (&["--sandbox", "web"], &[0, 1]),
         (&["--sandbox", "7765622d"], &[2, 3]),
@@ -52,6 +52,8 @@ fn filters_pick_the_stored_lines() {
         (&["--kind", "exec,response"], &[0, 3, 4]),
         (&["--level", "info"], &[1, 2]),
         (&["--level", "warning"], &[2]),
+        (&["--level", "warn"], &[2]),
+        (&["--level", "CRIT"], &[2]),
         (&["--since", "2h"], &[4]),
         (&["--since", "2020-01-05T10:00:01.5Z", "--until", "2020-01-06 09:00"], &[1, 2]),
         (&["--kind", "alert", "--sandbox", "web-2", "--since", "2020-01-06"], &[2]),

@@ -23,7 +23,15 @@ fn any_key_that_the_log_has_had_verifies_it_even_after_pruning() {
     keys.dedup_by_key(|outside| outside.key.clone());
     assert_eq!(keys.len(), 4);
     assert!(keys.iter().all(|key| log.verify_against(key).verdict == Verdict::Pruned));
-    assert_eq!(fs::read_dir(log.path("keys")).unwrap().count(), 2, "no old private key is left");
+    let files = fs::read_dir(log.path("keys"))
+        .unwrap()
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let (private, public): (Vec<_>, Vec<_>) = files.partition(|text| text.starts_with("PRIVATE"));
+    assert_eq!(
+        (private.len(), public.len()),
+        (1, 4),
+        "only the public halves of old keys are left"
+    );
 }
 
 #[test]
@@ -72,5 +80,18 @@ fn a_rotation_that_a_crash_cut_short_is_finished_or_undone() {
         assert_eq!(crashed.fill(1).verify().verdict, Verdict::Intact);
         assert_eq!(key_of(&crashed).key, key_of(if handed_over { &log } else { &before }).key);
         assert!(!crashed.path("keys/log.key.next").exists());
+    }
+}
+
+#[test]
+fn a_copy_from_before_a_rotation_is_named_as_a_likely_rollback() {
+    let log = Log::new("");
+    let (copy, first) = (Log::copy_of(log.fill(3).state(), ""), key_of(&log));
+    log.run(&["rotate-key"]);
+    for outside in [Outside { key: first.key, ..log.fill(1).kept() }, key_of(&log)] {
+        let found = copy.verify_against(&outside);
+        let text = found.to_string();
+        assert_eq!(found.verdict, Verdict::Tampered);
+        assert!(text.contains("rolled back") && !text.contains("another's"), "{text}");
     }
 }

@@ -57,6 +57,13 @@ const WITH_SECRETS: &[&[&str]] = &[
         r#"curl -H "Authorization: Basic S3CR" -u "me:S3CR" -d "{\"token\":\"S3CR\"}" example.com"#,
     ],
     &["python", "-c", "connect(user='me', password='S3CR'); api_key = \"S3CR\""],
+    &["python", "-c", r#"os.environ['OPENAI_API_KEY']='S3CR'; env["TOKEN"] = b"S3CR""#],
+    &["python", "-c", "os.environ.setdefault('API_KEY', 'S3CR'); token = '''S3CR'''"],
+    &["code", "['password' => 'S3CR']", r#"token := "S3CR""#],
+    &["isql", "Server=x;Pwd=S3CR;", "DSN=x;UID=a;PWD=S3CR;Port=1", "--pwd=S3CR"],
+    &["psql", "-c", "CREATE USER a WITH PASSWORD 'S3CR'", "alter role a password E'S3CR' login"],
+    &["sql", "CREATE USER a IDENTIFIED WITH x BY 'S3CR';", "alter user a identified by S3CR;"],
+    &["sh", "-c", r"psql -c 'ALTER USER a PASSWORD '\''S3CR'\''' && ls"],
 ];
 
 #[test]
@@ -77,6 +84,23 @@ fn a_secret_with_odd_characters_is_masked_whole() {
     assert_eq!(masked(&["env", "PASSWORD=a b;c"]), ["env", "PASSWORD=***"]);
     assert_eq!(mask::text(r#"x --token "a \" b" y"#), r#"x --token "***" y"#);
     assert_eq!(mask::text("https://me:p@ss@example.com/a@b"), "https://me:***@example.com/a@b");
+}
+
+#[test]
+fn a_secret_is_masked_past_the_marks_that_would_end_a_word() {
+    for (text, expected) in [
+        ("https://u:a/S3CR@h/a@b", "https://u:***@h/a@b"),
+        ("redis://:a#b?S3CR@h", "redis://:***@h"),
+        ("get(u, auth=('a','S3CR'))", "get(u, auth=***)"),
+        ("get(u, auth=Basic('a', 'S3)CR'), n=1)", "get(u, auth=***, n=1)"),
+        (r#"{"auth": {"a": ["S3CR"]}, "n": 1}"#, r#"{"auth": ***, "n": 1}"#),
+        ("Server=x;Pwd={a;S3CR};Port=1", "Server=x;Pwd=***;Port=1"),
+        ("Server=x;Pwd=/S3CR;", "Server=x;Pwd=***;"),
+        ("TOKEN=a(b)S3CR ls", "TOKEN=*** ls"),
+        ("CREATE USER a PASSWORD 'a''S3CR';", "CREATE USER a PASSWORD '***';"),
+    ] {
+        assert_eq!(mask::text(text), expected);
+    }
 }
 
 #[test]
@@ -126,6 +150,9 @@ fn ordinary_arguments_are_untouched() {
             "sk-learn-is-a-fine-name-for-a-folder",
         ],
         &["sh", "-c", "if token == other; then cat /secrets/key; fi"],
+        &["sh", "-c", "cd /a;PWD=/some/folder pwd=$(pwd) ls; grep password 'a file'"],
+        &["npm", "http://localhost:4873/@scope/a", "http://[::1]:80/a@b", "http://h:$PORT/a@b"],
+        &["psql", "-c", "select password from user order by 'a'"],
         &["grep", "-r", "password", "src", "é=ü", ""],
     ];
     for argv in commands {
@@ -162,6 +189,15 @@ fn any_text_can_be_masked() {
         "[",
         "\n",
         "http",
+        "(",
+        ")",
+        "]",
+        "/",
+        "b",
+        ">",
+        "PASSWORD ",
+        "identified by ",
+        "setenv(",
     ];
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..30_000 {

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::output::Incident;
 use super::{Common, Exit};
-use crate::journal::Checkpoint;
 use crate::journal::bundle::{Bundle, Summary};
+use crate::journal::{self, Checkpoint, Outside, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +23,9 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let against = args.checkpoint.as_deref().map(Checkpoint::read).transpose()?;
     let subject = args.incident.subject(common)?;
     let bundle = Bundle::gather(&common.state_dir, &subject, against.as_ref())?;
+    let outside = Outside { key: None, checkpoints: against.into_iter().collect() };
+    let log = journal::verify_against(&common.state_dir, &outside)?;
+    let pruned_before = subject.pruned_before(&common.state_dir, &log)?;
     let Summary { records, unsealed } = bundle.summary;
     match args.incident.write(&subject, "bundle", true, |out| Ok(bundle.write(out)??))? {
         Some(path) if common.json => {
@@ -30,7 +33,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             writeln!(
                 stdout(),
                 "{}",
-                json!({ "file": file, "sandbox": sandbox, "records": records, "unsealed": unsealed })
+                json!({ "file": file, "sandbox": sandbox, "records": records, "unsealed": unsealed, "verdict": log.verdict })
             )?;
         }
         Some(path) => writeln!(
@@ -44,6 +47,17 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         eprintln!(
             "sidecar: newer records left out, because the checkpoint does not cover them: {unsealed}"
         );
+    }
+    if let Some(begins) = pruned_before {
+        eprintln!(
+            "sidecar: the bundle lacks the sandbox's start: retention has pruned the log before {begins:.0}"
+        );
+    }
+    if log.verdict == Verdict::Tampered {
+        eprintln!(
+            "sidecar: the log has been tampered with; the bundle's records are proven, but some may be missing; run `sidecar log verify`"
+        );
+        return Ok(Exit::FAILED);
     }
     Ok(Exit::DONE)
 }

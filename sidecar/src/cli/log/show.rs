@@ -29,13 +29,23 @@ pub struct Args {
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     kind: Vec<String>,
     /// Only alerts at this level or above: info, warning, critical
-    #[arg(long)]
+    #[arg(long, value_parser = level)]
     level: Option<Level>,
     #[command(flatten)]
     period: Period,
     /// Go on printing records as they are written
     #[arg(long, short)]
     follow: bool,
+}
+
+/// Takes the other spellings that the config takes.
+fn level(text: &str) -> Result<Level, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "information" => Ok(Level::Info),
+        "warn" => Ok(Level::Warning),
+        "crit" => Ok(Level::Critical),
+        _ => text.parse(),
+    }
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {

@@ -41,8 +41,24 @@ pub struct Checked {
     pub outside_key: bool,
 }
 
-/// Verifies the bundle at `path`.
+/// Verifies the bundle at `path`. A key of the same log that the bundle does not lead to gives an error and no
+/// verdict, since a bundle from before a rotation and a forged one then look alike.
 pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
+    let (checked, stranger) = check(path, outside)?;
+    match stranger {
+        Some(own) if checked.verdict != Verdict::Tampered => Err(Error::Input(format!(
+            "{}: NOT verified: key {} signed it, and nothing in it leads to the key that you gave. Either your key is \
+             newer than the bundle, or the bundle is forged. Give --key a copy of log.pub from before the export, or \
+             keys/retired-{1}.pub from the host; if the log never had that key, the bundle is forged",
+            path.display(),
+            own.id()
+        ))),
+        _ => Ok(checked),
+    }
+}
+
+/// Also gives the bundle's own key, if that had to stand in for the outside one.
+fn check(path: &Path, outside: &Outside) -> Result<(Checked, Option<PublicKey>), Error> {
     let unusable = |why: String| Error::Input(format!("{}: {why}", path.display()));
     let mut file = BufReader::new(File::open(path).map_err(|error| unusable(error.to_string()))?);
     let mut next_line = || loop {
@@ -71,20 +87,37 @@ pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
         )));
     }
 
-    let key = outside.key.clone().or_else(|| PublicKey::parse(&header.key));
-    let mut checked = Checked {
+    let handovers: Vec<Checkpoint> =
+        header.handovers.iter().filter_map(|text| Checkpoint::parse(text)).collect();
+    let own = PublicKey::parse(&header.key);
+    let stranger = own.clone().filter(|own| {
+        outside.key.as_ref().is_some_and(|given| {
+            given.origin() == own.origin() && !Trust::new(own, &handovers).knows(given)
+        })
+    });
+    let given = outside.key.clone().filter(|_| stranger.is_none());
+    let checked = Checked {
         verdict: Verdict::Intact,
         first_bad: None,
         problem: None,
         records: 0,
         sandbox: None,
         sealed_at: None,
-        key: key.as_ref().map(PublicKey::to_string),
-        outside_key: outside.key.is_some(),
+        key: given.as_ref().or(own.as_ref()).map(PublicKey::to_string),
+        outside_key: given.is_some(),
     };
-    let handovers: Vec<Checkpoint> =
-        header.handovers.iter().filter_map(|text| Checkpoint::parse(text)).collect();
-    let trust = key.map(|key| Trust::new(&key, &handovers));
+    let trust = given.or(own).map(|key| Trust::new(&key, &handovers));
+    Ok((prove(path, &header, trust, outside, checked, next_line)?, stranger))
+}
+
+fn prove(
+    path: &Path,
+    header: &Header,
+    trust: Option<Trust>,
+    outside: &Outside,
+    mut checked: Checked,
+    mut next_line: impl FnMut() -> Result<Option<Vec<u8>>, Error>,
+) -> Result<Checked, Error> {
     let signed =
         |checkpoint: &Checkpoint| trust.as_ref().is_some_and(|trust| trust.accepts(checkpoint));
     let Some(checkpoint) = Checkpoint::parse(&header.checkpoint).filter(signed) else {
@@ -96,10 +129,10 @@ pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
     checked.sealed_at = Some(checkpoint.time);
     for kept in &outside.checkpoints {
         if kept.size() != checkpoint.size() {
-            return Err(unusable(
-                "its proofs lead to another checkpoint; export it again with the same --checkpoint"
-                    .into(),
-            ));
+            return Err(Error::Input(format!(
+                "{}: its proofs lead to another checkpoint; export it again with the same --checkpoint",
+                path.display()
+            )));
         }
         if !signed(kept) || kept.tree != checkpoint.tree {
             return Ok(

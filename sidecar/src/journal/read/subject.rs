@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{Filter, Query, Which};
 use crate::journal::error::Error;
+use crate::journal::verify::Verification;
 use crate::model::{Level, SandboxRef};
 
 /// The most namesakes that are told apart.
@@ -70,6 +71,25 @@ impl Subject {
     pub fn filter(&self) -> Filter {
         let sandbox = Some(Which::Id(self.sandbox.id.clone()));
         Filter { sandbox, since: self.since, until: self.until, ..Filter::default() }
+    }
+
+    /// Where the log now begins, if retention has pruned it and the sandbox's start is not in what is left.
+    /// A period that begins later than that has lost nothing.
+    pub fn pruned_before(
+        &self,
+        state_dir: &Path,
+        log: &Verification,
+    ) -> Result<Option<Timestamp>, Error> {
+        if log.pruned == 0 {
+            return Ok(None);
+        }
+        let first = |filter| Query::new(state_dir, filter)?.next_record();
+        let own = first(Filter { since: None, until: None, ..self.filter() })?;
+        if own.is_some_and(|own| own.kind == "sandbox" && own.text("event") == Some("started")) {
+            return Ok(None);
+        }
+        let begins = first(Filter::default())?.map(|oldest| oldest.time);
+        Ok(begins.filter(|&begins| self.since.is_none_or(|since| since < begins)))
     }
 
     /// The gaps that befell the whole host while it ran, from `first` to `last`.

@@ -65,6 +65,8 @@ pub struct Incident {
     /// The times of the first record and the last.
     pub period: (Timestamp, Timestamp),
     pub records: u64,
+    /// Where the log begins, if retention has pruned the sandbox's early records.
+    pub pruned_before: Option<Timestamp>,
 }
 
 impl Incident {

@@ -24,8 +24,9 @@ pub struct Report {
 impl Report {
     /// Verifies the log, and tells the story of the subject's last trip.
     pub fn new(state_dir: &Path, subject: &Subject, outside: &Outside) -> Result<Self, Error> {
-        let incident = incident::Incident::gather(state_dir, subject)?;
+        let mut incident = incident::Incident::gather(state_dir, subject)?;
         let verification = verify_against(state_dir, outside)?;
+        incident.pruned_before = subject.pruned_before(state_dir, &verification)?;
         Ok(Self {
             html: page::render(subject, &incident, &verification),
             verdict: verification.verdict,

@@ -24,10 +24,17 @@ pub fn render(subject: &Subject, incident: &Incident, verification: &Verificatio
     let tampered = (verification.verdict == Verdict::Tampered).then(|| {
         html!(r#"<p class="alarm">The log has been tampered with: {}. What follows may be false.</p>"#, verification.headline())
     });
+    let pruned = incident.pruned_before.map(|begins| {
+        html!(
+            r#"<div class="why warning"><p>Retention has pruned the log before {}, and this sandbox's start is not in what is left. What it did earlier is missing from this page; the archive has it, if there is one.</p></div>"#,
+            utc(begins)
+        )
+    });
     let parts = [
         heading(&title, subject, incident),
         tampered.unwrap_or_default(),
         why(incident, alert.as_ref()),
+        pruned.unwrap_or_default(),
         cards(incident, alert.as_ref(), &responses, verification),
         signal(incident, alert.as_ref()),
         tables::story(incident),
@@ -187,6 +194,9 @@ fn cards(
         None => card("Response", "", "none".into(), "nothing was done to it".into()),
     };
     let gaps = match incident.gaps.total {
+        0 if incident.pruned_before.is_some() => {
+            card("Gaps", "doubt", "pruned".into(), "its early records are gone".into())
+        }
         0 => card("Gaps", "good", "none".into(), "no loss was logged".into()),
         count => card("Gaps", "doubt", number(count as f64), "not all was seen or kept".into()),
     };

@@ -178,6 +178,12 @@ impl Verification {
                 self.faults.len() - MOST_PRINTED
             ));
         }
+        if self.outside_key && self.sealed_at.is_none() {
+            lines.push(
+                "the key signed nothing here: the log was replaced or rolled back, or this copy of it is older than the key"
+                    .into(),
+            );
+        }
         if let Some(torn) = &self.torn {
             lines.push(format!(
                 "the torn line begins at byte {} of {}; the daemon's next start sets it aside",

@@ -62,8 +62,13 @@ impl<'a> Walk<'a> {
         marks.extend(signed.into_iter().map(|checkpoint| Mark { checkpoint, outside: true }));
         marks.sort_by_key(|mark| mark.checkpoint.size());
         let unknown = |kept: &Checkpoint| {
+            let cause = if seals.newest().is_some_and(|own| own.origin == kept.origin) {
+                "the log was most likely rolled back to before a key rotation, or else the checkpoint is forged"
+            } else {
+                "the log was replaced, or the checkpoint is another's"
+            };
             let problem = format!(
-                "no key of this log signed the outside checkpoint of {}: the log was replaced, or the checkpoint is another's",
+                "no key of this log signed the outside checkpoint of {}: {cause}",
                 kept.origin
             );
             Fault::in_file("checkpoint", problem)

@@ -63,7 +63,7 @@ pub fn recover(layout: &Layout, settings: &LogSettings) -> Result<Found, Error> 
         Seals::load(layout, private.as_ref().map(|key| &key.public).or(published.as_ref()))?;
     let (key, key_fault) = signing_key(layout, private, &seals)?;
     if published.as_ref() != Some(&key.public) {
-        published.iter().try_for_each(|old| retire(layout, old))?;
+        published.iter().try_for_each(|old| rotation::retire(layout, old))?;
         rotation::publish(layout, &key.public)?;
     }
 
@@ -121,7 +121,7 @@ pub fn recover(layout: &Layout, settings: &LogSettings) -> Result<Found, Error> 
 fn begin(layout: &Layout, earlier: Option<PublicKey>) -> Result<Found, Error> {
     let mut notes = Vec::new();
     if let Some(earlier) = earlier {
-        retire(layout, &earlier)?;
+        rotation::retire(layout, &earlier)?;
         let message = format!(
             "The log {} is no longer in the state folder. This is a new one.",
             earlier.origin()
@@ -145,15 +145,6 @@ fn begin(layout: &Layout, earlier: Option<PublicKey>) -> Result<Found, Error> {
         notes,
         damage: None,
     })
-}
-
-/// Keeps a public key that an old copy of the log may need.
-fn retire(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
-    layout::replace(
-        &layout.keys.join(format!("retired-{}.pub", key.id())),
-        &format!("{key}\n"),
-        READABLE,
-    )
 }
 
 /// The key that signs from here on. A rotation that a crash cut short is finished or undone.

@@ -62,6 +62,11 @@ pub(super) fn is_due(shared: &Shared) -> bool {
 
 /// Puts the key that a handover names in the old one's place, which leaves no copy of the old private key.
 pub(super) fn install(layout: &Layout, key: &PrivateKey) -> Result<(), Error> {
+    if let Some(old) =
+        PrivateKey::read(&layout.private_key())?.filter(|old| old.public != key.public)
+    {
+        retire(layout, &old.public)?;
+    }
     fs::rename(layout.next_key(), layout.private_key()).at("replace", &layout.private_key())?;
     publish(layout, &key.public)?;
     layout::remove(&layout.rotation_request())
@@ -69,4 +74,13 @@ pub(super) fn install(layout: &Layout, key: &PrivateKey) -> Result<(), Error> {
 
 pub(super) fn publish(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
     layout::replace(&layout.public_key(), &format!("{key}\n"), READABLE)
+}
+
+/// Keeps a public key that a bundle or an old copy of the log may need.
+pub(super) fn retire(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
+    layout::replace(
+        &layout.keys.join(format!("retired-{}.pub", key.id())),
+        &format!("{key}\n"),
+        READABLE,
+    )
 }

@@ -3,8 +3,12 @@
 //! A secret is known by its name (`--password X`, `API_KEY=X`, `?token=X`, `Authorization: X`), by its place in a
 //! URL or a well-known command, or by its shape. A lone secret with none of these cannot be told from other text.
 
+mod syntax;
+
 use std::borrow::Cow;
 use std::ops::Range;
+
+use syntax::value;
 
 /// What stands in a secret's place, whatever its length.
 pub const MASK: &str = "***";
@@ -126,7 +130,9 @@ fn masked(text: &str, is_one_word: bool) -> Cow<'_, str> {
     let mut secrets = Vec::new();
     named(text, is_one_word, &mut secrets);
     shaped(text, &mut secrets);
+    syntax::in_setters(text, &mut secrets);
     if text.contains(' ') {
+        syntax::in_sql(text, &mut secrets);
         in_commands(text, &mut secrets);
     }
     secrets.retain(|secret| !secret.is_empty());
@@ -160,6 +166,14 @@ fn is_secret_name(name: &str) -> bool {
             || is(&"key") && KINDS_OF_KEY.iter().any(|kind| ends_with(before, kind)))
 }
 
+/// `pwd` is a password unless it holds a folder. As `;Pwd`, in a connection string, it always is one.
+fn is_pwd(name: &str, before: Option<u8>, value: &str) -> bool {
+    let is_folder =
+        || value.trim_start_matches([' ', '"', '\'', '\\']).starts_with(['/', '.', '~', '$', '`']);
+    name.trim_start_matches('-').eq_ignore_ascii_case("pwd")
+        && (name == "Pwd" && before == Some(b';') || !is_folder())
+}
+
 fn in_name(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_.".contains(byte)
 }
@@ -181,8 +195,7 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
             if let Some(hook) = WEBHOOKS.iter().find(|&hook| text[sign + 3..].starts_with(hook)) {
                 secrets.push(value(bytes, sign + 3 + hook.len(), false));
             }
-            let end = run(bytes, sign + 3, |byte| !b"/?# \t\n\"'".contains(byte));
-            if let Some((user, _)) = text[sign + 3..end].rsplit_once('@') {
+            if let Some(user) = syntax::user_and_password(&text[sign + 3..]) {
                 // A name with no password is a token in HTTP, and an ordinary account elsewhere.
                 let http = ends_with(&text[..sign], "http") || ends_with(&text[..sign], "https");
                 let from = user.find(':').map(|colon| colon + 1).or(http.then_some(0));
@@ -195,8 +208,10 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
             - bytes[..sign]
                 .iter()
                 .rev()
-                .take_while(|byte| b" \"'\\".contains(byte))
-                .take(3)
+                .take_while(|byte| {
+                    b" \"'\\".contains(byte) || **byte == b']' && bytes[sign] == b'='
+                })
+                .take(4)
                 .count();
         let start = end - bytes[..end].iter().rev().take_while(|byte| in_name(byte)).count();
         let (name, before) = (&text[start..end], start.checked_sub(1).map(|before| bytes[before]));
@@ -204,23 +219,28 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
         let is_query_name = |known: &&str| {
             name.rsplit('-').next().is_some_and(|word| word.eq_ignore_ascii_case(known))
         };
-        if !(is_secret_name(name) || in_query && IN_QUERIES.iter().any(is_query_name)) {
+        if !(is_secret_name(name)
+            || is_pwd(name, before, &text[sign + 1..])
+            || in_query && IN_QUERIES.iter().any(is_query_name))
+        {
             continue;
         }
         let spaced = bytes.get(sign + 1) == Some(&b' ');
-        let is_header = bytes[sign] == b':' && end == sign;
+        let is_long =
+            bytes[sign..].starts_with(b":=") || end < sign && bytes[sign..].starts_with(b"=>");
+        let is_header = bytes[sign] == b':' && end == sign && !is_long;
         let known_header = ["authorization", "cookie"]
             .iter()
             .chain(&["-key", "-token"])
             .any(|known| ends_with(name, known));
         // Without a space, `auth:latest` is an image and `/run/secret:/secret` a mount.
         if is_header && (before == Some(b'/') || !spaced && !known_header)
-            || bytes.get(sign + 1) == Some(&b'=')
+            || bytes[sign..].starts_with(b"==")
         {
             continue;
         }
         let from = if bytes[sign] == b':' || end < sign {
-            run(bytes, sign + 1, |&byte| byte == b' ')
+            run(bytes, sign + 1 + usize::from(is_long), |&byte| byte == b' ')
         } else {
             sign + 1
         };
@@ -242,18 +262,6 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
         done = secret.end;
         secrets.push(secret);
     }
-}
-
-/// The value that begins at `from`: what is within its quotes, or else up to the end of the word.
-fn value(bytes: &[u8], from: usize, in_query: bool) -> Range<usize> {
-    let quote = run(bytes, from, |&byte| byte == b'\\');
-    if !matches!(bytes.get(quote), Some(b'"' | b'\'')) {
-        let ends: &[u8] = if in_query { b" \t\r\n\"'&#;" } else { b" \t\r\n\"';" };
-        return from..run(bytes, from, |byte| !ends.contains(byte));
-    }
-    let closing = &bytes[from..=quote];
-    let closes = |&end: &usize| bytes[end..].starts_with(closing) && bytes[end - 1] != b'\\';
-    quote + 1..(quote + 1..bytes.len()).find(closes).unwrap_or(bytes.len())
 }
 
 /// Finds tokens and private keys that show what they are.
