@@ -169,7 +169,9 @@ impl Judge<'_> {
     pub fn credit(&self) {
         let touch = header!(self.case, detail).get();
         let made = touch == Touch::Create as u8 || touch == Touch::RenameTo as u8;
-        if made && self.policy.on_host != 0 && self.slot.orders.host_count.get() != 0 {
+        if made && self.slot.orders.has(order::UNPLACED) {
+            self.slot.made_on_host.add(1);
+        } else if made && self.policy.on_host != 0 && self.slot.orders.host_count.get() != 0 {
             self.place();
             if self.case.on_host.get() > self.case.in_work.get() {
                 self.slot.made_on_host.add(1);
@@ -292,7 +294,8 @@ impl Judge<'_> {
                     window.count(
                         threshold,
                         now,
-                        (case.hash.get() >> 24) as u16,
+                        // A path's last byte changes only a few bits of its hash.
+                        (case.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16,
                         policy.distinct & rule != 0,
                     );
                 }

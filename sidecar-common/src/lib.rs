@@ -12,6 +12,7 @@
 
 pub mod automaton;
 pub mod bounded;
+pub mod control;
 pub mod dns;
 pub mod event;
 pub mod judge;

@@ -79,6 +79,15 @@ macro_rules! atomic {
                     .fetch_add(amount, ORDER)
             }
 
+            /// Takes away what has been added so far, and gives that.
+            pub fn take(&self) -> $number {
+                let amount = self.get();
+                if amount != 0 {
+                    self.add(amount.wrapping_neg());
+                }
+                amount
+            }
+
             /// Sets it to `new` atomically if it is `old`, and says whether it was.
             #[inline(always)]
             pub fn exchange(&self, old: $number, new: $number) -> bool {

@@ -7,6 +7,8 @@ use crate::policy::MOST_RULES;
 use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
+/// The version of the maps' layouts and meanings. A daemon carries on with pinned maps only if theirs is the same.
+pub const LAYOUT: u32 = 1;
 /// Counters are kept this many times over, so that CPUs seldom share one.
 pub const SHARDS: usize = 4;
 /// The most work folders and host mounts of one sandbox.
@@ -34,6 +36,8 @@ pub mod order {
     pub const HAS_WORK_FOLDER: u32 = 16;
     /// It starts cut off and held: it was contained when it last ran, or the network's probes must be there first.
     pub const START_CUT: u32 = 32;
+    /// Its engine has yet to tell of its mounts, so any file that it makes may lie on one.
+    pub const UNPLACED: u32 = 64;
 }
 
 /// What the daemon tells the probes about one sandbox.
@@ -129,6 +133,8 @@ pub enum Counter {
     OpensSent,
     /// Opens that should have been sent, but found no room.
     OpensDropped,
+    /// Opens of files not seen lately that came too fast to be sent.
+    OpensShed,
     /// Other events that found no room.
     EventsDropped,
 }
@@ -151,7 +157,7 @@ pub struct RuleState {
     pub window: Window,
     /// The events sent for it in this second.
     pub allowance: Allowance,
-    /// The hits for which no event was sent, by the generation of the policy that counted them. They wrap.
+    /// The hits for which no event was sent, by the generation of the policy that counted them. The daemon takes them.
     pub folded: [Shared<u32>; 2],
 }
 
@@ -223,7 +229,17 @@ pub struct Slot {
     pub rules: [RuleState; MOST_RULES],
 }
 
+/// The first page of a [`Slot`], as far as it is the same in every [`LAYOUT`].
+#[derive(Zeroable)]
+#[repr(C, align(4096))]
+pub struct Front {
+    _before: [u32; 3],
+    /// [`Slot::cut`].
+    pub cut: Shared<u32>,
+}
+
 const _: () = assert!(size_of::<Slot>() == 16384);
+const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(Front, cut));
 
 impl Slot {
     /// The sum of `counter` over the shards.
@@ -235,58 +251,12 @@ impl Slot {
     }
 }
 
-/// What the probes keep about all sandboxes.
-#[derive(Zeroable)]
-#[repr(C, align(4096))]
-pub struct Control {
-    /// The depths in the cgroup tree at which sandboxes have been enrolled, one in each byte, ended by 0.
-    pub levels: Shared<u64>,
-    /// Acts that went unjudged because no scratch buffer was free.
-    pub missed: Shared<u64>,
-    /// Cgroups made or removed whose event found no room.
-    pub lost_changes: Shared<u64>,
-    /// The daemon's process, whose canary calls the probes answer.
-    pub daemon: Shared<u32>,
-    /// 1 once the LSM programs have been seen to run.
-    pub lsm_ran: Shared<u32>,
-}
-
-impl Control {
-    /// Has the probes look for sandboxes at depth `level`. False if they look at eight other depths already.
-    #[inline(always)]
-    pub fn add_level(&self, level: u8) -> bool {
-        const LOW_BITS: u64 = u64::MAX / 0xff;
-        for _ in 0..4 {
-            let levels = self.levels.get();
-            let differences = levels ^ (LOW_BITS * u64::from(level));
-            let known = differences.wrapping_sub(LOW_BITS) & !differences & (LOW_BITS << 7) != 0;
-            if known
-                || (levels >> 56 == 0
-                    && self.levels.exchange(levels, (levels << 8) | u64::from(level)))
-            {
-                return true;
-            }
-        }
-        false
-    }
-}
-
 /// The first 16 digits of a container's id, under which its [`Orders`] wait for its cgroup to be made.
 pub type ContainerKey = [u8; 16];
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_depth_is_kept_once_and_a_ninth_is_refused() {
-        let control = Control::zeroed();
-        assert!([2, 3, 2, 1, 3].into_iter().all(|level| control.add_level(level)));
-        assert_eq!(control.levels.get(), 0x02_03_01);
-        assert!((4..=8).all(|level| control.add_level(level)));
-        assert!(!control.add_level(9));
-        assert!(control.add_level(2));
-    }
 
     #[test]
     fn an_allowance_runs_out_and_comes_back_in_the_next_second() {

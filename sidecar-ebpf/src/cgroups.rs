@@ -21,7 +21,8 @@ const SCOPE: [u8; 6] = *b".scope";
 #[btf_tracepoint(function = "cgroup_mkdir")]
 pub fn cgroup_mkdir(context: BtfTracePointContext) {
     let (cgroup, path): (u64, u64) = (context.arg(0), context.arg(1));
-    if !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT {
+    if sandbox::control().is_none() || !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT
+    {
         return;
     }
     let (id, level) =
@@ -69,20 +70,25 @@ fn id_start(case: &Case) -> u32 {
 
 #[inline(always)]
 fn enrol(case: &Case, id_start: u32) -> u32 {
-    let level = u8::try_from(header!(case, number).get());
-    if !level.is_ok_and(|level| CONTROL.find(&0).is_some_and(|control| control.add_level(level))) {
+    let Some(control) = CONTROL.find(&0) else { return NO_SLOT };
+    let key: ContainerKey =
+        core::array::from_fn(|n| case.data.at(id_start.wrapping_add(n as u32)).get());
+    if control.resting.get() != 0 && EXPECTED.find(&key).is_none() {
+        return NO_SLOT;
+    }
+    if !u8::try_from(header!(case, number).get()).is_ok_and(|level| control.add_level(level)) {
         return NO_SLOT;
     }
     let Ok(Some(number)) = FREE_SLOTS.pop() else { return NO_SLOT };
     let Some(slot) = SLOTS.find(&number) else { return NO_SLOT };
-    let key: ContainerKey =
-        core::array::from_fn(|n| case.data.at(id_start.wrapping_add(n as u32)).get());
-    if let Some(orders) = EXPECTED.find(&key) {
-        kernel::fill(&slot.orders, kernel::address_of(orders));
+    match EXPECTED.find(&key) {
+        Some(orders) => kernel::fill(&slot.orders, kernel::address_of(orders)),
+        None => slot.orders.flags.set(order::UNPLACED),
     }
     slot.orders.flags.update(|flags| flags | order::CONTAINER);
     slot.cut.set(slot.orders.has(order::START_CUT).into());
     slot.cgroup.set(header!(case, cgroup).get());
+    control.add_hint(slot.cgroup.get(), number);
     // The map has room for every slot.
     let _ = SANDBOXES.insert(slot.cgroup.get(), number, 0);
     number
@@ -93,7 +99,7 @@ pub fn cgroup_rmdir(context: BtfTracePointContext) {
     let cgroup: u64 = context.arg(0);
     let id = follow!(cgroup, cgroup_node, node_id as u64);
     // The entry stays for the daemon to remove, so that the slot is found again even if this event is lost.
-    if sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
+    if sandbox::control().is_some() && sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
         with_scratch(|scratch| {
             header!(scratch.case, kind).set(kind::REMOVED);
             header!(scratch.case, cgroup).set(id);

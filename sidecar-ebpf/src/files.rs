@@ -156,25 +156,33 @@ impl Job {
         if touch == Touch::Run as u8 || self.sends_every_file() {
             return true;
         }
+        // `None` if it was seen lately, and otherwise whether the allowance lets it through.
         let unseen = |key: u64, allowance: &Allowance, most: u16| {
             let hash = (key ^ u64::from(touch)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let (mark, tag) = (at(&slot.seen, (hash >> 55) as u32), (hash >> 39) as u16 | 1);
-            let news = mark.get() != tag && allowance.take(header!(case, time).get(), most);
-            if news {
+            if mark.get() == tag {
+                return None;
+            }
+            let allowed = allowance.take(header!(case, time).get(), most);
+            if allowed {
                 mark.set(tag);
             }
-            news
+            Some(allowed)
         };
+        if touch == Touch::RunAs as u8 {
+            return false;
+        }
+        let folder = unseen(!self.scratch.walk.folder.get(), &slot.new_folders, FOLDERS_A_SECOND);
+        if !open {
+            return folder == Some(true);
+        }
         // A file is news again every few seconds, so that what a sandbox loops over is among its last opens.
         let period = header!(case, time).get() >> 32 << 8;
-        touch != Touch::RunAs as u8
-            && unseen(!self.scratch.walk.folder.get(), &slot.new_folders, FOLDERS_A_SECOND)
-                | (open
-                    && unseen(
-                        header!(case, cookie).get() ^ period,
-                        &slot.new_files,
-                        FILES_A_SECOND,
-                    ))
+        let file = unseen(header!(case, cookie).get() ^ period, &slot.new_files, FILES_A_SECOND);
+        if file == Some(false) && folder != Some(true) {
+            sandbox::count(slot, Counter::OpensShed, 1);
+        }
+        folder == Some(true) || file == Some(true)
     }
 }
 

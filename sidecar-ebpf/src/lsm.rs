@@ -22,7 +22,7 @@ const JUDGE: u32 = also::REFUSE | also::REPORT;
 /// Whether these hooks judge file acts in the tracepoints' place.
 #[inline(always)]
 pub fn is_active() -> bool {
-    CONTROL.find(&0).is_some_and(|control| control.lsm_ran.get() != 0)
+    CONTROL.find(&0).is_some_and(|control| control.reign.get() & 1 != 0)
 }
 
 #[inline(always)]
@@ -33,8 +33,8 @@ fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Job)) -> i32 {
             job.stopped()
         })
     });
-    // Computed so, the result is one that the verifier can see to be 0 or an error.
-    -(sidecar_common::bounded::wrap::<2>(usize::from(refused == Some(true))) as i32) * EPERM
+    // The verifier must see that the result is 0 or an error. It loses track of a negation, and not of a branch.
+    if sidecar_common::bounded::opaque(u64::from(refused == Some(true))) == 0 { 0 } else { -EPERM }
 }
 
 impl Job {
@@ -56,8 +56,9 @@ fn entry(context: &LsmContext, touch: Touch) -> i32 {
 #[lsm(hook = "file_open")]
 pub fn file_open(context: LsmContext) -> i32 {
     // Where the BPF LSM is not enabled, these programs attach and never run. This one is attached last.
-    if let Some(control) = CONTROL.find(&0).filter(|control| control.lsm_ran.get() == 0) {
-        control.lsm_ran.set(1);
+    let epoch = crate::kernel::setting(&sandbox::EPOCH);
+    if let Some(control) = CONTROL.find(&0).filter(|control| control.lsm_ran.get() < epoch) {
+        control.lsm_ran.set(epoch);
     }
     let file: u64 = context.arg(0);
     decide(sandbox::acting(), |job| {

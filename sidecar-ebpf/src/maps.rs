@@ -5,9 +5,10 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, Queue, RingBuf};
 use sidecar_common::Shared;
 use sidecar_common::automaton::Arena;
+use sidecar_common::control::Control;
 use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
 use sidecar_common::policy::{self, Policy};
-use sidecar_common::slot::{ContainerKey, Control, Orders, Slot};
+use sidecar_common::slot::{ContainerKey, Orders, Slot};
 
 use crate::job::Scratch;
 use crate::lookups::{Exchange, Query, Stream};

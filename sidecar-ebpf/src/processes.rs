@@ -51,6 +51,9 @@ fn unmark(slot: &Slot, pid: u32) {
 /// Looks at a task that the current one has just put in `cgroup`.
 #[inline(always)]
 fn arrive(cgroup: u64, task: u64) {
+    if sandbox::control().is_none() {
+        return;
+    }
     let number = sandbox::around(cgroup);
     let Some(slot) = SLOTS.find(&number).filter(|slot| slot.orders.has(order::CONTAINER)) else {
         return;

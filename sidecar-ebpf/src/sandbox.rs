@@ -4,24 +4,43 @@ use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
 use sidecar_common::bounded::{at, repeat};
+use sidecar_common::control::{Control, Hint};
 use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
 
 use crate::kernel::{self, follow};
 use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
 
+/// Tells this start's programs from those of other starts that use the same maps.
+#[unsafe(no_mangle)]
+pub static EPOCH: u32 = 0;
+
+/// The shared state, if these programs are the ones in force.
+#[inline(always)]
+pub fn control() -> Option<&'static Control> {
+    CONTROL.find(&0).filter(|control| control.reign.get() >> 1 == kernel::setting(&EPOCH))
+}
+
 /// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
 #[inline(always)]
 fn by_ancestors(ancestor: impl Fn(i32) -> u64) -> Option<&'static Slot> {
-    let mut levels = CONTROL.find(&0)?.levels.get();
+    let control = control()?;
+    let mut levels = control.levels.get();
     for _ in 0..8 {
         if levels == 0 {
             break;
         }
         let id = ancestor(i32::from(levels as u8));
-        if id != 0
-            && let Some(slot) = SANDBOXES.find(&id)
+        let number = match control.hint(id) {
+            Hint::Stranger => None,
+            Hint::Only(number) => Some(number),
+            Hint::Several => SANDBOXES.find(&id).copied(),
+        };
+        if let Some(number) = number
+            && let Some(slot) = SLOTS.find(&number)
+            && id != 0
+            && slot.cgroup.get() == id
         {
-            return SLOTS.find(slot);
+            return Some(slot);
         }
         levels >>= 8;
     }

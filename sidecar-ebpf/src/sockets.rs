@@ -131,6 +131,9 @@ pub fn sock_create(context: SockContext) -> i32 {
 
 #[cgroup_sock(sock_release)]
 pub fn sock_release(context: SockContext) -> i32 {
+    if sandbox::control().is_none() {
+        return 1;
+    }
     let key = FlowKey::socket(cookie(&context));
     if let Some(slot) =
         FLOWS.find(&key).and_then(|flow| SLOTS.find(SANDBOXES.find(&flow.cgroup.get())?))

@@ -16,7 +16,7 @@ use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BA
 use crate::files::{self, O_TRUNC, also};
 use crate::job::{Job, Timing, output, with_job, with_scratch};
 use crate::kernel::{self, Memory, OFFSETS, follow};
-use crate::maps::{CONTROL, EVENTS, Find, POLICIES};
+use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
 use crate::sandbox;
 
@@ -216,7 +216,7 @@ pub fn sys_exit(context: BtfTracePointContext) {
 /// Shows the daemon that this tracepoint, the offsets, the path walker and the ring all work.
 #[inline(always)]
 fn answer_canary() {
-    if CONTROL.find(&0).is_some_and(|control| control.daemon.get() == kernel::current_pid()) {
+    if sandbox::control().is_some_and(|control| control.daemon.get() == kernel::current_pid()) {
         with_scratch(|scratch| {
             let program = follow!(kernel::current_task(), task_mm, mm_program as u64);
             scratch.walk.start_at(kernel::place!(program, file_path));

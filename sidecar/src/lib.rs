@@ -14,6 +14,7 @@ pub mod export;
 pub mod journal;
 pub mod kernel;
 pub mod model;
+pub mod panics;
 pub mod pipeline;
 pub mod policy;
 pub mod recording;

@@ -4,6 +4,7 @@
 //! inside, and waits for records or metrics. Helpers panic when they fail. All that they make is
 //! removed when they are dropped, or when the test process dies. They need root.
 
+pub mod bpf;
 mod cgroup;
 mod daemon;
 mod engine;

@@ -22,6 +22,7 @@ pub fn bench(name: &str, arguments: &[OsString]) -> Result<()> {
     ensure!(known.contains(&name), "there is no benchmark {name}; there are: {}", known.join(", "));
 
     let path = setup::test_components()?;
+    setup::apt::install(setup::needs::BENCHMARKS)?;
     let binary = format!("bench_{name}");
     let build = Build::new(&["--release", "--workspace", "--bin", "sidecar", "--bin", &binary])?;
     let variables = [("PATH", path), ("SIDECAR_BIN", build.program("sidecar")?.into())];

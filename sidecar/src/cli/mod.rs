@@ -13,6 +13,7 @@ mod run;
 mod status;
 mod suggest;
 mod table;
+mod unload;
 mod watch;
 
 use std::process::ExitCode;
@@ -52,6 +53,8 @@ enum Command {
     Kill(control::Target),
     /// Have the daemon read its config again
     Reload,
+    /// Stop the daemon, unload its probes, and resume all that it contained
+    Unload,
     /// Read and verify the log
     Log(log::Args),
     /// Check a config, and say what its rules can do on this host
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => control::resume(args, &common),
         Command::Kill(target) => control::act(Action::Kill, target, &common),
         Command::Reload => control::reload(&common),
+        Command::Unload => unload::run(&common),
         Command::Check(args) => check::run(args, &common),
         Command::Log(args) => log::run(args, &common),
         Command::Audit(args) => audit::run(args, &common),

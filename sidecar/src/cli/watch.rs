@@ -60,23 +60,26 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let recording = args.record.as_deref().map(Recorder::create).transpose();
     let recording = recording.map_err(|error| Usage(error.to_string()))?;
     trace();
+    crate::panics::collect();
     block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut hangup = signal(SignalKind::hangup())?;
+        let (mut hangup, mut upgrade) =
+            (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
         // An empty recording would stand in the way of the next try.
         let discard = |_: &_| drop(args.record.as_ref().map(std::fs::remove_file));
         let mut daemon =
-            Daemon::start_recording(hierarchy, options, recording).await.inspect_err(discard)?;
-        loop {
+            Daemon::start_lasting(hierarchy, options, recording).await.inspect_err(discard)?;
+        while !daemon.is_asked_to_unload() {
             tokio::select! {
                 () = daemon.step() => {}
                 _ = hangup.recv() => daemon.begin_reload("SIGHUP".into(), None),
-                _ = interrupt.recv() => break,
-                _ = terminate.recv() => break,
+                _ = interrupt.recv() => return daemon.stop().await.map(|()| Exit::DONE),
+                _ = terminate.recv() => return daemon.stop().await.map(|()| Exit::DONE),
+                _ = upgrade.recv() => break,
             }
         }
-        daemon.stop().await.map(|()| Exit::DONE)
+        daemon.hand_over().await.map(|()| Exit::DONE)
     })
 }
 

@@ -25,6 +25,8 @@ pub struct DaemonSettings {
     pub metrics_sandboxes: usize,
     /// Which tier of probes to load.
     pub tier: TierChoice,
+    /// Whether the probes stay after a clean stop.
+    pub keep_enforcing: bool,
 }
 
 impl Default for DaemonSettings {
@@ -34,6 +36,7 @@ impl Default for DaemonSettings {
             max_sandboxes: 1024,
             metrics_sandboxes: 100,
             tier: TierChoice::Auto,
+            keep_enforcing: false,
         }
     }
 }

@@ -41,6 +41,28 @@ pub struct Rule {
     pub line: usize,
 }
 
+impl Rule {
+    /// Stands in for a rule of which only the name is known.
+    pub fn matching_nothing(name: String) -> Self {
+        Self {
+            name,
+            act: Act::Open,
+            target: Target::Paths(Patterns { any: Vec::new(), except: Vec::new() }),
+            level: Level::Info,
+            deny: false,
+            count: 1,
+            within: None,
+            distinct: false,
+            scope: Scope::default(),
+            reads_only: false,
+            unless_program: Vec::new(),
+            expected: None,
+            is_default: false,
+            line: 0,
+        }
+    }
+}
+
 /// What a rule matches: anything in `any` that is not in `except`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Patterns<P> {

@@ -32,7 +32,7 @@ impl Chores {
         let shared = Arc::clone(&failure);
         let work = move || {
             for chore in chores {
-                let result = chore().err();
+                let result = crate::panics::survive(chore).and_then(Result::err);
                 if let Ok(mut last) = shared.lock() {
                     result
                         .iter()

@@ -19,6 +19,8 @@ use crate::model::{Action, ResponseRecord};
 use crate::pipeline::Pardon;
 
 const SOCKET: &str = "control.sock";
+/// The refusal of a daemon that is on its way out.
+pub const STOPPING: &str = "the daemon is stopping";
 /// The most calls that can be open at once.
 pub const MOST_CALLS: usize = 64;
 const LONGEST_REQUEST: u64 = 64 << 10;
@@ -36,6 +38,8 @@ pub enum Request {
     Health,
     /// To read its config again.
     Reload,
+    /// To stop, and leave its probes for the caller to unload.
+    Unload,
     /// To pause, resume or kill a sandbox.
     Act {
         /// Which of those.
@@ -59,6 +63,8 @@ pub enum Reply {
     Health(Vec<String>),
     /// The new config is in force, with these warnings.
     Reloaded(Vec<String>),
+    /// It is about to stop.
+    Stopping,
     /// How the action ended.
     Acted(ResponseRecord),
     /// The request, or the config, is wrong.
@@ -139,6 +145,17 @@ impl Drop for Server {
     }
 }
 
+fn who(uid: u32, pid: u32, sudo_user: Option<String>) -> String {
+    let user = if uid == 0 { "root" } else { "a user" };
+    let user = sudo_user.map_or(user.into(), |name| format!("{name} through sudo"));
+    format!("{user} (uid {uid}, pid {pid})")
+}
+
+/// Who runs this process, for the log.
+pub fn caller() -> String {
+    who(rustix::process::geteuid().as_raw(), std::process::id(), std::env::var("SUDO_USER").ok())
+}
+
 async fn serve(mut stream: UnixStream, daemon: mpsc::Sender<Call>) -> io::Result<()> {
     let peer = stream.peer_cred()?;
     let mut line = String::new();
@@ -153,12 +170,9 @@ async fn serve(mut stream: UnixStream, daemon: mpsc::Sender<Call>) -> io::Result
         }
         Ok(Message { request, sudo_user }) => {
             let pid = peer.pid().unwrap_or(0).unsigned_abs();
-            let user = if peer.uid() == 0 { "root" } else { "a user" };
-            let user = sudo_user.map_or(user.into(), |name| format!("{name} through sudo"));
-            let by = format!("{user} (uid {}, pid {pid})", peer.uid());
-            call(&daemon, request, by, Some(pid))
+            call(&daemon, request, who(peer.uid(), pid, sudo_user), Some(pid))
                 .await
-                .unwrap_or_else(|| Reply::Refused("the daemon is stopping".into()))
+                .unwrap_or_else(|| Reply::Refused(STOPPING.into()))
         }
         Err(error) => Reply::Invalid(format!(
             "the daemon cannot read the request ({error}); it may be too long, or from another version"

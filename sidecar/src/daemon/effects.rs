@@ -1,5 +1,6 @@
 //! Does what the pipeline asks.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -7,12 +8,12 @@ use futures_util::FutureExt;
 use super::control::Reply;
 use super::{Daemon, Done};
 use crate::engine::{Executor, carry_out};
-use crate::kernel;
 use crate::model::{
     Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
     Outcome, Report, RunState, SandboxRef,
 };
 use crate::pipeline::Effect;
+use crate::{kernel, panics};
 
 /// How long an action waits for its alert to leave this process. The kernel has cut the network by then.
 ///
@@ -34,7 +35,17 @@ pub fn too_late(action: Action) -> Report {
 impl Daemon {
     pub(super) fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
         self.recorder.iter().for_each(|recorder| recorder.record(time, cgroup, &observation));
-        self.pipeline.observe(time, cgroup, observation);
+        let changes_note = matches!(
+            observation,
+            Observation::Started(_) | Observation::Renamed(_) | Observation::Placed(_)
+        );
+        panics::survive(|| {
+            panics::if_a_test_asks("pipeline");
+            self.pipeline.observe(time, cgroup, observation);
+        });
+        if changes_note {
+            self.note(cgroup);
+        }
     }
 
     pub(super) fn apply_effects(&mut self) {
@@ -89,7 +100,15 @@ impl Daemon {
                 return Done::Acted(id, too_late(action));
             };
             let _ = tokio::time::timeout(TIME_TO_WRITE, written).await;
-            Done::Acted(id, carry_out(&*executor, &name, &cgroup, action, paused_by).await)
+            let usual = async {
+                panics::if_a_test_asks("executor");
+                carry_out(&*executor, &name, &cgroup, action, paused_by).await
+            };
+            let report = match AssertUnwindSafe(usual).catch_unwind().await {
+                Ok(report) => report,
+                Err(_) => carry_out(&cgroup, &name, &cgroup, action, paused_by).await,
+            };
+            Done::Acted(id, report)
         };
         self.tasks.push(task.boxed_local());
     }

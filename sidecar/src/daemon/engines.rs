@@ -8,13 +8,13 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
-use crate::engine::cgroup::Cgroups;
+use crate::engine::cgroup::{Cgroups, describe};
 use crate::engine::docker::Docker;
 use crate::engine::{Details, Discovery, Event};
-use crate::kernel;
 use crate::model::{Description, EngineKind, Moment, Observation, RunState};
 use crate::policy::Rulebook;
 use crate::sandbox::{self, Hierarchy};
+use crate::{kernel, panics};
 
 /// The most events that can wait. An engine's task then waits too.
 const MOST_EVENTS: usize = 1024;
@@ -67,7 +67,8 @@ pub fn cgroup_engine(
 
 fn follow(cgroups: &Cgroups) -> mpsc::Receiver<Event> {
     let (sender, events) = mpsc::channel(MOST_EVENTS);
-    tokio::spawn(cgroups.run(sender, Arc::new(|_| true)));
+    let cgroups = cgroups.clone();
+    panics::supervise(move || cgroups.run(sender.clone(), Arc::new(|_| true)));
     events
 }
 
@@ -89,7 +90,8 @@ impl Engines {
                 rulebook.profile_for(container).is_some()
                     || !rulebook.selection.cgroup_patterns(&rulebook.config).is_empty()
             };
-            tokio::spawn(docker.run(sender, Arc::new(wanted)));
+            let (docker, wanted) = (docker.clone(), Arc::new(wanted));
+            panics::supervise(move || docker.run(sender.clone(), wanted.clone()));
         }
         let cgroups = cgroup_engine(hierarchy, rulebook)?;
         let (containers, parents) = Default::default();
@@ -119,6 +121,14 @@ impl Daemon {
         match (engine, event) {
             (EngineKind::Cgroup, Event::Known(Description { cgroup: Some(path), .. })) => {
                 self.find_cgroup(&path)
+            }
+            (EngineKind::Cgroup, Event::Removed { id }) => _ = self.health.unwatched.remove(&id),
+            (EngineKind::Cgroup, Event::Listed) if !self.health.unwatched.is_empty() => {
+                let paths = self.engines.cgroups.list();
+                let waits =
+                    |path: &&PathBuf| self.health.unwatched.contains_key(&describe(path).id);
+                let waiting: Vec<&PathBuf> = paths.iter().filter(waits).collect();
+                waiting.into_iter().for_each(|path| self.find_cgroup(path));
             }
             (EngineKind::Cgroup, _) => {}
             (_, Event::Up(about)) => {
@@ -170,6 +180,7 @@ impl Daemon {
                     *listed = true;
                 }
                 self.find_containers();
+                self.forget_stale_orders();
             }
         }
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, order};
 
 use super::Daemon;
@@ -12,9 +13,10 @@ use super::engines::Link;
 use super::watched::Watched;
 use crate::config::Profile;
 use crate::engine::{self, Discovery};
-use crate::kernel::{self, Event, SandboxSlot};
+use crate::kernel::{self, Event, SandboxSlot, Tables};
 use crate::model::{
-    Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, RunState,
+    Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
+    RunState,
 };
 use crate::sandbox::{self, Cgroup, container_id};
 
@@ -29,11 +31,26 @@ pub struct Provisional {
     pub slot: SandboxSlot,
     pub held: Vec<Event>,
     pub removed: Option<Moment>,
-    path: PathBuf,
+    pub path: PathBuf,
     made: Moment,
     /// When the daemon learned of it, which is later if it was held up.
     noticed: Moment,
     dropped: u64,
+}
+
+impl Provisional {
+    pub fn new(container: &str, slot: SandboxSlot, path: &Path, made: Moment) -> Self {
+        Self {
+            container: container.into(),
+            slot,
+            held: Vec::new(),
+            removed: None,
+            path: path.into(),
+            made,
+            noticed: kernel::now(),
+            dropped: 0,
+        }
+    }
 }
 
 impl Daemon {
@@ -48,18 +65,7 @@ impl Daemon {
         }
         match (container_id(path), self.probes.tables.slot_of(cgroup)) {
             (Some(id), Ok(Some(slot))) => {
-                let (made, noticed) = (event.time(), kernel::now());
-                let provisional = Provisional {
-                    container: id.into(),
-                    slot,
-                    held: Vec::new(),
-                    removed: None,
-                    path: path.into(),
-                    made,
-                    noticed,
-                    dropped: 0,
-                };
-                self.provisional.insert(cgroup, provisional);
+                self.provisional.insert(cgroup, Provisional::new(id, slot, path, event.time()));
                 if self.engines.containers.contains_key(id) || self.engines.link == Link::Unused {
                     self.claim(cgroup);
                 }
@@ -99,8 +105,9 @@ impl Daemon {
             .get(&container)
             .map(|known| Description { cgroup: Some(path.clone()), ..known.description.clone() });
         let plain = || self.engines.cgroups.matches(&path).then(|| engine::cgroup::describe(&path));
+        let wanted = known.or_else(plain).and_then(|description| self.with_profile(description));
         let Some((description, profile)) =
-            known.or_else(plain).and_then(|description| self.with_profile(description))
+            wanted.filter(|(description, profile)| self.take_custody(id, description, profile))
         else {
             Watched::let_go(&slot, cgroup.as_ref(), false);
             return self.dismiss(id, slot);
@@ -205,21 +212,27 @@ impl Daemon {
         if self.watched.contains_key(&id) || self.provisional.contains_key(&id) {
             return Some(id);
         }
-        let live = || self.watched.values().filter(|other| other.removed.is_none());
-        if live().any(|other| cgroup.path() != other.path && cgroup.path().starts_with(&other.path))
+        let live = |other| self.watched.get(&other).filter(|other| other.removed.is_none());
+        if self.roll.around(cgroup.path()).filter_map(live).any(|other| other.path != cgroup.path())
         {
             return None;
         }
-        if let Some(inner) = live()
-            .find(|other| cgroup.path() != other.path && other.path.starts_with(cgroup.path()))
-        {
+        let inner = self.roll.below(cgroup.path()).find_map(live);
+        if let Some(inner) = inner {
             let why = format!(
                 "it holds the sandbox {}, which is watched by itself",
                 inner.description.name
             );
             return self.leave_unwatched(&description, why);
         }
-        match self.slot_for(&cgroup, description.engine) {
+        if !self.take_custody(id, &description, &profile) {
+            return None;
+        }
+        let slot = self.slot_for(&cgroup, description.engine);
+        if !matches!(slot, Ok(Some(_))) {
+            self.custody.release(id);
+        }
+        match slot {
             Ok(Some(slot)) => {
                 let age = cgroup.age();
                 self.admit(
@@ -240,7 +253,26 @@ impl Daemon {
         }
     }
 
-    fn slot_for(
+    /// Whether this daemon may watch a sandbox under `profile`. Any number may observe it, and one may enforce.
+    pub(super) fn take_custody(
+        &mut self,
+        id: CgroupId,
+        sandbox: &Description,
+        profile: &Profile,
+    ) -> bool {
+        let acts =
+            profile.on_critical != OnCritical::None || profile.rules.iter().any(|rule| rule.deny);
+        if self.dry_run || !acts {
+            self.custody.release(id);
+        } else if !self.custody.take(id) {
+            let why = "another sidecar enforces on it; narrow what one of them matches, or give this one --dry-run";
+            self.leave_unwatched(sandbox, why.into());
+            return false;
+        }
+        true
+    }
+
+    pub(super) fn slot_for(
         &mut self,
         cgroup: &Cgroup,
         engine: EngineKind,
@@ -258,20 +290,19 @@ impl Daemon {
         Some((description, profile))
     }
 
-    fn admit(&mut self, id: CgroupId, mut watched: Watched, age: Duration) {
+    pub(super) fn admit(&mut self, id: CgroupId, mut watched: Watched, age: Duration) {
         let (since, description) = (watched.sampled, watched.description.clone());
         // A container that restarts has a new cgroup, which must inherit the old one's breaker.
-        let earlier =
-            self.watched.iter().filter(|(_, other)| other.description.id == description.id);
-        earlier
-            .map(|(&cgroup, _)| cgroup)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|cgroup| self.end(cgroup, since));
+        if let Some(earlier) = self.cgroup_of(&description.id) {
+            self.end(earlier, since);
+        }
+        self.roll.add(id, &description.id, &watched.path);
         self.health.unwatched.remove(&description.id);
 
         let network_gap = self.cover(&mut watched);
         watched.names = match (description.engine, &self.engines.docker) {
+            // The workload has had time to rewrite its files.
+            _ if watched.noted.is_some() => std::mem::take(&mut watched.names),
             (EngineKind::Docker, Some(docker)) => docker.name_files(&description.id),
             _ => self.engines.cgroups.name_files(&description.id),
         };
@@ -303,7 +334,20 @@ impl Daemon {
             watched.release();
         }
         let unjudged = watched.unjudged_calls();
-        self.give_orders(id);
+        let (policy, index) =
+            (watched.slot.orders.policy.get(), self.rulebook.index_of(&watched.profile));
+        let is_earlier = policy != PROVISIONAL && generation_of(policy) != self.generation as usize;
+        match self.notes.rules(policy).filter(|_| is_earlier) {
+            Some(names) => {
+                watched.take_earlier_rules(names);
+                watched.slot.orders.next_policy.set(Tables::policy_number(self.generation, index));
+                // An adopted sandbox changes over once its missed events have been read.
+                if watched.noted.is_none() {
+                    self.rematch(id);
+                }
+            }
+            None => self.give_orders(id),
+        }
         unjudged.into_iter().for_each(|observation| self.observe(since, id, observation));
         self.look_at(id, kernel::now());
     }
@@ -347,10 +391,7 @@ impl Daemon {
 
     /// The cgroup of the watched sandbox `id`.
     pub fn cgroup_of(&self, id: &str) -> Option<CgroupId> {
-        self.watched
-            .iter()
-            .find(|(_, watched)| watched.description.id == id)
-            .map(|(&cgroup, _)| cgroup)
+        self.roll.with_id(id)
     }
 
     pub(super) fn rename(&mut self, cgroup: CgroupId, description: Description) {
@@ -388,11 +429,9 @@ impl Daemon {
         }
         watched.release();
         self.set_addresses(id, &watched.description.name, &[]);
-        if watched.description.engine == EngineKind::Cgroup
-            || watched.path.parent() == Some(Path::new("/"))
-        {
-            self.probes.network.detach(&watched.path);
-        }
+        self.roll.remove(id, &watched.description.id, &watched.path);
+        self.detach_from(&watched.description);
+        self.notes.forget(id);
         self.dismiss(id, watched.slot);
     }
 
@@ -402,7 +441,19 @@ impl Daemon {
 
     pub(super) fn dismiss(&mut self, cgroup: CgroupId, slot: SandboxSlot) {
         self.probes.tables.dismiss(cgroup);
+        self.custody.release(cgroup);
         self.cooling.push_back((kernel::now(), slot));
+    }
+
+    /// Dismisses the enrolled cgroups whose making the daemon never heard of.
+    pub(super) fn dismiss_orphans(&mut self) {
+        for cgroup in self.probes.tables.enrolled() {
+            let is_orphan =
+                !self.watched.contains_key(&cgroup) && !self.provisional.contains_key(&cgroup);
+            if let (true, Ok(Some(slot))) = (is_orphan, self.probes.tables.slot_of(cgroup)) {
+                self.dismiss(cgroup, slot);
+            }
+        }
     }
 }
 

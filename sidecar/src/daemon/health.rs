@@ -32,6 +32,9 @@ pub struct Status {
     pub dry_run: bool,
     /// The engine that it is connected to.
     pub engine: Option<String>,
+    /// Where its probes are pinned. Without pins they end with it.
+    #[serde(default)]
+    pub pins: Option<std::path::PathBuf>,
     /// Where it serves metrics and health checks.
     pub listen: Option<SocketAddr>,
     /// The sandboxes that it watches, and the contained ones that do not run.
@@ -58,23 +61,26 @@ pub struct Unwatched {
 
 pub struct Health {
     pub unwatched: BTreeMap<String, Unwatched>,
-    listen: Option<SocketAddr>,
+    pub listen: Option<SocketAddr>,
     canary: Option<Moment>,
     /// The containers that had no cgroup at the last listing.
     homeless: BTreeSet<String>,
-    /// The probes' counts of acts missed and of cgroup events lost, as last logged.
-    losses: (u64, u64),
+    /// The files of the state folder that could not be read, until that is logged.
+    pub damaged_state: Vec<String>,
+    /// The first panic, after which nothing vouches for the daemon.
+    panic: Option<String>,
     pub has_been_ready: bool,
 }
 
 impl Health {
-    pub fn new(listen: Option<SocketAddr>) -> Self {
+    pub fn new(listen: Option<SocketAddr>, damaged_state: Vec<String>) -> Self {
         Self {
             unwatched: BTreeMap::new(),
             listen,
             canary: None,
             homeless: BTreeSet::new(),
-            losses: (0, 0),
+            damaged_state,
+            panic: None,
             has_been_ready: false,
         }
     }
@@ -101,7 +107,7 @@ impl Health {
     }
 }
 
-fn sandboxes(count: usize) -> String {
+pub fn sandboxes(count: usize) -> String {
     format!("{count} {}", if count == 1 { "sandbox" } else { "sandboxes" })
 }
 
@@ -127,7 +133,8 @@ impl Daemon {
             )
         });
         let probes = deaf.then(|| "the probes have not answered the canary".to_owned());
-        [probes, engine, unwatched, self.journal.stats().error, self.chores.failure()]
+        let panic = self.health.panic.as_ref().map(|panic| format!("{panic}; restart the daemon"));
+        [probes, panic, engine, unwatched, self.journal.stats().error, self.chores.failure()]
             .into_iter()
             .flatten()
             .collect()
@@ -142,7 +149,7 @@ impl Daemon {
 
     /// Gives a scrape that waits its snapshot.
     pub(super) fn answer_scrape(&self) {
-        let own = || (self.status_with(Vec::new()), self.journal.stats());
+        let own = || (self.status_with(Vec::new()), self.journal.stats(), self.probes.run_times());
         self.metrics.answer(&self.pipeline, &self.rulebook.config, kernel::now(), own);
     }
 
@@ -159,6 +166,7 @@ impl Daemon {
             } else {
                 None
             },
+            pins: self.pins.as_ref().map(|pins| pins.path().into()),
             listen: self.health.listen,
             sandboxes,
             unwatched: self.health.unwatched.values().cloned().collect(),
@@ -214,31 +222,27 @@ impl Daemon {
     /// Logs what the probes could not do, and makes good the cgroup events that were lost.
     pub(super) fn check_losses(&mut self) {
         let control = &self.probes.tables.control;
-        let now = (control.missed.get(), control.lost_changes.get());
-        let before = std::mem::replace(&mut self.health.losses, now);
-        if now.0 > before.0 {
-            self.record_gap(
-                "events",
-                Some(now.0 - before.0),
-                "acts went unjudged, as too many probes ran at once".into(),
-            );
-        }
-        if now.1 > before.1 {
-            self.record_gap(
-                "events",
-                Some(now.1 - before.1),
-                "cgroups were made or removed while the ring was full".into(),
-            );
-        }
-        if now != before {
-            self.find_containers();
-            for cgroup in self.probes.tables.enrolled() {
-                let is_orphan =
-                    !self.watched.contains_key(&cgroup) && !self.provisional.contains_key(&cgroup);
-                if let (true, Ok(Some(slot))) = (is_orphan, self.probes.tables.slot_of(cgroup)) {
-                    self.dismiss(cgroup, slot);
-                }
+        let (missed, lost) = (control.missed.take(), control.lost_changes.take());
+        for (count, what) in [
+            (missed, "acts went unjudged, as too many probes ran at once"),
+            (lost, "cgroups were made or removed while the ring was full"),
+        ] {
+            if count > 0 {
+                self.record_gap("events", Some(count), what.into());
             }
+        }
+        if missed + lost > 0 {
+            self.find_containers();
+            self.dismiss_orphans();
+        }
+    }
+
+    /// Logs the panics of any thread.
+    pub(super) fn check_panics(&mut self) {
+        for panic in crate::panics::take() {
+            let message = format!("{panic}; this is a bug in sidecar, and containment goes on");
+            self.health.panic.get_or_insert(panic);
+            self.record_gap("task", Some(1), message);
         }
     }
 
@@ -250,8 +254,6 @@ impl Daemon {
             if dry_run { ", as a dry run" } else { "" }
         );
         self.record_own("start", message, json!({ "version": version, "tier": tier, "dry_run": dry_run, "pid": std::process::id() }));
-        self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
-        self.apply_effects();
     }
 
     pub(super) fn announce_readiness(&mut self) {
@@ -263,19 +265,5 @@ impl Daemon {
                 .map_or(String::new(), |address| format!("; metrics at http://{address}/metrics"));
             tracing::info!("ready, and watching {}{metrics}", sandboxes(self.watched.len()));
         }
-    }
-
-    pub(super) fn announce_stop(&mut self) {
-        let contained = self.pipeline.contained().count();
-        let note = if contained > 0 {
-            format!(", and leaves {} contained", sandboxes(contained))
-        } else {
-            String::new()
-        };
-        self.record_own(
-            "stop",
-            format!("sidecar stopped{note}"),
-            json!({ "contained": contained }),
-        );
     }
 }

@@ -9,51 +9,53 @@ mod effects;
 mod engines;
 mod enrol;
 mod health;
+mod inherit;
 mod orders;
+mod parting;
 mod recording;
 mod reload;
 mod repositories;
 mod requests;
+mod roll;
 mod timers;
 mod traffic;
 mod translate;
+mod unload;
 mod watched;
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 pub use console::{Console, headline, narrate};
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 pub use health::{Status, Unwatched};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
+pub use unload::{Unloaded, unload};
 
 use crate::config::ConfigError;
 use crate::detect::learned::{BaselineKey, Models};
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
-use crate::kernel::{self, Probes, SandboxSlot};
+use crate::kernel::{self, Custody, Pinning, Pins, Probes, SandboxSlot};
 use crate::model::{CgroupId, EngineKind, Entry, Moment, Report};
 use crate::pipeline::Pipeline;
 use crate::policy::Rulebook;
 use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
+use crate::store::notes::Notes;
 use crate::store::{self, Lock};
 
 /// How often the events that wake nobody are taken in.
 const BEAT: Duration = Duration::from_millis(100);
-/// How long a stop waits for the actions under way.
-const TIME_TO_STOP: Duration = Duration::from_millis(700);
-/// How long into a stop the sinks may still send, and the least time that they get.
-const TIME_TO_SEND: Duration = Duration::from_millis(800);
-const LEAST_TIME_TO_SEND: Duration = Duration::from_millis(200);
 
 /// What a daemon watches, and how.
 pub struct Options {
@@ -101,6 +103,7 @@ pub struct Daemon {
     witness: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
     watched: HashMap<CgroupId, watched::Watched>,
+    roll: roll::Roll,
     provisional: HashMap<CgroupId, enrol::Provisional>,
     peers: traffic::Peers,
     /// Slots that a probe may still be running on, and since when.
@@ -117,6 +120,11 @@ pub struct Daemon {
     /// Whether the rings held more than the last turn took.
     backlog: bool,
     probes: Probes,
+    /// What keeps the probes alive without this process.
+    pins: Option<Pins>,
+    notes: Notes,
+    custody: Custody,
+    is_asked_to_unload: bool,
     _server: control::Server,
     _lock: Lock,
 }
@@ -128,16 +136,67 @@ pub fn check_host() -> anyhow::Result<Hierarchy> {
 }
 
 impl Daemon {
-    /// Loads the probes and starts to watch. If it fails, nothing is left loaded.
+    /// Loads probes that end with this process, and starts to watch. If it fails, nothing is left loaded.
     pub async fn start(hierarchy: Hierarchy, options: Options) -> anyhow::Result<Self> {
-        Self::start_recording(hierarchy, options, None).await
+        let mut daemon = Self::assemble(hierarchy, options, None).await?;
+        daemon.begin(Vec::new());
+        Ok(daemon)
     }
 
-    /// The same, and if there is a file, records into it all that the pipeline is told.
-    pub async fn start_recording(
+    /// The same with pinned probes, which take over from the last daemon's. If it fails, those stay in force.
+    ///
+    /// If there is a file, it records into that all that the pipeline is told.
+    pub async fn start_lasting(
         hierarchy: Hierarchy,
         options: Options,
         recording: Option<std::fs::File>,
+    ) -> anyhow::Result<Self> {
+        let pins = Pins::open(&options.state_dir)?;
+        let mut drawbacks = Vec::new();
+        let pins =
+            pins.map_err(|why| drawbacks.push(format!("the rules end with the daemon: {why}")));
+        let is_first = pins.as_ref().is_ok_and(|pins| !pins.has_probes());
+        let started = async {
+            let mut daemon = Self::assemble(hierarchy, options, pins.as_ref().ok()).await?;
+            recording.map(|file| daemon.record_to(file)).transpose()?;
+            anyhow::Ok(daemon)
+        };
+        let mut daemon = match started.await {
+            Ok(daemon) => daemon,
+            Err(error) => {
+                let _ = pins.ok().filter(|_| is_first).map(Pins::remove);
+                return Err(error);
+            }
+        };
+        daemon.pins = pins.ok();
+        daemon.custody = Custody::open().unwrap_or_else(|error| {
+            drawbacks.push(format!(
+                "another daemon could enforce on the same sandboxes: cannot write to /run/sidecar: {error}"
+            ));
+            Custody::default()
+        });
+        daemon.begin(drawbacks);
+        Ok(daemon)
+    }
+
+    fn begin(&mut self, drawbacks: Vec<String>) {
+        self.announce_start();
+        for drawback in drawbacks {
+            self.record_own("setup", drawback, serde_json::json!({ "outcome": "failed" }));
+        }
+        for problem in std::mem::take(&mut self.health.damaged_state) {
+            self.record_gap("state", None, problem);
+        }
+        self.inherit();
+        self.probes.tables.control.generation.set(self.generation);
+        self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
+        self.apply_effects();
+    }
+
+    async fn assemble(
+        hierarchy: Hierarchy,
+        options: Options,
+        pins: Option<&Pins>,
     ) -> anyhow::Result<Self> {
         let Options {
             state_dir,
@@ -160,10 +219,6 @@ impl Daemon {
         };
         let server =
             control::Server::bind(&state_dir, caller).context("cannot make the control socket")?;
-        let mut probes = Probes::load(&rulebook.config.daemon)?;
-        probes.tables.install(0, &rulebook)?;
-        kernel::release_memory();
-
         let loaded = store::baselines::load_all(&state_dir)?;
         let contained = store::breakers::load(&state_dir);
         let problems: Vec<String> = loaded
@@ -176,7 +231,18 @@ impl Daemon {
         let mut beat = tokio::time::interval(BEAT);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let journal = Journal::open(&state_dir, &rulebook.config.log)?;
-        let mut daemon = Self {
+
+        let open_cgroup = |path: &std::path::Path| hierarchy.attach_point(path).ok();
+        let pinning = pins.map(|pins| Pinning { pins, open_cgroup: &open_cgroup });
+        let mut probes = Probes::load(&rulebook.config.daemon, pinning)?;
+        let notes = pins.map(|pins| Notes::open(pins.path())).unwrap_or_default();
+        let generation =
+            if probes.carry_on { inherit::spare_generation(&mut probes.tables) } else { 0 };
+        inherit::install(&mut probes.tables, &notes, generation, &rulebook)?;
+        kernel::release_memory();
+        let absence = kernel::now().since(Moment(probes.tables.control.last_beat.get()));
+        docker.iter().filter(|_| probes.carry_on).for_each(|docker| docker.look_back(absence));
+        Ok(Self {
             sinks: Sinks::start(&state_dir, &journal, &rulebook.config.sinks),
             journal,
             pipeline: Pipeline::new(
@@ -187,18 +253,19 @@ impl Daemon {
             ),
             engines: engines::Engines::start(&hierarchy, &rulebook, docker, discover)?,
             chores: chores::Chores::start(contained)?,
-            health: health::Health::new(listen),
+            health: health::Health::new(listen, problems),
             timers: timers::Timers::new(kernel::now()),
             reloads: reload::Reloads::new(config_file),
             state_dir,
             dry_run,
             hierarchy,
             rulebook,
-            generation: 0,
+            generation,
             recorder: None,
             metrics,
             witness,
             watched: HashMap::new(),
+            roll: roll::Roll::default(),
             provisional: HashMap::new(),
             peers: traffic::Peers::new(),
             cooling: VecDeque::new(),
@@ -209,17 +276,26 @@ impl Daemon {
             beat,
             backlog: false,
             probes,
+            pins: None,
+            notes,
+            custody: Custody::default(),
+            is_asked_to_unload: false,
             _server: server,
             _lock: lock,
-        };
-        recording.map(|file| daemon.record_to(file)).transpose()?;
-        daemon.announce_start();
-        problems.into_iter().for_each(|problem| daemon.record_gap("state", None, problem));
-        Ok(daemon)
+        })
     }
 
-    /// Waits for something to do, and does it. Dropping the future loses nothing.
+    /// Whether `sidecar unload` waits for it to stop.
+    pub fn is_asked_to_unload(&self) -> bool {
+        self.is_asked_to_unload
+    }
+
+    /// Waits for something to do, and does it. Dropping the future loses nothing, and a panic only this turn.
     pub async fn step(&mut self) {
+        let _ = AssertUnwindSafe(self.turn()).catch_unwind().await;
+    }
+
+    async fn turn(&mut self) {
         // Events come a batch at a time, and the branches are polled in random order, so a flood starves nothing.
         tokio::select! {
             Some(done) = self.tasks.next() => match done {
@@ -233,6 +309,7 @@ impl Daemon {
             Some(call) = self.calls.recv() => self.answer(call),
             () = self.probes.rings.urgent() => self.take_events(),
             () = tokio::task::yield_now(), if self.backlog => self.take_events(),
+            () = tokio::task::yield_now(), if !self.timers.due.is_empty() => self.sample_some(),
             _ = self.beat.tick() => {
                 self.keep_time();
                 self.tell_sinks();
@@ -263,19 +340,5 @@ impl Daemon {
     pub async fn settle(&mut self) {
         self.catch_up();
         self.run_until(|daemon| !daemon.watched.keys().any(|&cgroup| daemon.is_busy(cgroup))).await;
-    }
-
-    /// Finishes the actions under way, saves what has been learned, seals the log and unloads the probes.
-    pub async fn stop(mut self) -> anyhow::Result<()> {
-        let began = Instant::now();
-        let _ = tokio::time::timeout(TIME_TO_STOP, self.settle()).await;
-        self.wind_down();
-        self.end_recording();
-        self.save_baselines();
-        self.announce_stop();
-        self.chores.finish();
-        let closed = self.journal.close();
-        self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + LEAST_TIME_TO_SEND));
-        Ok(closed?)
     }
 }

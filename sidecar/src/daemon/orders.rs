@@ -10,7 +10,9 @@ use super::Daemon;
 use crate::config::Profile;
 use crate::engine::{Details, Discovery, NameFiles};
 use crate::kernel::{self, Tables};
-use crate::model::{Act, CgroupId, GapRecord, Moment, Observation, OnCritical, Surroundings};
+use crate::model::{
+    Act, CgroupId, EngineKind, GapRecord, Moment, Observation, OnCritical, Surroundings,
+};
 use crate::policy::{self, Rulebook};
 
 /// Runtimes that keep a workload's syscalls from the host's kernel.
@@ -78,6 +80,7 @@ impl Daemon {
         let (orders, details) = (Orders::zeroed(), container.details.as_deref());
         let likely = details.map(|details| details.names.clone()).unwrap_or_default();
         self.write_orders(&orders, &profile, &surroundings(details, &likely));
+        orders.flags.update(|flags| flags | details.map_or(order::UNPLACED, |_| 0));
         orders.task_ceiling.set(profile.limits.tasks.unwrap_or(0));
         orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
         // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
@@ -113,7 +116,8 @@ impl Daemon {
         let orders = &watched.slot.orders;
         orders.muted.set(steering.muted);
         orders.task_ceiling.set(steering.task_ceiling.map_or(0, |tasks| tasks.max(1)));
-        orders.byte_ceiling.set(steering.byte_ceiling.map_or(0, |bytes| bytes.max(1)));
+        let ceiling = |bytes: u64| bytes.saturating_add(watched.sent_before).max(1);
+        orders.byte_ceiling.set(steering.byte_ceiling.map_or(0, ceiling));
     }
 
     /// Tells the probes, in the present policy's terms, which names have led a sandbox to which addresses.
@@ -158,8 +162,13 @@ impl Daemon {
         });
         names.hosts.iter().for_each(|(name, address)| watched.traffic.learn_name(*address, name));
         let repositories = watched.surroundings.repositories.clone();
-        let placed = Surroundings { repositories, ..surroundings(details.as_deref(), &names) };
+        let noted = watched.noted.clone().filter(|_| details.is_none());
+        let placed = noted.unwrap_or_else(|| surroundings(details.as_deref(), &names));
+        let placed = Surroundings { repositories, ..placed };
         policy::place(&watched.slot.orders, &placed);
+        if details.is_some() || watched.description.engine == EngineKind::Cgroup {
+            watched.slot.orders.flags.update(|flags| flags & !order::UNPLACED);
+        }
         let mut news = Vec::new();
         if std::mem::replace(&mut watched.surroundings, placed.clone()) != placed {
             news.push(Observation::Placed(placed));
@@ -188,6 +197,7 @@ impl Daemon {
             self.set_addresses(cgroup, &name, &details.addresses);
         }
         self.name_addresses(cgroup, Naming::Further);
+        self.note_names(cgroup);
         news.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
     }
 
@@ -209,8 +219,14 @@ impl Daemon {
 
     /// Puts a watched sandbox under the profile that matches it now, or lets it go if none does.
     pub(super) fn rematch(&mut self, cgroup: CgroupId) {
+        let Some(sandbox) = self.watched.get(&cgroup).map(|watched| watched.description.clone())
+        else {
+            return;
+        };
+        let profile = self.rulebook.profile_for(&sandbox);
+        let profile = profile.filter(|profile| self.take_custody(cgroup, &sandbox, profile));
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        match self.rulebook.profile_for(&watched.description) {
+        match profile {
             Some(profile) => watched.change_profile(profile),
             // It must stay watched for as long as it is ours to resume.
             None if self

@@ -1,7 +1,8 @@
 //! Reads the config again. The new rules are compiled aside, and take over between two events.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::json;
@@ -9,11 +10,32 @@ use tokio::sync::oneshot;
 
 use super::control::Reply;
 use super::engines::cgroup_engine;
-use super::{Daemon, Done};
-use crate::config::{Config, ConfigError};
+use super::{Daemon, Done, inherit};
+use crate::config::{Config, ConfigError, DaemonSettings};
 use crate::kernel;
 use crate::model::Level;
 use crate::policy::Rulebook;
+
+/// How long the file must stand unchanged, and how often that is waited for.
+const SETTLING: (Duration, usize) = (Duration::from_millis(50), 20);
+
+/// Reads a file that an editor may be writing. Half of it could be a good config that drops every rule.
+fn load_settled(file: &Path) -> Result<Config, ConfigError> {
+    let stamp = || file.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
+    let refusal = |what, fix| ConfigError::new(&file.display().to_string(), 0, what, fix);
+    for _ in 0..SETTLING.1 {
+        let (before, config) = (stamp(), Config::load(file));
+        std::thread::sleep(SETTLING.0);
+        match stamp() {
+            after if after != before => {}
+            Some((0, _)) => {
+                return Err(refusal("it is empty", "to mean that, put a comment in it"));
+            }
+            _ => return config,
+        }
+    }
+    Err(refusal("it keeps changing", "reload once it has been written"))
+}
 
 /// Who asked for a reload, and where the answer goes.
 type Asker = (String, Option<oneshot::Sender<Reply>>);
@@ -48,7 +70,7 @@ impl Daemon {
         let (file, selection) = (self.reloads.file.clone(), self.rulebook.selection.clone());
         let compile = move || {
             Rulebook::new(
-                file.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?,
+                file.as_deref().map_or_else(|| Ok(Config::default()), load_settled)?,
                 selection,
             )
             .map(Box::new)
@@ -88,12 +110,19 @@ impl Daemon {
     /// Puts `rulebook` in force, and gives its warnings.
     fn switch_to(&mut self, rulebook: Arc<Rulebook>) -> anyhow::Result<Vec<String>> {
         let cgroups = cgroup_engine(&self.hierarchy, &rulebook)?;
-        self.probes.tables.install(1 - self.generation, &rulebook)?;
+        inherit::install(&mut self.probes.tables, &self.notes, 1 - self.generation, &rulebook)?;
         self.announce_policies(&rulebook);
         let (old, new) = (&self.rulebook.config, &rulebook.config);
-        let fixed = [("daemon", old.daemon != new.daemon), ("log", old.log != new.log)]
-            .into_iter()
-            .filter(|&(_, changed)| changed);
+        let fixed = [
+            (
+                "daemon",
+                DaemonSettings { keep_enforcing: new.daemon.keep_enforcing, ..old.daemon.clone() }
+                    != new.daemon,
+            ),
+            ("log", old.log != new.log),
+        ]
+        .into_iter()
+        .filter(|&(_, changed)| changed);
         let fixed = fixed.map(|(table, _)| {
             format!("changes to [{table}] take effect when the daemon is next started")
         });
@@ -110,6 +139,7 @@ impl Daemon {
         for id in self.engines.containers.keys().cloned().collect::<Vec<_>>() {
             self.expect(&id);
         }
+        self.probes.tables.control.generation.set(self.generation);
         self.health.unwatched.clear();
         self.find_containers();
         self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));

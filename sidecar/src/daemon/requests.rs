@@ -18,15 +18,21 @@ struct Candidate {
 
 impl Daemon {
     pub(super) fn answer(&mut self, Call { request, by, pid, reply }: Call) {
-        let inside = pid.and_then(sandbox::cgroup_of).is_some_and(|path| {
-            self.watched.values().any(|watched| path.starts_with(&watched.path))
-        });
+        let path = pid.and_then(sandbox::cgroup_of);
+        let inside = path.is_some_and(|path| self.roll.around(&path).next().is_some());
         let answer = match request {
             _ if inside => {
                 Reply::Refused("a sandbox may not control the daemon that watches it".into())
             }
             Request::Status => Reply::Status(Box::new(self.status())),
             Request::Health => Reply::Health(self.problems()),
+            Request::Unload if self.health.listen.is_none() => {
+                Reply::Refused("a run is using the state folder; its probes go when it ends".into())
+            }
+            Request::Unload => {
+                self.is_asked_to_unload = true;
+                Reply::Stopping
+            }
             Request::Reload => return self.begin_reload(by, Some(reply)),
             Request::Act { action, sandbox, reason, pardon } => match self.named(&sandbox) {
                 Err(why) => Reply::Invalid(why),

@@ -1,21 +1,36 @@
 //! The work that goes by the clock. Each sandbox is sampled on its own second, which spreads the cost.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use sidecar_common::slot::order;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::{BEAT, Daemon, Done};
 use crate::kernel;
-use crate::model::{CgroupId, Level, Moment, Observation, RunState};
+use crate::model::{CgroupId, Moment, Observation, RunState, text};
 use crate::sandbox::Host;
 
 const SECOND: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(10);
 /// How long a removed container's name is kept for events that are still on their way.
 const NAME_KEPT: Duration = Duration::from_secs(30);
+/// For how long one turn samples, which is how long a hit may have to wait for it.
+const SAMPLING: Duration = Duration::from_millis(2);
+
+/// The wall clock's time when the monotonic clock read 0.
+fn clock_origin() -> Timestamp {
+    let wall = Timestamp::now();
+    wall.checked_sub(Duration::from_nanos(kernel::now().0)).unwrap_or(wall)
+}
 
 pub struct Timers {
+    /// The sandboxes that wait to be sampled.
+    pub due: VecDeque<CgroupId>,
+    /// Since when pinned probes of another layout have waited to be unloaded.
+    pub others_wait_since: Option<Moment>,
+    clock_origin: Timestamp,
     second: Moment,
     saved: Moment,
     host: (Moment, Host),
@@ -23,7 +38,14 @@ pub struct Timers {
 
 impl Timers {
     pub fn new(now: Moment) -> Self {
-        Self { second: Moment::default(), saved: now, host: (now, Host::read()) }
+        Self {
+            due: VecDeque::new(),
+            others_wait_since: None,
+            clock_origin: clock_origin(),
+            second: Moment::default(),
+            saved: now,
+            host: (now, Host::read()),
+        }
     }
 
     /// The host, as it was after any sandbox's last sample. Free space that stood still for one sample would hide
@@ -39,6 +61,9 @@ impl Timers {
 impl Daemon {
     pub(super) fn keep_time(&mut self) {
         let now = kernel::now();
+        crate::panics::if_a_test_asks("turn");
+        self.probes.tables.control.last_beat.set(now.0);
+        self.check_panics();
         let new_second = now.since(self.timers.second) >= SECOND;
         if new_second {
             self.timers.second = now;
@@ -62,18 +87,17 @@ impl Daemon {
                 self.end(cgroup, now);
             }
         }
-        let live = self.watched.iter().filter(|(_, watched)| watched.removed.is_none());
-        let live: Vec<(CgroupId, bool)> = live
-            .map(|(&id, watched)| (id, now.since(watched.sampled) + BEAT / 2 >= SECOND))
-            .collect();
-        for (cgroup, due) in live {
-            if due {
-                self.sample(cgroup, kernel::now());
+        let (has_room, mut tripped) = (self.timers.due.is_empty(), Vec::new());
+        for (&cgroup, watched) in self.watched.iter().filter(|(_, one)| one.removed.is_none()) {
+            if has_room && now.since(watched.sampled) + BEAT / 2 >= SECOND {
+                self.timers.due.push_back(cgroup);
             } else if self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_some())
             {
-                self.look_at(cgroup, now);
+                tripped.push(cgroup);
             }
         }
+        tripped.into_iter().for_each(|cgroup| self.look_at(cgroup, now));
+        self.retire_other_sets(now, false);
         while let Some((_, slot)) =
             self.cooling.pop_front_if(|(since, _)| now.since(*since) >= BEAT)
         {
@@ -85,7 +109,35 @@ impl Daemon {
         self.announce_readiness();
     }
 
+    /// Samples some of the sandboxes that are due.
+    pub(super) fn sample_some(&mut self) {
+        let began = kernel::now();
+        while let Some(cgroup) = self.timers.due.pop_front() {
+            let now = kernel::now();
+            self.sample(cgroup, now);
+            if now.since(began) > SAMPLING {
+                break;
+            }
+        }
+    }
+
+    /// Logs a step of the wall clock, which only the log's times go by.
+    fn check_clock(&mut self) {
+        // A thread that was held up between the two clocks reads one origin too early, and hardly two.
+        let origin = clock_origin().max(clock_origin());
+        let step = origin.duration_since(std::mem::replace(&mut self.timers.clock_origin, origin));
+        if step.abs() > SignedDuration::from_secs(1) {
+            let way = if step.is_negative() { "back" } else { "forward" };
+            let message = format!(
+                "the wall clock stepped {way} by {}, and the log's times with it; its order, the limits and the baselines do not go by that clock",
+                text::span(step.unsigned_abs())
+            );
+            self.record_own("clock", message, json!({ "step": step.as_secs_f64() }));
+        }
+    }
+
     fn every_second(&mut self, now: Moment) {
+        self.check_clock();
         self.dismiss_strangers(now);
         self.engines.containers.retain(|_, container| {
             container.removed.is_none_or(|time| now.since(time) < NAME_KEPT)
@@ -127,7 +179,12 @@ impl Daemon {
 
     /// Hands the pipeline what a sandbox has done since its last sample.
     pub(super) fn sample(&mut self, cgroup: CgroupId, now: Moment) {
-        self.look_at(cgroup, now);
+        // A sandbox that has used no CPU has not started or ended, and its engine tells of a pause.
+        let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
+        let sampler = self.watched.get_mut(&cgroup).and_then(|watched| watched.sampler.as_mut());
+        if !(is_closed && sampler.is_some_and(|sampler| sampler.rests())) {
+            self.look_at(cgroup, now);
+        }
         self.report_traffic(cgroup, now, false);
         let Some(watched) =
             self.watched.get_mut(&cgroup).filter(|watched| watched.removed.is_none())
@@ -144,27 +201,5 @@ impl Daemon {
         if is_shelved && !self.is_busy(cgroup) {
             self.rematch(cgroup);
         }
-    }
-
-    /// Takes in the last of what the sandboxes did, and leaves none held that its engine could not free.
-    pub(super) fn wind_down(&mut self) {
-        self.catch_up();
-        let now = kernel::now();
-        for cgroup in self.watched.keys().copied().collect::<Vec<_>>() {
-            self.look_at(cgroup, now);
-            let Some(watched) = self.watched.get_mut(&cgroup) else { continue };
-            // A sandbox that is paused stays so, but nothing may be stopped from now on.
-            watched.slot.orders.flags.update(|flags| flags & !order::HOLD);
-            watched.release();
-            if watched.removed.is_some() || watched.state == RunState::Stopped {
-                self.end(cgroup, now);
-            } else {
-                self.take_folded(cgroup, Level::Warning, now);
-                self.report_traffic(cgroup, now, true);
-            }
-        }
-        self.pipeline.flush(now);
-        self.apply_effects();
-        self.save_breakers();
     }
 }

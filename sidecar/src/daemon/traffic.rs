@@ -53,6 +53,8 @@ pub struct Traffic {
     /// The names that have led to each address, newest last.
     names: HashMap<IpAddr, Vec<String>>,
     addresses: VecDeque<IpAddr>,
+    /// The addresses whose names have changed since they were last noted.
+    renamed: Vec<IpAddr>,
     /// Records that are complete, and wait for the next sweep.
     done: Vec<(Moment, Observation)>,
     /// Flows begun since the last sweep.
@@ -219,11 +221,19 @@ impl Traffic {
                 .then(|| self.addresses.pop_front())
                 .flatten();
             oldest.map(|oldest| self.names.remove(&oldest));
+            self.renamed.extend(oldest);
         }
         let names = self.names.entry(address).or_default();
+        if names.last().is_none_or(|last| last != name) {
+            self.renamed.push(address);
+        }
         names.retain(|known| known != name);
         names.drain(..(names.len() + 1).saturating_sub(MOST_NAMES));
         names.push(name.into());
+    }
+
+    pub fn take_renamed(&mut self) -> Vec<IpAddr> {
+        std::mem::take(&mut self.renamed)
     }
 
     pub fn names_of(&self, address: IpAddr) -> &[String] {

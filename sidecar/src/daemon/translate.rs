@@ -80,7 +80,7 @@ impl Daemon {
                 if believed && u32::from(event.header.policy) != watched.slot.orders.policy.get() {
                     self.name_address(cgroup, event.endpoint().address, Naming::Further);
                 }
-                return;
+                return self.note_names(cgroup);
             }
             kind::TASK_CEILING => {
                 return self.observe(
@@ -146,7 +146,13 @@ impl Daemon {
         if acting.iter().any(is_critical) {
             self.take_folded(cgroup, Level::Warning, time);
         }
-        let rules = acting.iter().map(|rule| rule.name.clone()).collect();
+        let rules: Vec<String> = acting.iter().map(|rule| rule.name.clone()).collect();
+        let retired = self
+            .watched
+            .get(&cgroup)
+            .into_iter()
+            .flat_map(|watched| rules.iter().filter_map(|rule| watched.retired_hits(rule, 1)));
+        retired.collect::<Vec<_>>().into_iter().for_each(|gap| self.observe(time, cgroup, gap));
         self.observe(time, cgroup, Observation::Hit { deed, rules, enforcement });
     }
 

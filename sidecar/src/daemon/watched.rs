@@ -1,11 +1,12 @@
 //! The daemon's hold on one sandbox: its slot, its cgroup, and the counters as they last stood.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::Signal as UnixSignal;
-use sidecar_common::policy::{MOST_RULES, PROVISIONAL, generation_of};
+use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
 use sidecar_common::syscall::COUNT;
 
@@ -35,8 +36,10 @@ const SIGNALS: [(Counter, Signal, bool); 11] = [
     (Counter::BytesIn, Signal::BytesIn, true),
     (Counter::BytesOut, Signal::BytesOut, true),
 ];
-const LOSSES: [(Counter, &str); 2] =
-    [(Counter::OpensDropped, "opens"), (Counter::EventsDropped, "events")];
+/// A burst of opens of new files is a gap from this many that were not sent. Any search has fewer.
+const FLOOD: u64 = 10_000;
+/// A flood that goes on is logged this often.
+const FLOOD_SAMPLES: u32 = 60;
 
 pub struct Watched {
     pub slot: SandboxSlot,
@@ -49,6 +52,12 @@ pub struct Watched {
     earlier: Option<(u32, Arc<Profile>)>,
     /// Whether no profile matches it any more, so that it is let go once it has been resumed.
     pub is_shelved: bool,
+    /// Rules that the probes still have, from an earlier daemon, and the config has not.
+    retired: Vec<String>,
+    /// How the last daemon knew it to be set up, if it was taken over from one.
+    pub noted: Option<Surroundings>,
+    /// The bytes that it had sent by then.
+    pub sent_before: u64,
     pub names: NameFiles,
     pub surroundings: Surroundings,
     pub repositories: Repositories,
@@ -67,7 +76,8 @@ pub struct Watched {
     pub sampled: Moment,
     calls: Box<[u32; COUNT]>,
     counters: [u64; 16],
-    folded: [[u32; MOST_RULES]; 2],
+    /// The opens that the present burst has not sent, and for how many samples it has lasted.
+    burst: (u64, u32),
 }
 
 fn calls_of(slot: &Slot, call: usize) -> u32 {
@@ -91,6 +101,9 @@ impl Watched {
             profile,
             earlier: None,
             is_shelved: false,
+            retired: Vec::new(),
+            noted: None,
+            sent_before: 0,
             names: NameFiles::default(),
             surroundings: Surroundings::default(),
             repositories: Repositories::default(),
@@ -105,8 +118,54 @@ impl Watched {
             sampled: since,
             calls: Box::new([0; COUNT]),
             counters: [0; 16],
-            folded: [[0; MOST_RULES]; 2],
+            burst: (0, 0),
         }
+    }
+
+    /// Goes on from where the last daemon left off. `in_place` is whether its slot has counted all along.
+    pub fn carry_on(
+        &mut self,
+        noted: Surroundings,
+        names: Vec<(IpAddr, Vec<String>)>,
+        in_place: bool,
+    ) {
+        self.names.resolvers.clone_from(&noted.resolvers);
+        self.surroundings.repositories.clone_from(&noted.repositories);
+        self.noted = Some(noted);
+        for (address, names) in names {
+            names.iter().for_each(|name| self.traffic.learn_name(address, name));
+        }
+        self.traffic.take_renamed();
+        if in_place {
+            (0..COUNT).for_each(|call| self.calls[call] = calls_of(&self.slot, call));
+            for (number, before) in self.counters.iter_mut().enumerate() {
+                let shares = self.slot.shards.iter().map(|shard| shard.counters[number].get());
+                *before = shares.fold(0, u64::wrapping_add);
+            }
+            self.sent_before = self.counters[Counter::BytesOut as usize];
+        }
+    }
+
+    /// Has its profile stand for the policy that the probes still have, whose rules have these `names`.
+    pub fn take_earlier_rules(&mut self, names: Vec<String>) {
+        let rule = |name: String| {
+            self.profile.rules.iter().find(|rule| rule.name == name).cloned().unwrap_or_else(|| {
+                self.retired.push(name.clone());
+                Rule::matching_nothing(name)
+            })
+        };
+        let rules = names.into_iter().map(rule).collect();
+        self.profile = Arc::new(Profile { rules, ..(*self.profile).clone() });
+    }
+
+    /// The record of hits on `rule`, if the config no longer has it.
+    pub fn retired_hits(&self, rule: &str, count: u32) -> Option<Observation> {
+        self.retired.iter().any(|retired| retired == rule).then(|| {
+            let message = format!(
+                "it hit the rule {rule} while no daemon ran, and the config no longer has that rule"
+            );
+            Observation::Gap(GapRecord { lost: "hits".into(), count: Some(count.into()), message })
+        })
     }
 
     /// What a denial does to each kind of act, or that the kind is unseen.
@@ -194,17 +253,26 @@ impl Watched {
         };
         let counted = SIGNALS.iter().filter(|&&(_, _, network)| self.has_network || !network);
         sample.counts = counted.map(|&(counter, signal, _)| (signal, growth(counter))).collect();
-        let losses = LOSSES
-            .map(|(counter, lost)| (lost, growth(counter)))
-            .into_iter()
-            .chain([("flows", self.traffic.take_dropped())]);
+        let (sent, shed, dropped) =
+            (growth(Counter::OpensSent), growth(Counter::OpensShed), growth(Counter::OpensDropped));
+        let events = growth(Counter::EventsDropped);
+        (sample.opens_seen, sample.opens_dropped) = (sent, shed + dropped);
+        self.burst = (self.burst.0 + shed, self.burst.1 + 1);
+        let is_over = shed == 0 || self.removed.is_some() || self.burst.1 >= FLOOD_SAMPLES;
+        let burst = if is_over { std::mem::take(&mut self.burst).0 } else { 0 };
+        let losses = [
+            ("opens", dropped + if burst >= FLOOD { burst } else { 0 }),
+            ("events", events),
+            ("flows", self.traffic.take_dropped()),
+        ];
         let gap = |(lost, count): (&str, u64)| {
             let message = format!(
                 "the sandbox made {lost} faster than they could be logged; they were counted, and its rules held"
             );
             Observation::Gap(GapRecord { lost: lost.into(), count: Some(count), message })
         };
-        let mut news: Vec<_> = losses.filter(|&(_, count)| count > 0).map(gap).collect();
+        let mut news: Vec<_> =
+            losses.into_iter().filter(|&(_, count)| count > 0).map(gap).collect();
         news.extend(self.folded_hits(Level::Critical));
         (news, sample)
     }
@@ -215,14 +283,13 @@ impl Watched {
         let earlier = self.earlier.iter().map(|(_, profile)| (1 - own, profile));
         let mut news = Vec::new();
         for (generation, profile) in earlier.chain([(own, &self.profile)]) {
-            let rules =
-                profile.rules.iter().zip(&self.slot.rules).zip(&mut self.folded[generation]);
-            for ((rule, state), before) in rules.filter(|((rule, _), _)| rule.level <= level) {
-                let total = state.folded[generation].get();
-                let count = total.wrapping_sub(std::mem::replace(before, total));
-                news.extend(
-                    (count > 0).then(|| Observation::Folded { rule: rule.name.clone(), count }),
-                );
+            let rules = profile.rules.iter().zip(&self.slot.rules);
+            for (rule, state) in rules.filter(|(rule, _)| rule.level <= level) {
+                let count = state.folded[generation].take();
+                let folded = || Observation::Folded { rule: rule.name.clone(), count };
+                if count > 0 {
+                    news.push(self.retired_hits(&rule.name, count).unwrap_or_else(folded));
+                }
             }
         }
         news
@@ -261,6 +328,7 @@ impl Watched {
         }
         self.slot.over_ceiling.set(0);
         self.is_shelved = false;
+        self.retired.retain(|name| profile.rules.iter().all(|rule| rule.name != *name));
         self.earlier =
             Some((self.slot.orders.policy.get(), std::mem::replace(&mut self.profile, profile)));
     }

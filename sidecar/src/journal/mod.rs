@@ -22,4 +22,4 @@ pub use error::Error;
 pub(crate) use http::http_client;
 pub use keys::PublicKey;
 pub use verify::{Fault, Outside, Torn, Verdict, Verification, verify, verify_against};
-pub use write::{Journal, Stats, rotate_key};
+pub use write::{Journal, Stats, open_as_found, rotate_key};

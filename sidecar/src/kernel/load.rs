@@ -1,13 +1,20 @@
 //! Loads the probes, and attaches those that are not tied to a cgroup.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use aya::programs::{BtfTracePoint, Lsm, ProgramError};
+use aya::maps::MapData;
+use aya::programs::links::FdLink;
+use aya::programs::{BtfTracePoint, Lsm, ProgramError, loaded_programs};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rustix::thread::CapabilitySet;
 
+use super::network::pinned_cgroups;
+use super::pins::make_private;
 use super::tables::Plain;
-use super::{Error, Network, Rings, Tables, Tier, btf, refused};
+use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused};
 use crate::config::{DaemonSettings, TierChoice};
 use crate::model::syscall;
 
@@ -23,7 +30,7 @@ const TRACEPOINTS: [&str; 7] = [
     "cgroup_rmdir",
     "cgroup_mkdir",
 ];
-/// `file_open` is last, since its first run is what switches the tier on.
+/// `file_open` is last, since its first run is what shows that the tier works.
 const LSM_HOOKS: [&str; 10] = [
     "path_unlink",
     "path_rmdir",
@@ -36,10 +43,48 @@ const LSM_HOOKS: [&str; 10] = [
     "bprm_check_security",
     "file_open",
 ];
+/// The maps that one start hands to the next.
+const LASTING_MAPS: [&str; 15] = [
+    "CONTROL",
+    "SANDBOXES",
+    "SLOTS",
+    "FREE_SLOTS",
+    "EXPECTED",
+    "SET_UP",
+    "POLICIES",
+    "ARENAS",
+    "EVENTS",
+    "HITS",
+    "FLOWS",
+    "NAMED",
+    "PEERS",
+    "QUERIES",
+    "STREAMS",
+];
+/// How long the kernel gets to free programs that nothing holds.
+const TIME_TO_UNLOAD: Duration = Duration::from_secs(3);
 /// The inode number of the host's pid namespace.
 const HOST_PIDS: u64 = 0xefff_fffc;
 
-/// The loaded probes. Dropping them unloads everything.
+/// Where probes are pinned, so that they outlive their daemon.
+pub struct Pinning<'a> {
+    /// The folder.
+    pub pins: &'a Pins,
+    /// Opens a cgroup to which the last start attached the network's programs.
+    pub open_cgroup: &'a dyn Fn(&Path) -> Option<OwnedFd>,
+}
+
+/// What one probe has cost, as far as the kernel has kept statistics.
+pub struct RunTime {
+    /// Its hook.
+    pub probe: String,
+    /// How often it ran.
+    pub runs: u64,
+    /// For how long in all.
+    pub time: Duration,
+}
+
+/// The loaded probes. Dropping them unloads all that is not pinned.
 pub struct Probes {
     /// Their maps.
     pub tables: Tables,
@@ -51,6 +96,11 @@ pub struct Probes {
     pub tier: Tier,
     /// Why the tier is the portable one.
     pub without_lsm: Option<String>,
+    /// Where they are pinned.
+    pub set: Option<Set>,
+    /// Whether their maps are an earlier start's, with all that is in them.
+    pub carry_on: bool,
+    _links: Vec<FdLink>,
 }
 
 /// Checks, without loading anything, that this process could run the probes.
@@ -90,19 +140,18 @@ pub fn check_host() -> Result<(), Error> {
 
 /// Finds the tier that a daemon would get, and why it is the portable one, by loading no more than that takes.
 pub fn best_tier(choice: TierChoice) -> Result<(Tier, Option<String>), Error> {
-    let loaded = Loaded::new(&DaemonSettings {
-        max_sandboxes: 1,
-        tier: choice,
-        ..DaemonSettings::default()
-    })?;
+    let settings = DaemonSettings { max_sandboxes: 1, tier: choice, ..DaemonSettings::default() };
+    let loaded = Loaded::new(&settings, None)?;
     Ok((loaded.tier(), loaded.without_lsm))
 }
 
-/// The object with its maps made, and its LSM programs attached if they can be.
+/// The object with its maps made, and its LSM programs attached if they can be. None is in force yet.
 struct Loaded {
     object: Ebpf,
     types: Btf,
     tables: Tables,
+    epoch: u32,
+    links: Vec<(&'static str, FdLink)>,
     without_lsm: Option<String>,
 }
 
@@ -111,7 +160,7 @@ impl Loaded {
         if self.without_lsm.is_none() { Tier::Lsm } else { Tier::Portable }
     }
 
-    fn new(settings: &DaemonSettings) -> Result<Self, Error> {
+    fn new(settings: &DaemonSettings, set: Option<&Set>) -> Result<Self, Error> {
         check_host()?;
         let blob = std::fs::read(btf::PATH).map_err(Error::NoBtf)?;
         let offsets = Plain(btf::offsets(&blob).map_err(Error::Btf)?);
@@ -119,6 +168,8 @@ impl Loaded {
             .map_err(|error| Error::Btf(error.to_string()))?;
         drop(blob);
 
+        let earlier = set.filter(|set| set.is_whole());
+        let epoch = earlier.map_or(Ok(1), |set| Tables::next_epoch(&set.map("CONTROL")))?;
         let sandboxes = settings.max_sandboxes as u32;
         let cpus = aya::util::nr_cpus().map_or(1, |cpus| cpus as u32);
         let scratch = (cpus * 4).next_power_of_two().clamp(32, 256);
@@ -129,9 +180,13 @@ impl Loaded {
         {
             loader.map_max_entries(name, size * sandboxes);
         }
+        if let Some(set) = set {
+            LASTING_MAPS.into_iter().for_each(|name| _ = loader.map_pin_path(name, set.map(name)));
+        }
         let mut object = loader
             .btf(Some(&types))
             .map_max_entries("SCRATCH", scratch)
+            .override_global("EPOCH", &epoch, true)
             .override_global("SCRATCH_MASK", &scratch_mask, true)
             .override_global("OFFSETS", &offsets, true)
             .override_global("COMPAT", syscall::compat_table(), true)
@@ -139,43 +194,108 @@ impl Loaded {
             .map_err(refused("make the probes' maps"))?;
         drop(loader);
 
-        let tables = Tables::take(&mut object, sandboxes)?;
-        tables.control.daemon.set(std::process::id());
-        let without_lsm = match settings.tier {
-            TierChoice::Portable => Some("the config asks for the portable tier".into()),
-            TierChoice::Auto => attach_lsm(&mut object, &types, &tables).err(),
+        let mut tables = Tables::take(&mut object, sandboxes)?;
+        if earlier.is_none() {
+            tables.control.epochs.set(epoch);
+            tables.free_all_slots()?;
+        }
+        let lsm = match settings.tier {
+            TierChoice::Portable => Err("the config asks for the portable tier".into()),
+            TierChoice::Auto => attach_lsm(&mut object, &types, &tables, epoch),
             TierChoice::Lsm => {
-                attach_lsm(&mut object, &types, &tables).map(|()| None).map_err(Error::NoLsm)?
+                Ok(attach_lsm(&mut object, &types, &tables, epoch).map_err(Error::NoLsm)?)
             }
         };
-        Ok(Self { object, types, tables, without_lsm })
+        let without_lsm = lsm.as_ref().err().cloned();
+        Ok(Self { object, types, tables, epoch, links: lsm.unwrap_or_default(), without_lsm })
     }
 }
 
 impl Probes {
     /// Loads the probes. Containers made from now on are enrolled. This needs a tokio runtime.
-    pub fn load(settings: &DaemonSettings) -> Result<Self, Error> {
-        let loaded = Loaded::new(settings)?;
+    ///
+    /// Probes that an earlier start pinned stay in force until these take over, and also if this fails.
+    pub fn load(settings: &DaemonSettings, pinning: Option<Pinning<'_>>) -> Result<Self, Error> {
+        let slots = settings.max_sandboxes as u32;
+        let set = pinning.as_ref().map(|pinning| pinning.pins.set(slots)).transpose()?;
+        let carry_on = set.as_ref().is_some_and(Set::is_whole);
+        let loaded = Loaded::new(settings, set.as_ref())?;
         let tier = loaded.tier();
-        let Loaded { mut object, types, tables, without_lsm } = loaded;
+        let Loaded { mut object, types, tables, epoch, mut links, without_lsm } = loaded;
         let rings = Rings::take(&mut object)?;
         for hook in TRACEPOINTS {
             let attach = |program: &mut BtfTracePoint| {
-                program.load(hook, &types).and_then(|()| program.attach())
+                program.load(hook, &types)?;
+                program.attach().and_then(|link| program.take_link(link))
             };
-            program(&mut object, hook)
-                .and_then(attach)
-                .map_err(refused(format!("load the probe on {hook}")))?;
+            let link = program(&mut object, hook).and_then(attach);
+            links.push((hook, link.map_err(refused(format!("load the probe on {hook}")))?.into()));
         }
-        Ok(Self { tables, rings, network: Network::load(object)?, tier, without_lsm })
+        let mut network = Network::load(object, set.as_ref().map(|set| set.links(epoch)))?;
+
+        if let Some((set, pinning)) = set.as_ref().zip(pinning) {
+            make_private(&set.links(epoch)).map_err(refused("make a folder for pins"))?;
+            for (hook, link) in links.drain(..) {
+                let pinned = link.pin(set.links(epoch).join(hook));
+                pinned.map_err(refused(format!("pin the probe on {hook}")))?;
+            }
+            let mut cgroups = pinned_cgroups(&set.links(tables.control.reign.get() >> 1));
+            cgroups.sort();
+            for path in cgroups {
+                if let Some(folder) = (pinning.open_cgroup)(&path) {
+                    network.attach(&path, folder)?;
+                }
+            }
+        }
+        tables.control.daemon.set(std::process::id());
+        tables.control.resting.set(0);
+        tables.control.reign.set(epoch << 1 | u32::from(tier == Tier::Lsm));
+        set.iter().for_each(|set| set.settle_on(epoch));
+        let _links = links.into_iter().map(|(_, link)| link).collect();
+        Ok(Self { tables, rings, network, tier, without_lsm, set, carry_on, _links })
+    }
+
+    /// What each probe has cost. The kernel counts only while its statistics are on.
+    pub fn run_times(&self) -> Vec<RunTime> {
+        let programs = self.network.object.programs();
+        let known = programs.filter_map(|(name, program)| Some((name, program.info().ok()?)));
+        let times = known.map(|(name, info)| RunTime {
+            probe: name.into(),
+            runs: info.run_count(),
+            time: info.run_time(),
+        });
+        times.filter(|time| time.runs > 0).collect()
+    }
+}
+
+/// Waits a while for the last program that uses the map pinned at `map` to go.
+pub(super) fn wait_until_unused(map: &Path) {
+    let Ok(id) = MapData::from_pin(map).and_then(|map| Ok(map.info()?.id())) else { return };
+    let in_use = || {
+        let mut maps = loaded_programs().flatten().filter_map(|program| program.map_ids().ok()?);
+        maps.any(|maps| maps.contains(&id))
+    };
+    // Without CAP_SYS_ADMIN no program can be listed. Links take a few tens of milliseconds to go.
+    let (began, blind) = (Instant::now(), loaded_programs().next().is_some_and(|one| one.is_err()));
+    std::thread::sleep(Duration::from_millis(if blind { 250 } else { 0 }));
+    while !blind && in_use() && began.elapsed() < TIME_TO_UNLOAD {
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// Attaches the LSM programs and sees that they run, or leaves none of them loaded.
-fn attach_lsm(object: &mut Ebpf, types: &Btf, tables: &Tables) -> Result<(), String> {
-    let attached = LSM_HOOKS.iter().try_for_each(|&hook| {
-        let attach = |program: &mut Lsm| program.load(hook, types).and_then(|()| program.attach());
-        program(object, hook).and_then(attach).map(drop).map_err(|error| match error {
+fn attach_lsm(
+    object: &mut Ebpf,
+    types: &Btf,
+    tables: &Tables,
+    epoch: u32,
+) -> Result<Vec<(&'static str, FdLink)>, String> {
+    let mut attach_to = |hook| {
+        let attach = |program: &mut Lsm| {
+            program.load(hook, types)?;
+            Ok((hook, program.attach().and_then(|link| program.take_link(link))?.into()))
+        };
+        program(object, hook).and_then(attach).map_err(|error| match error {
             ProgramError::LoadError { io_error, .. }
                 if io_error.raw_os_error() == Some(libc::EPERM) =>
             {
@@ -183,11 +303,12 @@ fn attach_lsm(object: &mut Ebpf, types: &Btf, tables: &Tables) -> Result<(), Str
             }
             error => refused(format!("attach to the LSM hook {hook}"))(error).to_string(),
         })
-    });
-    let result = attached.and_then(|()| {
+    };
+    let attached: Result<Vec<_>, _> = LSM_HOOKS.into_iter().map(&mut attach_to).collect();
+    let result = attached.and_then(|links| {
         drop(std::fs::File::open(btf::PATH));
-        (tables.control.lsm_ran.get() != 0)
-            .then_some(())
+        (tables.control.lsm_ran.get() == epoch)
+            .then_some(links)
             .ok_or_else(|| "the BPF LSM is not enabled".to_owned())
     });
     for hook in LSM_HOOKS.iter().filter(|_| result.is_err()) {

@@ -6,20 +6,24 @@
 )]
 
 mod btf;
+mod custody;
 mod event;
 mod load;
 mod mapped;
 mod network;
+mod pins;
 mod rings;
 mod spawn;
 mod tables;
 
 use std::io;
 
+pub use custody::Custody;
 pub use event::Event;
-pub use load::{Probes, best_tier, check_host};
+pub use load::{Pinning, Probes, RunTime, best_tier, check_host};
 pub use mapped::Mapped;
 pub use network::Network;
+pub use pins::{Pins, Set};
 pub use rings::Rings;
 pub use spawn::{enter_before_exec, release_memory};
 pub use tables::{FlowCounts, SandboxSlot, Tables};

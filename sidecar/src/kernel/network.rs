@@ -1,16 +1,20 @@
 //! Attaches the network's programs to the cgroups above sandboxes, and never to the root.
 
-use std::any::Any;
 use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Bound;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use aya::Ebpf;
+use aya::programs::links::FdLink;
 use aya::programs::{
     CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, CgroupSock, CgroupSockAddr, ProgramError,
 };
 
 use super::load::program;
+use super::pins::{entries, make_private};
 use super::{Error, refused};
 
 const ADDRESS_HOOKS: [&str; 4] = ["connect4", "connect6", "bind4", "bind6"];
@@ -19,17 +23,25 @@ const PACKET_HOOKS: [(&str, CgroupSkbAttachType); 2] =
     [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)];
 /// Links to one cgroup coexist in this mode, and the kernel refuses the others for links.
 const MODE: CgroupAttachMode = CgroupAttachMode::Single;
+/// How the folder of one cgroup's pinned links starts, and the symlink in it that names the cgroup.
+const PINNED: (&str, &str) = ("cgroup-", "path");
 
 /// The network's programs, and where they are attached.
 pub struct Network {
     attached: BTreeMap<PathBuf, Attachment>,
+    /// How many attachments there may be before the dead ones are looked for.
+    sweep_at: usize,
+    /// Where links are pinned.
+    pins: Option<PathBuf>,
     /// Holds every program, also the tracepoints'.
-    object: Ebpf,
+    pub(super) object: Ebpf,
 }
 
 struct Attachment {
     folder: OwnedFd,
-    _links: Vec<Box<dyn Any>>,
+    /// Pinned links need no descriptors.
+    _links: Vec<FdLink>,
+    pins: Option<PathBuf>,
 }
 
 impl Attachment {
@@ -39,8 +51,13 @@ impl Attachment {
     }
 }
 
+/// The cgroups to which the links pinned in `folder` attach.
+pub(super) fn pinned_cgroups(folder: &Path) -> Vec<PathBuf> {
+    entries(folder, PINNED.0).iter().flat_map(|one| one.join(PINNED.1).read_link()).collect()
+}
+
 impl Network {
-    pub(super) fn load(mut object: Ebpf) -> Result<Self, Error> {
+    pub(super) fn load(mut object: Ebpf, pins: Option<PathBuf>) -> Result<Self, Error> {
         let failed = |hook| refused(format!("load the probe on {hook}"));
         for hook in ADDRESS_HOOKS {
             program(&mut object, hook).and_then(CgroupSockAddr::load).map_err(failed(hook))?;
@@ -51,7 +68,7 @@ impl Network {
         for (hook, _) in PACKET_HOOKS {
             program(&mut object, hook).and_then(CgroupSkb::load).map_err(failed(hook))?;
         }
-        Ok(Self { attached: BTreeMap::new(), object })
+        Ok(Self { attached: BTreeMap::new(), sweep_at: 0, pins, object })
     }
 
     /// Whether the programs are attached to the cgroup at `path`, or above it.
@@ -61,38 +78,57 @@ impl Network {
 
     /// Attaches to the cgroup at `path`, open as `folder`. Attachments below it end, or packets would count twice.
     pub fn attach(&mut self, path: &Path, folder: OwnedFd) -> Result<(), Error> {
-        let links = self
-            .link(folder.as_fd())
-            .map_err(refused(format!("attach the network's probes to {}", path.display())))?;
-        self.attached.retain(|other, attachment| !other.starts_with(path) && attachment.is_live());
-        self.attached.insert(path.into(), Attachment { folder, _links: links });
+        let doing = || format!("attach the network's probes to {}", path.display());
+        let mut links = self.link(folder.as_fd()).map_err(refused(doing()))?;
+        let from_here = self.attached.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        let below = from_here.map(|(other, _)| other).take_while(|other| other.starts_with(path));
+        let mut ended: Vec<PathBuf> = below.cloned().collect();
+        if self.attached.len() >= self.sweep_at {
+            let dead = self.attached.iter().filter(|(_, attachment)| !attachment.is_live());
+            ended.extend(dead.map(|(other, _)| other.clone()));
+            self.sweep_at = 2 * self.attached.len().saturating_sub(ended.len()) + 8;
+        }
+        ended.iter().for_each(|other| self.detach(other));
+
+        let id = rustix::fs::fstat(&folder).map_err(refused(doing()))?.st_ino;
+        let pins = self.pins.as_ref().map(|pins| pins.join(format!("{}{id}", PINNED.0)));
+        if let Some(pins) = &pins {
+            let mut pin = || {
+                make_private(pins)?;
+                symlink(path, pins.join(PINNED.1))?;
+                links.drain(..).enumerate().try_for_each(|(number, link)| {
+                    link.pin(pins.join(number.to_string())).map(drop).map_err(std::io::Error::other)
+                })
+            };
+            pin().inspect_err(|_| drop(fs::remove_dir_all(pins))).map_err(refused(doing()))?;
+        }
+        self.attached.insert(path.into(), Attachment { folder, _links: links, pins });
         Ok(())
     }
 
     /// Ends the attachment to the cgroup at `path` itself, if there is one.
     pub fn detach(&mut self, path: &Path) {
-        self.attached.remove(path);
+        let _ = self.attached.remove(path).and_then(|ended| ended.pins).map(fs::remove_dir_all);
     }
 
-    fn link(&mut self, cgroup: BorrowedFd<'_>) -> Result<Vec<Box<dyn Any>>, ProgramError> {
-        let mut links: Vec<Box<dyn Any>> = Vec::new();
+    fn link(&mut self, cgroup: BorrowedFd<'_>) -> Result<Vec<FdLink>, ProgramError> {
+        let mut links = Vec::new();
+        let mut keep = |link: Result<FdLink, _>| {
+            links.push(link.map_err(|_| ProgramError::NotAttached)?);
+            Ok::<_, ProgramError>(())
+        };
         for hook in ADDRESS_HOOKS {
             let program: &mut CgroupSockAddr = program(&mut self.object, hook)?;
-            links.push(Box::new(
-                program.attach(cgroup, MODE).and_then(|link| program.take_link(link))?,
-            ));
+            keep(program.attach(cgroup, MODE).and_then(|id| program.take_link(id))?.try_into())?;
         }
         for hook in SOCKET_HOOKS {
             let program: &mut CgroupSock = program(&mut self.object, hook)?;
-            links.push(Box::new(
-                program.attach(cgroup, MODE).and_then(|link| program.take_link(link))?,
-            ));
+            keep(program.attach(cgroup, MODE).and_then(|id| program.take_link(id))?.try_into())?;
         }
         for (hook, direction) in PACKET_HOOKS {
             let program: &mut CgroupSkb = program(&mut self.object, hook)?;
-            links.push(Box::new(
-                program.attach(cgroup, direction, MODE).and_then(|link| program.take_link(link))?,
-            ));
+            let id = program.attach(cgroup, direction, MODE)?;
+            keep(program.take_link(id)?.try_into())?;
         }
         Ok(links)
     }

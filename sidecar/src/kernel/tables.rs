@@ -2,13 +2,15 @@
 
 use std::net::IpAddr;
 use std::ops::Deref;
+use std::path::Path;
 
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, Queue};
 use sidecar_common::automaton::Arena;
+use sidecar_common::control::Control;
 use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
 use sidecar_common::policy::{PER_GENERATION, Policy};
-use sidecar_common::slot::{ContainerKey, Control, Orders, Slot};
+use sidecar_common::slot::{ContainerKey, Orders, Slot};
 
 use super::{Error, Mapped, refused};
 use crate::model::{CgroupId, Moment};
@@ -34,6 +36,7 @@ pub struct Tables {
     _control_map: MapData,
     sandboxes: HashMap<MapData, u64, u32>,
     slots: MapData,
+    slot_count: u32,
     free_slots: Queue<MapData, u32>,
     expected: HashMap<MapData, ContainerKey, OrderWords>,
     policies: Array<MapData, Plain<Policy>>,
@@ -96,7 +99,8 @@ fn container_key(id: &str) -> Option<ContainerKey> {
 impl Tables {
     pub(super) fn take(object: &mut Ebpf, slots: u32) -> Result<Self, Error> {
         let control = take_array(object, "CONTROL")?;
-        let mut tables = Self {
+        Ok(Self {
+            slot_count: slots,
             control: Mapped::new(control.fd(), 0).map_err(refused("map the probes' memory"))?,
             _control_map: control,
             sandboxes: take_map(object, "SANDBOXES")?,
@@ -108,11 +112,31 @@ impl Tables {
             flows: take_map(object, "FLOWS")?,
             named: take_map(object, "NAMED")?,
             peers: take_map(object, "PEERS")?,
-        };
-        (0..slots)
-            .try_for_each(|slot| tables.free_slots.push(slot, 0))
-            .map_err(refused("hand the probes their slots"))?;
-        Ok(tables)
+        })
+    }
+
+    /// Hands the probes every slot of new maps.
+    pub(super) fn free_all_slots(&mut self) -> Result<(), Error> {
+        (0..self.slot_count)
+            .try_for_each(|slot| self.free_slots.push(slot, 0))
+            .map_err(refused("hand the probes their slots"))
+    }
+
+    /// An epoch that no program has had which uses the control map pinned at `path`.
+    pub(super) fn next_epoch(path: &Path) -> Result<u32, Error> {
+        let doing = || format!("use {}; `sidecar unload` removes it", path.display());
+        let map = MapData::from_pin(path).map_err(refused(doing()))?;
+        Ok(Mapped::<Control>::new(map.fd(), 0).map_err(refused(doing()))?.epochs.add(1) + 1)
+    }
+
+    /// The slots that an earlier daemon had dismissed and not yet freed.
+    pub fn abandoned_slots(&self) -> Vec<SandboxSlot> {
+        let slots = (0..self.slot_count).flat_map(|number| self.map_slot(number));
+        slots.filter(|slot| slot.cgroup.get() != 0 && !self.is_in_use(slot)).collect()
+    }
+
+    fn is_in_use(&self, slot: &SandboxSlot) -> bool {
+        self.sandboxes.get(&slot.cgroup.get(), 0).is_ok_and(|number| number == slot.number)
     }
 
     /// The number by which the probes know the policy at `index` of the rulebook in `generation`.
@@ -165,17 +189,25 @@ impl Tables {
         let slot = self.map_slot(number).inspect_err(|_| drop(self.free_slots.push(number, 0)))?;
         slot.cgroup.set(cgroup.0);
         prepare(&slot);
+        self.control.add_hint(cgroup.0, number);
         self.sandboxes.insert(cgroup.0, number, 0).map_err(refused("enrol a cgroup"))?;
         Ok(Some(slot))
     }
 
     /// Makes a cgroup a stranger. A probe may still be running on its slot, so [`Self::recycle`] must wait a little.
     pub fn dismiss(&mut self, cgroup: CgroupId) {
-        let _ = self.sandboxes.remove(&cgroup.0);
+        if let Ok(number) = self.sandboxes.get(&cgroup.0, 0) {
+            let _ = self.sandboxes.remove(&cgroup.0);
+            self.control.remove_hint(cgroup.0, number);
+        }
     }
 
     /// Wipes a dismissed sandbox's slot, and frees it.
     pub fn recycle(&mut self, slot: SandboxSlot) {
+        // One that looked abandoned may have been on its way in.
+        if self.is_in_use(&slot) {
+            return;
+        }
         slot.memory.overwrite(&[]);
         // The queue has room for every slot.
         let _ = self.free_slots.push(slot.number, 0);
@@ -191,6 +223,23 @@ impl Tables {
     /// Withdraws what [`Self::expect`] left.
     pub fn forget(&mut self, id: &str) {
         let _ = container_key(id).map(|key| self.expected.remove(&key));
+    }
+
+    /// Withdraws the orders for every container but those with these ids.
+    pub fn forget_all_but<'a>(&mut self, ids: impl Iterator<Item = &'a str>) {
+        let kept: std::collections::HashSet<_> = ids.filter_map(container_key).collect();
+        let others: Vec<_> =
+            self.expected.keys().flatten().filter(|key| !kept.contains(key)).collect();
+        others.iter().for_each(|key| drop(self.expected.remove(key)));
+    }
+
+    /// Which sandbox has which address.
+    pub fn peers(&self) -> Vec<(IpAddr, CgroupId)> {
+        self.peers
+            .iter()
+            .flatten()
+            .map(|(address, owner)| (address.0.into(), CgroupId(owner)))
+            .collect()
     }
 
     /// What a flow has carried, unless newer flows have pushed it out.

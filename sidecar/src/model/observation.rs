@@ -146,7 +146,17 @@ pub struct Sample {
     pub calls: Vec<(Syscall, u32)>,
     /// What its cgroup says now.
     pub resources: Resources,
+    /// How many of its opens the probes sent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub opens_seen: u64,
+    /// How many were of files not seen lately, and came too fast to be sent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub opens_dropped: u64,
     /// Whether its network is cut.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

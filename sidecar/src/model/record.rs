@@ -72,6 +72,20 @@ pub struct SandboxRecord {
     /// At the end: how often each syscall was made.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub syscalls: BTreeMap<String, u64>,
+    /// At the end: what became of its opens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opens: Option<Opens>,
+}
+
+/// What became of a sandbox's opens. Every one was counted, and judged by its rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Opens {
+    /// Those that the daemon saw one by one.
+    pub seen: u64,
+    /// Repeats of files seen lately, and files with no name.
+    pub folded: u64,
+    /// Those that came too fast to be seen.
+    pub dropped: u64,
 }
 
 /// An exec or an open.

@@ -144,6 +144,7 @@ impl Turn<'_> {
                     coverage,
                     totals,
                     syscalls,
+                    opens: None,
                 }));
             }
             Observation::Renamed(description) => {

@@ -7,8 +7,8 @@ use super::{Effect, Turn};
 use crate::detect::learned::Thing;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Body, GapRecord, Phase, Process, Readings, Resources, RunState, Sample, SandboxRecord, Signal,
-    Tick,
+    Body, GapRecord, Opens, Phase, Process, Readings, Resources, RunState, Sample, SandboxRecord,
+    Signal, Tick,
 };
 
 /// Each signal summed over a sandbox's life, or for a gauge its peak.
@@ -16,6 +16,7 @@ use crate::model::{
 pub struct Totals {
     pub signals: BTreeMap<Signal, f64>,
     pub calls: BTreeMap<Syscall, u64>,
+    opens: Opens,
 }
 
 impl Totals {
@@ -42,7 +43,9 @@ impl Totals {
     }
 
     pub fn record(&self) -> SandboxRecord {
+        let folded = self.of(Signal::Opens).saturating_sub(self.opens.seen + self.opens.dropped);
         SandboxRecord {
+            opens: Some(Opens { folded, ..self.opens }),
             event: Phase::Ended,
             coverage: BTreeMap::new(),
             totals: self.by_name(),
@@ -96,6 +99,8 @@ impl Turn<'_> {
             return;
         }
         let amounts = amounts(sample, &before, sandbox.totals.signals.is_empty());
+        sandbox.totals.opens.seen += sample.opens_seen;
+        sandbox.totals.opens.dropped += sample.opens_dropped;
         for (signal, amount) in amounts.iter() {
             let total = sandbox.totals.signals.entry(signal).or_default();
             *total = if signal.is_gauge() { total.max(amount) } else { *total + amount };

@@ -54,6 +54,15 @@ impl Rulebook {
         Ok(Self { config, selection, policies, arena, cells_used: compiler.cells.len() })
     }
 
+    /// For each policy, the names of its rules in the order of their bits.
+    pub fn rule_names(&self) -> Vec<Vec<String>> {
+        let built_in = Profile::built_in("default", OnCritical::Pause);
+        let profiles = self.config.profiles.iter().map(Arc::as_ref).chain([&built_in]);
+        profiles
+            .map(|profile| profile.rules.iter().map(|rule| rule.name.clone()).collect())
+            .collect()
+    }
+
     /// The profile under which `sandbox` is watched, or `None` if it is left alone.
     pub fn profile_for(&self, sandbox: &Description) -> Option<Arc<Profile>> {
         self.selection.profile_for(&self.config, sandbox)

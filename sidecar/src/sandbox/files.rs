@@ -132,7 +132,14 @@ impl Polled {
 
     pub fn read(&self, at: impl AsFd) -> Option<String> {
         match &self.kept {
-            Some(file) => read_from_start(file).ok(),
+            // These files are one record, which a second read would have the kernel make afresh.
+            Some(file) => {
+                let mut chunk = [std::mem::MaybeUninit::uninit(); 4096];
+                match rustix::io::pread(file, &mut chunk, 0).ok()? {
+                    (_, rest) if rest.len() < 256 => read_from_start(file).ok(),
+                    (text, _) => Some(String::from_utf8_lossy(text).into()),
+                }
+            }
             None => read_at(at, &self.name).ok(),
         }
     }

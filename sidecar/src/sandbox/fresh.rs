@@ -70,6 +70,19 @@ impl FreshCgroup {
         Ok(Self { cgroup: hierarchy.open(&v2)?, folders })
     }
 
+    /// Removes the empty cgroups that processes now dead have left.
+    pub fn remove_abandoned(hierarchy: &Hierarchy) {
+        let own = Membership::of("self").ok();
+        let twins = ["memory", "pids", "blkio"].into_iter().filter_map(|controller| {
+            Some(under(hierarchy.v1(controller)?, own.as_ref()?.v1(controller)?))
+        });
+        for parent in twins.chain([hierarchy.mount_point().into()]).map(|top| top.join(PARENT)) {
+            if sweep(&parent) {
+                let _ = fs::remove_dir(parent);
+            }
+        }
+    }
+
     /// The v2 cgroup.
     pub fn cgroup(&self) -> &Cgroup {
         &self.cgroup
@@ -141,7 +154,9 @@ impl Drop for Folders {
     }
 }
 
-fn sweep(parent: &Path) {
+/// Says whether it found any.
+fn sweep(parent: &Path) -> bool {
+    let mut found = false;
     for name in files::open_folder(CWD, parent).map(files::children).unwrap_or_default() {
         let parts: Vec<&str> = name.to_str().unwrap_or_default().split('.').collect();
         if let [_, maker, _] = parts[..]
@@ -149,8 +164,10 @@ fn sweep(parent: &Path) {
             && !Path::new("/proc").join(maker).exists()
         {
             remove(&parent.join(&name));
+            found = true;
         }
     }
+    found
 }
 
 /// Removes a cgroup and those below it. The kernel refuses for any that holds a process.

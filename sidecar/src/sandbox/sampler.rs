@@ -14,6 +14,8 @@ use crate::model::Resources;
 const SURVEY_EVERY: u64 = 10;
 /// A runtime sets up a new cgroup in several steps, so each of the first samples looks again.
 const FIRST_SURVEYS: u64 = 3;
+/// The same while the sandbox uses no CPU.
+const SURVEY_AT_REST_EVERY: u64 = 60;
 const MOST_FOLDERS: usize = 16;
 
 /// Reads one sandbox's resources, its child cgroups included. Meant to be asked once a second.
@@ -30,6 +32,9 @@ pub struct Sampler {
     /// Samples since the cgroup was first seen with a process in it.
     age: u64,
     last: Resources,
+    /// What [`Self::rests`] has just found, and the CPU time at the last survey.
+    is_at_rest: bool,
+    surveyed: Option<Duration>,
 }
 
 impl Sampler {
@@ -46,6 +51,8 @@ impl Sampler {
             members: Members::default(),
             age: 0,
             last: Resources::default(),
+            is_at_rest: false,
+            surveyed: None,
         }
     }
 
@@ -58,14 +65,34 @@ impl Sampler {
             .collect();
     }
 
+    /// Whether it has used no CPU since the last sample, so that the next needs to read nothing. Every tenth time
+    /// the answer is no, since a process can be moved in or frozen without running.
+    pub fn rests(&mut self) -> bool {
+        self.is_at_rest = !self.is_due() && self.last.cpu.is_some() && self.cpu() == self.last.cpu;
+        self.is_at_rest
+    }
+
+    fn is_due(&self) -> bool {
+        self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_EVERY)
+    }
+
+    fn cpu(&self) -> Option<Duration> {
+        stats::field(&self.read(&self.cpu)?, "usage_usec").map(Duration::from_micros)
+    }
+
     /// Reads the sandbox now. Totals never fall: once the cgroup is gone they stay, and the gauges are `None`.
     pub fn sample(&mut self, host: &Host) -> Resources {
-        let due = self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_EVERY);
+        if std::mem::take(&mut self.is_at_rest) {
+            self.age += 1;
+            return self.with_room(host);
+        }
+        let early = self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_AT_REST_EVERY);
+        let due = self.is_due() && (early || self.cpu() != self.surveyed);
         if due {
             self.survey();
         }
-        let cpu = self.read(&self.cpu).and_then(|text| stats::field(&text, "usage_usec"));
-        let cpu = cpu.map(Duration::from_micros);
+        let cpu = self.cpu();
+        self.surveyed = if due { cpu } else { self.surveyed };
         if cpu.is_none() && !self.cgroup.exists() {
             return Resources { memory: None, tasks: None, ..self.last };
         }
@@ -80,6 +107,10 @@ impl Sampler {
         self.age += u64::from(self.age > 0 || tasks != Some(0));
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;
+        self.with_room(host)
+    }
+
+    fn with_room(&mut self, host: &Host) -> Resources {
         self.last.room.host_memory = host.memory;
         self.last.room.host_memory_available = host.memory_available;
         self.last.room.disk_free =

@@ -7,7 +7,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use rustix::fs::CWD;
 
 use super::mounts::{Membership, under};
-use super::{Error, Hierarchy, files};
+use super::{Cgroup, Error, Hierarchy, files};
+use crate::model::CgroupId;
 
 /// The most cgroups that one search looks at.
 const MOST_VISITED: usize = 100_000;
@@ -91,6 +92,23 @@ impl Hierarchy {
     /// The cgroups that match `pattern` now.
     pub fn glob(&self, pattern: &Pattern) -> Found {
         self.search(&pattern.start, pattern.level, |path| pattern.matches(path))
+    }
+
+    /// The outermost cgroups whose paths are `wanted`.
+    pub fn with_paths(&self, wanted: impl Fn(&Path) -> bool) -> Vec<Cgroup> {
+        self.search(Path::new("/"), None, wanted)
+            .paths
+            .iter()
+            .flat_map(|path| self.open(path))
+            .collect()
+    }
+
+    /// The outermost cgroups whose ids are `wanted`.
+    pub fn with_ids(&self, wanted: impl Fn(CgroupId) -> bool) -> Vec<Cgroup> {
+        self.with_paths(|path| {
+            rustix::fs::stat(under(self.mount_point(), path))
+                .is_ok_and(|folder| wanted(CgroupId(folder.st_ino)))
+        })
     }
 
     fn search(

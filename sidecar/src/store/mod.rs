@@ -3,5 +3,6 @@
 pub mod baselines;
 pub mod breakers;
 mod file;
+pub mod notes;
 
 pub use file::{Lock, LockError, write_atomically};

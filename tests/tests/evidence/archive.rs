@@ -43,7 +43,8 @@ fn the_archive_resumes_after_outages_and_restarts_and_verifies_as_a_log() {
     assert!(journal.stats().healthy(), "an outage of the archive is not one of the log");
 
     store.start();
-    assert_eq!(store.request("PUT", "logs", &[]).0, 200);
+    // This server also makes a bucket for the first object that is put in it.
+    assert!(matches!(store.request("PUT", "logs", &[]).0, 200 | 409));
     wait_until_archived(&journal, &state);
     store.freeze(true);
     append(&journal, 100);

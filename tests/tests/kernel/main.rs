@@ -7,6 +7,7 @@ mod denials;
 mod limits;
 mod network;
 mod paths;
+mod restart;
 
 use std::sync::LazyLock;
 

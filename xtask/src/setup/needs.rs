@@ -50,13 +50,19 @@ pub const TESTS: &[Debian] = &[
     debian("curl", "curl"),
     debian("dnsmasq-base", "dnsmasq"),
     debian("docker.io", "dockerd"),
+    debian("e2fsprogs", "mkfs.ext4"),
     debian("golang-go", "go"),
     exactly("golang-golang-x-mod-dev"),
     debian("iptables", "iptables"),
+    exactly("libfaketime"),
     debian("openssl", "openssl"),
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
 ];
+
+/// For the benchmarks alone.
+pub const BENCHMARKS: &[Debian] =
+    &[debian("bpftrace", "bpftrace"), debian("mmdebstrap", "mmdebstrap")];
 
 /// Installed after [`TESTS`], on the releases whose docker.io came without a client.
 pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];

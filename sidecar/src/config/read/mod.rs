@@ -23,8 +23,10 @@ struct Section {
 
 const TOP: Section =
     Section { header: "the top of the file", keys: &["profile", "log", "daemon", "sink"] };
-const DAEMON: Section =
-    Section { header: "[daemon]", keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier"] };
+const DAEMON: Section = Section {
+    header: "[daemon]",
+    keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier", "keep_enforcing"],
+};
 /// Every section, so that a key in the wrong one can be sent to its own.
 const SECTIONS: [&Section; 7] =
     [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &sink::SINK, &TOP];
@@ -82,6 +84,7 @@ fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
         tier: table
             .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
             .unwrap_or(usual.tier),
+        keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or_default(),
     })
 }
 

@@ -32,6 +32,8 @@ const LOOK_BACK: SignedDuration = SignedDuration::from_secs(2);
 
 pub async fn run(docker: Docker, events: mpsc::Sender<Event>, wanted: Wanted) {
     let heard_until = Timestamp::now() - LOOK_BACK;
+    let absence = docker.latest().absence;
+    let heard_until = heard_until.checked_sub(absence).unwrap_or(heard_until);
     let mut follower =
         Follower { docker, events: &events, roster: Roster::new(wanted), heard_until, down: None };
     tokio::select! {
@@ -110,6 +112,7 @@ impl Follower<'_> {
         let mut inspections = FuturesUnordered::new();
         let mut next_listing = Instant::now();
         loop {
+            crate::panics::if_a_test_asks("discovery");
             self.send().await;
             while inspections.len() < INSPECTIONS_AT_ONCE
                 && let Some(id) = self.roster.next_inspection()

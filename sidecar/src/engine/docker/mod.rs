@@ -37,6 +37,8 @@ struct Shared {
 struct Latest {
     client: Option<Client>,
     root: Option<PathBuf>,
+    /// For how long before this process began nobody listened.
+    absence: std::time::Duration,
 }
 
 impl Docker {
@@ -48,6 +50,11 @@ impl Docker {
     /// The engine at `host`, such as `unix:///run/docker.sock`.
     pub fn at(host: &str) -> Self {
         Self::with(Ok(host.into()))
+    }
+
+    /// Has discovery ask for the events of the last `span` too, as far as the engine remembers them.
+    pub fn look_back(&self, span: std::time::Duration) {
+        self.latest().absence = span;
     }
 
     fn with(host: Result<String, String>) -> Self {

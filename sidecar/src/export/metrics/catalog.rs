@@ -116,6 +116,9 @@ metrics! {
     PROCESS_FILES: Gauge "process_open_fds" [] "The daemon's open file descriptors.";
     PROCESS_MOST_FILES: Gauge "process_max_fds" [] "How many file descriptors the daemon may have open.";
     PROCESS_START: Gauge "process_start_time_seconds" [] "When the daemon started.";
+    PROBE_RUNS: Counter "probe_runs_total" [probe] "Times that a probe ran, while the kernel's BPF statistics were on.";
+    PROBE_TIME: Counter "probe_run_seconds_total" [probe] "Time that a probe ran for, while the kernel's BPF statistics were on.";
+    PINNED: Gauge "probes_pinned" [] "1 if the probes outlive the daemon.";
     SNAPSHOT: Gauge "snapshot_duration_seconds" [] "For how long this scrape held the thread that watches the sandboxes.";
 }
 

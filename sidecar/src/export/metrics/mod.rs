@@ -21,6 +21,7 @@ use crate::config::Config;
 use crate::daemon::Status;
 use crate::detect::learned::{Band, BaselineKey};
 use crate::journal::Stats;
+use crate::kernel::RunTime;
 use crate::model::{Entry, Moment, Signal};
 use crate::pipeline::Pipeline;
 
@@ -41,6 +42,7 @@ struct Shared {
 pub struct Snapshot {
     status: Status,
     log: Stats,
+    probes: Vec<RunTime>,
     counts: ledger::Counts,
     listing: listing::Listing,
     bands: Vec<(BaselineKey, Vec<(Signal, Band)>)>,
@@ -78,7 +80,7 @@ impl Metrics {
         pipeline: &Pipeline,
         config: &Config,
         now: Moment,
-        daemon: impl FnOnce() -> (Status, Stats),
+        daemon: impl FnOnce() -> (Status, Stats, Vec<RunTime>),
     ) {
         let mut shared = self.lock();
         let Some(scrape) = shared.scrape.take().filter(|scrape| !scrape.is_closed()) else {
@@ -97,8 +99,9 @@ impl Metrics {
             let band = |&signal: &Signal| Some((signal, baseline.band(signal)?));
             (key.clone(), Signal::ALL.iter().filter_map(band).collect())
         });
-        let (bands, counts, (status, log)) = (bands.collect(), ledger.counts.clone(), daemon());
+        let (bands, counts, (status, log, probes)) =
+            (bands.collect(), ledger.counts.clone(), daemon());
         let (places, took) = (config.daemon.max_sandboxes, start.elapsed());
-        let _ = scrape.send(Snapshot { status, log, counts, listing, bands, places, took });
+        let _ = scrape.send(Snapshot { status, log, probes, counts, listing, bands, places, took });
     }
 }

@@ -34,6 +34,7 @@ impl Snapshot {
         page.put(&BUILD, &[&status.version, status.tier.name()], 1.0);
         for (metric, value) in [
             (READY, status.ready.into()),
+            (PINNED, status.pins.is_some().into()),
             (DRY_RUN, status.dry_run.into()),
             (ENGINE, status.engine.is_some().into()),
             (RELOAD, (!self.counts.reload_failed).into()),
@@ -44,6 +45,10 @@ impl Snapshot {
             (SNAPSHOT, self.took.as_secs_f64()),
         ] {
             page.put(&metric, &[], value);
+        }
+        for probe in &self.probes {
+            page.put(&PROBE_RUNS, &[&probe.probe], probe.runs as f64);
+            page.put(&PROBE_TIME, &[&probe.probe], probe.time.as_secs_f64());
         }
         for (lost, gaps) in &self.counts.gaps {
             page.put(&GAPS, &[lost], gaps.records as f64);

@@ -16,11 +16,12 @@ mod stats;
 mod writer;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use jiff::Timestamp;
-pub use rotation::rotate_key;
+pub use rotation::{open_as_found, rotate_key};
 pub use stats::Stats;
 use tokio::sync::watch;
 
@@ -43,9 +44,21 @@ struct Shared {
     desk: Desk,
     bell: Bell,
     health: Mutex<Health>,
+    has_failed: AtomicBool,
     /// How many of the entries that the queue accepted the writer has dealt with.
     handled: watch::Sender<u64>,
     checkpoint: watch::Sender<Option<Arc<Checkpoint>>>,
+}
+
+impl Shared {
+    /// After a panic nothing more is written, since the chain could be wrong, and nobody may wait for it.
+    fn give_up(&self) {
+        self.has_failed.store(true, Relaxed);
+        self.queue.close();
+        self.queue.mark_handled(u64::MAX);
+        self.desk.close();
+        self.handled.send_replace(u64::MAX);
+    }
 }
 
 /// A handle on the open log. Clones are cheap, and the last one to go closes the log.
@@ -72,6 +85,7 @@ impl Journal {
             desk: Desk::default(),
             bell: Bell::default(),
             health: Mutex::new(Health::new(found.tree.size, found.damage)),
+            has_failed: AtomicBool::new(false),
             handled: watch::Sender::new(0),
             checkpoint: watch::Sender::new(found.head.map(Arc::new)),
         });
@@ -93,7 +107,13 @@ impl Journal {
     }
 
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        let shared = self.0.shared.clone();
+        let guarded = move || {
+            if crate::panics::survive(work).is_none() {
+                shared.give_up();
+            }
+        };
+        let thread = thread::Builder::new().name(name.into()).spawn(guarded);
         lock(&self.0.threads).push(thread.at("start a thread for", &self.0.shared.layout.log)?);
         Ok(())
     }
@@ -132,6 +152,10 @@ impl Journal {
         let checkpoint = shared.checkpoint.borrow().clone();
         let mut stats = lock(&shared.health).stats(checkpoint.as_deref());
         stats.dropped += shared.queue.dropped();
+        if shared.has_failed.load(Relaxed) {
+            stats.error =
+                Some("nothing is logged, as one of the log's threads has panicked".into());
+        }
         stats
     }
 

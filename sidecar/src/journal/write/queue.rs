@@ -147,7 +147,8 @@ impl Queue {
     }
 
     pub fn mark_handled(&self, ticket: u64) {
-        lock(&self.state).handled = ticket;
+        let mut state = lock(&self.state);
+        state.handled = state.handled.max(ticket);
         self.handled.notify_all();
     }
 }

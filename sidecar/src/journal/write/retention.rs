@@ -1,6 +1,7 @@
 //! Prunes the oldest segments, after a checkpoint has said so.
 
 use std::fs;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -16,6 +17,8 @@ use crate::model::text::{bytes, span};
 pub struct Retention {
     /// Until a segment is closed, nothing can need pruning before this time.
     quiet_until: Option<Timestamp>,
+    /// Both clocks at the first plan.
+    began: Option<(Timestamp, Instant)>,
 }
 
 /// Segments that are to go.
@@ -35,7 +38,9 @@ impl Retention {
         sealed: u64,
         rolled: bool,
     ) -> Result<Option<Pruning>, Error> {
-        let now = Timestamp::now();
+        // A wall clock that steps forward must not age the evidence.
+        let (began, since) = *self.began.get_or_insert_with(|| (Timestamp::now(), Instant::now()));
+        let now = Timestamp::now().min(began.checked_add(since.elapsed()).unwrap_or(began));
         if !rolled && self.quiet_until.is_some_and(|until| now < until) {
             return Ok(None);
         }

@@ -16,6 +16,17 @@ use crate::store::{Lock, LockError};
 /// How long a daemon is given. It looks for the request once in each `checkpoint_every`.
 const PATIENCE: Duration = Duration::from_secs(70);
 
+/// Opens the log without its daemon's settings, so nothing is pruned and the folder keeps its mode.
+pub fn open_as_found(state_dir: &Path) -> Result<Journal, Error> {
+    let readers = match Layout::new(state_dir).log.metadata().map_or(0, |folder| folder.mode()) {
+        mode if mode & 0o004 != 0 => Readers::Everyone,
+        mode if mode & 0o040 != 0 => Readers::Group,
+        _ => Readers::Owner,
+    };
+    let (max_size, max_age) = (Size(u64::MAX), Span(Duration::from_secs(36_500 * 86_400)));
+    Journal::open(state_dir, &LogSettings { max_size, max_age, readers, ..LogSettings::default() })
+}
+
 /// Hands the log in `state_dir` over to a new key, and returns that. A running daemon is asked to do it.
 pub fn rotate_key(state_dir: &Path) -> Result<PublicKey, Error> {
     let layout = Layout::new(state_dir);
@@ -23,17 +34,7 @@ pub fn rotate_key(state_dir: &Path) -> Result<PublicKey, Error> {
     let request = layout.rotation_request();
     fs::write(&request, "").at("write", &request)?;
     let own = match Lock::take(state_dir) {
-        Ok(lock) => {
-            // The daemon's settings are not at hand, so nothing is pruned and the folder keeps its mode.
-            let readers = match layout.log.metadata().map_or(0, |folder| folder.mode()) {
-                mode if mode & 0o004 != 0 => Readers::Everyone,
-                mode if mode & 0o040 != 0 => Readers::Group,
-                _ => Readers::Owner,
-            };
-            let (max_size, max_age) = (Size(u64::MAX), Span(Duration::from_secs(36_500 * 86_400)));
-            let settings = LogSettings { max_size, max_age, readers, ..LogSettings::default() };
-            Some((Journal::open(state_dir, &settings)?, lock))
-        }
+        Ok(lock) => Some((open_as_found(state_dir)?, lock)),
         Err(LockError::Held(_)) => None,
         Err(error) => return Err(Error::Refused(error.to_string())),
     };

@@ -90,6 +90,7 @@ impl Writer {
             let deadline =
                 retry.unwrap_or(self.gaps_due.map_or(self.expires, |due| due.min(self.expires)));
             let batch = self.shared.queue.take(&mut entries, deadline);
+            crate::panics::if_a_test_asks("log");
             let now = Instant::now();
             let was_short = self.trouble.is_some();
             self.check_room();

@@ -66,5 +66,7 @@ fn remove_tree(cgroup: &Path) {
 /// A daemon's folder links to its binary, since pinned programs outlive the daemon.
 fn unload(folder: &Path) {
     let mut unload = Command::new(folder.join("sidecar"));
+    unload.env("DOCKER_HOST", format!("unix://{}/absent.sock", folder.display()));
+    unload.env_remove("SIDECAR_CONFIG");
     let _ = unload.arg("unload").arg("--state-dir").arg(folder.join("state")).output();
 }

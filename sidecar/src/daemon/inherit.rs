@@ -1,0 +1,207 @@
+//! Takes over from the probes that an earlier daemon left pinned.
+//!
+//! Their maps are carried on with if they have this version's layout and size. Otherwise they go on enforcing
+//! beside the new ones until every sandbox has been taken over.
+
+use std::time::Duration;
+
+use sidecar_common::policy::{PROVISIONAL, generation_of};
+use sidecar_common::slot::order;
+
+use super::Daemon;
+use super::engines::Link;
+use super::enrol::Provisional;
+use super::watched::Watched;
+use crate::breaker::Order;
+use crate::kernel::{self, Pins, Set, Tables};
+use crate::model::{Action, CgroupId, Description, Level, Moment, text};
+use crate::pipeline::Pardon;
+use crate::policy::Rulebook;
+use crate::sandbox::container_id;
+use crate::store::notes::{About, Notes};
+
+/// How long probes of another layout wait for the engine to name the containers that started meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Installs `rulebook` as `generation`, and notes its rules' names for the hits that outlast this daemon.
+pub fn install(
+    tables: &mut Tables,
+    notes: &Notes,
+    generation: u32,
+    rulebook: &Rulebook,
+) -> Result<(), kernel::Error> {
+    for (index, names) in rulebook.rule_names().iter().enumerate() {
+        notes.set_rules(Tables::policy_number(generation, index), names);
+    }
+    tables.install(generation, rulebook)
+}
+
+/// The generation that a new daemon can fill. A daemon that died in mid-reload had begun to use it.
+pub fn spare_generation(tables: &mut Tables) -> u32 {
+    let spare = 1 - (tables.control.generation.get() & 1);
+    for slot in tables.enrolled().into_iter().filter_map(|id| tables.slot_of(id).ok()?) {
+        if generation_of(slot.orders.policy.get()) == spare as usize {
+            slot.orders.policy.set(PROVISIONAL);
+        }
+    }
+    spare
+}
+
+impl Daemon {
+    /// Notes a watched sandbox for the next daemon.
+    pub(super) fn note(&mut self, cgroup: CgroupId) {
+        if let Some(watched) = self.watched.get(&cgroup).filter(|_| self.pins.is_some()) {
+            let (description, surroundings) =
+                (watched.description.clone(), watched.surroundings.clone());
+            self.notes.set_sandbox(cgroup, About { description, surroundings });
+        }
+    }
+
+    /// Notes the names that have newly led a sandbox to addresses.
+    pub(super) fn note_names(&mut self, cgroup: CgroupId) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        for address in watched.traffic.take_renamed() {
+            self.notes.set_names(cgroup, address, watched.traffic.names_of(address));
+        }
+    }
+
+    fn other_sets(&self) -> Vec<Set> {
+        let sets = self.pins.iter().flat_map(Pins::sets);
+        sets.filter(|set| Some(set) != self.probes.set.as_ref()).collect()
+    }
+
+    /// Watches the sandboxes that the last daemon watched, and takes in what they did meanwhile.
+    pub(super) fn inherit(&mut self) {
+        let now = kernel::now();
+        self.timers.others_wait_since = (!self.other_sets().is_empty()).then_some(now);
+        self.announce_absence(now);
+        let noted = self.notes.sandboxes();
+        let adopted: Vec<CgroupId> =
+            noted.into_iter().filter_map(|(id, about)| self.adopt(id, about)).collect();
+        if !self.probes.carry_on {
+            return;
+        }
+        self.cooling.extend(self.probes.tables.abandoned_slots().into_iter().map(|one| (now, one)));
+        for (address, owner) in self.probes.tables.peers() {
+            match self.watched.get(&owner) {
+                Some(owner_is) => {
+                    _ = self.peers.insert(address, (owner, owner_is.description.name.clone()))
+                }
+                None => self.probes.tables.set_peer(address, None),
+            }
+        }
+        for path in self.hierarchy.containers().paths {
+            let id = self.hierarchy.open(&path).map(|cgroup| cgroup.id()).ok();
+            let unnamed = id.filter(|id| !self.watched.contains_key(id));
+            if let Some((id, container)) = unnamed.zip(container_id(&path))
+                && let Ok(Some(slot)) = self.probes.tables.slot_of(id)
+            {
+                self.provisional.insert(id, Provisional::new(container, slot, &path, now));
+            }
+        }
+
+        // As in a reload: what happened under the old rules is taken in before the new ones hold.
+        self.catch_up();
+        self.dismiss_orphans();
+        for cgroup in adopted {
+            self.take_folded(cgroup, Level::Critical, now);
+            self.rematch(cgroup);
+            if self.watched.get(&cgroup).is_some_and(|watched| watched.slot.cut.get() != 0) {
+                self.contain_cut(cgroup);
+            }
+        }
+    }
+
+    fn announce_absence(&mut self, now: Moment) {
+        let control = &self.probes.tables.control;
+        let message = if self.probes.carry_on {
+            format!(
+                "no daemon ran for {}: the probes went on enforcing, and the hits and acts that they kept follow; \
+                 rates and resources were not judged, and flows that were open are not logged",
+                text::span(now.since(Moment(control.last_beat.get())))
+            )
+        } else if self.timers.others_wait_since.is_some() {
+            "the pinned probes are of another version or max_sandboxes: they enforce until these have taken over, \
+             and what they saw while no daemon ran cannot be read"
+                .into()
+        } else {
+            return;
+        };
+        self.record_gap("daemon", None, message);
+    }
+
+    fn adopt(&mut self, id: CgroupId, about: About) -> Option<CgroupId> {
+        let About { description, surroundings } = about;
+        let cgroup = description.cgroup.as_ref().and_then(|path| self.hierarchy.open(path).ok());
+        let cgroup = cgroup.filter(|cgroup| cgroup.id() == id);
+        let kept = self.probes.tables.slot_of(id).ok().flatten();
+        let in_place = kept.is_some();
+        let wanted = self.rulebook.profile_for(&description).filter(|profile| {
+            (in_place || cgroup.is_some()) && self.take_custody(id, &description, profile)
+        });
+        let fresh =
+            |daemon: &mut Self| daemon.slot_for(cgroup.as_ref()?, description.engine).ok()?;
+        let slot = kept.or_else(|| wanted.as_ref().and_then(|_| fresh(self)));
+        let (slot, profile) = match (slot, wanted) {
+            (Some(slot), Some(profile)) => (slot, profile),
+            (slot, _) => {
+                slot.iter().for_each(|slot| Watched::let_go(slot, cgroup.as_ref(), false));
+                slot.into_iter().for_each(|slot| self.dismiss(id, slot));
+                self.detach_from(&description);
+                self.custody.release(id);
+                self.notes.forget(id);
+                return None;
+            }
+        };
+        slot.orders.flags.update(|flags| flags & !order::START_CUT);
+        let (now, age) = (kernel::now(), cgroup.as_ref().map(|cgroup| cgroup.age()));
+        let mut watched = Watched::new(slot, cgroup, description, profile, now);
+        watched.carry_on(surroundings, self.notes.names(id), in_place);
+        self.admit(id, watched, age.unwrap_or_default());
+        Some(id)
+    }
+
+    /// Pauses a sandbox that probes have cut off, if no hit is left to say why.
+    fn contain_cut(&mut self, cgroup: CgroupId) {
+        if let Some(watched) = self.watched.get_mut(&cgroup) {
+            watched.may_hold_unknown = true;
+        }
+        if self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_none()) {
+            let reason = "the probes had cut it off for a critical act while no daemon ran";
+            let order = Order::own(Action::Pause, reason, None, kernel::now());
+            self.order(cgroup, order, Pardon::default());
+        }
+    }
+
+    /// Drops what the last daemon left for containers that the engine no longer has.
+    pub(super) fn forget_stale_orders(&mut self) {
+        if std::mem::take(&mut self.probes.carry_on) {
+            self.probes.tables.forget_all_but(self.engines.containers.keys().map(String::as_str));
+        }
+    }
+
+    /// Unloads the probes of another layout, once these watch all that they did, or `at_once`.
+    pub(super) fn retire_other_sets(&mut self, now: Moment, at_once: bool) {
+        let waits = matches!(self.engines.link, Link::Connecting | Link::Up { listed: false, .. });
+        let due = |since: &mut Moment| at_once || !waits || now.since(*since) > PATIENCE;
+        if self.timers.others_wait_since.take_if(due).is_none() {
+            return;
+        }
+        let cut: Vec<CgroupId> = self.other_sets().into_iter().flat_map(Set::retire).collect();
+        let unwatched: Vec<_> = cut.iter().filter(|id| !self.watched.contains_key(id)).collect();
+        if !unwatched.is_empty() {
+            let found = self.hierarchy.with_ids(|id| unwatched.contains(&&id));
+            found.iter().for_each(|cgroup| cgroup.continue_all());
+        }
+        cut.into_iter().for_each(|cgroup| self.contain_cut(cgroup));
+    }
+
+    /// Ends the network's attachment that only the sandbox `ended` needed.
+    pub(super) fn detach_from(&mut self, ended: &Description) {
+        let is_own = |path: &&std::path::PathBuf| {
+            ended.engine == crate::model::EngineKind::Cgroup
+                || path.parent().is_some_and(|parent| parent == "/")
+        };
+        ended.cgroup.iter().filter(is_own).for_each(|path| self.probes.network.detach(path));
+    }
+}

@@ -1,0 +1,46 @@
+//! Finds watched sandboxes by id and by path, in time that does not grow with their number.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use crate::model::CgroupId;
+
+/// The indexes.
+#[derive(Default)]
+pub struct Roll {
+    by_id: HashMap<String, CgroupId>,
+    by_path: BTreeMap<PathBuf, CgroupId>,
+}
+
+impl Roll {
+    pub fn add(&mut self, cgroup: CgroupId, id: &str, path: &Path) {
+        self.by_id.insert(id.into(), cgroup);
+        self.by_path.insert(path.into(), cgroup);
+    }
+
+    /// Leaves alone a namesake that has come since.
+    pub fn remove(&mut self, cgroup: CgroupId, id: &str, path: &Path) {
+        if self.by_id.get(id) == Some(&cgroup) {
+            self.by_id.remove(id);
+        }
+        if self.by_path.get(path) == Some(&cgroup) {
+            self.by_path.remove(path);
+        }
+    }
+
+    pub fn with_id(&self, id: &str) -> Option<CgroupId> {
+        self.by_id.get(id).copied()
+    }
+
+    /// The sandboxes that hold the cgroup at `path`, or are it.
+    pub fn around(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
+        path.ancestors().filter_map(|above| self.by_path.get(above).copied())
+    }
+
+    /// The sandboxes below the cgroup at `path`.
+    pub fn below(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
+        let after = self.by_path.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        after.take_while(move |(other, _)| other.starts_with(path)).map(|(_, &cgroup)| cgroup)
+    }
+}

@@ -1,0 +1,50 @@
+//! Lets one daemon enforce on a sandbox.
+//!
+//! Each cgroup has the byte at its id in a lock file that only root can open. A lock on the cgroup's own folder
+//! would not do: the sandbox could take it.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use super::pins::{RUN, make_private};
+use crate::model::CgroupId;
+
+/// This process's locks on sandboxes. They end with it. The default takes none, and is refused none.
+#[derive(Default)]
+pub struct Custody(Option<File>);
+
+impl Custody {
+    /// Opens the host's lock file.
+    pub fn open() -> std::io::Result<Self> {
+        make_private(Path::new(RUN))?;
+        let mut options = File::options();
+        let file = options.create(true).append(true).mode(0o600).open(format!("{RUN}/custody"))?;
+        Ok(Self(Some(file)))
+    }
+
+    /// Takes `cgroup`, unless another daemon has it.
+    pub fn take(&self, cgroup: CgroupId) -> bool {
+        self.set(cgroup, libc::F_WRLCK) != Some(libc::EAGAIN)
+    }
+
+    /// Gives `cgroup` up.
+    pub fn release(&self, cgroup: CgroupId) {
+        self.set(cgroup, libc::F_UNLCK);
+    }
+
+    /// Gives the error's number, if there is one.
+    fn set(&self, cgroup: CgroupId, kind: i32) -> Option<i32> {
+        let lock = libc::flock {
+            l_type: kind as i16,
+            l_whence: libc::SEEK_SET as i16,
+            l_start: (cgroup.0 & (u64::MAX >> 2)) as i64,
+            l_len: 1,
+            l_pid: 0,
+        };
+        // SAFETY: the descriptor is open, and the pointer is to a whole `flock`, which this command only reads.
+        let result = unsafe { libc::fcntl(self.0.as_ref()?.as_raw_fd(), libc::F_OFD_SETLK, &lock) };
+        (result == -1).then(|| std::io::Error::last_os_error().raw_os_error())?
+    }
+}

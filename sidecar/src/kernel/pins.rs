@@ -1,0 +1,213 @@
+//! The folder in a BPF filesystem that keeps one state folder's probes alive without their daemon.
+//!
+//! ```text
+//! state                        names the state folder
+//! notes/                       what the next daemon must know
+//! probes-vLAYOUT-SLOTS/        one set of maps, and the programs that use them
+//!     maps/  whole  links-EPOCH/
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use aya::maps::{HashMap, Map, MapData};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use sha2::{Digest, Sha256};
+use sidecar_common::slot::{Front, LAYOUT};
+
+use super::{Error, Mapped, refused};
+use crate::model::CgroupId;
+
+/// Where systemd mounts a BPF filesystem.
+const SHARED: &str = "/sys/fs/bpf";
+/// Without that, each state folder gets a mount of its own in here.
+pub(super) const RUN: &str = "/run/sidecar";
+const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+const SET: &str = "probes-";
+const LINKS: &str = "links-";
+/// Marks a set whose first start ran to its end.
+const WHOLE: &str = "whole";
+
+/// One state folder's pins, locked. Dropping this leaves them in place.
+pub struct Pins {
+    root: PathBuf,
+    lock: File,
+}
+
+fn is_bpf(folder: &Path) -> bool {
+    rustix::fs::statfs(folder).is_ok_and(|found| found.f_type as u32 == BPF_FS_MAGIC)
+}
+
+pub(super) fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// The entries of `folder` whose names start with `prefix`.
+pub(super) fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    let wanted = all.filter(|entry| entry.file_name().as_bytes().starts_with(prefix.as_bytes()));
+    wanted.map(|entry| entry.path()).collect()
+}
+
+/// The state folder's whole path, also once it has been deleted.
+fn whole_path(state_dir: &Path) -> PathBuf {
+    let path = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
+    let resolved = path.ancestors().find_map(|above| {
+        Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?).components().collect())
+    });
+    resolved.unwrap_or(path)
+}
+
+/// Where the pins may be: in a mount of their own, or in the shared one.
+fn places(state_dir: &Path) -> [PathBuf; 2] {
+    let id = format!("{:.16x}", Sha256::digest(whole_path(state_dir).as_os_str().as_bytes()));
+    [Path::new(RUN).join(&id), Path::new(SHARED).join("sidecar").join(id)]
+}
+
+impl Pins {
+    /// The pins that a daemon on `state_dir` has left, if any has.
+    pub fn find(state_dir: &Path) -> Result<Option<Self>, Error> {
+        places(state_dir).into_iter().find(|place| is_bpf(place)).map(Self::lock).transpose()
+    }
+
+    /// The same, or else a new folder. The inner error says why this host can have none.
+    pub fn open(state_dir: &Path) -> Result<Result<Self, String>, Error> {
+        if let Some(pins) = Self::find(state_dir)? {
+            return Ok(Ok(pins));
+        }
+        let [own, shared] = places(state_dir);
+        let root = if is_bpf(Path::new(SHARED)) && make_private(&shared).is_ok() {
+            shared
+        } else {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            let mounted = make_private(&own)
+                .and_then(|()| Ok(mount("sidecar", &own, "bpf", flags, c"mode=700")?));
+            if let Err(error) = mounted {
+                let _ = fs::remove_dir(&own);
+                return Ok(Err(format!(
+                    "no BPF filesystem is writable at {SHARED}, and none can be mounted in {RUN}: {error}"
+                )));
+            }
+            own
+        };
+        let _ = symlink(whole_path(state_dir), root.join("state"));
+        Self::lock(root).map(Ok)
+    }
+
+    fn lock(root: PathBuf) -> Result<Self, Error> {
+        let doing = || format!("use the pins in {}", root.display());
+        let lock = File::open(&root).map_err(refused(doing()))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { root, lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Refused {
+                doing: doing(),
+                why: "another sidecar has a state folder with the same path; give this one its own --state-dir".into(),
+            }),
+            Err(TryLockError::Error(error)) => Err(refused(doing())(error)),
+        }
+    }
+
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether a daemon has left working probes here.
+    pub fn has_probes(&self) -> bool {
+        self.sets().any(|set| set.is_whole())
+    }
+
+    /// Every set of probes.
+    pub fn sets(&self) -> impl Iterator<Item = Set> + use<> {
+        entries(&self.root, SET).into_iter().map(Set)
+    }
+
+    /// The set that this version uses for so many slots. A half-made one is started afresh.
+    pub(super) fn set(&self, slots: u32) -> Result<Set, Error> {
+        let set = Set(self.root.join(format!("{SET}v{LAYOUT}-{slots}")));
+        if !set.is_whole() {
+            set.remove();
+        }
+        make_private(&set.0.join("maps")).map_err(refused("make a folder for pins"))?;
+        Ok(set)
+    }
+
+    /// Unloads all that is pinned, and removes the folder.
+    pub fn remove(self) -> io::Result<()> {
+        let Self { root, lock } = self;
+        // A mount can live on in other namespaces, so it is emptied first. Its own files cannot be removed.
+        for entry in entries(&root, "") {
+            if entry.is_symlink() {
+                fs::remove_file(entry)?;
+            } else if entry.is_dir() {
+                fs::remove_dir_all(entry)?;
+            }
+        }
+        let own = root.parent().and_then(|above| above.metadata().ok());
+        if own.is_some_and(|above| lock.metadata().is_ok_and(|here| here.dev() != above.dev())) {
+            unmount(&root, UnmountFlags::DETACH)?;
+        }
+        fs::remove_dir(&root)?;
+        // The lock file on sandboxes lives in the other parent.
+        let _ = root.parent().filter(|above| is_bpf(above)).map(fs::remove_dir);
+        Ok(())
+    }
+}
+
+/// One set of maps, and the programs that use them.
+#[derive(Clone, PartialEq)]
+pub struct Set(PathBuf);
+
+impl Set {
+    pub(super) fn is_whole(&self) -> bool {
+        self.0.join(WHOLE).is_symlink()
+    }
+
+    pub(super) fn map(&self, name: &str) -> PathBuf {
+        self.0.join("maps").join(name)
+    }
+
+    pub(super) fn links(&self, epoch: u32) -> PathBuf {
+        self.0.join(format!("{LINKS}{epoch}"))
+    }
+
+    /// Marks the set as whole, and unloads the programs of every other epoch.
+    pub(super) fn settle_on(&self, epoch: u32) {
+        let _ = symlink(env!("CARGO_PKG_VERSION"), self.0.join(WHOLE));
+        let others = entries(&self.0, LINKS).into_iter().filter(|one| *one != self.links(epoch));
+        others.for_each(|links| drop(fs::remove_dir_all(links)));
+    }
+
+    /// The cgroups that its probes have cut off. This reads the maps of any version.
+    pub fn cut(&self) -> Vec<CgroupId> {
+        let read = || {
+            let sandboxes = Map::HashMap(MapData::from_pin(self.map("SANDBOXES")).ok()?);
+            let sandboxes = HashMap::<_, u64, u32>::try_from(sandboxes).ok()?;
+            let slots = MapData::from_pin(self.map("SLOTS")).ok()?;
+            let pages = slots.info().ok()?.value_size() / size_of::<Front>() as u32;
+            let cut = sandboxes.iter().flatten().filter(|&(_, slot)| {
+                Mapped::<Front>::new(slots.fd(), slot * pages).is_ok_and(|slot| slot.cut.get() != 0)
+            });
+            Some(cut.map(|(cgroup, _)| CgroupId(cgroup)).collect())
+        };
+        read().unwrap_or_default()
+    }
+
+    /// Unloads it.
+    pub fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+
+    /// Unloads it, and says which cgroups it had cut off by then.
+    pub fn retire(self) -> Vec<CgroupId> {
+        entries(&self.0, LINKS).into_iter().for_each(|links| drop(fs::remove_dir_all(links)));
+        // The kernel frees an unpinned link in the background, and until then its program can hold a process.
+        super::load::wait_until_unused(&self.map("SLOTS"));
+        let cut = self.cut();
+        self.remove();
+        cut
+    }
+}

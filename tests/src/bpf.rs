@@ -1,0 +1,76 @@
+//! What tests and benchmarks ask of the kernel's BPF subsystem themselves.
+
+#![allow(unsafe_code, reason = "the bpf syscall has no safe wrapper in std")]
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::{fs, io};
+
+const PROG_LOAD: i32 = 5;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const MAP_GET_FD_BY_ID: i32 = 14;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
+const RAW_TRACEPOINT_OPEN: i32 = 17;
+const ENABLE_STATS: i32 = 32;
+const PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
+
+/// Runs a command that gives a descriptor. Any address in `words` must be valid for the kernel to read.
+fn bpf(command: i32, words: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the kernel reads `words`, and checks the addresses in it. These commands write to none.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, words.as_ptr(), size_of_val(words)) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }),
+    }
+}
+
+/// Attaches a program that does nothing to `sys_exit`, for as long as the result lives.
+pub fn empty_hook() -> io::Result<OwnedFd> {
+    // `r0 = 0; exit`
+    let (code, licence, hook) = ([0xb7_u64, 0x95], c"GPL", c"sys_exit");
+    let head = PROG_TYPE_RAW_TRACEPOINT | (code.len() as u64) << 32;
+    let program = bpf(PROG_LOAD, &[head, code.as_ptr() as u64, licence.as_ptr() as u64])?;
+    bpf(RAW_TRACEPOINT_OPEN, &[hook.as_ptr() as u64, program.as_raw_fd() as u64])
+}
+
+/// Has the kernel time its programs, for as long as the result lives.
+pub fn keep_statistics() -> io::Result<OwnedFd> {
+    bpf(ENABLE_STATS, &[0])
+}
+
+/// Whether the program `id` is loaded.
+pub fn is_loaded(id: u64) -> bool {
+    bpf(PROG_GET_FD_BY_ID, &[id]).is_ok()
+}
+
+/// For each program (`prog_id`) or map (`map_id`) that the process `pid` has open: its id, and the bytes that it takes.
+pub fn held_by(pid: u32, kind: &str) -> BTreeMap<u64, u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("the process runs");
+    let about = descriptors.flatten().flat_map(|entry| fs::read_to_string(entry.path()));
+    let held = about.filter_map(|text| {
+        let number = |key| {
+            text.lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse().ok())
+        };
+        number(kind).zip(number("memlock"))
+    });
+    held.collect()
+}
+
+/// The bytes taken by all the maps that the programs of the process `pid` use.
+pub fn maps_of(pid: u32) -> u64 {
+    let mut ids = std::collections::BTreeSet::new();
+    for program in held_by(pid, "prog_id").into_keys().flat_map(|id| bpf(PROG_GET_FD_BY_ID, &[id]))
+    {
+        // The start of `bpf_prog_info`, as far as `nr_map_ids` and `map_ids`.
+        let (mut maps, mut info) = ([0_u32; 64], [0_u64; 8]);
+        (info[6], info[7]) = ((maps.len() as u64) << 32, maps.as_mut_ptr() as u64);
+        let head = program.as_raw_fd() as u64 | (size_of_val(&info) as u64) << 32;
+        let mut words = [head, info.as_mut_ptr() as u64];
+        // SAFETY: the kernel writes to `words`, `info` and `maps`, within the sizes that it is told.
+        unsafe { libc::syscall(libc::SYS_bpf, OBJ_GET_INFO_BY_FD, words.as_mut_ptr(), 16) };
+        ids.extend(maps.into_iter().filter(|&id| id != 0).map(u64::from));
+    }
+    let _open: Vec<OwnedFd> = ids.iter().flat_map(|&id| bpf(MAP_GET_FD_BY_ID, &[id])).collect();
+    held_by(std::process::id(), "map_id").values().sum()
+}
