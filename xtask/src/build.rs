@@ -26,6 +26,7 @@ pub struct Executable {
 pub struct Build {
     executables: Vec<Executable>,
     workloads: Option<PathBuf>,
+    library: Option<PathBuf>,
 }
 
 /// `cargo VERB`, at the root of the checkout.
@@ -55,7 +56,10 @@ impl Build {
         executables.sort_by(|a, b| (&a.package, &a.name).cmp(&(&b.package, &b.name)));
         let mut generated = messages.iter().filter_map(|message| message["out_dir"].as_str());
         let workloads = generated.find(|folder| folder.contains("/build/sidecar-tests-"));
-        Ok(Self { executables, workloads: workloads.map(PathBuf::from) })
+        let ours = messages.iter().filter(|message| message["target"]["name"] == "sidecar");
+        let mut files = ours.filter_map(|message| message["filenames"][0].as_str());
+        let library = files.find(|file| file.ends_with(".rlib")).map(PathBuf::from);
+        Ok(Self { executables, workloads: workloads.map(PathBuf::from), library })
     }
 
     /// Builds `sidecar` and the integration tests called `only`, or with none, every test.
@@ -75,6 +79,11 @@ impl Build {
     /// The folder of the static programs that the tests' build script made.
     pub fn workloads(&self) -> Result<&Path> {
         self.workloads.as_deref().context("cargo did not run the build script of sidecar-tests")
+    }
+
+    /// The `sidecar` crate's library.
+    pub fn library(&self) -> Result<&Path> {
+        self.library.as_deref().context("cargo built no library named sidecar")
     }
 
     /// The test harnesses.

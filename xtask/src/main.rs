@@ -1,6 +1,7 @@
 //! Builds, tests and benchmarks sidecar.
 
 mod build;
+mod dist;
 mod ebpf;
 mod guest;
 mod launch;
@@ -57,6 +58,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Builds a static binary, a .deb and a container image, in target/dist.
+    Dist,
     /// Installs what the tests need, and prints the PATH for running them with plain cargo.
     Setup,
     /// Rebuilds the probes' committed object.
@@ -80,6 +83,7 @@ fn perform(task: Task) -> Result<()> {
             Ok(())
         }
         Task::Bench { name, arguments } => launch::bench(&name, &arguments),
+        Task::Dist => dist::release(),
         Task::Setup => {
             println!("export PATH='{}'", setup::test_components()?.display());
             Ok(())

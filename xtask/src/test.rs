@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::build::{Build, cargo};
 use crate::guest::{self, Kernel};
 use crate::shell::{announce, as_root, run};
-use crate::{ebpf, lint, setup};
+use crate::{dist, ebpf, lint, setup};
 
 /// One part of the run.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -99,6 +99,9 @@ fn host(selection: &Selection) -> Result<usize> {
             ("SIDECAR_BIN", build.program("sidecar")?.into()),
             ("CARGO_MANIFEST_DIR", test.package.clone().into()),
         ];
+        if test.name == "ops" {
+            dist::debug(&build)?;
+        }
         let mut command = as_root(&test.path, &variables)?;
         if !command.args(&arguments).current_dir(&test.package).status()?.success() {
             failed.push(test.name.as_str());

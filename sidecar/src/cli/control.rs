@@ -1,6 +1,7 @@
 //! `sidecar pause`, `resume`, `kill` and `reload`.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{anyhow, bail};
 use serde_json::json;
@@ -10,7 +11,7 @@ use super::{Common, Exit, Usage};
 use crate::breaker::Position;
 use crate::config::units::Span;
 use crate::daemon::Status;
-use crate::daemon::control::{self, Reply, Request};
+use crate::daemon::control::{self, OTHER_VERSION, Reply, Request};
 use crate::model::text::printable;
 use crate::model::{Action, Outcome, SandboxRef, Signal};
 use crate::pipeline::Pardon;
@@ -51,8 +52,11 @@ fn ask(common: &Common, request: Request) -> anyhow::Result<Reply> {
     }
 }
 
-const OTHER_VERSION: &str =
-    "the daemon gave the answer to another question; it may be of another version";
+/// What keeps the daemon from being ready.
+pub fn problems(common: &Common) -> anyhow::Result<Vec<String>> {
+    let Reply::Health(problems) = ask(common, Request::Health)? else { bail!(OTHER_VERSION) };
+    Ok(problems)
+}
 
 pub fn status(common: &Common) -> anyhow::Result<Status> {
     let Reply::Status(status) = ask(common, Request::Status)? else { bail!(OTHER_VERSION) };
@@ -137,6 +141,9 @@ fn warn_of_unlearnable(common: &Common, only: Option<&str>) -> anyhow::Result<()
 }
 
 pub fn reload(common: &Common) -> anyhow::Result<Exit> {
+    if let Some(named) = &common.config {
+        check_is_daemons(named, status(common)?.config.as_deref())?;
+    }
     let Reply::Reloaded(warnings) = ask(common, Request::Reload)? else { bail!(OTHER_VERSION) };
     if common.json {
         writeln!(std::io::stdout(), "{}", json!({ "outcome": "done", "warnings": warnings }))?;
@@ -145,4 +152,20 @@ pub fn reload(common: &Common) -> anyhow::Result<Exit> {
         writeln!(std::io::stdout(), "reloaded the config")?;
     }
     Ok(Exit::DONE)
+}
+
+/// A daemon reads only the file that it was started with, and whoever names another expects that one to take effect.
+fn check_is_daemons(named: &Path, its_own: Option<&Path>) -> Result<(), Usage> {
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let (what, fix) = match its_own {
+        Some(its_own) if real(its_own) == real(named) => return Ok(()),
+        Some(its_own) => {
+            (its_own.display().to_string(), "edit that file and reload with no --config, or ")
+        }
+        None => ("no config".into(), ""),
+    };
+    Err(Usage(format!(
+        "the daemon was started with {what}, and a reload cannot switch it to {}; {fix}restart it with this file",
+        named.display()
+    )))
 }

@@ -7,12 +7,15 @@ mod check;
 mod common;
 mod control;
 mod demo;
+mod doctor;
 mod log;
+mod manual;
 mod replay;
 mod run;
 mod status;
 mod suggest;
 mod table;
+mod top;
 mod unload;
 mod watch;
 
@@ -25,9 +28,16 @@ use crate::config::ConfigError;
 use crate::model::Action;
 use crate::model::text::printable;
 
+const MORE: &str = "\
+Exit status: 0 done; 1 a check failed, or it could not be done; 2 bad usage or config.
+
+DOCKER_HOST names the engine, NO_COLOR turns colour off, and SIDECAR_LOG=debug has the daemon say more.
+
+Start with `sudo sidecar doctor` and `sudo sidecar demo`.";
+
 /// Watches AI agents' sandboxes with eBPF, and pauses the one that runs away
 #[derive(Parser)]
-#[command(version, propagate_version = false)]
+#[command(version, propagate_version = false, after_long_help = MORE)]
 struct Cli {
     #[command(flatten)]
     common: Common,
@@ -45,6 +55,8 @@ enum Command {
     Run(run::Args),
     /// Show sandboxes, baselines and breakers
     Status(status::Args),
+    /// Watch sandboxes live, and inspect and resume them
+    Top(top::Args),
     /// Cut a sandbox's network and pause it
     Pause(control::Target),
     /// Free a contained sandbox
@@ -59,6 +71,8 @@ enum Command {
     Log(log::Args),
     /// Check a config, and say what its rules can do on this host
     Check(check::Args),
+    /// Try each hook, the engine and the state folder, and say how to mend what fails
+    Doctor(doctor::Args),
     /// Say how well each sandbox is locked down, and how to mend the rest
     Audit(audit::Args),
     /// Show, reset, export and merge baselines
@@ -69,6 +83,10 @@ enum Command {
     Replay(replay::Args),
     /// Score a CSV of metrics with the live detector
     Backtest(backtest::Args),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Print the man page
+    Man(manual::Man),
 }
 
 /// Runs the command that the process's arguments name.
@@ -79,18 +97,22 @@ pub fn main() -> ExitCode {
         Command::Watch(args) => watch::run(args, &common),
         Command::Run(args) => run::run(args, &common),
         Command::Status(args) => status::run(args, &common),
+        Command::Top(args) => top::run(args, &common),
         Command::Pause(target) => control::act(Action::Pause, target, &common),
         Command::Resume(args) => control::resume(args, &common),
         Command::Kill(target) => control::act(Action::Kill, target, &common),
         Command::Reload => control::reload(&common),
         Command::Unload => unload::run(&common),
         Command::Check(args) => check::run(args, &common),
+        Command::Doctor(args) => doctor::run(args, &common),
         Command::Log(args) => log::run(args, &common),
         Command::Audit(args) => audit::run(args, &common),
         Command::Baseline(args) => baseline::run(args, &common),
         Command::Suggest(args) => suggest::run(args, &common),
         Command::Replay(args) => replay::run(args, &common),
         Command::Backtest(args) => backtest::run(args, &common),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
     };
     result.unwrap_or_else(|error| report(&error)).into()
 }
@@ -105,3 +127,6 @@ fn report(error: &anyhow::Error) -> Exit {
     }
     if error.is::<Usage>() || error.is::<ConfigError>() { Exit::USAGE } else { Exit::FAILED }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::control::status;
+use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
 use crate::daemon::Status;
 use crate::model::text::{self, printable};
@@ -14,9 +14,15 @@ use crate::pipeline::{BaselineStatus, SandboxStatus};
 pub struct Args {
     /// Show this one in full: a name, or the start of an id
     sandbox: Option<String>,
+    /// Only say whether the daemon is ready, and exit 1 if it is not
+    #[arg(long, conflicts_with = "sandbox")]
+    ready: bool,
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    if args.ready {
+        return report_readiness(common);
+    }
     let mut status = status(common)?;
     if let Some(wanted) = &args.sandbox {
         let is_name = status.sandboxes.iter().any(|one| one.sandbox.name == *wanted);
@@ -45,14 +51,15 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     Ok(Exit::DONE)
 }
 
-fn warmth(baseline: &BaselineStatus) -> String {
-    match (baseline.disarmed, baseline.warm) {
-        (true, _) => "disarmed".into(),
-        (false, true) => "warm".into(),
-        (false, false) => {
-            format!("learning {:.0}%", (100.0 * baseline.learned / baseline.warmup).floor())
-        }
-    }
+fn report_readiness(common: &Common) -> anyhow::Result<Exit> {
+    let problems = problems(common)?;
+    let line = match (common.json, problems.is_empty()) {
+        (true, ready) => serde_json::json!({ "ready": ready, "problems": problems }).to_string(),
+        (false, true) => "ready".into(),
+        (false, false) => format!("not ready: {}", printable(&problems.join("; "))),
+    };
+    writeln!(io::stdout(), "{line}")?;
+    Ok(if problems.is_empty() { Exit::DONE } else { Exit::FAILED })
 }
 
 fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
@@ -72,6 +79,8 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
     status.unwatched.iter().try_for_each(|one| {
         writeln!(out, "  unwatched: {}: {}", printable(&one.name), printable(&one.reason))
     })?;
+    let mut troubles = status.sinks.iter().filter_map(|sink| sink.trouble());
+    troubles.try_for_each(|trouble| writeln!(out, "  {}", printable(&trouble)))?;
     writeln!(out)?;
     if status.sandboxes.is_empty() {
         return writeln!(out, "No sandbox is under watch.");
@@ -87,7 +96,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
             one.sandbox.profile.clone(),
             one.state.to_string(),
             one.breaker.to_string(),
-            one.baseline.as_ref().map_or("-".into(), warmth),
+            one.baseline.as_ref().map_or("-".into(), BaselineStatus::warmth),
             value(Signal::Syscalls, text::number),
             value(Signal::Cpu, |cores| format!("{:.0}%", cores * 100.0)),
             value(Signal::Memory, text::bytes),
@@ -131,7 +140,7 @@ fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Re
     }
     let span = |seconds| text::span(Duration::from_secs(seconds as u64));
     let row = |one: &BaselineStatus| {
-        [one.profile.clone(), one.image.clone(), warmth(one), span(one.learned), span(one.warmup)]
+        [one.profile.clone(), one.image.clone(), one.warmth(), span(one.learned), span(one.warmup)]
     };
     writeln!(out)?;
     table::write(

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::error::Problem;
+use super::error::{Problem, quoted};
 use super::{Patterns, Profile, Rule, Target};
-use crate::model::{OnCritical, text};
+use crate::model::{Act, OnCritical, text};
+
+/// Names that nearly always belong to a folder.
+const FOLDERS: &str = ".aws .azure .config .docker .git .gnupg .kube .ssh bin data etc home keys lib log \
+    node_modules sbin secrets tmp usr var workspace";
 
 /// The warnings for `profiles`.
 pub(super) fn warnings(profiles: &[Arc<Profile>]) -> Vec<Problem> {
@@ -20,7 +24,7 @@ pub(super) fn warnings(profiles: &[Arc<Profile>]) -> Vec<Problem> {
         );
         for rule in profile.rules.iter().filter(|rule| !rule.is_default) {
             let about = |doubt| Problem::new(rule.line, format!("rule {:?} {doubt}", rule.name));
-            found.extend(rule_doubts(rule).map(about));
+            found.extend(rule_doubts(rule).map(String::from).chain(path_doubts(rule)).map(about));
         }
     }
     found
@@ -89,4 +93,43 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
         ),
     ];
     doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt))
+}
+
+/// Patterns that were most likely meant as something that a pattern is not.
+fn path_doubts(rule: &Rule) -> Vec<String> {
+    let Target::Paths(paths) = &rule.target else { return Vec::new() };
+    let mut doubts = Vec::new();
+    for list in [&paths.any, &paths.except] {
+        let globs = || list.iter().map(|pattern| pattern.0.as_str());
+        let written = |glob: &str| glob.trim_start_matches("**/").to_owned();
+        let is_command =
+            |glob: &&str| glob.contains(" -") || glob.starts_with("**/") && glob.contains(' ');
+        if let Some(glob) = globs().filter(|_| rule.act == Act::Exec).find(is_command) {
+            let program = written(glob.split(' ').next().unwrap_or_default());
+            doubts.push(format!(
+                "names a command line, but exec matches only a program's path; write {}, or use a delete, write or connect rule for what it does",
+                quoted(&program)
+            ));
+        }
+        let is_bare_folder = |glob: &&str| {
+            let (above, name) = glob.rsplit_once('/').unwrap_or_default();
+            let is_top = above.is_empty() && !name.contains(['.', '*', '?', '[']);
+            let is_folder = match rule.act {
+                // A program can have any name, and be anywhere.
+                Act::Exec => matches!(name, "bin" | "sbin"),
+                _ => is_top || FOLDERS.split(' ').any(|folder| folder == name),
+            };
+            is_folder
+                && !globs()
+                    .any(|other| other.strip_prefix(glob).is_some_and(|rest| rest.starts_with('/')))
+        };
+        if let Some(folder) = globs().find(is_bare_folder).map(written) {
+            doubts.push(format!(
+                "names {} alone, and nothing in it; if that is a folder, write {}",
+                quoted(&folder),
+                quoted(&format!("{folder}/**"))
+            ));
+        }
+    }
+    doubts
 }

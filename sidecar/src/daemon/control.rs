@@ -28,6 +28,17 @@ const TIME_TO_ASK: Duration = Duration::from_secs(5);
 /// A kill can take an engine 12 s, and may wait for another.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
 
+/// What to say of a reply that does not fit its request.
+pub const OTHER_VERSION: &str =
+    "the daemon gave the answer to another question; it may be of another version";
+
+/// No daemon has the state folder.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no daemon is running on the state folder {0}; start `sidecar watch`, or name its --state-dir"
+)]
+pub struct Absent(PathBuf);
+
 /// What a daemon can be asked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -188,9 +199,11 @@ pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
     let connected = File::open(state_dir)
         .and_then(|folder| std::os::unix::net::UnixStream::connect(short_path(&folder)));
     let mut stream = connected.map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => anyhow!("only root may use the daemon's control socket; run this with sudo"),
+        io::ErrorKind::PermissionDenied => {
+            anyhow!("only root may use the daemon's control socket; run this with sudo")
+        }
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-            anyhow!("no daemon is running on the state folder {}; start `sidecar watch`, or name its --state-dir", state_dir.display())
+            Absent(state_dir.into()).into()
         }
         _ => anyhow!("cannot reach the daemon in {}: {error}", state_dir.display()),
     })?;

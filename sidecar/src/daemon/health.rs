@@ -35,6 +35,9 @@ pub struct Status {
     /// Where its probes are pinned. Without pins they end with it.
     #[serde(default)]
     pub pins: Option<std::path::PathBuf>,
+    /// Its config file.
+    #[serde(default)]
+    pub config: Option<std::path::PathBuf>,
     /// Where it serves metrics and health checks.
     pub listen: Option<SocketAddr>,
     /// The sandboxes that it watches, and the contained ones that do not run.
@@ -167,6 +170,7 @@ impl Daemon {
                 None
             },
             pins: self.pins.as_ref().map(|pins| pins.path().into()),
+            config: std::path::absolute(&self.rulebook.config.file).ok(),
             listen: self.health.listen,
             sandboxes,
             unwatched: self.health.unwatched.values().cloned().collect(),
@@ -186,6 +190,11 @@ impl Daemon {
     /// How the sandbox in `cgroup` stands.
     pub fn status_of(&self, cgroup: CgroupId) -> Option<SandboxStatus> {
         self.pipeline.status_of(cgroup, kernel::now())
+    }
+
+    /// Why the probes are on the portable tier.
+    pub fn without_lsm(&self) -> Option<&str> {
+        self.probes.without_lsm.as_deref()
     }
 
     /// The config in force.

@@ -12,6 +12,8 @@ mod load;
 mod mapped;
 mod network;
 mod pins;
+#[cfg(target_env = "gnu")]
+mod resolver;
 mod rings;
 mod spawn;
 mod tables;
@@ -24,6 +26,8 @@ pub use load::{Pinning, Probes, RunTime, best_tier, check_host};
 pub use mapped::Mapped;
 pub use network::Network;
 pub use pins::{Pins, Set};
+#[cfg(target_env = "gnu")]
+pub use resolver::use_built_in_resolver;
 pub use rings::Rings;
 pub use spawn::{enter_before_exec, release_memory};
 pub use tables::{FlowCounts, SandboxSlot, Tables};

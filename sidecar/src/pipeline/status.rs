@@ -71,6 +71,19 @@ pub struct BaselineStatus {
     pub disarmed: bool,
 }
 
+impl BaselineStatus {
+    /// How it stands, in a word or two.
+    pub fn warmth(&self) -> String {
+        match (self.disarmed, self.warm) {
+            (true, _) => "disarmed".into(),
+            (false, true) => "warm".into(),
+            (false, false) => {
+                format!("learning {:.0}%", (100.0 * self.learned / self.warmup).floor())
+            }
+        }
+    }
+}
+
 /// A look at one sandbox that copies nothing.
 pub struct Glance<'a> {
     /// Its cgroup.

@@ -10,7 +10,9 @@ use tokio::sync::mpsc;
 use super::Started;
 use super::output::{Capture, Stream};
 use crate::daemon::Daemon;
+use crate::engine::Error;
 use crate::engine::docker::{Docker, Output, Plan, Streams, Throwaway};
+use crate::model::text::printable;
 
 pub async fn start(
     daemon: &mut Daemon,
@@ -25,7 +27,15 @@ pub async fn start(
     daemon.introduce(container.description().clone(), Some(container.details().clone()));
     let (id, running) = (container.description().id.clone(), container.clone());
     let exit = async move {
-        let Streams { mut stdin, mut output } = running.start().await?;
+        let Streams { mut stdin, mut output } = match running.start().await {
+            Ok(streams) => streams,
+            Err(error) => {
+                let Some((status, why)) = failed_exec(&error) else { return Err(error.into()) };
+                let line = format!("sidecar: cannot run {}\n", printable(why));
+                let _ = show(Output::Stderr(line.into()), capture.as_ref()).await;
+                return Ok((status, false));
+            }
+        };
         let feed = async {
             let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut stdin).await;
             let _ = stdin.shutdown().await;
@@ -59,6 +69,14 @@ pub async fn start(
         }
     };
     Ok(Started { id, exit: exit.boxed_local(), remove: remove.boxed_local() })
+}
+
+/// A shell's status for a program that the runtime could not start, and why. The engine tells this only in words.
+fn failed_exec(error: &Error) -> Option<(u8, &str)> {
+    let Error::Refused { message, .. } = error else { return None };
+    let why = message.split_once("exec: ")?.1.trim_end_matches(": unknown");
+    let is_missing = why.contains("not found") || why.contains("no such file");
+    Some((if is_missing { 127 } else { 126 }, why))
 }
 
 async fn show(piece: Output, capture: Option<&Capture>) -> std::io::Result<()> {

@@ -36,7 +36,9 @@ impl Host {
     pub(super) fn disk_free(&self, folder: &Path) -> Option<u64> {
         *self.free.borrow_mut().entry(folder.into()).or_insert_with(|| {
             let disk = rustix::fs::statvfs(folder).ok()?;
-            let can_fill = disk.f_blocks > 0 && !disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+            // Under its unit and in its container, the daemon has a read-only view of disks that sandboxes can fill.
+            let is_image = disk.f_bfree == 0 && disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+            let can_fill = disk.f_blocks > 0 && !is_image;
             can_fill.then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
         })
     }

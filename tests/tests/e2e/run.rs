@@ -112,6 +112,9 @@ fn a_run_in_an_image_is_locked_down_limited_and_always_removed() {
     interrupted.wait_for_line("up");
     interrupted.signal(libc::SIGTERM);
     assert_ne!(interrupted.wait().code, 0);
+    let missing = run(&[], &["no-such-program"]).expect_code(127).json();
+    assert!(missing["stderr"].as_str().unwrap().contains("no-such-program"), "{missing}");
+    run(&[], &["/etc/passwd"]).expect_code(126);
     assert!(
         daemon
             .run(&["run", "--image", "absent", "--", "true"])

@@ -58,6 +58,8 @@ pub const TESTS: &[Debian] = &[
     debian("openssl", "openssl"),
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
+    debian("systemd", "/lib/systemd/systemd"),
+    debian("tmux", "tmux"),
 ];
 
 /// For the benchmarks alone.
@@ -68,7 +70,10 @@ pub const BENCHMARKS: &[Debian] =
 pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
 
 /// For tests and benchmarks on the host, and not in Debian.
-pub const CONDA: &[Conda] = &[Conda { package: "seaweedfs=4.18", program: "weed" }];
+pub const CONDA: &[Conda] = &[
+    Conda { package: "docker-compose=5.5", program: "docker-compose" },
+    Conda { package: "seaweedfs=4.18", program: "weed" },
+];
 
 /// For making a virtual environment.
 pub const PYTHON: &[Debian] = &[exactly("python3-venv")];

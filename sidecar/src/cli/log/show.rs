@@ -1,6 +1,6 @@
 //! `sidecar log show`.
 
-use std::io::{self, BufWriter, IsTerminal, Write, stdout};
+use std::io::{self, BufWriter, Write, stdout};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::when::Period;
 use super::{Common, Exit};
+use crate::cli::common::has_colour;
 use crate::journal::read::{Filter, Query, Record, Which, inert};
 use crate::model::Level;
 use crate::model::text::{abridged, printable};
@@ -119,8 +120,7 @@ struct Timeline {
 
 impl Timeline {
     fn new() -> Self {
-        let coloured =
-            stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+        let coloured = has_colour(&stdout());
         Self { zone: TimeZone::system(), day: None, coloured, width: 12 }
     }
 

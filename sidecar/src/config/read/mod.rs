@@ -16,9 +16,9 @@ use super::{Config, DaemonSettings, bounds, lint, listen_address};
 type Result<T> = std::result::Result<T, Problem>;
 
 /// A kind of table, and the keys that it takes.
-struct Section {
-    header: &'static str,
-    keys: &'static [&'static str],
+pub(super) struct Section {
+    pub header: &'static str,
+    pub keys: &'static [&'static str],
 }
 
 const TOP: Section =
@@ -28,7 +28,7 @@ const DAEMON: Section = Section {
     keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier", "keep_enforcing"],
 };
 /// Every section, so that a key in the wrong one can be sent to its own.
-const SECTIONS: [&Section; 7] =
+pub(super) const SECTIONS: [&Section; 7] =
     [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &sink::SINK, &TOP];
 
 /// Reads a whole config.

@@ -184,8 +184,11 @@ fn what_is_legal_but_suspect_gets_a_warning() {
         ("match.names = 'a*'\n[[profile]]\nname = 'q'\nmatch.names = 'ab-*'", 4, "never matches"),
         ("on_critical = 'kill'\nresume_after = 5", 1, "resume_after does nothing"),
         ("limits.memory = 512", 1, "a bare number is bytes"),
-        ("rule = [{ name = 'r', open = '/a', within = 5 }]", 3, "add a count"),
-        ("rule = [{ name = 'r', open = '/a', except = '/a' }]", 3, "never hits"),
+        ("rule = [{ name = 'r', open = '/a/b', within = 5 }]", 3, "add a count"),
+        ("rule = [{ name = 'r', open = '/a/b', except = '/a/b' }]", 3, "never hits"),
+        ("rule = [{ name = 'r', open = '/vault' }]", 3, r#"write "/vault/**""#),
+        ("rule = [{ name = 'r', write = '*', except = '.git' }]", 3, r#"write ".git/**""#),
+        ("rule = [{ name = 'r', exec = 'rm -rf /' }]", 3, r#"write "rm","#),
         ("rule = [{ name = 'r', open = '/var/run/a' }]", 3, "under /run"),
         ("rule = [{ name = 'open-listner', listen = [] }]", 3, r#"did you mean "open-listener"?"#),
     ];

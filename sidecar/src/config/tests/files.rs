@@ -16,13 +16,22 @@ fn load(bytes: &[u8]) -> Result<Config, ConfigError> {
 
 #[test]
 fn the_examples_and_the_manuals_blocks_read_without_warnings() {
+    let folders = ["examples", "deploy", "deploy/compose/sidecar"];
     let examples =
-        std::fs::read_dir(project().join("examples")).unwrap().map(|entry| entry.unwrap().path());
+        folders.iter().flat_map(|folder| std::fs::read_dir(project().join(folder)).unwrap());
+    let examples = examples.map(|entry| entry.unwrap().path());
     let mut configs: Vec<_> = examples
         .filter(|path| path.extension() == Some("toml".as_ref()))
         .map(|path| Config::load(&path))
         .collect();
-    for page in ["docs/config.md", "docs/rules.md"] {
+    for page in [
+        "README.md",
+        "docs/config.md",
+        "docs/frameworks.md",
+        "docs/getting-started.md",
+        "docs/rollout.md",
+        "docs/rules.md",
+    ] {
         let text = project_file(page);
         configs.extend(
             text.split("```toml")
@@ -33,6 +42,50 @@ fn the_examples_and_the_manuals_blocks_read_without_warnings() {
     assert!(configs.len() >= 9);
     for config in configs {
         assert_eq!(config.unwrap().warnings, []);
+    }
+}
+
+/// The keys of a table that serde reads, which it lists when it meets a strange one.
+fn keys_of<T: serde::de::DeserializeOwned>() -> Vec<String> {
+    let error = serde_json::from_str::<T>(r#"{"?": 0}"#).err().unwrap().to_string();
+    error.split('`').skip(3).step_by(2).map(String::from).collect()
+}
+
+#[test]
+fn the_manual_has_every_key() {
+    let walked = read::SECTIONS.iter().filter(|section| section.header.contains('['));
+    let walked = walked.map(|section| {
+        let page = match section.header {
+            "[[profile.rule]]" => "docs/rules.md",
+            "[[sink]]" => "docs/sinks.md",
+            _ => "docs/config.md",
+        };
+        (page, section.keys.iter().map(ToString::to_string).collect())
+    });
+    let derived = [
+        ("docs/detection.md", keys_of::<BaselineSettings>()),
+        ("docs/log.md", keys_of::<LogSettings>()),
+        ("docs/log.md", keys_of::<ArchiveSettings>()),
+    ];
+    for (page, keys) in derived.into_iter().chain(walked) {
+        let text = project_file(page);
+        assert!(!keys.is_empty());
+        for key in keys {
+            let forms = [format!("`{key}`"), format!("\n{key} = "), format!(".{key}]")];
+            assert!(forms.iter().any(|form| text.contains(form)), "{page} lacks {key}");
+        }
+    }
+}
+
+#[test]
+fn each_frameworks_recipe_matches_what_is_observed_with_no_config() {
+    let page = project_file("docs/frameworks.md");
+    let blocks =
+        page.split("```toml").skip(1).map(|rest| config(rest.split_once("```").unwrap().0));
+    let recipes: Vec<_> = blocks.flat_map(|config| config.profiles).collect();
+    for known in config(include_str!("../frameworks.toml")).profiles {
+        let recipe = recipes.iter().find(|recipe| recipe.name == known.name).expect(&known.name);
+        assert_eq!(recipe.matching, known.matching);
     }
 }
 

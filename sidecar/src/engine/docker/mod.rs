@@ -57,6 +57,11 @@ impl Docker {
         self.latest().absence = span;
     }
 
+    /// The folder in which it keeps its containers, once it has told.
+    pub fn root(&self) -> Option<PathBuf> {
+        self.latest().root.clone()
+    }
+
     fn with(host: Result<String, String>) -> Self {
         Self(Arc::new(Shared { host, latest: Mutex::default(), refresh: Notify::new() }))
     }

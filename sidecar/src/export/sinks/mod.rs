@@ -50,6 +50,17 @@ pub struct SinkStatus {
     pub last_error: Option<String>,
 }
 
+impl SinkStatus {
+    /// What is wrong with it, if it is failing.
+    pub fn trouble(&self) -> Option<String> {
+        let why = self.last_error.as_ref()?;
+        Some(format!(
+            "the sink {} is failing, with a backlog of {}: {why}",
+            self.name, self.backlog
+        ))
+    }
+}
+
 /// What the daemon wants of a worker.
 #[derive(Clone)]
 struct Orders {

@@ -36,6 +36,13 @@ impl Tail {
         }
     }
 
+    /// Reads from the start of the last segment but one, so that a rotation does not hide what has just happened.
+    pub fn recent(state_dir: &Path) -> Self {
+        let segments =
+            Layout::new(state_dir).list().map(|listing| listing.segments).unwrap_or_default();
+        Self::new(state_dir, segments.iter().rev().nth(1).copied().unwrap_or(0))
+    }
+
     /// Passes over lines that do not hold `text`, much faster than the caller could.
     pub fn containing(self, text: &str) -> Self {
         Self { needle: Some(Finder::new(text).into_owned()), ..self }

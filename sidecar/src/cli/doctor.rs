@@ -1,0 +1,55 @@
+//! `sidecar doctor`.
+
+use std::io::{self, Write, stdout};
+
+use serde_json::json;
+
+use super::common::{block_on, has_colour};
+use super::{Common, Exit};
+use crate::doctor::{self, Check, Verdict};
+use crate::model::text::printable;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits 1 if a check fails. It can run beside a daemon, and leaves nothing behind."
+)]
+pub struct Args {
+    /// Be the process that the doctor watches, and do this
+    #[arg(long, hide = true, num_args = 2)]
+    act: Vec<String>,
+}
+
+pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    if let [act, target] = &args.act[..] {
+        return Ok(Exit(doctor::act(act, target)));
+    }
+    let report = block_on(doctor::examine(&common.state_dir, common.config.as_deref()))?;
+    let failed = report.checks.iter().filter(|check| check.verdict == Verdict::Failed).count();
+    let mut out = stdout().lock();
+    if common.json {
+        let mut json = json!(report);
+        json["ok"] = (failed == 0).into();
+        writeln!(out, "{json}")?;
+    } else {
+        report.checks.iter().try_for_each(|check| write_check(&mut out, check))?;
+        match failed {
+            0 => writeln!(out, "\nsidecar works on this host.")?,
+            1 => writeln!(out, "\n1 check failed.")?,
+            _ => writeln!(out, "\n{failed} checks failed.")?,
+        }
+    }
+    Ok(if failed == 0 { Exit::DONE } else { Exit::FAILED })
+}
+
+fn write_check(out: &mut impl Write, check: &Check) -> io::Result<()> {
+    let (code, word) = match check.verdict {
+        Verdict::Ok => ("32", "ok"),
+        Verdict::Note => ("1;33", "note"),
+        Verdict::Failed => ("1;31", "FAILED"),
+        Verdict::Untried => ("2", "untried"),
+    };
+    let word = format!("{word:7}");
+    let word = if has_colour(&stdout()) { format!("\x1b[{code}m{word}\x1b[0m") } else { word };
+    writeln!(out, "{word}  {:12}  {}", check.name, printable(&check.detail))?;
+    check.fix.iter().try_for_each(|fix| writeln!(out, "{:23}to mend it: {}", "", printable(fix)))
+}

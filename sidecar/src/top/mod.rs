@@ -1,0 +1,71 @@
+//! The live terminal view. It only asks the daemon and reads the log, so it can come and go at any time.
+
+mod feed;
+mod keys;
+mod line;
+mod state;
+mod terminal;
+mod view;
+
+use std::path::Path;
+use std::time::Instant;
+
+pub use feed::EVERY;
+use feed::News;
+use state::{State, Wish};
+use terminal::Terminal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::daemon::Status;
+
+/// The most news that can wait to be shown. Past it, its senders wait.
+const MOST_NEWS: usize = 64;
+
+/// Shows the daemon on `state_dir` until the user leaves. Gives the signal that ended it, if one did.
+pub async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Option<i32>> {
+    let listen = |number| signal(SignalKind::from_raw(number));
+    let (mut resized, mut suspended, mut continued) =
+        (listen(libc::SIGWINCH)?, listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?);
+    let (sender, mut news) = mpsc::channel(MOST_NEWS);
+    for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        let (mut ending, sender) = (listen(number)?, sender.clone());
+        tokio::spawn(async move {
+            ending.recv().await;
+            drop(sender.send(News::End(Some(number))).await);
+        });
+    }
+    let mut terminal = Terminal::take(colour)?;
+    feed::start(state_dir, &sender)?;
+    let mut state = State::new(first, Instant::now());
+    loop {
+        let (width, height) = terminal.size();
+        terminal.show(&view::draw(&mut state, width, height, Instant::now()))?;
+        let wishes = tokio::select! {
+            Some(news) = news.recv() => match news {
+                News::End(signal) => return Ok(signal),
+                News::Keys(keys) => keys.into_iter().filter_map(|key| state.press(key)).collect(),
+                news => {
+                    state.hear(news, Instant::now());
+                    Vec::new()
+                }
+            },
+            _ = suspended.recv() => vec![Wish::Suspend],
+            _ = continued.recv() => vec![Wish::Redraw],
+            _ = resized.recv() => vec![Wish::Redraw],
+            // A daemon that is stuck sends no news, and the view has to say so.
+            () = tokio::time::sleep(EVERY) => Vec::new(),
+        };
+        for wish in wishes {
+            match wish {
+                Wish::Quit => return Ok(None),
+                Wish::Suspend => terminal.suspend()?,
+                Wish::Redraw => terminal.enter()?,
+                Wish::Act(question) => feed::act(state_dir, question, &sender)?,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
