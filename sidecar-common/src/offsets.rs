@@ -86,5 +86,19 @@ impl Offsets {
         (self.path_mount, self.path_dentry) == (0, 8)
             && (self.dentry_name_length, self.dentry_name)
                 == (self.dentry_parent + 12, self.dentry_parent + 16)
+            && self.file_extent() < 512
+            && self.mount_extent() < 512
+    }
+
+    /// How much of a `struct file` holds its mode, flags and path.
+    #[inline(always)]
+    pub fn file_extent(&self) -> u32 {
+        (self.file_mode.max(self.file_flags) + 4).max(self.file_path + 16).next_multiple_of(8)
+    }
+
+    /// How much of a `struct mount` holds its root, parent and mount point.
+    #[inline(always)]
+    pub fn mount_extent(&self) -> u32 {
+        self.mount_root.max(self.mount_parent).max(self.mount_point) + 8
     }
 }

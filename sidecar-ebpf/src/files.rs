@@ -7,8 +7,9 @@ use sidecar_common::policy::{PROVISIONAL, Touch};
 use sidecar_common::slot::{Allowance, Counter, order};
 
 use crate::job::{Job, Timing};
-use crate::kernel::{Memory, follow, place};
-use crate::path::{CURRENT_FOLDER, PATH_MAX, folder_key, private_mount};
+use crate::kernel::{self, Memory, OFFSETS, Snapshot, follow, place};
+use crate::maps::{CONTROL, Find};
+use crate::path::{CURRENT_FOLDER, PATH_MAX, private_mount};
 use crate::sandbox;
 
 const FILES_A_SECOND: u16 = 64;
@@ -35,10 +36,11 @@ pub mod also {
     pub const UNCOUNTED: u32 = 8;
 }
 
-/// How an open file was opened, if that can read or change it. `flags` adds to those that the file keeps.
+/// How the open `file` was opened, if that can read or change it. `flags` adds to those that the file keeps.
 #[inline(always)]
-pub fn opened_as(file: u64, flags: u32) -> Option<Touch> {
-    let (mode, flags) = (follow!(file, file_mode as u32), follow!(file, file_flags as u32) | flags);
+fn opened_as(file: &Snapshot, flags: u32) -> Option<Touch> {
+    let mode = file.number(kernel::setting(&OFFSETS.file_mode));
+    let flags = file.number(kernel::setting(&OFFSETS.file_flags)) | flags;
     let writes = mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0;
     Some(match () {
         () if flags & O_PATH != 0 => return None,
@@ -51,16 +53,21 @@ pub fn opened_as(file: u64, flags: u32) -> Option<Touch> {
 }
 
 impl Job {
-    /// Takes an open file as the act's, unless it has no name in any mount namespace.
+    /// Fetches an open file, and says how it was opened, if that can read or change it.
     #[inline(always)]
-    pub fn take_file(&self, file: u64) -> bool {
-        let path = place!(file, file_path);
-        let mount = follow!(path, path_mount as u64);
-        let named = follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT;
-        if named {
-            self.take_dentry(mount, follow!(path, path_dentry as u64));
-        }
-        named
+    pub fn fetch_file(&self, file: u64, flags: u32) -> Option<Touch> {
+        self.scratch.walk.file.take(file, kernel::offsets().file_extent());
+        opened_as(&self.scratch.walk.file, flags)
+    }
+
+    /// Takes the fetched file as the act's, unless it has no name in any mount namespace.
+    #[inline(always)]
+    pub fn take_file(&self) -> bool {
+        let (walk, path) = (&self.scratch.walk, kernel::setting(&OFFSETS.file_path));
+        let mount = walk.file.pointer(path);
+        self.take_dentry(mount, walk.file.pointer(path + 8));
+        !walk.stayed_on(mount)
+            || follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT
     }
 
     /// Takes `dentry` on `mount` as the act's file.
@@ -69,7 +76,6 @@ impl Job {
         let walk = &self.scratch.walk;
         walk.climb(mount, dentry);
         walk.make_text(self.case());
-        walk.folder.set(folder_key(follow!(dentry, dentry_parent as u64)));
         header!(self.case(), cookie).set(dentry);
     }
 
@@ -138,6 +144,7 @@ impl Job {
 
     #[inline(always)]
     fn describe(&self) {
+        self.stamp();
         self.name_process();
         self.scratch.walk.note_current_folder(self.case());
     }
@@ -156,6 +163,8 @@ impl Job {
         if touch == Touch::Run as u8 || self.sends_every_file() {
             return true;
         }
+        // The daemon's last beat is near enough, and reading the clock would cost a tenth of an open.
+        let now = CONTROL.find(&0).map_or(0, |control| control.last_beat.get());
         // `None` if it was seen lately, and otherwise whether the allowance lets it through.
         let unseen = |key: u64, allowance: &Allowance, most: u16| {
             let hash = (key ^ u64::from(touch)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -163,7 +172,7 @@ impl Job {
             if mark.get() == tag {
                 return None;
             }
-            let allowed = allowance.take(header!(case, time).get(), most);
+            let allowed = allowance.take(now, most);
             if allowed {
                 mark.set(tag);
             }
@@ -177,7 +186,7 @@ impl Job {
             return folder == Some(true);
         }
         // A file is news again every few seconds, so that what a sandbox loops over is among its last opens.
-        let period = header!(case, time).get() >> 32 << 8;
+        let period = now >> 32 << 8;
         let file = unseen(header!(case, cookie).get() ^ period, &slot.new_files, FILES_A_SECOND);
         if file == Some(false) && folder != Some(true) {
             sandbox::count(slot, Counter::OpensShed, 1);

@@ -62,24 +62,45 @@ fn claim() -> u32 {
     u32::MAX
 }
 
-/// Runs `body` with a scratch buffer whose header is blank, but for the time.
+/// Runs `body` with a scratch buffer whose header is blank.
 #[inline(always)]
-pub fn with_scratch<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
+fn with_blank<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
     let scratch = SCRATCH.find(&claim())?;
     kernel::clear(&scratch.case.header);
-    header!(scratch.case, time).set(kernel::now());
     let result = body(scratch);
     scratch.busy.set(0);
     Some(result)
 }
 
+/// Runs `body` with a scratch buffer whose header is blank, but for the time.
+#[inline(always)]
+pub fn with_scratch<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
+    with_blank(|scratch| {
+        header!(scratch.case, time).set(kernel::now());
+        body(scratch)
+    })
+}
+
 /// Runs `body` on an act of `kind` by the sandbox in `slot`.
 #[inline(always)]
 pub fn with_job<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Job) -> R) -> Option<R> {
+    with_untimed_job(slot, kind, |job| {
+        job.stamp();
+        body(job)
+    })
+}
+
+/// The same for an act that seldom makes an event. It needs [`Job::stamp`] before it is counted as a hit, or sent.
+#[inline(always)]
+pub fn with_untimed_job<R>(
+    slot: &'static Slot,
+    kind: u8,
+    body: impl FnOnce(&Job) -> R,
+) -> Option<R> {
     let number = slot.orders.policy.get();
     let policy = POLICIES.find(&number)?;
     let arena = ARENAS.find(&policy.generation)?;
-    with_scratch(|scratch| {
+    with_blank(|scratch| {
         let case = &scratch.case;
         header!(case, kind).set(kind);
         header!(case, cgroup).set(slot.cgroup.get());
@@ -108,6 +129,12 @@ impl Job {
     #[inline(always)]
     pub fn case(&self) -> &Case {
         &self.scratch.case
+    }
+
+    /// Gives the act its time.
+    #[inline(always)]
+    pub fn stamp(&self) {
+        header!(self.case(), time).set(kernel::now());
     }
 
     #[inline(always)]

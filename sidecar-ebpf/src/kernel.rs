@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
-use sidecar_common::bounded::{Buffer, wrap};
+use sidecar_common::bounded::{Buffer, at, wrap};
 use sidecar_common::offsets::Offsets;
 
 #[unsafe(no_mangle)]
@@ -18,6 +18,13 @@ pub const SIGSTOP: u32 = 19;
 pub fn setting<T: Copy>(global: &T) -> T {
     // SAFETY: a reference is valid to read. The read is volatile only so that the compiler assumes no value.
     unsafe { core::ptr::read_volatile(global) }
+}
+
+/// The offsets, for sums that the verifier works out once.
+#[inline(always)]
+pub fn offsets() -> &'static Offsets {
+    // SAFETY: the address is the global's. It passes through assembly only so that the compiler assumes no value.
+    unsafe { &*(sidecar_common::bounded::opaque(address_of(&OFFSETS)) as *const Offsets) }
 }
 
 /// The address of a field of the struct at `$base`.
@@ -176,12 +183,82 @@ pub fn send_signal(signal: u32) -> bool {
     unsafe { helpers::bpf_send_signal(signal) == 0 }
 }
 
+/// Reads a field with no helper, which the verifier allows where it knows the struct's type.
+///
+/// # Safety
+///
+/// `base` must be a pointer whose type the verifier knows, and `offset` that of a field of this size in it.
+#[inline(always)]
+unsafe fn peek<T: Number>(base: u64, offset: &u32) -> T {
+    // SAFETY: the caller's promise. The kernel makes a fault read as 0.
+    unsafe { (base as *const T).byte_add(setting(offset) as usize).read_volatile() }
+}
+
 /// The current process's open file `descriptor`, or 0.
 #[inline(always)]
 pub fn open_file(descriptor: u32) -> u64 {
-    let table = follow!(current_task(), task_files, files_table as u64);
-    if descriptor >= follow!(table, table_size as u32) {
-        return 0;
+    // SAFETY: the helper gives a typed pointer, and so does each pointer field that is read from one.
+    let files = unsafe {
+        let open: u64 = peek(helpers::bpf_get_current_task_btf() as u64, &OFFSETS.task_files);
+        let table: u64 = if open == 0 { return 0 } else { peek(open, &OFFSETS.files_table) };
+        if table == 0 || descriptor >= peek::<u32>(table, &OFFSETS.table_size) {
+            return 0;
+        }
+        peek::<u64>(table, &OFFSETS.table_files)
+    };
+    // Some kernels track the array's address as a pointer, to which only a bounded amount may be added.
+    read(files.wrapping_add(wrap::<{ 1 << 25 }>(descriptor as usize) as u64 * 8))
+}
+
+/// The start of a struct, fetched in one read, which costs little more than reading one field.
+#[repr(C, align(8))]
+pub struct Snapshot([Shared<u64>; 64]);
+
+impl Snapshot {
+    /// Fetches `length` bytes, fewer than 512.
+    #[inline(always)]
+    pub fn take(&self, address: u64, length: u32) {
+        let (to, length) = (self.0.as_ptr().cast_mut(), wrap::<512>(length as usize) as u32);
+        // SAFETY: the length is within the cells, which may be written through a shared reference.
+        unsafe { helpers::bpf_probe_read_kernel(to.cast(), length, address as _) };
     }
-    read(follow!(table, table_files as u64).wrapping_add(u64::from(descriptor) * 8))
+
+    /// The pointer at `offset`.
+    #[inline(always)]
+    pub fn pointer(&self, offset: u32) -> u64 {
+        at(&self.0, offset / 8).get()
+    }
+
+    /// The 32-bit number at `offset`.
+    #[inline(always)]
+    pub fn number(&self, offset: u32) -> u32 {
+        self.pointer(offset).wrapping_shr(offset % 8 * 8) as u32
+    }
+}
+
+/// Copies the 32 bytes that end at `from_end` so that they end at `to_end`. Neither may be below 32.
+#[inline(always)]
+pub fn copy_ending<const N: usize, const SLACK: usize>(
+    to: &Buffer<N, SLACK>,
+    to_end: u32,
+    from: &Buffer<128, 32>,
+    from_end: u32,
+) {
+    const { assert!(SLACK >= 32) };
+    let to = to.at(to_end.wrapping_sub(32)).as_ptr().cast::<u64>();
+    let from = from.at(from_end.wrapping_sub(32)).as_ptr().cast::<u64>();
+    // SAFETY: each buffer's slack holds 32 bytes past any position. The instructions are written out, since the
+    // compiler would split an unaligned word into bytes, and the verifier allows one on x86-64.
+    unsafe {
+        core::arch::asm!(
+            "{word} = *(u64 *)({from} + 0)", "*(u64 *)({to} + 0) = {word}",
+            "{word} = *(u64 *)({from} + 8)", "*(u64 *)({to} + 8) = {word}",
+            "{word} = *(u64 *)({from} + 16)", "*(u64 *)({to} + 16) = {word}",
+            "{word} = *(u64 *)({from} + 24)", "*(u64 *)({to} + 24) = {word}",
+            word = out(reg) _,
+            from = in(reg) from,
+            to = in(reg) to,
+            options(nostack),
+        );
+    }
 }

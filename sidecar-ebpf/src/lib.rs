@@ -4,6 +4,7 @@
 
 #![cfg(target_arch = "bpf")]
 #![no_std]
+#![feature(asm_experimental_arch)]
 #![expect(unsafe_code, reason = "probes work through the kernel's helpers")]
 
 mod cgroups;

@@ -6,8 +6,8 @@ use sidecar_common::event::kind;
 use sidecar_common::policy::Touch;
 use sidecar_common::slot::Slot;
 
-use crate::files::{self, also};
-use crate::job::{Job, with_job};
+use crate::files::also;
+use crate::job::{Job, with_untimed_job};
 use crate::kernel::{follow, place};
 use crate::maps::{CONTROL, Find};
 use crate::{processes, sandbox};
@@ -28,7 +28,7 @@ pub fn is_active() -> bool {
 #[inline(always)]
 fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Job)) -> i32 {
     let refused = slot.and_then(|slot| {
-        with_job(slot, kind::FILE, |job| {
+        with_untimed_job(slot, kind::FILE, |job| {
             body(job);
             job.stopped()
         })
@@ -67,8 +67,8 @@ pub fn file_open(context: LsmContext) -> i32 {
             != follow!(place!(file, file_path), path_dentry, dentry_inode as u64);
         if !beneath
             && follow!(file, file_flags as u32) & OPENED_FOR_EXEC == 0
-            && let Some(touch) = files::opened_as(file, 0)
-            && job.take_file(file)
+            && let Some(touch) = job.fetch_file(file, 0)
+            && job.take_file()
         {
             job.touch(touch, u64::MAX, also::REFUSE);
         }

@@ -5,7 +5,7 @@ use sidecar_common::event::{LONGEST_PATH, flag};
 use sidecar_common::judge::Case;
 use sidecar_common::{Shared, hash_step, header};
 
-use crate::kernel::{self, Memory, OFFSETS, follow, place};
+use crate::kernel::{self, Memory, OFFSETS, Snapshot, follow, place};
 
 /// The most folders and mounts that one walk passes.
 const BUDGET: u32 = 16384;
@@ -18,13 +18,38 @@ pub const PATH_MAX: u32 = 4096;
 /// `AT_FDCWD`: in a descriptor's place, the current folder.
 pub const CURRENT_FOLDER: u32 = -100i32 as u32;
 
+/// How much of a dentry is fetched, from its parent on. A short name lies within that.
+const LINK: u32 = 72;
+
+/// A dentry's parent, its name's hash and length, its name's address, and what follows those.
+#[repr(C)]
+struct Link {
+    /// Room for a copy that starts before the name.
+    _before: [Shared<u64>; 4],
+    words: [Shared<u64>; LINK as usize / 8],
+    _after: [Shared<u64>; 7],
+}
+
+impl Link {
+    #[inline(always)]
+    fn bytes(&self) -> &Buffer<128, 32> {
+        const { assert!(size_of::<Self>() == size_of::<Buffer<128, 32>>()) };
+        // SAFETY: the sizes are equal, and any bits are valid for the buffer's cells.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+}
+
 #[repr(C)]
 pub struct Walk {
     dentry: Shared<u64>,
     mount: Shared<u64>,
-    mount_root: Shared<u64>,
-    /// A dentry's parent, its name's hash and length, and its name.
-    link: [Shared<u64>; 3],
+    /// The start of the mount that the walk is on.
+    mounted: Snapshot,
+    /// The start of the file that is being judged.
+    pub file: Snapshot,
+    link: Link,
+    /// A hash of the folders so far in a caller's string.
+    spelled: Shared<u64>,
     /// Stands for the folder that the last path was in.
     pub folder: Shared<u64>,
     start: Shared<u32>,
@@ -41,12 +66,6 @@ pub fn private_mount(public: u64) -> u64 {
     public.wrapping_sub(kernel::setting(&OFFSETS.mount_public).into())
 }
 
-/// Stands for a folder. A dentry's memory is soon used again, so the hash of its name is mixed in.
-#[inline(always)]
-pub fn folder_key(dentry: u64) -> u64 {
-    dentry ^ kernel::read::<u64>(place!(dentry, dentry_parent).wrapping_add(8))
-}
-
 impl Walk {
     /// Walks from the `struct path` at this address.
     #[inline(always)]
@@ -61,6 +80,7 @@ impl Walk {
         self.dentry.set(dentry);
         self.start.set(END);
         self.flags.set(flag::HEADLESS);
+        self.folder.set(0);
         repeat(BUDGET, move |_| {
             let more = self.step();
             if !more {
@@ -73,25 +93,32 @@ impl Walk {
     #[inline(always)]
     fn enter(&self, mount: u64) {
         self.mount.set(mount);
-        self.mount_root.set(follow!(mount, mount_root as u64));
+        self.mounted.take(mount, kernel::offsets().mount_extent());
+    }
+
+    /// Whether the walk ended on the mount that it began on, which is then its own parent.
+    #[inline(always)]
+    pub fn stayed_on(&self, public: u64) -> bool {
+        self.mount.get() == private_mount(public)
     }
 
     #[inline(always)]
     fn step(&self) -> bool {
-        let dentry = self.dentry.get();
-        if dentry == self.mount_root.get() {
-            let mount = self.mount.get();
-            let parent = follow!(mount, mount_parent as u64);
-            if parent == mount || parent == 0 {
+        let (dentry, mounted) = (self.dentry.get(), &self.mounted);
+        if dentry == mounted.pointer(kernel::setting(&OFFSETS.mount_root)) {
+            let parent = mounted.pointer(kernel::setting(&OFFSETS.mount_parent));
+            if parent == self.mount.get() || parent == 0 {
                 return false;
             }
-            self.dentry.set(follow!(mount, mount_point as u64));
+            self.dentry.set(mounted.pointer(kernel::setting(&OFFSETS.mount_point)));
             self.enter(parent);
             return true;
         }
-        kernel::fill(&self.link, place!(dentry, dentry_parent));
-        let (parent, length) =
-            (self.link[0].get(), ((self.link[1].get() >> 32) as u32).min(LONGEST_NAME));
+        let (link, fetched) = (&self.link.words, place!(dentry, dentry_parent));
+        kernel::fill(link, fetched);
+        let (parent, length) = (link[0].get(), ((link[1].get() >> 32) as u32).min(LONGEST_NAME));
+        // A dentry's memory is soon used again, so the hashes of the folders' names are mixed in.
+        self.folder.update(|so_far| if so_far == 0 { parent } else { so_far ^ link[1].get() });
         // A dentry that is its own parent is a filesystem's root, named "/", or a file with no folder, such as a memfd.
         if parent == dentry && length <= 1 {
             return false;
@@ -103,7 +130,22 @@ impl Walk {
             self.flags.update(|flags| flags | flag::SHORTENED);
         }
         let start = self.start.get().wrapping_sub(length);
-        kernel::copy::<256, _, _>(&self.bytes, start, length, Memory::Kernel(self.link[2].get()));
+        let name_end = link[2].get().wrapping_sub(fetched).wrapping_add(length.into());
+        if length <= 32
+            && name_end.wrapping_sub(length.into()) < LINK.into()
+            && name_end <= LINK.into()
+            && self.start.get() >= 32
+        {
+            // What this copies before the name is overwritten by the next one, or lies before the path.
+            kernel::copy_ending(
+                &self.bytes,
+                self.start.get(),
+                self.link.bytes(),
+                name_end as u32 + 32,
+            );
+        } else {
+            kernel::copy::<256, _, _>(&self.bytes, start, length, Memory::Kernel(link[2].get()));
+        }
         self.bytes.at(start.wrapping_sub(1)).set(b'/');
         self.start.set(start.wrapping_sub(1));
         self.dentry.set(parent);
@@ -147,7 +189,7 @@ impl Walk {
         };
         self.start_at(base);
         self.make_text(case);
-        self.folder.set(folder_key(follow!(base, path_dentry as u64)));
+        self.folder.update(|above| above ^ follow!(base, path_dentry as u64));
         if length < 0 {
             header!(case, flags).set(flag::HEADLESS | flag::UNRESOLVED);
         }
@@ -156,7 +198,7 @@ impl Walk {
         }
         self.length.set(END.wrapping_sub(self.start.get()));
         self.component.set(0);
-        self.link[0].set(self.folder.get());
+        self.spelled.set(self.folder.get());
         repeat(length as u32 + 1, move |position| {
             self.take(case, self.string.at(position).get());
             true
@@ -172,12 +214,12 @@ impl Walk {
             if component == 0 {
                 case.data.at(length).set(b'/');
                 length = length.wrapping_add(1);
-                self.folder.set(self.link[0].get());
+                self.folder.set(self.spelled.get());
             }
             case.data.at(length).set(byte);
             self.length.set(length.wrapping_add(1));
             self.component.set(component.wrapping_add(1));
-            self.link[0].update(|hash| hash_step(hash, byte));
+            self.spelled.update(|hash| hash_step(hash, byte));
             return;
         }
         if byte == b'/' && component != 0 {

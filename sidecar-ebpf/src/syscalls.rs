@@ -14,7 +14,7 @@ use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
 use crate::files::{self, O_TRUNC, also};
-use crate::job::{Job, Timing, output, with_job, with_scratch};
+use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
 use crate::kernel::{self, Memory, OFFSETS, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
@@ -229,7 +229,7 @@ fn answer_canary() {
 
 #[inline(always)]
 fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64) {
-    with_job(slot, kind::FILE, |job| {
+    with_untimed_job(slot, kind::FILE, |job| {
         registers.copy_arguments(job);
         job.scratch.arguments[5].set(result as u64);
         job.follow_plan(at(&PLANS, call));
@@ -290,6 +290,7 @@ impl Job {
         header!(case, number).set(call);
         header!(case, text).set(0);
         header!(case, flags).set(0);
+        self.stamp();
         self.name_process();
         let let_off =
             self.judge.run(&self.judge.policy.programs, 0, header!(case, program).get().into());
@@ -310,13 +311,13 @@ impl Job {
         };
         let file = kernel::open_file(descriptor);
         // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
-        let Some(touch) = files::opened_as(file, flags & O_TRUNC).filter(|_| file != 0) else {
+        let Some(touch) = self.fetch_file(file, flags & O_TRUNC).filter(|_| file != 0) else {
             return;
         };
         if !matches!(touch, Touch::Read | Touch::Reach) {
             sandbox::count(slot, Counter::Writes, 1);
         }
-        if self.take_file(file) {
+        if self.take_file() {
             self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
         }
     }
@@ -382,6 +383,7 @@ impl Job {
             }
             _ => return,
         };
+        self.stamp();
         self.aim(kind::LISTEN, address, follow!(sock, sock_port as u16), TCP);
         // The call has returned, but the ingress hook lets nobody reach a listener that is denied.
         self.listen::<true>(true);

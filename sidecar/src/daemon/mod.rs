@@ -188,6 +188,7 @@ impl Daemon {
             self.record_gap("state", None, problem);
         }
         self.inherit();
+        self.probes.tables.control.last_beat.set(kernel::now().0);
         self.probes.tables.control.generation.set(self.generation);
         self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
         self.apply_effects();

@@ -47,6 +47,10 @@ fn write(path: &Path, note: &impl Serialize) -> Option<()> {
     symlink(serde_json::to_string(note).ok()?, &draft).and_then(|()| fs::rename(&draft, path)).ok()
 }
 
+fn json_length(value: &impl Serialize) -> usize {
+    serde_json::to_string(value).map_or(0, |json| json.len())
+}
+
 fn list(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
@@ -73,15 +77,17 @@ impl Notes {
     /// Notes a sandbox. What does not fit is left out: its longest labels, and then its last mounts.
     pub fn set_sandbox(&self, cgroup: CgroupId, mut about: About) -> Option<()> {
         let folder = self.place(cgroup.0)?;
-        let mut excess = serde_json::to_string(&about).ok()?.len().saturating_sub(LONGEST_NOTE);
+        let mut excess = json_length(&about).saturating_sub(LONGEST_NOTE);
         let labels = &mut about.description.labels;
-        let mut by_size: Vec<_> =
-            labels.iter().map(|(key, value)| (key.len() + value.len(), key.clone())).collect();
+        let mut by_size: Vec<_> = labels
+            .iter()
+            .map(|(key, value)| (json_length(&(key, value)) - 2, key.clone()))
+            .collect();
         by_size.sort();
         while excess > 0 {
             let freed = match by_size.pop() {
                 Some((size, key)) => labels.remove(&key).map(|_| size)?,
-                None => about.surroundings.host_mounts.pop()?.len(),
+                None => json_length(&about.surroundings.host_mounts.pop()?),
             };
             excess = excess.saturating_sub(freed);
         }
