@@ -38,6 +38,7 @@ offsets! {
     namespaces_mount = "nsproxy.mnt_ns",
     cgroups_v2 = "css_set.dfl_cgrp",
     cgroup_parent = "cgroup.self.parent",
+    state_cgroup = "cgroup_subsys_state.cgroup",
     cgroup_node = "cgroup.kn",
     cgroup_level = "cgroup.level",
     cgroup_root = "cgroup.root",

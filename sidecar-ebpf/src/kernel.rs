@@ -183,31 +183,43 @@ pub fn send_signal(signal: u32) -> bool {
     unsafe { helpers::bpf_send_signal(signal) == 0 }
 }
 
-/// Reads a field with no helper, which the verifier allows where it knows the struct's type.
-///
-/// # Safety
-///
-/// `base` must be a pointer whose type the verifier knows, and `offset` that of a field of this size in it.
-#[inline(always)]
-unsafe fn peek<T: Number>(base: u64, offset: &u32) -> T {
-    // SAFETY: the caller's promise. The kernel makes a fault read as 0.
-    unsafe { (base as *const T).byte_add(setting(offset) as usize).read_volatile() }
+/// A pointer whose type the verifier knows. Its fields are read with no helper, whose call costs more than the read.
+#[derive(Clone, Copy)]
+pub struct Typed(u64);
+
+impl Typed {
+    /// The current task.
+    #[inline(always)]
+    pub fn task() -> Self {
+        // SAFETY: the helper takes no argument.
+        Self(unsafe { helpers::bpf_get_current_task_btf() } as u64)
+    }
+
+    /// The field at `offset`.
+    #[inline(always)]
+    pub fn get<T: Number>(self, offset: &u32) -> T {
+        // SAFETY: the verifier checks the offset and the size against the type, and the kernel makes a fault read as 0.
+        unsafe { (self.0 as *const T).byte_add(setting(offset) as usize).read_volatile() }
+    }
+
+    /// The struct that the field at `offset` points to.
+    #[inline(always)]
+    pub fn to(self, offset: &u32) -> Option<Self> {
+        Some(self.get::<u64>(offset)).filter(|&address| address != 0).map(Self)
+    }
 }
 
 /// The current process's open file `descriptor`, or 0.
 #[inline(always)]
 pub fn open_file(descriptor: u32) -> u64 {
-    // SAFETY: the helper gives a typed pointer, and so does each pointer field that is read from one.
-    let files = unsafe {
-        let open: u64 = peek(helpers::bpf_get_current_task_btf() as u64, &OFFSETS.task_files);
-        let table: u64 = if open == 0 { return 0 } else { peek(open, &OFFSETS.files_table) };
-        if table == 0 || descriptor >= peek::<u32>(table, &OFFSETS.table_size) {
-            return 0;
-        }
-        peek::<u64>(table, &OFFSETS.table_files)
+    let table =
+        Typed::task().to(&OFFSETS.task_files).and_then(|open| open.to(&OFFSETS.files_table));
+    let Some(table) = table.filter(|table| descriptor < table.get(&OFFSETS.table_size)) else {
+        return 0;
     };
     // Some kernels track the array's address as a pointer, to which only a bounded amount may be added.
-    read(files.wrapping_add(wrap::<{ 1 << 25 }>(descriptor as usize) as u64 * 8))
+    let place = wrap::<{ 1 << 25 }>(descriptor as usize) as u64 * 8;
+    read(table.get::<u64>(&OFFSETS.table_files).wrapping_add(place))
 }
 
 /// The start of a struct, fetched in one read, which costs little more than reading one field.

@@ -7,8 +7,11 @@ use sidecar_common::bounded::{at, repeat};
 use sidecar_common::control::{Control, Hint};
 use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
 
-use crate::kernel::{self, follow};
+use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
+
+/// How many cgroups up an ancestor is reached with no helper.
+const NEAR: usize = 3;
 
 /// Tells this start's programs from those of other starts that use the same maps.
 #[unsafe(no_mangle)]
@@ -47,14 +50,42 @@ fn by_ancestors(ancestor: impl Fn(i32) -> u64) -> Option<&'static Slot> {
     None
 }
 
+/// The id of the current task's cgroup at `level`, or 0.
+#[inline(always)]
+fn far_ancestor(level: i32) -> u64 {
+    // SAFETY: the helper takes no pointer.
+    unsafe { helpers::bpf_get_current_ancestor_cgroup_id(level) }
+}
+
 /// The sandbox that the current task is in.
 #[inline(always)]
 pub fn current() -> Option<&'static Slot> {
-    // SAFETY: the helper takes no pointer, and gives 0 for a level that the cgroup does not have.
-    by_ancestors(|level| unsafe { helpers::bpf_get_current_ancestor_cgroup_id(level) })
+    by_ancestors(far_ancestor)
 }
 
-/// The same, unless the task is the runtime's, setting the sandbox up.
+/// [`acting`] for the current `task`, at the least cost. Every syscall of the host pays it.
+#[inline(always)]
+pub fn acting_task(task: Typed) -> Option<&'static Slot> {
+    let own = task.to(&OFFSETS.task_cgroups)?.to(&OFFSETS.cgroups_v2)?;
+    let ancestor = |level: i32| {
+        let (mut cgroup, mut steps) = (own, own.get::<u32>(&OFFSETS.cgroup_level) as i32 - level);
+        for _ in 0..NEAR {
+            if steps <= 0 {
+                break;
+            }
+            cgroup = cgroup.to(&OFFSETS.cgroup_parent)?.to(&OFFSETS.state_cgroup)?;
+            steps -= 1;
+        }
+        match steps {
+            ..0 => None,
+            0 => Some(cgroup.to(&OFFSETS.cgroup_node)?.get(&OFFSETS.node_id)),
+            _ => Some(far_ancestor(level)),
+        }
+    };
+    by_ancestors(|level| ancestor(level).unwrap_or(0)).filter(|slot| !is_set_up(slot))
+}
+
+/// The sandbox that the current task is in, unless the task is the runtime's, setting the sandbox up.
 #[inline(always)]
 pub fn acting() -> Option<&'static Slot> {
     current().filter(|slot| !is_set_up(slot))

@@ -15,7 +15,7 @@ use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BA
 
 use crate::files::{self, O_TRUNC, also};
 use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
-use crate::kernel::{self, Memory, OFFSETS, follow};
+use crate::kernel::{self, Memory, OFFSETS, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
 use crate::sandbox;
@@ -137,13 +137,13 @@ impl Registers {
 
     /// The syscall's number in our table.
     #[inline(always)]
-    pub fn call(self) -> u32 {
+    pub fn call(self, task: Typed) -> u32 {
         // `rt_sigreturn` wipes its own number.
         let number = self.get(NUMBER) as u32;
         if number == u32::MAX {
             return RT_SIGRETURN;
         }
-        if !is_compat() {
+        if !is_compat(task) {
             let number = number & !X32_BIT;
             return if number < FIRST_UNKNOWN { number } else { syscall::UNKNOWN.into() };
         }
@@ -160,7 +160,7 @@ impl Registers {
     fn copy_arguments(self, job: &Job) {
         let arguments = &job.scratch.arguments;
         arguments[usize::from(NONE)].set(0);
-        if !is_compat() {
+        if !is_compat(Typed::task()) {
             (0..5).for_each(|n| arguments[n].set(self.get(ARGUMENTS_64[n])));
         } else if self.get(NUMBER) as u32 == SOCKETCALL_32 {
             let packed = u64::from(self.get(ARGUMENTS_32[1]) as u32);
@@ -174,25 +174,21 @@ impl Registers {
 }
 
 #[inline(always)]
-fn is_compat() -> bool {
-    // SAFETY: the verifier checks the offset against the task's type.
-    let status = unsafe {
-        let task = helpers::bpf_get_current_task_btf().cast::<u32>();
-        task.byte_add(kernel::setting(&OFFSETS.task_status) as usize).read_volatile()
-    };
-    status & TS_COMPAT != 0
+fn is_compat(task: Typed) -> bool {
+    task.get::<u32>(&OFFSETS.task_status) & TS_COMPAT != 0
 }
 
 #[btf_tracepoint(function = "sys_exit")]
 pub fn sys_exit(context: BtfTracePointContext) {
-    let Some(slot) = sandbox::acting() else {
+    let task = Typed::task();
+    let Some(slot) = sandbox::acting_task(task) else {
         if Registers(context.arg(0)).get(NUMBER) == syscall::CANARY {
             answer_canary();
         }
         return;
     };
     let (registers, result) = (Registers(context.arg(0)), context.arg::<i64>(1));
-    let call = wrap::<COUNT>(registers.call() as usize);
+    let call = wrap::<COUNT>(registers.call(task) as usize);
     let plan = &PLANS[call];
     // A fork returns a second time, in the child.
     if plan.0 == Kind::Fork && result == 0 {
@@ -402,7 +398,8 @@ fn traces_own_child() -> bool {
 #[inline(always)]
 fn current_call() -> u32 {
     // SAFETY: the helpers give the current task and its saved registers.
-    Registers(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as _).call()
+    Registers(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as _)
+        .call(Typed::task())
 }
 
 #[inline(always)]
