@@ -37,6 +37,8 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let config = rulebook?.config;
     let host = kernel::best_tier(config.daemon.tier);
     let tier = host.as_ref().ok().map(|&(tier, _)| tier);
+    let missing = config.sinks.iter().flat_map(|sink| sink.missing_files());
+    let warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).chain(missing).collect();
     if common.json {
         let rule = |rule: &Rule| {
             let enforcement = Tier::enforcement(tier, rule);
@@ -44,14 +46,13 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         };
         let profile = |profile: &Profile| json!({ "name": profile.name, "on_critical": profile.on_critical, "rules": profile.rules.iter().map(rule).collect::<Vec<_>>() });
         let profiles: Vec<_> = config.profiles.iter().map(|one| profile(one)).collect();
-        let warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).collect();
         writeln!(
             out,
             "{}",
             json!({ "valid": true, "file": config.file, "tier": tier, "warnings": warnings, "profiles": profiles })
         )?;
     } else {
-        config.warnings.iter().for_each(|warning| warn(&warning.to_string()));
+        warnings.iter().for_each(|warning| warn(warning));
         writeln!(out, "{} is valid.", printable(&config.file))?;
         config.profiles.iter().try_for_each(|profile| write_profile(&mut out, profile, tier))?;
         match &host {

@@ -73,7 +73,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
 fn write_entry(out: &mut impl Write, entry: &Entry, least: Level, json: bool) -> io::Result<()> {
     let Entry { time, sandbox, body } = entry;
     let (word, text) = match (body, sandbox) {
-        (Body::Alert(alert), _) if alert.level >= least => {
+        (Body::Alert(alert), _) if alert.level >= least || alert.evidence.would_deny => {
             (alert.level.name(), format!("[{}] {}", alert.cause.name(), alert.message))
         }
         (Body::Response(response), Some(sandbox)) => {
@@ -96,7 +96,7 @@ fn write_entry(out: &mut impl Write, entry: &Entry, least: Level, json: bool) ->
 
 fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     let time = |seconds| span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-    let Summary { sandboxes, alerts, pauses, kills, lost, .. } = summary;
+    let Summary { sandboxes, alerts, denials, pauses, kills, lost, .. } = summary;
     if !summary.causes.is_empty() {
         let rows = summary.causes.iter().map(|(cause, tally)| {
             let [critical, warning, info] =
@@ -114,6 +114,7 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         "Alerts     {} critical, {} warning, {} info",
         alerts.critical, alerts.warning, alerts.info
     )?;
+    writeln!(out, "Denials    {denials}")?;
     writeln!(out, "Responses  {pauses} pause, {kills} kill")?;
     if summary.skipped_seconds > 0.0 {
         let skipped = time(summary.skipped_seconds);

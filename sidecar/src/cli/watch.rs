@@ -31,7 +31,7 @@ pub struct Args {
     /// Deny and pause nothing; only log what would have been done
     #[arg(long)]
     dry_run: bool,
-    /// Also write all that is seen to a new file, for `sidecar replay`
+    /// Also write all that is seen to a new file, or a dated one in a folder, for `sidecar replay`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9746]
@@ -57,7 +57,9 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         discover: true,
         witness: Box::new(daemon::narrate),
     };
-    let recording = args.record.as_deref().map(Recorder::create).transpose();
+    let dated = || jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ.rec").to_string();
+    let record = args.record.map(|path| if path.is_dir() { path.join(dated()) } else { path });
+    let recording = record.as_deref().map(Recorder::create).transpose();
     let recording = recording.map_err(|error| Usage(error.to_string()))?;
     trace();
     crate::panics::collect();
@@ -67,7 +69,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         let (mut hangup, mut upgrade) =
             (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
         // An empty recording would stand in the way of the next try.
-        let discard = |_: &_| drop(args.record.as_ref().map(std::fs::remove_file));
+        let discard = |_: &_| drop(record.as_ref().map(std::fs::remove_file));
         let mut daemon =
             Daemon::start_lasting(hierarchy, options, recording).await.inspect_err(discard)?;
         while !daemon.is_asked_to_unload() {

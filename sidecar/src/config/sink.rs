@@ -102,17 +102,33 @@ impl SinkSettings {
         self.kind == SinkKind::Alertmanager || self.format == WebhookFormat::Slack
     }
 
-    /// The variables of the environment that hold its secrets.
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
+    fn sources(&self) -> impl Iterator<Item = &SecretSource> {
         let url = if let SinkUrl::Secret(source) = &self.url { Some(source) } else { None };
         let login = self
             .login
             .as_ref()
             .map(|(SinkLogin::Token(source) | SinkLogin::Basic(_, source))| source);
-        let sources = [url, login, self.headers.as_ref(), self.secret.as_ref()];
-        sources.into_iter().flatten().filter_map(|source| match source {
+        [url, login, self.headers.as_ref(), self.secret.as_ref()].into_iter().flatten()
+    }
+
+    /// The variables of the environment that hold its secrets.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.sources().filter_map(|source| match source {
             SecretSource::Variable(name) => Some(name.as_str()),
             SecretSource::File(_) => None,
+        })
+    }
+
+    /// A warning for each of its files that this host lacks.
+    pub fn missing_files(&self) -> impl Iterator<Item = String> {
+        let files = self.sources().filter_map(|source| match source {
+            SecretSource::File(path) => Some(path),
+            SecretSource::Variable(_) => None,
+        });
+        let missing =
+            files.chain(&self.ca_file).filter(|path| matches!(path.try_exists(), Ok(false)));
+        missing.map(|path| {
+            format!("the sink {} needs {}, which does not exist", self.name, path.display())
         })
     }
 }

@@ -72,6 +72,8 @@ pub struct Health {
     pub damaged_state: Vec<String>,
     /// The first panic, after which nothing vouches for the daemon.
     panic: Option<String>,
+    /// Where the probes are pinned, if that outlasts this process.
+    pub pins: Option<std::path::PathBuf>,
     pub has_been_ready: bool,
 }
 
@@ -84,6 +86,7 @@ impl Health {
             homeless: BTreeSet::new(),
             damaged_state,
             panic: None,
+            pins: None,
             has_been_ready: false,
         }
     }
@@ -169,7 +172,7 @@ impl Daemon {
             } else {
                 None
             },
-            pins: self.pins.as_ref().map(|pins| pins.path().into()),
+            pins: self.health.pins.clone(),
             config: std::path::absolute(&self.rulebook.config.file).ok(),
             listen: self.health.listen,
             sandboxes,

@@ -169,6 +169,14 @@ impl Daemon {
             }
         };
         daemon.pins = pins.ok();
+        if daemon.pins.as_ref().is_some_and(Pins::may_not_last) {
+            drawbacks.push(
+                "the rules end with the daemon's mount namespace; mount a BPF filesystem at the host's /sys/fs/bpf, and share that"
+                    .into(),
+            );
+        } else {
+            daemon.health.pins = daemon.pins.as_ref().map(|pins| pins.path().into());
+        }
         daemon.custody = Custody::open().unwrap_or_else(|error| {
             drawbacks.push(format!(
                 "another daemon could enforce on the same sandboxes: cannot write to /run/sidecar: {error}"

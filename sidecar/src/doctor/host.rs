@@ -31,7 +31,6 @@ pub fn cgroups() -> (Check, Option<Hierarchy>) {
 /// Those that the probes load without, and that the daemon needs for sandboxes of other users.
 pub fn capabilities() -> Check {
     let wanted = [
-        (CapabilitySet::KILL, "CAP_KILL", "a held process cannot be let go"),
         (
             CapabilitySet::SYS_PTRACE,
             "CAP_SYS_PTRACE",

@@ -29,6 +29,13 @@ pub fn config(rulebook: &Result<Rulebook, ConfigError>) -> Vec<Check> {
             [Check::ok("config", format!("{} is valid", config.file))]
                 .into_iter()
                 .chain(warnings)
+                .chain(
+                    config
+                        .sinks
+                        .iter()
+                        .flat_map(|sink| sink.missing_files())
+                        .map(|missing| Check::failed("config", missing)),
+                )
                 .collect()
         }
     }

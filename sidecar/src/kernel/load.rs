@@ -130,6 +130,10 @@ pub fn check_host() -> Result<(), Error> {
     {
         return Err(Error::NotRoot(name));
     }
+    // Without it, a process that the probes have stopped could never be let go.
+    if !held.contains(CapabilitySet::KILL) {
+        return Err(Error::NotRoot("CAP_KILL"));
+    }
     if std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != HOST_PIDS) {
         let why = "this process is in a pid namespace of its own, which hides the sandboxes' processes; \
             run it in the host's (in a container: `--pid=host`)";
@@ -172,7 +176,7 @@ impl Loaded {
         let epoch = earlier.map_or(Ok(1), |set| Tables::next_epoch(&set.map("CONTROL")))?;
         let sandboxes = settings.max_sandboxes as u32;
         let cpus = aya::util::nr_cpus().map_or(1, |cpus| cpus as u32);
-        let scratch = (cpus * 4).next_power_of_two().clamp(32, 256);
+        let scratch = (cpus * 4).next_power_of_two().clamp(16, 256);
         let scratch_mask = scratch - 1;
         let mut loader = EbpfLoader::new();
         for (name, size) in

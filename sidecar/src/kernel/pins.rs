@@ -115,6 +115,15 @@ impl Pins {
         &self.root
     }
 
+    /// Whether they lie in a mount that may go with this process, as in a container that has none of the host's.
+    pub fn may_not_last(&self) -> bool {
+        let namespace = |pid: i32| Path::new(&format!("/proc/{pid}/ns/mnt")).read_link().ok();
+        let own = namespace(rustix::process::getpid().as_raw_pid());
+        let parent = rustix::process::getppid().map_or(1, |parent| parent.as_raw_pid());
+        self.root.starts_with(RUN)
+            && [1, parent].into_iter().all(|pid| namespace(pid).is_some() && namespace(pid) != own)
+    }
+
     /// Whether a daemon has left working probes here.
     pub fn has_probes(&self) -> bool {
         self.sets().any(|set| set.is_whole())

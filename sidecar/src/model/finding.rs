@@ -78,4 +78,7 @@ pub struct Evidence {
     /// What the kernel did about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enforcement: Option<Enforcement>,
+    /// Whether its rule denies it, though it was only reported, as in a dry run or a replay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub would_deny: bool,
 }

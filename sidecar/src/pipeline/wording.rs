@@ -107,6 +107,7 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
         expected: format!("{} (rule {})", rule.expected.as_ref().unwrap_or(&usual), rule.name),
         evidence: Evidence {
             enforcement: deed.map(|_| enforcement),
+            would_deny: rule.deny && deed.is_some() && enforcement == Enforcement::Reported,
             ..deed.map(evidence).unwrap_or_default()
         },
     }
@@ -127,6 +128,7 @@ pub fn sentence(reason: &str, finding: &Finding, response: Option<&str>) -> Stri
     let kernel = match finding.evidence.enforcement {
         Some(Enforcement::Refused) => Some("the kernel refused it"),
         Some(Enforcement::Killed) => Some("the kernel killed the process"),
+        _ if finding.evidence.would_deny => Some("the rule would have denied it"),
         Some(Enforcement::Reported) | None => None,
     };
     let done = match (kernel, response) {

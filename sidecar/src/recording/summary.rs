@@ -42,6 +42,8 @@ pub struct Summary {
     pub alerts: Tally,
     /// The same, by the rule or signal behind them.
     pub causes: BTreeMap<String, Tally>,
+    /// How many acts would have been denied.
+    pub denials: u64,
     /// How often a sandbox would have been paused.
     pub pauses: u64,
     /// How often one would have been killed.
@@ -57,6 +59,7 @@ impl Summary {
         match body {
             Body::Alert(alert) => {
                 self.alerts.add(alert.level);
+                self.denials += if alert.evidence.would_deny { alert.count } else { 0 };
                 self.causes.entry(alert.cause.name().into()).or_default().add(alert.level);
             }
             Body::Response(response) => {

@@ -41,6 +41,8 @@ fn reloads_under_traffic_lose_nothing_and_the_last_good_config_wins() {
         refusal.contains("sidecar.toml:4:") && refusal.contains("the old config stays"),
         "{refusal}"
     );
+    // This is how a file looks while an editor writes it.
+    daemon.write_config("");
     daemon.signal(libc::SIGHUP);
     daemon.wait_for_records(2, json!({"event": "reload", "outcome": "failed"}));
     assert_in_force(&daemon, "second");

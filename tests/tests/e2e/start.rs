@@ -108,3 +108,17 @@ fn check_says_which_denials_this_host_answers_by_killing() {
     assert_eq!([&rules[0]["enforcement"], &rules[1]["enforcement"]], ["killed", "refused"]);
     assert!(daemon.run(&["check"]).success().contains("memory 512 MiB, lifetime 1h 30m"));
 }
+
+#[test]
+fn check_warns_of_a_secret_file_that_is_not_there() {
+    let sink =
+        "[[sink]]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\nsecret_file = '/no/such/key'";
+    let output = Daemon::new().config(sink).run(&["check"]).expect_code(0);
+    assert!(output.stderr.contains("needs /no/such/key, which does not exist"), "{output:?}");
+}
+
+#[test]
+fn without_the_right_to_let_a_held_process_go() {
+    let complaint = refusal("true", "setpriv --bounding-set -kill");
+    assert!(complaint.contains("CAP_KILL"), "{complaint}");
+}

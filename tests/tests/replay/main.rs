@@ -92,3 +92,24 @@ fn a_recording_replaces_no_file_and_only_a_recording_is_replayed() {
     let refusal = daemon.run(&["replay", &file]).expect_code(2);
     assert!(refusal.stderr.contains("is not a recording"), "{refusal:?}");
 }
+
+#[test]
+fn each_start_adds_a_file_to_a_folder_and_a_replay_counts_what_would_be_denied() {
+    let (cgroup, daemon) = (TestCgroup::new("agent"), Daemon::new());
+    let (secret, folder) = (cgroup.files().write("secret", "text"), daemon.files().join("kept"));
+    fs::create_dir(&folder).unwrap();
+    let mut daemon = daemon.args(&["--cgroup", cgroup.path(), "--record", &folder]).start();
+    daemon.restart();
+    cgroup.run(&["opens", &secret, "3"]).success();
+    daemon.stop().expect_code(0);
+    let mut files: Vec<_> = fs::read_dir(&folder).unwrap().map(|one| one.unwrap().path()).collect();
+    files.sort();
+    let [_, last] = &files[..] else { panic!("{files:?}") };
+
+    for (deny, denials) in [(true, 3), (false, 0)] {
+        let config = with_rule(&format!("open = '{secret}'\nlevel = 'info'\ndeny = {deny}"));
+        let records = replay(&config, last.to_str().unwrap());
+        assert!(has(&records, &json!({"kind": "summary", "denials": denials})), "{records:#?}");
+        assert_eq!(has(&records, &json!({"rule": "tried", "would_deny": true})), deny);
+    }
+}

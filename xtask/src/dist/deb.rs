@@ -11,7 +11,7 @@ use super::tree::Tree;
 use crate::shell::{read, run};
 
 /// What is taken from the checkout, and where it goes. The docs keep their places, so that their links hold.
-const FILES: [(&str, &str); 13] = [
+const FILES: [(&str, &str); 15] = [
     ("deploy/debian/conffiles", "DEBIAN/conffiles"),
     ("deploy/debian/postinst", "DEBIAN/postinst"),
     ("deploy/debian/postrm", "DEBIAN/postrm"),
@@ -20,6 +20,8 @@ const FILES: [(&str, &str); 13] = [
     ("deploy/sidecar.service", "usr/lib/systemd/system/sidecar.service"),
     ("deploy/debian/copyright", "usr/share/doc/sidecar/copyright"),
     ("LICENSE-MIT", "usr/share/doc/sidecar/LICENSE-MIT"),
+    ("LICENSE-APACHE", "usr/share/doc/sidecar/LICENSE-APACHE"),
+    ("deploy/compose.yaml", "usr/share/doc/sidecar/deploy/compose.yaml"),
     ("README.md", "usr/share/doc/sidecar/README.md"),
     ("docs", "usr/share/doc/sidecar/docs"),
     ("examples", "usr/share/doc/sidecar/examples"),
