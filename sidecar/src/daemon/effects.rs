@@ -66,6 +66,7 @@ impl Daemon {
                 }
                 Effect::Release(cgroup) => {
                     self.steer(cgroup);
+                    self.note_standing(cgroup);
                     self.watched.get_mut(&cgroup).into_iter().for_each(|watched| watched.release());
                 }
                 Effect::Act { cgroup, action, paused_by } => self.act(cgroup, action, paused_by),
@@ -94,6 +95,7 @@ impl Daemon {
                 };
             Some((executor, watched.description.id.clone(), cgroup))
         });
+        self.note_standing(id);
         let written = self.journal.written();
         let task = async move {
             let Some((executor, name, cgroup)) = target else {

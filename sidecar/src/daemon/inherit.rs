@@ -14,7 +14,7 @@ use super::enrol::Provisional;
 use super::watched::Watched;
 use crate::breaker::Order;
 use crate::kernel::{self, Pins, Set, Tables};
-use crate::model::{Action, CgroupId, Description, Level, Moment, text};
+use crate::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
 use crate::pipeline::Pardon;
 use crate::policy::Rulebook;
 use crate::sandbox::container_id;
@@ -54,6 +54,18 @@ impl Daemon {
             let (description, surroundings) =
                 (watched.description.clone(), watched.surroundings.clone());
             self.notes.set_sandbox(cgroup, About { description, surroundings });
+        }
+    }
+
+    /// Notes the allowances and mutes of a sandbox that has limits, or has been acted on.
+    pub(super) fn note_standing(&self, cgroup: CgroupId) {
+        let matters = self.watched.get(&cgroup).is_some_and(|watched| {
+            watched.acting.is_some()
+                || watched.has_standing
+                || watched.profile.limits != Default::default()
+        });
+        if let Some(standing) = matters.then(|| self.pipeline.standing(cgroup)).flatten() {
+            self.notes.set_standing(cgroup, &standing);
         }
     }
 
@@ -157,20 +169,34 @@ impl Daemon {
         let (now, age) = (kernel::now(), cgroup.as_ref().map(|cgroup| cgroup.age()));
         let mut watched = Watched::new(slot, cgroup, description, profile, now);
         watched.carry_on(surroundings, self.notes.names(id), in_place);
+        let standing = self.notes.standing(id);
+        watched.has_standing = standing.is_some();
         self.admit(id, watched, age.unwrap_or_default());
+        standing.into_iter().for_each(|standing| self.pipeline.restore(id, standing));
+        self.steer(id);
         Some(id)
     }
 
-    /// Pauses a sandbox that probes have cut off, if no hit is left to say why.
+    /// Pauses a sandbox that earlier probes have cut off, if no hit is left to say why, or else lets it go on.
     fn contain_cut(&mut self, cgroup: CgroupId) {
-        if let Some(watched) = self.watched.get_mut(&cgroup) {
-            watched.may_hold_unknown = true;
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        watched.may_hold_unknown = true;
+        if self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_some()) {
+            return;
         }
-        if self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_none()) {
-            let reason = "the probes had cut it off for a critical act while no daemon ran";
-            let order = Order::own(Action::Pause, reason, None, kernel::now());
-            self.order(cgroup, order, Pardon::default());
+        // A container that started while no daemon ran was only waiting for one.
+        if self.dry_run
+            || watched.profile.on_critical == OnCritical::None
+            || watched.noted.is_none()
+        {
+            return watched.release();
         }
+        let reason = "the probes had cut it off for a critical act while no daemon ran";
+        self.order(
+            cgroup,
+            Order::own(Action::Pause, reason, None, kernel::now()),
+            Pardon::default(),
+        );
     }
 
     /// Drops what the last daemon left for containers that the engine no longer has.

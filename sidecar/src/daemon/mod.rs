@@ -82,6 +82,8 @@ pub struct Options {
 /// The result of work that went on beside the daemon's turns.
 enum Done {
     Acted(CgroupId, Report),
+    /// The resume of a sandbox with no breaker here, and why it failed.
+    Freed(String, crate::breaker::Order, Option<String>),
     Compiled(Result<Box<Rulebook>, ConfigError>),
     /// Nothing, if the training panicked.
     Trained(BaselineKey, Option<Models>),
@@ -309,6 +311,7 @@ impl Daemon {
         tokio::select! {
             Some(done) = self.tasks.next() => match done {
                 Done::Acted(cgroup, report) => self.pipeline.finish(kernel::now(), cgroup, report),
+                Done::Freed(id, order, failure) => self.finish_freeing(&id, order, failure),
                 Done::Compiled(result) => self.finish_reload(result),
                 Done::Trained(key, Some(models)) => self.pipeline.baselines().get_mut(&key).install(models),
                 Done::Trained(key, None) => tracing::error!("the training for the baseline {key} failed"),

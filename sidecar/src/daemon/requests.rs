@@ -1,7 +1,9 @@
 //! Answers people's requests.
 
-use super::Daemon;
+use futures_util::FutureExt;
+
 use super::control::{Call, Reply, Request};
+use super::{Daemon, Done, unload};
 use crate::breaker::Order;
 use crate::kernel;
 use crate::model::{Action, CgroupId};
@@ -50,14 +52,46 @@ impl Daemon {
                         since: kernel::now(),
                         request: Some(self.last_request),
                     };
-                    return match found.cgroup {
+                    // A dry run leaves the last daemon's breakers dormant.
+                    let is_dormant = action == Action::Resume
+                        && self.pipeline.dormant().iter().any(|one| one.sandbox.id == found.id);
+                    return match found.cgroup.filter(|_| !is_dormant) {
                         Some(cgroup) => self.order(cgroup, order, pardon),
-                        None => self.pipeline.release_dormant(&found.id, order),
+                        None => self.free_dormant(found.id, order),
                     };
                 }
             },
         };
         let _ = reply.send(answer);
+    }
+
+    /// Resumes a contained sandbox that has no breaker here. It may still be paused, if no profile matches it now.
+    fn free_dormant(&mut self, id: String, order: Order) {
+        let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id).cloned();
+        let hierarchy = self.hierarchy.clone();
+        let task = async move {
+            let failure = match dormant {
+                Some(contained) => unload::free(&hierarchy, &contained).await,
+                None => None,
+            };
+            Done::Freed(id, order, failure)
+        };
+        self.tasks.push(task.boxed_local());
+    }
+
+    /// Takes the outcome of [`Self::free_dormant`].
+    pub(super) fn finish_freeing(&mut self, id: &str, order: Order, failure: Option<String>) {
+        let is_dormant = self.pipeline.dormant().iter().any(|one| one.sandbox.id == id);
+        match failure
+            .or((!is_dormant)
+                .then(|| "it has started or gone meanwhile; see `sidecar status`".into()))
+        {
+            None => self.pipeline.release_dormant(id, order),
+            Some(why) => {
+                let reply = order.request.and_then(|request| self.replies.remove(&request));
+                let _ = reply.map(|reply| reply.send(Reply::Refused(why)));
+            }
+        }
     }
 
     /// Has the breaker of the sandbox in `cgroup` carry out `order`.

@@ -198,6 +198,7 @@ impl Daemon {
             .chain([Observation::Sampled(sample)])
             .for_each(|observation| self.observe(now, cgroup, observation));
         self.steer(cgroup);
+        self.note_standing(cgroup);
         if is_shelved && !self.is_busy(cgroup) {
             self.rematch(cgroup);
         }

@@ -42,7 +42,11 @@ pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
     let mut done = Unloaded::default();
     let lock = stop_daemon(state_dir, &mut done).await?;
     let mut cut = Vec::new();
-    if let Some(pins) = Pins::find(state_dir)? {
+    let pins = Pins::find(state_dir);
+    if pins.is_err() && !state_dir.exists() {
+        bail!("a daemon still runs on the deleted {}; stop it, then unload", state_dir.display());
+    }
+    if let Some(pins) = pins? {
         cut.extend(pins.sets().flat_map(Set::retire));
         let path = pins.path().to_owned();
         pins.remove().with_context(|| format!("cannot remove {}", path.display()))?;
@@ -116,6 +120,13 @@ async fn stop_daemon(state_dir: &Path, done: &mut Unloaded) -> anyhow::Result<Op
     Ok(None)
 }
 
+/// Undoes the pause of a sandbox that is not watched, if it has a cgroup still. Gives why that failed.
+pub(super) async fn free(hierarchy: &Hierarchy, contained: &Contained) -> Option<String> {
+    let cgroup = hierarchy.with_paths(|path| runs_at(contained, path)).pop()?;
+    let report = undo_pause(&cgroup, contained.trip.means).await;
+    (report.state == RunState::Paused).then(|| report.error.unwrap_or_default())
+}
+
 fn runs_at(contained: &Contained, path: &Path) -> bool {
     let id = &contained.sandbox.id;
     container_id(path) == Some(id) || describe(path).id == *id
@@ -150,6 +161,9 @@ async fn resume(
         let response = match cgroup {
             Some(cgroup) => {
                 let report = undo_pause(cgroup, trip.means).await;
+                // Nothing may stay frozen, even if an engine that is down will think so when it is back.
+                let is_held = report.state == RunState::Paused;
+                let report = if is_held { undo_pause(cgroup, None).await } else { report };
                 let ended = report.state == RunState::Stopped;
                 let outcome = if ended { Outcome::Done } else { report.outcome };
                 order.response(kernel::now(), outcome, report.means, report.error)

@@ -56,6 +56,8 @@ pub struct Watched {
     retired: Vec<String>,
     /// How the last daemon knew it to be set up, if it was taken over from one.
     pub noted: Option<Surroundings>,
+    /// Whether that daemon left its allowances.
+    pub has_standing: bool,
     /// The bytes that it had sent by then.
     pub sent_before: u64,
     pub names: NameFiles,
@@ -103,6 +105,7 @@ impl Watched {
             is_shelved: false,
             retired: Vec::new(),
             noted: None,
+            has_standing: false,
             sent_before: 0,
             names: NameFiles::default(),
             surroundings: Surroundings::default(),

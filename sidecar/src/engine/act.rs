@@ -53,7 +53,7 @@ pub async fn carry_out(
         (Action::Kill, _) => Some("some of its processes have not ended"),
         (_, RunState::Stopped) => Some("the sandbox has ended"),
         (Action::Pause, _) => Some("some of its processes have not frozen"),
-        (Action::Resume, _) => Some("it is still frozen, perhaps with a cgroup above it"),
+        (Action::Resume, _) => Some("it is still frozen, by its engine or with a cgroup above it"),
     };
     troubles.splice(..0, failure.map(String::from));
     troubles.dedup();
@@ -111,7 +111,15 @@ impl Attempt<'_> {
         // Once this cgroup is gone, the id may stand for a later run.
         if engine_holds && self.cgroup.populated() {
             self.means = Some(self.executor.means());
-            self.note(within(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await);
+            let answer = within(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await;
+            let is_down = matches!(answer, Err(Error::Unreachable { .. }));
+            self.note(answer);
+            // It would come back sure of its pause, and refuse both to exec and to unpause.
+            if is_down && frozen && paused_by == Some(Means::Engine) {
+                return self
+                    .troubles
+                    .push("its engine paused it, so resume it once that is back".into());
+            }
         }
         if self.cgroup.state() == RunState::Paused {
             self.means = Some(Means::Cgroup);

@@ -5,6 +5,7 @@ mod baselines;
 mod deeds;
 mod folding;
 mod sandbox;
+mod standing;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub use baselines::Baselines;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
+pub use standing::Standing;
 pub use status::{BaselineStatus, Glance, SandboxStatus, SignalStatus};
 
 use crate::breaker::{Breaker, Order, Trip};

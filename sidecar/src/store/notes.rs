@@ -13,10 +13,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CgroupId, Description, Surroundings};
+use crate::pipeline::Standing;
 
 /// The folder's name holds the format's version.
 const FOLDER: &str = "notes-v1";
 const ABOUT: &str = "about";
+const STANDING: &str = "standing";
 const LONGEST_NOTE: usize = 4095;
 /// The most addresses whose names are noted, over all sandboxes.
 const MOST_ADDRESSES: usize = 65536;
@@ -95,6 +97,16 @@ impl Notes {
         write(&folder.join(ABOUT), &about)
     }
 
+    /// Notes what a sandbox has used and been granted.
+    pub fn set_standing(&self, cgroup: CgroupId, standing: &Standing) -> Option<()> {
+        write(&self.place(cgroup.0)?.join(STANDING), standing)
+    }
+
+    /// What [`Self::set_standing`] noted.
+    pub fn standing(&self, cgroup: CgroupId) -> Option<Standing> {
+        read(&self.place(cgroup.0)?.join(STANDING))
+    }
+
     /// Every noted sandbox, oldest first.
     pub fn sandboxes(&self) -> Vec<(CgroupId, About)> {
         let all = self.folder.iter().flat_map(|folder| list(folder));
@@ -153,12 +165,16 @@ impl Notes {
 mod tests {
     use super::*;
 
-    const V1: [(&str, &str); 3] = [
+    const V1: [(&str, &str); 4] = [
         (
             "77/about",
             r#"{"description":{"engine":"docker","id":"ab","name":"agent-7","image":"coder:3","labels":{"team":"a"},"cgroup":"/docker/ab"},"surroundings":{"work_folder":"/code","host_mounts":["/data"],"resolvers":["10.0.0.2"]}}"#,
         ),
         ("77/10_1_2_3", r#"["api.example.com"]"#),
+        (
+            "77/standing",
+            r#"{"allowances":{"totals":[[2.5,2.0],[0.0,0.0],[9.0,0.0],[60.0,0.0]],"leeway":[0.0,0.0],"spent":["limit.idle"]},"muted":[["secrets",{"secs":5,"nanos":0}]]}"#,
+        ),
         ("policy-1", r#"["secrets","egress"]"#),
     ];
 
@@ -179,6 +195,7 @@ mod tests {
         assert_eq!(serde_json::to_string(about).unwrap(), V1[0].1);
         let address = "10.1.2.3".parse().unwrap();
         assert_eq!(notes.names(*cgroup), [(address, vec!["api.example.com".to_owned()])]);
+        assert_eq!(serde_json::to_string(&notes.standing(*cgroup)).unwrap(), V1[2].1);
         assert_eq!(notes.rules(1).unwrap(), ["secrets", "egress"]);
         notes.forget(*cgroup);
         assert_eq!((notes.sandboxes(), notes.addresses.get()), (Vec::new(), 0));

@@ -3,6 +3,7 @@
 mod floods;
 mod hosts;
 mod restarts;
+mod takeovers;
 mod upkeep;
 
 use serde_json::{Value, json};

@@ -88,7 +88,11 @@ fn an_engine_that_restarts_is_found_again_with_the_container_that_started_in_the
         Daemon::new().engine(&engine).config(&config("names = ['agent*']", "")).start();
     let vault = daemon.files().write("key", "secret");
     let older = engine.container("agent-older").volume(&vault, "/vault/key").idle();
+    daemon.run(&["pause", &older.name]).success();
     engine.stop();
+    assert!(
+        daemon.run(&["resume", &older.name]).expect_code(1).stderr.contains("once that is back")
+    );
     wait_until_unready(&daemon, "engine");
     daemon.wait_for_record(json!({"kind": "gap", "lost": "engine"}));
     assert_eq!(daemon.metrics().sum("sidecar_engine_connected", &[]), Some(0.0));
@@ -99,6 +103,7 @@ fn an_engine_that_restarts_is_found_again_with_the_container_that_started_in_the
     daemon.signal(libc::SIGCONT);
     daemon.wait_for_record(of("agent-newer", json!({"kind": "exec"})));
     wait_until("it to be ready", || daemon.get("/readyz").status == 200);
+    daemon.run(&["resume", &older.name]).success();
     for container in [older, newer] {
         container.exec(&["workload", "read", "/vault/key"]).expect_code(Output::KILLED);
         daemon.run(&["pause", &container.name]).success();

@@ -54,6 +54,15 @@ impl Total {
         }
     }
 
+    /// Its sum, and the point from which its allowance counts.
+    pub fn stands_at(&self) -> (f64, f64) {
+        (self.sum.max(self.known), self.from)
+    }
+
+    pub fn at((sum, from): (f64, f64)) -> Self {
+        Self { sum, from, ..Self::default() }
+    }
+
     pub fn latest(&self) -> Option<f64> {
         self.added.value
     }

@@ -20,7 +20,7 @@ const CREEP: f64 = 0.02;
 
 #[derive(Debug, Default)]
 pub struct Memory {
-    held: Gauge,
+    pub held: Gauge,
     hard_limit: Option<u64>,
     /// The least that it held while standing still in the present shortage.
     plateau: Option<f64>,

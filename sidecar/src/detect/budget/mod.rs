@@ -3,6 +3,7 @@
 //! A limit states a budget. A guard only protects the host where no budget is stated, so a limit replaces its guard.
 
 mod activity;
+mod allowances;
 mod disk;
 mod measure;
 mod memory;
@@ -13,6 +14,8 @@ mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+pub use allowances::Allowances;
 
 use crate::config::Profile;
 use crate::model::{Cause, Evidence, Finding, Level, Resources, Room, Signal, Tick};

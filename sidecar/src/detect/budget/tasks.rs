@@ -16,7 +16,7 @@ const MOST: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub struct Tasks {
-    live: Gauge,
+    pub live: Gauge,
     hard_limit: Option<u64>,
     /// How many it had when first seen. Thousands that were there already are not rising.
     first: Option<u64>,
