@@ -45,7 +45,7 @@ fn after_many_containers_some_of_which_never_start_all_is_given_back() {
     let _first = engine.container("agent-stays").idle();
     let settled = || {
         let totals = daemon.run(&["status", "--json", "agent-stays"]).json();
-        (totals["sandboxes"][0]["totals"]["tasks"] == 1).then(|| holdings(&daemon))
+        (totals["sandboxes"][0]["signals"]["tasks"]["value"] == 1.0).then(|| holdings(&daemon))
     };
     let before = wait_for("the first samples", settled);
     (0..30).for_each(run);
@@ -68,12 +68,9 @@ fn slots_are_used_again_and_past_the_last_the_daemon_names_the_unwatched() {
         Some(status(&daemon)).filter(|now| now["sandboxes"].as_array().unwrap().len() == 8)
     });
     let left_out = now["unwatched"][0]["name"].as_str().unwrap();
-    assert!(
-        daemon
-            .records(json!({"kind": "gap", "lost": "sandbox"}))
-            .iter()
-            .any(|gap| gap["message"].as_str().unwrap().starts_with(left_out))
-    );
+    daemon.wait_for_record_where("its gap", |gap| {
+        gap["lost"] == "sandbox" && gap["message"].as_str().unwrap().starts_with(left_out)
+    });
 
     fs::remove_dir(format!("{}/{}", parent.path(), now["sandboxes"][0]["name"].as_str().unwrap()))
         .unwrap();
