@@ -162,7 +162,6 @@ impl Pipeline {
         if ends
             && let Some(sandbox) = self.sandboxes.remove(&cgroup)
             && let Some(contained) = sandbox.contained().filter(Contained::outlasts_run)
-            && !self.sandboxes.values().any(|later| later.reference.id == contained.sandbox.id)
         {
             self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MOST_DORMANT));
             self.dormant.push(contained);
@@ -184,6 +183,9 @@ impl Pipeline {
         };
         let key = self.commons.baselines.key_for(&profile, &arrival.description.image);
         self.sandboxes.insert(cgroup, Sandbox::new(cgroup, arrival, profile, key, breaker));
+        // The kernel numbers cgroups in the order in which they are made.
+        let runs = self.sandboxes.values_mut().filter(|run| run.reference.id == *id);
+        runs.rev().skip(1).for_each(|earlier| earlier.is_superseded = true);
     }
 
     /// Takes the outcome of an [`Effect::Act`].

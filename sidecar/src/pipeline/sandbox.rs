@@ -28,6 +28,8 @@ pub struct Sandbox {
     pub state: RunState,
     /// Whether its last sample is being taken in, so that there is nothing left to contain.
     pub has_ended: bool,
+    /// Whether a later run has begun, whose breaker alone says if the sandbox is contained.
+    pub is_superseded: bool,
     pub breaker: Breaker,
     pub budget: Budget,
     pub key: BaselineKey,
@@ -75,6 +77,7 @@ impl Sandbox {
             coverage: arrival.coverage.clone(),
             state: RunState::Running,
             has_ended: false,
+            is_superseded: false,
             breaker,
             budget: Budget::with_age(arrival.age),
             key,
@@ -96,7 +99,8 @@ impl Sandbox {
     }
 
     pub fn contained(&self) -> Option<Contained> {
-        Some(Contained { sandbox: (*self.reference).clone(), trip: self.breaker.trip()?.clone() })
+        let trip = self.breaker.trip().filter(|_| !self.is_superseded)?.clone();
+        Some(Contained { sandbox: (*self.reference).clone(), trip })
     }
 
     /// A detector tells of an episode once, so one that was let go must start again to be heard.

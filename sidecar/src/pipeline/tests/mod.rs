@@ -3,7 +3,9 @@
 mod alerts;
 mod containment;
 mod learning;
+mod orders;
 mod rates;
+mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
