@@ -3,10 +3,15 @@
 #![allow(unsafe_code, reason = "the bpf syscall has no safe wrapper in std")]
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::{fs, io};
 
+const MAP_GET_NEXT_KEY: i32 = 4;
 const PROG_LOAD: i32 = 5;
+const OBJ_GET: i32 = 7;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const MAP_GET_FD_BY_ID: i32 = 14;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
@@ -73,4 +78,29 @@ pub fn maps_of(pid: u32) -> u64 {
     }
     let _open: Vec<OwnedFd> = ids.iter().flat_map(|&id| bpf(MAP_GET_FD_BY_ID, &[id])).collect();
     held_by(std::process::id(), "map_id").values().sum()
+}
+
+/// How many entries the map that is pinned at `path` has, if it is a hash map.
+pub fn entries(path: &Path) -> io::Result<Option<u64>> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let map = bpf(OBJ_GET, &[path.as_ptr() as u64, 0])?;
+    let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", map.as_raw_fd()))?;
+    let number = |key| about.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
+    // The plain kind, and the one that drops its least used entry.
+    let (Some(1 | 9), Some(size)) = (number("map_type:"), number("key_size:")) else {
+        return Ok(None);
+    };
+    // A walk starts over when its key is removed meanwhile, so keys can come twice.
+    let (mut key, mut keys) = (vec![0_u8; size], std::collections::BTreeSet::new());
+    loop {
+        let next = key.as_mut_ptr() as u64;
+        let words = [map.as_raw_fd() as u64, if keys.is_empty() { 0 } else { next }, next];
+        // SAFETY: the kernel reads `words`, and reads and writes `key`, which has the size of the map's keys.
+        if unsafe { libc::syscall(libc::SYS_bpf, MAP_GET_NEXT_KEY, words.as_ptr(), 24) } != 0 {
+            let end = io::Error::last_os_error();
+            let is_whole = end.kind() == io::ErrorKind::NotFound;
+            return if is_whole { Ok(Some(keys.len() as u64)) } else { Err(end) };
+        }
+        keys.insert(key.clone());
+    }
 }
