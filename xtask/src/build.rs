@@ -48,9 +48,14 @@ pub fn cargo(verb: &str) -> Command {
 impl Build {
     /// Runs `cargo build ARGUMENTS`.
     pub fn new(arguments: &[&str]) -> Result<Self> {
+        Self::by(cargo("build"), arguments)
+    }
+
+    /// The same, through a `cargo build` that the caller has prepared.
+    pub fn by(mut cargo: Command, arguments: &[&str]) -> Result<Self> {
         apt::install(needs::BUILD)?;
         let format = "--message-format=json-render-diagnostics";
-        let messages = read(cargo("build").args(["--locked", format]).args(arguments))?;
+        let messages = read(cargo.args(["--locked", format]).args(arguments))?;
         let messages: Vec<Value> = messages.lines().flat_map(serde_json::from_str).collect();
         let mut executables: Vec<_> = messages.iter().filter_map(executable).collect();
         executables.sort_by(|a, b| (&a.package, &a.name).cmp(&(&b.package, &b.name)));

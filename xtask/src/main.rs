@@ -3,6 +3,7 @@
 mod build;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod launch;
 mod lint;
@@ -60,6 +61,24 @@ enum Task {
     },
     /// Builds a static binary, a .deb and a container image, in target/dist.
     Dist,
+    /// Fuzzes the parsers.
+    Fuzz {
+        /// Only this one.
+        #[arg(value_parser = fuzz::TARGETS)]
+        target: Option<String>,
+        /// For how long.
+        #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+    },
+    /// Looks for leaks in a release build under churn and load, as root.
+    Soak {
+        /// For how long.
+        #[arg(default_value_t = 30, value_parser = clap::value_parser!(u32).range(2..=1440))]
+        minutes: u32,
+        /// Stands still while another process has an exclusive flock on this file.
+        #[arg(long, value_name = "FILE")]
+        yield_to: Option<OsString>,
+    },
     /// Installs what the tests need, and prints the PATH for running them with plain cargo.
     Setup,
     /// Rebuilds the probes' committed object.
@@ -84,6 +103,12 @@ fn perform(task: Task) -> Result<()> {
         }
         Task::Bench { name, arguments } => launch::bench(&name, &arguments),
         Task::Dist => dist::release(),
+        Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),
+        Task::Soak { minutes, yield_to } => {
+            let mut arguments = vec![minutes.to_string().into()];
+            arguments.extend(yield_to.into_iter().flat_map(|file| ["--yield-to".into(), file]));
+            launch::bench("soak", &arguments)
+        }
         Task::Setup => {
             println!("export PATH='{}'", setup::test_components()?.display());
             Ok(())
@@ -95,7 +120,11 @@ fn perform(task: Task) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let outcome = if rustc::is_wanted() { rustc::exec() } else { perform(Task::parse()) };
+    let outcome = match () {
+        () if rustc::is_wanted() => rustc::exec(),
+        () if fuzz::wraps_rustc() => fuzz::exec_rustc(),
+        () => perform(Task::parse()),
+    };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -20,6 +20,7 @@ const BEFORE_PREV: &[u8] = br#","prev":""#;
 /// A hash in lower-case hex.
 pub type Hex = [u8; 64];
 
+/// Writes `hash` as records hold it.
 pub fn hex(hash: &Hash) -> Hex {
     const DIGITS: &[u8; 16] = b"0123456789abcdef";
     let mut text = [0; 64];
@@ -68,6 +69,9 @@ pub fn inert(json: &[u8]) -> Cow<'_, [u8]> {
     for c in String::from_utf8_lossy(json).chars() {
         if matches!(printable(c.encode_utf8(&mut [0; 4])), Cow::Borrowed(_)) {
             escaped.push(c);
+        } else if matches!(c, '\t' | '\r' | '\n') {
+            // JSON allows these only between values, where an escape would break it.
+            escaped.push(' ');
         } else {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 let _ = write!(escaped, "\\u{unit:04x}");
@@ -79,13 +83,16 @@ pub fn inert(json: &[u8]) -> Cow<'_, [u8]> {
 
 /// The fields that chain a record to the one before.
 pub struct Link<'a> {
+    /// Its place in the log.
     pub seq: u64,
+    /// The hash of the line before, in hex.
     pub prev: &'a [u8],
     /// The rest of the line, in which `time` and `kind` come first.
     pub rest: &'a [u8],
 }
 
 impl<'a> Link<'a> {
+    /// Reads them from a stored line, without a JSON parser if it is laid out as written.
     pub fn of(line: &'a [u8]) -> Option<Self> {
         Self::as_written(line).or_else(|| {
             #[derive(Deserialize)]

@@ -9,7 +9,7 @@ mod error;
 mod http;
 mod keys;
 mod layout;
-mod line;
+pub mod line;
 pub mod read;
 pub mod report;
 mod tree;

@@ -1,9 +1,11 @@
 //! Finds fields' offsets in the kernel's BTF. Rust has no CO-RE, and aya keeps a struct's members to itself.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use sidecar_common::offsets::Offsets;
 
+/// Where the running kernel describes itself.
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC: u32 = 0xeb9f;
@@ -13,6 +15,8 @@ const UNION: u32 = 5;
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 /// How deep aliases and nameless members may nest.
 const DEEPEST: usize = 16;
+/// How many members one search may look at. Types that hold each other would keep it going for ages.
+const MOST_MEMBERS: u32 = 20_000;
 
 /// The types of one BTF blob.
 pub struct Types<'a> {
@@ -33,6 +37,7 @@ fn string(strings: &[u8], offset: u32) -> Option<&[u8]> {
 }
 
 impl<'a> Types<'a> {
+    /// Reads a blob, unless it is cut short or has a kind of type that is not known.
     pub fn parse(blob: &'a [u8]) -> Option<Self> {
         if word(blob, 0)? & 0xffff != MAGIC {
             return None;
@@ -61,15 +66,16 @@ impl<'a> Types<'a> {
                     _ => return None,
                 };
         }
-        Some(Self { types, strings, starts, structs })
+        (start == types.len()).then_some(Self { types, strings, starts, structs })
     }
 
     /// The offset in bytes of `struct.member.member`.
     pub fn offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
+        let left = Cell::new(MOST_MEMBERS);
         self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
             let step = |(id, bits): (u32, u32), member| {
-                let (id, more) = self.member(id, member, DEEPEST)?;
+                let (id, more) = self.member(id, member, DEEPEST, &left)?;
                 Some((id, bits.checked_add(more)?))
             };
             Some(members.split('.').try_fold((id, 0), step)?.1 / 8)
@@ -86,14 +92,16 @@ impl<'a> Types<'a> {
     }
 
     /// The type and the offset in bits of a member, which may lie in nameless structs and unions.
-    fn member(&self, id: u32, name: &str, depth: usize) -> Option<(u32, u32)> {
+    fn member(&self, id: u32, name: &str, depth: usize, left: &Cell<u32>) -> Option<(u32, u32)> {
         let (start, depth) = (self.start(id)?, depth.checked_sub(1)?);
         let info = word(self.types, start + 4)?;
         let (kind, members) = kind_and_members(info);
         if ALIASES.contains(&kind) {
-            return self.member(word(self.types, start + 8)?, name, depth);
+            return self.member(word(self.types, start + 8)?, name, depth, left);
         }
-        (0..members).filter(|_| kind == STRUCT || kind == UNION).find_map(|number| {
+        let members = if kind == STRUCT || kind == UNION { members } else { 0 };
+        left.set(left.get().checked_sub(members as u32)?);
+        (0..members).find_map(|number| {
             let at = start + 12 + 12 * number;
             let inner = word(self.types, at + 4)?;
             let bits =
@@ -101,9 +109,8 @@ impl<'a> Types<'a> {
             if self.is_named(at, name) {
                 return Some((inner, bits));
             }
-            // A struct's members are defined apart from it, so one that holds itself is a broken blob.
-            let (found, more) = (self.is_named(at, "") && inner != id)
-                .then(|| self.member(inner, name, depth))??;
+            let (found, more) =
+                self.is_named(at, "").then(|| self.member(inner, name, depth, left))??;
             Some((found, bits.checked_add(more)?))
         })
     }
@@ -142,6 +149,16 @@ mod tests {
         assert_eq!(types.offset("sockaddr_in.sin_addr.s_addr"), Some(4));
         assert_eq!(types.offset("pt_regs.nothing"), None);
         assert!(offsets(&blob).is_ok());
+    }
+
+    #[test]
+    fn a_search_ends_in_types_that_hold_each_other() {
+        let holding = |other| [vec![1, STRUCT << 24 | 40, 0], [0, other, 0].repeat(40)].concat();
+        let types = [holding(2), holding(1)].concat();
+        let size = 4 * types.len() as u32;
+        let words = [vec![MAGIC, 24, 0, size, size, 3], types].concat();
+        let blob = [bytemuck::cast_slice(&words), &b"\0a\0"[..]].concat();
+        assert_eq!(Types::parse(&blob).unwrap().offset("a.b"), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@
     reason = "maps are shared memory, and a child is moved into its cgroup between fork and exec"
 )]
 
-mod btf;
+pub mod btf;
 mod custody;
 mod event;
 mod load;

@@ -6,7 +6,7 @@ mod fresh;
 mod hierarchy;
 mod host;
 mod members;
-mod mounts;
+pub mod mounts;
 mod processes;
 mod sampler;
 mod search;

@@ -9,8 +9,11 @@ use super::files;
 pub struct Mount<'a> {
     /// Which folder of the filesystem is mounted, as our cgroup namespace names it.
     pub root: &'a str,
+    /// Where it is mounted.
     pub point: PathBuf,
+    /// The filesystem's type.
     pub kind: &'a str,
+    /// Whether neither it nor its filesystem is read-only.
     pub writable: bool,
     /// The filesystem's own options, which for cgroup v1 name its controllers.
     pub options: &'a str,
@@ -25,8 +28,9 @@ impl Mount<'_> {
     }
 }
 
+/// The mounts in `mountinfo`, oldest first.
 pub fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
-    mountinfo.lines().filter_map(|line| {
+    lines(mountinfo).filter_map(|line| {
         let (mount, filesystem) = line.split_once(" - ")?;
         let mut mount = mount.split(' ').skip(3);
         let (root, point, flags) = (mount.next()?, mount.next()?, mount.next()?);
@@ -37,6 +41,11 @@ pub fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
     })
 }
 
+/// Unlike `str::lines`, this keeps a carriage return, which may end a cgroup's name.
+fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split('\n')
+}
+
 fn unescape(point: &str) -> String {
     point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
@@ -45,22 +54,30 @@ fn unescape(point: &str) -> String {
 pub struct Membership(String);
 
 impl Membership {
+    /// From the text of `/proc/PID/cgroup`.
+    pub fn new(text: String) -> Self {
+        Self(text)
+    }
+
     /// `process` is a pid, or `self`.
     pub fn of(process: impl std::fmt::Display) -> std::io::Result<Self> {
         files::read(format!("/proc/{process}/cgroup")).map(Self)
     }
 
+    /// Its cgroup in the v2 tree.
     pub fn v2(&self) -> Option<&Path> {
         self.v1("")
     }
 
+    /// Its cgroup in the v1 tree that has `controller`.
     pub fn v1(&self, controller: &str) -> Option<&Path> {
-        self.0.lines().find_map(|line| {
+        lines(&self.0).find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             controllers.split(',').any(|name| name == controller).then(|| Path::new(path))
         })
     }
 
+    /// Whether it is in the v2 `cgroup`, or below it.
     pub fn is_within(&self, cgroup: &Path) -> bool {
         self.v2().is_some_and(|path| path.starts_with(cgroup))
     }
@@ -91,5 +108,10 @@ mod tests {
         assert_eq!(member.v1("memory"), None);
         assert!(member.is_within(Path::new("/c:d")));
         assert!(!member.is_within(Path::new("/c")));
+    }
+
+    #[test]
+    fn a_name_that_ends_in_a_carriage_return_is_another_cgroup() {
+        assert!(!Membership::new("0::/agent\r\n".into()).is_within(Path::new("/agent")));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Component, Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use rustix::fs::CWD;
 
 use super::mounts::{Membership, under};
@@ -38,7 +38,7 @@ pub struct Found {
 /// A path or a glob for cgroups. `*` stays within one name, and `**` spans any number of them.
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    whole: GlobMatcher,
+    whole: GlobSet,
     /// The leading names that hold no wildcard.
     start: PathBuf,
     /// The level of what it matches, unless it has `**`.
@@ -62,14 +62,16 @@ impl Pattern {
             return Err(Error::Root(given.into()));
         }
         // systemd writes `\x2d` in units' names, so a backslash stands for itself.
-        let glob = GlobBuilder::new(&format!("/{}", names.join("/")))
+        let whole = GlobBuilder::new(&format!("/{}", names.join("/")))
             .literal_separator(true)
             .backslash_escape(false)
             .build()
+            // A lone glob's matcher panics on one that is too large or too deep, where a set gives an error.
+            .and_then(|glob| GlobSet::new([glob]))
             .map_err(|error| bad(error.kind().to_string()))?;
         let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '{']));
         Ok(Self {
-            whole: glob.compile_matcher(),
+            whole,
             start: plain.fold(PathBuf::from("/"), |path, name| path.join(&**name)),
             level: (!pattern.contains("**")).then_some(names.len()),
         })

@@ -66,6 +66,9 @@ pub const TESTS: &[Debian] = &[
 pub const BENCHMARKS: &[Debian] =
     &[debian("bpftrace", "bpftrace"), debian("mmdebstrap", "mmdebstrap")];
 
+/// For fuzzing: libFuzzer, and the C++ library that it links to.
+pub const FUZZ: &[Debian] = &[debian("g++", "g++"), exactly("libclang-rt-dev")];
+
 /// Installed after [`TESTS`], on the releases whose docker.io came without a client.
 pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
 
