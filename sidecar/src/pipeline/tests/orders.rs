@@ -94,6 +94,10 @@ fn once_all_is_quiet_each_sandbox_is_held_or_free_and_none_has_slipped_away() {
         let (mut world, _) = stirred(&rulebook, seed);
         settle(&mut world);
         assert!(world.requests.is_empty(), "a request has no answer:{}", world.story);
+        world.check_claims();
+        if seed % 2 == 0 {
+            world.restart_daemon();
+        }
         (0..NAMES.len()).for_each(|container| world.start(container));
         settle(&mut world);
         for (&cgroup, run) in &world.runs {
