@@ -5,6 +5,7 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use sidecar_common::Shared;
 use sidecar_common::event::kind;
 use sidecar_common::slot::{Counter, Slot, order};
 
@@ -17,12 +18,11 @@ use crate::{sandbox, syscalls};
 const PF_FORKNOEXEC: u32 = 0x40;
 
 /// Marks a process as the runtime's.
-#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct SetUp {
     pub cgroup: u64,
     /// The mount namespace that the runtime came from.
-    home: u64,
+    home: Shared<u64>,
 }
 
 #[inline(always)]
@@ -33,10 +33,16 @@ fn mount_namespace(task: u64) -> u64 {
 #[inline(always)]
 fn mark(slot: &Slot, task: u64, home: u64) {
     let pid = follow!(task, task_tgid as u32);
-    if SET_UP.find(&pid).is_none_or(|mark| mark.cgroup != slot.cgroup.get()) {
-        slot.set_up.add(1);
+    // Each new thread comes here. While an entry is replaced, a lookup on another CPU can miss it.
+    match SET_UP.find(&pid).filter(|mark| mark.cgroup == slot.cgroup.get()) {
+        Some(mark) => mark.home.set(home),
+        None => {
+            slot.set_up.add(1);
+            let mark = SetUp { cgroup: slot.cgroup.get(), home: Shared::default() };
+            mark.home.set(home);
+            let _ = SET_UP.insert(pid, mark, 0);
+        }
     }
-    let _ = SET_UP.insert(pid, SetUp { cgroup: slot.cgroup.get(), home }, 0);
 }
 
 #[inline(always)]
@@ -92,7 +98,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
     };
     if slot.set_up.get() != 0 {
         match SET_UP.find(&kernel::current_pid()).filter(|mark| mark.cgroup == slot.cgroup.get()) {
-            Some(parents) => return mark(slot, child, parents.home),
+            Some(parents) => return mark(slot, child, parents.home.get()),
             None => unmark(slot, follow!(child, task_tgid as u32)),
         }
     }
@@ -142,7 +148,8 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
 pub fn starts_workload(slot: &Slot) -> bool {
     let mark = SET_UP.find(&kernel::current_pid());
     mark.is_none_or(|mark| {
-        mark.cgroup != slot.cgroup.get() || mark.home != mount_namespace(kernel::current_task())
+        mark.cgroup != slot.cgroup.get()
+            || mark.home.get() != mount_namespace(kernel::current_task())
     })
 }
 

@@ -123,12 +123,14 @@ async fn a_container_paused_by_another_is_told_apart_and_can_be_killed_without_t
 }
 
 #[tokio::test]
-async fn a_resume_frees_the_engines_pause_when_the_engine_is_gone() {
+async fn an_engines_pause_is_thawed_in_its_absence_only_when_the_means_are_not_given() {
     let mut engine = Engine::start();
     let (docker, subject) = (Docker::at(&engine.host()), Subject::start(&engine, "agent", &[]));
     engine.docker(&["pause", "agent"]).success();
     engine.stop();
-    let report = subject.act(&docker, Resume, Some(Means::Engine)).await;
+    let refused = subject.act(&docker, Resume, Some(Means::Engine)).await;
+    assert_eq!((refused.outcome, refused.state), (Outcome::Failed, RunState::Paused));
+    let report = subject.act(&docker, Resume, None).await;
     assert_done(&report, Means::Cgroup);
     assert!(report.error.unwrap().contains("cannot reach the engine"));
     assert_eq!(subject.cgroup.state(), RunState::Running);
