@@ -57,7 +57,7 @@ fn build_sidecar() -> PathBuf {
 }
 
 /// A program that the tests need installed. Debian leaves `sbin` off an ordinary `PATH`.
-pub(crate) fn installed(name: &str) -> PathBuf {
+pub fn installed(name: &str) -> PathBuf {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin".into(), "/sbin".into()])
         .map(|folder| folder.join(name))

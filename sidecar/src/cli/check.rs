@@ -94,6 +94,9 @@ fn write_profile(out: &mut impl Write, profile: &Profile, tier: Option<Tier>) ->
     let limits: Vec<String> =
         limits.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect();
     writeln!(out, "Limits: {}", if limits.is_empty() { "none".into() } else { limits.join(", ") })?;
+    if let Some(executor) = &profile.executor {
+        writeln!(out, "Executor: {}", printable(&executor.url))?;
+    }
     let row = |rule: &&Rule| {
         let within =
             rule.within.map_or(String::new(), |within| format!(" within {}", text::span(within)));

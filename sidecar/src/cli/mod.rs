@@ -8,6 +8,7 @@ mod common;
 mod control;
 mod demo;
 mod doctor;
+mod gvisor_config;
 mod log;
 mod manual;
 mod replay;
@@ -83,6 +84,8 @@ enum Command {
     Replay(replay::Args),
     /// Score a CSV of metrics with the live detector
     Backtest(backtest::Args),
+    /// Print the file that has runsc send its sandboxes' traces to the daemon
+    GvisorConfig,
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Print the man page
@@ -110,6 +113,7 @@ pub fn main() -> ExitCode {
         Command::Baseline(args) => baseline::run(args, &common),
         Command::Suggest(args) => suggest::run(args, &common),
         Command::Replay(args) => replay::run(args, &common),
+        Command::GvisorConfig => gvisor_config::run(&common),
         Command::Backtest(args) => backtest::run(args, &common),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),

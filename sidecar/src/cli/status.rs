@@ -8,7 +8,7 @@ use super::{Common, Exit, Usage, table};
 use crate::daemon::Status;
 use crate::model::text::{self, printable};
 use crate::model::{Level, Signal};
-use crate::pipeline::{BaselineStatus, SandboxStatus};
+use crate::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,6 +120,15 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         "CRIT",
     ];
     table::write(out, head, status.sandboxes.iter().map(row))?;
+    let mut partial = status.sandboxes.iter().filter(|one| !one.shortfalls.is_empty());
+    if let Some(first) = partial.next() {
+        let (name, more) = (printable(&first.sandbox.name), partial.count());
+        let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+        writeln!(
+            out,
+            "\nSome rules fall short in {name}{more}; `sidecar status {name}` lists them."
+        )?;
+    }
     for (name, reason) in status
         .sandboxes
         .iter()
@@ -155,10 +164,20 @@ fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()
         sandbox.coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
     writeln!(
         out,
-        "\nWhen denied in {}: {}\n",
+        "\nWhen denied in {}: {}",
         printable(&sandbox.sandbox.name),
         coverage.join(", ")
     )?;
+    for (kind, words) in
+        [(Shortfall::CannotApply, "cannot apply"), (Shortfall::CannotDeny, "cannot deny")]
+    {
+        let rules = sandbox.shortfalls.iter().filter(|&(_, &shortfall)| shortfall == kind);
+        let rules: Vec<&str> = rules.map(|(rule, _)| rule.as_str()).collect();
+        if !rules.is_empty() {
+            writeln!(out, "Rules that {words} there: {}", printable(&rules.join(", ")))?;
+        }
+    }
+    writeln!(out)?;
     let show = |value: Option<f64>| value.map_or("-".into(), text::number);
     let rows = sandbox.signals.iter().map(|(name, signal)| {
         let total = sandbox.totals.get(name.name()).and_then(serde_json::Number::as_f64);

@@ -26,6 +26,8 @@ pub const PHRASE_BYTES: usize = 256;
 pub const SANDBOXES: usize = 16384;
 /// Built-in profiles that are named after a label's value.
 pub const LABEL_PROFILES: usize = 24;
+/// Engines in the file.
+pub const ENGINES: usize = 64;
 /// Sinks in the file.
 pub const SINKS: usize = 16;
 /// Labels of a sink.

@@ -1,6 +1,7 @@
 //! The `[daemon]` table.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 crate::model::named! {
     /// Which tier of probes to load.
@@ -27,6 +28,8 @@ pub struct DaemonSettings {
     pub tier: TierChoice,
     /// Whether the probes stay after a clean stop.
     pub keep_enforcing: bool,
+    /// Where gVisor's sandboxes send their traces.
+    pub gvisor_socket: Option<PathBuf>,
 }
 
 impl Default for DaemonSettings {
@@ -37,6 +40,7 @@ impl Default for DaemonSettings {
             metrics_sandboxes: 100,
             tier: TierChoice::Auto,
             keep_enforcing: false,
+            gvisor_socket: None,
         }
     }
 }

@@ -20,6 +20,8 @@ pub struct Match {
     pub labels: Vec<LabelGlob>,
     /// Their cgroups.
     pub cgroups: Vec<CgroupGlob>,
+    /// Their pods' namespaces.
+    pub namespaces: Vec<NamespaceGlob>,
 }
 
 impl Match {
@@ -30,6 +32,7 @@ impl Match {
             verdict(&self.images, sandbox),
             verdict(&self.labels, sandbox),
             verdict(&self.cgroups, sandbox),
+            verdict(&self.namespaces, sandbox),
         ];
         !verdicts.contains(&Some(false))
     }
@@ -50,6 +53,7 @@ impl Match {
             && covers(&self.images, &other.images)
             && covers(&self.labels, &other.labels)
             && covers(&self.cgroups, &other.cgroups)
+            && covers(&self.namespaces, &other.namespaces)
     }
 }
 
@@ -115,6 +119,24 @@ impl FromStr for NameGlob {
 impl Selector for NameGlob {
     fn selects(&self, sandbox: &Description) -> bool {
         self.0.matches(sandbox.name.trim_start_matches('/'))
+    }
+}
+
+/// A glob over the namespaces of Kubernetes. It takes nothing that is not in a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamespaceGlob(Glob);
+
+impl FromStr for NamespaceGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Glob::new(trimmed(text)?, false).map(Self)
+    }
+}
+
+impl Selector for NamespaceGlob {
+    fn selects(&self, sandbox: &Description) -> bool {
+        sandbox.pod.as_ref().is_some_and(|pod| self.0.matches(&pod.namespace))
     }
 }
 

@@ -3,6 +3,7 @@
 mod baseline;
 pub mod bounds;
 mod daemon;
+mod engine;
 mod error;
 mod lint;
 mod log;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 pub use baseline::*;
 pub use daemon::*;
+pub use engine::*;
 pub use error::{ConfigError, Warning};
 pub use log::*;
 pub use matching::*;
@@ -39,6 +41,8 @@ pub struct Config {
     pub log: LogSettings,
     /// How the daemon runs.
     pub daemon: DaemonSettings,
+    /// The engines that it names. With none, Docker is looked for as its client does.
+    pub engines: Vec<EngineSettings>,
     /// Where alerts, responses and checkpoints are sent.
     pub sinks: Vec<SinkSettings>,
     /// What is legal, but probably not meant.
@@ -62,6 +66,13 @@ impl Config {
     /// The profile called `name`.
     pub fn profile(&self, name: &str) -> Option<&Arc<Profile>> {
         self.profiles.iter().find(|profile| profile.name == name)
+    }
+
+    /// The variables of the environment that hold its secrets.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        let executors = self.profiles.iter().flat_map(|profile| &profile.executor);
+        let keys = executors.filter_map(|executor| executor.secret.variable());
+        self.sinks.iter().flat_map(SinkSettings::variables).chain(keys)
     }
 
     /// An error for a fault in `rule` that shows only after reading, such as patterns too intricate for the kernel.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, Match, Rule};
+use super::{BaselineSettings, Match, Rule, Webhook};
 use crate::model::{Description, OnCritical};
 
 /// The label by which a container names its profile.
@@ -27,6 +27,8 @@ pub struct Profile {
     pub kill_after: Option<Duration>,
     /// Folders that count as work folders, besides the sandbox's own working directory.
     pub work: Vec<String>,
+    /// The service that pauses, resumes and kills its sandboxes, if not their engine.
+    pub executor: Option<Webhook>,
     /// How its baselines are learned and judged.
     pub baseline: BaselineSettings,
     /// Its budgets.
@@ -49,6 +51,7 @@ impl Profile {
             close_after: Duration::from_secs(60),
             kill_after: None,
             work: Vec::new(),
+            executor: None,
             baseline: BaselineSettings::default(),
             limits: Limits::default(),
             rules: Rule::defaults().to_vec(),

@@ -32,12 +32,20 @@ crate::model::named! {
 }
 
 /// Where a secret is kept. It is read when it is needed, so a config never holds one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SecretSource {
     /// In this file.
     File(PathBuf),
     /// In this variable of the daemon's environment.
     Variable(String),
+}
+
+impl SecretSource {
+    /// Its variable, if it is kept in one.
+    pub fn variable(&self) -> Option<&str> {
+        if let Self::Variable(name) = self { Some(name) } else { None }
+    }
 }
 
 impl fmt::Display for SecretSource {
@@ -113,10 +121,7 @@ impl SinkSettings {
 
     /// The variables of the environment that hold its secrets.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.sources().filter_map(|source| match source {
-            SecretSource::Variable(name) => Some(name.as_str()),
-            SecretSource::File(_) => None,
-        })
+        self.sources().filter_map(SecretSource::variable)
     }
 
     /// A warning for each of its files that this host lacks.

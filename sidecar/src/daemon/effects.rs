@@ -6,11 +6,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::control::Reply;
+use super::watched::Watched;
 use super::{Daemon, Done};
-use crate::engine::{Executor, carry_out};
+use crate::config::Route;
+use crate::engine::{self, carry_out};
 use crate::model::{
-    Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
-    Outcome, Report, RunState, SandboxRef,
+    Action, Body, CgroupId, DaemonRecord, Entry, GapRecord, Means, Moment, Observation, Outcome,
+    Report, RunState, SandboxRef,
 };
 use crate::pipeline::Effect;
 use crate::{kernel, panics};
@@ -61,7 +63,10 @@ impl Daemon {
                     self.record(time, sandbox, body);
                 }
                 Effect::Cut(cgroup) => {
-                    self.watched.get(&cgroup).inspect(|watched| watched.slot.cut.set(1));
+                    // A cut would stop no packet of a sandbox with its own kernel, and would hold its runtime's programs.
+                    let watched =
+                        self.watched.get(&cgroup).filter(|one| one.description.runtime.is_none());
+                    watched.inspect(|watched| watched.slot.cut.set(1));
                     breakers_moved = true;
                 }
                 Effect::Release(cgroup) => {
@@ -88,12 +93,12 @@ impl Daemon {
         let target = self.watched.get_mut(&id).and_then(|watched| {
             watched.acting = Some(action);
             let cgroup = watched.cgroup.clone()?;
-            let executor: Box<dyn Executor> =
-                match (watched.description.engine, &self.engines.docker) {
-                    (EngineKind::Docker, Some(docker)) => Box::new(docker.clone()),
-                    _ => Box::new(cgroup.clone()),
-                };
-            Some((executor, watched.description.id.clone(), cgroup))
+            let Watched { description, profile, .. } = watched;
+            let (route, sandbox) =
+                (Route::to(description, profile), SandboxRef::to(description, &profile.name));
+            let executor =
+                engine::executor(&route, &sandbox, &cgroup, action, self.engines.links.engines());
+            Some((executor, sandbox.id, cgroup))
         });
         self.note_standing(id);
         let written = self.journal.written();

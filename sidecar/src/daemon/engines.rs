@@ -1,53 +1,36 @@
 //! Listens to the engines, and keeps what they have said of their containers.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
+use super::links::{Links, MOST_EVENTS, Standing};
 use crate::engine::cgroup::{Cgroups, describe};
-use crate::engine::docker::Docker;
-use crate::engine::{Details, Discovery, Event};
-use crate::model::{Description, EngineKind, Moment, Observation, RunState};
+use crate::engine::{Details, Discovery, Engine, Event, NameFiles, Wanted};
+use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime, SandboxRef};
 use crate::policy::Rulebook;
 use crate::sandbox::{self, Hierarchy};
 use crate::{kernel, panics};
-
-/// The most events that can wait. An engine's task then waits too.
-const MOST_EVENTS: usize = 1024;
 
 /// A container that the engine has told of, wanted or not.
 pub struct Container {
     pub description: Description,
     pub details: Option<Box<Details>>,
     pub state: RunState,
+    /// The place of its engine among the links. No other engine is believed about it.
+    owner: usize,
     /// When it was removed. It is remembered a little longer, since the probes' news of it may still come.
     pub removed: Option<Moment>,
 }
 
-/// How the connection to the Docker engine stands.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Link {
-    /// The daemon does not look for containers.
-    Unused,
-    Connecting,
-    Down(String),
-    /// It answers, and may have listed its containers.
-    Up {
-        name: String,
-        listed: bool,
-    },
-}
-
 pub struct Engines {
-    pub docker: Option<Docker>,
-    pub link: Link,
-    pub docker_events: mpsc::Receiver<Event>,
+    pub links: Links,
     pub containers: HashMap<String, Container>,
-    /// The cgroups below which the engine makes containers.
+    /// The cgroups below which the engines make containers.
     pub parents: BTreeSet<PathBuf>,
     pub cgroups: Cgroups,
     pub cgroup_events: mpsc::Receiver<Event>,
@@ -76,29 +59,20 @@ impl Engines {
     pub fn start(
         hierarchy: &Hierarchy,
         rulebook: &Arc<Rulebook>,
-        docker: Option<Docker>,
+        engines: Vec<Engine>,
         discover: bool,
     ) -> Result<Self, sandbox::Error> {
-        let (sender, docker_events) = mpsc::channel(MOST_EVENTS);
         let (current, latest) = watch::channel(rulebook.clone());
-        let mut link = Link::Unused;
-        if let Some(docker) = docker.as_ref().filter(|_| discover) {
-            link = Link::Connecting;
-            // Whether a cgroup pattern takes a container is not known until it starts.
-            let wanted = move |container: &Description| {
-                let rulebook = latest.borrow();
-                rulebook.profile_for(container).is_some()
-                    || !rulebook.selection.cgroup_patterns(&rulebook.config).is_empty()
-            };
-            let (docker, wanted) = (docker.clone(), Arc::new(wanted));
-            panics::supervise(move || docker.run(sender.clone(), wanted.clone()));
-        }
+        // Whether a cgroup pattern takes a container is not known until it starts.
+        let wanted: Wanted = Arc::new(move |container: &Description| {
+            let rulebook = latest.borrow();
+            rulebook.profile_for(container).is_some()
+                || !rulebook.selection.cgroup_patterns(&rulebook.config).is_empty()
+        });
         let cgroups = cgroup_engine(hierarchy, rulebook)?;
         let (containers, parents) = Default::default();
         Ok(Self {
-            docker,
-            link,
-            docker_events,
+            links: Links::start(engines, discover.then_some(&wanted)),
             containers,
             parents,
             cgroup_events: follow(&cgroups),
@@ -107,76 +81,105 @@ impl Engines {
         })
     }
 
+    /// The resolvers and host names that a sandbox was given.
+    pub fn name_files(&self, sandbox: &Description) -> NameFiles {
+        let link =
+            self.containers.get(&sandbox.id).and_then(|known| self.links.all.get(known.owner));
+        match link.filter(|_| sandbox.engine != EngineKind::Cgroup) {
+            Some(link) => link.engine.discovery().name_files(&sandbox.id),
+            None => self.cgroups.name_files(&sandbox.id),
+        }
+    }
+
+    /// Whether the cgroup at `path` is named as a microVM's.
+    pub fn is_microvm(&self, path: &Path) -> bool {
+        self.links
+            .engines()
+            .any(|engine| matches!(engine, Engine::Firecracker(one) if one.claims(path)))
+    }
+
+    /// Has the runtimes that must be asked for their news look for a container that none has told of.
+    pub fn ask_around(&self) {
+        let runtimes = self.links.engines().filter(|engine| matches!(engine, Engine::Cri(_)));
+        runtimes.for_each(|engine| engine.discovery().refresh());
+    }
+
     pub fn reload(&mut self, rulebook: &Arc<Rulebook>, cgroups: Cgroups) {
         self.rulebook.send_replace(rulebook.clone());
-        self.docker.iter().for_each(Discovery::refresh);
+        self.links.engines().for_each(|engine| engine.discovery().refresh());
         self.cgroup_events = follow(&cgroups);
         self.cgroups = cgroups;
     }
 }
 
+/// The sandbox that `event` is about.
+fn subject(event: &Event) -> Option<&String> {
+    match event {
+        Event::Known(sandbox) | Event::Introduced(sandbox, _) => Some(&sandbox.id),
+        Event::Detailed { id, .. }
+        | Event::State { id, .. }
+        | Event::Stopping { id }
+        | Event::Removed { id } => Some(id),
+        Event::Up(_) | Event::Down { .. } | Event::Listed => None,
+    }
+}
+
 impl Daemon {
-    pub(super) fn hear(&mut self, engine: EngineKind, event: Event) {
-        let now = kernel::now();
-        match (engine, event) {
-            (EngineKind::Cgroup, Event::Known(Description { cgroup: Some(path), .. })) => {
-                self.find_cgroup(&path)
+    pub(super) fn hear_of_cgroups(&mut self, event: Event) {
+        match event {
+            Event::Known(Description { cgroup: Some(path), .. }) => self.find_cgroup(&path),
+            Event::Removed { id } if !self.engines.containers.contains_key(&id) => {
+                self.health.unwatched.remove(&id);
             }
-            (EngineKind::Cgroup, Event::Removed { id }) => _ = self.health.unwatched.remove(&id),
-            (EngineKind::Cgroup, Event::Listed) if !self.health.unwatched.is_empty() => {
+            Event::Listed if !self.health.unwatched.is_empty() => {
                 let paths = self.engines.cgroups.list();
                 let waits =
                     |path: &&PathBuf| self.health.unwatched.contains_key(&describe(path).id);
                 let waiting: Vec<&PathBuf> = paths.iter().filter(waits).collect();
                 waiting.into_iter().for_each(|path| self.find_cgroup(path));
             }
-            (EngineKind::Cgroup, _) => {}
-            (_, Event::Up(about)) => {
-                self.record_own(
-                    "engine",
-                    format!("connected to {}", about.name),
-                    json!({ "up": true }),
-                );
-                self.engines.link = Link::Up { name: about.name, listed: false };
+            _ => {}
+        }
+    }
+
+    /// Takes an event from the engine at `place` among the links.
+    pub(super) fn hear(&mut self, place: usize, event: Event) {
+        let known = subject(&event).and_then(|id| self.engines.containers.get(id));
+        if known.is_some_and(|known| known.owner != place) {
+            return;
+        }
+        match event {
+            Event::Up(about) => {
+                let details = json!({ "up": true });
+                self.record_own("engine", format!("connected to {}", about.name), details);
+                self.engines.links.all[place].standing =
+                    Standing::Up { name: about.name, listed: false };
                 about.parents.into_iter().for_each(|parent| self.cover_parent(parent));
             }
-            (_, Event::Down { why }) => {
-                if self.needs_engine() || matches!(self.engines.link, Link::Up { .. }) {
-                    self.record_gap(
-                        "engine",
-                        None,
-                        format!("new containers cannot be named until the engine answers: {why}"),
-                    );
+            Event::Down { why } => {
+                let link = &mut self.engines.links.all[place];
+                // With several engines, each message must say whose it is.
+                let address = link.engine.address();
+                let why = if why.contains(address) { why } else { format!("{address}: {why}") };
+                let before = std::mem::replace(&mut link.standing, Standing::Down(why.clone()));
+                if self.needs_engine() || matches!(before, Standing::Up { .. }) {
+                    let message =
+                        format!("new containers cannot be named until the engine answers: {why}");
+                    self.record_gap("engine", None, message);
                 }
-                self.engines.link = Link::Down(why);
             }
-            (_, Event::Known(description)) => self.introduce(description, None),
-            (_, Event::Detailed { id, details }) => self.take_details(&id, details),
-            (_, Event::State { id, state }) => {
-                self.engines
-                    .containers
-                    .entry(id.clone())
-                    .and_modify(|container| container.state = state);
+            Event::Known(description) => self.know(place, description, None),
+            Event::Introduced(description, details) => self.know(place, description, Some(details)),
+            Event::Detailed { id, details } => self.take_details(&id, details),
+            Event::State { id, state } => self.take_state(&id, state),
+            Event::Stopping { id } => {
                 if let Some(cgroup) = self.cgroup_of(&id) {
-                    self.look_at(cgroup, now);
+                    self.observe(kernel::now(), cgroup, Observation::Stopping);
                 }
             }
-            (_, Event::Stopping { id }) => {
-                if let Some(cgroup) = self.cgroup_of(&id) {
-                    self.observe(now, cgroup, Observation::Stopping);
-                }
-            }
-            (_, Event::Removed { id }) => {
-                self.engines
-                    .containers
-                    .entry(id.clone())
-                    .and_modify(|container| container.removed = Some(now));
-                self.probes.tables.forget(&id);
-                self.health.unwatched.remove(&id);
-                self.pipeline.forget(&id);
-            }
-            (_, Event::Listed) => {
-                if let Link::Up { listed, .. } = &mut self.engines.link {
+            Event::Removed { id } => self.take_removal(&id),
+            Event::Listed => {
+                if let Standing::Up { listed, .. } = &mut self.engines.links.all[place].standing {
                     *listed = true;
                 }
                 self.find_containers();
@@ -185,18 +188,74 @@ impl Daemon {
         }
     }
 
+    fn take_state(&mut self, id: &str, state: RunState) {
+        if let Some(container) = self.engines.containers.get_mut(id) {
+            container.state = state;
+            if container.description.runtime.is_some() {
+                self.check_fitness(id);
+            }
+        }
+        let Some(cgroup) = self.cgroup_of(id) else { return };
+        let watched = self.watched.get(&cgroup).filter(|one| one.description.runtime.is_some());
+        if let Some(inside) = watched.and_then(|watched| watched.cgroup.as_ref()) {
+            inside.set_halted(state == RunState::Paused);
+            self.hierarchy.remove_gathered(inside.path());
+        }
+        self.look_at(cgroup, kernel::now());
+    }
+
+    fn take_removal(&mut self, id: &str) {
+        let now = kernel::now();
+        self.probes.tables.forget(id);
+        self.health.unwatched.remove(id);
+        let Some(container) = self.engines.containers.get_mut(id) else {
+            return drop(self.pipeline.forget(id));
+        };
+        container.removed = Some(now);
+        let removed = container.description.clone();
+        // The jailer leaves its cgroups behind.
+        if let Some(cgroup) =
+            self.cgroup_of(id).filter(|_| removed.engine == EngineKind::Firecracker)
+        {
+            self.watched.entry(cgroup).and_modify(|watched| watched.removed = Some(now));
+        }
+        self.forget_dormant(|sandbox| sandbox.is(&removed));
+    }
+
+    /// Forgets that the sandboxes `among` were contained, unless an engine has one that could run again.
+    pub(super) fn forget_dormant(&mut self, among: impl Fn(&SandboxRef) -> bool) {
+        let present = || self.engines.containers.values().filter(|known| known.removed.is_none());
+        let dormant = self.pipeline.dormant().iter().map(|contained| &contained.sandbox);
+        let gone = dormant.filter(|sandbox| {
+            among(sandbox) && !present().any(|known| sandbox.is(&known.description))
+        });
+        for id in gone.map(|sandbox| sandbox.id.clone()).collect::<Vec<_>>() {
+            self.pipeline.forget(&id);
+        }
+    }
+
     /// Takes note of a container, so that it is watched from its first instruction if it is wanted.
     pub fn introduce(&mut self, description: Description, details: Option<Details>) {
+        self.know(0, description, details.map(Box::new));
+    }
+
+    fn know(&mut self, owner: usize, description: Description, details: Option<Box<Details>>) {
+        let description = self.with_runtime(description);
         let id = description.id.clone();
         let new = || Container {
             description: description.clone(),
-            details: None,
+            details: details.clone(),
             state: RunState::Stopped,
+            owner,
             removed: None,
         };
         let container = self.engines.containers.entry(id.clone()).or_insert_with(new);
         let changed =
             std::mem::replace(&mut container.description, description.clone()) != description;
+        if description.engine == EngineKind::Firecracker {
+            container.removed = None;
+            return self.find_microvm(description);
+        }
         self.expect(&id);
         let waiting =
             self.provisional.iter().filter(|(_, provisional)| provisional.container == id);
@@ -210,12 +269,12 @@ impl Daemon {
             }
         }
         if let Some(details) = details {
-            self.take_details(&id, Box::new(details));
+            self.take_details(&id, details);
         }
     }
 
     fn take_details(&mut self, id: &str, details: Box<Details>) {
-        let parent = details.parent.clone();
+        let (parent, pid) = (details.parent.clone(), details.pid);
         self.engines
             .containers
             .entry(id.into())
@@ -226,16 +285,25 @@ impl Daemon {
         if let Some(cgroup) = self.cgroup_of(id) {
             self.furnish(cgroup, kernel::now());
         }
+        let known = self.engines.containers.get(id).map(|known| &known.description);
+        let known = known.filter(|known| known.runtime == Some(Runtime::Gvisor));
+        if let Some(pid) =
+            pid.filter(|_| known.is_some_and(|known| self.rulebook.profile_for(known).is_some()))
+        {
+            self.gather(id, pid);
+        }
     }
 
-    /// Whether nothing that the daemon is asked to watch can be found without the engine.
+    /// Whether nothing that the daemon is asked to watch can be found without an engine, or the config names some.
     pub(super) fn needs_engine(&self) -> bool {
         let Rulebook { selection, config, .. } = &*self.rulebook;
         let by_flag = selection.all
             || !(selection.names.is_empty()
                 && selection.images.is_empty()
                 && selection.labels.is_empty());
-        self.engines.link != Link::Unused
-            && (by_flag || selection.cgroup_patterns(config).is_empty())
+        !self.engines.links.are_unused()
+            && (by_flag
+                || !config.engines.is_empty()
+                || selection.cgroup_patterns(config).is_empty())
     }
 }

@@ -9,16 +9,17 @@ use sidecar_common::slot::{Counter, order};
 
 use super::Daemon;
 use super::effects::too_late;
-use super::engines::Link;
+use super::links::Standing;
+use super::opaque::unfitness;
 use super::watched::Watched;
 use crate::config::Profile;
-use crate::engine::{self, Discovery};
+use crate::engine;
 use crate::kernel::{self, Event, SandboxSlot, Tables};
 use crate::model::{
     Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
     RunState,
 };
-use crate::sandbox::{self, Cgroup, container_id};
+use crate::sandbox::{self, Cgroup, container_id, siblings_root};
 
 /// The most events that are held for one cgroup, and for all, until the engine names them.
 const MOST_HELD: (usize, usize) = (4096, 65536);
@@ -66,8 +67,10 @@ impl Daemon {
         match (container_id(path), self.probes.tables.slot_of(cgroup)) {
             (Some(id), Ok(Some(slot))) => {
                 self.provisional.insert(cgroup, Provisional::new(id, slot, path, event.time()));
-                if self.engines.containers.contains_key(id) || self.engines.link == Link::Unused {
+                if self.engines.containers.contains_key(id) || self.engines.links.are_unused() {
                     self.claim(cgroup);
+                } else {
+                    self.engines.ask_around();
                 }
             }
             (Some(_), _) => self.find_container(path),
@@ -105,7 +108,8 @@ impl Daemon {
             .get(&container)
             .map(|known| Description { cgroup: Some(path.clone()), ..known.description.clone() });
         let plain = || self.engines.cgroups.matches(&path).then(|| engine::cgroup::describe(&path));
-        let wanted = known.or_else(plain).and_then(|description| self.with_profile(description));
+        let found = known.or_else(plain).filter(|description| unfitness(description).is_none());
+        let wanted = found.and_then(|description| self.with_profile(description));
         let Some((description, profile)) =
             wanted.filter(|(description, profile)| self.take_custody(id, description, profile))
         else {
@@ -135,11 +139,8 @@ impl Daemon {
 
     /// Gives up on the provisional cgroups that the engine has had time to claim.
     pub(super) fn dismiss_strangers(&mut self, now: Moment) {
-        let patience = match self.engines.link {
-            Link::Up { listed: true, .. } => PATIENCE.0,
-            _ if !self.needs_engine() => PATIENCE.0,
-            _ => PATIENCE.1,
-        };
+        let waits = self.needs_engine() && !self.engines.links.have_listed();
+        let patience = if waits { PATIENCE.1 } else { PATIENCE.0 };
         let late = self
             .provisional
             .iter()
@@ -154,7 +155,9 @@ impl Daemon {
     pub(super) fn find_containers(&mut self) {
         self.catch_up();
         let paths = self.hierarchy.containers().paths;
+        paths.iter().for_each(|path| self.hierarchy.remove_gathered(path));
         paths.iter().for_each(|path| self.find_container(path));
+        self.find_opaque();
         let containers =
             self.engines.containers.values().filter(|container| container.removed.is_none());
         // A runtime that is still starting a container has made its cgroup long before the engine calls it running.
@@ -163,23 +166,19 @@ impl Daemon {
         });
         let homeless = homeless.map(|container| &container.description).filter(|description| {
             self.rulebook.profile_for(description).is_some()
+                && unfitness(description).is_none()
                 && !paths.iter().any(|path| container_id(path) == Some(&description.id))
         });
         let homeless: Vec<Description> = homeless.cloned().collect();
         for description in self.health.still_homeless(homeless) {
             self.leave_unwatched(
                 &description,
-                "it has no cgroup of its own in the v2 tree, as under gVisor on a hybrid host"
+                "it has no cgroup of its own in the v2 tree, as under rootless Podman on a hybrid host"
                     .into(),
             );
         }
-        let gone = self.pipeline.dormant().iter().map(|contained| &contained.sandbox);
-        let gone = gone.filter(|sandbox| {
-            !sandbox.image.is_empty() && !self.engines.containers.contains_key(&sandbox.id)
-        });
-        let gone: Vec<String> = gone.map(|sandbox| sandbox.id.clone()).collect();
-        if self.needs_engine() && matches!(self.engines.link, Link::Up { listed: true, .. }) {
-            gone.iter().for_each(|id| drop(self.pipeline.forget(id)));
+        if self.needs_engine() && self.engines.links.have_listed() {
+            self.forget_dormant(|sandbox| !sandbox.image.is_empty());
         }
     }
 
@@ -192,15 +191,18 @@ impl Daemon {
     /// Watches the plain cgroup at `path`, if it is asked for.
     pub(super) fn find_cgroup(&mut self, path: &Path) {
         let is_engines = container_id(path).is_some_and(|id| {
-            self.engines.containers.contains_key(id) || self.engines.link == Link::Connecting
+            self.engines.containers.contains_key(id)
+                || self.engines.links.any(|one| *one == Standing::Connecting)
         });
-        if self.engines.cgroups.matches(path) && !is_engines {
+        if self.engines.cgroups.matches(path) && !is_engines && !self.engines.is_microvm(path) {
             self.find(engine::cgroup::describe(path));
         }
     }
 
     /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
     pub fn find(&mut self, description: Description) -> Option<CgroupId> {
+        let description =
+            Some(description).filter(|description| unfitness(description).is_none())?;
         let (description, profile) = self.with_profile(description)?;
         let cgroup = match self.hierarchy.open(description.cgroup.as_ref()?) {
             Ok(cgroup) => cgroup,
@@ -300,19 +302,20 @@ impl Daemon {
         self.health.unwatched.remove(&description.id);
 
         let network_gap = self.cover(&mut watched);
-        watched.names = match (description.engine, &self.engines.docker) {
-            // The workload has had time to rewrite its files.
-            _ if watched.noted.is_some() => std::mem::take(&mut watched.names),
-            (EngineKind::Docker, Some(docker)) => docker.name_files(&description.id),
-            _ => self.engines.cgroups.name_files(&description.id),
-        };
+        // The workload of one that was taken over has had time to rewrite its files.
+        if watched.noted.is_none() {
+            watched.names = self.engines.name_files(&description);
+        }
+        self.expect_trace(&mut watched);
+        self.recall_halt(&watched);
+        let is_seen = description.runtime.is_none();
         let arrival = Arrival { description, age, coverage: watched.coverage(self.probes.tier) };
         let first_sample =
             (!watched.saw_start).then(|| watched.opening_sample(self.timers.host(since)));
         let has_run = first_sample
             .as_ref()
             .is_some_and(|sample| !age.is_zero() || sample.resources.cpu > Some(Duration::ZERO));
-        let late_gap = (has_run && self.health.has_been_ready).then(|| GapRecord {
+        let late_gap = (has_run && is_seen && self.health.has_been_ready).then(|| GapRecord {
             lost: "start".into(),
             count: None,
             message:
@@ -349,6 +352,8 @@ impl Daemon {
             None => self.give_orders(id),
         }
         unjudged.into_iter().for_each(|observation| self.observe(since, id, observation));
+        self.claim_trace(id);
+        self.tell_untraced(id);
         self.look_at(id, kernel::now());
     }
 
@@ -356,12 +361,11 @@ impl Daemon {
     fn cover(&mut self, watched: &mut Watched) -> Option<GapRecord> {
         let gap = |message| Some(GapRecord { lost: "network".into(), count: None, message });
         watched.has_network = self.probes.network.covers(&watched.path);
-        if watched.has_network {
+        if watched.has_network || watched.description.runtime.is_some() {
             return None;
         }
-        let parent = watched.path.parent().filter(|parent| {
-            watched.description.engine != EngineKind::Cgroup && parent.parent().is_some()
-        });
+        let parent = siblings_root(&watched.path)
+            .filter(|_| watched.description.engine != EngineKind::Cgroup);
         let attached = self.attach(parent.unwrap_or(&watched.path));
         watched.has_network = attached.is_ok();
         match attached {
@@ -396,11 +400,16 @@ impl Daemon {
 
     pub(super) fn rename(&mut self, cgroup: CgroupId, description: Description) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        let turns_opaque = watched.description.runtime != description.runtime;
         watched.description = Description { cgroup: Some(watched.path.clone()), ..description };
         let renamed = Observation::Renamed(Box::new(watched.description.clone()));
         self.take_folded(cgroup, Level::Critical, kernel::now());
         self.observe(kernel::now(), cgroup, renamed);
         self.rematch(cgroup);
+        if turns_opaque {
+            self.watched.get_mut(&cgroup).into_iter().for_each(Watched::release);
+            self.tell_coverage(cgroup);
+        }
     }
 
     /// Ends the watch on a sandbox.
@@ -411,6 +420,7 @@ impl Daemon {
             self.pipeline.finish(now, id, too_late(action));
         }
         self.report_traffic(id, now, true);
+        self.check_trace(id, now, true);
         let Some(mut watched) = self.watched.remove(&id) else { return };
         let (losses, sample) =
             watched.sample(self.timers.host(now), watched.removed.unwrap_or(now));
@@ -419,13 +429,9 @@ impl Daemon {
             .into_iter()
             .chain([Observation::Ended(sample)])
             .for_each(|observation| self.observe(time, id, observation));
-        if self
-            .engines
-            .containers
-            .get(&watched.description.id)
-            .is_some_and(|container| container.removed.is_some())
-        {
-            self.pipeline.forget(&watched.description.id);
+        let known = self.engines.containers.get(&watched.description.id);
+        if known.is_some_and(|container| container.removed.is_some()) {
+            self.forget_dormant(|sandbox| sandbox.is(&watched.description));
         }
         watched.release();
         self.set_addresses(id, &watched.description.name, &[]);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Daemon;
-use super::engines::Link;
+use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
 use crate::kernel::{self, Event, Tier};
 use crate::model::{CgroupId, Description, Moment};
@@ -30,8 +30,11 @@ pub struct Status {
     pub tier: Tier,
     /// Whether it only says what it would deny and pause.
     pub dry_run: bool,
-    /// The engine that it is connected to.
+    /// The engines that it is connected to, in words.
     pub engine: Option<String>,
+    /// Every engine that it looks for.
+    #[serde(default)]
+    pub engines: Vec<EngineStatus>,
     /// Where its probes are pinned. Without pins they end with it.
     #[serde(default)]
     pub pins: Option<std::path::PathBuf>,
@@ -122,13 +125,14 @@ impl Daemon {
     pub fn problems(&self) -> Vec<String> {
         let deaf =
             self.health.canary.is_none_or(|time| kernel::now().since(time) > CANARY_PATIENCE);
-        let engine = match &self.engines.link {
-            Link::Unused | Link::Up { listed: true, .. } => None,
-            Link::Down(_) if !self.needs_engine() => None,
-            Link::Down(why) => Some(why.clone()),
-            Link::Connecting | Link::Up { .. } => {
-                Some("the engine has not yet listed its containers".into())
-            }
+        let engine = |link: &Link| match &link.standing {
+            Standing::Unused | Standing::Up { listed: true, .. } => None,
+            Standing::Down(_) if !self.needs_engine() => None,
+            Standing::Down(why) => Some(why.clone()),
+            Standing::Connecting | Standing::Up { .. } => Some(format!(
+                "the engine has not yet listed its containers at {}",
+                link.engine.address()
+            )),
         };
         let unwatched = self.health.unwatched.values().next().map(|first| {
             format!(
@@ -140,8 +144,10 @@ impl Daemon {
         });
         let probes = deaf.then(|| "the probes have not answered the canary".to_owned());
         let panic = self.health.panic.as_ref().map(|panic| format!("{panic}; restart the daemon"));
-        [probes, panic, engine, unwatched, self.journal.stats().error, self.chores.failure()]
+        [probes, panic]
             .into_iter()
+            .chain(self.engines.links.all.iter().map(engine))
+            .chain([unwatched, self.journal.stats().error, self.chores.failure()])
             .flatten()
             .collect()
     }
@@ -161,17 +167,16 @@ impl Daemon {
 
     fn status_with(&self, sandboxes: Vec<SandboxStatus>) -> Status {
         let (now, problems) = (kernel::now(), self.problems());
+        let engines = self.engines.links.status();
+        let connected: Vec<_> = engines.iter().filter_map(|engine| engine.name.clone()).collect();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             ready: problems.is_empty(),
             problems,
             tier: self.probes.tier,
             dry_run: self.dry_run,
-            engine: if let Link::Up { name, .. } = &self.engines.link {
-                Some(name.clone())
-            } else {
-                None
-            },
+            engine: (!connected.is_empty()).then(|| connected.join(" and ")),
+            engines,
             pins: self.health.pins.clone(),
             config: std::path::absolute(&self.rulebook.config.file).ok(),
             listen: self.health.listen,

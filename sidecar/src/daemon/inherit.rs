@@ -9,7 +9,6 @@ use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::order;
 
 use super::Daemon;
-use super::engines::Link;
 use super::enrol::Provisional;
 use super::watched::Watched;
 use crate::breaker::Order;
@@ -201,14 +200,14 @@ impl Daemon {
 
     /// Drops what the last daemon left for containers that the engine no longer has.
     pub(super) fn forget_stale_orders(&mut self) {
-        if std::mem::take(&mut self.probes.carry_on) {
+        if self.engines.links.have_listed() && std::mem::take(&mut self.probes.carry_on) {
             self.probes.tables.forget_all_but(self.engines.containers.keys().map(String::as_str));
         }
     }
 
     /// Unloads the probes of another layout, once these watch all that they did, or `at_once`.
     pub(super) fn retire_other_sets(&mut self, now: Moment, at_once: bool) {
-        let waits = matches!(self.engines.link, Link::Connecting | Link::Up { listed: false, .. });
+        let waits = self.engines.links.are_listing();
         let due = |since: &mut Moment| at_once || !waits || now.since(*since) > PATIENCE;
         if self.timers.others_wait_since.take_if(due).is_none() {
             return;

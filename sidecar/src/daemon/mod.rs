@@ -10,6 +10,8 @@ mod engines;
 mod enrol;
 mod health;
 mod inherit;
+mod links;
+mod opaque;
 mod orders;
 mod parting;
 mod recording;
@@ -36,17 +38,19 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 pub use health::{Status, Unwatched};
+pub use links::EngineStatus;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
 pub use unload::{Unloaded, unload};
 
 use crate::config::ConfigError;
 use crate::detect::learned::{BaselineKey, Models};
+use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
 use crate::kernel::{self, Custody, Pinning, Pins, Probes, SandboxSlot};
-use crate::model::{CgroupId, EngineKind, Entry, Moment, Report};
+use crate::model::{CgroupId, Entry, Moment, Report};
 use crate::pipeline::Pipeline;
 use crate::policy::Rulebook;
 use crate::recording::Recorder;
@@ -71,7 +75,7 @@ pub struct Options {
     pub dry_run: bool,
     /// Where it serves metrics and health checks.
     pub listen: Option<SocketAddr>,
-    /// The engine that pauses and kills its containers.
+    /// The engine that pauses and kills its containers, unless the config names engines.
     pub docker: Option<Docker>,
     /// Whether it asks that engine for its containers. If not, it watches those that are introduced to it.
     pub discover: bool,
@@ -104,6 +108,7 @@ pub struct Daemon {
     sinks: Sinks,
     witness: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
+    traces: opaque::Traces,
     watched: HashMap<CgroupId, watched::Watched>,
     roll: roll::Roll,
     provisional: HashMap<CgroupId, enrol::Provisional>,
@@ -241,6 +246,13 @@ impl Daemon {
         let contained = contained.unwrap_or_default();
         let mut beat = tokio::time::interval(BEAT);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let named = rulebook.config.engines.iter().filter(|_| discover);
+        let mut engines =
+            named.map(|one| Engine::new(one, &hierarchy)).collect::<Result<Vec<_>, _>>()?;
+        engines.extend(docker.filter(|_| engines.is_empty()).map(Engine::Docker));
+        let socket = rulebook.config.daemon.gvisor_socket.as_deref().filter(|_| discover);
+        let traces =
+            opaque::Traces::start(socket, rulebook.config.daemon.max_sandboxes, &hierarchy)?;
         let journal = Journal::open(&state_dir, &rulebook.config.log)?;
 
         let open_cgroup = |path: &std::path::Path| hierarchy.attach_point(path).ok();
@@ -252,7 +264,11 @@ impl Daemon {
         inherit::install(&mut probes.tables, &notes, generation, &rulebook)?;
         kernel::release_memory();
         let absence = kernel::now().since(Moment(probes.tables.control.last_beat.get()));
-        docker.iter().filter(|_| probes.carry_on).for_each(|docker| docker.look_back(absence));
+        for engine in engines.iter().filter(|_| probes.carry_on) {
+            if let Engine::Docker(docker) = engine {
+                docker.look_back(absence);
+            }
+        }
         Ok(Self {
             sinks: Sinks::start(&state_dir, &journal, &rulebook.config.sinks),
             journal,
@@ -262,7 +278,8 @@ impl Daemon {
                 contained.clone(),
                 dry_run,
             ),
-            engines: engines::Engines::start(&hierarchy, &rulebook, docker, discover)?,
+            engines: engines::Engines::start(&hierarchy, &rulebook, engines, discover)?,
+            traces,
             chores: chores::Chores::start(contained)?,
             health: health::Health::new(listen, problems),
             timers: timers::Timers::new(kernel::now()),
@@ -316,8 +333,9 @@ impl Daemon {
                 Done::Trained(key, Some(models)) => self.pipeline.baselines().get_mut(&key).install(models),
                 Done::Trained(key, None) => tracing::error!("the training for the baseline {key} failed"),
             },
-            Some(event) = self.engines.docker_events.recv() => self.hear(EngineKind::Docker, event),
-            Some(event) = self.engines.cgroup_events.recv() => self.hear(EngineKind::Cgroup, event),
+            (engine, event) = self.engines.links.next() => self.hear(engine, event),
+            Some(event) = self.engines.cgroup_events.recv() => self.hear_of_cgroups(event),
+            Some(news) = self.traces.news.recv() => self.take_traces(Some(news)),
             Some(call) = self.calls.recv() => self.answer(call),
             () = self.probes.rings.urgent() => self.take_events(),
             () = tokio::task::yield_now(), if self.backlog => self.take_events(),

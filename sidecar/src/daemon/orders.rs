@@ -8,15 +8,12 @@ use sidecar_common::slot::{Orders, order};
 
 use super::Daemon;
 use crate::config::Profile;
-use crate::engine::{Details, Discovery, NameFiles};
+use crate::engine::{Details, NameFiles};
 use crate::kernel::{self, Tables};
 use crate::model::{
-    Act, CgroupId, EngineKind, GapRecord, Moment, Observation, OnCritical, Surroundings,
+    Act, CgroupId, Description, EngineKind, Moment, Observation, OnCritical, Surroundings,
 };
 use crate::policy::{self, Rulebook};
-
-/// Runtimes that keep a workload's syscalls from the host's kernel.
-const OPAQUE_RUNTIMES: [&str; 2] = ["runsc", "kata"];
 
 /// What becomes of the names that the probes hold for an address.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +35,13 @@ fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
 }
 
 impl Daemon {
-    fn write_orders(&self, orders: &Orders, profile: &Arc<Profile>, surroundings: &Surroundings) {
+    fn write_orders(
+        &self,
+        orders: &Orders,
+        sandbox: &Description,
+        profile: &Arc<Profile>,
+        surroundings: &Surroundings,
+    ) {
         let mode = match (self.dry_run, profile.on_critical) {
             (true, _) => 0,
             (false, OnCritical::None) => order::DENY,
@@ -46,6 +49,7 @@ impl Daemon {
         };
         // A replay may have rules for any file.
         let mode = mode | self.recorder.as_ref().map_or(0, |_| order::EVERY_FILE);
+        let mode = if sandbox.runtime.is_some() { 0 } else { mode };
         policy::place(orders, surroundings);
         orders
             .flags
@@ -79,7 +83,12 @@ impl Daemon {
         };
         let (orders, details) = (Orders::zeroed(), container.details.as_deref());
         let likely = details.map(|details| details.names.clone()).unwrap_or_default();
-        self.write_orders(&orders, &profile, &surroundings(details, &likely));
+        self.write_orders(
+            &orders,
+            &container.description,
+            &profile,
+            &surroundings(details, &likely),
+        );
         orders.flags.update(|flags| flags | details.map_or(order::UNPLACED, |_| 0));
         orders.task_ceiling.set(profile.limits.tasks.unwrap_or(0));
         orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
@@ -89,7 +98,9 @@ impl Daemon {
             .iter()
             .any(|rule| rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen));
         if !self.dry_run
-            && (must_wait || self.pipeline.contained().any(|contained| contained.sandbox.id == id))
+            && container.description.runtime.is_none()
+            && (must_wait
+                || self.pipeline.contained().any(|one| one.sandbox.is(&container.description)))
         {
             orders.flags.update(|flags| flags | order::START_CUT);
         }
@@ -102,7 +113,12 @@ impl Daemon {
     pub(super) fn give_orders(&mut self, cgroup: CgroupId) {
         self.name_addresses(cgroup, Naming::Afresh);
         if let Some(watched) = self.watched.get(&cgroup) {
-            self.write_orders(&watched.slot.orders, &watched.profile, &watched.surroundings);
+            self.write_orders(
+                &watched.slot.orders,
+                &watched.description,
+                &watched.profile,
+                &watched.surroundings,
+            );
         }
         self.steer(cgroup);
     }
@@ -152,10 +168,8 @@ impl Daemon {
             .get(&watched.description.id)
             .and_then(|container| container.details.clone());
         // Newer engines write these files only after the cgroup is made.
-        if let (true, Some(docker)) =
-            (watched.names.resolvers.is_empty() && details.is_some(), &self.engines.docker)
-        {
-            watched.names = docker.name_files(&watched.description.id);
+        if watched.names.resolvers.is_empty() && details.is_some() {
+            watched.names = self.engines.name_files(&watched.description);
         }
         let names = details.as_ref().map_or(watched.names.clone(), |details| {
             watched.names.clone().or_likely(&details.names)
@@ -178,21 +192,6 @@ impl Daemon {
                 .sampler
                 .iter_mut()
                 .for_each(|sampler| sampler.set_folders(details.disks.clone()));
-            let opaque = details
-                .runtime
-                .filter(|runtime| OPAQUE_RUNTIMES.iter().any(|name| runtime.contains(name)));
-            if let Some(runtime) =
-                opaque.filter(|_| !std::mem::replace(&mut watched.is_opaque, true))
-            {
-                let message = format!(
-                    "it runs under {runtime}, so the probes see that runtime's acts and not the workload's"
-                );
-                news.push(Observation::Gap(GapRecord {
-                    lost: "events".into(),
-                    count: None,
-                    message,
-                }));
-            }
             let name = watched.description.name.clone();
             self.set_addresses(cgroup, &name, &details.addresses);
         }

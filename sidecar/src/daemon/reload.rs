@@ -120,6 +120,7 @@ impl Daemon {
                     != new.daemon,
             ),
             ("log", old.log != new.log),
+            ("[engine]", old.engines != new.engines),
         ]
         .into_iter()
         .filter(|&(_, changed)| changed);

@@ -99,6 +99,7 @@ impl Daemon {
         // What the sandbox did before its pause must be judged before the resume, or it would trip again for it.
         if order.action == Action::Resume {
             self.catch_up();
+            self.take_traces(None);
             self.sample(cgroup, kernel::now());
         }
         self.pipeline.ask(cgroup, order, pardon);

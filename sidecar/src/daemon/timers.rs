@@ -77,6 +77,7 @@ impl Daemon {
             .map(|(&id, _)| id)
             .collect();
         self.take_events();
+        self.take_traces(None);
         for cgroup in removed {
             let overdue = self
                 .watched
@@ -142,6 +143,7 @@ impl Daemon {
         self.engines.containers.retain(|_, container| {
             container.removed.is_none_or(|time| now.since(time) < NAME_KEPT)
         });
+        self.traces.sweep(now);
         self.check_losses();
         self.check_recording();
         self.take_baseline_changes();
@@ -186,6 +188,7 @@ impl Daemon {
             self.look_at(cgroup, now);
         }
         self.report_traffic(cgroup, now, false);
+        self.check_trace(cgroup, now, false);
         let Some(watched) =
             self.watched.get_mut(&cgroup).filter(|watched| watched.removed.is_none())
         else {

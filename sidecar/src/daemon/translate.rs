@@ -56,7 +56,10 @@ impl Daemon {
 
     pub(super) fn translate(&mut self, event: Event) {
         let (cgroup, time) = (event.cgroup(), event.time());
-        let Some(watched) = self.watched.get_mut(&cgroup).filter(|watched| !watched.is_shelved)
+        let Some(watched) = self
+            .watched
+            .get_mut(&cgroup)
+            .filter(|watched| !watched.is_shelved && watched.description.runtime.is_none())
         else {
             return;
         };

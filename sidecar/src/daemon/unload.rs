@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::control::{self, Reply, Request};
 use crate::breaker::Order;
-use crate::engine::carry_out;
 use crate::engine::cgroup::describe;
 use crate::engine::docker::Docker;
+use crate::engine::{self, carry_out};
 use crate::journal;
 use crate::kernel::{self, Pins, Set};
 use crate::model::{Action, Body, DaemonRecord, Entry, Means, Outcome, Report, RunState};
@@ -54,6 +54,9 @@ pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
     }
     let hierarchy = Hierarchy::find()?;
     FreshCgroup::remove_abandoned(&hierarchy);
+    if hierarchy.is_hybrid() {
+        hierarchy.containers().paths.iter().for_each(|path| hierarchy.remove_gathered(path));
+    }
     let mut held = Vec::new();
     if !cut.is_empty() {
         held = hierarchy.with_ids(|id| cut.contains(&id));
@@ -143,6 +146,16 @@ async fn undo_pause(cgroup: &Cgroup, means: Option<Means>) -> Report {
     }
 }
 
+async fn undo_saved_pause(cgroup: &Cgroup, contained: &Contained, means: Option<Means>) -> Report {
+    let Contained { sandbox, trip, route } = contained;
+    let Some(route) = route else { return undo_pause(cgroup, means).await };
+    cgroup.set_halted(
+        route.runtime.is_some() && trip.means.is_some_and(|means| means != Means::Cgroup),
+    );
+    let executor = engine::executor(route, sandbox, cgroup, Action::Resume, [].iter());
+    carry_out(&*executor, &sandbox.id, cgroup, Action::Resume, means).await
+}
+
 /// Undoes our pauses. Gives their records, and the sandboxes that stay contained.
 async fn resume(
     hierarchy: &Hierarchy,
@@ -155,15 +168,16 @@ async fn resume(
     let (mut entries, mut left) = (Vec::new(), Vec::new());
     for one in contained {
         let cgroup = found.iter().find(|cgroup| runs_in(&one, cgroup));
-        let Contained { sandbox, trip } = one;
+        let sandbox = one.sandbox.clone();
         let order = Order::own(Action::Resume, "the probes were unloaded", None, kernel::now());
         let order = Order { by: by.into(), ..order };
         let response = match cgroup {
             Some(cgroup) => {
-                let report = undo_pause(cgroup, trip.means).await;
+                let report = undo_saved_pause(cgroup, &one, one.trip.means).await;
                 // Nothing may stay frozen, even if an engine that is down will think so when it is back.
                 let is_held = report.state == RunState::Paused;
-                let report = if is_held { undo_pause(cgroup, None).await } else { report };
+                let report =
+                    if is_held { undo_saved_pause(cgroup, &one, None).await } else { report };
                 let ended = report.state == RunState::Stopped;
                 let outcome = if ended { Outcome::Done } else { report.outcome };
                 order.response(kernel::now(), outcome, report.means, report.error)
@@ -174,7 +188,7 @@ async fn resume(
             done.resumed.push(sandbox.name.clone());
         } else {
             done.failures.push(response.describe(&sandbox.name));
-            left.push(Contained { sandbox: sandbox.clone(), trip });
+            left.push(one);
         }
         let (time, sandbox) = (jiff::Timestamp::now(), Some(Arc::new(sandbox)));
         entries.push(Entry { time, sandbox, body: Body::Response(response) });

@@ -10,6 +10,7 @@ use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
 use sidecar_common::syscall::COUNT;
 
+use super::opaque::Opaque;
 use super::repositories::Repositories;
 use super::traffic::Traffic;
 use crate::config::{Profile, Rule};
@@ -66,7 +67,7 @@ pub struct Watched {
     pub traffic: Traffic,
     pub sampler: Option<Sampler>,
     pub has_network: bool,
-    pub is_opaque: bool,
+    pub opaque: Opaque,
     /// Whether the probes enrolled it as its cgroup was made.
     pub saw_start: bool,
     /// Whether an earlier daemon's probes may have held processes in it.
@@ -112,7 +113,7 @@ impl Watched {
             repositories: Repositories::default(),
             traffic: Traffic::default(),
             has_network: false,
-            is_opaque: false,
+            opaque: Opaque::default(),
             saw_start: false,
             may_hold_unknown: false,
             acting: None,
@@ -173,6 +174,9 @@ impl Watched {
 
     /// What a denial does to each kind of act, or that the kind is unseen.
     pub fn coverage(&self, tier: Tier) -> BTreeMap<String, String> {
+        if self.description.runtime.is_some() {
+            return self.opaque_coverage();
+        }
         let files = if tier == Tier::Lsm { "refused" } else { "killed" };
         let network = if self.has_network { "refused" } else { "unseen" };
         let rings = if tier == Tier::Lsm { "refused" } else { "unseen" };
@@ -194,7 +198,9 @@ impl Watched {
 
     /// The syscalls that it made before the probes had its rules, which only the counters remember.
     pub fn unjudged_calls(&self) -> Vec<Observation> {
-        let unjudged = (0..COUNT).filter(|_| self.slot.orders.policy.get() == PROVISIONAL);
+        let unjudged = (0..COUNT).filter(|_| {
+            self.slot.orders.policy.get() == PROVISIONAL && self.description.runtime.is_none()
+        });
         let made = unjudged
             .filter(|&call| calls_of(&self.slot, call) > 0)
             .map(|call| Subject::Syscall(Syscall(call as u16)));
@@ -208,6 +214,7 @@ impl Watched {
     /// Whether its processes run. A container that its runtime is still setting up has none yet.
     pub fn look(&self) -> RunState {
         let setting_up = self.saw_start
+            && self.description.runtime.is_none()
             && self.slot.orders.has(order::CONTAINER)
             && self.slot.total(Counter::Execs) == 0;
         self.cgroup.as_ref().filter(|_| !setting_up).map_or(RunState::Stopped, Cgroup::state)
@@ -241,6 +248,9 @@ impl Watched {
             cut: self.slot.cut.get() != 0,
             ..Sample::default()
         });
+        if let Some(runtime) = self.description.runtime {
+            return (Vec::from_iter(self.sample_opaque(runtime, &mut sample)), sample);
+        }
         for (call, before) in self.calls.iter_mut().enumerate() {
             let total = calls_of(&self.slot, call);
             if total != *before {
@@ -282,6 +292,9 @@ impl Watched {
 
     /// The hits on rules up to `level` that the probes have counted without sending.
     pub fn folded_hits(&mut self, level: Level) -> Vec<Observation> {
+        if self.description.runtime.is_some() {
+            return Vec::new();
+        }
         let own = generation_of(self.slot.orders.policy.get());
         let earlier = self.earlier.iter().map(|(_, profile)| (1 - own, profile));
         let mut news = Vec::new();

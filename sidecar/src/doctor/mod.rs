@@ -100,7 +100,7 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
     report.checks.extend(setup::config(&rulebook));
     let config = rulebook.map(|rulebook| rulebook.config).unwrap_or_default();
     report.checks.push(setup::state_folder(state_dir, &config));
-    report.checks.push(setup::engine(&config, running.as_ref().ok()).await);
+    report.checks.extend(setup::engines(&config, hierarchy.as_ref(), running.as_ref().ok()).await);
     report.checks.extend(setup::daemon(state_dir, &running, &config));
 
     report.checks.extend(hierarchy.is_some().then(|| host::pins(running.as_ref().ok())));

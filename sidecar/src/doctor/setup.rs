@@ -12,9 +12,10 @@ use super::Check;
 use crate::config::{Config, ConfigError};
 use crate::daemon::Status;
 use crate::engine::docker::Docker;
-use crate::engine::{Discovery, Event};
+use crate::engine::{Engine, Event};
 use crate::model::text;
 use crate::policy::Rulebook;
+use crate::sandbox::Hierarchy;
 
 const TIME_TO_LIST: Duration = Duration::from_secs(15);
 
@@ -88,16 +89,37 @@ pub fn state_folder(state_dir: &Path, config: &Config) -> Check {
     }
 }
 
-/// Subscribes to the engine's events and lists its containers, as the daemon does.
-pub async fn engine(config: &Config, running: Option<&Status>) -> Check {
+/// Tries each engine that the daemon would use.
+pub async fn engines(
+    config: &Config,
+    hierarchy: Option<&Hierarchy>,
+    running: Option<&Status>,
+) -> Vec<Check> {
+    if config.engines.is_empty() {
+        return vec![engine(Engine::Docker(Docker::from_env()), config, running).await];
+    }
+    let named = hierarchy
+        .into_iter()
+        .flat_map(|hierarchy| config.engines.iter().map(|one| Engine::new(one, hierarchy)));
+    let checks = named.map(async |named| match named {
+        Ok(named) => engine(named, config, running).await,
+        Err(error) => Check::failed("engine", error),
+    });
+    futures_util::future::join_all(checks).await
+}
+
+/// Follows an engine until it has listed its containers, as the daemon does.
+async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Check {
     const NAME: &str = "engine";
-    let (docker, (sender, mut events)) = (Docker::from_env(), mpsc::channel(64));
+    let (sender, mut events) = mpsc::channel(64);
     let hear = async {
         let (mut name, mut containers) = (String::new(), Vec::new());
         loop {
             match events.recv().await {
                 Some(Event::Up(about)) => name = about.name,
-                Some(Event::Known(container)) => containers.push(container.id),
+                Some(Event::Known(container) | Event::Introduced(container, _)) => {
+                    containers.push(container.id)
+                }
                 Some(Event::Down { why }) => return Err(why),
                 Some(Event::Listed) | None => return Ok((name, containers)),
                 Some(_) => {}
@@ -106,16 +128,17 @@ pub async fn engine(config: &Config, running: Option<&Status>) -> Check {
     };
     let heard = tokio::select! {
         heard = hear => heard,
-        _ = tokio::time::timeout(TIME_TO_LIST, docker.run(sender, Arc::new(|_| false))) => {
-            Err(format!("it did not list its containers within {}; see whether `docker ps` answers", text::span(TIME_TO_LIST)))
+        _ = tokio::time::timeout(TIME_TO_LIST, engine.discovery().run(sender, Arc::new(|_| false))) => {
+            Err(format!("{} did not list its containers within {}; see whether its own client gets an answer", engine.address(), text::span(TIME_TO_LIST)))
         }
     };
     let by_cgroup = |matching: &crate::config::Match| !matching.cgroups.is_empty();
     let only_cgroups = !config.profiles.is_empty()
         && config.profiles.iter().all(|profile| profile.matching.as_ref().is_some_and(by_cgroup));
-    let does_without =
-        running.map_or(only_cgroups, |status| status.ready && status.engine.is_none());
-    match (heard, docker.root()) {
+    let does_without = config.engines.is_empty()
+        && running.map_or(only_cgroups, |status| status.ready && status.engine.is_none());
+    let root = if let Engine::Docker(docker) = &engine { docker.root() } else { None };
+    match (heard, root) {
         (Err(why), _) if does_without => {
             Check::note(NAME, format!("only plain cgroups can be watched: {why}"))
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Executor, Reply, within};
-use crate::model::{Action, CgroupId, Means, Outcome, Report, RunState};
+use crate::model::{Action, CgroupId, Means, Outcome, Report, RunState, text};
 use crate::sandbox::Cgroup;
 
 /// How long an executor has to pause or kill before the kernel is asked.
@@ -82,15 +82,15 @@ impl Attempt<'_> {
         let mut reply = self.executor.pause(self.id);
         let answer = timeout(PATIENCE, &mut reply).await.unwrap_or_else(|_| {
             follow_late_pause(reply, self.executor.resume(self.id), self.cgroup.clone());
-            Err(Error::Slow(PATIENCE))
+            Err(self.slow(PATIENCE))
         });
         let claimed = self.note(answer).is_some();
         if self.leaves(RunState::Running, if claimed { LAG } else { Duration::ZERO }).await {
             return;
         }
-        if claimed && self.means == Some(Means::Engine) {
+        if let Some(means) = self.means.filter(|&means| claimed && means != Means::Cgroup) {
             self.troubles
-                .push("the engine said that it had paused the sandbox, which ran on".into());
+                .push(format!("the {means} said that it had paused the sandbox, which ran on"));
         }
         self.means = Some(Means::Cgroup);
         if self.note(self.cgroup.freeze()).is_some() {
@@ -111,7 +111,8 @@ impl Attempt<'_> {
         // Once this cgroup is gone, the id may stand for a later run.
         if engine_holds && self.cgroup.populated() {
             self.means = Some(self.executor.means());
-            let answer = within(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await;
+            let answer = timeout(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await;
+            let answer = answer.unwrap_or_else(|_| Err(self.slow(PATIENCE_TO_RESUME)));
             let is_down = matches!(answer, Err(Error::Unreachable { .. }));
             self.note(answer);
             // It would come back sure of its pause, and refuse both to exec and to unpause.
@@ -138,14 +139,12 @@ impl Attempt<'_> {
             let _ = self.cgroup.freeze();
         }
         let mut reply = self.executor.kill(self.id);
-        let answer = match timeout(PATIENCE, &mut reply).await {
-            Ok(answer) => answer,
-            Err(_) => {
-                tokio::spawn(reply);
-                Err(Error::Slow(PATIENCE))
-            }
-        };
-        let refused = answer.as_ref().is_err_and(|error| !matches!(error, Error::Slow(_)));
+        let answer = timeout(PATIENCE, &mut reply).await;
+        let refused = matches!(answer, Ok(Err(_)));
+        let answer = answer.unwrap_or_else(|_| {
+            tokio::spawn(reply);
+            Err(self.slow(PATIENCE))
+        });
         let claimed = alive && self.note(answer).is_some();
         let empty = || !self.cgroup.populated();
         if !until(if claimed { LAG } else { Duration::ZERO }, empty).await {
@@ -166,6 +165,15 @@ impl Attempt<'_> {
 
     fn note<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
         result.map_err(|error| self.troubles.push(error.to_string())).ok()
+    }
+
+    fn slow(&self, limit: Duration) -> Error {
+        match self.executor.means() {
+            Means::Webhook => {
+                Error::Webhook(format!("did not answer within {}", text::span(limit)))
+            }
+            _ => Error::Slow(limit),
+        }
     }
 
     async fn leaves(&self, state: RunState, limit: Duration) -> bool {

@@ -1,6 +1,5 @@
 //! Plain cgroups as sandboxes, with no engine but the kernel.
 
-use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,9 +21,8 @@ pub fn describe(path: &Path) -> Description {
         engine: EngineKind::Cgroup,
         id: format!("{:x}", Sha256::digest(path.as_os_str().as_bytes())),
         name: text::from_bytes(path.file_name().unwrap_or_default().as_bytes()),
-        image: String::new(),
-        labels: BTreeMap::new(),
         cgroup: Some(path.into()),
+        ..Description::default()
     }
 }
 

@@ -3,8 +3,13 @@
 mod act;
 pub mod audit;
 pub mod cgroup;
+pub mod cri;
 pub mod docker;
+pub mod firecracker;
+pub mod gvisor;
 mod names;
+mod route;
+mod webhook;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -14,6 +19,7 @@ use std::time::Duration;
 pub use act::carry_out;
 use futures_util::future::BoxFuture;
 pub use names::NameFiles;
+pub use route::{Engine, executor};
 use tokio::sync::mpsc;
 
 use crate::model::{Description, Means, RunState};
@@ -72,6 +78,8 @@ pub enum Event {
     },
     /// A sandbox exists, or just did. Sent again when the description changes.
     Known(Description),
+    /// `Known` and `Detailed` at once.
+    Introduced(Description, Box<Details>),
     /// More about a wanted sandbox. Sent again when it starts or its networks change.
     Detailed {
         /// The sandbox.
@@ -122,6 +130,8 @@ pub struct Details {
     pub names: NameFiles,
     /// Its runtime, such as `runc` or `runsc`.
     pub runtime: Option<String>,
+    /// Its first process, while it runs.
+    pub pid: Option<u32>,
     /// The host folders whose disks it can fill.
     pub disks: Vec<PathBuf>,
     /// The cgroup below which it runs, if the engine tells.
@@ -156,7 +166,7 @@ pub enum Error {
     /// It answered with an error.
     #[error("the engine answered {status}: {message}")]
     Refused {
-        /// The HTTP status.
+        /// The HTTP or gRPC status.
         status: u16,
         /// The engine's own words.
         message: String,
@@ -167,6 +177,9 @@ pub enum Error {
     /// Its answer made no sense.
     #[error("the engine's answer makes no sense: {0}")]
     Nonsense(String),
+    /// The service that acts in its place did not.
+    #[error("the executor's webhook {0}")]
+    Webhook(String),
     /// It lacks the image for a container.
     #[error("the engine has no image {0:?}, and sidecar pulls none; get it with `docker pull {0}`")]
     NoImage(String),

@@ -2,7 +2,7 @@
 
 mod http;
 mod metrics;
-mod sinks;
+pub(crate) mod sinks;
 
 pub use http::serve;
 pub use metrics::Metrics;

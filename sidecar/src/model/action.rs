@@ -33,6 +33,8 @@ super::named! {
         Engine = "engine",
         /// The cgroup's own freezer or kill switch.
         Cgroup = "cgroup",
+        /// The service that its profile names as its executor.
+        Webhook = "webhook",
     }
 }
 

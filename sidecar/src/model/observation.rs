@@ -23,6 +23,8 @@ pub enum Observation {
     Renamed(Box<Description>),
     /// More is known of its folders and resolvers.
     Placed(Surroundings),
+    /// More or less is seen of it than before.
+    Covered(BTreeMap<String, String>),
     /// It did something.
     Did {
         /// What, and who.

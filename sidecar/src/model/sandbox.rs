@@ -15,13 +15,63 @@ super::named! {
     pub enum EngineKind {
         /// A Docker engine.
         Docker = "docker",
+        /// Podman, through its Docker-compatible API.
+        Podman = "podman",
+        /// A Kubernetes node's runtime, such as containerd.
+        Cri = "cri",
+        /// A Firecracker process.
+        Firecracker = "firecracker",
         /// Nothing but the kernel: a plain cgroup.
         Cgroup = "cgroup",
     }
 }
 
+#[allow(clippy::derivable_impls, reason = "the enum comes from a macro")]
+impl Default for EngineKind {
+    fn default() -> Self {
+        Self::Cgroup
+    }
+}
+
+super::named! {
+    /// What gives a workload a kernel of its own, and so hides its acts from the probes.
+    pub enum Runtime {
+        /// gVisor.
+        Gvisor = "gvisor",
+        /// A virtual machine.
+        Microvm = "microvm",
+    }
+}
+
+impl Runtime {
+    /// The one that an engine's name for a runtime, or its program's path, stands for.
+    pub fn called(name: &str) -> Option<Self> {
+        let name = name.rsplit('/').next()?;
+        let words = [
+            ("runsc", Self::Gvisor),
+            ("gvisor", Self::Gvisor),
+            ("kata", Self::Microvm),
+            ("firecracker", Self::Microvm),
+        ];
+        words.into_iter().find(|(word, _)| name.contains(word)).map(|(_, runtime)| runtime)
+    }
+}
+
+/// A container's place in Kubernetes. It outlasts restarts, each of which gives the container a new id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// What tells it from a later pod of that name.
+    pub uid: String,
+    /// The container's name in it.
+    pub container: String,
+}
+
 /// What an engine tells of a sandbox, and profiles are matched against.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     /// What runs it.
     pub engine: EngineKind,
@@ -35,6 +85,15 @@ pub struct Description {
     pub labels: BTreeMap<String, String>,
     /// Its cgroup's path from the root of the v2 tree, such as `/docker/ID`, once that is known.
     pub cgroup: Option<PathBuf>,
+    /// Where its engine listens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// What stands between its workload and the host's kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Runtime>,
+    /// Its place in Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
 }
 
 /// A sandbox as the log names it.
@@ -48,6 +107,22 @@ pub struct SandboxRef {
     pub image: String,
     /// The profile that it matched.
     pub profile: String,
+    /// Its place in Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+}
+
+impl SandboxRef {
+    /// Names `sandbox` under the profile called `profile`.
+    pub fn to(sandbox: &Description, profile: &str) -> Self {
+        let Description { id, name, image, pod, .. } = sandbox.clone();
+        Self { id, name, image, profile: profile.into(), pod }
+    }
+
+    /// Whether `other` is this sandbox, or another run of the same container of a pod.
+    pub fn is(&self, other: &Description) -> bool {
+        self.id == other.id || self.pod.is_some() && self.pod == other.pod
+    }
 }
 
 super::named! {

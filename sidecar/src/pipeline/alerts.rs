@@ -91,12 +91,15 @@ impl Turn<'_> {
         let action = self.action().and_then(|action| {
             if on_rate { self.pass_brake().map(|()| action) } else { Ok(action) }
         });
+        let is_cut = self.sandbox.description.runtime.is_none();
         let response = match (action, self.commons.dry_run) {
             (Err(why), _) => why,
             (Ok(Action::Kill), true) => {
                 "sidecar would have killed the sandbox, but this is a dry run"
             }
             (Ok(_), true) => "sidecar would have paused the sandbox, but this is a dry run",
+            (Ok(Action::Kill), false) if !is_cut => "sidecar is killing the sandbox",
+            (Ok(_), false) if !is_cut => "sidecar is pausing the sandbox until `sidecar resume`",
             (Ok(Action::Kill), false) => "sidecar cut the sandbox's network and is killing it",
             (Ok(_), false) => {
                 "sidecar cut the sandbox's network and is pausing it until `sidecar resume`"

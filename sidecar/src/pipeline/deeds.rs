@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Turn, wording};
+use super::{Shortfall, Turn, wording};
 use crate::config::Rule;
 use crate::detect::learned::Thing;
 use crate::model::{
@@ -122,7 +122,9 @@ impl Turn<'_> {
                 self.now,
                 &deed,
             );
-            let rules: Vec<&Rule> = acting.map(|number| &profile.rules[number]).collect();
+            let applies = |rule: &&Rule| sandbox.shortfall(rule) != Some(Shortfall::CannotApply);
+            let rules: Vec<&Rule> =
+                acting.map(|number| &profile.rules[number]).filter(applies).collect();
             if !rules.is_empty() {
                 deed.process = deed.process.map(|process| sandbox.memory.with_arguments(process));
                 self.break_rules(&deed, rules, Enforcement::Reported);

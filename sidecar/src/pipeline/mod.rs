@@ -2,6 +2,7 @@
 
 mod alerts;
 mod baselines;
+mod coverage;
 mod deeds;
 mod folding;
 mod sandbox;
@@ -17,12 +18,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use baselines::Baselines;
+pub use coverage::Shortfall;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 pub use standing::Standing;
 pub use status::{BaselineStatus, Glance, SandboxStatus, SignalStatus};
 
 use crate::breaker::{Breaker, Order, Trip};
+use crate::config::Route;
 use crate::model::{
     Action, AlertId, Arrival, Body, CgroupId, Means, Moment, Observation, Outcome, Report,
     ResponseRecord, SandboxRef,
@@ -77,6 +80,9 @@ pub struct Contained {
     pub sandbox: SandboxRef,
     /// Why.
     pub trip: Trip,
+    /// How it is resumed. An older daemon did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
 }
 
 impl Contained {
@@ -170,21 +176,26 @@ impl Pipeline {
 
     fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
         let Some(profile) = self.commons.rulebook.profile_for(&arrival.description) else { return };
-        let id = &arrival.description.id;
-        let dormant = if self.commons.dry_run { None } else { self.forget(id) };
+        let is_it = |sandbox: &SandboxRef| sandbox.is(&arrival.description);
+        let place = self.dormant.iter().position(|contained| is_it(&contained.sandbox));
+        let dormant =
+            place.filter(|_| !self.commons.dry_run).map(|place| self.dormant.remove(place));
         // A restart's new cgroup can come before the last events of the old one.
         let ending = || {
-            let runs = self.sandboxes.values().filter(|run| run.reference.id == *id);
+            let runs = self.sandboxes.values().filter(|run| is_it(&run.reference));
             runs.filter_map(Sandbox::contained).find(Contained::outlasts_run)
         };
         let breaker = match dormant.or_else(ending) {
             Some(contained) => Breaker::reopened(contained.trip, now),
             None => Breaker::new(self.commons.dry_run),
         };
-        let key = self.commons.baselines.key_for(&profile, &arrival.description.image);
+        let key = self
+            .commons
+            .baselines
+            .key_for(&profile, &sandbox::baseline_image(&arrival.description));
         self.sandboxes.insert(cgroup, Sandbox::new(cgroup, arrival, profile, key, breaker));
         // The kernel numbers cgroups in the order in which they are made.
-        let runs = self.sandboxes.values_mut().filter(|run| run.reference.id == *id);
+        let runs = self.sandboxes.values_mut().filter(|run| is_it(&run.reference));
         runs.rev().skip(1).for_each(|earlier| earlier.is_superseded = true);
     }
 
@@ -238,8 +249,8 @@ impl Pipeline {
     /// The same, less those that run under a dry run, which leaves their breakers for the next daemon.
     pub fn idle_dormant(&self) -> impl Iterator<Item = &Contained> {
         let runs =
-            |id: &String| self.sandboxes.values().any(|sandbox| sandbox.description.id == *id);
-        self.dormant.iter().filter(move |contained| !runs(&contained.sandbox.id))
+            |dormant: &SandboxRef| self.sandboxes.values().any(|run| dormant.is(&run.description));
+        self.dormant.iter().filter(move |contained| !runs(&contained.sandbox))
     }
 
     /// Every sandbox whose breaker is open.

@@ -9,12 +9,12 @@ use super::folding::Folding;
 use super::ticks::Totals;
 use super::{Contained, Effect, Steering, Turn};
 use crate::breaker::Breaker;
-use crate::config::Profile;
+use crate::config::{Profile, Route};
 use crate::detect::budget::{Budget, Check};
 use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
 use crate::model::{
     Arrival, Body, CgroupId, Description, Level, Moment, Observation, OnCritical, Phase, Readings,
-    Resources, RunState, SandboxRecord, SandboxRef, Signal, Surroundings,
+    Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Surroundings,
 };
 use crate::policy::Referee;
 
@@ -25,6 +25,8 @@ pub struct Sandbox {
     pub profile: Arc<Profile>,
     pub surroundings: Surroundings,
     pub coverage: BTreeMap<String, String>,
+    /// What was last logged of the rules that fall short.
+    pub shortfalls_told: String,
     pub state: RunState,
     /// Whether its last sample is being taken in, so that there is nothing left to contain.
     pub has_ended: bool,
@@ -56,8 +58,15 @@ pub struct Sandbox {
 }
 
 fn reference(description: &Description, profile: &Profile) -> Arc<SandboxRef> {
-    let Description { id, name, image, .. } = description.clone();
-    Arc::new(SandboxRef { id, name, image, profile: profile.name.clone() })
+    Arc::new(SandboxRef::to(description, &profile.name))
+}
+
+/// One image uses other amounts of memory, tasks and CPU under gVisor, so it has another baseline there.
+pub fn baseline_image(description: &Description) -> String {
+    match description.runtime {
+        Some(Runtime::Gvisor) => format!("gvisor/{}", description.image),
+        _ => description.image.clone(),
+    }
 }
 
 impl Sandbox {
@@ -75,6 +84,7 @@ impl Sandbox {
             profile,
             surroundings: Surroundings::default(),
             coverage: arrival.coverage.clone(),
+            shortfalls_told: String::new(),
             state: RunState::Running,
             has_ended: false,
             is_superseded: false,
@@ -100,7 +110,8 @@ impl Sandbox {
 
     pub fn contained(&self) -> Option<Contained> {
         let trip = self.breaker.trip().filter(|_| !self.is_superseded)?.clone();
-        Some(Contained { sandbox: (*self.reference).clone(), trip })
+        let route = Some(Route::to(&self.description, &self.profile));
+        Some(Contained { sandbox: (*self.reference).clone(), trip, route })
     }
 
     /// A detector tells of an episode once, so one that was let go must start again to be heard.
@@ -150,6 +161,11 @@ impl Turn<'_> {
                     syscalls,
                     opens: None,
                 }));
+                self.tell_shortfalls();
+            }
+            Observation::Covered(coverage) => {
+                self.sandbox.coverage = coverage;
+                self.tell_shortfalls();
             }
             Observation::Renamed(description) => {
                 self.sandbox.description = *description;
@@ -186,7 +202,7 @@ impl Turn<'_> {
     pub fn match_profile(&mut self) {
         let sandbox = &mut *self.sandbox;
         let Some(profile) = self.commons.rulebook.profile_for(&sandbox.description) else { return };
-        let key = self.commons.baselines.key_for(&profile, &sandbox.description.image);
+        let key = self.commons.baselines.key_for(&profile, &baseline_image(&sandbox.description));
         if key != sandbox.key {
             (sandbox.key, sandbox.tracker) = (key, Tracker::new());
         }
@@ -200,6 +216,7 @@ impl Turn<'_> {
         }
         sandbox.reference = reference(&sandbox.description, &profile);
         sandbox.profile = profile;
+        self.tell_shortfalls();
     }
 
     pub fn record(&mut self, body: Body) {

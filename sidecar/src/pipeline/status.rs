@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commons, Contained, Pipeline, Sandbox};
+use super::{Commons, Contained, Pipeline, Sandbox, Shortfall};
 use crate::breaker::Position;
 use crate::detect::learned::{Baseline, BaselineKey};
 use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Signal};
@@ -29,6 +29,9 @@ pub struct SandboxStatus {
     pub baseline: Option<BaselineStatus>,
     /// For each kind of act, how well it is seen and can be denied.
     pub coverage: BTreeMap<String, String>,
+    /// The rules that cannot apply to it, or cannot deny there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shortfalls: BTreeMap<String, Shortfall>,
     /// How many alerts it has had.
     pub alerts: BTreeMap<Level, u64>,
     /// Its last second. A signal that cannot be had is left out.
@@ -123,7 +126,7 @@ impl Pipeline {
 
     /// Every sandbox under watch, then the contained ones that do not run.
     pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
-        let dormant = self.idle_dormant().map(|Contained { sandbox, trip }| SandboxStatus {
+        let dormant = self.idle_dormant().map(|Contained { sandbox, trip, .. }| SandboxStatus {
             sandbox: sandbox.clone(),
             state: RunState::Stopped,
             breaker: Position::Open,
@@ -132,6 +135,7 @@ impl Pipeline {
             reason: Some(trip.reason.clone()),
             baseline: None,
             coverage: BTreeMap::new(),
+            shortfalls: BTreeMap::new(),
             alerts: BTreeMap::new(),
             signals: BTreeMap::new(),
             totals: BTreeMap::new(),
@@ -193,6 +197,7 @@ impl Pipeline {
             reason: trip.map(|trip| trip.reason.clone()),
             baseline: self.describe_baseline(&sandbox.key, now),
             coverage: sandbox.coverage.clone(),
+            shortfalls: sandbox.shortfalls(),
             alerts: sandbox.alerts.clone(),
             signals: sandbox.readings.iter().map(signal).collect(),
             totals: sandbox.totals.by_name(),

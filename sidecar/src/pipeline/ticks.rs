@@ -55,7 +55,7 @@ impl Totals {
 }
 
 /// How much each rate's signal grew in the sample, and where each gauge stands.
-fn amounts(sample: &Sample, before: &Resources, is_first: bool) -> Readings {
+fn amounts(sample: &Sample, before: &Resources, is_first: bool, sees_calls: bool) -> Readings {
     let mut amounts: Readings =
         sample.counts.iter().map(|(&signal, &count)| (signal, count as f64)).collect();
     for signal in [
@@ -68,13 +68,13 @@ fn amounts(sample: &Sample, before: &Resources, is_first: bool) -> Readings {
         let counted = |call: Syscall| {
             if signal == Signal::Syscalls { !call.is_use() } else { call.class() == Some(signal) }
         };
-        amounts[signal] = Some(
+        amounts[signal] = sees_calls.then(|| {
             sample
                 .calls
                 .iter()
                 .filter(|(call, _)| counted(*call))
-                .fold(0.0, |sum, &(_, count)| sum + f64::from(count)),
-        );
+                .fold(0.0, |sum, &(_, count)| sum + f64::from(count))
+        });
     }
     let now = &sample.resources;
     let seconds = |cpu: Option<Duration>| cpu.map(|cpu| cpu.as_secs_f64());
@@ -98,7 +98,8 @@ impl Turn<'_> {
         if sample.span.is_zero() {
             return;
         }
-        let amounts = amounts(sample, &before, sandbox.totals.signals.is_empty());
+        let sees_calls = sandbox.covers("syscalls") != "unseen";
+        let amounts = amounts(sample, &before, sandbox.totals.signals.is_empty(), sees_calls);
         sandbox.totals.opens.seen += sample.opens_seen;
         sandbox.totals.opens.dropped += sample.opens_dropped;
         for (signal, amount) in amounts.iter() {

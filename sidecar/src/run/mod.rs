@@ -295,7 +295,7 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
         Place::Container(plan) => (EngineKind::Docker, plan.image.clone()),
     };
     let (id, name, labels, cgroup) = Default::default();
-    let like_it = Description { engine, id, name, image, labels, cgroup };
+    let like_it = Description { engine, id, name, image, labels, cgroup, ..Description::default() };
     let selection = Selection { names: "*".parse().into_iter().collect(), ..Selection::default() };
     let chosen = match &job.profile {
         Some(name) => config.profile(name).cloned(),

@@ -14,7 +14,6 @@ use tokio::sync::mpsc;
 
 use super::Started;
 use super::output::{Capture, Stream};
-use crate::config::SinkSettings;
 use crate::daemon::Daemon;
 use crate::model::Description;
 use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
@@ -47,7 +46,7 @@ pub fn start(
 
     let mut command = std::process::Command::new(program);
     command.args(arguments);
-    for secret in daemon.config().sinks.iter().flat_map(SinkSettings::variables) {
+    for secret in daemon.config().secret_variables() {
         command.env_remove(secret);
     }
     if capture.is_some() {

@@ -2,11 +2,13 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
+use super::halt::Halt;
 use super::hierarchy::refuse_own;
 use super::mounts::Membership;
 use super::{Error, Hierarchy, files, stats, twin};
@@ -23,12 +25,19 @@ struct Open {
     id: CgroupId,
     path: PathBuf,
     folder: OwnedFd,
+    halt: Mutex<Halt>,
 }
 
 impl Cgroup {
     pub(super) fn new(hierarchy: Hierarchy, path: PathBuf, folder: OwnedFd) -> Result<Self, Error> {
         let stat = rustix::fs::fstat(&folder).map_err(Error::io("open the cgroup", &path))?;
-        Ok(Self(Arc::new(Open { hierarchy, id: CgroupId(stat.st_ino), path, folder })))
+        Ok(Self(Arc::new(Open {
+            hierarchy,
+            id: CgroupId(stat.st_ino),
+            path,
+            folder,
+            halt: Mutex::default(),
+        })))
     }
 
     /// The kernel's id for it.
@@ -65,13 +74,52 @@ impl Cgroup {
         self.state_in_v2() != RunState::Stopped
     }
 
-    /// Whether its processes run. It is paused only once every one of them is frozen, by either freezer.
+    /// Whether its processes run. It is paused only once every one of them is frozen, by either freezer, or while
+    /// its runtime [has halted](Self::set_halted) its workload.
     pub fn state(&self) -> RunState {
         let frozen = |switch| files::read(switch).is_ok_and(|state| state.trim() == "FROZEN");
         match self.state_in_v2() {
             RunState::Running if self.v1_freezer().is_some_and(frozen) => RunState::Paused,
+            RunState::Running if self.is_halted() || self.is_frozen_by_crun() => RunState::Paused,
             state => state,
         }
+    }
+
+    /// Takes its runtime's word on whether the workload is paused. That counts only while no CPU is used.
+    pub fn set_halted(&self, halted: bool) {
+        let mut halt = self.halt();
+        match (halted, *halt) {
+            (true, Halt::None) => *halt = Halt::Since(Instant::now(), self.cpu()),
+            (true, _) => {}
+            (false, _) => *halt = Halt::None,
+        }
+    }
+
+    /// The word that [`Self::set_halted`] took, true or not.
+    pub fn is_said_to_be_halted(&self) -> bool {
+        *self.halt() != Halt::None
+    }
+
+    fn is_halted(&self) -> bool {
+        self.is_said_to_be_halted() && self.halt().holds(Instant::now(), self.cpu())
+    }
+
+    fn halt(&self) -> MutexGuard<'_, Halt> {
+        self.0.halt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn cpu(&self) -> Duration {
+        let stat = files::read_at(self, "cpu.stat").unwrap_or_default();
+        Duration::from_micros(stats::field(&stat, "usage_usec").unwrap_or(0))
+    }
+
+    /// Under systemd, crun runs a container in a child cgroup, and freezes that.
+    fn is_frozen_by_crun(&self) -> bool {
+        self.path().extension().is_some_and(|kind| kind == "scope")
+            && files::read_at(self, "container/cgroup.events")
+                .is_ok_and(|events| stats::field(&events, "frozen") == Some(1))
+            && files::children(self) == ["container"]
+            && files::read_at(self, "cgroup.procs").is_ok_and(|own| own.is_empty())
     }
 
     fn state_in_v2(&self) -> RunState {
@@ -98,6 +146,9 @@ impl Cgroup {
     /// Undoes its own freezers, v2 and v1. It stays frozen if a cgroup above it is.
     pub fn thaw(&self) -> Result<(), Error> {
         self.set("cgroup.freeze", "0", "thaw")?;
+        if self.is_frozen_by_crun() {
+            self.set("container/cgroup.freeze", "0", "thaw")?;
+        }
         self.thaw_v1()
     }
 

@@ -3,8 +3,11 @@
 mod cgroup;
 mod files;
 mod fresh;
+mod gather;
+mod halt;
 mod hierarchy;
 mod host;
+mod interfaces;
 mod members;
 pub mod mounts;
 mod processes;
@@ -21,10 +24,11 @@ pub use files::raise_file_limit;
 pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;
 pub use host::Host;
+pub use interfaces::Meter;
 pub use processes::cgroup_of;
 pub use rustix::process::Signal;
 pub use sampler::Sampler;
-pub use search::{Found, Pattern, container_id};
+pub use search::{Found, Pattern, container_id, siblings_root};
 
 /// Why a cgroup could not be found or used.
 #[derive(Debug, thiserror::Error)]

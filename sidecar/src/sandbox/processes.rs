@@ -12,6 +12,8 @@ use super::{Cgroup, files};
 
 /// The most processes, descriptors or folders that one search looks at.
 const MOST_LOOKED_AT: usize = 256;
+/// The parent of all kernel threads.
+const KTHREADD: u32 = 2;
 
 /// The path of the v2 cgroup that the process `pid` is in.
 pub fn cgroup_of(pid: u32) -> Option<PathBuf> {
@@ -24,7 +26,24 @@ fn started(pid: u32) -> Option<Duration> {
     Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
+fn parent(pid: u32) -> Option<u32> {
+    let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+}
+
 impl Cgroup {
+    /// Whether it holds the process `pid`, and besides only what descends from that and KVM's kernel threads.
+    pub fn holds_only(&self, pid: u32) -> bool {
+        let is_its = |&member: &u32| {
+            let mut line = std::iter::successors(Some(member), |&child| parent(child));
+            let found = line.by_ref().take(MOST_LOOKED_AT).any(|one| one == pid || one == KTHREADD);
+            // One that has just ended has no parent.
+            found || parent(member).is_none()
+        };
+        let members = self.pids();
+        members.contains(&pid) && members.iter().all(is_its)
+    }
+
     /// How long its oldest process has run.
     pub fn age(&self) -> Duration {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);

@@ -20,6 +20,7 @@ pub fn sandbox(name: &str) -> SandboxRef {
         name: name.into(),
         image: "coder:3".into(),
         profile: "coder".into(),
+        pod: None,
     }
 }
 

@@ -29,7 +29,7 @@ fn started() -> Line {
         name: "agent".into(),
         image: "coder".into(),
         labels: BTreeMap::new(),
-        cgroup: None,
+        ..Description::default()
     };
     let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
     at(0, Observation::Started(arrival.into()))

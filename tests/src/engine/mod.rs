@@ -1,7 +1,7 @@
 //! A private Docker engine, which shares no network, mount, cgroup or containerd with the host's.
 
 mod container;
-mod image;
+pub(crate) mod image;
 mod network;
 mod proxy;
 
@@ -21,6 +21,7 @@ use crate::{Output, Process, Response, Run, Scratch, http, sys, wait_until};
 /// A running dockerd that holds [`Engine::IMAGE`]. Dropping it ends its containers.
 pub struct Engine {
     dockerd: Option<Process>,
+    runtimes: serde_json::Value,
     network: File,
     mounts: File,
     // Last, so that the engine's mounts are let go before its folder is removed.
@@ -34,12 +35,18 @@ impl Engine {
     /// Starts one, and waits until it can run containers.
     #[track_caller]
     pub fn start() -> Self {
+        Self::with_runtimes(serde_json::json!({}))
+    }
+
+    /// The same with more `runtimes`, as `daemon.json` lists them.
+    #[track_caller]
+    pub fn with_runtimes(runtimes: serde_json::Value) -> Self {
         let scratch = Scratch::new();
         let (network, mounts) = thread::spawn(make_namespaces)
             .join()
             .expect("making namespaces cannot panic")
             .expect("making the engine's namespaces");
-        let mut engine = Self { scratch, dockerd: None, network, mounts };
+        let mut engine = Self { scratch, dockerd: None, runtimes, network, mounts };
         engine.prepare_network();
         engine.restart();
         engine.import(Self::IMAGE, &image::assemble(&engine.scratch));
@@ -66,6 +73,7 @@ impl Engine {
             "pidfile": self.scratch.join("pid"),
             "cgroup-parent": self.cgroup_parent("containers"),
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
+            "runtimes": self.runtimes,
             "live-restore": true,
             "log-level": "warn",
             "bip": format!("{}/16", Self::GATEWAY),
@@ -163,7 +171,7 @@ fn get(socket: &str, path: &str) -> io::Result<Response> {
 }
 
 /// Moves the calling thread into new namespaces, and returns what keeps them alive.
-fn make_namespaces() -> io::Result<(File, File)> {
+pub(crate) fn make_namespaces() -> io::Result<(File, File)> {
     sys::unshare_network_and_mounts()?;
     // dockerd adopts any containerd that it finds in /run, and writes a key to /etc/docker.
     sys::mount_tmpfs(c"/run")?;

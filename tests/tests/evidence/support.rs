@@ -27,6 +27,7 @@ pub fn entry(name: &str, body: Value) -> Entry {
         name: name.into(),
         image: name.into(),
         profile: "coder".into(),
+        pod: None,
     };
     Entry {
         time: Timestamp::now(),

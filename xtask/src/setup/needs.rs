@@ -45,8 +45,10 @@ pub const LINT: &[Debian] = &[
 
 /// For tests and benchmarks on the host.
 pub const TESTS: &[Debian] = &[
+    debian("bubblewrap", "bwrap"),
     exactly("busybox-static"),
     debian("chromium", "chromium"),
+    debian("containernetworking-plugins", "/usr/lib/cni/ptp"),
     debian("curl", "curl"),
     debian("dnsmasq-base", "dnsmasq"),
     debian("docker.io", "dockerd"),
@@ -56,8 +58,10 @@ pub const TESTS: &[Debian] = &[
     debian("iptables", "iptables"),
     exactly("libfaketime"),
     debian("openssl", "openssl"),
+    debian("podman", "podman"),
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
+    debian("runsc", "runsc"),
     debian("systemd", "/lib/systemd/systemd"),
     debian("tmux", "tmux"),
 ];
@@ -75,6 +79,10 @@ pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
 /// For tests and benchmarks on the host, and not in Debian.
 pub const CONDA: &[Conda] = &[
     Conda { package: "docker-compose=5.5", program: "docker-compose" },
+    Conda { package: "etcd=3.4", program: "etcd" },
+    Conda { package: "kubernetes-client=1.34", program: "kubectl" },
+    // It brings the kubelet too.
+    Conda { package: "kubernetes-server=1.34", program: "kube-apiserver" },
     Conda { package: "seaweedfs=4.18", program: "weed" },
 ];
 
@@ -88,6 +96,7 @@ pub const PYPI: &[&str] = &[
     "opentelemetry-proto==1.46.2",
     "ruff==0.17.8",
     "types-protobuf==7.37.0.20261218",
+    "wasmtime==51.0.0",
 ];
 
 /// For the guests.

@@ -43,6 +43,9 @@ enum Command {
         /// What `export` printed
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Add only those that this host lacks, and pass over an empty file, so that it can be run at every start
+        #[arg(long)]
+        missing: bool,
     },
 }
 
@@ -66,12 +69,17 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             anyhow::ensure!(!chosen.is_empty(), "{}", none_yet(common));
             change(chosen.into_keys().map(Change::Reset).collect(), "reset", common)
         }
-        Command::Merge { files } => {
+        Command::Merge { files, missing } => {
             let mut changes = Vec::new();
-            for file in files {
+            let is_empty = |file: &PathBuf| file.metadata().is_ok_and(|file| file.len() == 0);
+            for file in files.into_iter().filter(|file| !(missing && is_empty(file))) {
                 changes.extend(
                     baselines::read_export(&file).map_err(|error| Usage(error.to_string()))?,
                 );
+            }
+            if missing {
+                let here = baselines::read_all(&common.state_dir)?.baselines;
+                changes.retain(|change| !here.contains_key(change.key()));
             }
             change(changes, "merged", common)
         }

@@ -1,5 +1,6 @@
 //! Walks a parsed file and checks each table, keeping the line of everything for errors.
 
+mod engine;
 pub mod file;
 mod profile;
 mod rule;
@@ -21,15 +22,32 @@ pub(super) struct Section {
     pub keys: &'static [&'static str],
 }
 
-const TOP: Section =
-    Section { header: "the top of the file", keys: &["profile", "log", "daemon", "sink"] };
+const TOP: Section = Section {
+    header: "the top of the file",
+    keys: &["profile", "log", "daemon", "sink", "engine"],
+};
 const DAEMON: Section = Section {
     header: "[daemon]",
-    keys: &["listen", "max_sandboxes", "metrics_sandboxes", "tier", "keep_enforcing"],
+    keys: &[
+        "listen",
+        "max_sandboxes",
+        "metrics_sandboxes",
+        "tier",
+        "keep_enforcing",
+        "gvisor_socket",
+    ],
 };
 /// Every section, so that a key in the wrong one can be sent to its own.
-pub(super) const SECTIONS: [&Section; 7] =
-    [&profile::PROFILE, &rule::RULE, &profile::LIMITS, &profile::MATCH, &DAEMON, &sink::SINK, &TOP];
+pub(super) const SECTIONS: [&Section; 8] = [
+    &profile::PROFILE,
+    &rule::RULE,
+    &profile::LIMITS,
+    &profile::MATCH,
+    &DAEMON,
+    &sink::SINK,
+    &engine::ENGINE,
+    &TOP,
+];
 
 /// Reads a whole config.
 pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
@@ -42,6 +60,7 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     let mut config = Config { file: file_name.to_owned(), ..Config::default() };
     config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
     config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
+    config.engines = top.read("engine", engine::engines)?.unwrap_or_default();
     config.sinks = top.read("sink", sink::sinks)?.unwrap_or_default();
     for value in top.read("profile", |value| value.tables("profile"))?.unwrap_or_default() {
         if config.profiles.len() == bounds::PROFILES {
@@ -85,6 +104,7 @@ fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
             .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
             .unwrap_or(usual.tier),
         keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or_default(),
+        gvisor_socket: table.read("gvisor_socket", engine::socket)?,
     })
 }
 

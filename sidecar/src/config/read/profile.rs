@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::value::Value;
-use super::{Result, Section, rule};
+use super::{Result, Section, engine, rule};
 use crate::config::error::suggestion;
 use crate::config::pattern::path;
 use crate::config::units::{Rate, Size, Span};
@@ -22,13 +22,16 @@ pub const PROFILE: Section = Section {
         "close_after",
         "kill_after",
         "work",
+        "executor",
         "baseline",
         "limits",
         "rule",
     ],
 };
-pub const MATCH: Section =
-    Section { header: "match = { … }", keys: &["names", "images", "labels", "cgroups"] };
+pub const MATCH: Section = Section {
+    header: "match = { … }",
+    keys: &["names", "images", "labels", "cgroups", "namespaces"],
+};
 pub const LIMITS: Section = Section {
     header: "[profile.limits]",
     keys: &[
@@ -64,6 +67,7 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
             .map_or(usual.close_after, |span| span.0),
         kill_after: table.read("kill_after", span)?,
         work: table.read("work", work)?.unwrap_or_default(),
+        executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
         limits: table.read("limits", limits)?.unwrap_or_default(),
         rules: rules(&written, default_rules)?,
@@ -124,6 +128,7 @@ fn matching(value: Value<'_>) -> Result<Match> {
         names: table.read("names", globs)?.unwrap_or_default(),
         images: table.read("images", globs)?.unwrap_or_default(),
         labels: table.read("labels", labels)?.unwrap_or_default(),
+        namespaces: table.read("namespaces", globs)?.unwrap_or_default(),
         cgroups: table.read("cgroups", globs)?.unwrap_or_default(),
     })
 }

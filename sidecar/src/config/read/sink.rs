@@ -186,7 +186,7 @@ fn login(table: &Table<'_>, owner: Value<'_>) -> Result<Option<SinkLogin>> {
 }
 
 /// Reads `STEM_file` or `STEM_env`.
-fn source(table: &Table<'_>, stem: &str) -> Result<Option<SecretSource>> {
+pub(super) fn source(table: &Table<'_>, stem: &str) -> Result<Option<SecretSource>> {
     match (table.get(&format!("{stem}_file")), table.get(&format!("{stem}_env"))) {
         (None, None) => Ok(None),
         (Some(file), None) => Ok(Some(SecretSource::File(file.text()?.into()))),
@@ -203,7 +203,7 @@ fn source(table: &Table<'_>, stem: &str) -> Result<Option<SecretSource>> {
             Ok(Some(SecretSource::Variable(name.into())))
         }
         (Some(_), Some(second)) => Err(second
-            .problem(format!("this sink has both {stem}_file and {stem}_env; keep one of them"))),
+            .problem(format!("this table has both {stem}_file and {stem}_env; keep one of them"))),
     }
 }
 

@@ -113,8 +113,14 @@ impl<'a> Value<'a> {
     pub fn tables(self, header: &str) -> Result<Vec<Self>> {
         let items = self.items();
         match self.node.get_ref() {
-            DeValue::Array(_) if items.iter().all(|item| item.node.get_ref().is_table()) => Ok(items),
-            _ => Err(self.problem(format!("{} must be a list of tables; start each with [[{header}]], in double brackets, and give it a name key", self.key))),
+            DeValue::Array(_) if items.iter().all(|item| item.node.get_ref().is_table()) => {
+                Ok(items)
+            }
+            _ => Err(self.problem(format!(
+                "{} must be a list of tables; start each with [[{header}]], in double brackets{}",
+                self.key,
+                if header == "engine" { "" } else { ", and give it a name key" }
+            ))),
         }
     }
 
@@ -211,7 +217,9 @@ fn plain_word(text: &str) -> String {
 fn unknown_key(key: &str, known: &[&str]) -> String {
     let fix = match (key, SECTIONS.iter().find(|section| section.keys.contains(&key))) {
         ("rule" | "rules", _) => "start each rule with [[profile.rule]]".to_owned(),
-        ("limits" | "baseline", _) => format!("write [profile.{key}], below its [[profile]]"),
+        ("limits" | "baseline" | "executor", _) => {
+            format!("write [profile.{key}], below its [[profile]]")
+        }
         ("warmup", _) => "it belongs under [profile.baseline]".to_owned(),
         // `name` in a `match` is a slip for `names`, and not a key out of place.
         (_, Some(home)) if !known.contains(&format!("{key}s").as_str()) => {

@@ -210,3 +210,21 @@ fn an_empty_file_is_not_taken_in_silence() {
         config("# nothing").warnings[0].to_string().starts_with("t.toml: the file sets nothing")
     );
 }
+
+#[test]
+fn an_engine_or_an_executor_that_cannot_work_is_refused_with_its_fix() {
+    let executor = "[[profile]]\nname = 'a'\n[profile.executor]\nurl = 'http://127.0.0.1:1'";
+    for (text, fix) in [
+        ("[[engine]]\nkind = 'podmn'", "podman"),
+        ("[[engine]]\nkind = 'containerd'", "/run/containerd/containerd.sock"),
+        ("[[engine]]\nkind = 'podman'\nsocket = 'tcp://192.0.2.1:80'", "write its full path"),
+        ("[[engine]]\nkind = 'docker'\ncgroup = '/docker/*'", "takes no cgroup"),
+        ("[[engine]]\nkind = 'firecracker'\nsocket = '/srv/**/api'", "a * for each folder"),
+        ("[[engine]]\nkind = 'firecracker'\ncgroup = '/'", "the root cgroup"),
+        ("[[engine]]\nkind = 'docker'\n[[engine]]\nkind = 'docker'", "named twice"),
+        (executor, "add secret_file or secret_env"),
+    ] {
+        let error = crate::config::Config::parse(text, "sidecar.toml").unwrap_err().to_string();
+        assert!(error.contains(fix), "{error}");
+    }
+}

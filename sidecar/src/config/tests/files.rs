@@ -16,7 +16,7 @@ fn load(bytes: &[u8]) -> Result<Config, ConfigError> {
 
 #[test]
 fn the_examples_and_the_manuals_blocks_read_without_warnings() {
-    let folders = ["examples", "deploy", "deploy/compose/sidecar"];
+    let folders = ["examples", "deploy", "deploy/compose/sidecar", "deploy/kubernetes"];
     let examples =
         folders.iter().flat_map(|folder| std::fs::read_dir(project().join(folder)).unwrap());
     let examples = examples.map(|entry| entry.unwrap().path());
@@ -29,8 +29,10 @@ fn the_examples_and_the_manuals_blocks_read_without_warnings() {
         "docs/config.md",
         "docs/frameworks.md",
         "docs/getting-started.md",
+        "docs/kubernetes.md",
         "docs/rollout.md",
         "docs/rules.md",
+        "docs/sandboxes.md",
     ] {
         let text = project_file(page);
         configs.extend(

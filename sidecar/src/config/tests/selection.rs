@@ -9,6 +9,7 @@ fn container(name: &str, image: &str, labels: &[(&str, &str)]) -> Description {
         image: image.into(),
         labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
         cgroup: Some(format!("/agents/{name}").into()),
+        ..Description::default()
     }
 }
 

@@ -129,6 +129,7 @@ fn the_daemons_table_is_read() {
     assert_eq!(
         read,
         DaemonSettings {
+            gvisor_socket: None,
             keep_enforcing: false,
             listen,
             max_sandboxes: 16384,

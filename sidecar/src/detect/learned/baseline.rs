@@ -130,6 +130,10 @@ impl Baseline {
         if !alerting {
             // A long tick with few syscalls cannot have had one in each of its seconds.
             let calls = values[Signal::Syscalls as usize] * seconds;
+            // Where syscalls are not seen, as in a microVM, a hundredth of a core is activity.
+            let works = tick.readings[Signal::Syscalls].is_none()
+                && tick.readings[Signal::Cpu] >= Some(0.01);
+            let calls = if works { seconds } else { calls };
             if calls > 0.0 {
                 let active = Duration::try_from_secs_f64(calls.ceil()).unwrap_or(Duration::MAX);
                 self.active = self.active.saturating_add(tick.span.min(active));

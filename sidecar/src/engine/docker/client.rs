@@ -1,7 +1,7 @@
 //! A connection to the engine, with errors that say what to do.
 
 use std::error::Error as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
@@ -24,10 +24,11 @@ pub struct Client {
     pub api: bollard::Docker,
     pub host: String,
     endpoint: Endpoint,
+    hint: &'static str,
 }
 
 impl Client {
-    pub async fn connect(host: &str) -> Result<Self, Error> {
+    pub async fn connect(host: &str, hint: &'static str) -> Result<Self, Error> {
         let endpoint = Endpoint::parse(host).map_err(Error::Endpoint)?;
         let (seconds, version) = (LAST_RESORT.as_secs(), bollard::API_DEFAULT_VERSION);
         let api = match &endpoint {
@@ -35,10 +36,11 @@ impl Client {
             Endpoint::Tcp(address) => bollard::Docker::connect_with_http(address, seconds, version),
         };
         let agreed = async { api?.negotiate_version().await };
-        let api =
-            within(TIME_TO_CONNECT, async { agreed.await.map_err(|error| explain(host, error)) })
-                .await?;
-        Ok(Self { api, host: host.into(), endpoint })
+        let api = within(TIME_TO_CONNECT, async {
+            agreed.await.map_err(|error| explain(host, hint, error))
+        })
+        .await?;
+        Ok(Self { api, host: host.into(), endpoint, hint })
     }
 
     pub fn socket(&self) -> Option<&Path> {
@@ -49,7 +51,7 @@ impl Client {
     }
 
     pub fn explain(&self, error: ApiError) -> Error {
-        explain(&self.host, error)
+        explain(&self.host, self.hint, error)
     }
 
     pub async fn answer<T>(
@@ -61,6 +63,13 @@ impl Client {
 
     pub async fn info(&self) -> Result<SystemInfo, Error> {
         self.salvaged(self.api.info().await, "/info").await
+    }
+
+    /// Where Podman keeps its running containers' files. Docker's API does not tell.
+    pub async fn podman_folder(&self) -> Option<PathBuf> {
+        let store = &lenient::get(&self.endpoint, "/v3.0.0/libpod/info").await?["store"];
+        let (root, driver) = (store["runRoot"].as_str()?, store["graphDriverName"].as_str()?);
+        Some(Path::new(root).join(format!("{driver}-containers")))
     }
 
     pub async fn inspect(&self, id: &str) -> Result<ContainerInspectResponse, Error> {
@@ -98,7 +107,7 @@ impl Client {
     }
 }
 
-fn explain(host: &str, error: ApiError) -> Error {
+fn explain(host: &str, hint: &str, error: ApiError) -> Error {
     let unreachable = |why: &str| Error::Unreachable { at: host.into(), why: why.into() };
     match error {
         ApiError::DockerResponseServerError { status_code, message } => {
@@ -111,7 +120,7 @@ fn explain(host: &str, error: ApiError) -> Error {
             Error::Nonsense(abridged(&error.to_string(), 400).into())
         }
         ApiError::SocketNotFoundError(_) => {
-            unreachable("there is no such socket; start Docker, or set DOCKER_HOST")
+            unreachable(&format!("there is no such socket; {hint}"))
         }
         _ => {
             let cause = std::iter::successors(error.source(), |&cause| cause.source())
@@ -122,7 +131,7 @@ fn explain(host: &str, error: ApiError) -> Error {
                     unreachable("permission denied; run this as root")
                 }
                 Some(std::io::ErrorKind::ConnectionRefused) => {
-                    unreachable("nothing listens there; start Docker, or set DOCKER_HOST")
+                    unreachable(&format!("nothing listens there; {hint}"))
                 }
                 _ => unreachable(&format!("the connection broke ({cause})")),
             }

@@ -11,10 +11,13 @@ use bollard::models::{
 
 use crate::engine::names::{EMBEDDED_RESOLVER, address, resolvers_in};
 use crate::engine::{Bind, Details, NameFiles};
-use crate::model::{Description, EngineKind, RunState};
+use crate::model::{Description, EngineKind, RunState, Runtime};
 
 /// What the engine gives a container when the host names no resolver that one could reach.
 const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Addr::new(8, 8, 4, 4)];
+
+/// What Podman adds to the attributes of every event.
+const PODMANS_OWN: [&str; 2] = ["containerExitCode", "podId"];
 
 /// Ids go into paths and URLs, so nothing else may pass for one.
 pub fn is_id(id: &str) -> bool {
@@ -44,7 +47,7 @@ fn description(
             .flatten()
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
-        cgroup: None,
+        ..Description::default()
     })
 }
 
@@ -57,10 +60,11 @@ pub fn from_event(
     let (name, image) = (attributes.remove("name"), attributes.remove("image"));
     let own: &[&str] = match action {
         "rename" => &["oldName"],
-        "die" => &["exitCode", "execDuration"],
+        "die" | "died" => &["exitCode", "execDuration"],
         _ => &[],
     };
-    attributes.retain(|key, _| !own.contains(&key.as_str()));
+    attributes
+        .retain(|key, _| !own.contains(&key.as_str()) && !PODMANS_OWN.contains(&key.as_str()));
     description(Some(id), name.as_deref(), image.as_deref(), Some(&attributes))
 }
 
@@ -104,18 +108,43 @@ pub fn state(container: &Inspected) -> RunState {
 pub struct Layout {
     pub root: Option<PathBuf>,
     systemd: bool,
+    pub is_podman: bool,
+    /// The runtimes, by its names for them, that hide a workload from the probes.
+    pub opaque: HashMap<String, Runtime>,
 }
 
 impl Layout {
     pub fn of(info: &SystemInfo) -> Self {
         let root =
             info.docker_root_dir.as_ref().map(PathBuf::from).filter(|root| root.is_absolute());
-        Self { root, systemd: info.cgroup_driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD) }
+        let systemd = info.cgroup_driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD);
+        let runtimes = info.runtimes.iter().flatten();
+        let opaque = runtimes.filter_map(|(name, runtime)| {
+            let by_path = runtime.path.as_deref().and_then(Runtime::called);
+            Some((name.clone(), by_path.or(Runtime::called(name))?))
+        });
+        Self { root, systemd, is_podman: false, opaque: opaque.collect() }
+    }
+
+    /// Podman lists every runtime that it has heard of, and calls each container's `oci`.
+    pub fn under_podman(self) -> Self {
+        Self { is_podman: true, opaque: HashMap::new(), ..self }
+    }
+
+    pub fn runtime_of(&self, container: &Inspected) -> Option<Runtime> {
+        let name = container.host_config.as_ref()?.runtime.as_ref()?;
+        self.opaque.get(name).copied().or(Runtime::called(name))
     }
 
     /// The engine does not tell of its own `--cgroup-parent`, so this is a guess.
     pub fn default_parent(&self) -> PathBuf {
-        if self.systemd { "/system.slice" } else { "/docker" }.into()
+        let parent = match (self.is_podman, self.systemd) {
+            (false, true) => "/system.slice",
+            (false, false) => "/docker",
+            (true, true) => "/machine.slice",
+            (true, false) => "/libpod_parent",
+        };
+        parent.into()
     }
 
     fn parent(&self, asked: &str) -> PathBuf {
@@ -156,7 +185,8 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
     let mut addresses: Vec<IpAddr> = addresses.flatten().filter_map(|text| address(text)).collect();
     addresses.sort();
 
-    let mut resolvers = resolvers(network);
+    // Podman has no embedded resolver, and has written its files by the time that the cgroup is made.
+    let mut resolvers = if layout.is_podman { Vec::new() } else { resolvers(network) };
     if let Some(own) =
         binds.iter().find(|bind| bind.destination == "/etc/resolv.conf" && !bind.writable)
     {
@@ -174,6 +204,11 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
         addresses,
         names: NameFiles { resolvers, hosts: hosts.collect() },
         runtime: given(host.and_then(|host| host.runtime.as_ref())),
+        pid: container
+            .state
+            .as_ref()
+            .and_then(|state| u32::try_from(state.pid?).ok())
+            .filter(|&pid| pid != 0),
         disks: layout.root.iter().cloned().chain(written).chain(volumes).collect(),
         parent: given(host.and_then(|host| host.cgroup_parent.as_ref()))
             .map(|asked| layout.parent(&asked)),
@@ -245,7 +280,7 @@ mod tests {
 
     #[test]
     fn a_slice_lies_in_the_slices_that_its_name_begins_with() {
-        let systemd = Layout { root: None, systemd: true };
+        let systemd = Layout { systemd: true, ..Layout::default() };
         assert_eq!(systemd.parent("ai-agents.slice"), Path::new("/ai.slice/ai-agents.slice"));
         assert_eq!(Layout::default().parent("agents"), Path::new("/agents"));
     }

@@ -16,7 +16,7 @@ use super::client::Client;
 use super::describe::{self, Layout};
 use super::roster::{ACTIONS, Roster};
 use crate::engine::{About, Details, Error, Event, Wanted, within};
-use crate::model::{Description, RunState};
+use crate::model::{Description, EngineKind, RunState};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -34,8 +34,14 @@ pub async fn run(docker: Docker, events: mpsc::Sender<Event>, wanted: Wanted) {
     let heard_until = Timestamp::now() - LOOK_BACK;
     let absence = docker.latest().absence;
     let heard_until = heard_until.checked_sub(absence).unwrap_or(heard_until);
-    let mut follower =
-        Follower { docker, events: &events, roster: Roster::new(wanted), heard_until, down: None };
+    let mut follower = Follower {
+        docker,
+        events: &events,
+        roster: Roster::new(wanted),
+        heard_until,
+        down: None,
+        kind: EngineKind::Docker,
+    };
     tokio::select! {
         () = events.closed() => {}
         () = follower.keep_following() => {}
@@ -50,6 +56,7 @@ struct Follower<'a> {
     heard_until: Timestamp,
     /// The reason last given for being down.
     down: Option<String>,
+    kind: EngineKind,
 }
 
 impl Follower<'_> {
@@ -73,7 +80,11 @@ impl Follower<'_> {
     }
 
     async fn send(&mut self) {
-        for event in std::mem::take(&mut self.roster.outbox) {
+        for mut event in std::mem::take(&mut self.roster.outbox) {
+            if let Event::Known(container) = &mut event {
+                (container.engine, container.address) =
+                    (self.kind, Some(self.docker.address().into()));
+            }
             // `run` ends the task when the receiver is gone.
             let _ = self.events.send(event).await;
         }
@@ -96,14 +107,28 @@ impl Follower<'_> {
     async fn follow(&mut self) -> Result<Infallible, Error> {
         let client = &self.docker.connect().await?;
         let info = within(TIME_TO_ANSWER, client.info()).await?;
-        let layout = &Layout::of(&info);
-        self.docker.latest().root.clone_from(&layout.root);
-        let name = format!("Docker {} at {}", info.server_version.unwrap_or_default(), client.host);
+        // Only Podman answers this, whatever the settings call it.
+        let podman = within(TIME_TO_ANSWER, async { Ok(client.podman_folder().await) }).await?;
+        let layout = Layout::of(&info);
+        let layout = &if podman.is_some() { layout.under_podman() } else { layout };
+        self.docker.latest().root = layout.root.clone().filter(|_| !layout.is_podman);
+        self.docker.latest().podman_folder = podman;
+        let (kind, product) = if layout.is_podman {
+            (EngineKind::Podman, "Podman")
+        } else {
+            (EngineKind::Docker, "Docker")
+        };
+        let name =
+            format!("{product} {} at {}", info.server_version.unwrap_or_default(), client.host);
         self.roster.outbox.push(Event::Up(About { name, parents: vec![layout.default_parent()] }));
-        self.down = None;
+        (self.down, self.kind) = (None, kind);
         self.roster.reconnected();
+        self.roster.inspects_first = !layout.opaque.is_empty();
 
-        self.catch_up(client).await;
+        // Podman ends a stream at its `until` without sending the history, so that comes with the subscription.
+        if !layout.is_podman {
+            self.catch_up(client).await;
+        }
 
         // bollard does not tell when a subscription has taken, so the engine's history covers the time until then.
         let mut messages = pin!(client.api.events(Some(subscription(self.heard_until, None))));
@@ -210,7 +235,9 @@ async fn inspect(
             None => None,
         };
         let details = describe::details(&container, owner.as_ref().unwrap_or(&container), layout);
-        Ok(describe::from_inspection(&container).map(|description| (description, details)))
+        let runtime = layout.runtime_of(&container);
+        let description = describe::from_inspection(&container);
+        Ok(description.map(|description| (Description { runtime, ..description }, details)))
     });
     let found = found.await.unwrap_or_else(|error| {
         tracing::debug!("cannot inspect the container {id}: {error}");

@@ -1,4 +1,4 @@
-//! Docker's engine, through its API.
+//! Docker's engine and Podman, through Docker's API.
 
 mod client;
 mod describe;
@@ -19,7 +19,9 @@ pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, mpsc};
 
 use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
-use crate::model::RunState;
+use crate::model::{EngineKind, RunState};
+
+const HINT: &str = "start Docker, or set DOCKER_HOST";
 
 /// One Docker engine, which need not be up. Cheap to clone.
 #[derive(Clone)]
@@ -28,6 +30,8 @@ pub struct Docker(Arc<Shared>);
 struct Shared {
     /// The engine's address, or why there is none.
     host: Result<String, String>,
+    /// What to do when nothing answers there.
+    hint: &'static str,
     /// What the latest connection found out.
     latest: Mutex<Latest>,
     refresh: Notify,
@@ -37,6 +41,8 @@ struct Shared {
 struct Latest {
     client: Option<Client>,
     root: Option<PathBuf>,
+    /// Where Podman keeps its running containers' files.
+    podman_folder: Option<PathBuf>,
     /// For how long before this process began nobody listened.
     absence: std::time::Duration,
 }
@@ -44,12 +50,26 @@ struct Latest {
 impl Docker {
     /// The engine that the `docker` command would use: `DOCKER_HOST`, the context, or the default socket.
     pub fn from_env() -> Self {
-        Self::with(endpoint::find(|name| std::env::var(name).ok()))
+        Self::with(endpoint::find(|name| std::env::var(name).ok()), HINT)
     }
 
     /// The engine at `host`, such as `unix:///run/docker.sock`.
     pub fn at(host: &str) -> Self {
-        Self::with(Ok(host.into()))
+        Self::with(Ok(host.into()), HINT)
+    }
+
+    /// The same for an engine that the config names.
+    pub fn named(kind: EngineKind, host: &str) -> Self {
+        let hint = match kind {
+            EngineKind::Podman => "run `systemctl start podman.socket`, or mend its [[engine]]",
+            _ => "start Docker, or mend its [[engine]]",
+        };
+        Self::with(Ok(host.into()), hint)
+    }
+
+    /// Where it is looked for. Empty if the settings name no place.
+    pub fn address(&self) -> &str {
+        self.0.host.as_deref().unwrap_or_default()
     }
 
     /// Has discovery ask for the events of the last `span` too, as far as the engine remembers them.
@@ -57,13 +77,13 @@ impl Docker {
         self.latest().absence = span;
     }
 
-    /// The folder in which it keeps its containers, once it has told.
+    /// The folder in which it keeps its containers, once it has told. Podman has none like it.
     pub fn root(&self) -> Option<PathBuf> {
         self.latest().root.clone()
     }
 
-    fn with(host: Result<String, String>) -> Self {
-        Self(Arc::new(Shared { host, latest: Mutex::default(), refresh: Notify::new() }))
+    fn with(host: Result<String, String>, hint: &'static str) -> Self {
+        Self(Arc::new(Shared { host, hint, latest: Mutex::default(), refresh: Notify::new() }))
     }
 
     fn latest(&self) -> MutexGuard<'_, Latest> {
@@ -72,7 +92,8 @@ impl Docker {
 
     /// Agrees on an API version afresh, since an engine that comes back may be another release.
     async fn connect(&self) -> Result<Client, Error> {
-        let client = Client::connect(&self.0.host.clone().map_err(Error::Endpoint)?).await?;
+        let client =
+            Client::connect(&self.0.host.clone().map_err(Error::Endpoint)?, self.0.hint).await?;
         self.latest().client = Some(client.clone());
         Ok(client)
     }
@@ -107,8 +128,13 @@ impl Discovery for Docker {
     }
 
     fn name_files(&self, id: &str) -> NameFiles {
-        let root = self.latest().root.clone().filter(|_| describe::is_id(id));
-        root.map(|root| NameFiles::in_folder(&root.join("containers").join(id))).unwrap_or_default()
+        let latest = self.latest();
+        let podmans = latest.podman_folder.as_ref().map(|all| all.join(id).join("userdata"));
+        let folder = podmans.or_else(|| Some(latest.root.as_ref()?.join("containers").join(id)));
+        folder
+            .filter(|_| describe::is_id(id))
+            .map(|at| NameFiles::in_folder(&at))
+            .unwrap_or_default()
     }
 }
 

@@ -11,8 +11,8 @@ use crate::model::{Description, RunState};
 /// The most containers that are remembered. One past that is still made `Known`, at each of its events.
 const MOST_CONTAINERS: usize = 50_000;
 
-/// The events that bear on who a container is, or how it runs. Podman says `remove` for `destroy`.
-pub const ACTIONS: [&str; 11] = [
+/// The events that bear on who a container is, or how it runs. Podman says `remove` for `destroy`, and `died`.
+pub const ACTIONS: [&str; 12] = [
     "kill",
     "create",
     "start",
@@ -20,6 +20,7 @@ pub const ACTIONS: [&str; 11] = [
     "pause",
     "unpause",
     "die",
+    "died",
     "destroy",
     "remove",
     "connect",
@@ -41,6 +42,13 @@ pub struct Roster {
     overtaken: Option<HashSet<String>>,
     to_inspect: VecDeque<String>,
     inspecting: HashSet<String>,
+    /// Whether a new container is inspected before anything is said of it. Only that tells its runtime, and rules
+    /// that were meant for a workload must not be applied to gVisor's own processes.
+    pub inspects_first: bool,
+    /// What is yet to be said of the containers that wait for that.
+    withheld: HashMap<String, Vec<Event>>,
+    /// Those of them that the latest listing waits for.
+    unlisted: HashSet<String>,
     /// What is to be sent, in order.
     pub outbox: Vec<Event>,
 }
@@ -53,6 +61,9 @@ impl Roster {
             overtaken: None,
             to_inspect: VecDeque::new(),
             inspecting: HashSet::new(),
+            inspects_first: false,
+            withheld: HashMap::new(),
+            unlisted: HashSet::new(),
             outbox: Vec::new(),
         }
     }
@@ -61,6 +72,7 @@ impl Roster {
     pub fn reconnected(&mut self) {
         self.overtaken = None;
         self.inspecting.clear();
+        self.unlisted.clear();
         self.containers.values_mut().for_each(|container| container.stale = true);
     }
 
@@ -109,10 +121,10 @@ impl Roster {
                 self.set_state(&id, RunState::Running);
             }
             // `docker stop` sends its signal, and thaws a paused container, before it says `stop`.
-            "kill" => self.outbox.push(Event::Stopping { id: id.clone() }),
+            "kill" => self.tell(&id, Event::Stopping { id: id.clone() }),
             "unpause" => self.set_state(&id, RunState::Running),
             "pause" => self.set_state(&id, RunState::Paused),
-            "die" => self.set_state(&id, RunState::Stopped),
+            "die" | "died" => self.set_state(&id, RunState::Stopped),
             _ => {}
         }
         self.queue(&id, true);
@@ -141,6 +153,7 @@ impl Roster {
             if let Some(known) = self.containers.get_mut(&id) {
                 // A listing gives the image's id once its tag has moved on.
                 description.image.clone_from(&known.description.image);
+                description.runtime = known.description.runtime;
                 known.stale |= known.state == RunState::Stopped && state != RunState::Stopped;
             }
             self.know(description);
@@ -149,7 +162,8 @@ impl Roster {
             }
             self.queue(&id, state != RunState::Stopped);
         }
-        self.outbox.push(Event::Listed);
+        self.unlisted = self.withheld.keys().cloned().collect();
+        self.outbox.extend(self.unlisted.is_empty().then_some(Event::Listed));
     }
 
     /// The next container to inspect. Its result must be handed to [`Self::inspected`].
@@ -171,10 +185,28 @@ impl Roster {
         self.inspecting.remove(&id);
         self.queue(&id, true);
         let Some(container) = self.containers.get_mut(&id) else { return };
-        let Some((description, details)) = found else { return container.stale = true };
+        let Some((description, details)) = found else {
+            container.stale = true;
+            return self.release(&id, None);
+        };
         let name = container.description.name.clone();
         self.know(Description { id: id.clone(), name, ..description });
-        self.outbox.push(Event::Detailed { id, details: Box::new(details) });
+        self.release(&id, Some(Event::Detailed { id: id.clone(), details: Box::new(details) }));
+    }
+
+    fn tell(&mut self, id: &str, event: Event) {
+        self.withheld.get_mut(id).unwrap_or(&mut self.outbox).push(event);
+    }
+
+    /// Sends `details`, and around them what has been withheld of a container.
+    fn release(&mut self, id: &str, details: Option<Event>) {
+        let withheld = self.withheld.remove(id).unwrap_or_default().into_iter();
+        let (mut known, rest): (Vec<_>, Vec<_>) =
+            withheld.partition(|event| matches!(event, Event::Known(_)));
+        self.outbox.extend(known.pop().into_iter().chain(details).chain(rest));
+        if self.unlisted.remove(id) && self.unlisted.is_empty() {
+            self.outbox.push(Event::Listed);
+        }
     }
 
     fn know(&mut self, description: Description) {
@@ -190,23 +222,26 @@ impl Roster {
                     queued: false,
                 };
                 self.containers.insert(description.id.clone(), new);
+                self.withheld
+                    .extend(self.inspects_first.then(|| (description.id.clone(), Vec::new())));
             }
             None => {}
         }
-        self.outbox.push(Event::Known(description));
+        self.tell(&description.id.clone(), Event::Known(description));
     }
 
     fn set_state(&mut self, id: &str, state: RunState) {
         if let Some(container) = self.containers.get_mut(id) {
             container.state = state;
         }
-        self.outbox.push(Event::State { id: id.into(), state });
+        self.tell(id, Event::State { id: id.into(), state });
     }
 
     fn remove(&mut self, id: String) {
         if self.containers.remove(&id).is_some_and(|container| container.queued) {
             self.to_inspect.retain(|queued| *queued != id);
         }
+        self.release(&id, None);
         self.outbox.push(Event::Removed { id });
     }
 
@@ -219,7 +254,8 @@ impl Roster {
 
     fn queue(&mut self, id: &str, urgent: bool) {
         let Some(container) = self.containers.get_mut(id) else { return };
-        if container.stale && !container.queued && (self.wanted)(&container.description) {
+        let is_wanted = || self.withheld.contains_key(id) || (self.wanted)(&container.description);
+        if container.stale && !container.queued && is_wanted() {
             container.queued = true;
             if urgent {
                 self.to_inspect.push_front(id.into())

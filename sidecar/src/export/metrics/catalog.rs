@@ -74,10 +74,12 @@ metrics! {
     BASELINE_BAND: Gauge "baseline_band" [profile, image, signal, edge] "Where a signal usually lies, and where it is off, in the signal's unit.";
 
     SANDBOX_INFO: Gauge "sandbox_info" [image] "Always 1, with the sandbox's image.";
+    SANDBOX_POD: Gauge "sandbox_pod_info" [namespace, pod, container] "Always 1, with the sandbox's place in Kubernetes.";
     SANDBOX_STATE: Gauge "sandbox_state" [state] "1 for the state that the sandbox is in, and 0 for the others.";
     SANDBOX_BREAKER: Gauge "sandbox_breaker" [breaker] "1 for where the sandbox's breaker stands, and 0 for the other positions.";
     SANDBOX_TRIPPED: Gauge "sandbox_tripped" [cause] "1, with what tripped the breaker, for as long as it is open.";
     SANDBOX_COVERAGE: Gauge "sandbox_coverage" [kind, coverage] "Always 1, with what a denial does to each kind of act.";
+    SANDBOX_SHORTFALLS: Gauge "sandbox_rules_falling_short" [shortfall] "How many of its rules cannot apply to the sandbox, or cannot deny there.";
     SANDBOX_WARM: Gauge "sandbox_baseline_warm" [image] "1 once the sandbox's baseline is warm. Its image is the baseline's.";
     SANDBOX_SIGNAL: Gauge "sandbox_signal" [signal] "What a signal read in the last second, in the signal's unit.";
     SANDBOX_SCORE: Gauge "sandbox_signal_score" [signal] "A signal's Z-score in the last second that was judged against a warm baseline.";
@@ -87,7 +89,8 @@ metrics! {
     BUILD: Gauge "build_info" [version, tier] "Always 1, with the daemon's version and the tier of its probes.";
     READY: Gauge "ready" [] "1 if a sandbox started now is watched from its first instruction.";
     DRY_RUN: Gauge "dry_run" [] "1 if the daemon only says what it would deny and pause.";
-    ENGINE: Gauge "engine_connected" [] "1 while the daemon is connected to a container engine.";
+    ENGINE: Gauge "engine_connected" [] "1 while the daemon is connected to every engine that it looks for.";
+    ENGINE_UP: Gauge "engine_up" [address] "1 while the daemon is connected to this engine.";
     RELOAD: Gauge "config_last_reload_successful" [] "0 if the last reload was refused, so that an older config is in force.";
     PLACES: Gauge "max_sandboxes" [] "How many sandboxes can be watched at once.";
     UNWATCHED: Gauge "unwatched_sandboxes" [] "Sandboxes that should be watched, and cannot be.";

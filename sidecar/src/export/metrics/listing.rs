@@ -191,7 +191,7 @@ impl Ledger {
                     status: Some(status),
                 }
             }
-            Candidate::Dormant(Contained { sandbox, trip }, ended) => {
+            Candidate::Dormant(Contained { sandbox, trip, .. }, ended) => {
                 stopped(sandbox, Position::Open, trip.cause.clone(), ended.map(|one| one.account))
             }
             Candidate::Ended(ended) => {

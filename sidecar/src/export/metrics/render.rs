@@ -11,7 +11,7 @@ use crate::breaker::Position;
 use crate::export::SinkStatus;
 use crate::journal::Stats;
 use crate::model::{Action, Level, Outcome, RunState};
-use crate::pipeline::SandboxStatus;
+use crate::pipeline::{SandboxStatus, Shortfall};
 
 /// The `cause` of a breaker that a person opened. No rule can have this name.
 const BY_HAND: &str = "(by hand)";
@@ -31,12 +31,17 @@ impl Snapshot {
 
     fn put_daemon(&self, page: &mut Page) {
         let status = &self.status;
+        let is_connected =
+            status.engine.is_some() && status.engines.iter().all(|one| one.name.is_some());
+        for engine in &status.engines {
+            page.put(&ENGINE_UP, &[&engine.address], engine.name.is_some().into());
+        }
         page.put(&BUILD, &[&status.version, status.tier.name()], 1.0);
         for (metric, value) in [
             (READY, status.ready.into()),
             (PINNED, status.pins.is_some().into()),
             (DRY_RUN, status.dry_run.into()),
-            (ENGINE, status.engine.is_some().into()),
+            (ENGINE, is_connected.into()),
             (RELOAD, (!self.counts.reload_failed).into()),
             (PLACES, self.places as f64),
             (UNWATCHED, status.unwatched.len() as f64),
@@ -180,6 +185,10 @@ impl Own<'_> {
         for (kind, how) in &status.coverage {
             self.put(&SANDBOX_COVERAGE, &[kind, how], 1.0);
         }
+        for &kind in Shortfall::ALL {
+            let count = status.shortfalls.values().filter(|&&shortfall| shortfall == kind).count();
+            self.put(&SANDBOX_SHORTFALLS, &[kind.name()], (count > 0).then_some(count as f64));
+        }
         if let Some(baseline) = &status.baseline {
             self.put(&SANDBOX_WARM, &[&baseline.image], f64::from(baseline.warm));
         }
@@ -198,6 +207,9 @@ fn put_sandbox(page: &mut Page, listed: &Listed) {
     let id = format!("{:.12}", sandbox.id);
     let mut own = Own(page, [&sandbox.profile, &sandbox.name, &id]);
     own.put(&SANDBOX_INFO, &[&sandbox.image], 1.0);
+    if let Some(pod) = &sandbox.pod {
+        own.put(&SANDBOX_POD, &[&pod.namespace, &pod.name, &pod.container], 1.0);
+    }
     for each in RunState::ALL {
         own.put(&SANDBOX_STATE, &[each.name()], f64::from(each == state));
     }

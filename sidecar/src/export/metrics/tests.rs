@@ -66,7 +66,7 @@ impl Rig {
             name: name.into(),
             image: "coder:3".into(),
             labels: BTreeMap::new(),
-            cgroup: None,
+            ..Description::default()
         };
         let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
         self.observe(number, Observation::Started(Box::new(arrival)));

@@ -86,6 +86,7 @@ fn labels(
     cause: (&str, Option<&str>),
 ) -> Labels {
     let sandbox = sandbox.cloned().unwrap_or_default();
+    let pod = sandbox.pod.clone().unwrap_or_default();
     let all = [
         ("alertname", name),
         ("severity", severity),
@@ -93,6 +94,9 @@ fn labels(
         ("sandbox_id", &sandbox.id),
         ("profile", &sandbox.profile),
         ("image", &sandbox.image),
+        ("namespace", &pod.namespace),
+        ("pod", &pod.name),
+        ("container", &pod.container),
         (cause.0, cause.1.unwrap_or_default()),
     ];
     all.into_iter()
@@ -175,7 +179,7 @@ impl Board {
         let known =
             ids(&mut self.0.iter().filter(|alert| alert.follows_breaker() || lately(alert)));
         let mut open = HashSet::new();
-        for Contained { sandbox, trip } in contained {
+        for Contained { sandbox, trip, .. } in contained {
             let id = clean(&sandbox.id);
             if !known.contains(&id) && (trip.cause.is_some() || lowest <= Level::Warning) {
                 let (name, severity) =

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -59,7 +60,8 @@ impl Client {
     ) -> Result<Vec<u8>, Failure> {
         let secrets = Secrets::read(settings).map_err(Failure::passing)?;
         // A failure drops the agent, so that the next try reads the certificates afresh.
-        let agent = self.agent.take().map_or_else(|| agent(settings, &secrets.url), Ok)?;
+        let fresh = || agent(settings.ca_file.as_deref(), &secrets.url, PATIENCE);
+        let agent = self.agent.take().map_or_else(fresh, Ok).map_err(Failure::passing)?;
         let is_otlp = settings.kind == SinkKind::Otlp;
         let mut request = agent
             .post(endpoint(settings.kind, &secrets.url))
@@ -104,14 +106,15 @@ impl Client {
     }
 }
 
-fn agent(settings: &SinkSettings, url: &Uri) -> Result<ureq::Agent, Failure> {
-    let mut config = journal::http_client(settings.ca_file.as_deref()).map_err(Failure::passing)?;
+/// A client for `url` that gives each request `patience` in all.
+pub fn agent(ca_file: Option<&Path>, url: &Uri, patience: Duration) -> Result<ureq::Agent, String> {
+    let mut config = journal::http_client(ca_file).map_err(|error| error.to_string())?;
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     // A proxy's loopback is not ours.
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         config = config.proxy(None);
     }
-    Ok(config.timeout_global(Some(PATIENCE)).build().into())
+    Ok(config.timeout_global(Some(patience)).build().into())
 }
 
 /// The URL with its protocol's path, whether or not the config spelt that out.

@@ -26,6 +26,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub(crate) use self::client::agent;
+pub(crate) use self::secrets::signing_keys;
+pub(crate) use self::webhook::headers as signature_headers;
 use self::worker::Worker;
 use crate::config::{SinkKind, SinkSettings};
 use crate::journal::Journal;

@@ -74,15 +74,9 @@ impl Secrets {
             }
         }
         if let Some(place) = &settings.secret {
-            for line in lines(&text(place)?) {
-                let key = line
-                    .strip_prefix("whsec_")
-                    .map_or(Ok(line.into()), |key| BASE64_STANDARD.decode(key));
-                secrets.keys.push(key.map_err(|_| {
-                    fault(place, "has no base64 after whsec_; copy the secret again")
-                })?);
-                secrets.hidden.push(line.into());
-            }
+            let text = text(place)?;
+            secrets.keys = keys(place, &text)?;
+            secrets.hidden.extend(lines(&text).map(str::to_owned));
         }
         Ok(secrets)
     }
@@ -106,6 +100,19 @@ impl Secrets {
     pub fn scrub(&self, text: &str) -> String {
         self.hidden.iter().fold(text.into(), |text: String, secret| text.replace(secret, "***"))
     }
+}
+
+/// The keys at `place` that sign a webhook, one to a line.
+pub fn signing_keys(place: &SecretSource) -> Result<Vec<Vec<u8>>, SecretError> {
+    keys(place, &text(place)?)
+}
+
+fn keys(place: &SecretSource, text: &str) -> Result<Vec<Vec<u8>>, SecretError> {
+    let key = |line: &str| {
+        line.strip_prefix("whsec_").map_or(Ok(line.into()), |key| BASE64_STANDARD.decode(key))
+    };
+    let keys: Result<_, _> = lines(text).map(key).collect();
+    keys.map_err(|_| fault(place, "has no base64 after whsec_; copy the secret again"))
 }
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {

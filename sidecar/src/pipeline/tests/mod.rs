@@ -89,7 +89,7 @@ impl Rig {
             name: name.into(),
             image: "coder".into(),
             labels: BTreeMap::new(),
-            cgroup: None,
+            ..Description::default()
         };
         self.states.insert(cgroup, RunState::Running);
         let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };

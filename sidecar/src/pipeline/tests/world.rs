@@ -138,7 +138,7 @@ impl World {
             name: NAMES[container].into(),
             image: "coder".into(),
             labels: BTreeMap::new(),
-            cgroup: None,
+            ..Description::default()
         };
         self.containers[container].newest = Some(cgroup);
         let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };

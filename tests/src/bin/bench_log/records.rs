@@ -22,6 +22,7 @@ pub fn sandbox(number: u64) -> SandboxRef {
         name: format!("agent-{number}"),
         image: "registry.example/coder:3".into(),
         profile: "coder".into(),
+        pod: None,
     }
 }
 

@@ -89,3 +89,19 @@ fn an_id_that_could_leave_a_folder_is_passed_over() {
     roster.event(event("create", "../a"), false);
     assert_eq!(said(&mut roster), [""; 0]);
 }
+
+#[test]
+fn where_runtimes_differ_nothing_is_said_of_a_container_before_its_runtime_is_known() {
+    let mut roster = Roster { inspects_first: true, ..roster() };
+    roster.event(event("start", "unwanted"), false);
+    roster.listing_began();
+    roster.listed(vec![(container("unwanted"), RunState::Running)]);
+    assert_eq!(roster.outbox, []);
+
+    let runtime = Some(crate::model::Runtime::Gvisor);
+    let (id, found) =
+        (roster.next_inspection().unwrap(), Description { runtime, ..container("unwanted") });
+    roster.inspected(id, Some((found.clone(), Details::default())));
+    assert_eq!(roster.outbox[0], Event::Known(found));
+    assert_eq!(said(&mut roster)[1..], ["detailed unwanted", "running unwanted", "Listed"]);
+}

@@ -1,0 +1,119 @@
+//! The connections to the engines, each of which is up or down by itself.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::engine::{Engine, Event, Wanted};
+use crate::panics;
+
+/// The most events that can wait. An engine's task then waits too.
+pub const MOST_EVENTS: usize = 1024;
+
+/// How the connection to one engine stands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// It is not asked for its sandboxes.
+    Unused,
+    Connecting,
+    Down(String),
+    /// It answers, and may have listed its sandboxes.
+    Up {
+        name: String,
+        listed: bool,
+    },
+}
+
+/// One engine, now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EngineStatus {
+    /// Where it is looked for.
+    pub address: String,
+    /// Its name, version and address, while it answers.
+    pub name: Option<String>,
+    /// Why it does not.
+    pub error: Option<String>,
+}
+
+pub struct Link {
+    pub engine: Engine,
+    pub standing: Standing,
+    events: mpsc::Receiver<Event>,
+}
+
+pub struct Links {
+    pub all: Vec<Link>,
+    /// The one that was last heard, so that a busy engine starves no other.
+    last: usize,
+}
+
+impl Links {
+    /// Follows each of `engines` if there is a `wanted`. Otherwise they only carry out actions.
+    pub fn start(engines: Vec<Engine>, wanted: Option<&Wanted>) -> Self {
+        let link = |engine: Engine| {
+            let (sender, events) = mpsc::channel(MOST_EVENTS);
+            let Some(wanted) = wanted.map(Arc::clone) else {
+                return Link { engine, standing: Standing::Unused, events };
+            };
+            let followed = engine.clone();
+            panics::supervise(move || followed.discovery().run(sender.clone(), wanted.clone()));
+            Link { engine, standing: Standing::Connecting, events }
+        };
+        Self { all: engines.into_iter().map(link).collect(), last: 0 }
+    }
+
+    /// The next event, and the place of its engine in [`Self::all`]. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> (usize, Event) {
+        poll_fn(|context| {
+            for place in (self.last + 1..self.all.len()).chain(0..self.all.len()) {
+                if let Poll::Ready(Some(event)) = self.all[place].events.poll_recv(context) {
+                    self.last = place;
+                    return Poll::Ready((place, event));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    pub fn engines(&self) -> impl Iterator<Item = &Engine> {
+        self.all.iter().map(|link| &link.engine)
+    }
+
+    pub fn any(&self, holds: impl Fn(&Standing) -> bool) -> bool {
+        self.all.iter().any(|link| holds(&link.standing))
+    }
+
+    /// Whether no engine is asked for its sandboxes.
+    pub fn are_unused(&self) -> bool {
+        !self.any(|standing| *standing != Standing::Unused)
+    }
+
+    /// Whether every engine has told of all that it has.
+    pub fn have_listed(&self) -> bool {
+        !self.any(|standing| !matches!(standing, Standing::Up { listed: true, .. }))
+    }
+
+    /// Whether a listing is about to come.
+    pub fn are_listing(&self) -> bool {
+        self.any(|standing| {
+            matches!(standing, Standing::Connecting | Standing::Up { listed: false, .. })
+        })
+    }
+
+    pub fn status(&self) -> Vec<EngineStatus> {
+        let used = self.all.iter().filter(|link| link.standing != Standing::Unused);
+        let status = |link: &Link| {
+            let (name, error) = match &link.standing {
+                Standing::Up { name, .. } => (Some(name.clone()), None),
+                Standing::Down(why) => (None, Some(why.clone())),
+                _ => (None, None),
+            };
+            EngineStatus { address: link.engine.address().into(), name, error }
+        };
+        used.map(status).collect()
+    }
+}

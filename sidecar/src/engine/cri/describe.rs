@@ -1,0 +1,77 @@
+//! Turns a runtime's answers about a container and its pod into our words.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::messages::{Container, ContainerAnswer, Mount, PodAnswer};
+use crate::engine::names::{address, resolvers_in};
+use crate::engine::{Bind, Details, NameFiles};
+use crate::model::{Description, EngineKind, Pod, Runtime};
+
+/// What a runtime adds, in a form of its own, when it is asked to be verbose.
+fn verbose(info: &BTreeMap<String, String>) -> Value {
+    info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+pub fn container(
+    socket: &str,
+    listed: &Container,
+    container: ContainerAnswer,
+    pod: PodAnswer,
+) -> (Description, Details) {
+    let (info, pod_info) = (verbose(&container.info), verbose(&pod.info));
+    let (status, pod) = (container.status.unwrap_or_default(), pod.status.unwrap_or_default());
+    let metadata = pod.metadata.unwrap_or_default();
+    let place = Pod {
+        namespace: metadata.namespace,
+        name: metadata.name,
+        uid: metadata.uid,
+        container: listed.metadata.clone().unwrap_or_default().id,
+    };
+
+    // The kubelet keeps a pod's own volumes, and its `hosts`, in a folder that is named for the pod.
+    let own_folder = format!("/pods/{}/", place.uid);
+    let bind = |mount: &Mount| Bind {
+        destination: mount.container_path.clone(),
+        source: mount.host_path.clone().into(),
+        writable: !mount.readonly,
+    };
+    let binds = status.mounts.iter().filter(|mount| !mount.host_path.contains(&own_folder));
+    let written = status.mounts.iter().filter(|mount| !mount.readonly);
+    let network = pod.network.unwrap_or_default();
+    let addresses = network.additional_ips.iter().map(|more| &more.id).chain([&network.ip]);
+    let servers = pod_info["config"]["dns_config"]["servers"].as_array().into_iter().flatten();
+    let mut resolvers: Vec<_> = servers.filter_map(|server| address(server.as_str()?)).collect();
+    if resolvers.is_empty() {
+        let mut mounts = info["runtimeSpec"]["mounts"].as_array().into_iter().flatten();
+        let file = mounts.find(|mount| mount["destination"] == "/etc/resolv.conf");
+        resolvers.extend(
+            file.iter()
+                .flat_map(|mount| mount["source"].as_str())
+                .flat_map(|file| resolvers_in(Path::new(file))),
+        );
+    }
+    let details = Details {
+        working_dir: info["runtimeSpec"]["process"]["cwd"].as_str().map(Into::into),
+        binds: binds.map(bind).collect(),
+        addresses: addresses.filter_map(|text| address(text)).collect(),
+        names: NameFiles { resolvers, hosts: Vec::new() },
+        disks: written.map(|mount| mount.host_path.clone().into()).collect(),
+        ..Details::default()
+    };
+    let runtime_type = info["runtimeType"].as_str().unwrap_or_default();
+    let description = Description {
+        engine: EngineKind::Cri,
+        id: listed.id.clone(),
+        name: format!("{}/{}/{}", place.namespace, place.name, place.container),
+        image: status.image.unwrap_or_default().id,
+        labels: pod.labels,
+        cgroup: None,
+        address: Some(socket.into()),
+        runtime: Runtime::called(&pod.runtime_handler).or(Runtime::called(runtime_type)),
+        pod: Some(place),
+    };
+    (description, details)
+}

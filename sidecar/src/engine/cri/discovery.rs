@@ -1,0 +1,171 @@
+//! Follows a runtime by listing its containers: on a timer, when asked, and whenever containerd tells of a change.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::grpc::{self, Answers, NAMESPACE};
+use super::messages::{
+    CONTAINER_RUNNING, Container, Containers, Envelope, StatusRequest, Subscription, Version,
+};
+use super::{Cri, RUNTIME, describe};
+use crate::engine::{About, Error, Event, within};
+use crate::model::RunState;
+
+const RETRY: Duration = Duration::from_millis(500);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
+/// The kubelet lists every second.
+const LIST_EVERY: Duration = Duration::from_secs(2);
+/// How often a listing is announced, which has the daemon search the cgroups.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
+/// containerd tells of a change before CRI's list shows it, so more listings follow at these times.
+const AFTER_A_CHANGE: [Duration; 3] =
+    [Duration::from_millis(250), Duration::from_millis(25), Duration::from_millis(3)];
+const TOPICS: [&str; 5] =
+    ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
+
+pub async fn run(cri: Cri, events: mpsc::Sender<Event>) {
+    let mut follower = Follower { cri, events: &events, known: HashMap::new(), down: None };
+    tokio::select! {
+        () = events.closed() => {}
+        () = follower.keep_following() => {}
+    }
+}
+
+struct Follower<'a> {
+    cri: Cri,
+    events: &'a mpsc::Sender<Event>,
+    /// Each container's state, as CRI has it: a paused one runs.
+    known: HashMap<String, RunState>,
+    /// The reason last given for being down.
+    down: Option<String>,
+}
+
+impl Follower<'_> {
+    async fn send(&self, event: Event) {
+        // `run` ends the task when the receiver is gone.
+        let _ = self.events.send(event).await;
+    }
+
+    async fn keep_following(&mut self) {
+        loop {
+            let Err(error) = self.follow().await;
+            let why = match error {
+                Error::Refused { status: grpc::UNIMPLEMENTED, .. } => format!(
+                    "{} does not serve CRI v1; in containerd's config, take \"cri\" out of disabled_plugins",
+                    self.cri.socket
+                ),
+                error => error.to_string(),
+            };
+            if self.down.replace(why.clone()).as_ref() != Some(&why) {
+                self.send(Event::Down { why }).await;
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn follow(&mut self) -> Result<Infallible, Error> {
+        let version: Version = within(TIME_TO_ANSWER, self.cri.ask(RUNTIME, "Version", ())).await?;
+        let socket = self.cri.socket.clone();
+        let (mut changes, mut due) = (None::<Answers>, Vec::<Instant>::new());
+        let filters = TOPICS.map(|topic| format!("namespace=={NAMESPACE:?},topic=={topic:?}"));
+        let method = "containerd.services.events.v1.Events/Subscribe";
+        // The head of the answer comes only with the first event.
+        let mut subscribing =
+            Box::pin(grpc::open(&socket, method, Subscription { filters: filters.into() }));
+        let mut is_subscribing = version.runtime_name == "containerd";
+
+        let name = format!("{} {} at {socket}", version.runtime_name, version.runtime_version);
+        self.send(Event::Up(About { name, parents: Vec::new() })).await;
+        self.down = None;
+        let (mut next_listing, mut next_announcement) = (Instant::now(), Instant::now());
+        loop {
+            let change = async { changes.as_mut()?.next::<Envelope>().await.transpose() };
+            let changed = tokio::select! {
+                biased;
+                answers = &mut subscribing, if is_subscribing => {
+                    (changes, is_subscribing) = (Some(answers?), false);
+                    false
+                }
+                () = sleep_until(next_listing) => {
+                    let is_whole = self.list().await?;
+                    if is_whole && Instant::now() >= next_announcement {
+                        next_announcement = Instant::now() + ANNOUNCE_EVERY;
+                        self.send(Event::Listed).await;
+                    }
+                    next_listing = due.pop().unwrap_or(Instant::now() + LIST_EVERY);
+                    false
+                }
+                Some(envelope) = change => self.hear(envelope?).await,
+                () = self.cri.refresh.notified() => true,
+            };
+            if changed {
+                due = AFTER_A_CHANGE.map(|wait| Instant::now() + wait).into();
+                next_listing = next_listing.min(Instant::now());
+            }
+        }
+    }
+
+    /// Passes on a pause or a resume, and says whether the event calls for a listing.
+    async fn hear(&self, envelope: Envelope) -> bool {
+        let state = match envelope.topic.as_str() {
+            "/tasks/paused" => RunState::Paused,
+            "/tasks/resumed" => RunState::Running,
+            _ => return true,
+        };
+        let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
+        if self.known.contains_key(&id) {
+            self.send(Event::State { id, state }).await;
+        }
+        false
+    }
+
+    /// Tells what has changed, and says whether every container is known now.
+    async fn list(&mut self) -> Result<bool, Error> {
+        let listing = self.cri.ask(RUNTIME, "ListContainers", ());
+        let Containers { containers } = within(TIME_TO_ANSWER, listing).await?;
+        let mut is_whole = true;
+        for listed in &containers {
+            let id = || listed.id.clone();
+            if !self.known.contains_key(&listed.id) {
+                match self.meet(listed).await {
+                    Ok(()) => self.known.insert(id(), RunState::Stopped),
+                    Err(Error::Refused { status: grpc::NOT_FOUND, .. }) => continue,
+                    // One odd container must not hide the rest.
+                    Err(error @ (Error::Refused { .. } | Error::Nonsense(_))) => {
+                        tracing::debug!("cannot inspect the container {}: {error}", listed.id);
+                        is_whole &= listed.state != CONTAINER_RUNNING;
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
+            }
+            let runs = listed.state == CONTAINER_RUNNING;
+            let state = if runs { RunState::Running } else { RunState::Stopped };
+            if self.known.insert(id(), state) != Some(state) {
+                self.send(Event::State { id: id(), state }).await;
+            }
+        }
+        // After the new ones, so that a pod is never without a container while it has one.
+        let present: HashSet<&String> = containers.iter().map(|listed| &listed.id).collect();
+        let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
+        for (id, _) in gone {
+            self.send(Event::Removed { id }).await;
+        }
+        Ok(is_whole)
+    }
+
+    async fn meet(&self, listed: &Container) -> Result<(), Error> {
+        let about = |id: &String| StatusRequest { id: id.clone(), verbose: true };
+        let container = self.cri.ask(RUNTIME, "ContainerStatus", about(&listed.id));
+        let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about(&listed.pod_sandbox_id));
+        let (container, pod) =
+            within(TIME_TO_ANSWER, async { tokio::try_join!(container, pod) }).await?;
+        let (description, details) = describe::container(&self.cri.socket, listed, container, pod);
+        self.send(Event::Introduced(description, Box::new(details))).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! A Kubernetes node's containers, through CRI. That has no pause, so containerd's own API gives it.
+
+mod describe;
+mod discovery;
+mod grpc;
+mod messages;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use messages::{Named, TASK_PAUSED, TASK_RUNNING, TaskAnswer};
+use prost::Message;
+use tokio::sync::{Notify, mpsc};
+
+use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
+use crate::model::RunState;
+
+const RUNTIME: &str = "runtime.v1.RuntimeService";
+const TASKS: &str = "containerd.services.tasks.v1.Tasks";
+
+/// One runtime, which need not be up. Cheap to clone.
+#[derive(Clone)]
+pub struct Cri {
+    socket: Arc<str>,
+    refresh: Arc<Notify>,
+}
+
+impl Cri {
+    /// The runtime that listens at `socket`.
+    pub fn at(socket: &Path) -> Self {
+        Self { socket: socket.to_string_lossy().into(), refresh: Arc::default() }
+    }
+
+    /// Its socket.
+    pub fn address(&self) -> &str {
+        &self.socket
+    }
+
+    fn ask<T: Message + Default + 'static>(
+        &self,
+        service: &str,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Reply<T> {
+        let (socket, method) = (self.socket.clone(), format!("{service}/{method}"));
+        Box::pin(async move { grpc::call(&socket, &method, request).await })
+    }
+}
+
+impl Discovery for Cri {
+    /// The image is only to be had with the details, so every container gets them.
+    fn run(&self, events: mpsc::Sender<Event>, _: Wanted) -> BoxFuture<'static, ()> {
+        Box::pin(discovery::run(self.clone(), events))
+    }
+
+    fn refresh(&self) {
+        self.refresh.notify_one();
+    }
+
+    /// A pod's files are shared, so an earlier container may have rewritten them. Its details name its resolvers.
+    fn name_files(&self, _: &str) -> NameFiles {
+        NameFiles::default()
+    }
+}
+
+impl Executor for Cri {
+    fn pause(&self, id: &str) -> Reply<()> {
+        self.ask(TASKS, "Pause", Named { id: id.into() })
+    }
+
+    fn resume(&self, id: &str) -> Reply<()> {
+        self.ask(TASKS, "Resume", Named { id: id.into() })
+    }
+
+    /// A stop that is given no time is a kill.
+    fn kill(&self, id: &str) -> Reply<()> {
+        self.ask(RUNTIME, "StopContainer", Named { id: id.into() })
+    }
+
+    fn state(&self, id: &str) -> Reply<RunState> {
+        let answer = self.ask::<TaskAnswer>(TASKS, "Get", Named { id: id.into() });
+        Box::pin(async move {
+            match answer.await.map(|answer| answer.process.unwrap_or_default().status) {
+                Ok(TASK_PAUSED) => Ok(RunState::Paused),
+                // A runtime that cannot pause has paused nothing.
+                Ok(TASK_RUNNING) | Err(Error::Refused { status: grpc::UNIMPLEMENTED, .. }) => {
+                    Ok(RunState::Running)
+                }
+                Ok(_) | Err(Error::Refused { status: grpc::NOT_FOUND, .. }) => {
+                    Ok(RunState::Stopped)
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! One microVM's API.
+
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use http_body_util::{BodyExt, Limited};
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use rustix::fs::{Mode, OFlags};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::net::UnixStream;
+
+use crate::engine::{Error, Executor, Reply};
+use crate::model::RunState;
+use crate::model::text::abridged;
+use crate::sandbox::{self, Cgroup};
+
+const LONGEST_ANSWER: usize = 16 << 10;
+
+/// The answer to `GET /`.
+#[derive(Deserialize)]
+pub struct Instance {
+    pub id: String,
+    state: String,
+}
+
+impl Instance {
+    pub fn state(&self) -> RunState {
+        if self.state == "Paused" { RunState::Paused } else { RunState::Running }
+    }
+}
+
+/// A connection on which nothing has been sent.
+pub struct Connection {
+    stream: UnixStream,
+    socket: PathBuf,
+    /// The process that listens.
+    pub pid: u32,
+}
+
+fn unreachable(socket: &Path, why: impl ToString) -> Error {
+    Error::Unreachable { at: socket.display().to_string(), why: why.to_string() }
+}
+
+impl Connection {
+    pub async fn open(socket: &Path) -> Result<Self, Error> {
+        let connected = async {
+            // A socket's address has only 107 bytes, and a jail's path may be longer.
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let file = rustix::fs::open(socket, flags, Mode::empty())?;
+            let stream = UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await?;
+            let pid = stream.peer_cred()?.pid().unwrap_or(0).unsigned_abs();
+            std::io::Result::Ok(Self { stream, socket: socket.into(), pid })
+        };
+        connected.await.map_err(|error| unreachable(socket, error))
+    }
+
+    /// The same, if what listens there runs in `cgroup`. A jail's links could lead to any socket of the host's.
+    pub async fn open_in(socket: &Path, cgroup: &Cgroup) -> Result<Self, Error> {
+        let connection = Self::open(socket).await?;
+        match sandbox::cgroup_of(connection.pid) {
+            Some(path) if path.starts_with(cgroup.path()) => Ok(connection),
+            _ => Err(unreachable(socket, "what listens there is not this microVM")),
+        }
+    }
+
+    pub async fn describe(self) -> Result<Instance, Error> {
+        let socket = self.socket.clone();
+        serde_json::from_slice(&self.ask(Method::GET, "/", String::new()).await?).map_err(|error| {
+            Error::Nonsense(format!("{} is not Firecracker's API ({error})", socket.display()))
+        })
+    }
+
+    async fn ask(self, method: Method, path: &str, body: String) -> Result<Vec<u8>, Error> {
+        let Self { stream, socket, .. } = self;
+        let broken = |error: hyper::Error| match error.is_parse() {
+            true => Error::Nonsense(format!("{} does not speak HTTP", socket.display())),
+            false => unreachable(&socket, error),
+        };
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+        let request = Request::builder().method(method).uri(path).header("host", "localhost");
+        let request = request.header("content-type", "application/json").body(body);
+        let socket = &socket;
+        let exchange = async move {
+            let answer = sender.send_request(request.expect("the paths are plain")).await;
+            let (head, body) = answer.map_err(broken)?.into_parts();
+            let body = Limited::new(body, LONGEST_ANSWER).collect().await;
+            let body = body.map_err(|error| unreachable(socket, error))?.to_bytes();
+            if head.status.is_success() {
+                return Ok(body.to_vec());
+            }
+            let message = abridged(String::from_utf8_lossy(&body).trim(), 400).into();
+            Err(Error::Refused { status: head.status.as_u16(), message })
+        };
+        tokio::join!(exchange, connection).0
+    }
+}
+
+/// The process that runs one microVM. It is that microVM's executor, whatever id it is given.
+#[derive(Clone)]
+pub struct Monitor {
+    /// Its API.
+    pub socket: PathBuf,
+    /// Where it runs.
+    pub cgroup: Cgroup,
+}
+
+impl Monitor {
+    fn set_state(&self, state: &str) -> Reply<()> {
+        let (Self { socket, cgroup }, body) = (self.clone(), json!({ "state": state }).to_string());
+        Box::pin(async move {
+            let connection = Connection::open_in(&socket, &cgroup).await?;
+            connection.ask(Method::PATCH, "/vm", body).await.map(drop)
+        })
+    }
+}
+
+impl Executor for Monitor {
+    fn pause(&self, _: &str) -> Reply<()> {
+        self.set_state("Paused")
+    }
+
+    fn resume(&self, _: &str) -> Reply<()> {
+        self.set_state("Resumed")
+    }
+
+    fn kill(&self, id: &str) -> Reply<()> {
+        Executor::kill(&self.cgroup, id)
+    }
+
+    fn state(&self, _: &str) -> Reply<RunState> {
+        let Self { socket, cgroup } = self.clone();
+        Box::pin(async move {
+            Ok(Connection::open_in(&socket, &cgroup).await?.describe().await?.state())
+        })
+    }
+}

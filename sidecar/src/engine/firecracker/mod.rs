@@ -1,0 +1,237 @@
+//! Firecracker's microVMs. Each is a process with an API of its own, and no daemon lists them.
+
+mod api;
+mod places;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use api::Monitor;
+use api::{Connection, Instance};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, timeout};
+
+use super::cgroup::{Cgroups, describe};
+use super::{About, Discovery, Error, Event, NameFiles, Wanted, within};
+use crate::model::text::abridged;
+use crate::model::{Description, EngineKind, RunState, Runtime};
+use crate::sandbox::{self, Cgroup, Hierarchy};
+
+/// What profiles and baselines know a microVM's image as.
+const IMAGE: &str = "firecracker";
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Firecracker logs each request, so a running microVM is asked seldom.
+const ASK_EVERY: Duration = Duration::from_secs(10);
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+/// How often in a row a new socket may fail to answer before that is told.
+const MOST_MISSES: u32 = 3;
+
+/// Finds microVMs by their API sockets or by their cgroups. Cheap to clone.
+#[derive(Clone)]
+pub struct Firecracker {
+    hierarchy: Hierarchy,
+    glob: Arc<str>,
+    /// If the glob is over cgroups.
+    cgroups: Option<Cgroups>,
+    refresh: Arc<Notify>,
+}
+
+/// A socket or a cgroup that matches, and what has been found there.
+#[derive(Default)]
+struct Place {
+    microvm: Option<Microvm>,
+    misses: u32,
+    trouble: Option<String>,
+}
+
+struct Microvm {
+    description: Description,
+    /// The process that listens, if it was found by its socket.
+    pid: Option<u32>,
+    cgroup: Option<Cgroup>,
+    state: RunState,
+    next_ask: Instant,
+}
+
+impl Firecracker {
+    /// Finds those whose API sockets match `glob`.
+    pub fn by_socket(hierarchy: &Hierarchy, glob: &Path) -> Self {
+        let (hierarchy, glob) = (hierarchy.clone(), glob.to_string_lossy().into());
+        Self { hierarchy, glob, cgroups: None, refresh: Arc::default() }
+    }
+
+    /// Finds those whose cgroups match `glob`.
+    pub fn by_cgroup(hierarchy: &Hierarchy, glob: &str) -> Result<Self, sandbox::Error> {
+        let cgroups = Some(Cgroups::new(hierarchy, [glob])?);
+        Ok(Self { cgroups, ..Self::by_socket(hierarchy, Path::new(glob)) })
+    }
+
+    /// Its glob.
+    pub fn address(&self) -> &str {
+        &self.glob
+    }
+
+    /// Whether the cgroup at `path` is a microVM's, or about to be.
+    pub fn claims(&self, path: &Path) -> bool {
+        self.cgroups.as_ref().is_some_and(|cgroups| cgroups.matches(path))
+    }
+
+    async fn watch(self, events: &mpsc::Sender<Event>) -> Option<()> {
+        let mut places = BTreeMap::<PathBuf, Place>::new();
+        let (mut told, mut next_announcement) = (None, Instant::now());
+        loop {
+            let paths = self.cgroups.as_ref().map(Cgroups::list);
+            let mut paths = paths.unwrap_or_else(|| places::expand(Path::new(&*self.glob)));
+            paths.sort();
+            places
+                .retain(|path, place| place.microvm.is_some() || paths.binary_search(path).is_ok());
+            paths.into_iter().for_each(|path| _ = places.entry(path).or_default());
+            let looks = places.iter_mut().map(|(path, place)| self.look(path, place));
+            let mut looks: FuturesUnordered<_> = looks.collect();
+            // One that is slow to answer must not make the others' answers stale.
+            while let Some(news) = looks.next().await {
+                for event in news {
+                    events.send(event).await.ok()?;
+                }
+            }
+            drop(looks);
+
+            let trouble = places.values().find_map(|place| place.trouble.clone());
+            if told.replace(trouble.clone()).as_ref() != Some(&trouble) {
+                let name = format!("Firecracker at {}", self.glob);
+                let up = Event::Up(About { name, parents: Vec::new() });
+                events.send(trouble.map_or(up, |why| Event::Down { why })).await.ok()?;
+                next_announcement = Instant::now();
+            }
+            if Instant::now() >= next_announcement {
+                next_announcement = Instant::now() + ANNOUNCE_EVERY;
+                events.send(Event::Listed).await.ok()?;
+            }
+            let _ = timeout(LOOK_EVERY, self.refresh.notified()).await;
+        }
+    }
+
+    async fn look(&self, path: &Path, place: &mut Place) -> Vec<Event> {
+        let ended = place.microvm.take_if(|microvm| !microvm.lasts());
+        let mut news = Vec::from_iter(ended.map(|gone| Event::Removed { id: gone.description.id }));
+        match &mut place.microvm {
+            Some(microvm) => news.extend(microvm.ask().await),
+            None => {
+                let met = self.meet(path).await;
+                place.misses = if met.is_err() { place.misses.saturating_add(1) } else { 0 };
+                let trouble = met.as_ref().err().filter(|_| place.misses >= MOST_MISSES);
+                place.trouble = trouble.map(|error| format!("{}: {error}", path.display()));
+                place.microvm = met.ok().flatten();
+                if let Some(Microvm { description, state, .. }) = &place.microvm {
+                    let id = description.id.clone();
+                    news.extend([
+                        Event::Known(description.clone()),
+                        Event::State { id, state: *state },
+                    ]);
+                }
+            }
+        }
+        news
+    }
+
+    /// The microVM at a socket or in a cgroup, if one runs there.
+    async fn meet(&self, path: &Path) -> Result<Option<Microvm>, Error> {
+        if self.cgroups.is_some() {
+            let cgroup = self.hierarchy.open(path).ok().filter(Cgroup::populated);
+            return Ok(cgroup.map(|cgroup| {
+                let mut microvm = Microvm::new(describe(path), None, Some(cgroup));
+                microvm.find_api();
+                microvm
+            }));
+        }
+        // Firecracker leaves its socket behind.
+        let Ok(connection) = Connection::open(path).await else { return Ok(None) };
+        let pid = connection.pid;
+        let instance = within(TIME_TO_ANSWER, connection.describe()).await?;
+        let cgroup = sandbox::cgroup_of(pid).and_then(|path| self.hierarchy.open(path).ok());
+        let cgroup = cgroup.filter(|cgroup| cgroup.holds_only(pid));
+        let description = Description {
+            address: Some(path.to_string_lossy().into()),
+            ..describe(cgroup.as_ref().map_or(path, Cgroup::path))
+        };
+        let mut microvm = Microvm::new(description, Some(pid), cgroup);
+        microvm.state = instance.state();
+        if instance.id != "anonymous-instance" {
+            microvm.description.name = abridged(&instance.id, 64).into();
+        }
+        Ok(Some(microvm))
+    }
+}
+
+impl Microvm {
+    fn new(description: Description, pid: Option<u32>, cgroup: Option<Cgroup>) -> Self {
+        let description = Description {
+            engine: EngineKind::Firecracker,
+            image: IMAGE.into(),
+            runtime: Some(Runtime::Microvm),
+            cgroup: cgroup.as_ref().map(|cgroup| cgroup.path().into()),
+            ..description
+        };
+        Self { description, pid, cgroup, state: RunState::Running, next_ask: Instant::now() }
+    }
+
+    /// Whether it is still as described. One that has come to share its cgroup must not be frozen or killed by that.
+    fn lasts(&self) -> bool {
+        match (&self.cgroup, self.pid) {
+            (Some(cgroup), pid) => {
+                cgroup.populated() && pid.is_none_or(|pid| cgroup.holds_only(pid))
+            }
+            (None, pid) => pid.and_then(sandbox::cgroup_of).is_some(),
+        }
+    }
+
+    fn find_api(&mut self) {
+        let socket = self.cgroup.as_ref().and_then(places::socket_in);
+        self.description.address = socket.map(|socket| socket.to_string_lossy().into());
+    }
+
+    /// Finds its API if that has come since, or else whether it is paused.
+    async fn ask(&mut self) -> Option<Event> {
+        let Some(socket) = &self.description.address else {
+            self.find_api();
+            return self
+                .description
+                .address
+                .is_some()
+                .then(|| Event::Known(self.description.clone()));
+        };
+        let cgroup = self.cgroup.as_ref().filter(|_| Instant::now() >= self.next_ask)?;
+        let asked =
+            async { Connection::open_in(Path::new(socket), cgroup).await?.describe().await };
+        let answer = within(TIME_TO_ANSWER, asked).await;
+        self.next_ask = Instant::now() + ASK_EVERY;
+        let state = answer.as_ref().map(Instance::state).ok()?;
+        // Also when it is no news here: the daemon may have paused it since, and someone else resumed it.
+        Some(Event::State { id: self.description.id.clone(), state })
+    }
+}
+
+impl Discovery for Firecracker {
+    fn run(&self, events: mpsc::Sender<Event>, _: Wanted) -> BoxFuture<'static, ()> {
+        let engine = self.clone();
+        Box::pin(async move {
+            tokio::select! {
+                () = events.closed() => {}
+                _ = engine.watch(&events) => {}
+            }
+        })
+    }
+
+    fn refresh(&self) {
+        self.refresh.notify_one();
+    }
+
+    fn name_files(&self, _: &str) -> NameFiles {
+        NameFiles::default()
+    }
+}

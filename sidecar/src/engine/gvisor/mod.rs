@@ -1,0 +1,190 @@
+//! Receives what gVisor's sandboxes report of their workloads, through runsc's remote trace sink.
+//!
+//! Each sandbox has a thread, so that one's flood holds up neither the others nor the daemon.
+
+mod messages;
+mod reader;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{fs, thread};
+
+use messages::Handshake;
+use prost::Message;
+pub use reader::{Reader, Tally};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
+};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::kernel;
+use crate::model::syscall::Syscall;
+use crate::model::{Deed, Moment};
+use crate::sandbox::{Hierarchy, container_id};
+
+const VERSION: u32 = 1;
+/// More than a socket's buffer usually holds, so the sender drops a longer packet itself, and counts it.
+const LONGEST_PACKET: usize = 256 << 10;
+const TIME_TO_GREET: Duration = Duration::from_secs(5);
+/// The most deeds that can wait. A sandbox's thread then waits too, and at last its sentry drops and counts.
+const MOST_WAITING: usize = 1024;
+
+/// News of the container `id`, from its trace.
+pub struct News {
+    /// The container.
+    pub id: Arc<str>,
+    /// What happened.
+    pub what: Traced,
+}
+
+/// What a trace tells.
+pub enum Traced {
+    /// It has begun, and counts here for as long as another holds this too.
+    Began(Arc<Mutex<Tally>>),
+    /// The workload did something.
+    Did(Moment, Box<Deed>),
+}
+
+/// The listening socket. Dropping it removes its file.
+pub struct Sink {
+    path: PathBuf,
+    socket: Arc<OwnedFd>,
+}
+
+/// The file for runsc's `--pod-init-config` that has every sandbox report to the sink at `socket`.
+pub fn session(socket: &Path) -> Value {
+    let point = |name: String, context: &[&str], more: &[&str]| json!({ "name": name, "context_fields": context, "optional_fields": more });
+    let (who, who_and_where) = (&["group_id"][..], &["group_id", "cwd"][..]);
+    let named = [
+        ("container/start", &[][..], &[][..]),
+        ("sentry/clone", who, &[]),
+        ("sentry/execve", who, &[]),
+        ("syscall/open/exit", who_and_where, &[]),
+        ("syscall/creat/exit", who_and_where, &[]),
+        ("syscall/openat/exit", who_and_where, &["fd_path"]),
+        ("syscall/socket/exit", who, &[]),
+        ("syscall/connect/exit", who_and_where, &[]),
+    ];
+    let named = named.into_iter().map(|(name, context, more)| point(name.into(), context, more));
+    let calls =
+        Syscall::all().map(|call| point(format!("syscall/sysno/{}/exit", call.0), who, &[]));
+    json!({ "trace_session": {
+        "name": "Default",
+        "ignore_missing": true,
+        "points": named.chain(calls).collect::<Vec<_>>(),
+        "sinks": [{
+            "name": "remote",
+            // A sandbox starts without the daemon, and waits for a slow one for 1.5 ms at most in a syscall.
+            "ignore_setup_error": true,
+            "config": { "endpoint": socket, "retries": 4, "backoff": "100us", "backoff_max": "1ms" },
+        }],
+    }})
+}
+
+fn seqpacket() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+}
+
+impl Sink {
+    /// Listens at `path`, for `most` sandboxes at once.
+    pub fn bind(
+        path: &Path,
+        hierarchy: &Hierarchy,
+        most: usize,
+    ) -> io::Result<(Self, mpsc::Receiver<News>)> {
+        let address = SocketAddrUnix::new(path)?;
+        if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
+            && net::connect(seqpacket()?, &address) == Err(Errno::CONNREFUSED)
+        {
+            fs::remove_file(path)?;
+        }
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let socket = Arc::new(seqpacket()?);
+        net::bind(&socket, &address)?;
+        let sink = Self { path: path.into(), socket: socket.clone() };
+        fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+        net::listen(&socket, 128)?;
+
+        let ((sender, news), hierarchy) = (mpsc::channel(MOST_WAITING), hierarchy.clone());
+        let accept = move || {
+            loop {
+                match net::accept_with(&socket, SocketFlags::CLOEXEC) {
+                    Ok(connection) if sender.strong_count() <= most => {
+                        let (sender, hierarchy) = (sender.clone(), hierarchy.clone());
+                        let follow = move || follow(&connection, &hierarchy, &sender);
+                        let _ = thread::Builder::new().name("trace".into()).spawn(follow);
+                    }
+                    // The socket has been shut down.
+                    Err(Errno::INVAL) => return,
+                    Ok(_) => {}
+                    Err(_) => thread::sleep(Duration::from_millis(100)),
+                }
+            }
+        };
+        thread::Builder::new().name("traces".into()).spawn(accept)?;
+        Ok((sink, news))
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        let _ = net::shutdown(&self.socket, Shutdown::Both);
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The container for which the process `pid` has connected.
+///
+/// That is `runsc create` or `runsc trace create`, which runs outside the sandbox and waits for our greeting. An id in
+/// a message is never believed, since it would let one sandbox have another paused.
+fn container_of(pid: u32) -> Option<Arc<str>> {
+    let arguments = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+    let last = arguments.trim_end_matches('\0').rsplit('\0').next()?;
+    container_id(Path::new(last)).filter(|&id| id == last).map(Into::into)
+}
+
+fn follow(connection: &OwnedFd, hierarchy: &Hierarchy, daemon: &mpsc::Sender<News>) -> Option<()> {
+    let pid = sockopt::socket_peercred(connection).ok()?.pid.as_raw_pid().unsigned_abs();
+    let mut buffer = vec![0; LONGEST_PACKET];
+    let receive = |buffer: &mut [u8]| {
+        let received = retry_on_intr(|| net::recv(connection, &mut *buffer, RecvFlags::TRUNC));
+        received.ok().map(|(_, length)| length).filter(|&length| length > 0)
+    };
+    sockopt::set_socket_timeout(connection, Timeout::Recv, Some(TIME_TO_GREET)).ok()?;
+    let length = receive(&mut buffer)?;
+    Handshake::decode(buffer.get(..length)?).ok().filter(|theirs| theirs.version >= VERSION)?;
+    sockopt::set_socket_timeout(connection, Timeout::Recv, None).ok()?;
+    let Some(id) = container_of(pid) else {
+        tracing::warn!(
+            "process {pid} began a gVisor trace and names no container, so it is not read"
+        );
+        return None;
+    };
+    // The sentry is yet to be started by that process, and so will be born in the cgroup.
+    if let Err(error) = hierarchy.gather(&id, pid) {
+        tracing::warn!("{error}");
+    }
+    net::send(connection, &Handshake { version: VERSION }.encode_to_vec(), SendFlags::NOSIGNAL)
+        .ok()?;
+
+    let tell = |what| daemon.blocking_send(News { id: id.clone(), what }).ok();
+    let (mut reader, tally) = (Reader::default(), Arc::<Mutex<Tally>>::default());
+    tell(Traced::Began(tally.clone()))?;
+    while !daemon.is_closed() {
+        let packet = receive(&mut buffer).map(|length| buffer.get(..length).unwrap_or_default())?;
+        let now = kernel::now();
+        let deed =
+            reader.read(packet, now, &mut tally.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(deed) = deed {
+            tell(Traced::Did(now, Box::new(deed)))?;
+        }
+    }
+    None
+}

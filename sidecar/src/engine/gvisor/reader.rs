@@ -1,0 +1,289 @@
+//! Turns one sandbox's trace into counts and deeds. The sender is not trusted, so all that is kept has a bound.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, Hash};
+use std::net::IpAddr;
+
+use prost::Message;
+use sidecar_common::event::LONGEST_PATH;
+
+use super::messages::{self, Call, Cloned, Connect, Context, Exec, Exit, Open, Socket, Start};
+use crate::model::syscall::Syscall;
+use crate::model::{
+    Deed, Endpoint, FilePath, Moment, Process, Protocol, Signal, Subject, Touch, mask, text,
+};
+
+const MOST_PROCESSES: usize = 1024;
+const MOST_SOCKETS: usize = 1024;
+const ARGUMENT_BYTES: usize = 4096;
+/// How many different acts are remembered in one second, and how often each is passed on in that second.
+const MOST_RECENT: usize = 4096;
+const MOST_REPEATS: u32 = 8;
+/// The header's own length, the message's type, and how many messages the sender has dropped.
+const HEADER: usize = 8;
+
+/// What a sandbox has done since the daemon last took this.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// How often each syscall was made.
+    pub calls: BTreeMap<Syscall, u32>,
+    /// How much each signal has grown.
+    pub counts: BTreeMap<Signal, u64>,
+    /// How many opens were passed on as deeds.
+    pub opens_seen: u64,
+    /// How many messages the sender dropped, or could not be read.
+    pub lost: u64,
+}
+
+impl Tally {
+    /// The signals that a trace gives, besides those of syscalls.
+    pub const SIGNALS: [Signal; 6] = [
+        Signal::FailedCalls,
+        Signal::Opens,
+        Signal::Writes,
+        Signal::Execs,
+        Signal::Forks,
+        Signal::Connects,
+    ];
+
+    fn count(&mut self, signal: Signal) {
+        *self.counts.entry(signal).or_default() += 1;
+    }
+}
+
+/// What is remembered from one message to the next.
+#[derive(Default)]
+pub struct Reader {
+    /// Each process's parent and program, by its id inside the sandbox.
+    processes: BTreeMap<u32, (Option<u32>, String)>,
+    /// The descriptors, by process, that are sockets and no streams.
+    datagrams: BTreeSet<(u32, i64)>,
+    recent: HashMap<u64, u32>,
+    second: u64,
+    dropped: u32,
+}
+
+fn succeeded(exit: Option<Exit>) -> Option<i64> {
+    exit.filter(|exit| exit.errno == 0).map(|exit| exit.result)
+}
+
+/// `path` from `folder`, with `.` and `..` taken out by their spelling alone.
+fn spelled(folder: &[u8], path: &[u8]) -> FilePath {
+    let folder = if path.starts_with(b"/") { &[] } else { folder };
+    let mut names = Vec::new();
+    for name in folder.split(|&byte| byte == b'/').chain(path.split(|&byte| byte == b'/')) {
+        match name {
+            b"" | b"." => {}
+            b".." => drop(names.pop()),
+            name => names.push(name),
+        }
+    }
+    let whole = [&b"/"[..], &names.join(&b'/')].concat();
+    let kept = &whole[..whole.len().min(LONGEST_PATH)];
+    FilePath { path: text::from_bytes(kept), resolved: false, shortened: kept.len() < whole.len() }
+}
+
+fn touch_of(flags: i32) -> Option<Touch> {
+    let has = |flag| flags & flag != 0;
+    Some(match flags & libc::O_ACCMODE {
+        _ if has(libc::O_PATH) => return None,
+        _ if has(libc::O_DIRECTORY) => Touch::Reach,
+        access
+            if has(libc::O_CREAT)
+                && (has(libc::O_EXCL | libc::O_TRUNC) || access == libc::O_WRONLY) =>
+        {
+            Touch::Create
+        }
+        libc::O_RDONLY if !has(libc::O_TRUNC) => Touch::Read,
+        libc::O_RDWR => Touch::Update,
+        _ => Touch::Write,
+    })
+}
+
+fn endpoint(family: i32, rest: &[u8]) -> Option<Endpoint> {
+    let (port, rest) = rest.split_first_chunk()?;
+    let address = match family {
+        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?).to_canonical(),
+        _ => return None,
+    };
+    Some(Endpoint {
+        address,
+        port: u16::from_be_bytes(*port),
+        protocol: Protocol::Tcp,
+        domain: None,
+    })
+}
+
+impl Reader {
+    /// Counts one packet, and gives its deed if that is news.
+    pub fn read(&mut self, packet: &[u8], now: Moment, tally: &mut Tally) -> Option<Deed> {
+        if std::mem::replace(&mut self.second, now.0 >> 30) != self.second {
+            self.recent.clear();
+        }
+        let framed = packet.first_chunk::<HEADER>().and_then(|&[a, b, c, d, dropped @ ..]| {
+            let start = Some(usize::from(u16::from_le_bytes([a, b]))).filter(|&at| at >= HEADER)?;
+            Some((u16::from_le_bytes([c, d]), u32::from_le_bytes(dropped), packet.get(start..)?))
+        });
+        let deed = framed.and_then(|(kind, dropped, body)| {
+            // Its threads' packets overtake one another, so the count can step back.
+            tally.lost += u64::from(dropped.saturating_sub(self.dropped));
+            self.dropped = self.dropped.max(dropped);
+            self.message(kind, body, tally).ok()
+        });
+        tally.lost += u64::from(deed.is_none());
+        deed.flatten()
+    }
+
+    fn message(
+        &mut self,
+        kind: u16,
+        body: &[u8],
+        tally: &mut Tally,
+    ) -> Result<Option<Deed>, prost::DecodeError> {
+        Ok(match kind {
+            messages::CONTAINER_START => self.start(Start::decode(body)?, tally),
+            messages::CLONE => self.cloned(Cloned::decode(body)?, tally),
+            messages::EXEC => {
+                let Exec { context, path, argv } = Exec::decode(body)?;
+                let file = FilePath { resolved: true, ..spelled(b"", &path) };
+                Some(self.run(context.unwrap_or_default().pid, file, &argv, tally))
+            }
+            messages::SYSCALL => self.call(Call::decode(body)?, tally),
+            messages::OPEN => self.open(Open::decode(body)?, tally),
+            messages::CONNECT => self.connect(Connect::decode(body)?, tally),
+            messages::SOCKET => self.socket(Socket::decode(body)?),
+            _ => None,
+        })
+    }
+
+    /// Whether `act` has not been passed on too often in this second.
+    fn is_news(&mut self, act: impl Hash) -> bool {
+        if self.recent.len() == MOST_RECENT {
+            self.recent.clear();
+        }
+        let key = self.recent.hasher().hash_one(act);
+        let repeats = self.recent.entry(key).or_default();
+        *repeats = repeats.saturating_add(1);
+        *repeats <= MOST_REPEATS
+    }
+
+    fn deed(&self, pid: u32, subject: Subject) -> Deed {
+        let known = self.processes.get(&pid).cloned().filter(|(_, exe)| !exe.is_empty());
+        Deed {
+            process: known.map(|(ppid, exe)| Process { pid, ppid, exe, ..Process::default() }),
+            subject,
+        }
+    }
+
+    fn remember(&mut self, pid: u32, parent: Option<u32>, program: String) {
+        // The first processes tend to last, and of the others the oldest have ended.
+        if self.processes.len() == MOST_PROCESSES
+            && let Some(&old) = self.processes.keys().nth(MOST_PROCESSES / 8)
+        {
+            self.processes.remove(&old);
+        }
+        self.processes.insert(pid, (parent, program));
+    }
+
+    /// The first program is told of only by the name that it was asked for by.
+    fn start(&mut self, start: Start, tally: &mut Tally) -> Option<Deed> {
+        let name = start.argv.first()?;
+        let path = text::from_bytes(&name[..name.len().min(LONGEST_PATH)]);
+        let file = FilePath { path, resolved: false, shortened: name.len() > LONGEST_PATH };
+        Some(self.run(1, file, &start.argv, tally))
+    }
+
+    fn cloned(&mut self, cloned: Cloned, tally: &mut Tally) -> Option<Deed> {
+        tally.count(Signal::Forks);
+        let parent = Some(cloned.context?.pid).filter(|&parent| parent != cloned.child)?;
+        let (_, program) = self.processes.get(&parent).cloned().unwrap_or_default();
+        self.remember(cloned.child, Some(parent), program);
+        None
+    }
+
+    fn run(&mut self, pid: u32, file: FilePath, argv: &[Vec<u8>], tally: &mut Tally) -> Deed {
+        tally.count(Signal::Execs);
+        let ppid = self.processes.get(&pid).and_then(|&(parent, _)| parent);
+        self.remember(pid, ppid, file.path.clone());
+        let mut room = ARGUMENT_BYTES;
+        let kept = argv.iter().map_while(|word| {
+            let length = word.len().min(room.checked_sub(1)?);
+            room -= length + 1;
+            Some(text::from_bytes(&word[..length]))
+        });
+        let mut kept: Vec<String> = kept.collect();
+        mask::arguments(&mut kept);
+        let argv_shortened = argv.iter().map(|word| word.len() + 1).sum::<usize>() > ARGUMENT_BYTES;
+        let process = Process { pid, ppid, exe: file.path.clone(), argv: kept, argv_shortened };
+        let subject = Subject::File { touch: Touch::Run, file, current_folder: 0 };
+        Deed { process: Some(process), subject }
+    }
+
+    fn call(&mut self, call: Call, tally: &mut Tally) -> Option<Deed> {
+        let known =
+            usize::try_from(call.number).is_ok_and(|at| at < sidecar_common::syscall::COUNT);
+        let syscall = Some(Syscall(call.number as u16)).filter(|call| known && !call.is_use())?;
+        let made = tally.calls.entry(syscall).or_default();
+        *made = made.saturating_add(1);
+        if succeeded(call.exit).is_none() {
+            tally.count(Signal::FailedCalls);
+        }
+        let pid = call.context.unwrap_or_default().pid;
+        let program =
+            self.processes.get(&pid).map(|(_, program)| self.recent.hasher().hash_one(program));
+        self.is_news((syscall, program)).then(|| self.deed(pid, Subject::Syscall(syscall)))
+    }
+
+    fn open(&mut self, open: Open, tally: &mut Tally) -> Option<Deed> {
+        succeeded(open.exit)?;
+        let Context { pid, cwd } = open.context.unwrap_or_default();
+        let touch = touch_of(open.flags.cast_signed())?;
+        tally.count(Signal::Opens);
+        if !matches!(touch, Touch::Read | Touch::Reach) {
+            tally.count(Signal::Writes);
+        }
+        let file = spelled(if open.folder.is_empty() { &cwd } else { &open.folder }, &open.path);
+        if !self.is_news((pid, touch as u8, &file.path)) {
+            return None;
+        }
+        tally.opens_seen += 1;
+        let below =
+            file.path.as_bytes().strip_prefix(&cwd[..]).is_some_and(|rest| rest.starts_with(b"/"));
+        let current_folder = if below { cwd.len().try_into().unwrap_or(0) } else { 0 };
+        Some(self.deed(pid, Subject::File { touch, file, current_folder }))
+    }
+
+    fn socket(&mut self, socket: Socket) -> Option<Deed> {
+        let (pid, descriptor) = (socket.context?.pid, succeeded(socket.exit)?);
+        if socket.kind & 0xf == libc::SOCK_STREAM {
+            self.datagrams.remove(&(pid, descriptor));
+        } else if self.datagrams.insert((pid, descriptor)) && self.datagrams.len() > MOST_SOCKETS {
+            self.datagrams.pop_first();
+        }
+        let packets = Syscall(sidecar_common::syscall::PACKET_SOCKET);
+        (socket.family == libc::AF_PACKET).then(|| self.deed(pid, Subject::Syscall(packets)))
+    }
+
+    fn connect(&mut self, connect: Connect, tally: &mut Tally) -> Option<Deed> {
+        let Context { pid, cwd } = connect.context.unwrap_or_default();
+        let (family, rest) = connect.address.split_first_chunk()?;
+        let family = i32::from(u16::from_le_bytes(*family));
+        if family == libc::AF_UNIX {
+            succeeded(connect.exit)?;
+            let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
+            let file = spelled(&cwd, path);
+            return Some(
+                self.deed(pid, Subject::File { touch: Touch::Reach, file, current_folder: 0 }),
+            );
+        }
+        // Resolvers connect datagram sockets only to sort addresses, and send nothing.
+        let is_stream = !self.datagrams.contains(&(pid, connect.descriptor));
+        let endpoint = endpoint(family, rest).filter(|_| is_stream)?;
+        tally.count(Signal::Connects);
+        Some(self.deed(pid, Subject::Destination { endpoint, names: Vec::new(), peer: None }))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,149 @@
+//! The engines side by side, and the choice of an executor for one action.
+
+use std::path::Path;
+
+use super::cri::Cri;
+use super::docker::Docker;
+use super::firecracker::{Firecracker, Monitor};
+use super::webhook::Service;
+use super::{Discovery, Executor, Reply};
+use crate::config::{EngineSettings, Route};
+use crate::model::{Action, EngineKind, Means, RunState, SandboxRef};
+use crate::sandbox::{self, Cgroup, Hierarchy};
+
+/// Any engine that finds its own sandboxes. Cheap to clone.
+#[derive(Clone)]
+pub enum Engine {
+    /// Docker or Podman.
+    Docker(Docker),
+    /// A Kubernetes node's runtime.
+    Cri(Cri),
+    /// Firecracker's microVMs.
+    Firecracker(Firecracker),
+}
+
+impl Engine {
+    /// The engine that `settings` name, which need not be up.
+    pub fn new(settings: &EngineSettings, hierarchy: &Hierarchy) -> Result<Self, sandbox::Error> {
+        let host = |socket: &Path| format!("unix://{}", socket.display());
+        Ok(match settings {
+            EngineSettings::Docker(None) => Self::Docker(Docker::from_env()),
+            EngineSettings::Docker(Some(socket)) => {
+                Self::Docker(Docker::named(EngineKind::Docker, &host(socket)))
+            }
+            EngineSettings::Podman(socket) => {
+                Self::Docker(Docker::named(EngineKind::Podman, &host(socket)))
+            }
+            EngineSettings::Cri(socket) => Self::Cri(Cri::at(socket)),
+            EngineSettings::FirecrackerSockets(glob) => {
+                Self::Firecracker(Firecracker::by_socket(hierarchy, glob))
+            }
+            EngineSettings::FirecrackerCgroups(glob) => {
+                Self::Firecracker(Firecracker::by_cgroup(hierarchy, glob.as_str())?)
+            }
+        })
+    }
+
+    /// What finds its sandboxes.
+    pub fn discovery(&self) -> &dyn Discovery {
+        match self {
+            Self::Docker(engine) => engine,
+            Self::Cri(engine) => engine,
+            Self::Firecracker(engine) => engine,
+        }
+    }
+
+    /// Where it is looked for.
+    pub fn address(&self) -> &str {
+        match self {
+            Self::Docker(engine) => engine.address(),
+            Self::Cri(engine) => engine.address(),
+            Self::Firecracker(engine) => engine.address(),
+        }
+    }
+}
+
+/// What carries out `action` on `sandbox`. A connection to one of `engines` is used again.
+pub fn executor<'a>(
+    route: &Route,
+    sandbox: &SandboxRef,
+    cgroup: &Cgroup,
+    action: Action,
+    mut engines: impl Iterator<Item = &'a Engine>,
+) -> Box<dyn Executor> {
+    let outer: Box<dyn Executor> = match (&route.webhook, route.engine, route.address.as_deref()) {
+        (Some(webhook), ..) => Box::new(Service::new(webhook, sandbox, cgroup.path())),
+        (_, kind @ (EngineKind::Docker | EngineKind::Podman), address) => {
+            let connected = engines.find_map(|engine| match engine {
+                Engine::Docker(docker) if address.is_none_or(|at| at == docker.address()) => {
+                    Some(docker.clone())
+                }
+                _ => None,
+            });
+            let fresh = || address.map_or_else(Docker::from_env, |at| Docker::named(kind, at));
+            Box::new(connected.unwrap_or_else(fresh))
+        }
+        (_, EngineKind::Cri, Some(socket)) => Box::new(Cri::at(Path::new(socket))),
+        // Firecracker's API has no kill.
+        (_, EngineKind::Firecracker, Some(socket)) if action != Action::Kill => {
+            Box::new(Monitor { socket: socket.into(), cgroup: cgroup.clone() })
+        }
+        _ => return Box::new(cgroup.clone()),
+    };
+    match route.runtime {
+        Some(_) => Box::new(Halting { outer, cgroup: cgroup.clone() }),
+        None => outer,
+    }
+}
+
+/// The executor of a runtime that pauses its workload inside itself, and must run in order to resume it.
+struct Halting {
+    outer: Box<dyn Executor>,
+    cgroup: Cgroup,
+}
+
+impl Executor for Halting {
+    fn means(&self) -> Means {
+        self.outer.means()
+    }
+
+    fn pause(&self, id: &str) -> Reply<()> {
+        let (pause, cgroup) = (self.outer.pause(id), self.cgroup.clone());
+        Box::pin(async move { pause.await.map(|()| cgroup.set_halted(true)) })
+    }
+
+    fn resume(&self, id: &str) -> Reply<()> {
+        let (resume, state) = (self.outer.resume(id), self.outer.state(id));
+        let cgroup = self.cgroup.clone();
+        Box::pin(async move {
+            cgroup.thaw()?;
+            let answer = resume.await;
+            if answer.is_ok() || matches!(state.await, Ok(RunState::Running)) {
+                cgroup.set_halted(false);
+            }
+            answer
+        })
+    }
+
+    fn kill(&self, id: &str) -> Reply<()> {
+        let (resume, kill, cgroup) =
+            (self.outer.resume(id), self.outer.kill(id), self.cgroup.clone());
+        let is_engines = self.means() == Means::Engine;
+        Box::pin(async move {
+            // Docker cannot clean up after a runsc that dies while it is paused.
+            if is_engines && cgroup.is_said_to_be_halted() && cgroup.thaw().is_ok() {
+                let _ = resume.await;
+                let _ = cgroup.freeze();
+            }
+            kill.await
+        })
+    }
+
+    fn state(&self, id: &str) -> Reply<RunState> {
+        // The runtime may be frozen as well, and could not answer.
+        match self.cgroup.is_said_to_be_halted() {
+            true => Box::pin(async { Ok(RunState::Paused) }),
+            false => self.outer.state(id),
+        }
+    }
+}

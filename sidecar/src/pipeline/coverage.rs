@@ -1,0 +1,75 @@
+//! Which of a profile's rules cannot do their work in a sandbox, given what is seen of it.
+
+use std::collections::BTreeMap;
+
+use super::Turn;
+use super::sandbox::Sandbox;
+use crate::config::{EndpointPattern, Host, Rule, Target};
+use crate::model::{Act, Body, GapRecord};
+
+crate::model::named! {
+    /// How a rule falls short in one sandbox.
+    pub enum Shortfall {
+        /// What it names is not seen there.
+        CannotApply = "cannot_apply",
+        /// It raises its alerts, and denies nothing.
+        CannotDeny = "cannot_deny",
+    }
+}
+
+/// Whether it could only be judged by what the sandbox has looked up.
+fn names_domains(rule: &Rule) -> bool {
+    let Target::Endpoints(patterns) = &rule.target else { return false };
+    let is_domain = |pattern: &EndpointPattern| matches!(pattern.host, Host::Name(_));
+    patterns.any.iter().chain(&patterns.except).any(is_domain)
+}
+
+impl Sandbox {
+    /// How acts of this kind are covered.
+    pub fn covers(&self, kind: &str) -> &str {
+        self.coverage.get(kind).map_or("", String::as_str)
+    }
+
+    pub fn shortfall(&self, rule: &Rule) -> Option<Shortfall> {
+        let kind = match rule.act {
+            Act::Open | Act::Write | Act::Delete => "files",
+            Act::Exec => "programs",
+            Act::Syscall => "syscalls",
+            Act::Connect | Act::Resolve | Act::Listen => "network",
+        };
+        // A trace tells of opens, execs, syscalls and connects, and of no name.
+        let is_untraced =
+            || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || names_domains(rule);
+        match self.covers(kind) {
+            "unseen" | "counted" => Some(Shortfall::CannotApply),
+            "reported" if is_untraced() => Some(Shortfall::CannotApply),
+            "reported" if rule.deny => Some(Shortfall::CannotDeny),
+            _ => None,
+        }
+    }
+
+    pub fn shortfalls(&self) -> BTreeMap<String, Shortfall> {
+        let rules = self.profile.rules.iter();
+        rules.filter_map(|rule| Some((rule.name.clone(), self.shortfall(rule)?))).collect()
+    }
+}
+
+impl Turn<'_> {
+    /// Logs the rules that fall short, of those that the config wrote, if that is news.
+    pub fn tell_shortfalls(&mut self) {
+        let sandbox = &mut *self.sandbox;
+        let written = sandbox.profile.rules.iter().filter(|rule| !rule.is_default);
+        let told = |rule: &Rule| {
+            Some(match sandbox.shortfall(rule)? {
+                Shortfall::CannotApply => format!("the rule {} cannot apply to it", rule.name),
+                Shortfall::CannotDeny => format!("the rule {} alerts and cannot deny", rule.name),
+            })
+        };
+        let message = written.filter_map(told).collect::<Vec<_>>().join("; ");
+        if std::mem::replace(&mut sandbox.shortfalls_told, message.clone()) != message
+            && !message.is_empty()
+        {
+            self.record(Body::Gap(GapRecord { lost: "rules".into(), count: None, message }));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What must hold for every kind of sandbox.
+
+use std::any::Any;
+use std::fs;
+
+use serde_json::{Value, json};
+use sidecar_tests::*;
+
+/// A workload for the shell, which is given a path. It adds to `PATH.beats` ten times a second, and takes too much
+/// memory once `PATH.go` is not empty.
+pub const AGENT: &str = r#"while :; do echo >> "$0.beats"
+    if [ -s "$0.go" ]; then : > "$0.go"; workload allocate 300000000 + sleep 900 & fi; sleep 0.1; done"#;
+pub const LIMITS: &str = "limits = { memory = '200MiB' }";
+
+pub trait Kind {
+    /// What the log calls the means of a pause, and of a kill.
+    const MEANS: [&str; 2] = ["engine", "engine"];
+
+    /// A daemon's config whose one profile takes these sandboxes, and has [`LIMITS`].
+    fn config(&self) -> String;
+
+    /// Starts a sandbox whose name ends in `name`, and that does as [`AGENT`] does with `name` in the folder `shared`.
+    fn start(&self, name: &str, shared: &Scratch) -> Box<dyn Any>;
+
+    /// Whether the sandbox's own engine has it as paused, if there is one.
+    fn is_paused(&self, _name: &str) -> Option<bool> {
+        None
+    }
+}
+
+pub fn beats(shared: &Scratch, name: &str) -> u64 {
+    fs::metadata(shared.join(&format!("{name}.beats"))).map_or(0, |file| file.len())
+}
+
+#[track_caller]
+pub fn wait_for_beats(shared: &Scratch, name: &str) {
+    let before = beats(shared, name);
+    wait_until(&format!("{name} to work"), || beats(shared, name) >= before + 3);
+}
+
+/// Waits until `status` has a running sandbox with `name` in its name.
+#[track_caller]
+pub fn status_of(daemon: &Daemon, name: &str) -> Value {
+    wait_for(&format!("{name} in the status"), || {
+        let status = daemon.run(&["status", "--json"]).json();
+        let is_it = |one: &&Value| {
+            one["name"].as_str().unwrap().contains(name) && one["state"] != "stopped"
+        };
+        status["sandboxes"].as_array()?.iter().find(is_it).cloned()
+    })
+}
+
+/// On a loaded machine the freezer may rightly step in for an executor that is slow.
+#[track_caller]
+pub fn assert_done_by(response: &Value, means: &str) {
+    let error = response["error"].as_str().unwrap_or_default();
+    let as_asked = response["means"] == means && error.is_empty();
+    assert!(
+        response["outcome"] == "done" && (as_asked || error.contains("did not answer within")),
+        "{response}"
+    );
+}
+
+struct Trial<'a, K> {
+    kind: &'a K,
+    daemon: Daemon,
+    shared: Scratch,
+    id: String,
+}
+
+impl<K: Kind> Trial<'_, K> {
+    #[track_caller]
+    fn order(&self, action: &str) -> Value {
+        self.daemon.run(&[action, &self.id, "--json"]).json()
+    }
+
+    #[track_caller]
+    fn assert_contained(&self) {
+        let before = beats(&self.shared, "runaway");
+        wait_for_beats(&self.shared, "neighbour");
+        assert_eq!(beats(&self.shared, "runaway"), before);
+        wait_until("its engine to have it as paused", || {
+            self.kind.is_paused("runaway") != Some(false)
+        });
+        let status = status_of(&self.daemon, "runaway");
+        assert!(contains(&status, &json!({"state": "paused", "contained": true})), "{status}");
+    }
+
+    #[track_caller]
+    fn assert_free(&self) {
+        wait_for_beats(&self.shared, "runaway");
+        wait_until("its engine to have it as running", || {
+            self.kind.is_paused("runaway") != Some(true)
+        });
+    }
+}
+
+/// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
+pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
+    let [pause, kill] = K::MEANS;
+    let (daemon, shared) = (Daemon::new().config(&kind.config()).start(), Scratch::new());
+    let _sandboxes = ["runaway", "neighbour"].map(|name| {
+        shared.write(&format!("{name}.go"), "");
+        kind.start(name, &shared)
+    });
+    wait_for_beats(&shared, "runaway");
+    let [id, neighbour] =
+        ["runaway", "neighbour"].map(|name| status_of(&daemon, name)["id"].clone());
+    let started = daemon
+        .wait_for_record(json!({"event": "started", "kind": "sandbox", "sandbox": {"id": id}}));
+    assert!(contains(&started["coverage"], &coverage), "{started}");
+    let mut trial = Trial { kind, daemon, shared, id: id.as_str().unwrap().into() };
+
+    // A pause outlives the daemon, and the next one can undo it.
+    assert_done_by(&trial.order("pause"), pause);
+    trial.assert_contained();
+    let saved = trial.daemon.state_dir().join("breakers.json");
+    let is_saved = || fs::read_to_string(&saved).is_ok_and(|text| text.contains(r#""means":""#));
+    wait_until("the pause to be saved", is_saved);
+    trial.daemon.crash();
+    trial.daemon.restart();
+    trial.assert_contained();
+    assert_done_by(&trial.order("resume"), pause);
+    trial.assert_free();
+
+    // So can `unload`, which has no config.
+    assert_done_by(&trial.order("pause"), pause);
+    trial.assert_contained();
+    trial.daemon.command(&["unload"]).env_remove("SIDECAR_CONFIG").run().success();
+    trial.assert_free();
+    trial.daemon.restart();
+    assert_eq!(
+        trial.daemon.records(json!({"kind": "alert", "level": "critical"})),
+        [] as [Value; 0]
+    );
+
+    trial.shared.write("runaway.go", "go");
+    let alert = trial.daemon.wait_for_record(json!({"kind": "alert", "level": "critical"}));
+    assert_eq!((&alert["sandbox"]["id"], &alert["rule"]), (&id, &json!("limit.memory")), "{alert}");
+    assert_done_by(
+        &trial.daemon.wait_for_record(json!({"action": "pause", "alert": alert["seq"]})),
+        pause,
+    );
+    trial.assert_contained();
+
+    assert_done_by(&trial.order("kill"), kill);
+    let last = beats(&trial.shared, "runaway");
+    wait_for_beats(&trial.shared, "neighbour");
+    assert_eq!(beats(&trial.shared, "runaway"), last);
+    wait_until("its engine to have it as ended", || kind.is_paused("runaway") != Some(true));
+
+    let Trial { mut daemon, .. } = trial;
+    assert_eq!(daemon.get("/readyz").status, 200);
+    daemon.stop().expect_code(0);
+    for touch in
+        [json!({"kind": "response"}), json!({"level": "warning"}), json!({"level": "critical"})]
+    {
+        let touched =
+            daemon.records(touch).into_iter().find(|record| record["sandbox"]["id"] == neighbour);
+        assert_eq!(touched, None);
+    }
+    daemon.run(&["log", "verify"]).success();
+    daemon
+}
+
+/// The coverage of a sandbox that shares the host's kernel.
+pub fn whole() -> Value {
+    json!({"syscalls": "killed", "network": "refused"})
+}
