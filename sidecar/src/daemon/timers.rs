@@ -152,6 +152,7 @@ impl Daemon {
         if now.since(self.timers.saved) >= SAVE_EVERY {
             self.timers.saved = now;
             self.save_baselines();
+            kernel::release_memory();
         }
     }
 

@@ -16,7 +16,7 @@ pub fn enter_before_exec(command: &mut Command, entries: Vec<File>) {
     unsafe { command.pre_exec(enter) };
 }
 
-/// Gives freed memory back to the kernel. Reading the kernel's BTF takes tens of megabytes for a moment.
+/// Gives freed memory back to the kernel. Reading the kernel's BTF, or a burst of events, takes megabytes for a moment.
 pub fn release_memory() {
     // SAFETY: the call takes no pointer.
     #[cfg(target_env = "gnu")]

@@ -15,6 +15,7 @@ fn refusal(prepare: &str, wrapper: &str) -> String {
     let output = daemon
         .files()
         .command("unshare")
+        .env("DOCKER_HOST", format!("unix://{}", daemon.files().join("absent.sock")))
         .args(["--mount", "sh", "-c", &script])
         .run()
         .expect_code(1);
