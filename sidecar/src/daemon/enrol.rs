@@ -438,6 +438,9 @@ impl Daemon {
         self.roll.remove(id, &watched.description.id, &watched.path);
         self.detach_from(&watched.description);
         self.notes.forget(id);
+        for address in watched.traffic.named_addresses() {
+            self.probes.tables.forget_address(id, address);
+        }
         self.dismiss(id, watched.slot);
     }
 

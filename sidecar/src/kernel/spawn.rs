@@ -18,9 +18,11 @@ pub fn enter_before_exec(command: &mut Command, entries: Vec<File>) {
 
 /// Gives freed memory back to the kernel. Reading the kernel's BTF, or a burst of events, takes megabytes for a moment.
 pub fn release_memory() {
-    // SAFETY: the call takes no pointer.
+    // SAFETY: neither call takes a pointer.
     #[cfg(target_env = "gnu")]
     unsafe {
+        // Left alone, glibc raises this threshold, and then keeps the megabytes that each reload frees.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
         libc::malloc_trim(0)
     };
 }

@@ -44,6 +44,8 @@ pub struct Tables {
     flows: HashMap<MapData, Plain<FlowKey>, FlowWords>,
     named: HashMap<MapData, Plain<NamedAddress>, [u64; 2]>,
     peers: HashMap<MapData, Plain<Address>, u64>,
+    /// The marks of runtimes' processes, each of which starts with its cgroup.
+    set_up: HashMap<MapData, u32, [u64; 2]>,
 }
 
 /// An enrolled sandbox's memory in the kernel.
@@ -112,6 +114,7 @@ impl Tables {
             flows: take_map(object, "FLOWS")?,
             named: take_map(object, "NAMED")?,
             peers: take_map(object, "PEERS")?,
+            set_up: take_map(object, "SET_UP")?,
         })
     }
 
@@ -208,6 +211,12 @@ impl Tables {
         if self.is_in_use(&slot) {
             return;
         }
+        // The probes did not see these end, if it was dismissed while its runtime was at work.
+        if slot.set_up.get() != 0 && self.sandboxes.get(&slot.cgroup.get(), 0).is_err() {
+            let marks = self.set_up.iter().flatten();
+            let left: Vec<_> = marks.filter(|(_, mark)| mark[0] == slot.cgroup.get()).collect();
+            left.iter().for_each(|(pid, _)| drop(self.set_up.remove(pid)));
+        }
         slot.memory.overwrite(&[]);
         // The queue has room for every slot.
         let _ = self.free_slots.push(slot.number, 0);
@@ -277,6 +286,12 @@ impl Tables {
             // The map makes room by dropping its least used entry.
             let _ = self.named.insert(key, names, 0);
         }
+    }
+
+    /// Forgets which names led a sandbox to `address`.
+    pub fn forget_address(&mut self, cgroup: CgroupId, address: IpAddr) {
+        let _ =
+            self.named.remove(&Plain(NamedAddress { cgroup: cgroup.0, address: address.into() }));
     }
 
     /// Says which sandbox has `address`, or that none has.
