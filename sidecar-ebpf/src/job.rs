@@ -131,10 +131,12 @@ impl Job {
         &self.scratch.case
     }
 
-    /// Gives the act its time.
+    /// Gives the act its time, once: that is how its events are known to belong together.
     #[inline(always)]
     pub fn stamp(&self) {
-        header!(self.case(), time).set(kernel::now());
+        if header!(self.case(), time).get() == 0 {
+            header!(self.case(), time).set(kernel::now());
+        }
     }
 
     #[inline(always)]

@@ -37,7 +37,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let config = rulebook?.config;
     let host = kernel::best_tier(config.daemon.tier);
     let tier = host.as_ref().ok().map(|&(tier, _)| tier);
-    let missing = config.sinks.iter().flat_map(|sink| sink.missing_files());
+    let missing = config.missing_files();
     let warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).chain(missing).collect();
     if common.json {
         let rule = |rule: &Rule| {

@@ -44,6 +44,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         common.load_config()?,
         Selection { cgroups: args.cgroups, ..args.selectors.into() },
     )?;
+    rulebook.config.missing_files().iter().for_each(|missing| warn(missing));
     let hierarchy = daemon::check_host()?;
     check_cgroups(&hierarchy, &rulebook)?;
     let options = Options {

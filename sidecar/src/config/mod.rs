@@ -75,6 +75,26 @@ impl Config {
         self.sinks.iter().flat_map(SinkSettings::variables).chain(keys)
     }
 
+    /// A warning for each file that a sink or an executor needs, and this host lacks.
+    pub fn missing_files(&self) -> Vec<String> {
+        let sinks =
+            self.sinks.iter().flat_map(|sink| sink.files().map(|file| ("sink", &sink.name, file)));
+        let executors = self.profiles.iter().flat_map(|profile| {
+            let files = profile
+                .executor
+                .iter()
+                .flat_map(|one| one.secret.file().into_iter().chain(&one.ca_file));
+            files.map(|file| ("executor of", &profile.name, file))
+        });
+        let missing =
+            sinks.chain(executors).filter(|(.., file)| matches!(file.try_exists(), Ok(false)));
+        missing
+            .map(|(kind, name, file)| {
+                format!("the {kind} {name} needs {}, which does not exist", file.display())
+            })
+            .collect()
+    }
+
     /// An error for a fault in `rule` that shows only after reading, such as patterns too intricate for the kernel.
     pub fn rule_error(&self, rule: &Rule, what: &str, fix: &str) -> ConfigError {
         ConfigError::new(&self.file, rule.line, format!("rule {:?} {what}", rule.name), fix)

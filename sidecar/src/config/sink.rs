@@ -42,6 +42,11 @@ pub enum SecretSource {
 }
 
 impl SecretSource {
+    /// The file, if it is kept in one.
+    pub fn file(&self) -> Option<&PathBuf> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+
     /// Its variable, if it is kept in one.
     pub fn variable(&self) -> Option<&str> {
         if let Self::Variable(name) = self { Some(name) } else { None }
@@ -124,17 +129,9 @@ impl SinkSettings {
         self.sources().filter_map(SecretSource::variable)
     }
 
-    /// A warning for each of its files that this host lacks.
-    pub fn missing_files(&self) -> impl Iterator<Item = String> {
-        let files = self.sources().filter_map(|source| match source {
-            SecretSource::File(path) => Some(path),
-            SecretSource::Variable(_) => None,
-        });
-        let missing =
-            files.chain(&self.ca_file).filter(|path| matches!(path.try_exists(), Ok(false)));
-        missing.map(|path| {
-            format!("the sink {} needs {}, which does not exist", self.name, path.display())
-        })
+    /// The files that hold its secrets and certificates.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sources().filter_map(SecretSource::file).chain(&self.ca_file)
     }
 }
 

@@ -138,7 +138,12 @@ impl Daemon {
         } else {
             return;
         };
-        self.record_gap("daemon", None, message);
+        // A gap goes to the sinks, and nobody need be woken for a restart that was asked for.
+        if self.probes.carry_on && !self.probes.after_crash {
+            self.record_own("takeover", message, serde_json::Value::Null);
+        } else {
+            self.record_gap("daemon", None, message);
+        }
     }
 
     fn adopt(&mut self, id: CgroupId, about: About) -> Option<CgroupId> {

@@ -37,6 +37,8 @@ pub struct Opaque {
     /// Whether it has a trace, or is just starting and should get one.
     is_traced: bool,
     silent_since: Option<Moment>,
+    /// For how many samples on end it has sent bytes while said to be paused.
+    sends_while_halted: u32,
 }
 
 /// The sink, and the traces whose containers are not watched.
@@ -65,7 +67,7 @@ pub fn unfitness(sandbox: &Description) -> Option<&'static str> {
             "its pod has a kernel of its own, so its work is not done in the container's cgroup",
         ),
         (EngineKind::Firecracker, _) if sandbox.cgroup.is_none() => Some(
-            "it has no v2 cgroup to itself; start the jailer with --cgroup-version 2 and a --cgroup setting",
+            "it has no v2 cgroup to itself; start the jailer with --cgroup-version 2 and a --cgroup setting, and let the glob name that cgroup",
         ),
         _ => None,
     }
@@ -135,6 +137,15 @@ impl Watched {
         sample.counts.extend(
             [Signal::BytesIn, Signal::BytesOut].into_iter().zip(bytes.into_iter().flatten()),
         );
+        // The host's tasks are its runtime's, of which gVisor has dozens for one idle process.
+        sample.resources.tasks = None;
+        let sends = runtime == Runtime::Microvm && sample.counts.get(&Signal::BytesOut) > Some(&0);
+        match self.cgroup.as_ref().filter(|cgroup| sends && cgroup.is_said_to_be_halted()) {
+            // The first such sample also holds what it sent before the pause.
+            Some(cgroup) if self.opaque.sends_while_halted > 0 => cgroup.belie_halt(),
+            Some(_) => self.opaque.sends_while_halted += 1,
+            None => self.opaque.sends_while_halted = 0,
+        }
         let tally = self.opaque.tally.as_ref()?;
         let tally = std::mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner));
         sample

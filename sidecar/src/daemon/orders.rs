@@ -90,7 +90,8 @@ impl Daemon {
             &surroundings(details, &likely),
         );
         orders.flags.update(|flags| flags | details.map_or(order::UNPLACED, |_| 0));
-        orders.task_ceiling.set(profile.limits.tasks.unwrap_or(0));
+        let tasks = profile.limits.tasks.filter(|_| container.description.runtime.is_none());
+        orders.task_ceiling.set(tasks.unwrap_or(0));
         orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
         // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
         let must_wait = profile

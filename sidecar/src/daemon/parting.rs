@@ -71,6 +71,7 @@ impl Daemon {
     fn wind_down(&mut self, stay: Stay) {
         let now = kernel::now();
         self.probes.tables.control.last_beat.set(now.0);
+        self.probes.tables.control.daemon.set(0);
         if stay != Stay::All {
             self.probes.tables.control.resting.set(1);
             let contained: Vec<_> = self.pipeline.contained().collect();

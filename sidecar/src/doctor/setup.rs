@@ -32,9 +32,8 @@ pub fn config(rulebook: &Result<Rulebook, ConfigError>) -> Vec<Check> {
                 .chain(warnings)
                 .chain(
                     config
-                        .sinks
-                        .iter()
-                        .flat_map(|sink| sink.missing_files())
+                        .missing_files()
+                        .into_iter()
                         .map(|missing| Check::failed("config", missing)),
                 )
                 .collect()

@@ -100,6 +100,8 @@ pub struct Probes {
     pub set: Option<Set>,
     /// Whether their maps are an earlier start's, with all that is in them.
     pub carry_on: bool,
+    /// Whether that start ended without a clean stop.
+    pub after_crash: bool,
     _links: Vec<FdLink>,
 }
 
@@ -251,12 +253,13 @@ impl Probes {
                 }
             }
         }
+        let after_crash = tables.control.daemon.get() != 0;
         tables.control.daemon.set(std::process::id());
         tables.control.resting.set(0);
         tables.control.reign.set(epoch << 1 | u32::from(tier == Tier::Lsm));
         set.iter().for_each(|set| set.settle_on(epoch));
         let _links = links.into_iter().map(|(_, link)| link).collect();
-        Ok(Self { tables, rings, network, tier, without_lsm, set, carry_on, _links })
+        Ok(Self { tables, rings, network, tier, without_lsm, set, carry_on, after_crash, _links })
     }
 
     /// What each probe has cost. The kernel counts only while its statistics are on.

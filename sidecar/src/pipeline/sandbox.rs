@@ -137,6 +137,7 @@ impl Sandbox {
                 .fold(0, |mask, (number, rule)| mask | u64::from(is_muted(&rule.name)) << number),
             task_ceiling: Some(tasks).filter(|&tasks| {
                 tasks != u64::MAX
+                    && self.description.runtime.is_none()
                     && !is_muted(Check::Tasks.name())
                     && !is_muted(Check::TaskGuard.name())
             }),

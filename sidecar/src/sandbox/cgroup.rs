@@ -95,6 +95,11 @@ impl Cgroup {
         }
     }
 
+    /// Takes proof that its workload runs, whatever its runtime has said.
+    pub fn belie_halt(&self) {
+        *self.halt() = Halt::Belied;
+    }
+
     /// The word that [`Self::set_halted`] took, true or not.
     pub fn is_said_to_be_halted(&self) -> bool {
         *self.halt() != Halt::None

@@ -164,6 +164,7 @@ fn an_export_merges_into_another_state_folder_also_when_laid_out() {
     fs::write(to.path().join("two"), format!("\u{feff}{}", laid_out.collect::<String>())).unwrap();
     fs::write(to.path().join("torn"), &export[..export.len() - 9]).unwrap();
     assert!(refused(to.path(), &["merge", "one", "torn"]).contains("torn is not a baseline"));
+    assert_eq!(run(to.path(), &["merge", "--missing", "torn"]), "");
     run(to.path(), &["merge", "one", "two"]);
     let listed = "coder/a: warm, steady, 2m learned\ncoder/b: warm, steady, 1m 20s learned\n";
     assert_eq!(run(to.path(), &["show"]), listed);

@@ -114,8 +114,11 @@ fn check_says_which_denials_this_host_answers_by_killing() {
 fn check_warns_of_a_secret_file_that_is_not_there() {
     let sink =
         "[[sink]]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\nsecret_file = '/no/such/key'";
-    let output = Daemon::new().config(sink).run(&["check"]).expect_code(0);
-    assert!(output.stderr.contains("needs /no/such/key, which does not exist"), "{output:?}");
+    let executor = "[[profile]]\nname = 'a'\nexecutor = { url = 'http://127.0.0.1:1', secret_file = '/no/such/key' }";
+    for config in [sink, executor] {
+        let output = Daemon::new().config(config).run(&["check"]).expect_code(0);
+        assert!(output.stderr.contains("needs /no/such/key, which does not exist"), "{output:?}");
+    }
 }
 
 #[test]

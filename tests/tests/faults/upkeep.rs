@@ -50,9 +50,10 @@ fn after_many_containers_some_of_which_never_start_all_is_given_back() {
     let before = wait_for("the first samples", settled);
     (0..30).for_each(run);
     daemon.wait_for_records(27, json!({"event": "ended", "totals": {"execs": 1}}));
-    // Other tests' containers are held for a few seconds too.
+    // Any other engine's containers have a slot mapped for their first seconds.
+    let slack = |what: &str| if what == "mappings" { 10 } else { 0 };
     wait_until(&format!("{before:?}"), || {
-        holdings(&daemon).iter().all(|(what, now)| *now <= before[what])
+        holdings(&daemon).iter().all(|(what, now)| *now <= before[what] + slack(what))
     });
 }
 

@@ -81,6 +81,7 @@ fn a_microvm_found_by_its_cgroup_is_held_to_its_traffic_and_frozen_if_its_pause_
     });
     assert_eq!(status["shortfalls"]["no-python"], "cannot_apply");
     daemon.wait_for_record(json!({"kind": "gap", "lost": "rules"}));
+    assert!(daemon.metrics().sum("sidecar_sandbox_rules_falling_short", &[]) >= Some(1.0));
 
     cgroup.files().write("go", "");
     daemon
@@ -104,4 +105,37 @@ fn microvms_that_share_a_cgroup_are_named_as_unwatched() {
     assert_eq!(daemon.get("/readyz").status, 503);
     daemon.wait_for_record(json!({"kind": "sandbox", "event": "ended"}));
     daemon.run(&["kill", "first"]).expect_code(2);
+}
+
+#[test]
+fn a_trickle_of_traffic_disproves_a_pause() {
+    let cgroup = TestCgroup::new("trickler");
+    let config = format!("[[engine]]\nkind = 'firecracker'\ncgroup = '{}'", cgroup.relative_path());
+    let daemon = Daemon::new().config(&config).args(&["--all"]).start();
+    let guest = "while :; do echo packet; sleep 0.5; done";
+    let _monitor = boot(&cgroup, cgroup.files(), "trickler", &["--lie", "--", "sh", "-c", guest]);
+    wait_until("its traffic", || {
+        status_of(&daemon, "trickler")["totals"]["bytes_out"].as_u64() > Some(0)
+    });
+    daemon.run(&["pause", "trickler"]).success();
+    wait_until("the freezer", || cgroup.is_frozen());
+}
+
+#[test]
+fn a_glob_that_stops_above_several_microvms_names_them_as_unwatched() {
+    let parent = TestCgroup::new("jails");
+    let _microvms = ["one", "two"].map(|name| {
+        std::fs::create_dir(format!("{}/{name}", parent.path())).unwrap();
+        let entry = format!("{}/{name}/cgroup.procs", parent.path());
+        let mut monitor = parent.files().command(workload());
+        let monitor =
+            monitor.args(["create", &entry, "0", "+", "print", "in", "+", "sleep", "900"]).start();
+        monitor.wait_for_line("in");
+        monitor
+    });
+    let config = format!("[[engine]]\nkind = 'firecracker'\ncgroup = '{}'", parent.relative_path());
+    let daemon = Daemon::new().config(&config).args(&["--all"]).spawn();
+    let gap = daemon.wait_for_record(json!({"kind": "gap", "lost": "sandbox"}));
+    assert!(gap["message"].to_string().contains("let the glob name that cgroup"), "{gap}");
+    assert_eq!(daemon.get("/readyz").status, 503);
 }

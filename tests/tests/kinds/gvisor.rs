@@ -36,7 +36,7 @@ const RULES: &str = r#"
 [[profile]]
 name = "agent"
 match = {}
-limits = { bytes_sent = "4MiB" }
+limits = { bytes_sent = "4MiB", tasks = 8 }
 rule = [
     { name = "secrets", open = "/etc/passwd", level = "critical", deny = true },
     { name = "no-cat", exec = "/bin/cat" },
@@ -132,6 +132,12 @@ fn rules_judge_the_workload_through_its_trace_and_never_the_runtime() {
         );
         wait_until("its cgroup to go", || !fs::exists(&cgroup).unwrap());
     }
+    // gVisor's own threads are far more than that limit.
+    let tasks = daemon.records(json!({"rule": "limit.tasks"}));
+    assert!(
+        !tasks.is_empty() && tasks.iter().all(|alert| alert["level"] == "warning"),
+        "{tasks:?}"
+    );
     for rule in ["only-known-hosts", "only-known-programs", "runtimes-own", "host-escape"] {
         assert_eq!(daemon.records(json!({"rule": rule})), [] as [Value; 0]);
     }

@@ -62,7 +62,7 @@ fn opens_execs_and_traffic_are_exact_while_a_sandbox_runs_and_after_it_ends() {
 #[test]
 fn a_refused_reload_shows_until_one_works() {
     let fleet = Fleet::start("");
-    for (config, code, successful) in [("[[profile", 2, 0.0), ("", 0, 1.0)] {
+    for (config, code, successful) in [("[[profile", 2, 0.0), ("# nothing", 0, 1.0)] {
         fleet.daemon.write_config(config);
         fleet.daemon.run(&["reload"]).expect_code(code);
         let metrics = fleet.daemon.metrics();

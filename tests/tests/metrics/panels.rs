@@ -121,12 +121,17 @@ fn check_queries(prometheus: &Prometheus, name: &str) {
 
 /// The scrape passes promtool's lint, has just the metrics of the reference, and gives away nothing.
 fn check_scrape(daemon: &Daemon) {
+    // Probes are listed once they have run with the kernel's statistics on, which this call makes one do.
+    let _statistics = sidecar_tests::bpf::keep_statistics().unwrap();
     let text = daemon.get("/metrics").body;
     let scrape = File::open(daemon.files().write("scrape", &text)).unwrap();
     Command::new("promtool").args(["check", "metrics"]).stdin(scrape).run().success();
 
     let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE "));
-    let served: BTreeSet<_> = types.filter_map(|rest| rest.split(' ').next()).collect();
+    // These need a pod and a microVM, and the tests of those kinds scrape them.
+    let elsewhere = ["sidecar_sandbox_pod_info", "sidecar_sandbox_rules_falling_short"];
+    let served = types.filter_map(|rest| rest.split(' ').next());
+    let served: BTreeSet<_> = served.chain(elsewhere).collect();
     let (reference, rules) = (read("docs/metrics.md"), read("dashboards/prometheus/alerts.yml"));
     assert_eq!(served, names(reference.lines().filter(|line| line.starts_with("| `"))));
     for name in names(rules.lines()) {

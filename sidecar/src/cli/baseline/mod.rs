@@ -43,7 +43,7 @@ enum Command {
         /// What `export` printed
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Add only those that this host lacks, and pass over an empty file, so that it can be run at every start
+        /// Add only those that this host lacks, and pass over an empty or bad file, so that it can be run at every start
         #[arg(long)]
         missing: bool,
     },
@@ -73,9 +73,12 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             let mut changes = Vec::new();
             let is_empty = |file: &PathBuf| file.metadata().is_ok_and(|file| file.len() == 0);
             for file in files.into_iter().filter(|file| !(missing && is_empty(file))) {
-                changes.extend(
-                    baselines::read_export(&file).map_err(|error| Usage(error.to_string()))?,
-                );
+                match baselines::read_export(&file) {
+                    Ok(read) => changes.extend(read),
+                    // A node that starts cold is better than one that does not start.
+                    Err(error) if missing => super::common::warn(&error.to_string()),
+                    Err(error) => return Err(Usage(error.to_string()).into()),
+                }
             }
             if missing {
                 let here = baselines::read_all(&common.state_dir)?.baselines;

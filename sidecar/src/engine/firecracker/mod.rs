@@ -144,6 +144,9 @@ impl Firecracker {
         if self.cgroups.is_some() {
             let cgroup = self.hierarchy.open(path).ok().filter(Cgroup::populated);
             return Ok(cgroup.map(|cgroup| {
+                if holds_several(&cgroup) {
+                    return Microvm::new(describe(path), cgroup.pids().first().copied(), None);
+                }
                 let mut microvm = Microvm::new(describe(path), None, Some(cgroup));
                 microvm.find_api();
                 microvm
@@ -168,6 +171,12 @@ impl Firecracker {
     }
 }
 
+/// Whether its processes lie in different cgroups, as below a glob that stops one level too high.
+fn holds_several(cgroup: &Cgroup) -> bool {
+    let mut places = cgroup.pids().into_iter().filter_map(sandbox::cgroup_of);
+    places.next().is_some_and(|first| places.any(|other| other != first))
+}
+
 impl Microvm {
     fn new(description: Description, pid: Option<u32>, cgroup: Option<Cgroup>) -> Self {
         let description = Description {
@@ -184,7 +193,8 @@ impl Microvm {
     fn lasts(&self) -> bool {
         match (&self.cgroup, self.pid) {
             (Some(cgroup), pid) => {
-                cgroup.populated() && pid.is_none_or(|pid| cgroup.holds_only(pid))
+                cgroup.populated()
+                    && pid.map_or_else(|| !holds_several(cgroup), |pid| cgroup.holds_only(pid))
             }
             (None, pid) => pid.and_then(sandbox::cgroup_of).is_some(),
         }
