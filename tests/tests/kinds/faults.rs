@@ -74,7 +74,11 @@ fn each_broken_engine_is_named_and_the_others_sandboxes_stay_watched() {
     wait_for_gap(&podman.socket(), "nothing listens there");
     docker.container("under-docker").run(&read);
     daemon.wait_for_record(json!({"rule": "secrets", "sandbox": {"name": "under-docker"}}));
-    let up = |host: &str| daemon.metrics().sum("sidecar_engine_up", &[("address", host)]);
+    let engines = daemon.run(&["status", "--json"]).json()["engines"].take();
+    let up = |host: &str| {
+        let place = engines.as_array()?.iter().position(|engine| engine["address"] == host)?;
+        daemon.metrics().sum("sidecar_engine_up", &[("engine", &(place + 1).to_string())])
+    };
     assert_eq!(
         [up(&docker.host()), up(&format!("unix://{}", podman.socket()))],
         [Some(1.0), Some(0.0)]

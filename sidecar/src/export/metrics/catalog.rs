@@ -90,7 +90,7 @@ metrics! {
     READY: Gauge "ready" [] "1 if a sandbox started now is watched from its first instruction.";
     DRY_RUN: Gauge "dry_run" [] "1 if the daemon only says what it would deny and pause.";
     ENGINE: Gauge "engine_connected" [] "1 while the daemon is connected to every engine that it looks for.";
-    ENGINE_UP: Gauge "engine_up" [address] "1 while the daemon is connected to this engine.";
+    ENGINE_UP: Gauge "engine_up" [engine] "1 while the daemon is connected to this engine. They count from 1, in the order of the config.";
     RELOAD: Gauge "config_last_reload_successful" [] "0 if the last reload was refused, so that an older config is in force.";
     PLACES: Gauge "max_sandboxes" [] "How many sandboxes can be watched at once.";
     UNWATCHED: Gauge "unwatched_sandboxes" [] "Sandboxes that should be watched, and cannot be.";

@@ -33,8 +33,8 @@ impl Snapshot {
         let status = &self.status;
         let is_connected =
             status.engine.is_some() && status.engines.iter().all(|one| one.name.is_some());
-        for engine in &status.engines {
-            page.put(&ENGINE_UP, &[&engine.address], engine.name.is_some().into());
+        for (number, engine) in (1..).zip(&status.engines) {
+            page.put(&ENGINE_UP, &[&u32::to_string(&number)], engine.name.is_some().into());
         }
         page.put(&BUILD, &[&status.version, status.tier.name()], 1.0);
         for (metric, value) in [

@@ -18,13 +18,27 @@ fn main() -> ExitCode {
 
     let result = remove_cgroups(name).and_then(|()| {
         unload(&folder);
-        fs::remove_dir_all(&folder)
+        remove_folder(&folder)
     });
     if let Err(error) = result {
         eprintln!("janitor: cannot clean up {}: {error}", folder.display());
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// A sandbox that belongs to another folder may still be writing in this one.
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    loop {
+        match fs::remove_dir_all(folder) {
+            Err(_) if folder.exists() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            Err(error) if folder.exists() => return Err(error),
+            _ => return Ok(()),
+        }
+    }
 }
 
 fn remove_cgroups(name: &OsStr) -> io::Result<()> {
