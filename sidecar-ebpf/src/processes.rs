@@ -119,6 +119,17 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(context: BtfTracePointContext) {
     let Some(slot) = sandbox::current() else { return };
+    // A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc execs just then.
+    let task = kernel::current_task();
+    let parent = follow!(task, task_parent as u64);
+    if slot.orders.has(order::CONTAINER)
+        && mount_namespace(task) == mount_namespace(parent)
+        && SLOTS
+            .find(&sandbox::around_task(parent))
+            .is_none_or(|its| its.cgroup.get() != slot.cgroup.get())
+    {
+        return;
+    }
     if sandbox::is_set_up(slot) {
         if !starts_workload(slot) {
             return;
