@@ -198,6 +198,14 @@ impl Daemon {
         }
         self.name_addresses(cgroup, Naming::Further);
         self.note_names(cgroup);
+        let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
+        if let Some(watched) = self.watched.get_mut(&cgroup)
+            && !watched.slot.orders.has(order::UNPLACED)
+            && std::mem::take(&mut watched.awaits_details)
+            && is_closed
+        {
+            watched.release();
+        }
         news.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
     }
 

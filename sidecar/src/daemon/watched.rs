@@ -72,6 +72,8 @@ pub struct Watched {
     pub saw_start: bool,
     /// Whether an earlier daemon's probes may have held processes in it.
     pub may_hold_unknown: bool,
+    /// Whether its first program is held until its engine has told how it is set up.
+    pub awaits_details: bool,
     /// The last action that was begun on it.
     pub acting: Option<Action>,
     pub state: RunState,
@@ -116,6 +118,7 @@ impl Watched {
             opaque: Opaque::default(),
             saw_start: false,
             may_hold_unknown: false,
+            awaits_details: false,
             acting: None,
             state: RunState::Running,
             removed: None,
