@@ -13,7 +13,8 @@ use crate::files::also;
 use crate::job::{self, with_job};
 use crate::kernel::{self, follow};
 use crate::maps::{Find, SET_UP, SLOTS};
-use crate::{sandbox, syscalls};
+use crate::sandbox::{self, mount_namespace};
+use crate::syscalls;
 
 const PF_FORKNOEXEC: u32 = 0x40;
 
@@ -23,11 +24,6 @@ pub struct SetUp {
     pub cgroup: u64,
     /// The mount namespace that the runtime came from.
     home: Shared<u64>,
-}
-
-#[inline(always)]
-fn mount_namespace(task: u64) -> u64 {
-    follow!(task, task_namespaces, namespaces_mount as u64)
 }
 
 #[inline(always)]
@@ -45,13 +41,15 @@ fn mark(slot: &Slot, task: u64, home: u64) {
     }
 }
 
+/// Says whether the process had a mark.
 #[inline(always)]
-fn unmark(slot: &Slot, pid: u32) {
-    if SET_UP.find(&pid).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
-        && SET_UP.remove(pid).is_ok()
-    {
+fn unmark(slot: &Slot, pid: u32) -> bool {
+    let had = SET_UP.find(&pid).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
+        && SET_UP.remove(pid).is_ok();
+    if had {
         slot.set_up.add(u32::MAX);
     }
+    had
 }
 
 /// Looks at a task that the current one has just put in `cgroup`.
@@ -99,7 +97,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
     if slot.set_up.get() != 0 {
         match SET_UP.find(&kernel::current_pid()).filter(|mark| mark.cgroup == slot.cgroup.get()) {
             Some(parents) => return mark(slot, child, parents.home.get()),
-            None => unmark(slot, follow!(child, task_tgid as u32)),
+            None => _ = unmark(slot, follow!(child, task_tgid as u32)),
         }
     }
     sandbox::count(slot, Counter::Forks, 1);
@@ -119,22 +117,10 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(context: BtfTracePointContext) {
     let Some(slot) = sandbox::current() else { return };
-    // A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc execs just then.
-    let task = kernel::current_task();
-    let parent = follow!(task, task_parent as u64);
-    if slot.orders.has(order::CONTAINER)
-        && mount_namespace(task) == mount_namespace(parent)
-        && SLOTS
-            .find(&sandbox::around_task(parent))
-            .is_none_or(|its| its.cgroup.get() != slot.cgroup.get())
-    {
+    if !starts_workload(slot) {
         return;
     }
-    if sandbox::is_set_up(slot) {
-        if !starts_workload(slot) {
-            return;
-        }
-        unmark(slot, kernel::current_pid());
+    if unmark(slot, kernel::current_pid()) {
         slot.tasks.add(1);
     }
     sandbox::count(slot, Counter::Execs, 1);
@@ -154,14 +140,14 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
     }
 }
 
-/// Whether an exec by the current process, which is the runtime's, is the workload's first.
+/// Whether an exec by the current process starts a program of the workload's.
 #[inline(always)]
 pub fn starts_workload(slot: &Slot) -> bool {
     let mark = SET_UP.find(&kernel::current_pid());
     mark.is_none_or(|mark| {
         mark.cgroup != slot.cgroup.get()
             || mark.home.get() != mount_namespace(kernel::current_task())
-    })
+    }) && !sandbox::is_arriving(slot)
 }
 
 #[btf_tracepoint(function = "sched_process_exit")]

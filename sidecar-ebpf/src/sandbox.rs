@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
 use sidecar_common::bounded::{at, repeat};
 use sidecar_common::control::{Control, Hint};
-use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
+use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot, order};
 
 use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
@@ -93,8 +93,28 @@ pub fn acting() -> Option<&'static Slot> {
 
 #[inline(always)]
 pub fn is_set_up(slot: &Slot) -> bool {
-    slot.set_up.get() != 0
-        && SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
+    let is_marked =
+        || SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get());
+    slot.set_up.get() != 0 && is_marked() || slot.tasks.get() == 0 && is_arriving(slot)
+}
+
+/// Whether the current process is in a container's cgroup, and still in the mount namespace of a parent outside it.
+///
+/// A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc's child works on meanwhile.
+#[inline(always)]
+pub fn is_arriving(slot: &Slot) -> bool {
+    if !slot.orders.has(order::CONTAINER) {
+        return false;
+    }
+    let task = kernel::current_task();
+    let parent = follow!(task, task_parent as u64);
+    mount_namespace(task) == mount_namespace(parent)
+        && SLOTS.find(&around_task(parent)).is_none_or(|its| its.cgroup.get() != slot.cgroup.get())
+}
+
+#[inline(always)]
+pub fn mount_namespace(task: u64) -> u64 {
+    follow!(task, task_namespaces, namespaces_mount as u64)
 }
 
 /// The sandbox in which a packet's socket was made.

@@ -129,6 +129,23 @@ fn a_cgroup_named_by_the_systemd_driver_is_enrolled_before_its_first_instruction
 }
 
 #[test]
+fn what_a_runtimes_child_does_as_it_is_moved_into_a_container_is_not_the_workloads() {
+    let parent = TestCgroup::new("engine");
+    let text = config(&format!("cgroups = ['{}/*']", parent.relative_path()), "");
+    let daemon = Daemon::new().config(&text).start();
+    let container = format!("{}/{}", parent.path(), "5b".repeat(32));
+    fs::create_dir(&container).unwrap();
+    for _ in 0..50 {
+        let child = parent.start(&["print", "up", "+", "syscall", "110", "forever"]);
+        child.wait_for_line("up");
+        fs::write(format!("{container}/cgroup.procs"), child.pid().to_string()).unwrap();
+    }
+    fs::remove_dir(&container).unwrap();
+    let ended = daemon.wait_for_record(json!({"event": "ended"}));
+    assert!(ended["syscalls"]["getppid"].is_null(), "{ended}");
+}
+
+#[test]
 fn each_probes_run_time_is_exported_while_the_kernel_keeps_statistics() {
     let cgroup = TestCgroup::new("agent");
     let daemon = Daemon::new().config(&for_cgroups(&[&cgroup], "")).start();
