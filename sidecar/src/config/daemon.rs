@@ -30,6 +30,8 @@ pub struct DaemonSettings {
     pub keep_enforcing: bool,
     /// Where gVisor's sandboxes send their traces.
     pub gvisor_socket: Option<PathBuf>,
+    /// runsc and its flags, through which a sandbox that already runs is asked for its trace. Empty for none.
+    pub gvisor_command: Vec<String>,
 }
 
 impl Default for DaemonSettings {
@@ -41,6 +43,7 @@ impl Default for DaemonSettings {
             tier: TierChoice::Auto,
             keep_enforcing: false,
             gvisor_socket: None,
+            gvisor_command: Vec::new(),
         }
     }
 }

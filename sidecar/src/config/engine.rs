@@ -34,7 +34,7 @@ pub struct Webhook {
 }
 
 /// How actions reach one sandbox. It is stored with an open breaker, so that `unload` needs no config.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     /// What runs the sandbox.
     pub engine: EngineKind,
@@ -44,16 +44,25 @@ pub struct Route {
     pub runtime: Option<Runtime>,
     /// The service that acts in the engine's place.
     pub webhook: Option<Webhook>,
+    /// Its cgroup, if that is not named for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<PathBuf>,
 }
 
 impl Route {
     /// The route to `sandbox` under `profile`.
     pub fn to(sandbox: &Description, profile: &Profile) -> Self {
+        Self { webhook: profile.executor.clone(), ..Self::through_engine(sandbox) }
+    }
+
+    /// The route to `sandbox` when no service acts in its engine's place.
+    pub fn through_engine(sandbox: &Description) -> Self {
         Self {
             engine: sandbox.engine,
             address: sandbox.address.clone(),
             runtime: sandbox.runtime,
-            webhook: profile.executor.clone(),
+            webhook: None,
+            cgroup: sandbox.cgroup.clone().filter(|_| sandbox.is_whole_pod()),
         }
     }
 }

@@ -9,11 +9,12 @@ use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
 use super::links::{Links, MOST_EVENTS, Standing};
+use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
 use crate::engine::{Details, Discovery, Engine, Event, NameFiles, Wanted};
 use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime, SandboxRef};
 use crate::policy::Rulebook;
-use crate::sandbox::{self, Hierarchy};
+use crate::sandbox::{self, Hierarchy, container_id};
 use crate::{kernel, panics};
 
 /// A container that the engine has told of, wanted or not.
@@ -25,6 +26,13 @@ pub struct Container {
     owner: usize,
     /// When it was removed. It is remembered a little longer, since the probes' news of it may still come.
     pub removed: Option<Moment>,
+}
+
+impl Container {
+    /// Whether its engine names its cgroup. Any other is found by the id in its cgroup's name.
+    pub fn is_placed(&self) -> bool {
+        self.description.engine == EngineKind::Firecracker || self.description.is_whole_pod()
+    }
 }
 
 pub struct Engines {
@@ -89,6 +97,12 @@ impl Engines {
             Some(link) => link.engine.discovery().name_files(&sandbox.id),
             None => self.cgroups.name_files(&sandbox.id),
         }
+    }
+
+    /// The container for which the cgroup at `path` is named.
+    pub fn container_at(&self, path: &Path) -> Option<Description> {
+        let known = self.containers.get(container_id(path)?).filter(|known| !known.is_placed())?;
+        Some(Description { cgroup: Some(path.into()), ..known.description.clone() })
     }
 
     /// Whether the cgroup at `path` is named as a microVM's.
@@ -158,9 +172,7 @@ impl Daemon {
             }
             Event::Down { why } => {
                 let link = &mut self.engines.links.all[place];
-                // With several engines, each message must say whose it is.
-                let address = link.engine.address();
-                let why = if why.contains(address) { why } else { format!("{address}: {why}") };
+                let why = link.engine.own(why);
                 let before = std::mem::replace(&mut link.standing, Standing::Down(why.clone()));
                 if self.needs_engine() || matches!(before, Standing::Up { .. }) {
                     let message =
@@ -193,12 +205,13 @@ impl Daemon {
             container.state = state;
             if container.description.runtime.is_some() {
                 self.check_fitness(id);
+                self.find_placed(id);
             }
         }
         let Some(cgroup) = self.cgroup_of(id) else { return };
         let watched = self.watched.get(&cgroup).filter(|one| one.description.runtime.is_some());
-        if let Some(inside) = watched.and_then(|watched| watched.cgroup.as_ref()) {
-            inside.set_halted(state == RunState::Paused);
+        if let Some(Watched { cgroup: Some(inside), description, .. }) = watched {
+            inside.set_halted(description.runtime.filter(|_| state == RunState::Paused));
             self.hierarchy.remove_gathered(inside.path());
         }
         self.look_at(cgroup, kernel::now());
@@ -252,9 +265,10 @@ impl Daemon {
         let container = self.engines.containers.entry(id.clone()).or_insert_with(new);
         let changed =
             std::mem::replace(&mut container.description, description.clone()) != description;
-        if description.engine == EngineKind::Firecracker {
+        if container.is_placed() {
             container.removed = None;
-            return self.find_microvm(description);
+            self.find_placed(&id);
+            return details.into_iter().for_each(|details| self.take_details(&id, details));
         }
         self.expect(&id);
         let waiting =

@@ -14,143 +14,14 @@ use super::opaque::unfitness;
 use super::watched::Watched;
 use crate::config::Profile;
 use crate::engine;
-use crate::kernel::{self, Event, SandboxSlot, Tables};
+use crate::kernel::{self, SandboxSlot, Tables};
 use crate::model::{
     Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
     RunState,
 };
 use crate::sandbox::{self, Cgroup, container_id, siblings_root};
 
-/// The most events that are held for one cgroup, and for all, until the engine names them.
-const MOST_HELD: (usize, usize) = (4096, 65536);
-/// How long a cgroup waits to be named by an engine that answers, and by one that does not.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
-
-/// A cgroup that is named like a container, and that the engine has not yet claimed.
-pub struct Provisional {
-    pub container: String,
-    pub slot: SandboxSlot,
-    pub held: Vec<Event>,
-    pub removed: Option<Moment>,
-    pub path: PathBuf,
-    made: Moment,
-    /// When the daemon learned of it, which is later if it was held up.
-    noticed: Moment,
-    dropped: u64,
-}
-
-impl Provisional {
-    pub fn new(container: &str, slot: SandboxSlot, path: &Path, made: Moment) -> Self {
-        Self {
-            container: container.into(),
-            slot,
-            held: Vec::new(),
-            removed: None,
-            path: path.into(),
-            made,
-            noticed: kernel::now(),
-            dropped: 0,
-        }
-    }
-}
-
 impl Daemon {
-    /// Takes the probes' word that a cgroup was made.
-    pub(super) fn made(&mut self, event: &Event) {
-        let (cgroup, path) = (event.cgroup(), event.path());
-        if self.engines.parents.contains(path) {
-            self.cover_parent(path.into());
-        }
-        if self.watched.contains_key(&cgroup) {
-            return;
-        }
-        match (container_id(path), self.probes.tables.slot_of(cgroup)) {
-            (Some(id), Ok(Some(slot))) => {
-                self.provisional.insert(cgroup, Provisional::new(id, slot, path, event.time()));
-                if self.engines.containers.contains_key(id) || self.engines.links.are_unused() {
-                    self.claim(cgroup);
-                } else {
-                    self.engines.ask_around();
-                }
-            }
-            (Some(_), _) => self.find_container(path),
-            (None, slot) => {
-                slot.ok().flatten().into_iter().for_each(|slot| self.dismiss(cgroup, slot));
-                self.find_cgroup(path);
-            }
-        }
-    }
-
-    /// Keeps an event of a cgroup that has not been claimed.
-    pub(super) fn hold(&mut self, event: Event) {
-        let total: usize =
-            self.provisional.values().map(|provisional| provisional.held.len()).sum();
-        let Some(provisional) = self.provisional.get_mut(&event.cgroup()) else { return };
-        provisional.slot.taken[event.ring as usize].add(event.size());
-        if provisional.held.len() < MOST_HELD.0 && total < MOST_HELD.1 {
-            provisional.held.push(event);
-        } else {
-            provisional.dropped += 1;
-        }
-    }
-
-    /// Watches a provisional cgroup if its container is known and wanted, and dismisses it otherwise.
-    pub(super) fn claim(&mut self, id: CgroupId) {
-        let Some(Provisional { container, slot, held, removed, path, made, dropped, .. }) =
-            self.provisional.remove(&id)
-        else {
-            return;
-        };
-        let cgroup = self.hierarchy.open(&path).ok().filter(|cgroup| cgroup.id() == id);
-        let known = self
-            .engines
-            .containers
-            .get(&container)
-            .map(|known| Description { cgroup: Some(path.clone()), ..known.description.clone() });
-        let plain = || self.engines.cgroups.matches(&path).then(|| engine::cgroup::describe(&path));
-        let found = known.or_else(plain).filter(|description| unfitness(description).is_none());
-        let wanted = found.and_then(|description| self.with_profile(description));
-        let Some((description, profile)) =
-            wanted.filter(|(description, profile)| self.take_custody(id, description, profile))
-        else {
-            Watched::let_go(&slot, cgroup.as_ref(), false);
-            return self.dismiss(id, slot);
-        };
-        let mut watched = Watched::new(slot, cgroup, description, profile, made);
-        watched.removed = removed;
-        watched.saw_start = true;
-        self.admit(id, watched, Duration::ZERO);
-        if dropped > 0 {
-            let message =
-                "the engine named the container too late for all of its first events to be held"
-                    .into();
-            self.observe(
-                made,
-                id,
-                Observation::Gap(GapRecord {
-                    lost: "events".into(),
-                    count: Some(dropped),
-                    message,
-                }),
-            );
-        }
-        held.into_iter().for_each(|event| self.translate(event));
-    }
-
-    /// Gives up on the provisional cgroups that the engine has had time to claim.
-    pub(super) fn dismiss_strangers(&mut self, now: Moment) {
-        let waits = self.needs_engine() && !self.engines.links.have_listed();
-        let patience = if waits { PATIENCE.1 } else { PATIENCE.0 };
-        let late = self
-            .provisional
-            .iter()
-            .filter(|(_, provisional)| now.since(provisional.noticed) > patience);
-        late.map(|(&cgroup, _)| cgroup)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|cgroup| self.claim(cgroup));
-    }
-
     /// Looks for wanted containers that run unwatched: they are older than the daemon, or than their profile.
     pub(super) fn find_containers(&mut self) {
         self.catch_up();
@@ -167,7 +38,10 @@ impl Daemon {
         let homeless = homeless.map(|container| &container.description).filter(|description| {
             self.rulebook.profile_for(description).is_some()
                 && unfitness(description).is_none()
-                && !paths.iter().any(|path| container_id(path) == Some(&description.id))
+                && match description.is_whole_pod() {
+                    true => self.runs_elsewhere(description),
+                    false => !paths.iter().any(|path| container_id(path) == Some(&description.id)),
+                }
         });
         let homeless: Vec<Description> = homeless.cloned().collect();
         for description in self.health.still_homeless(homeless) {
@@ -182,9 +56,9 @@ impl Daemon {
         }
     }
 
-    fn find_container(&mut self, path: &Path) {
-        if let Some(container) = container_id(path).and_then(|id| self.engines.containers.get(id)) {
-            self.find(Description { cgroup: Some(path.into()), ..container.description.clone() });
+    pub(super) fn find_container(&mut self, path: &Path) {
+        if let Some(container) = self.engines.container_at(path) {
+            self.find(container);
         }
     }
 
@@ -287,7 +161,10 @@ impl Daemon {
         self.probes.tables.enrol(cgroup.id(), cgroup.level(), |slot| slot.orders.flags.set(flags))
     }
 
-    fn with_profile(&self, description: Description) -> Option<(Description, Arc<Profile>)> {
+    pub(super) fn with_profile(
+        &self,
+        description: Description,
+    ) -> Option<(Description, Arc<Profile>)> {
         let profile = self.rulebook.profile_for(&description)?;
         Some((description, profile))
     }

@@ -9,7 +9,7 @@ use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::order;
 
 use super::Daemon;
-use super::enrol::Provisional;
+use super::provisional::Provisional;
 use super::watched::Watched;
 use crate::breaker::Order;
 use crate::kernel::{self, Pins, Set, Tables};

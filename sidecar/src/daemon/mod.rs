@@ -14,15 +14,18 @@ mod links;
 mod opaque;
 mod orders;
 mod parting;
+mod provisional;
 mod recording;
 mod reload;
 mod repositories;
 mod requests;
 mod roll;
 mod timers;
+mod traces;
 mod traffic;
 mod translate;
 mod unload;
+mod unpause;
 mod watched;
 
 use std::collections::{HashMap, VecDeque};
@@ -88,6 +91,10 @@ enum Done {
     Acted(CgroupId, Report),
     /// The resume of a sandbox with no breaker here, and why it failed.
     Freed(String, crate::breaker::Order, Option<String>),
+    /// A sandbox's processes have been given a v2 cgroup.
+    Gathered(String),
+    /// runsc was asked for a sandbox's trace, and may have refused.
+    AskedForTrace(CgroupId, Result<(), String>),
     Compiled(Result<Box<Rulebook>, ConfigError>),
     /// Nothing, if the training panicked.
     Trained(BaselineKey, Option<Models>),
@@ -108,10 +115,10 @@ pub struct Daemon {
     sinks: Sinks,
     witness: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
-    traces: opaque::Traces,
+    traces: traces::Traces,
     watched: HashMap<CgroupId, watched::Watched>,
     roll: roll::Roll,
-    provisional: HashMap<CgroupId, enrol::Provisional>,
+    provisional: HashMap<CgroupId, provisional::Provisional>,
     peers: traffic::Peers,
     /// Slots that a probe may still be running on, and since when.
     cooling: VecDeque<(Moment, SandboxSlot)>,
@@ -250,9 +257,8 @@ impl Daemon {
         let mut engines =
             named.map(|one| Engine::new(one, &hierarchy)).collect::<Result<Vec<_>, _>>()?;
         engines.extend(docker.filter(|_| engines.is_empty()).map(Engine::Docker));
-        let socket = rulebook.config.daemon.gvisor_socket.as_deref().filter(|_| discover);
         let traces =
-            opaque::Traces::start(socket, rulebook.config.daemon.max_sandboxes, &hierarchy)?;
+            traces::Traces::start(Some(&rulebook.config.daemon).filter(|_| discover), &hierarchy)?;
         let journal = Journal::open(&state_dir, &rulebook.config.log)?;
 
         let open_cgroup = |path: &std::path::Path| hierarchy.attach_point(path).ok();
@@ -329,6 +335,8 @@ impl Daemon {
             Some(done) = self.tasks.next() => match done {
                 Done::Acted(cgroup, report) => self.pipeline.finish(kernel::now(), cgroup, report),
                 Done::Freed(id, order, failure) => self.finish_freeing(&id, order, failure),
+                Done::Gathered(id) => self.find_placed(&id),
+                Done::AskedForTrace(cgroup, answer) => self.finish_asking(cgroup, answer),
                 Done::Compiled(result) => self.finish_reload(result),
                 Done::Trained(key, Some(models)) => self.pipeline.baselines().get_mut(&key).install(models),
                 Done::Trained(key, None) => tracing::error!("the training for the baseline {key} failed"),

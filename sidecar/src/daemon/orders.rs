@@ -74,7 +74,7 @@ impl Daemon {
     /// Leaves orders for the next cgroup of the container `id`, and says whether it is wanted.
     pub(super) fn expect(&mut self, id: &str) -> bool {
         let container =
-            self.engines.containers.get(id).filter(|container| container.removed.is_none());
+            self.engines.containers.get(id).filter(|one| one.removed.is_none() && !one.is_placed());
         let Some((container, profile)) = container.and_then(|container| {
             Some((container, self.rulebook.profile_for(&container.description)?))
         }) else {

@@ -3,10 +3,11 @@
 use futures_util::FutureExt;
 
 use super::control::{Call, Reply, Request};
-use super::{Daemon, Done, unload};
+use super::unpause::Paused;
+use super::{Daemon, Done};
 use crate::breaker::Order;
 use crate::kernel;
-use crate::model::{Action, CgroupId};
+use crate::model::{Action, CgroupId, RunState};
 use crate::pipeline::Pardon;
 use crate::sandbox;
 
@@ -67,15 +68,18 @@ impl Daemon {
 
     /// Resumes a contained sandbox that has no breaker here. It may still be paused, if no profile matches it now.
     fn free_dormant(&mut self, id: String, order: Order) {
-        let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id).cloned();
-        let hierarchy = self.hierarchy.clone();
-        let task = async move {
-            let failure = match dormant {
-                Some(contained) => unload::free(&hierarchy, &contained).await,
-                None => None,
-            };
-            Done::Freed(id, order, failure)
+        let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id);
+        let (paused, hierarchy) = (dormant.map(Paused::from), self.hierarchy.clone());
+        // Under a dry run it is watched, and that handle knows whether its runtime has halted it.
+        let watched = self.cgroup_of(&id).and_then(|id| self.watched.get(&id)?.cgroup.clone());
+        let failure = async move {
+            let paused = paused?;
+            let cgroup =
+                watched.or_else(|| hierarchy.with_paths(|path| paused.runs_at(path)).pop())?;
+            let report = paused.resume(&cgroup, paused.means).await;
+            (report.state == RunState::Paused).then(|| report.error.unwrap_or_default())
         };
+        let task = failure.map(|failure| Done::Freed(id, order, failure));
         self.tasks.push(task.boxed_local());
     }
 

@@ -8,15 +8,14 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 
 use super::control::{self, Reply, Request};
+use super::unpause::Paused;
 use crate::breaker::Order;
-use crate::engine::cgroup::describe;
-use crate::engine::docker::Docker;
-use crate::engine::{self, carry_out};
 use crate::journal;
 use crate::kernel::{self, Pins, Set};
-use crate::model::{Action, Body, DaemonRecord, Entry, Means, Outcome, Report, RunState};
+use crate::model::{Action, Body, DaemonRecord, Entry, Outcome, Report, RunState};
 use crate::pipeline::Contained;
-use crate::sandbox::{Cgroup, FreshCgroup, Hierarchy, container_id};
+use crate::sandbox::{Cgroup, FreshCgroup, Hierarchy};
+use crate::store::notes::Notes;
 use crate::store::{self, Lock, LockError};
 
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
@@ -41,12 +40,13 @@ pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
     }
     let mut done = Unloaded::default();
     let lock = stop_daemon(state_dir, &mut done).await?;
-    let mut cut = Vec::new();
+    let (mut cut, mut noted) = (Vec::new(), Vec::new());
     let pins = Pins::find(state_dir);
     if pins.is_err() && !state_dir.exists() {
         bail!("a daemon still runs on the deleted {}; stop it, then unload", state_dir.display());
     }
     if let Some(pins) = pins? {
+        noted = Notes::open(pins.path()).sandboxes();
         cut.extend(pins.sets().flat_map(Set::retire));
         let path = pins.path().to_owned();
         pins.remove().with_context(|| format!("cannot remove {}", path.display()))?;
@@ -68,15 +68,16 @@ pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
         Vec::new()
     });
     let (by, was_idle) = (control::caller(), contained.is_empty());
-    let unsaved = held.iter().filter(|cgroup| !contained.iter().any(|one| runs_in(one, cgroup)));
+    let saved: Vec<Paused> = contained.iter().map(Paused::from).collect();
+    let unsaved = held.iter().filter(|cgroup| !saved.iter().any(|one| one.runs_at(cgroup.path())));
     let unsaved: Vec<_> = unsaved.filter(|cgroup| cgroup.state() == RunState::Paused).collect();
-    let (mut entries, left) = resume(&hierarchy, contained, &by, &mut done).await;
+    let (mut entries, left) = resume(&hierarchy, contained, &saved, &by, &mut done).await;
     // A pause that a crash or a failed disk kept out of the breakers' file still shows as a cut.
     for cgroup in unsaved {
-        match undo_pause(cgroup, None).await {
-            Report { outcome: Outcome::Done, .. } => {
-                done.resumed.push(describe(cgroup.path()).name)
-            }
+        let about = noted.iter().find(|(id, _)| *id == cgroup.id());
+        let paused = Paused::unsaved(cgroup, about.map(|(_, about)| &about.description));
+        match paused.resume(cgroup, None).await {
+            Report { outcome: Outcome::Done, .. } => done.resumed.push(paused.sandbox.name),
             Report { error, .. } => done.failures.extend(error),
         }
     }
@@ -123,61 +124,28 @@ async fn stop_daemon(state_dir: &Path, done: &mut Unloaded) -> anyhow::Result<Op
     Ok(None)
 }
 
-/// Undoes the pause of a sandbox that is not watched, if it has a cgroup still. Gives why that failed.
-pub(super) async fn free(hierarchy: &Hierarchy, contained: &Contained) -> Option<String> {
-    let cgroup = hierarchy.with_paths(|path| runs_at(contained, path)).pop()?;
-    let report = undo_pause(&cgroup, contained.trip.means).await;
-    (report.state == RunState::Paused).then(|| report.error.unwrap_or_default())
-}
-
-fn runs_at(contained: &Contained, path: &Path) -> bool {
-    let id = &contained.sandbox.id;
-    container_id(path) == Some(id) || describe(path).id == *id
-}
-
-fn runs_in(contained: &Contained, cgroup: &Cgroup) -> bool {
-    runs_at(contained, cgroup.path())
-}
-
-async fn undo_pause(cgroup: &Cgroup, means: Option<Means>) -> Report {
-    match container_id(cgroup.path()) {
-        Some(id) => carry_out(&Docker::from_env(), id, cgroup, Action::Resume, means).await,
-        None => carry_out(cgroup, "", cgroup, Action::Resume, means).await,
-    }
-}
-
-async fn undo_saved_pause(cgroup: &Cgroup, contained: &Contained, means: Option<Means>) -> Report {
-    let Contained { sandbox, trip, route } = contained;
-    let Some(route) = route else { return undo_pause(cgroup, means).await };
-    cgroup.set_halted(
-        route.runtime.is_some() && trip.means.is_some_and(|means| means != Means::Cgroup),
-    );
-    let executor = engine::executor(route, sandbox, cgroup, Action::Resume, [].iter());
-    carry_out(&*executor, &sandbox.id, cgroup, Action::Resume, means).await
-}
-
 /// Undoes our pauses. Gives their records, and the sandboxes that stay contained.
 async fn resume(
     hierarchy: &Hierarchy,
     contained: Vec<Contained>,
+    saved: &[Paused],
     by: &str,
     done: &mut Unloaded,
 ) -> (Vec<Entry>, Vec<Contained>) {
-    let wanted = |path: &Path| contained.iter().any(|one| runs_at(one, path));
+    let wanted = |path: &Path| saved.iter().any(|one| one.runs_at(path));
     let found = if contained.is_empty() { Vec::new() } else { hierarchy.with_paths(wanted) };
     let (mut entries, mut left) = (Vec::new(), Vec::new());
-    for one in contained {
-        let cgroup = found.iter().find(|cgroup| runs_in(&one, cgroup));
+    for (one, paused) in contained.into_iter().zip(saved) {
+        let cgroup = found.iter().find(|cgroup| paused.runs_at(cgroup.path()));
         let sandbox = one.sandbox.clone();
         let order = Order::own(Action::Resume, "the probes were unloaded", None, kernel::now());
         let order = Order { by: by.into(), ..order };
         let response = match cgroup {
             Some(cgroup) => {
-                let report = undo_saved_pause(cgroup, &one, one.trip.means).await;
+                let report = paused.resume(cgroup, paused.means).await;
                 // Nothing may stay frozen, even if an engine that is down will think so when it is back.
                 let is_held = report.state == RunState::Paused;
-                let report =
-                    if is_held { undo_saved_pause(cgroup, &one, None).await } else { report };
+                let report = if is_held { paused.resume(cgroup, None).await } else { report };
                 let ended = report.state == RunState::Stopped;
                 let outcome = if ended { Outcome::Done } else { report.outcome };
                 order.response(kernel::now(), outcome, report.means, report.error)

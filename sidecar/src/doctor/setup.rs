@@ -119,7 +119,7 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
                 Some(Event::Known(container) | Event::Introduced(container, _)) => {
                     containers.push(container.id)
                 }
-                Some(Event::Down { why }) => return Err(why),
+                Some(Event::Down { why }) => return Err(engine.own(why)),
                 Some(Event::Listed) | None => return Ok((name, containers)),
                 Some(_) => {}
             }

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::cri::Cri;
+use super::cri::{Cri, PodKiller};
 use super::docker::Docker;
 use super::firecracker::{Firecracker, Monitor};
 use super::webhook::Service;
 use super::{Discovery, Executor, Reply};
 use crate::config::{EngineSettings, Route};
-use crate::model::{Action, EngineKind, Means, RunState, SandboxRef};
+use crate::model::{Action, EngineKind, Means, RunState, Runtime, SandboxRef};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
 /// Any engine that finds its own sandboxes. Cheap to clone.
@@ -53,6 +53,12 @@ impl Engine {
         }
     }
 
+    /// `trouble`, with its address in it. With several engines, each message must say whose it is.
+    pub fn own(&self, trouble: String) -> String {
+        let address = self.address();
+        if trouble.contains(address) { trouble } else { format!("{address}: {trouble}") }
+    }
+
     /// Where it is looked for.
     pub fn address(&self) -> &str {
         match self {
@@ -83,7 +89,12 @@ pub fn executor<'a>(
             let fresh = || address.map_or_else(Docker::from_env, |at| Docker::named(kind, at));
             Box::new(connected.unwrap_or_else(fresh))
         }
-        (_, EngineKind::Cri, Some(socket)) => Box::new(Cri::at(Path::new(socket))),
+        (_, EngineKind::Cri, Some(socket)) => match Cri::at(Path::new(socket)) {
+            cri if route.runtime.is_some() && action == Action::Kill => {
+                Box::new(PodKiller { cri, cgroup: cgroup.clone() })
+            }
+            cri => Box::new(cri),
+        },
         // Firecracker's API has no kill.
         (_, EngineKind::Firecracker, Some(socket)) if action != Action::Kill => {
             Box::new(Monitor { socket: socket.into(), cgroup: cgroup.clone() })
@@ -91,7 +102,7 @@ pub fn executor<'a>(
         _ => return Box::new(cgroup.clone()),
     };
     match route.runtime {
-        Some(_) => Box::new(Halting { outer, cgroup: cgroup.clone() }),
+        Some(runtime) => Box::new(Halting { outer, runtime, cgroup: cgroup.clone() }),
         None => outer,
     }
 }
@@ -99,6 +110,7 @@ pub fn executor<'a>(
 /// The executor of a runtime that pauses its workload inside itself, and must run in order to resume it.
 struct Halting {
     outer: Box<dyn Executor>,
+    runtime: Runtime,
     cgroup: Cgroup,
 }
 
@@ -108,8 +120,8 @@ impl Executor for Halting {
     }
 
     fn pause(&self, id: &str) -> Reply<()> {
-        let (pause, cgroup) = (self.outer.pause(id), self.cgroup.clone());
-        Box::pin(async move { pause.await.map(|()| cgroup.set_halted(true)) })
+        let (pause, runtime, cgroup) = (self.outer.pause(id), self.runtime, self.cgroup.clone());
+        Box::pin(async move { pause.await.map(|()| cgroup.set_halted(Some(runtime))) })
     }
 
     fn resume(&self, id: &str) -> Reply<()> {
@@ -119,7 +131,7 @@ impl Executor for Halting {
             cgroup.thaw()?;
             let answer = resume.await;
             if answer.is_ok() || matches!(state.await, Ok(RunState::Running)) {
-                cgroup.set_halted(false);
+                cgroup.set_halted(None);
             }
             answer
         })
@@ -128,9 +140,9 @@ impl Executor for Halting {
     fn kill(&self, id: &str) -> Reply<()> {
         let (resume, kill, cgroup) =
             (self.outer.resume(id), self.outer.kill(id), self.cgroup.clone());
-        let is_engines = self.means() == Means::Engine;
+        let is_engines = self.means() != Means::Webhook;
         Box::pin(async move {
-            // Docker cannot clean up after a runsc that dies while it is paused.
+            // An engine cannot clean up after a runsc that dies while it is paused.
             if is_engines && cgroup.is_said_to_be_halted() && cgroup.thaw().is_ok() {
                 let _ = resume.await;
                 let _ = cgroup.freeze();

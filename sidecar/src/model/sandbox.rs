@@ -96,6 +96,13 @@ pub struct Description {
     pub pod: Option<Pod>,
 }
 
+impl Description {
+    /// Whether it stands for all the containers of a pod, which share one gVisor and so one cgroup.
+    pub fn is_whole_pod(&self) -> bool {
+        self.engine == EngineKind::Cri && self.runtime == Some(Runtime::Gvisor)
+    }
+}
+
 /// A sandbox as the log names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SandboxRef {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Turn;
 use super::sandbox::Sandbox;
 use crate::config::{EndpointPattern, Host, Rule, Target};
-use crate::model::{Act, Body, GapRecord};
+use crate::model::{Act, Body, DaemonRecord, GapRecord};
 
 crate::model::named! {
     /// How a rule falls short in one sandbox.
@@ -55,6 +55,21 @@ impl Sandbox {
 }
 
 impl Turn<'_> {
+    /// Logs that more or less is seen of the sandbox than its `started` record says.
+    pub fn change_coverage(&mut self, coverage: BTreeMap<String, String>) {
+        if coverage == self.sandbox.coverage {
+            return;
+        }
+        let words: Vec<String> =
+            coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
+        let message =
+            format!("the coverage of {} is now: {}", self.sandbox.reference.name, words.join(", "));
+        let details = [("coverage".to_owned(), serde_json::json!(coverage))].into_iter().collect();
+        self.record(Body::Daemon(DaemonRecord { event: "coverage".into(), message, details }));
+        self.sandbox.coverage = coverage;
+        self.tell_shortfalls();
+    }
+
     /// Logs the rules that fall short, of those that the config wrote, if that is news.
     pub fn tell_shortfalls(&mut self) {
         let sandbox = &mut *self.sandbox;

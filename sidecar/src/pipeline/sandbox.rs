@@ -164,10 +164,7 @@ impl Turn<'_> {
                 }));
                 self.tell_shortfalls();
             }
-            Observation::Covered(coverage) => {
-                self.sandbox.coverage = coverage;
-                self.tell_shortfalls();
-            }
+            Observation::Covered(coverage) => self.change_coverage(coverage),
             Observation::Renamed(description) => {
                 self.sandbox.description = *description;
                 self.match_profile();

@@ -12,7 +12,7 @@ use super::halt::Halt;
 use super::hierarchy::refuse_own;
 use super::mounts::Membership;
 use super::{Error, Hierarchy, files, stats, twin};
-use crate::model::{CgroupId, RunState};
+use crate::model::{CgroupId, RunState, Runtime};
 
 /// An open cgroup. It works through its folder's descriptor, so it never acts on a namesake made later.
 /// Cheap to clone.
@@ -85,13 +85,13 @@ impl Cgroup {
         }
     }
 
-    /// Takes its runtime's word on whether the workload is paused. That counts only while no CPU is used.
-    pub fn set_halted(&self, halted: bool) {
+    /// Takes the word of the runtime that has paused its workload, if one has. That counts only while it rests.
+    pub fn set_halted(&self, by: Option<Runtime>) {
         let mut halt = self.halt();
-        match (halted, *halt) {
-            (true, Halt::None) => *halt = Halt::Since(Instant::now(), self.cpu()),
-            (true, _) => {}
-            (false, _) => *halt = Halt::None,
+        match (by, *halt) {
+            (Some(runtime), Halt::None) => *halt = Halt::Since(runtime, Instant::now(), self.cpu()),
+            (Some(_), _) => {}
+            (None, _) => *halt = Halt::None,
         }
     }
 

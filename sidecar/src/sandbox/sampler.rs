@@ -72,6 +72,11 @@ impl Sampler {
         self.is_at_rest
     }
 
+    /// Whether the cgroup counts its memory. If not, that is summed over its processes.
+    pub fn has_memory_controller(&self) -> bool {
+        self.memory.is_some()
+    }
+
     fn is_due(&self) -> bool {
         self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_EVERY)
     }

@@ -28,11 +28,15 @@ pub fn container_id(path: &Path) -> Option<&str> {
 
 /// The cgroup that holds the container at `path` and those that will follow it. Each pod has a parent of its own.
 pub fn siblings_root(path: &Path) -> Option<&Path> {
-    let is_pods = |above: &&Path| {
+    pods_root(path).or(path.parent()).filter(|root| root.parent().is_some())
+}
+
+/// The kubelet's cgroup for all its pods, if `path` lies in that.
+pub(super) fn pods_root(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|above| {
         let name = above.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         name.trim_end_matches(".slice").ends_with("kubepods")
-    };
-    path.ancestors().find(is_pods).or(path.parent()).filter(|root| root.parent().is_some())
+    })
 }
 
 /// What a search found.

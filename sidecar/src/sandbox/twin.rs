@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 
 use super::mounts::{Membership, under};
+use super::search::pods_root;
 use super::{Cgroup, container_id, files};
 
 /// Members may end before they are asked, so several are.
@@ -16,7 +17,9 @@ pub fn find(cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
     let tree = cgroup.hierarchy().v1(controller)?;
     let name = cgroup.path().file_name()?;
     let same_path = under(tree, cgroup.path());
-    if container_id(cgroup.path()).is_some() && same_path.is_dir() {
+    // Runtimes and the kubelet use one path in every tree.
+    let is_mirrored = container_id(cgroup.path()).is_some() || pods_root(cgroup.path()).is_some();
+    if is_mirrored && same_path.is_dir() {
         return Some(same_path);
     }
 

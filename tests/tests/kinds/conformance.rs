@@ -1,7 +1,8 @@
 //! What must hold for every kind of sandbox.
 
 use std::any::Any;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 use sidecar_tests::*;
@@ -99,8 +100,10 @@ impl<K: Kind> Trial<'_, K> {
 pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let [pause, kill] = K::MEANS;
     let (daemon, shared) = (Daemon::new().config(&kind.config()).start(), Scratch::new());
+    fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
-        shared.write(&format!("{name}.go"), "");
+        let go = shared.write(&format!("{name}.go"), "");
+        fs::set_permissions(go, Permissions::from_mode(0o666)).unwrap();
         kind.start(name, &shared)
     });
     wait_for_beats(&shared, "runaway");
@@ -122,6 +125,17 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     trial.assert_contained();
     assert_done_by(&trial.order("resume"), pause);
     trial.assert_free();
+
+    // So can one whose config knows nothing of the sandbox or its engine.
+    assert_done_by(&trial.order("pause"), pause);
+    trial
+        .daemon
+        .write_config("[[profile]]\nname = 'other'\nmatch = { cgroups = '/sidecar-test-none/*' }");
+    trial.daemon.restart();
+    assert_eq!(trial.order("resume")["outcome"], "done");
+    trial.assert_free();
+    trial.daemon.write_config(&kind.config());
+    trial.daemon.restart();
 
     // So can `unload`, which has no config.
     assert_done_by(&trial.order("pause"), pause);

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 use std::thread;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sidecar_tests::*;
 
 use crate::docker::engine_table;
@@ -33,6 +33,7 @@ fn each_broken_engine_is_named_and_the_others_sandboxes_stay_watched() {
             "no such socket; run `systemctl start podman.socket`",
         ),
         ("cri", files.join("absent-cri"), "no such socket; start the runtime"),
+        ("firecracker", files.join("absent/firecracker/*/api"), "there is no folder"),
         ("docker", babbler(&files, "odd-docker"), "makes no sense"),
         ("cri", babbler(&files, "odd-cri"), "does not speak gRPC"),
         ("firecracker", babbler(&files, "odd-microvm"), "is not Firecracker's API"),
@@ -66,6 +67,18 @@ fn each_broken_engine_is_named_and_the_others_sandboxes_stay_watched() {
         "{}",
         readiness.body
     );
+
+    let report = daemon.run(&["doctor", "--json"]).expect_code(1).json();
+    let checks = report["checks"].as_array().unwrap().iter().filter(|one| one["name"] == "engine");
+    let named =
+        |check: &&Value| broken.iter().any(|(_, at, _)| check["detail"].to_string().contains(at));
+    let (broken_ones, sound): (Vec<_>, Vec<_>) = checks.partition(named);
+    for (checks, count, verdict) in [(broken_ones, broken.len(), "failed"), (sound, 2, "ok")] {
+        assert!(
+            checks.len() == count && checks.iter().all(|one| one["verdict"] == verdict),
+            "{report:#}"
+        );
+    }
 
     let read = ["workload", "read", "/etc/group"];
     podman.run("under-podman").arg("agent").args(read).run();

@@ -1,7 +1,7 @@
-//! The real runsc, under Docker.
+//! The real runsc, under Docker, in two releases.
 //!
-//! It passes sockets through to the container's network namespace, since Debian's runsc takes every namespace of a
-//! recent kernel for the host's, and refuses to start its own stack there.
+//! It passes sockets through to the container's network namespace, since both take every namespace of a recent kernel
+//! for the host's, and refuse to start their own stack there.
 
 use std::fs;
 
@@ -11,25 +11,80 @@ use sidecar_tests::*;
 use crate::conformance::{assert_done_by, conform, status_of};
 use crate::docker::{Docker, engine_table};
 
-/// An engine with the runtimes `traced` and `untraced`, and the `[daemon]` table that receives from the first.
-fn engine(files: &Scratch) -> (Engine, String) {
+/// Writes `session.json`, for runsc's `--pod-init-config`, and gives the `[daemon]` table that receives its traces.
+pub fn session(files: &Scratch) -> String {
     let settings = format!("[daemon]\ngvisor_socket = '{}'\n", files.join("gvisor.sock"));
-    let session = Daemon::new().config(&settings).run(&["gvisor-config"]).success();
-    let session = format!("--pod-init-config={}", files.write("session.json", session));
-    let runsc = |arguments: &[&str]| json!({"path": installed("runsc"), "runtimeArgs": arguments});
+    files.write("session.json", Daemon::new().config(&settings).run(&["gvisor-config"]).success());
+    settings
+}
+
+/// An engine with the runtimes `traced` and `untraced`, and the `[daemon]` table that receives from the first.
+fn engine(files: &Scratch, program: &str) -> (Engine, String) {
+    let settings = session(files);
+    let session = format!("--pod-init-config={}", files.join("session.json"));
+    let runsc = |arguments: &[&str]| json!({"path": installed(program), "runtimeArgs": arguments});
     let runtimes = json!({"traced": runsc(&["--network=host", &session]), "untraced": runsc(&["--network=host"])});
     (Engine::with_runtimes(runtimes), settings)
+}
+
+fn command(root: &str) -> String {
+    format!("gvisor_command = 'later-runsc --root={root}'\n")
 }
 
 #[test]
 fn gvisor_conforms() {
     let files = Scratch::new();
-    let (engine, settings) = engine(&files);
+    let (engine, settings) = engine(&files, "later-runsc");
     let daemon =
         conform(&Docker { engine, runtime: "traced", settings }, json!({"files": "reported"}));
-    // A trace does not come back after the daemon that it began with.
+    // Without `gvisor_command`, a trace does not come back after the daemon that it began with.
     daemon
         .wait_for_record(json!({"kind": "gap", "lost": "trace", "sandbox": {"name": "neighbour"}}));
+}
+
+#[test]
+fn a_sandbox_that_runs_is_asked_for_its_trace_by_each_daemon() {
+    let files = Scratch::new();
+    let (engine, settings) = engine(&files, "later-runsc");
+    let config = |root: &str| {
+        format!(
+            "{settings}{}{}[[profile]]\nname = 'agent'\nmatch = {{}}\nrule = [\
+             {{ name = 'keys', open = '/shared/key-*' }},\
+             {{ name = 'others', open = '/shared/own', unless_program = '/bin/workload', level = 'critical' }},\
+             {{ name = 'discard', connect = '*:9' }}]",
+            command(root),
+            engine_table(&engine)
+        )
+    };
+    files.write("shared/own", "");
+    let script = format!(
+        "workload opens /shared/own forever rate=20 & \
+         while :; do /bin/cat /shared/key-*; workload try tcp {}:9; sleep 0.2; done",
+        Engine::GATEWAY
+    );
+    let plan = engine.container("agent").flags(&["--runtime", "untraced"]);
+    let _agent = plan.volume(&files.join("shared"), "/shared").start(&["sh", "-c", &script]);
+
+    let mut daemon = Daemon::new().config(&config(&files.join("wrong"))).start();
+    daemon.wait_for_record_where("runsc's refusal", |record| {
+        record["lost"] == "trace" && record["message"].to_string().contains("see that its --root")
+    });
+    assert_eq!(status_of(&daemon, "agent")["coverage"]["files"], "unseen");
+
+    daemon.write_config(&config(&engine.files().join("exec/runtime-runc/moby")));
+    for key in ["key-1", "key-2"] {
+        daemon.crash();
+        files.write(&format!("shared/{key}"), "");
+        daemon.restart();
+        daemon.wait_for_record(json!({"rule": "keys", "path": format!("/shared/{key}")}));
+        assert_eq!(status_of(&daemon, "agent")["coverage"]["files"], "reported");
+    }
+    daemon.wait_for_records(2, json!({"event": "coverage", "coverage": {"files": "reported"}}));
+    daemon.wait_for_record(json!({"rule": "discard", "address": Engine::GATEWAY}));
+    wait_until("its bytes", || {
+        status_of(&daemon, "agent")["totals"]["bytes_out"].as_u64() > Some(0)
+    });
+    assert_eq!(daemon.records(json!({"rule": "others"})), [] as [Value; 0]);
 }
 
 const RULES: &str = r#"
@@ -51,7 +106,7 @@ rule = [
 #[test]
 fn rules_judge_the_workload_through_its_trace_and_never_the_runtime() {
     let files = Scratch::new();
-    let (engine, settings) = engine(&files);
+    let (engine, settings) = engine(&files, "runsc");
     let daemon =
         Daemon::new().config(&format!("{settings}{}{RULES}", engine_table(&engine))).start();
     // A sentry drops what a starved reader leaves waiting, so each act is done again and again.
@@ -112,6 +167,7 @@ fn rules_judge_the_workload_through_its_trace_and_never_the_runtime() {
     ]);
     daemon
         .wait_for_record(json!({"kind": "gap", "lost": "trace", "sandbox": {"name": "untraced"}}));
+    daemon.wait_for_record(json!({"event": "coverage", "coverage": {"files": "unseen"}, "sandbox": {"name": "untraced"}}));
     daemon.wait_for_record(json!({"rule": "limit.bytes_sent", "sandbox": {"name": "untraced"}}));
     daemon.wait_for_record(
         json!({"action": "pause", "outcome": "done", "sandbox": {"name": "untraced"}}),

@@ -8,4 +8,5 @@ mod gvisor;
 mod kubernetes;
 mod podman;
 mod processes;
+mod session;
 mod webhook;

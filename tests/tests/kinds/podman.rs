@@ -5,11 +5,13 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
+use serde_json::{Value, json};
 use sidecar::model::RunState;
 use sidecar::sandbox::Hierarchy;
 use sidecar_tests::*;
 
-use crate::conformance::{AGENT, Kind, LIMITS, conform, whole};
+use crate::conformance::{AGENT, Kind, LIMITS, conform, status_of, whole};
+use crate::session::Session;
 
 pub struct Podman {
     pub service: Process,
@@ -23,6 +25,26 @@ fn client(host: &PrivateHost) -> Command {
     }
     podman.args(["--cgroup-manager=cgroupfs", "--events-backend=file", "--runtime=runc"]);
     podman
+}
+
+fn table(socket: &str) -> String {
+    format!("[[engine]]\nkind = 'podman'\nsocket = '{socket}'\n")
+}
+
+fn config(socket: &str) -> String {
+    format!(
+        "{}[[profile]]\nname = 'agent'\nmatch = {{ images = 'localhost/agent' }}\n{LIMITS}",
+        table(socket)
+    )
+}
+
+fn start_agent(mut run: Command, name: &str, shared: &Scratch) -> Box<dyn Any> {
+    run.args(["--detach", "--volume", &format!("{}:/shared", shared.join("")), "agent"]);
+    Box::new(run.args(["sh", "-c", AGENT, &format!("/shared/{name}")]).run().success())
+}
+
+fn is_paused(mut client: Command, name: &str) -> Option<bool> {
+    Some(client.args(["inspect", "--format={{.State.Paused}}", name]).run().success() == "true")
 }
 
 impl Podman {
@@ -42,13 +64,12 @@ impl Podman {
     }
 
     pub fn table(&self) -> String {
-        format!("[[engine]]\nkind = 'podman'\nsocket = '{}'\n", self.socket())
+        table(&self.socket())
     }
 
-    /// `podman run`, below the cgroups in which a rootless container would lie.
+    /// `podman run`, with its limits.
     pub fn run(&self, name: &str) -> Command {
-        let parent = self.host.cgroup("user.slice/user-1000.slice/user@1000.service/podman");
-        let mut run = client(&self.host);
+        let (parent, mut run) = (self.host.cgroup("podman"), client(&self.host));
         run.args([
             "run",
             "--name",
@@ -70,32 +91,82 @@ impl Podman {
 
 impl Kind for Podman {
     fn config(&self) -> String {
-        format!(
-            "{}[[profile]]\nname = 'agent'\nmatch = {{ images = 'localhost/agent' }}\n{LIMITS}",
-            self.table()
-        )
+        config(&self.socket())
     }
 
     fn start(&self, name: &str, shared: &Scratch) -> Box<dyn Any> {
-        let mut run = self.run(name);
-        run.args(["--detach", "--volume", &format!("{}:/shared", shared.join("")), "agent"]);
-        Box::new(run.args(["sh", "-c", AGENT, &format!("/shared/{name}")]).run().success())
+        start_agent(self.run(name), name, shared)
     }
 
     fn is_paused(&self, name: &str) -> Option<bool> {
-        Some(
-            client(&self.host)
-                .args(["inspect", "--format={{.State.Paused}}", name])
-                .run()
-                .success()
-                == "true",
-        )
+        is_paused(client(&self.host), name)
     }
 }
 
 #[test]
 fn podman_conforms() {
     conform(&Podman::new(), whole());
+}
+
+/// A user's own Podman, started by its socket unit, with crun and systemd's scopes.
+struct Rootless(Session);
+
+impl Kind for Rootless {
+    fn config(&self) -> String {
+        config(&self.0.files().join("run/podman/podman.sock"))
+    }
+
+    fn start(&self, name: &str, shared: &Scratch) -> Box<dyn Any> {
+        // The session has the limits, and hands no controller down.
+        let run = ["podman", "run", "--name", name, "--network=none", "--pids-limit=0"];
+        start_agent(self.0.command(&run), name, shared)
+    }
+
+    fn is_paused(&self, name: &str) -> Option<bool> {
+        is_paused(self.0.command(&["podman"]), name)
+    }
+}
+
+#[test]
+fn rootless_podman_conforms_and_denies_from_the_first_instruction() {
+    let (session, host) = (Session::start(), PrivateHost::new());
+    session.command(&["podman", "import", &host.image_files(), "agent"]).run().success();
+    session.command(&["systemctl", "--user", "start", "podman.socket"]).run().success();
+    let rootless = Rootless(session);
+    let mut daemon = conform(&rootless, whole());
+
+    let rule = "\nrule = [{ name = 'discard', connect = '*:9', deny = true }]";
+    daemon.write_config(&(rootless.config() + rule));
+    daemon.restart();
+    let podman = |words: &str| rootless.0.command(&words.split(' ').collect::<Vec<_>>()).run();
+    podman(
+        "podman create --name caller --network=none --pids-limit=0 agent workload tcp 127.0.0.1:9",
+    )
+    .success();
+    podman("podman start --attach caller").expect_code(libc::EPERM);
+    assert_eq!(daemon.records(json!({"rule": "host-escape"})), [] as [Value; 0]);
+}
+
+#[test]
+fn no_rule_is_applied_to_the_runsc_that_podman_runs() {
+    let podman = Podman::new();
+    let rule = "\nrule = [{ name = 'runtimes-own', syscall = ['ptrace', 'mount', 'seccomp'], deny = true }]";
+    let daemon = Daemon::new().config(&(podman.config() + rule)).start();
+    let mut run = podman.run("boxed");
+    run.args([
+        "--runtime=runsc",
+        "--runtime-flag=network=none",
+        "--detach",
+        "agent",
+        "sleep",
+        "900",
+    ]);
+    run.run().success();
+    assert_eq!(status_of(&daemon, "boxed")["shortfalls"]["runtimes-own"], "cannot_apply");
+    daemon.run(&["pause", "boxed"]).success();
+    assert_eq!(podman.is_paused("boxed"), Some(true));
+    daemon.run(&["kill", "boxed"]).success();
+    assert_eq!(daemon.records(json!({"rule": "runtimes-own"})), [] as [Value; 0]);
 }
 
 #[test]

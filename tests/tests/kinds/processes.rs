@@ -1,4 +1,4 @@
-//! The real bubblewrap and the real Wasmtime: in scopes that a glob finds, and under `sidecar run` as the examples do.
+//! The real bubblewrap and the real Wasmtime: in units and scopes that a glob finds, and under `sidecar run` as the examples do.
 
 use std::any::Any;
 use std::env;
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sidecar_tests::*;
 
 use crate::conformance::{AGENT, Kind, LIMITS, conform, whole};
+use crate::session::Session;
 
 fn example(name: &str) -> String {
     format!("{}/../examples/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -37,39 +38,43 @@ impl Scopes {
     }
 }
 
-struct Bubblewrap(Scopes);
+/// bubblewrap as a user runs it through `systemd-run`, in a unit of this type.
+struct Bubblewrap(Session, &'static str);
 
 impl Kind for Bubblewrap {
     const MEANS: [&str; 2] = ["cgroup", "cgroup"];
 
     fn config(&self) -> String {
-        self.0.profile()
-            + "rule = [{ name = 'host-escape', syscall = 'mount', unless_program = 'bwrap' }]"
+        format!(
+            "[[profile]]\nname = 'unit'\nmatch = {{ cgroups = '{}/app.slice/agent-*.{}' }}\n{LIMITS}\n\
+             rule = [{{ name = 'host-escape', syscall = 'mount', unless_program = 'bwrap' }}]",
+            self.0.root(),
+            self.1
+        )
     }
 
     fn start(&self, name: &str, shared: &Scratch) -> Box<dyn Any> {
-        let (cgroup, folder) = (self.0.make(name), shared.join(""));
-        let mut bwrap = cgroup.command("bwrap");
-        bwrap.args([
-            "--ro-bind",
-            "/",
-            "/",
-            "--dev",
-            "/dev",
-            "--bind",
-            &folder,
-            &folder,
-            "--unshare-net",
-            "--unshare-pid",
-        ]);
-        bwrap.args(["sh", "-c", AGENT, &shared.join(name)]).env("PATH", path_with_workload());
-        Box::new((bwrap.start(), cgroup))
+        let (folder, way) =
+            (shared.join(""), if self.1 == "scope" { "--scope" } else { "--setenv=PATH" });
+        let words = format!(
+            "systemd-run --user {way} --unit agent-{name} \
+             bwrap --ro-bind / / --dev /dev --bind {folder} {folder} --unshare-net --unshare-pid"
+        );
+        let mut unit = self.0.command(&words.split(' ').collect::<Vec<_>>());
+        // systemd would fill in the script's variables.
+        let script = shared.write("agent.sh", AGENT.replace("$0", "$1"));
+        Box::new(unit.args(["sh", &script, &shared.join(name)]).start())
     }
 }
 
 #[test]
-fn bubblewrap_conforms() {
-    conform(&Bubblewrap(Scopes::new()), whole());
+fn bubblewrap_conforms_in_a_scope() {
+    conform(&Bubblewrap(Session::start(), "scope"), whole());
+}
+
+#[test]
+fn bubblewrap_conforms_in_a_service() {
+    conform(&Bubblewrap(Session::start(), "service"), whole());
 }
 
 struct Wasmtime(Scopes);

@@ -131,7 +131,7 @@ impl Kind for Service {
 fn a_webhook_executor_conforms() {
     let service = Service::new();
     conform(&service, whole());
-    assert_eq!(service.orders(), ["pause", "resume", "pause", "resume", "pause", "kill"]);
+    assert_eq!(service.orders(), [&["pause", "resume"].repeat(3)[..], &["pause", "kill"]].concat());
 }
 
 #[test]

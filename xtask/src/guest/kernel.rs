@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::paths::cached;
-use crate::setup::bookworm::Archive;
+use crate::setup::archive::{Archive, BOOKWORM};
 use crate::shell::{read, run};
 
 /// The name of the kernel in its folder.
@@ -52,7 +52,7 @@ impl Kernel {
     /// A folder that holds its [`IMAGE`] and its [`MODULES`], as `NAME.ko`.
     pub fn install(self) -> Result<PathBuf> {
         cached(&format!("linux-{}", self.version()), IMAGE, |folder| {
-            let archive = Archive::open()?;
+            let archive = Archive::open(BOOKWORM)?;
             let package = tempfile::tempdir()?;
             archive.unpack(&[&archive.behind(self.metapackage())?], package.path())?;
             fs::create_dir(folder)?;

@@ -1,16 +1,20 @@
 //! Installs what the machine lacks.
 
 pub mod apt;
-pub mod bookworm;
+pub mod archive;
 mod conda;
 pub mod needs;
 pub mod probes;
 pub mod python;
 
 use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
+use self::archive::{Archive, TRIXIE};
 use crate::paths::cached;
 use crate::shell::{announce, path_with, which};
 
@@ -18,19 +22,34 @@ use crate::shell::{announce, path_with, which};
 pub fn test_components() -> Result<OsString> {
     apt::install(needs::TESTS)?;
     apt::install(needs::DOCKER_CLIENT)?;
-    let mut folders = vec![python::programs()?];
-    for need in needs::CONDA.iter().filter(|need| which(need.program).is_none()) {
-        let install = |folder: &_| conda::install(folder, need.package, &[]);
-        match cached(&need.package.replace('=', "-"), &format!("bin/{}", need.program), install) {
-            Ok(folder) => folders.push(folder.join("bin")),
+    let mut folders = vec![python::programs()?, later_runsc()?];
+    for need in needs::CONDA {
+        let name = need.alias.unwrap_or(need.program);
+        match which(name).is_none().then(|| from_conda(need)).transpose() {
+            Ok(folder) => folders.extend(folder),
             // The other tests are still worth running.
             Err(error) => {
-                announce(
-                    "Warning",
-                    &format!("tests that need {} will fail: {error:#}", need.program),
-                );
+                announce("Warning", &format!("tests that need {name} will fail: {error:#}"))
             }
         }
     }
     path_with(folders)
+}
+
+/// Installs `need`, and returns the folder in which tests find it.
+fn from_conda(need: &needs::Conda) -> Result<PathBuf> {
+    let program = format!("bin/{}", need.program);
+    let folder = cached(&need.package.replace('=', "-"), &program, |folder| {
+        conda::install(folder, need.package, &[])?;
+        Ok(need.alias.map_or(Ok(()), |alias| symlink(&program, folder.join(alias)))?)
+    })?;
+    Ok(if need.alias.is_some() { folder } else { folder.join("bin") })
+}
+
+/// A folder that holds Debian 13's runsc, as `later-runsc`. It is static, so it runs on any release.
+fn later_runsc() -> Result<PathBuf> {
+    cached("later-runsc", "later-runsc", |folder| {
+        Archive::open(TRIXIE)?.unpack(&["runsc"], folder)?;
+        Ok(fs::rename(folder.join("usr/bin/runsc"), folder.join("later-runsc"))?)
+    })
 }

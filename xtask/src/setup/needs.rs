@@ -15,6 +15,12 @@ pub struct Conda {
     pub package: &'static str,
     /// The program that it brings.
     pub program: &'static str,
+    /// The name under which tests find that program, if Debian's build of it must stay on `PATH` too.
+    pub alias: Option<&'static str>,
+}
+
+const fn conda(package: &'static str, program: &'static str) -> Conda {
+    Conda { package, program, alias: None }
 }
 
 const fn debian(package: &'static str, unless: &'static str) -> Debian {
@@ -49,7 +55,9 @@ pub const TESTS: &[Debian] = &[
     exactly("busybox-static"),
     debian("chromium", "chromium"),
     debian("containernetworking-plugins", "/usr/lib/cni/ptp"),
+    debian("crun", "crun"),
     debian("curl", "curl"),
+    debian("dbus-user-session", "/usr/lib/systemd/user/dbus.socket"),
     debian("dnsmasq-base", "dnsmasq"),
     debian("docker.io", "dockerd"),
     debian("e2fsprogs", "mkfs.ext4"),
@@ -64,6 +72,7 @@ pub const TESTS: &[Debian] = &[
     debian("runsc", "runsc"),
     debian("systemd", "/lib/systemd/systemd"),
     debian("tmux", "tmux"),
+    debian("uidmap", "newuidmap"),
 ];
 
 /// For the benchmarks alone.
@@ -78,12 +87,14 @@ pub const DOCKER_CLIENT: &[Debian] = &[debian("docker-cli", "docker")];
 
 /// For tests and benchmarks on the host, and not in Debian.
 pub const CONDA: &[Conda] = &[
-    Conda { package: "docker-compose=5.5", program: "docker-compose" },
-    Conda { package: "etcd=3.4", program: "etcd" },
-    Conda { package: "kubernetes-client=1.34", program: "kubectl" },
+    conda("docker-compose=5.5", "docker-compose"),
+    conda("etcd=3.4", "etcd"),
+    conda("kubernetes-client=1.34", "kubectl"),
     // It brings the kubelet too.
-    Conda { package: "kubernetes-server=1.34", program: "kube-apiserver" },
-    Conda { package: "seaweedfs=4.18", program: "weed" },
+    conda("kubernetes-server=1.34", "kube-apiserver"),
+    // Debian builds Prometheus without its Kubernetes discovery.
+    Conda { alias: Some("whole-prometheus"), ..conda("prometheus=2.34", "prometheus") },
+    conda("seaweedfs=4.18", "weed"),
 ];
 
 /// For making a virtual environment.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::bookworm::Archive;
+use super::archive::{Archive, BOOKWORM};
 use super::{apt, conda, needs};
 use crate::paths::cached;
 use crate::shell::{announce, path_with, probe, read, run};
@@ -103,7 +103,7 @@ fn llvm() -> Result<PathBuf> {
         }
         let packages = needs::LLVM.iter().map(|need| need.package);
         let packages: Vec<_> = packages.chain(needs::LLVM_LIBRARIES.iter().copied()).collect();
-        Archive::open()?.unpack(&packages, folder)
+        Archive::open(BOOKWORM)?.unpack(&packages, folder)
     };
     let copy = cached("llvm-22", LLVM_PROGRAMS, unpack)?;
     Ok(if copy.exists() { copy } else { "/".into() })

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::value::Value;
+use super::value::{Table, Value};
 use super::{Result, Section, sink};
 use crate::config::error::quoted;
 use crate::config::{EngineSettings, Webhook, bounds, sink_url};
@@ -78,6 +78,24 @@ pub(super) fn socket(value: Value<'_>) -> Result<PathBuf> {
     value.parse_with(|text| match text.trim_start_matches("unix://") {
         path if path.starts_with('/') => Ok(path.into()),
         _ => Err(format!("{} is no socket on this host; write its full path", quoted(text))),
+    })
+}
+
+/// A program and its flags, as a list or as one string of words. No shell reads it.
+pub(super) fn gvisor_command(value: Value<'_>, daemon: &Table<'_>) -> Result<Vec<String>> {
+    let mut words = value.items().into_iter().map(Value::text).collect::<Result<Vec<_>>>()?;
+    if let [line] = &words[..] {
+        words = line.split_whitespace().map(Into::into).collect();
+    }
+    if words.first().is_none_or(String::is_empty) {
+        return Err(value.problem(
+            "gvisor_command names no program; write it like [\"runsc\", \"--root=/run/docker/runtime-runc/moby\"]",
+        ));
+    }
+    daemon.get("gvisor_socket").map(|_| words).ok_or_else(|| {
+        value.problem(
+            "the traces have nowhere to go; add gvisor_socket = \"/run/sidecar/gvisor.sock\"",
+        )
     })
 }
 

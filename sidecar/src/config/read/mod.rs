@@ -35,6 +35,7 @@ const DAEMON: Section = Section {
         "tier",
         "keep_enforcing",
         "gvisor_socket",
+        "gvisor_command",
     ],
 };
 /// Every section, so that a key in the wrong one can be sent to its own.
@@ -105,6 +106,9 @@ fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
             .unwrap_or(usual.tier),
         keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or_default(),
         gvisor_socket: table.read("gvisor_socket", engine::socket)?,
+        gvisor_command: table
+            .read("gvisor_command", |value| engine::gvisor_command(value, &table))?
+            .unwrap_or_default(),
     })
 }
 

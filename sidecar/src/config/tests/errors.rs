@@ -222,6 +222,8 @@ fn an_engine_or_an_executor_that_cannot_work_is_refused_with_its_fix() {
         ("[[engine]]\nkind = 'firecracker'\nsocket = '/srv/**/api'", "a * for each folder"),
         ("[[engine]]\nkind = 'firecracker'\ncgroup = '/'", "the root cgroup"),
         ("[[engine]]\nkind = 'docker'\n[[engine]]\nkind = 'docker'", "named twice"),
+        ("[daemon]\ngvisor_command = 'runsc'", "add gvisor_socket"),
+        ("[daemon]\ngvisor_socket = '/s'\ngvisor_command = []", "names no program"),
         (executor, "add secret_file or secret_env"),
     ] {
         let error = crate::config::Config::parse(text, "sidecar.toml").unwrap_err().to_string();

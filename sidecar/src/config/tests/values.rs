@@ -130,6 +130,7 @@ fn the_daemons_table_is_read() {
         read,
         DaemonSettings {
             gvisor_socket: None,
+            gvisor_command: Vec::new(),
             keep_enforcing: false,
             listen,
             max_sandboxes: 16384,
@@ -140,6 +141,14 @@ fn the_daemons_table_is_read() {
     let addresses =
         [":1", "localhost:1", "[::1]:1"].map(|text| listen_address(text).unwrap().to_string());
     assert_eq!(addresses, ["0.0.0.0:1", "127.0.0.1:1", "[::1]:1"]);
+}
+
+#[test]
+fn a_command_is_a_list_or_a_line_of_words() {
+    for written in ["['runsc', '--root=/r']", "' runsc  --root=/r'"] {
+        let read = config(&format!("[daemon]\ngvisor_socket = '/s'\ngvisor_command = {written}"));
+        assert_eq!(read.daemon.gvisor_command, ["runsc", "--root=/r"]);
+    }
 }
 
 #[test]

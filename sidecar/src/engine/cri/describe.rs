@@ -1,7 +1,7 @@
 //! Turns a runtime's answers about a container and its pod into our words.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -15,6 +15,14 @@ fn verbose(info: &BTreeMap<String, String>) -> Value {
     info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
+/// The cgroup that the kubelet has made for the pod `uid` alone. Under systemd its name has `_` for each `-`.
+fn pod_cgroup(pod_info: &Value, uid: &str) -> Option<PathBuf> {
+    let path = Path::new(pod_info["config"]["linux"]["cgroup_parent"].as_str()?);
+    let name = path.file_name()?.to_str()?.replace('_', "-");
+    (!uid.is_empty() && name.contains(uid)).then(|| path.into())
+}
+
+/// The container `listed`, or its whole pod by that container's name and image.
 pub fn container(
     socket: &str,
     listed: &Container,
@@ -53,7 +61,7 @@ pub fn container(
                 .flat_map(|file| resolvers_in(Path::new(file))),
         );
     }
-    let details = Details {
+    let mut details = Details {
         working_dir: info["runtimeSpec"]["process"]["cwd"].as_str().map(Into::into),
         binds: binds.map(bind).collect(),
         addresses: addresses.filter_map(|text| address(text)).collect(),
@@ -62,7 +70,8 @@ pub fn container(
         ..Details::default()
     };
     let runtime_type = info["runtimeType"].as_str().unwrap_or_default();
-    let description = Description {
+    let pod_cgroup = pod_cgroup(&pod_info, &place.uid);
+    let mut description = Description {
         engine: EngineKind::Cri,
         id: listed.id.clone(),
         name: format!("{}/{}/{}", place.namespace, place.name, place.container),
@@ -73,5 +82,9 @@ pub fn container(
         runtime: Runtime::called(&pod.runtime_handler).or(Runtime::called(runtime_type)),
         pod: Some(place),
     };
+    if description.is_whole_pod() {
+        (description.id, description.cgroup) = (listed.pod_sandbox_id.clone(), pod_cgroup);
+        details.pid = pod_info["pid"].as_u64().and_then(|pid| pid.try_into().ok());
+    }
     (description, details)
 }

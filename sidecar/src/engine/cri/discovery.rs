@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
+use std::mem::replace;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -11,8 +12,9 @@ use super::grpc::{self, Answers, NAMESPACE};
 use super::messages::{
     CONTAINER_RUNNING, Container, Containers, Envelope, StatusRequest, Subscription, Version,
 };
+use super::pods::WholePods;
 use super::{Cri, RUNTIME, describe};
-use crate::engine::{About, Error, Event, within};
+use crate::engine::{About, Error, Event, Executor, Wanted, within};
 use crate::model::RunState;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -27,8 +29,9 @@ const AFTER_A_CHANGE: [Duration; 3] =
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
-pub async fn run(cri: Cri, events: mpsc::Sender<Event>) {
-    let mut follower = Follower { cri, events: &events, known: HashMap::new(), down: None };
+pub async fn run(cri: Cri, events: mpsc::Sender<Event>, wanted: Wanted) {
+    let (known, pods) = Default::default();
+    let mut follower = Follower { cri, events: &events, wanted, known, pods, down: None };
     tokio::select! {
         () = events.closed() => {}
         () = follower.keep_following() => {}
@@ -38,8 +41,10 @@ pub async fn run(cri: Cri, events: mpsc::Sender<Event>) {
 struct Follower<'a> {
     cri: Cri,
     events: &'a mpsc::Sender<Event>,
+    wanted: Wanted,
     /// Each container's state, as CRI has it: a paused one runs.
     known: HashMap<String, RunState>,
+    pods: WholePods,
     /// The reason last given for being down.
     down: Option<String>,
 }
@@ -117,7 +122,7 @@ impl Follower<'_> {
             _ => return true,
         };
         let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
-        if self.known.contains_key(&id) {
+        if self.known.contains_key(&id) || self.pods.has_told_of(&id) {
             self.send(Event::State { id, state }).await;
         }
         false
@@ -129,10 +134,9 @@ impl Follower<'_> {
         let Containers { containers } = within(TIME_TO_ANSWER, listing).await?;
         let mut is_whole = true;
         for listed in &containers {
-            let id = || listed.id.clone();
-            if !self.known.contains_key(&listed.id) {
+            if !self.known.contains_key(&listed.id) && !self.pods.holds(&listed.id) {
                 match self.meet(listed).await {
-                    Ok(()) => self.known.insert(id(), RunState::Stopped),
+                    Ok(()) => {}
                     Err(Error::Refused { status: grpc::NOT_FOUND, .. }) => continue,
                     // One odd container must not hide the rest.
                     Err(error @ (Error::Refused { .. } | Error::Nonsense(_))) => {
@@ -141,12 +145,12 @@ impl Follower<'_> {
                         continue;
                     }
                     Err(error) => return Err(error),
-                };
+                }
             }
             let runs = listed.state == CONTAINER_RUNNING;
             let state = if runs { RunState::Running } else { RunState::Stopped };
-            if self.known.insert(id(), state) != Some(state) {
-                self.send(Event::State { id: id(), state }).await;
+            if self.known.get_mut(&listed.id).is_some_and(|last| replace(last, state) != state) {
+                self.send(Event::State { id: listed.id.clone(), state }).await;
             }
         }
         // After the new ones, so that a pod is never without a container while it has one.
@@ -155,17 +159,31 @@ impl Follower<'_> {
         for (id, _) in gone {
             self.send(Event::Removed { id }).await;
         }
+        for mut event in self.pods.news(&containers, &self.wanted) {
+            // CRI has a paused pod as running, and gVisor's pause does not show in the cgroup either.
+            if let Event::State { id, state: state @ RunState::Running } = &mut event
+                && let Ok(RunState::Paused) = within(TIME_TO_ANSWER, self.cri.state(id)).await
+            {
+                *state = RunState::Paused;
+            }
+            self.send(event).await;
+        }
         Ok(is_whole)
     }
 
-    async fn meet(&self, listed: &Container) -> Result<(), Error> {
+    async fn meet(&mut self, listed: &Container) -> Result<(), Error> {
         let about = |id: &String| StatusRequest { id: id.clone(), verbose: true };
         let container = self.cri.ask(RUNTIME, "ContainerStatus", about(&listed.id));
         let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about(&listed.pod_sandbox_id));
         let (container, pod) =
             within(TIME_TO_ANSWER, async { tokio::try_join!(container, pod) }).await?;
         let (description, details) = describe::container(&self.cri.socket, listed, container, pod);
-        self.send(Event::Introduced(description, Box::new(details))).await;
+        if description.is_whole_pod() {
+            self.pods.add(&listed.id, (description, details));
+        } else {
+            self.known.insert(listed.id.clone(), RunState::Stopped);
+            self.send(Event::Introduced(description, Box::new(details))).await;
+        }
         Ok(())
     }
 }

@@ -49,6 +49,8 @@ pub struct Container {
     pub metadata: Option<Named>,
     #[prost(int32, tag = "6")]
     pub state: i32,
+    #[prost(int64, tag = "7")]
+    pub created_at: i64,
 }
 
 #[derive(Clone, Message)]

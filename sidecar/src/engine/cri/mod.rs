@@ -4,6 +4,7 @@ mod describe;
 mod discovery;
 mod grpc;
 mod messages;
+mod pods;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use prost::Message;
 use tokio::sync::{Notify, mpsc};
 
 use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
-use crate::model::RunState;
+use crate::model::{Means, RunState};
+use crate::sandbox::Cgroup;
 
 const RUNTIME: &str = "runtime.v1.RuntimeService";
 const TASKS: &str = "containerd.services.tasks.v1.Tasks";
@@ -50,8 +52,8 @@ impl Cri {
 
 impl Discovery for Cri {
     /// The image is only to be had with the details, so every container gets them.
-    fn run(&self, events: mpsc::Sender<Event>, _: Wanted) -> BoxFuture<'static, ()> {
-        Box::pin(discovery::run(self.clone(), events))
+    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()> {
+        Box::pin(discovery::run(self.clone(), events, wanted))
     }
 
     fn refresh(&self) {
@@ -93,5 +95,35 @@ impl Executor for Cri {
                 Err(error) => Err(error),
             }
         })
+    }
+}
+
+/// Kills a whole pod through its cgroup, since CRI could stop it only one container at a time, and only while it runs.
+pub struct PodKiller {
+    /// Its runtime.
+    pub cri: Cri,
+    /// Its cgroup.
+    pub cgroup: Cgroup,
+}
+
+impl Executor for PodKiller {
+    fn means(&self) -> Means {
+        Means::Cgroup
+    }
+
+    fn pause(&self, id: &str) -> Reply<()> {
+        self.cri.pause(id)
+    }
+
+    fn resume(&self, id: &str) -> Reply<()> {
+        self.cri.resume(id)
+    }
+
+    fn kill(&self, id: &str) -> Reply<()> {
+        Executor::kill(&self.cgroup, id)
+    }
+
+    fn state(&self, id: &str) -> Reply<RunState> {
+        self.cri.state(id)
     }
 }

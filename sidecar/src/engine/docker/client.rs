@@ -72,6 +72,12 @@ impl Client {
         Some(Path::new(root).join(format!("{driver}-containers")))
     }
 
+    /// The runtime of one of Podman's containers. Through Docker's API, it calls each `oci`.
+    pub async fn podman_runtime(&self, id: &str) -> Option<String> {
+        let path = format!("/v3.0.0/libpod/containers/{id}/json");
+        Some(lenient::get(&self.endpoint, &path).await?["OCIRuntime"].as_str()?.into())
+    }
+
     pub async fn inspect(&self, id: &str) -> Result<ContainerInspectResponse, Error> {
         self.salvaged(self.api.inspect_container(id, None).await, &format!("/containers/{id}/json"))
             .await

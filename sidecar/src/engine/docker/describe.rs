@@ -126,13 +126,17 @@ impl Layout {
         Self { root, systemd, is_podman: false, opaque: opaque.collect() }
     }
 
-    /// Podman lists every runtime that it has heard of, and calls each container's `oci`.
-    pub fn under_podman(self) -> Self {
-        Self { is_podman: true, opaque: HashMap::new(), ..self }
+    /// Podman lists every runtime that it has heard of, so only its default and those that are installed count.
+    pub fn under_podman(mut self, info: &SystemInfo) -> Self {
+        let path = |name: &String| info.runtimes.as_ref()?.get(name)?.path.as_ref();
+        self.opaque.retain(|name, _| {
+            info.default_runtime.as_ref() == Some(name)
+                || path(name).is_some_and(|path| Path::new(path).exists())
+        });
+        Self { is_podman: true, ..self }
     }
 
-    pub fn runtime_of(&self, container: &Inspected) -> Option<Runtime> {
-        let name = container.host_config.as_ref()?.runtime.as_ref()?;
+    pub fn runtime_called(&self, name: &str) -> Option<Runtime> {
         self.opaque.get(name).copied().or(Runtime::called(name))
     }
 

@@ -110,7 +110,7 @@ impl Follower<'_> {
         // Only Podman answers this, whatever the settings call it.
         let podman = within(TIME_TO_ANSWER, async { Ok(client.podman_folder().await) }).await?;
         let layout = Layout::of(&info);
-        let layout = &if podman.is_some() { layout.under_podman() } else { layout };
+        let layout = &if podman.is_some() { layout.under_podman(&info) } else { layout };
         self.docker.latest().root = layout.root.clone().filter(|_| !layout.is_podman);
         self.docker.latest().podman_folder = podman;
         let (kind, product) = if layout.is_podman {
@@ -235,7 +235,9 @@ async fn inspect(
             None => None,
         };
         let details = describe::details(&container, owner.as_ref().unwrap_or(&container), layout);
-        let runtime = layout.runtime_of(&container);
+        let podmans = if layout.is_podman { client.podman_runtime(&id).await } else { None };
+        let name = podmans.as_ref().or(details.runtime.as_ref());
+        let runtime = name.and_then(|name| layout.runtime_called(name));
         let description = describe::from_inspection(&container);
         Ok(description.map(|description| (Description { runtime, ..description }, details)))
     });

@@ -13,7 +13,7 @@ use api::{Connection, Instance};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::cgroup::{Cgroups, describe};
 use super::{About, Discovery, Error, Event, NameFiles, Wanted, within};
@@ -81,6 +81,17 @@ impl Firecracker {
         self.cgroups.as_ref().is_some_and(|cgroups| cgroups.matches(path))
     }
 
+    /// Why no socket could match the glob. Cgroups come and go with their microVMs, so nothing tells of those.
+    fn absence(&self) -> Option<String> {
+        let folder =
+            places::missing_folder(Path::new(&*self.glob)).filter(|_| self.cgroups.is_none())?;
+        Some(format!(
+            "no microVM can be found at {}: there is no folder {}; make it, or mend its [[engine]]",
+            self.glob,
+            folder.display()
+        ))
+    }
+
     async fn watch(self, events: &mpsc::Sender<Event>) -> Option<()> {
         let mut places = BTreeMap::<PathBuf, Place>::new();
         let (mut told, mut next_announcement) = (None, Instant::now());
@@ -102,6 +113,15 @@ impl Firecracker {
             drop(looks);
 
             let trouble = places.values().find_map(|place| place.trouble.clone());
+            let trouble = trouble.or_else(|| self.absence().filter(|_| places.is_empty()));
+            // The first word must not be "up" while a socket has yet to show what it is.
+            let is_unsure = told.is_none()
+                && trouble.is_none()
+                && places.values().any(|place| place.misses > 0);
+            if is_unsure {
+                sleep(LOOK_EVERY).await;
+                continue;
+            }
             if told.replace(trouble.clone()).as_ref() != Some(&trouble) {
                 let name = format!("Firecracker at {}", self.glob);
                 let up = Event::Up(About { name, parents: Vec::new() });

@@ -9,13 +9,14 @@ use crate::sandbox::Cgroup;
 
 /// The most paths that one step of a glob leads to.
 const MOST_PATHS: usize = 16_384;
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 const USUAL_SOCKET: &str = "/run/firecracker.socket";
 
 /// The paths that match `glob` now. A wildcard stays within one name.
 pub fn expand(glob: &Path) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::new()];
     for name in glob {
-        let text = name.to_str().filter(|text| text.contains(['*', '?', '[', '{']));
+        let text = name.to_str().filter(|text| text.contains(WILDCARDS));
         match text.and_then(|text| Glob::new(text).ok()).map(|glob| glob.compile_matcher()) {
             None => paths.iter_mut().for_each(|path| path.push(name)),
             Some(glob) => {
@@ -27,6 +28,13 @@ pub fn expand(glob: &Path) -> Vec<PathBuf> {
     }
     paths.retain(|path| path.exists());
     paths
+}
+
+/// The folder that must exist before anything can match `glob`, if it does not. The jailer itself makes the last one
+/// above the first wildcard, with its first microVM.
+pub fn missing_folder(glob: &Path) -> Option<&Path> {
+    let is_plain = |path: &&Path| !path.to_string_lossy().contains(WILDCARDS);
+    glob.ancestors().find(is_plain)?.parent().filter(|folder| !folder.is_dir())
 }
 
 /// The API socket that the first processes in `cgroup` were told to make, as reached from outside their jail.

@@ -4,6 +4,7 @@
 
 mod messages;
 mod reader;
+mod runsc;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -16,6 +17,7 @@ use std::{fs, thread};
 use messages::Handshake;
 use prost::Message;
 pub use reader::{Reader, Tally};
+pub use runsc::Runsc;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
@@ -93,11 +95,12 @@ fn seqpacket() -> io::Result<OwnedFd> {
 }
 
 impl Sink {
-    /// Listens at `path`, for `most` sandboxes at once.
+    /// Listens at `path`, for `most` sandboxes at once. Some may have been asked through `runsc`.
     pub fn bind(
         path: &Path,
         hierarchy: &Hierarchy,
         most: usize,
+        runsc: Option<Arc<Runsc>>,
     ) -> io::Result<(Self, mpsc::Receiver<News>)> {
         let address = SocketAddrUnix::new(path)?;
         if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
@@ -117,8 +120,10 @@ impl Sink {
             loop {
                 match net::accept_with(&socket, SocketFlags::CLOEXEC) {
                     Ok(connection) if sender.strong_count() <= most => {
-                        let (sender, hierarchy) = (sender.clone(), hierarchy.clone());
-                        let follow = move || follow(&connection, &hierarchy, &sender);
+                        let (sender, hierarchy, runsc) =
+                            (sender.clone(), hierarchy.clone(), runsc.clone());
+                        let follow =
+                            move || follow(&connection, &hierarchy, runsc.as_deref(), &sender);
                         let _ = thread::Builder::new().name("trace".into()).spawn(follow);
                     }
                     // The socket has been shut down.
@@ -150,7 +155,12 @@ fn container_of(pid: u32) -> Option<Arc<str>> {
     container_id(Path::new(last)).filter(|&id| id == last).map(Into::into)
 }
 
-fn follow(connection: &OwnedFd, hierarchy: &Hierarchy, daemon: &mpsc::Sender<News>) -> Option<()> {
+fn follow(
+    connection: &OwnedFd,
+    hierarchy: &Hierarchy,
+    runsc: Option<&Runsc>,
+    daemon: &mpsc::Sender<News>,
+) -> Option<()> {
     let pid = sockopt::socket_peercred(connection).ok()?.pid.as_raw_pid().unsigned_abs();
     let mut buffer = vec![0; LONGEST_PACKET];
     let receive = |buffer: &mut [u8]| {
@@ -167,7 +177,8 @@ fn follow(connection: &OwnedFd, hierarchy: &Hierarchy, daemon: &mpsc::Sender<New
         );
         return None;
     };
-    // The sentry is yet to be started by that process, and so will be born in the cgroup.
+    let mut reader = runsc.and_then(|runsc| runsc.reader_for(&id)).unwrap_or_default();
+    // A new sandbox's sentry is yet to be started by that process, and so will be born in the cgroup.
     if let Err(error) = hierarchy.gather(&id, pid) {
         tracing::warn!("{error}");
     }
@@ -175,7 +186,7 @@ fn follow(connection: &OwnedFd, hierarchy: &Hierarchy, daemon: &mpsc::Sender<New
         .ok()?;
 
     let tell = |what| daemon.blocking_send(News { id: id.clone(), what }).ok();
-    let (mut reader, tally) = (Reader::default(), Arc::<Mutex<Tally>>::default());
+    let tally = Arc::<Mutex<Tally>>::default();
     tell(Traced::Began(tally.clone()))?;
     while !daemon.is_closed() {
         let packet = receive(&mut buffer).map(|length| buffer.get(..length).unwrap_or_default())?;

@@ -176,6 +176,11 @@ impl Reader {
         }
     }
 
+    /// Takes note of a process that ran before the trace began.
+    pub fn know(&mut self, pid: u32, parent: Option<u32>, program: &str) {
+        self.remember(pid, parent, spelled(b"", program.as_bytes()).path);
+    }
+
     fn remember(&mut self, pid: u32, parent: Option<u32>, program: String) {
         // The first processes tend to last, and of the others the oldest have ended.
         if self.processes.len() == MOST_PROCESSES

@@ -190,3 +190,23 @@ fn a_damaged_cursor_is_set_aside_and_the_sink_is_told() {
     assert!(cursor.outbox[0].summary.contains("goes on from record 100"));
     assert!(folder.path().join("webhook.json.damaged").exists());
 }
+
+#[test]
+fn an_otlp_record_names_the_pod_in_opentelemetrys_own_words() {
+    let mut notice = alert(1, "critical", "/key");
+    let place =
+        json!({ "namespace": "agents", "name": "coder-7", "uid": "u-1", "container": "main" });
+    notice.sandbox.as_mut().unwrap().pod = serde_json::from_value(place).unwrap();
+    let origin = Origin { settings: &settings("kind = 'otlp'"), host: "h" };
+    let body = otlp::body([&notice].into_iter(), &origin, at(1));
+    for (key, value) in [
+        ("k8s.namespace.name", "agents"),
+        ("k8s.pod.name", "coder-7"),
+        ("k8s.pod.uid", "u-1"),
+        ("k8s.container.name", "main"),
+    ] {
+        let text = |text| protobuf::Message::default().text(1, text);
+        let pair = text(key).message(2, text(value)).0;
+        assert!(body.windows(pair.len()).any(|bytes| bytes == pair), "{key}");
+    }
+}

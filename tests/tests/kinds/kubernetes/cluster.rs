@@ -22,6 +22,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// One node, with the namespace `agents`.
     pub fn start() -> Self {
         let mut cluster = Self { servers: Vec::new(), host: PrivateHost::new() };
         cluster.prepare_host();
@@ -31,6 +32,7 @@ impl Cluster {
             cluster.kubectl(&["get", "--raw", "/readyz"]).run().code == 0
         });
         cluster.start_kubelet();
+        cluster.kubectl(&["create", "namespace", "agents"]).run().success();
         cluster
     }
 
@@ -102,14 +104,19 @@ impl Cluster {
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [
             {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.98.0.0/24"}},
         ]});
+        let runsc = files.write("runsc", include_str!("runsc.sh"));
+        self.host.shell(&format!("chmod +x {runsc}"));
         files.write("cni/pods.conflist", network.to_string());
         let config = format!(
             "version = 2\nroot = '{}'\ndisabled_plugins = ['io.containerd.internal.v1.opt']\n\
              [plugins.'io.containerd.grpc.v1.cri']\n\
              sandbox_image = '{IMAGE}'\nrestrict_oom_score_adj = true\ndisable_apparmor = true\n\
-             cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{}' }}",
+             cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{}' }}\n\
+             containerd.runtimes.runc.runtime_type = 'io.containerd.runc.v2'\n\
+             containerd.runtimes.runsc = {{ runtime_type = 'io.containerd.runc.v2', options.BinaryName = '{}' }}",
             files.join("root"),
             files.join("cni"),
+            runsc,
         );
         let (config, layer) = (files.write("containerd.toml", config), self.host.image_files());
         let digest = self.host.shell(&format!("sha256sum {layer}"));

@@ -1,6 +1,8 @@
-//! Pods on a real node. A cluster is slow to start, so one test takes it through everything.
+//! Pods on a real node. A cluster is slow to start, so each test takes one through several things.
 
 mod cluster;
+mod fleet;
+mod gvisor;
 
 use std::any::Any;
 use std::fs;
@@ -61,7 +63,6 @@ impl Kind for Cluster {
 #[test]
 fn kubernetes_conforms_keeps_a_pause_through_restarts_and_runs_the_daemon_set() {
     let cluster = Cluster::start();
-    cluster.kubectl(&["create", "namespace", "agents"]).run().success();
     conform(&cluster, whole());
     let shared = Scratch::new();
     a_liveness_restart_does_not_undo_a_pause(&cluster, &shared);
@@ -117,6 +118,9 @@ fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scr
             .write(&format!("base/{}", file.file_name().display()), fs::read(file.path()).unwrap());
     }
     shared.write("base/baselines.jsonl", elsewhere.run(&["baseline", "export"]).success());
+    let config = fs::read_to_string(shared.join("base/sidecar.toml")).unwrap();
+    shared.write("base/sidecar.toml", config + fleet::SINK);
+    let servers = fleet::serve(cluster, shared);
     cluster.kubectl(&["apply", "--kustomize", &shared.join("base")]).run().success();
 
     let set = cluster
@@ -144,7 +148,8 @@ fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scr
                 .push(json!({"name": name, "mountPath": to, "readOnly": true}));
         }
     }
-    let metadata = json!({"namespace": "sidecar", "name": "sidecar"});
+    let labels = &set["spec"]["template"]["metadata"]["labels"];
+    let metadata = json!({"namespace": "sidecar", "name": "sidecar", "labels": labels});
     cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
     cluster
         .kubectl(&[
@@ -177,4 +182,5 @@ fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scr
     wait_until("the pod to be contained", || {
         contains(&on_node(&["status"])["sandboxes"][0], &contained)
     });
+    fleet::wait_for_pod(cluster, servers, "guarded");
 }

@@ -1,4 +1,4 @@
-//! Unpacks packages of Debian 12 into a folder, on any release of Debian or Ubuntu. apt checks
+//! Unpacks packages of one Debian release into a folder, on any release of Debian or Ubuntu. apt checks
 //! their signatures, but works on lists of its own: the machine's sources stay as they are.
 
 use std::fs;
@@ -12,24 +12,32 @@ use super::{apt, needs};
 use crate::shell::{announce, read, run};
 
 const SOURCES: &str = "\
-deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian bookworm main
-deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian-security bookworm-security main
+deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian RELEASE main
+deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian-security RELEASE-security main
 ";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// Debian 12's archive.
+/// Debian 12.
+pub const BOOKWORM: &str = "bookworm";
+/// Debian 13.
+pub const TRIXIE: &str = "trixie";
+
+/// One release's archive.
 pub struct Archive(TempDir);
 
 impl Archive {
     /// Fetches its lists.
-    pub fn open() -> Result<Self> {
+    pub fn open(release: &str) -> Result<Self> {
         apt::install(needs::KEYRING)?;
         let archive = Self(tempfile::tempdir()?);
         let state = archive.0.path();
         fs::create_dir_all(state.join("lists/partial"))?;
         fs::create_dir(state.join("empty"))?;
         fs::write(state.join("status"), "")?;
-        fs::write(state.join("sources.list"), SOURCES.replace("KEYRING", KEYRING))?;
+        fs::write(
+            state.join("sources.list"),
+            SOURCES.replace("KEYRING", KEYRING).replace("RELEASE", release),
+        )?;
         run(archive.apt("apt-get").args(["-qq", "update"]))?;
         Ok(archive)
     }

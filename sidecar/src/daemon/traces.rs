@@ -1,0 +1,299 @@
+//! Joins gVisor's traces to their sandboxes, and asks for those that are missing.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+
+use super::watched::Watched;
+use super::{Daemon, Done};
+use crate::config::DaemonSettings;
+use crate::engine::gvisor::{News, Runsc, Sink, Tally, Traced};
+use crate::kernel;
+use crate::model::{
+    CgroupId, Deed, Description, FlowRecord, GapRecord, Moment, Observation, Phase, RunState,
+    Runtime, Sample, Subject, Touch,
+};
+use crate::sandbox::Hierarchy;
+
+/// The most deeds that are held for one trace, and for all, until their containers are watched.
+const MOST_HELD: (usize, usize) = (1024, 16384);
+/// For how long they are held, and for how long a trace that has ended waits for its container.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// For how long a running sandbox may be without its trace. One that is ending loses that first.
+const SILENCE: Duration = Duration::from_secs(3);
+/// The most news that is taken in at one go.
+const BATCH: usize = 1024;
+/// How often runsc is asked for one sandbox's trace.
+const ASK_EVERY: Duration = Duration::from_secs(30);
+
+/// How one sandbox's trace stands.
+#[derive(Default)]
+pub struct Trace {
+    tally: Option<Arc<Mutex<Tally>>>,
+    /// Whether it has one, or is just starting and should get one.
+    pub is_on: bool,
+    silent_since: Option<Moment>,
+    asked: Option<Moment>,
+    /// What runsc said when it last refused, which is logged once.
+    refusal: Option<String>,
+}
+
+impl Trace {
+    /// Fills in what it has counted, and gives what it has lost.
+    pub fn sample(&self, sample: &mut Sample) -> Option<Observation> {
+        let tally = self.tally.as_ref()?;
+        let tally = std::mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner));
+        sample
+            .counts
+            .extend(Tally::SIGNALS.map(|signal| (signal, 0)).into_iter().chain(tally.counts));
+        (sample.calls, sample.opens_seen) = (tally.calls.into_iter().collect(), tally.opens_seen);
+        let message =
+            "its trace came faster than it could be read, and what was lost was not judged";
+        let gap =
+            GapRecord { lost: "trace".into(), count: Some(tally.lost), message: message.into() };
+        (tally.lost > 0).then_some(Observation::Gap(gap))
+    }
+}
+
+/// The sink, and the traces whose containers are not watched.
+pub struct Traces {
+    sink: Option<Sink>,
+    runsc: Option<Arc<Runsc>>,
+    /// Whether runsc is being asked. One sandbox waits for another, so that a restart starts no crowd of processes.
+    is_asking: bool,
+    pub news: mpsc::Receiver<News>,
+    unclaimed: HashMap<Arc<str>, Unclaimed>,
+    held: usize,
+}
+
+struct Unclaimed {
+    tally: Arc<Mutex<Tally>>,
+    deeds: Vec<(Moment, Box<Deed>)>,
+    since: Moment,
+}
+
+/// Whether a thread still reads into `tally`.
+fn is_live(tally: &Arc<Mutex<Tally>>) -> bool {
+    Arc::strong_count(tally) > 1
+}
+
+impl Traces {
+    /// Listens if there are `settings`, and they name a socket.
+    pub fn start(settings: Option<&DaemonSettings>, hierarchy: &Hierarchy) -> anyhow::Result<Self> {
+        let (mut sink, mut runsc, mut news) = (None, None, mpsc::channel(1).1);
+        if let Some(settings) = settings
+            && let Some(path) = &settings.gvisor_socket
+        {
+            runsc = Runsc::new(&settings.gvisor_command, path).map(Arc::new);
+            let (bound, receiver) =
+                Sink::bind(path, hierarchy, settings.max_sandboxes, runsc.clone()).with_context(
+                    || format!("cannot listen for gVisor's traces at {}", path.display()),
+                )?;
+            (sink, news) = (Some(bound), receiver);
+        }
+        Ok(Self { sink, runsc, is_asking: false, news, unclaimed: HashMap::new(), held: 0 })
+    }
+
+    /// Forgets what has waited in vain.
+    pub fn sweep(&mut self, now: Moment) {
+        self.unclaimed.retain(|_, trace| {
+            let is_late = now.since(trace.since) > PATIENCE;
+            if is_late {
+                self.held -= std::mem::take(&mut trace.deeds).len();
+            }
+            !is_late || is_live(&trace.tally)
+        });
+    }
+
+    fn hold(&mut self, id: &str, time: Moment, deed: Box<Deed>) {
+        let trace = self.unclaimed.get_mut(id).filter(|trace| time.since(trace.since) <= PATIENCE);
+        let Some(trace) = trace else { return };
+        if trace.deeds.len() < MOST_HELD.0 && self.held < MOST_HELD.1 {
+            trace.deeds.push((time, deed));
+            self.held += 1;
+        } else {
+            trace.tally.lock().unwrap_or_else(PoisonError::into_inner).lost += 1;
+        }
+    }
+}
+
+impl Daemon {
+    /// Takes in `first`, if given, and what else the traces have told so far.
+    pub(super) fn take_traces(&mut self, first: Option<News>) {
+        let waiting = std::iter::from_fn(|| self.traces.news.try_recv().ok()).take(BATCH);
+        for News { id, what } in first.into_iter().chain(waiting).collect::<Vec<_>>() {
+            let is_open = |cgroup: &CgroupId| {
+                self.watched.get(cgroup).is_some_and(|one| one.opaque.trace.tally.is_some())
+            };
+            match (what, self.cgroup_of(&id).filter(is_open)) {
+                (Traced::Began(tally), _) => self.begin_trace(id, tally),
+                (Traced::Did(time, deed), Some(cgroup))
+                    if !self.traces.unclaimed.contains_key(&id) =>
+                {
+                    self.traced(cgroup, time, *deed);
+                }
+                (Traced::Did(time, deed), _) => self.traces.hold(&id, time, deed),
+            }
+        }
+    }
+
+    fn begin_trace(&mut self, id: Arc<str>, tally: Arc<Mutex<Tally>>) {
+        let trace = Unclaimed { tally, deeds: Vec::new(), since: kernel::now() };
+        let earlier = self.traces.unclaimed.insert(id.clone(), trace);
+        self.traces.held -= earlier.map_or(0, |earlier| earlier.deeds.len());
+        // Its engine may not have told of its runtime.
+        if let Some(known) =
+            self.engines.containers.get(&*id).filter(|known| known.description.runtime.is_none())
+        {
+            self.introduce(known.description.clone(), None);
+        }
+        // A cgroup that is gone belongs to the container's last run.
+        let lasts = |cgroup: &CgroupId| {
+            self.watched[cgroup].cgroup.as_ref().is_some_and(|one| one.exists())
+        };
+        if let Some(cgroup) = self.cgroup_of(&id).filter(lasts) {
+            self.claim_trace(cgroup);
+        }
+    }
+
+    /// `description`, with the runtime that a trace has shown it to have.
+    pub(super) fn with_runtime(&self, description: Description) -> Description {
+        let earlier = self
+            .engines
+            .containers
+            .get(&description.id)
+            .and_then(|known| known.description.runtime);
+        let traced =
+            self.traces.unclaimed.contains_key(&*description.id).then_some(Runtime::Gvisor);
+        Description { runtime: description.runtime.or(earlier).or(traced), ..description }
+    }
+
+    /// Notes whether a sandbox that is about to be admitted has a trace, or can still get one.
+    pub(super) fn expect_trace(&self, watched: &mut Watched) {
+        let can_begin = watched.saw_start && self.traces.sink.is_some();
+        watched.opaque.trace.is_on = watched.description.runtime == Some(Runtime::Gvisor)
+            && (can_begin || self.traces.unclaimed.contains_key(&*watched.description.id));
+    }
+
+    /// Joins a watched sandbox to its trace, if that has begun.
+    pub(super) fn claim_trace(&mut self, cgroup: CgroupId) {
+        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        let Some(trace) = self.traces.unclaimed.remove(&*watched.description.id) else { return };
+        self.traces.held -= trace.deeds.len();
+        watched.opaque.trace.tally = Some(trace.tally);
+        if !std::mem::replace(&mut watched.opaque.trace.is_on, true) {
+            self.tell_coverage(cgroup);
+        }
+        trace.deeds.into_iter().for_each(|(time, deed)| self.traced(cgroup, time, *deed));
+    }
+
+    fn traced(&mut self, cgroup: CgroupId, time: Moment, mut deed: Deed) {
+        // The first program comes by its bare name, and an allow-list of paths would wrongly refuse that.
+        let judged = matches!(&deed.subject, Subject::File { touch: Touch::Run, file, .. } if !file.resolved);
+        if let Subject::Destination { endpoint, peer, .. } = &mut deed.subject {
+            let other = self.peers.get(&endpoint.address).filter(|(owner, _)| *owner != cgroup);
+            *peer = other.map(|(_, name)| name.clone());
+            let flow = FlowRecord {
+                event: Phase::Started,
+                endpoint: endpoint.clone(),
+                inbound: false,
+                peer: peer.clone(),
+                process: deed.process.clone(),
+                traffic: None,
+            };
+            self.observe(time, cgroup, Observation::Flow(Box::new(flow)));
+        }
+        self.observe(time, cgroup, Observation::Did { deed, judged });
+    }
+
+    pub(super) fn tell_coverage(&mut self, cgroup: CgroupId) {
+        if let Some(coverage) = self.watched.get(&cgroup).map(|one| one.coverage(self.probes.tier))
+        {
+            self.observe(kernel::now(), cgroup, Observation::Covered(coverage));
+        }
+    }
+
+    /// Says so when a sandbox that was taken to be traced is not. With `ends`, this is the last look.
+    pub(super) fn check_trace(&mut self, cgroup: CgroupId, now: Moment, ends: bool) {
+        let is_gvisors = |one: &&mut Watched| one.description.runtime == Some(Runtime::Gvisor);
+        let Some(watched) = self.watched.get_mut(&cgroup).filter(is_gvisors) else { return };
+        let known = self.engines.containers.get(&watched.description.id);
+        let state = known.filter(|known| known.state != RunState::Stopped).map(|_| watched.state);
+        let trace = &mut watched.opaque.trace;
+        let is_silent = trace.is_on
+            && state.is_some_and(|state| state != RunState::Stopped)
+            && !trace.tally.as_ref().is_some_and(is_live);
+        trace.silent_since = is_silent.then(|| trace.silent_since.unwrap_or(now));
+        // runsc connects before the workload starts, or not at all.
+        let never_began = trace.is_on && trace.tally.is_none() && (is_silent || ends);
+        if never_began || trace.silent_since.is_some_and(|since| now.since(since) >= SILENCE) {
+            (trace.is_on, trace.tally) = (false, None);
+            self.tell_untraced(cgroup);
+            self.tell_coverage(cgroup);
+        }
+        // A frozen sandbox could not answer, and the work of answering would disprove a runtime's own pause.
+        if !ends && state == Some(RunState::Running) {
+            self.ask_for_trace(cgroup, now);
+        }
+    }
+
+    /// Has runsc begin a trace in a sandbox that runs without one, if the config says how.
+    fn ask_for_trace(&mut self, cgroup: CgroupId, now: Moment) {
+        let runsc = self.traces.runsc.clone().filter(|_| !self.traces.is_asking);
+        let (Some(runsc), Some(watched)) = (runsc, self.watched.get_mut(&cgroup)) else { return };
+        let trace = &mut watched.opaque.trace;
+        if trace.is_on || trace.asked.is_some_and(|time| now.since(time) < ASK_EVERY) {
+            return;
+        }
+        (trace.asked, self.traces.is_asking) = (Some(now), true);
+        let id = watched.description.id.clone();
+        let task = async move { Done::AskedForTrace(cgroup, runsc.trace(&id).await) };
+        self.tasks.push(task.boxed_local());
+    }
+
+    /// Takes the outcome of [`Self::ask_for_trace`], and turns to the next sandbox that waits.
+    pub(super) fn finish_asking(&mut self, cgroup: CgroupId, answer: Result<(), String>) {
+        self.traces.is_asking = false;
+        let (now, refusal) = (kernel::now(), answer.err());
+        // One that has just ended has nothing to trace.
+        let watched = self.watched.get_mut(&cgroup).filter(|one| one.look() != RunState::Stopped);
+        if let Some(watched) = watched
+            && std::mem::replace(&mut watched.opaque.trace.refusal, refusal.clone()) != refusal
+            && let Some(why) = refusal
+        {
+            self.trace_gap(cgroup, format!("gvisor_command began no trace of it: {why}"));
+        }
+        let waiting = self.watched.iter().filter(|(_, one)| !one.opaque.trace.is_on);
+        let waiting: Vec<CgroupId> = waiting.map(|(&cgroup, _)| cgroup).collect();
+        waiting.into_iter().for_each(|cgroup| self.check_trace(cgroup, now, false));
+    }
+
+    /// Logs that a gVisor sandbox has no trace, if it was meant to have one.
+    pub(super) fn tell_untraced(&mut self, cgroup: CgroupId) {
+        let is_untraced = |watched: &Watched| {
+            watched.description.runtime == Some(Runtime::Gvisor) && !watched.opaque.trace.is_on
+        };
+        if self.traces.sink.is_some() && self.watched.get(&cgroup).is_some_and(is_untraced) {
+            let mend = match self.traces.runsc {
+                Some(_) => " until gvisor_command has begun one",
+                None => {
+                    "; runsc connects as a sandbox starts, if it has `sidecar gvisor-config` as its \
+                     --pod-init-config, and gvisor_command in [daemon] reaches one that runs"
+                }
+            };
+            let message = format!(
+                "it runs under gVisor and sends no trace, so only its resources are seen{mend}"
+            );
+            self.trace_gap(cgroup, message);
+        }
+    }
+
+    fn trace_gap(&mut self, cgroup: CgroupId, message: String) {
+        let gap = GapRecord { lost: "trace".into(), count: None, message };
+        self.observe(kernel::now(), cgroup, Observation::Gap(gap));
+    }
+}

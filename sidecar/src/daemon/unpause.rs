@@ -1,0 +1,55 @@
+//! Undoes a pause from what was stored of it, for a sandbox that has no breaker in this process.
+
+use std::path::Path;
+
+use crate::config::Route;
+use crate::engine::cgroup::describe;
+use crate::engine::{self, carry_out};
+use crate::model::{Action, Description, EngineKind, Means, Report, SandboxRef};
+use crate::pipeline::Contained;
+use crate::sandbox::{Cgroup, container_id};
+
+/// A sandbox that an earlier daemon has paused.
+#[derive(Clone)]
+pub struct Paused {
+    pub sandbox: SandboxRef,
+    route: Option<Route>,
+    pub means: Option<Means>,
+}
+
+impl From<&Contained> for Paused {
+    fn from(Contained { sandbox, trip, route }: &Contained) -> Self {
+        Self { sandbox: sandbox.clone(), route: route.clone(), means: trip.means }
+    }
+}
+
+impl Paused {
+    /// One that the breakers' file lacks, as the notes beside the pins describe it, or else by its cgroup alone.
+    pub fn unsaved(cgroup: &Cgroup, noted: Option<&Description>) -> Self {
+        let mut guessed = describe(cgroup.path());
+        guessed.id = container_id(cgroup.path()).map_or(guessed.id, Into::into);
+        let sandbox = SandboxRef::to(noted.unwrap_or(&guessed), "");
+        Self { sandbox, route: noted.map(Route::through_engine), means: None }
+    }
+
+    /// Whether the cgroup at `path` is its own.
+    pub fn runs_at(&self, path: &Path) -> bool {
+        let id = &self.sandbox.id;
+        match self.route.as_ref().and_then(|route| route.cgroup.as_ref()) {
+            Some(own) => own == path,
+            None => container_id(path) == Some(id) || describe(path).id == *id,
+        }
+    }
+
+    /// Resumes it. With `means`, an engine that paused it and is down now leaves it paused.
+    pub async fn resume(&self, cgroup: &Cgroup, means: Option<Means>) -> Report {
+        let route = self.route.clone().unwrap_or_else(|| Route {
+            engine: container_id(cgroup.path()).map_or(EngineKind::Cgroup, |_| EngineKind::Docker),
+            ..Route::default()
+        });
+        let is_runtimes = self.means.is_some_and(|means| means != Means::Cgroup);
+        cgroup.set_halted(route.runtime.filter(|_| is_runtimes));
+        let executor = engine::executor(&route, &self.sandbox, cgroup, Action::Resume, [].iter());
+        carry_out(&*executor, &self.sandbox.id, cgroup, Action::Resume, means).await
+    }
+}

@@ -1,0 +1,110 @@
+//! Has runsc begin a trace in a sandbox that already runs.
+//!
+//! The command comes from the config alone. A sandbox can rewrite its own command line, and a rootless engine's owner
+//! can name any program as a runtime.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+
+use super::{Reader, session};
+use crate::model::text::{self, abridged};
+
+const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
+/// The most that is kept of a list of processes, and of an error.
+const MOST_BYTES: (u64, u64) = (16 << 20, 64 << 10);
+
+/// The command that reaches one engine's sandboxes.
+pub struct Runsc {
+    program: String,
+    flags: Vec<String>,
+    session: String,
+    /// The sandbox that is being asked, and a reader that knows its processes.
+    prepared: Mutex<Option<(String, Reader)>>,
+}
+
+/// A line of `runsc trace procfs`. That also holds the process's environment, which is not kept.
+#[derive(Deserialize)]
+struct Listed {
+    exe: String,
+    status: Ids,
+}
+
+#[derive(Deserialize)]
+struct Ids {
+    pid: u32,
+    #[serde(default)]
+    ppid: u32,
+}
+
+async fn read(stream: Option<impl AsyncRead + Unpin>, most: u64) -> Vec<u8> {
+    let mut kept = Vec::new();
+    if let Some(mut stream) = stream {
+        let _ = (&mut stream).take(most).read_to_end(&mut kept).await;
+        let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    }
+    kept
+}
+
+impl Runsc {
+    /// One whose traces go to `socket`, unless `command` is empty.
+    pub fn new(command: &[String], socket: &Path) -> Option<Self> {
+        let (program, flags) = command.split_first()?;
+        let mut session = session(socket)["trace_session"].take();
+        session["sinks"][0]["ignore_setup_error"] = false.into();
+        let (program, flags, session) = (program.clone(), flags.into(), session.to_string());
+        Some(Self { program, flags, session, prepared: Mutex::default() })
+    }
+
+    /// Begins the trace of the sandbox `id`, in place of any that it had. Calls must not overlap.
+    pub async fn trace(&self, id: &str) -> Result<(), String> {
+        // A trace names a process's program only at its exec, and `unless_program` must excuse those that run already.
+        let mut reader = Reader::default();
+        let listing = self.run(&["procfs", id], "").await?;
+        let lines = listing.split(|&byte| byte == b'\n');
+        for Listed { exe, status } in lines.flat_map(serde_json::from_slice) {
+            reader.know(status.pid, Some(status.ppid).filter(|&parent| parent != 0), &exe);
+        }
+        *self.prepared() = Some((id.into(), reader));
+        self.run(&["create", "--force", "--config=/dev/stdin", id], &self.session).await.map(drop)
+    }
+
+    /// The reader for the trace of `id`, if this has asked for it.
+    pub(super) fn reader_for(&self, id: &str) -> Option<Reader> {
+        self.prepared().take_if(|(asked, _)| asked == id).map(|(_, reader)| reader)
+    }
+
+    fn prepared(&self) -> MutexGuard<'_, Option<(String, Reader)>> {
+        self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn run(&self, words: &[&str], input: &str) -> Result<Vec<u8>, String> {
+        let program = &self.program;
+        let mut command = Command::new(program);
+        command.args(&self.flags).arg("trace").args(words).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child =
+            command.spawn().map_err(|error| format!("cannot run {program}: {error}"))?;
+        let stdin = child.stdin.take();
+        let feeding = async { stdin?.write_all(input.as_bytes()).await.ok() };
+        let (out, errors) =
+            (read(child.stdout.take(), MOST_BYTES.0), read(child.stderr.take(), MOST_BYTES.1));
+        let whole = async { tokio::join!(feeding, out, errors, child.wait()) };
+        let (_, out, errors, status) = tokio::time::timeout(TIME_TO_ANSWER, whole)
+            .await
+            .map_err(|_| format!("{program} did not end within {}", text::span(TIME_TO_ANSWER)))?;
+        let errors = String::from_utf8_lossy(&errors);
+        match status.map_err(|error| format!("cannot wait for {program}: {error}"))? {
+            status if status.success() => Ok(out),
+            status => Err(format!(
+                "{program} ended with {status}: {}; see that its --root is the engine's",
+                abridged(errors.trim().lines().last().unwrap_or_default(), 300)
+            )),
+        }
+    }
+}
