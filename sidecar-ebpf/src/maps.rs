@@ -30,6 +30,9 @@ pub static EXPECTED: HashMap<ContainerKey, Orders> =
 /// The processes of a container runtime that are still setting up, by id.
 #[map]
 pub static SET_UP: LruHashMap<u32, SetUp> = LruHashMap::with_max_entries(4096, 0);
+/// When each process that a runtime may be about to move into a container was made, by id.
+#[map]
+pub static DUE: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
 
 #[map]
 pub static POLICIES: Array<Policy> = Array::with_max_entries(policy::PLACES, 0);

@@ -12,11 +12,13 @@ use sidecar_common::slot::{Counter, Slot, order};
 use crate::files::also;
 use crate::job::{self, with_job};
 use crate::kernel::{self, follow};
-use crate::maps::{Find, SET_UP, SLOTS};
+use crate::maps::{DUE, Find, SET_UP, SLOTS};
 use crate::sandbox::{self, mount_namespace};
 use crate::syscalls;
 
 const PF_FORKNOEXEC: u32 = 0x40;
+/// For how many nanoseconds after its fork a process can be [due](is_due).
+const TIME_TO_ARRIVE: u64 = 10_000_000_000;
 
 /// Marks a process as the runtime's.
 #[repr(C)]
@@ -75,29 +77,51 @@ fn arrive(cgroup: u64, task: u64) {
     }
 }
 
+/// Whether the current process is the runtime's, although it may have had no mark when its act began.
+///
+/// For an exec, runc joins the container's namespaces, forks a sibling, and has that moved into the cgroup. The sibling
+/// works on in the moment between the move and `cgroup_attach_task`.
+#[inline(always)]
+pub fn is_due(slot: &Slot) -> bool {
+    // The mark is made before this note is removed, so they are read the other way round.
+    let is_young = |born: &u64| kernel::now().wrapping_sub(*born) < TIME_TO_ARRIVE;
+    slot.orders.has(order::CONTAINER)
+        && (DUE.find(&kernel::current_pid()).is_some_and(is_young) || sandbox::is_marked(slot))
+}
+
 #[btf_tracepoint(function = "cgroup_attach_task")]
 pub fn cgroup_attach_task(context: BtfTracePointContext) {
     let cgroup: u64 = context.arg(0);
     if sandbox::is_v2(cgroup) {
-        arrive(cgroup, context.arg(2));
+        let task: u64 = context.arg(2);
+        arrive(cgroup, task);
+        let _ = DUE.remove(follow!(task, task_tgid as u32));
     }
 }
 
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) {
     let (parent, child): (u64, u64) = (context.arg(0), context.arg(1));
-    let Some(slot) = sandbox::current() else {
+    let (pid, slot) = (follow!(child, task_tgid as u32), sandbox::current());
+    let is_process = pid != kernel::current_pid();
+    // An earlier process may have had this id.
+    if is_process && DUE.find(&pid).is_some() {
+        let _ = DUE.remove(pid);
+    }
+    let Some(slot) = slot else {
         // `CLONE_INTO_CGROUP` starts a child in another cgroup than its parent's.
         let cgroups = follow!(child, task_cgroups as u64);
         if cgroups != follow!(parent, task_cgroups as u64) {
             arrive(follow!(cgroups, cgroups_v2 as u64), child);
+        } else if is_process && follow!(child, task_parent as u64) != parent {
+            let _ = DUE.insert(pid, kernel::now(), 0);
         }
         return;
     };
     if slot.set_up.get() != 0 {
         match SET_UP.find(&kernel::current_pid()).filter(|mark| mark.cgroup == slot.cgroup.get()) {
             Some(parents) => return mark(slot, child, parents.home.get()),
-            None => _ = unmark(slot, follow!(child, task_tgid as u32)),
+            None => _ = unmark(slot, pid),
         }
     }
     sandbox::count(slot, Counter::Forks, 1);

@@ -9,6 +9,7 @@ use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot, order};
 
 use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
+use crate::processes;
 
 /// How many cgroups up an ancestor is reached with no helper.
 const NEAR: usize = 3;
@@ -63,7 +64,8 @@ pub fn current() -> Option<&'static Slot> {
     by_ancestors(far_ancestor)
 }
 
-/// [`acting`] for the current `task`, at the least cost. Every syscall of the host pays it.
+/// [`acting`] for the current `task`, at the least cost. Every syscall of the host pays it, so it leaves out
+/// [`processes::is_due`].
 #[inline(always)]
 pub fn acting_task(task: Typed) -> Option<&'static Slot> {
     let own = task.to(&OFFSETS.task_cgroups)?.to(&OFFSETS.cgroups_v2)?;
@@ -88,14 +90,18 @@ pub fn acting_task(task: Typed) -> Option<&'static Slot> {
 /// The sandbox that the current task is in, unless the task is the runtime's, setting the sandbox up.
 #[inline(always)]
 pub fn acting() -> Option<&'static Slot> {
-    current().filter(|slot| !is_set_up(slot))
+    current().filter(|slot| !processes::is_due(slot) && !is_set_up(slot))
 }
 
 #[inline(always)]
 pub fn is_set_up(slot: &Slot) -> bool {
-    let is_marked =
-        || SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get());
-    slot.set_up.get() != 0 && is_marked() || slot.tasks.get() == 0 && is_arriving(slot)
+    is_marked(slot) || slot.tasks.get() == 0 && is_arriving(slot)
+}
+
+#[inline(always)]
+pub fn is_marked(slot: &Slot) -> bool {
+    slot.set_up.get() != 0
+        && SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
 }
 
 /// Whether the current process is in a container's cgroup, and still in the mount namespace of a parent outside it.

@@ -18,7 +18,7 @@ use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
 use crate::kernel::{self, Memory, OFFSETS, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
-use crate::sandbox;
+use crate::{processes, sandbox};
 
 /// From a 32-bit program's numbers to ours.
 #[unsafe(no_mangle)]
@@ -225,6 +225,9 @@ fn answer_canary() {
 
 #[inline(always)]
 fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64) {
+    if processes::is_due(slot) {
+        return;
+    }
     with_untimed_job(slot, kind::FILE, |job| {
         registers.copy_arguments(job);
         job.scratch.arguments[5].set(result as u64);

@@ -146,6 +146,41 @@ fn what_a_runtimes_child_does_as_it_is_moved_into_a_container_is_not_the_workloa
 }
 
 #[test]
+fn only_a_sibling_that_was_forked_outside_is_exempt_as_it_is_moved_in() {
+    let parent = TestCgroup::new("engine");
+    let text = format!(
+        "[[profile]]\nname = 'agent'\nmatch = {{ cgroups = '{}/*' }}\nrule = [{{ name = 'no-ppid', syscall = 'getppid' }}]",
+        parent.relative_path()
+    );
+    let daemon = Daemon::new().config(&text).start();
+    let container = format!("{}/{}", parent.path(), "5c".repeat(32));
+    fs::create_dir(&container).unwrap();
+    daemon.wait_for_record(json!({"event": "started"}));
+    // As runc does for an exec: another mount namespace, then `clone(CLONE_PARENT | SIGCHLD)`.
+    let unshare = format!("exec unshare --mount {}", workload().display());
+    let fork = "syscall 56 1 32785 + print up";
+    let shell = |script: String| parent.command("sh").args(["-c", &script]).start();
+    for _ in 0..30 {
+        let runtime = shell(format!("{unshare} {fork} + syscall 110 forever"));
+        runtime.wait_for_line("up");
+        let pids = parent.read("cgroup.procs");
+        let sibling = pids.lines().find(|pid| *pid != runtime.pid().to_string()).unwrap();
+        fs::write(format!("{container}/cgroup.procs"), sibling).unwrap();
+        fs::write(format!("{container}/cgroup.kill"), "1").unwrap();
+    }
+    let inside = format!("echo 0 > {container}/cgroup.procs; {unshare} {fork} + syscall 110 1");
+    shell(inside).wait().success();
+    wait_until("the container to empty", || fs::remove_dir(&container).is_ok());
+    daemon.wait_for_record(json!({"event": "ended"}));
+    let hits = daemon.records(json!({"rule": "no-ppid"}));
+    assert_eq!(
+        hits.iter().map(|alert| alert["count"].as_u64().unwrap()).sum::<u64>(),
+        2,
+        "{hits:?}"
+    );
+}
+
+#[test]
 fn each_probes_run_time_is_exported_while_the_kernel_keeps_statistics() {
     let cgroup = TestCgroup::new("agent");
     let daemon = Daemon::new().config(&for_cgroups(&[&cgroup], "")).start();
