@@ -45,7 +45,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             Some(_) => {
                 status.sandboxes.iter().try_for_each(|sandbox| write_signals(&mut out, sandbox))?
             }
-            None => write_baselines(&mut out, &status.baselines)?,
+            None => {
+                write_shortfall_hint(&mut out, &status)?;
+                write_baselines(&mut out, &status.baselines)?;
+            }
         }
     }
     Ok(Exit::DONE)
@@ -120,15 +123,6 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         "CRIT",
     ];
     table::write(out, head, status.sandboxes.iter().map(row))?;
-    let mut partial = status.sandboxes.iter().filter(|one| !one.shortfalls.is_empty());
-    if let Some(first) = partial.next() {
-        let (name, more) = (printable(&first.sandbox.name), partial.count());
-        let more = if more == 0 { String::new() } else { format!(" and {more} more") };
-        writeln!(
-            out,
-            "\nSome rules fall short in {name}{more}; `sidecar status {name}` lists them."
-        )?;
-    }
     for (name, reason) in status
         .sandboxes
         .iter()
@@ -138,6 +132,19 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
             out,
             "\nThe breaker of {name} is open: {}.\nTo free it: sidecar resume {name}",
             printable(reason)
+        )?;
+    }
+    Ok(())
+}
+
+fn write_shortfall_hint(out: &mut impl Write, status: &Status) -> io::Result<()> {
+    let mut partial = status.sandboxes.iter().filter(|one| !one.shortfalls.is_empty());
+    if let Some(first) = partial.next() {
+        let (name, more) = (printable(&first.sandbox.name), partial.count());
+        let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+        writeln!(
+            out,
+            "\nSome rules fall short in {name}{more}; `sidecar status {name}` lists them."
         )?;
     }
     Ok(())
@@ -162,12 +169,7 @@ fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Re
 fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {
     let coverage: Vec<String> =
         sandbox.coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
-    writeln!(
-        out,
-        "\nWhen denied in {}: {}",
-        printable(&sandbox.sandbox.name),
-        coverage.join(", ")
-    )?;
+    writeln!(out, "\nCoverage of {}: {}", printable(&sandbox.sandbox.name), coverage.join(", "))?;
     for (kind, words) in
         [(Shortfall::CannotApply, "cannot apply"), (Shortfall::CannotDeny, "cannot deny")]
     {

@@ -30,8 +30,8 @@ pub struct DaemonSettings {
     pub keep_enforcing: bool,
     /// Where gVisor's sandboxes send their traces.
     pub gvisor_socket: Option<PathBuf>,
-    /// runsc and its flags, through which a sandbox that already runs is asked for its trace. Empty for none.
-    pub gvisor_command: Vec<String>,
+    /// runsc and its flags for each engine, through which a sandbox that already runs is asked for its trace.
+    pub gvisor_command: Vec<Vec<String>>,
 }
 
 impl Default for DaemonSettings {

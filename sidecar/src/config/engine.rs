@@ -44,7 +44,7 @@ pub struct Route {
     pub runtime: Option<Runtime>,
     /// The service that acts in the engine's place.
     pub webhook: Option<Webhook>,
-    /// Its cgroup, if that is not named for it.
+    /// Its cgroup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<PathBuf>,
 }
@@ -62,7 +62,7 @@ impl Route {
             address: sandbox.address.clone(),
             runtime: sandbox.runtime,
             webhook: None,
-            cgroup: sandbox.cgroup.clone().filter(|_| sandbox.is_whole_pod()),
+            cgroup: sandbox.cgroup.clone(),
         }
     }
 }

@@ -75,7 +75,7 @@ impl Config {
         self.sinks.iter().flat_map(SinkSettings::variables).chain(keys)
     }
 
-    /// A warning for each file that a sink or an executor needs, and this host lacks.
+    /// A warning for each file that a sink, an executor or `gvisor_command` needs, and this host lacks.
     pub fn missing_files(&self) -> Vec<String> {
         let sinks =
             self.sinks.iter().flat_map(|sink| sink.files().map(|file| ("sink", &sink.name, file)));
@@ -88,10 +88,17 @@ impl Config {
         });
         let missing =
             sinks.chain(executors).filter(|(.., file)| matches!(file.try_exists(), Ok(false)));
+        let programs = self.daemon.gvisor_command.iter().filter_map(|command| command.first());
+        let programs = programs.filter(|program| !is_installed(program));
         missing
             .map(|(kind, name, file)| {
                 format!("the {kind} {name} needs {}, which does not exist", file.display())
             })
+            .chain(
+                programs.map(|program| {
+                    format!("gvisor_command needs {program}, which is not installed")
+                }),
+            )
             .collect()
     }
 
@@ -99,6 +106,11 @@ impl Config {
     pub fn rule_error(&self, rule: &Rule, what: &str, fix: &str) -> ConfigError {
         ConfigError::new(&self.file, rule.line, format!("rule {:?} {what}", rule.name), fix)
     }
+}
+
+fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ use super::{Daemon, Done};
 use crate::config::Route;
 use crate::engine::{self, carry_out};
 use crate::model::{
-    Action, Body, CgroupId, DaemonRecord, Entry, GapRecord, Means, Moment, Observation, Outcome,
-    Report, RunState, SandboxRef,
+    Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
+    Outcome, Report, RunState, SandboxRef,
 };
 use crate::pipeline::Effect;
 use crate::{kernel, panics};
@@ -118,6 +118,17 @@ impl Daemon {
             Done::Acted(id, report)
         };
         self.tasks.push(task.boxed_local());
+    }
+
+    /// Takes the outcome of an action.
+    pub(super) fn finish_acting(&mut self, id: CgroupId, report: Report) {
+        // A microVM tells nobody that it is paused, and from then on it must be asked often.
+        if let Some(watched) = self.watched.get(&id).filter(|one| one.acting == Some(Action::Pause))
+            && watched.description.engine == EngineKind::Firecracker
+        {
+            self.engines.refresh_owner_of(&watched.description.id);
+        }
+        self.pipeline.finish(kernel::now(), id, report);
     }
 
     pub(super) fn record(

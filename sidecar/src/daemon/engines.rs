@@ -12,7 +12,7 @@ use super::links::{Links, MOST_EVENTS, Standing};
 use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
 use crate::engine::{Details, Discovery, Engine, Event, NameFiles, Wanted};
-use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime, SandboxRef};
+use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime};
 use crate::policy::Rulebook;
 use crate::sandbox::{self, Hierarchy, container_id};
 use crate::{kernel, panics};
@@ -118,6 +118,12 @@ impl Engines {
         runtimes.for_each(|engine| engine.discovery().refresh());
     }
 
+    /// Has the engine of the sandbox `id` look at its sandboxes now.
+    pub fn refresh_owner_of(&self, id: &str) {
+        let link = self.containers.get(id).and_then(|known| self.links.all.get(known.owner));
+        link.inspect(|link| link.engine.discovery().refresh());
+    }
+
     pub fn reload(&mut self, rulebook: &Arc<Rulebook>, cgroups: Cgroups) {
         self.rulebook.send_replace(rulebook.clone());
         self.links.engines().for_each(|engine| engine.discovery().refresh());
@@ -176,7 +182,7 @@ impl Daemon {
                 let before = std::mem::replace(&mut link.standing, Standing::Down(why.clone()));
                 if self.needs_engine() || matches!(before, Standing::Up { .. }) {
                     let message =
-                        format!("new containers cannot be named until the engine answers: {why}");
+                        format!("new sandboxes cannot be named until the engine answers: {why}");
                     self.record_gap("engine", None, message);
                 }
             }
@@ -232,19 +238,7 @@ impl Daemon {
         {
             self.watched.entry(cgroup).and_modify(|watched| watched.removed = Some(now));
         }
-        self.forget_dormant(|sandbox| sandbox.is(&removed));
-    }
-
-    /// Forgets that the sandboxes `among` were contained, unless an engine has one that could run again.
-    pub(super) fn forget_dormant(&mut self, among: impl Fn(&SandboxRef) -> bool) {
-        let present = || self.engines.containers.values().filter(|known| known.removed.is_none());
-        let dormant = self.pipeline.dormant().iter().map(|contained| &contained.sandbox);
-        let gone = dormant.filter(|sandbox| {
-            among(sandbox) && !present().any(|known| sandbox.is(&known.description))
-        });
-        for id in gone.map(|sandbox| sandbox.id.clone()).collect::<Vec<_>>() {
-            self.pipeline.forget(&id);
-        }
+        self.forget_dormant(|_, one| one.sandbox.is(&removed));
     }
 
     /// Takes note of a container, so that it is watched from its first instruction if it is wanted.

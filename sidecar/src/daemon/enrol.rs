@@ -52,7 +52,7 @@ impl Daemon {
             );
         }
         if self.needs_engine() && self.engines.links.have_listed() {
-            self.forget_dormant(|sandbox| !sandbox.image.is_empty());
+            self.forget_dormant(Self::would_be_listed);
         }
     }
 
@@ -313,7 +313,7 @@ impl Daemon {
             .for_each(|observation| self.observe(time, id, observation));
         let known = self.engines.containers.get(&watched.description.id);
         if known.is_some_and(|container| container.removed.is_some()) {
-            self.forget_dormant(|sandbox| sandbox.is(&watched.description));
+            self.forget_dormant(|_, one| one.sandbox.is(&watched.description));
         }
         watched.release();
         self.set_addresses(id, &watched.description.name, &[]);

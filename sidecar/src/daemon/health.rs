@@ -11,6 +11,7 @@ use super::Daemon;
 use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
 use crate::kernel::{self, Event, Tier};
+use crate::model::text::sandboxes;
 use crate::model::{CgroupId, Description, Moment};
 use crate::pipeline::{BaselineStatus, SandboxStatus};
 
@@ -43,7 +44,7 @@ pub struct Status {
     pub config: Option<std::path::PathBuf>,
     /// Where it serves metrics and health checks.
     pub listen: Option<SocketAddr>,
-    /// The sandboxes that it watches, and the contained ones that do not run.
+    /// The sandboxes that it watches, and any others that are contained.
     pub sandboxes: Vec<SandboxStatus>,
     /// The sandboxes that it should watch, and cannot.
     pub unwatched: Vec<Unwatched>,
@@ -116,10 +117,6 @@ impl Health {
     }
 }
 
-pub fn sandboxes(count: usize) -> String {
-    format!("{count} {}", if count == 1 { "sandbox" } else { "sandboxes" })
-}
-
 impl Daemon {
     /// What keeps the daemon from being ready.
     pub fn problems(&self) -> Vec<String> {
@@ -130,7 +127,7 @@ impl Daemon {
             Standing::Down(_) if !self.needs_engine() => None,
             Standing::Down(why) => Some(why.clone()),
             Standing::Connecting | Standing::Up { .. } => Some(format!(
-                "the engine has not yet listed its containers at {}",
+                "the engine has not yet listed its sandboxes at {}",
                 link.engine.address()
             )),
         };
@@ -147,7 +144,12 @@ impl Daemon {
         [probes, panic]
             .into_iter()
             .chain(self.engines.links.all.iter().map(engine))
-            .chain([unwatched, self.journal.stats().error, self.chores.failure()])
+            .chain([
+                unwatched,
+                self.trace_problem(),
+                self.journal.stats().error,
+                self.chores.failure(),
+            ])
             .flatten()
             .collect()
     }

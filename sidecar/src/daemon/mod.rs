@@ -5,6 +5,7 @@
 mod chores;
 mod console;
 pub mod control;
+mod dormant;
 mod effects;
 mod engines;
 mod enrol;
@@ -333,7 +334,7 @@ impl Daemon {
         // Events come a batch at a time, and the branches are polled in random order, so a flood starves nothing.
         tokio::select! {
             Some(done) = self.tasks.next() => match done {
-                Done::Acted(cgroup, report) => self.pipeline.finish(kernel::now(), cgroup, report),
+                Done::Acted(cgroup, report) => self.finish_acting(cgroup, report),
                 Done::Freed(id, order, failure) => self.finish_freeing(&id, order, failure),
                 Done::Gathered(id) => self.find_placed(&id),
                 Done::AskedForTrace(cgroup, answer) => self.finish_asking(cgroup, answer),

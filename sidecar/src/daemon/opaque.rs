@@ -20,8 +20,6 @@ use crate::sandbox::{self, Meter, Sampler};
 pub struct Opaque {
     meter: Meter,
     pub trace: Trace,
-    /// For how many samples on end it has sent bytes while said to be paused.
-    sends_while_halted: u32,
 }
 
 /// Why a sandbox cannot be watched, if its kind alone says so.
@@ -74,14 +72,14 @@ impl Watched {
         {
             sample.resources.memory = None;
         }
-        let sends = runtime == Runtime::Microvm && sample.counts.get(&Signal::BytesOut) > Some(&0);
-        match self.cgroup.as_ref().filter(|cgroup| sends && cgroup.is_said_to_be_halted()) {
-            // The first such sample also holds what it sent before the pause.
-            Some(cgroup) if self.opaque.sends_while_halted > 0 => cgroup.belie_halt(),
-            Some(_) => self.opaque.sends_while_halted += 1,
-            None => self.opaque.sends_while_halted = 0,
-        }
-        self.opaque.trace.sample(sample)
+        let lost = self.opaque.trace.sample(sample);
+        // The host's kernel may go on sending for a paused gVisor.
+        let has_acted = match runtime {
+            Runtime::Microvm => sample.counts.get(&Signal::BytesOut) > Some(&0),
+            Runtime::Gvisor => !sample.calls.is_empty(),
+        };
+        self.cgroup.iter().filter(|_| has_acted).for_each(|cgroup| cgroup.note_work(sample.span));
+        lost
     }
 }
 

@@ -6,9 +6,9 @@ use serde_json::json;
 use sidecar_common::slot::order;
 
 use super::Daemon;
-use super::health::sandboxes;
 use super::watched::Watched;
 use crate::kernel;
+use crate::model::text::sandboxes;
 use crate::model::{CgroupId, Level, RunState};
 
 /// How long a stop waits for the actions under way.

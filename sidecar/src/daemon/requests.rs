@@ -1,13 +1,10 @@
 //! Answers people's requests.
 
-use futures_util::FutureExt;
-
+use super::Daemon;
 use super::control::{Call, Reply, Request};
-use super::unpause::Paused;
-use super::{Daemon, Done};
 use crate::breaker::Order;
 use crate::kernel;
-use crate::model::{Action, CgroupId, RunState};
+use crate::model::{Action, CgroupId};
 use crate::pipeline::Pardon;
 use crate::sandbox;
 
@@ -15,7 +12,7 @@ use crate::sandbox;
 struct Candidate {
     id: String,
     name: String,
-    /// `None` for one that is contained, and does not run now.
+    /// `None` for one that is contained, and not under watch.
     cgroup: Option<CgroupId>,
 }
 
@@ -40,7 +37,9 @@ impl Daemon {
             Request::Act { action, sandbox, reason, pardon } => match self.named(&sandbox) {
                 Err(why) => Reply::Invalid(why),
                 Ok(Candidate { cgroup: None, name, .. }) if action != Action::Resume => {
-                    Reply::Refused(format!("{name} is not running"))
+                    Reply::Refused(format!(
+                        "{name} is not running under watch, so it can only be resumed"
+                    ))
                 }
                 Ok(found) => {
                     self.last_request += 1;
@@ -64,38 +63,6 @@ impl Daemon {
             },
         };
         let _ = reply.send(answer);
-    }
-
-    /// Resumes a contained sandbox that has no breaker here. It may still be paused, if no profile matches it now.
-    fn free_dormant(&mut self, id: String, order: Order) {
-        let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id);
-        let (paused, hierarchy) = (dormant.map(Paused::from), self.hierarchy.clone());
-        // Under a dry run it is watched, and that handle knows whether its runtime has halted it.
-        let watched = self.cgroup_of(&id).and_then(|id| self.watched.get(&id)?.cgroup.clone());
-        let failure = async move {
-            let paused = paused?;
-            let cgroup =
-                watched.or_else(|| hierarchy.with_paths(|path| paused.runs_at(path)).pop())?;
-            let report = paused.resume(&cgroup, paused.means).await;
-            (report.state == RunState::Paused).then(|| report.error.unwrap_or_default())
-        };
-        let task = failure.map(|failure| Done::Freed(id, order, failure));
-        self.tasks.push(task.boxed_local());
-    }
-
-    /// Takes the outcome of [`Self::free_dormant`].
-    pub(super) fn finish_freeing(&mut self, id: &str, order: Order, failure: Option<String>) {
-        let is_dormant = self.pipeline.dormant().iter().any(|one| one.sandbox.id == id);
-        match failure
-            .or((!is_dormant)
-                .then(|| "it has started or gone meanwhile; see `sidecar status`".into()))
-        {
-            None => self.pipeline.release_dormant(id, order),
-            Some(why) => {
-                let reply = order.request.and_then(|request| self.replies.remove(&request));
-                let _ = reply.map(|reply| reply.send(Reply::Refused(why)));
-            }
-        }
     }
 
     /// Has the breaker of the sandbox in `cgroup` carry out `order`.

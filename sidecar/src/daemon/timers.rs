@@ -144,6 +144,7 @@ impl Daemon {
             container.removed.is_none_or(|time| now.since(time) < NAME_KEPT)
         });
         self.traces.sweep(now);
+        self.look_at_dormant();
         self.check_losses();
         self.check_recording();
         self.take_baseline_changes();

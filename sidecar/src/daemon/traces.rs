@@ -13,6 +13,7 @@ use super::{Daemon, Done};
 use crate::config::DaemonSettings;
 use crate::engine::gvisor::{News, Runsc, Sink, Tally, Traced};
 use crate::kernel;
+use crate::model::text::sandboxes;
 use crate::model::{
     CgroupId, Deed, Description, FlowRecord, GapRecord, Moment, Observation, Phase, RunState,
     Runtime, Sample, Subject, Touch,
@@ -40,6 +41,8 @@ pub struct Trace {
     asked: Option<Moment>,
     /// What runsc said when it last refused, which is logged once.
     refusal: Option<String>,
+    /// Whether it is left to another daemon, which is also logged once.
+    is_anothers: bool,
 }
 
 impl Trace {
@@ -249,7 +252,16 @@ impl Daemon {
         if trace.is_on || trace.asked.is_some_and(|time| now.since(time) < ASK_EVERY) {
             return;
         }
-        (trace.asked, self.traces.is_asking) = (Some(now), true);
+        // A sandbox has one trace, and the daemon that enforces on it must not lose that to one that observes.
+        if self.custody.is_anothers(cgroup) {
+            trace.refusal = None;
+            if !std::mem::replace(&mut trace.is_anothers, true) {
+                let message = "another sidecar enforces on it, so its trace is left to that one";
+                self.trace_gap(cgroup, message.into());
+            }
+            return;
+        }
+        (trace.asked, trace.is_anothers, self.traces.is_asking) = (Some(now), false, true);
         let id = watched.description.id.clone();
         let task = async move { Done::AskedForTrace(cgroup, runsc.trace(&id).await) };
         self.tasks.push(task.boxed_local());
@@ -270,6 +282,17 @@ impl Daemon {
         let waiting = self.watched.iter().filter(|(_, one)| !one.opaque.trace.is_on);
         let waiting: Vec<CgroupId> = waiting.map(|(&cgroup, _)| cgroup).collect();
         waiting.into_iter().for_each(|cgroup| self.check_trace(cgroup, now, false));
+    }
+
+    /// What to mend, if runsc has refused the trace of a sandbox that runs.
+    pub(super) fn trace_problem(&self) -> Option<String> {
+        let blind = self.watched.values().filter(|one| {
+            one.state == RunState::Running && one.removed.is_none() && !one.opaque.trace.is_on
+        });
+        let refusals = blind
+            .filter_map(|one| Some((&one.description.name, one.opaque.trace.refusal.as_ref()?)));
+        let ((name, why), count) = (refusals.clone().min()?, sandboxes(refusals.count()));
+        Some(format!("gvisor_command begins no trace of {count}, such as {name}: {why}"))
     }
 
     /// Logs that a gVisor sandbox has no trace, if it was meant to have one.

@@ -5,9 +5,9 @@ use std::path::Path;
 use crate::config::Route;
 use crate::engine::cgroup::describe;
 use crate::engine::{self, carry_out};
-use crate::model::{Action, Description, EngineKind, Means, Report, SandboxRef};
+use crate::model::{Action, Description, EngineKind, Means, Report, RunState, Runtime, SandboxRef};
 use crate::pipeline::Contained;
-use crate::sandbox::{Cgroup, container_id};
+use crate::sandbox::{Cgroup, Hierarchy, container_id};
 
 /// A sandbox that an earlier daemon has paused.
 #[derive(Clone)]
@@ -41,14 +41,28 @@ impl Paused {
         }
     }
 
+    /// How it stands, if its cgroup was stored. A pause inside its runtime is taken on trust.
+    pub fn look(&self, hierarchy: &Hierarchy) -> RunState {
+        let path = self.route.as_ref().and_then(|route| route.cgroup.as_ref());
+        let cgroup = path.and_then(|path| hierarchy.open(path).ok());
+        cgroup.map_or(RunState::Stopped, |cgroup| {
+            cgroup.set_halted(self.halted_by());
+            cgroup.state()
+        })
+    }
+
+    fn halted_by(&self) -> Option<Runtime> {
+        let is_runtimes = self.means.is_some_and(|means| means != Means::Cgroup);
+        self.route.as_ref()?.runtime.filter(|_| is_runtimes)
+    }
+
     /// Resumes it. With `means`, an engine that paused it and is down now leaves it paused.
     pub async fn resume(&self, cgroup: &Cgroup, means: Option<Means>) -> Report {
         let route = self.route.clone().unwrap_or_else(|| Route {
             engine: container_id(cgroup.path()).map_or(EngineKind::Cgroup, |_| EngineKind::Docker),
             ..Route::default()
         });
-        let is_runtimes = self.means.is_some_and(|means| means != Means::Cgroup);
-        cgroup.set_halted(route.runtime.filter(|_| is_runtimes));
+        cgroup.set_halted(self.halted_by());
         let executor = engine::executor(&route, &self.sandbox, cgroup, Action::Resume, [].iter());
         carry_out(&*executor, &self.sandbox.id, cgroup, Action::Resume, means).await
     }

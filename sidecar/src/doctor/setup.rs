@@ -154,7 +154,7 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
         }
         (Ok((name, containers)), _) => Check::ok(
             NAME,
-            format!("{name} sends events, and lists {} containers", containers.len()),
+            format!("{name} answers, and lists {}", text::sandboxes(containers.len())),
         ),
     }
 }

@@ -34,6 +34,9 @@ pub async fn carry_out(
         latest.action = action;
     }
     let mut attempt = Attempt { executor, id, cgroup, means: None, troubles: Vec::new() };
+    if action == Action::Pause {
+        attempt.check_halt().await;
+    }
     let before = cgroup.state();
     match (action, before) {
         (Action::Pause, RunState::Running) => attempt.pause().await,
@@ -77,6 +80,18 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// Asks again if only a runtime's earlier word has the sandbox as paused. Someone may have resumed it since.
+    async fn check_halt(&self) {
+        if self.cgroup.state() == self.cgroup.state_in_kernel() {
+            return;
+        }
+        match within(PATIENCE, self.executor.state(self.id)).await {
+            Ok(RunState::Paused) => {}
+            Ok(_) => self.cgroup.set_halted(None),
+            Err(_) => self.cgroup.doubt_halt(),
+        }
+    }
+
     async fn pause(&mut self) {
         self.means = Some(self.executor.means());
         let mut reply = self.executor.pause(self.id);
@@ -108,6 +123,9 @@ impl Attempt<'_> {
                     == Some(RunState::Paused)
             }
         };
+        if !engine_holds && self.troubles.is_empty() {
+            self.cgroup.set_halted(None);
+        }
         // Once this cgroup is gone, the id may stand for a later run.
         if engine_holds && self.cgroup.populated() {
             self.means = Some(self.executor.means());

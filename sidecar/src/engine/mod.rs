@@ -7,6 +7,7 @@ pub mod cri;
 pub mod docker;
 pub mod firecracker;
 pub mod gvisor;
+mod halting;
 mod names;
 mod route;
 mod webhook;

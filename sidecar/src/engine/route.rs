@@ -5,10 +5,11 @@ use std::path::Path;
 use super::cri::{Cri, PodKiller};
 use super::docker::Docker;
 use super::firecracker::{Firecracker, Monitor};
+use super::halting::Halting;
 use super::webhook::Service;
-use super::{Discovery, Executor, Reply};
+use super::{Discovery, Executor};
 use crate::config::{EngineSettings, Route};
-use crate::model::{Action, EngineKind, Means, RunState, Runtime, SandboxRef};
+use crate::model::{Action, EngineKind, SandboxRef};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
 /// Any engine that finds its own sandboxes. Cheap to clone.
@@ -59,6 +60,14 @@ impl Engine {
         if trouble.contains(address) { trouble } else { format!("{address}: {trouble}") }
     }
 
+    /// Whether `route` leads to it. A microVM has a socket of its own, which no engine is named by.
+    pub fn is_end_of(&self, route: &Route) -> bool {
+        match self {
+            Self::Firecracker(_) => route.engine == EngineKind::Firecracker,
+            _ => route.address.as_deref() == Some(self.address()),
+        }
+    }
+
     /// Where it is looked for.
     pub fn address(&self) -> &str {
         match self {
@@ -104,58 +113,5 @@ pub fn executor<'a>(
     match route.runtime {
         Some(runtime) => Box::new(Halting { outer, runtime, cgroup: cgroup.clone() }),
         None => outer,
-    }
-}
-
-/// The executor of a runtime that pauses its workload inside itself, and must run in order to resume it.
-struct Halting {
-    outer: Box<dyn Executor>,
-    runtime: Runtime,
-    cgroup: Cgroup,
-}
-
-impl Executor for Halting {
-    fn means(&self) -> Means {
-        self.outer.means()
-    }
-
-    fn pause(&self, id: &str) -> Reply<()> {
-        let (pause, runtime, cgroup) = (self.outer.pause(id), self.runtime, self.cgroup.clone());
-        Box::pin(async move { pause.await.map(|()| cgroup.set_halted(Some(runtime))) })
-    }
-
-    fn resume(&self, id: &str) -> Reply<()> {
-        let (resume, state) = (self.outer.resume(id), self.outer.state(id));
-        let cgroup = self.cgroup.clone();
-        Box::pin(async move {
-            cgroup.thaw()?;
-            let answer = resume.await;
-            if answer.is_ok() || matches!(state.await, Ok(RunState::Running)) {
-                cgroup.set_halted(None);
-            }
-            answer
-        })
-    }
-
-    fn kill(&self, id: &str) -> Reply<()> {
-        let (resume, kill, cgroup) =
-            (self.outer.resume(id), self.outer.kill(id), self.cgroup.clone());
-        let is_engines = self.means() != Means::Webhook;
-        Box::pin(async move {
-            // An engine cannot clean up after a runsc that dies while it is paused.
-            if is_engines && cgroup.is_said_to_be_halted() && cgroup.thaw().is_ok() {
-                let _ = resume.await;
-                let _ = cgroup.freeze();
-            }
-            kill.await
-        })
-    }
-
-    fn state(&self, id: &str) -> Reply<RunState> {
-        // The runtime may be frozen as well, and could not answer.
-        match self.cgroup.is_said_to_be_halted() {
-            true => Box::pin(async { Ok(RunState::Paused) }),
-            false => self.outer.state(id),
-        }
     }
 }

@@ -26,25 +26,33 @@ impl Custody {
 
     /// Takes `cgroup`, unless another daemon has it.
     pub fn take(&self, cgroup: CgroupId) -> bool {
-        self.set(cgroup, libc::F_WRLCK) != Some(libc::EAGAIN)
+        self.ask(libc::F_OFD_SETLK, cgroup, libc::F_WRLCK) != Err(Some(libc::EAGAIN))
     }
 
     /// Gives `cgroup` up.
     pub fn release(&self, cgroup: CgroupId) {
-        self.set(cgroup, libc::F_UNLCK);
+        let _ = self.ask(libc::F_OFD_SETLK, cgroup, libc::F_UNLCK);
     }
 
-    /// Gives the error's number, if there is one.
-    fn set(&self, cgroup: CgroupId, kind: i32) -> Option<i32> {
-        let lock = libc::flock {
+    /// Whether another daemon has `cgroup`.
+    pub fn is_anothers(&self, cgroup: CgroupId) -> bool {
+        self.ask(libc::F_OFD_GETLK, cgroup, libc::F_WRLCK) == Ok(libc::F_WRLCK)
+    }
+
+    /// Gives the kind of lock that the kernel leaves in the request, or the error's number.
+    fn ask(&self, command: i32, cgroup: CgroupId, kind: i32) -> Result<i32, Option<i32>> {
+        let file = self.0.as_ref().ok_or(None)?;
+        let mut lock = libc::flock {
             l_type: kind as i16,
             l_whence: libc::SEEK_SET as i16,
             l_start: (cgroup.0 & (u64::MAX >> 2)) as i64,
             l_len: 1,
             l_pid: 0,
         };
-        // SAFETY: the descriptor is open, and the pointer is to a whole `flock`, which this command only reads.
-        let result = unsafe { libc::fcntl(self.0.as_ref()?.as_raw_fd(), libc::F_OFD_SETLK, &lock) };
-        (result == -1).then(|| std::io::Error::last_os_error().raw_os_error())?
+        // SAFETY: the descriptor is open, and both commands take a pointer to one whole, writable `flock`.
+        match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
+            -1 => Err(std::io::Error::last_os_error().raw_os_error()),
+            _ => Ok(lock.l_type.into()),
+        }
     }
 }

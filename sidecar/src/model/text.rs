@@ -123,6 +123,11 @@ pub fn span(span: Duration) -> String {
     }
 }
 
+/// Such as `1 sandbox` or `2 sandboxes`.
+pub fn sandboxes(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "sandbox" } else { "sandboxes" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@ mod alerts;
 mod baselines;
 mod coverage;
 mod deeds;
+mod dormant;
 mod folding;
 mod sandbox;
 mod standing;
@@ -27,8 +28,8 @@ pub use status::{BaselineStatus, Glance, SandboxStatus, SignalStatus};
 use crate::breaker::{Breaker, Order, Trip};
 use crate::config::Route;
 use crate::model::{
-    Action, AlertId, Arrival, Body, CgroupId, Means, Moment, Observation, Outcome, Report,
-    ResponseRecord, SandboxRef,
+    Action, AlertId, Arrival, Body, CgroupId, Means, Moment, Observation, Report, ResponseRecord,
+    RunState, SandboxRef,
 };
 use crate::policy::Rulebook;
 
@@ -122,8 +123,10 @@ struct Turn<'a> {
 /// The state of every sandbox under watch, and their baselines.
 pub struct Pipeline {
     sandboxes: BTreeMap<CgroupId, Sandbox>,
-    /// Contained sandboxes that do not run now, oldest first.
+    /// Contained sandboxes that have no breaker here, oldest first.
     dormant: Vec<Contained>,
+    /// By id, the state of those of them that have processes.
+    lasting: BTreeMap<String, RunState>,
     commons: Commons,
 }
 
@@ -137,7 +140,7 @@ impl Pipeline {
     ) -> Self {
         let commons =
             Commons { rulebook, baselines, dry_run, last_alert: AlertId(0), effects: Vec::new() };
-        Self { sandboxes: BTreeMap::new(), dormant: contained, commons }
+        Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), commons }
     }
 
     /// What it has asked for since the last call.
@@ -219,38 +222,6 @@ impl Pipeline {
             }
             turn.sandbox.breaker.ask(order, turn.now);
         });
-    }
-
-    /// Lets a contained sandbox that does not run now start freely again.
-    pub fn release_dormant(&mut self, id: &str, order: Order) {
-        let Some(contained) = self.forget(id) else { return };
-        let (time, request) = (order.since, order.request);
-        let response = order.response(time, Outcome::Done, None, None);
-        let sandbox = Some(Arc::new(contained.sandbox));
-        self.commons.effects.push(Effect::Record {
-            time,
-            sandbox,
-            body: Body::Response(response.clone()),
-        });
-        self.commons.effects.extend(request.map(|request| Effect::Reply(request, Ok(response))));
-    }
-
-    /// Forgets that the sandbox `id`, which does not run now, was contained.
-    pub fn forget(&mut self, id: &str) -> Option<Contained> {
-        let index = self.dormant.iter().position(|contained| contained.sandbox.id == id)?;
-        Some(self.dormant.remove(index))
-    }
-
-    /// The contained sandboxes that do not run now.
-    pub fn dormant(&self) -> &[Contained] {
-        &self.dormant
-    }
-
-    /// The same, less those that run under a dry run, which leaves their breakers for the next daemon.
-    pub fn idle_dormant(&self) -> impl Iterator<Item = &Contained> {
-        let runs =
-            |dormant: &SandboxRef| self.sandboxes.values().any(|run| dormant.is(&run.description));
-        self.dormant.iter().filter(move |contained| !runs(&contained.sandbox))
     }
 
     /// Every sandbox whose breaker is open.

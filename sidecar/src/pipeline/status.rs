@@ -112,7 +112,7 @@ impl Pipeline {
             cgroup: sandbox.cgroup,
             sandbox: &sandbox.reference,
             state: sandbox.state,
-            breaker: sandbox.breaker.position(),
+            breaker: self.position(sandbox),
             coverage: &sandbox.coverage,
             readings: &sandbox.readings,
             totals: &sandbox.totals.signals,
@@ -124,13 +124,13 @@ impl Pipeline {
         self.commons.baselines.iter()
     }
 
-    /// Every sandbox under watch, then the contained ones that do not run.
+    /// Every sandbox under watch, then the other contained ones.
     pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
         let dormant = self.idle_dormant().map(|Contained { sandbox, trip, .. }| SandboxStatus {
             sandbox: sandbox.clone(),
-            state: RunState::Stopped,
+            state: self.dormant_state(sandbox),
             breaker: Position::Open,
-            contained: false,
+            contained: self.dormant_state(sandbox) == RunState::Paused,
             cause: trip.cause.clone(),
             reason: Some(trip.reason.clone()),
             baseline: None,
@@ -176,6 +176,10 @@ impl Pipeline {
         })
     }
 
+    fn position(&self, sandbox: &Sandbox) -> Position {
+        self.left_open(sandbox).map_or(sandbox.breaker.position(), |_| Position::Open)
+    }
+
     fn describe(&self, sandbox: &Sandbox, now: Moment) -> SandboxStatus {
         let signal = |(signal, value)| {
             let band =
@@ -187,12 +191,14 @@ impl Pipeline {
                 SignalStatus { value, expected, low, high, score: sandbox.tracker.score(signal) },
             )
         };
-        let trip = sandbox.breaker.trip();
+        let left_open = self.left_open(sandbox);
+        let trip = left_open.or(sandbox.breaker.trip());
         SandboxStatus {
             sandbox: (*sandbox.reference).clone(),
             state: sandbox.state,
-            breaker: sandbox.breaker.position(),
-            contained: sandbox.breaker.contains(),
+            breaker: self.position(sandbox),
+            contained: sandbox.breaker.contains()
+                || left_open.is_some() && sandbox.state == RunState::Paused,
             cause: trip.and_then(|trip| trip.cause.clone()),
             reason: trip.map(|trip| trip.reason.clone()),
             baseline: self.describe_baseline(&sandbox.key, now),

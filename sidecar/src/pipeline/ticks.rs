@@ -150,6 +150,7 @@ impl Turn<'_> {
         let mut findings =
             baseline.observe(&mut sandbox.tracker, &sandbox.profile.baseline, tick, context);
         if !sandbox.has_ended {
+            sandbox.budget.set_runtime(sandbox.description.runtime);
             findings.splice(..0, sandbox.budget.tick(&sandbox.profile, tick, &sandbox.resources));
         }
         sandbox.suspect_for = sandbox.suspect_for.saturating_sub(tick.span);

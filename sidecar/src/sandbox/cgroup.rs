@@ -77,10 +77,18 @@ impl Cgroup {
     /// Whether its processes run. It is paused only once every one of them is frozen, by either freezer, or while
     /// its runtime [has halted](Self::set_halted) its workload.
     pub fn state(&self) -> RunState {
+        match self.state_in_kernel() {
+            RunState::Running if self.is_halted() => RunState::Paused,
+            state => state,
+        }
+    }
+
+    /// The same, without regard to its runtime's word.
+    pub fn state_in_kernel(&self) -> RunState {
         let frozen = |switch| files::read(switch).is_ok_and(|state| state.trim() == "FROZEN");
         match self.state_in_v2() {
             RunState::Running if self.v1_freezer().is_some_and(frozen) => RunState::Paused,
-            RunState::Running if self.is_halted() || self.is_frozen_by_crun() => RunState::Paused,
+            RunState::Running if self.is_frozen_by_crun() => RunState::Paused,
             state => state,
         }
     }
@@ -89,14 +97,19 @@ impl Cgroup {
     pub fn set_halted(&self, by: Option<Runtime>) {
         let mut halt = self.halt();
         match (by, *halt) {
-            (Some(runtime), Halt::None) => *halt = Halt::Since(runtime, Instant::now(), self.cpu()),
+            (Some(runtime), Halt::None) => *halt = Halt::new(runtime, Instant::now(), self.cpu()),
             (Some(_), _) => {}
             (None, _) => *halt = Halt::None,
         }
     }
 
-    /// Takes proof that its workload runs, whatever its runtime has said.
-    pub fn belie_halt(&self) {
+    /// Takes news that its workload has acted in the last `span`, which may disprove what its runtime has said.
+    pub fn note_work(&self, span: Duration) {
+        self.halt().note_work(Instant::now(), span);
+    }
+
+    /// Stops believing its runtime, until that has resumed it.
+    pub fn doubt_halt(&self) {
         *self.halt() = Halt::Belied;
     }
 

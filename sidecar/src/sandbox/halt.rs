@@ -8,21 +8,35 @@ use crate::model::Runtime;
 const SLACK: Duration = Duration::from_millis(100);
 /// How often the measure starts afresh, so that a long rest does not hide new work.
 const STRETCH: Duration = Duration::from_secs(10);
+/// How long after a pause the news of what was done before it can still come.
+const STRAGGLING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Halt {
     #[default]
     None,
-    /// The runtime says that it is paused, and had used this much CPU at this time.
-    Since(Runtime, Instant, Duration),
+    /// The runtime has said since `began` that it is paused. At `then` it had used this much `cpu`.
+    Since { runtime: Runtime, began: Instant, then: Instant, cpu: Duration },
     /// It says so, and works on.
     Belied,
 }
 
 impl Halt {
+    pub fn new(runtime: Runtime, now: Instant, cpu: Duration) -> Self {
+        Self::Since { runtime, began: now, then: now, cpu }
+    }
+
+    /// Takes news that the workload has acted at some time in the last `span`.
+    pub fn note_work(&mut self, now: Instant, span: Duration) {
+        if matches!(*self, Self::Since { began, .. } if now.duration_since(began) > span + STRAGGLING)
+        {
+            *self = Self::Belied;
+        }
+    }
+
     /// Takes in the cgroup's CPU time, and says whether the pause holds.
     pub fn holds(&mut self, now: Instant, cpu: Duration) -> bool {
-        let Self::Since(runtime, then, before) = *self else { return false };
+        let Self::Since { runtime, began, then, cpu: before } = *self else { return false };
         let share = match runtime {
             // With systrap, its default platform, a paused one goes on using some 6% of a core.
             Runtime::Gvisor => 0.25,
@@ -32,7 +46,7 @@ impl Halt {
         if cpu.saturating_sub(before) > SLACK + span.mul_f64(share) {
             *self = Self::Belied;
         } else if span >= STRETCH {
-            *self = Self::Since(runtime, now, cpu);
+            *self = Self::Since { runtime, began, then: now, cpu };
         }
         *self != Self::Belied
     }
@@ -45,16 +59,26 @@ mod tests {
     #[test]
     fn work_after_a_long_rest_is_noticed_at_once_and_not_forgotten() {
         let (start, seconds) = (Instant::now(), Duration::from_secs_f64);
-        let mut halt = Halt::Since(Runtime::Microvm, start, seconds(7.0));
+        let mut halt = Halt::new(Runtime::Microvm, start, seconds(7.0));
         assert!(halt.holds(start + seconds(3600.0), seconds(7.5)));
         assert!(!halt.holds(start + seconds(3600.5), seconds(8.0)));
         assert!(!halt.holds(start + seconds(7200.0), seconds(8.0)));
     }
 
     #[test]
+    fn an_act_disproves_a_pause_unless_it_may_be_from_before() {
+        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let mut halt = Halt::new(Runtime::Gvisor, start, Duration::ZERO);
+        halt.note_work(start + 2 * second, second);
+        assert!(halt.holds(start + 60 * second, Duration::ZERO));
+        halt.note_work(start + 61 * second, second);
+        assert!(!halt.holds(start + 61 * second, Duration::ZERO));
+    }
+
+    #[test]
     fn a_paused_gvisor_may_tick_over_but_not_work() {
         let (start, seconds) = (Instant::now(), Duration::from_secs_f64);
-        let mut halt = Halt::Since(Runtime::Gvisor, start, seconds(0.0));
+        let mut halt = Halt::new(Runtime::Gvisor, start, seconds(0.0));
         assert!(halt.holds(start + seconds(10.0), seconds(0.7)));
         assert!(!halt.holds(start + seconds(11.0), seconds(1.7)));
     }

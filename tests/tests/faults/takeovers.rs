@@ -69,6 +69,10 @@ fn a_later_config_can_resume_what_it_would_not_have_paused() {
     wait_until("the pause", || is_contained(&daemon, "agent"));
     daemon.stop().expect_code(0);
     let daemon = daemon.args(&["--dry-run"]).start();
-    daemon.run(&["resume", "agent"]).success();
+    wait_until("the pause to show", || is_contained(&daemon, "agent"));
+    let metrics = daemon.metrics();
+    let count = |labels| metrics.sum("sidecar_sandboxes", labels);
+    assert_eq!([count(&[]), count(&[("breaker", "open")])], [Some(1.0); 2]);
+    daemon.run(&["resume", "--all"]).success();
     assert_eq!(process.wait().success(), "went on");
 }

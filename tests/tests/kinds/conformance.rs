@@ -12,10 +12,14 @@ use sidecar_tests::*;
 pub const AGENT: &str = r#"while :; do echo >> "$0.beats"
     if [ -s "$0.go" ]; then : > "$0.go"; workload allocate 300000000 + sleep 900 & fi; sleep 0.1; done"#;
 pub const LIMITS: &str = "limits = { memory = '200MiB' }";
+const ANOTHER: &str = "[[engine]]\nkind = 'firecracker'\ncgroup = '/sidecar-test-none/*'\n\
+    [[profile]]\nname = 'other'\nmatch = { images = 'none' }";
 
 pub trait Kind {
     /// What the log calls the means of a pause, and of a kill.
-    const MEANS: [&str; 2] = ["engine", "engine"];
+    fn means(&self) -> [&'static str; 2] {
+        ["engine", "engine"]
+    }
 
     /// A daemon's config whose one profile takes these sandboxes, and has [`LIMITS`].
     fn config(&self) -> String;
@@ -98,7 +102,7 @@ impl<K: Kind> Trial<'_, K> {
 
 /// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
 pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
-    let [pause, kill] = K::MEANS;
+    let [pause, kill] = kind.means();
     let (daemon, shared) = (Daemon::new().config(&kind.config()).start(), Scratch::new());
     fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
@@ -126,12 +130,11 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     assert_done_by(&trial.order("resume"), pause);
     trial.assert_free();
 
-    // So can one whose config knows nothing of the sandbox or its engine.
+    // So can one whose config knows nothing of the sandbox, and follows another engine.
     assert_done_by(&trial.order("pause"), pause);
-    trial
-        .daemon
-        .write_config("[[profile]]\nname = 'other'\nmatch = { cgroups = '/sidecar-test-none/*' }");
+    trial.daemon.write_config(ANOTHER);
     trial.daemon.restart();
+    trial.assert_contained();
     assert_eq!(trial.order("resume")["outcome"], "done");
     trial.assert_free();
     trial.daemon.write_config(&kind.config());

@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 use sidecar_tests::*;
@@ -35,7 +37,9 @@ struct Firecracker {
 }
 
 impl Kind for Firecracker {
-    const MEANS: [&str; 2] = ["engine", "cgroup"];
+    fn means(&self) -> [&'static str; 2] {
+        ["engine", "cgroup"]
+    }
 
     fn config(&self) -> String {
         let profile = format!(
@@ -119,6 +123,34 @@ fn a_trickle_of_traffic_disproves_a_pause() {
     });
     daemon.run(&["pause", "trickler"]).success();
     wait_until("the freezer", || cgroup.is_frozen());
+}
+
+#[test]
+fn a_resume_through_its_own_api_is_neither_missed_nor_taken_for_a_pause() {
+    let (firecracker, cgroup) = (Firecracker::default(), TestCgroup::new("quiet"));
+    let socket = firecracker.jails.join("quiet/root/run/firecracker.socket");
+    let set_state = |state: &str| {
+        let body = json!({ "state": state }).to_string();
+        let mut api = UnixStream::connect(&socket).unwrap();
+        write!(api, "PATCH /vm HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let mut answer = [0; 12];
+        api.read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, b"HTTP/1.1 204");
+    };
+    let monitor = boot(&cgroup, &firecracker.jails, "quiet", &["sleep", "900"]);
+    wait_until("its API", || UnixStream::connect(&socket).is_ok());
+    let last_word = || monitor.stdout().lines().last().map(String::from);
+
+    set_state("Paused");
+    let daemon = Daemon::new().config(&firecracker.config()).start();
+    wait_until("its owner's pause", || status_of(&daemon, "quiet")["state"] == "paused");
+    set_state("Resumed");
+    assert_done_by(&daemon.run(&["pause", "quiet", "--json"]).json(), "engine");
+    assert_eq!(last_word().as_deref(), Some("Paused"));
+
+    set_state("Resumed");
+    daemon.wait_for_records(2, json!({"action": "pause", "outcome": "done"}));
+    assert_eq!(last_word().as_deref(), Some("Paused"));
 }
 
 #[test]

@@ -27,8 +27,18 @@ fn engine(files: &Scratch, program: &str) -> (Engine, String) {
     (Engine::with_runtimes(runtimes), settings)
 }
 
-fn command(root: &str) -> String {
-    format!("gvisor_command = 'later-runsc --root={root}'\n")
+/// The `gvisor_command` that tries each of `programs`, which may have flags.
+fn command(programs: &[&str]) -> String {
+    let commands: Vec<_> = programs.iter().map(|program| [program]).collect();
+    format!("gvisor_command = {}\n", json!(commands))
+}
+
+fn runsc_at(root: &str) -> String {
+    format!("later-runsc --root={root}")
+}
+
+fn root_of(engine: &Engine) -> String {
+    engine.files().join("exec/runtime-runc/moby")
 }
 
 #[test]
@@ -46,13 +56,13 @@ fn gvisor_conforms() {
 fn a_sandbox_that_runs_is_asked_for_its_trace_by_each_daemon() {
     let files = Scratch::new();
     let (engine, settings) = engine(&files, "later-runsc");
-    let config = |root: &str| {
+    let config = |programs: &[&str]| {
         format!(
             "{settings}{}{}[[profile]]\nname = 'agent'\nmatch = {{}}\nrule = [\
              {{ name = 'keys', open = '/shared/key-*' }},\
              {{ name = 'others', open = '/shared/own', unless_program = '/bin/workload', level = 'critical' }},\
              {{ name = 'discard', connect = '*:9' }}]",
-            command(root),
+            command(programs),
             engine_table(&engine)
         )
     };
@@ -65,13 +75,18 @@ fn a_sandbox_that_runs_is_asked_for_its_trace_by_each_daemon() {
     let plan = engine.container("agent").flags(&["--runtime", "untraced"]);
     let _agent = plan.volume(&files.join("shared"), "/shared").start(&["sh", "-c", &script]);
 
-    let mut daemon = Daemon::new().config(&config(&files.join("wrong"))).start();
+    let (right, wrong) = (runsc_at(&root_of(&engine)), runsc_at(&files.join("wrong")));
+    let mut daemon = Daemon::new().config(&config(&[&wrong, "true"])).spawn();
+    let words = ["later-runsc ended with", "true ended well, and never connected", "--root"];
     daemon.wait_for_record_where("runsc's refusal", |record| {
-        record["lost"] == "trace" && record["message"].to_string().contains("see that its --root")
+        record["lost"] == "trace"
+            && words.iter().all(|word| record["message"].to_string().contains(word))
     });
     assert_eq!(status_of(&daemon, "agent")["coverage"]["files"], "unseen");
+    let readiness = daemon.get("/readyz");
+    assert!(readiness.status == 503 && readiness.body.contains("no trace of 1 sandbox"));
 
-    daemon.write_config(&config(&engine.files().join("exec/runtime-runc/moby")));
+    daemon.write_config(&config(&[&wrong, &right]));
     for key in ["key-1", "key-2"] {
         daemon.crash();
         files.write(&format!("shared/{key}"), "");
@@ -85,6 +100,39 @@ fn a_sandbox_that_runs_is_asked_for_its_trace_by_each_daemon() {
         status_of(&daemon, "agent")["totals"]["bytes_out"].as_u64() > Some(0)
     });
     assert_eq!(daemon.records(json!({"rule": "others"})), [] as [Value; 0]);
+
+    // A daemon that only observes leaves the trace where it is.
+    let beside = config(&[&right]).replace("gvisor.sock", "beside.sock");
+    let observer = Daemon::new().config(&beside).args(&["--dry-run"]).start();
+    observer.wait_for_record_where("the observer to stand back", |record| {
+        record["lost"] == "trace" && record["message"].to_string().contains("another sidecar")
+    });
+    files.write("shared/key-3", "");
+    daemon.wait_for_record(json!({"rule": "keys", "path": "/shared/key-3"}));
+}
+
+#[test]
+fn a_quiet_gvisor_is_idle_and_is_frozen_if_it_is_resumed_behind_its_engines_back() {
+    let files = Scratch::new();
+    let (engine, settings) = engine(&files, "later-runsc");
+    let profile = "[[profile]]\nname = 'agent'\nmatch = {}\nlimits = { idle = '2s' }";
+    let daemon =
+        Daemon::new().config(&format!("{settings}{}{profile}", engine_table(&engine))).start();
+    let plan = engine.container("quiet").flags(&["--runtime", "traced", "--restart", "always"]);
+    let quiet =
+        plan.start(&["sh", "-c", "mkfifo /tmp/never; while :; do read -t 1; done <> /tmp/never"]);
+    daemon.wait_for_record(json!({"rule": "limit.idle", "level": "critical"}));
+    assert_done_by(&daemon.wait_for_record(json!({"action": "pause"})), "engine");
+    quiet.wait_for_state("paused");
+
+    let resume = ["--root", &root_of(&engine), "resume", &quiet.id];
+    files.command("later-runsc").args(resume).run().success();
+    daemon.wait_for_record(json!({"action": "pause", "outcome": "done", "means": "cgroup"}));
+
+    let kill = daemon.run(&["kill", "quiet", "--json"]).json();
+    assert_done_by(&kill, "cgroup");
+    quiet.wait_for_state("exited");
+    assert_eq!(quiet.inspect()["RestartCount"], 0);
 }
 
 const RULES: &str = r#"

@@ -42,7 +42,9 @@ impl Scopes {
 struct Bubblewrap(Session, &'static str);
 
 impl Kind for Bubblewrap {
-    const MEANS: [&str; 2] = ["cgroup", "cgroup"];
+    fn means(&self) -> [&'static str; 2] {
+        ["cgroup", "cgroup"]
+    }
 
     fn config(&self) -> String {
         format!(
@@ -80,7 +82,9 @@ fn bubblewrap_conforms_in_a_service() {
 struct Wasmtime(Scopes);
 
 impl Kind for Wasmtime {
-    const MEANS: [&str; 2] = ["cgroup", "cgroup"];
+    fn means(&self) -> [&'static str; 2] {
+        ["cgroup", "cgroup"]
+    }
 
     fn config(&self) -> String {
         self.0.profile()

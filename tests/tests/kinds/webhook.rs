@@ -107,7 +107,9 @@ impl Service {
 }
 
 impl Kind for Service {
-    const MEANS: [&str; 2] = ["webhook", "webhook"];
+    fn means(&self) -> [&'static str; 2] {
+        ["webhook", "webhook"]
+    }
 
     fn config(&self) -> String {
         let (port, key) = (self.port, self.files.write("key", KEY));

@@ -81,22 +81,30 @@ pub(super) fn socket(value: Value<'_>) -> Result<PathBuf> {
     })
 }
 
-/// A program and its flags, as a list or as one string of words. No shell reads it.
-pub(super) fn gvisor_command(value: Value<'_>, daemon: &Table<'_>) -> Result<Vec<String>> {
-    let mut words = value.items().into_iter().map(Value::text).collect::<Result<Vec<_>>>()?;
-    if let [line] = &words[..] {
-        words = line.split_whitespace().map(Into::into).collect();
-    }
-    if words.first().is_none_or(String::is_empty) {
-        return Err(value.problem(
-            "gvisor_command names no program; write it like [\"runsc\", \"--root=/run/docker/runtime-runc/moby\"]",
-        ));
-    }
-    daemon.get("gvisor_socket").map(|_| words).ok_or_else(|| {
+/// One command, or a list of lists.
+pub(super) fn gvisor_command(value: Value<'_>, daemon: &Table<'_>) -> Result<Vec<Vec<String>>> {
+    let items = value.items();
+    let commands = if items.iter().any(|item| item.is_list()) { items } else { vec![value] };
+    let commands = commands.into_iter().map(command).collect::<Result<_>>()?;
+    daemon.get("gvisor_socket").map(|_| commands).ok_or_else(|| {
         value.problem(
             "the traces have nowhere to go; add gvisor_socket = \"/run/sidecar/gvisor.sock\"",
         )
     })
+}
+
+/// A program and its flags, as a list or as one string of words. No shell reads it.
+fn command(value: Value<'_>) -> Result<Vec<String>> {
+    let mut words = value.items().into_iter().map(Value::text).collect::<Result<Vec<_>>>()?;
+    if let [line] = &words[..] {
+        words = line.split_whitespace().map(Into::into).collect();
+    }
+    if words.first().is_none_or(|program| program.is_empty() || program.starts_with('-')) {
+        return Err(value.problem(
+            "gvisor_command names no program; write it like [\"runsc\", \"--root=/run/docker/runtime-runc/moby\"]",
+        ));
+    }
+    Ok(words)
 }
 
 fn socket_glob(value: Value<'_>) -> Result<PathBuf> {

@@ -124,6 +124,10 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn is_list(self) -> bool {
+        matches!(self.node.get_ref(), DeValue::Array(_))
+    }
+
     /// A list's items. Anything else is a list of one.
     pub fn items(self) -> Vec<Self> {
         match self.node.get_ref() {

@@ -145,10 +145,19 @@ fn the_daemons_table_is_read() {
 
 #[test]
 fn a_command_is_a_list_or_a_line_of_words() {
-    for written in ["['runsc', '--root=/r']", "' runsc  --root=/r'"] {
-        let read = config(&format!("[daemon]\ngvisor_socket = '/s'\ngvisor_command = {written}"));
-        assert_eq!(read.daemon.gvisor_command, ["runsc", "--root=/r"]);
+    let read = |written: &str| {
+        config(&format!("[daemon]\ngvisor_socket = '/s'\ngvisor_command = {written}"))
+    };
+    for written in ["['runsc', '--root=/r']", "' runsc  --root=/r'", "[['runsc', '--root=/r']]"] {
+        assert_eq!(read(written).daemon.gvisor_command, [["runsc", "--root=/r"]]);
     }
+    let several = read("[['sh', '-x'], 'no-runsc -y', ['/bin/sh', '-z'], ['/bin', '-z']]");
+    assert_eq!(several.daemon.gvisor_command[..2], [["sh", "-x"], ["no-runsc", "-y"]]);
+    assert_eq!(
+        several.missing_files(),
+        ["no-runsc", "/bin"]
+            .map(|name| format!("gvisor_command needs {name}, which is not installed"))
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::measure::{Reading, Window};
 use super::{Breach, Verdict};
-use crate::model::{Level, Signal, Tick, text};
+use crate::model::{Level, Runtime, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
 const WORK: [Signal; 10] = [
@@ -22,6 +22,8 @@ const WORK: [Signal; 10] = [
 /// An event loop wakes itself through a descriptor, so a few file calls a second are not work.
 const WORKING_FILE_CALLS: f64 = 10.0;
 const WORKING_CORES: f64 = 0.02;
+/// With systrap, its default platform, an idle gVisor uses some 6% of a core.
+const WORKING_CORES_IN_GVISOR: f64 = 0.1;
 
 /// Any of these shows that a busy sandbox is getting somewhere.
 const IO: [Signal; 7] = [
@@ -43,6 +45,7 @@ const BANDWIDTH_SECONDS: u8 = 5;
 
 #[derive(Debug, Default)]
 pub struct Activity {
+    pub runtime: Option<Runtime>,
     /// The cores in use, where the probes' counts were to be had too.
     cores: Reading,
     idle: Duration,
@@ -63,8 +66,9 @@ impl Activity {
         // Without both, work could go unseen, and neither clock may run.
         self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
         let Some(cores) = self.cores.value else { return };
+        let is_gvisors = self.runtime == Some(Runtime::Gvisor);
         let works = any(&WORK)
-            || cores >= WORKING_CORES
+            || cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES }
             || readings[Signal::FileCalls] >= Some(WORKING_FILE_CALLS);
         self.idle = if works { Duration::ZERO } else { self.idle + tick.span };
         if cores >= BUSY_CORES {

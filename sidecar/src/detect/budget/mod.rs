@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use allowances::Allowances;
 
 use crate::config::Profile;
-use crate::model::{Cause, Evidence, Finding, Level, Resources, Room, Signal, Tick};
+use crate::model::{Cause, Evidence, Finding, Level, Resources, Room, Runtime, Signal, Tick};
 
 crate::model::named! {
     /// A limit or a guard, by the name that its findings carry.
@@ -58,7 +58,7 @@ enum Verdict {
     Near,
     /// Past it.
     Past(Breach),
-    /// The host does not tell this figure.
+    /// The host or the runtime does not tell this figure.
     Blind(&'static str),
 }
 
@@ -126,6 +126,11 @@ impl Budget {
     /// The budget of a sandbox that had run for `age` when it was found.
     pub fn with_age(age: Duration) -> Self {
         Self { totals: totals::Totals::with_age(age), ..Self::default() }
+    }
+
+    /// Allows for what `runtime` itself uses.
+    pub fn set_runtime(&mut self, runtime: Option<Runtime>) {
+        self.activity.runtime = runtime;
     }
 
     /// Takes in about a second of running time, and gives what is newly wrong.
@@ -234,7 +239,9 @@ impl Budget {
                     "has a limit on {} that cannot be held",
                     cause.name().trim_start_matches("limit.")
                 ),
-                expected: format!("this host to measure {figure}"),
+                expected: format!(
+                    "a measure of {figure}, which its host or its runtime does not give"
+                ),
             },
             _ => return None,
         };

@@ -24,7 +24,7 @@ use crate::sandbox::{self, Cgroup, Hierarchy};
 /// What profiles and baselines know a microVM's image as.
 const IMAGE: &str = "firecracker";
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Firecracker logs each request, so a running microVM is asked seldom.
+/// Firecracker logs each request, so a running microVM is asked seldom. A paused one is asked at each look.
 const ASK_EVERY: Duration = Duration::from_secs(10);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
@@ -132,7 +132,10 @@ impl Firecracker {
                 next_announcement = Instant::now() + ANNOUNCE_EVERY;
                 events.send(Event::Listed).await.ok()?;
             }
-            let _ = timeout(LOOK_EVERY, self.refresh.notified()).await;
+            if timeout(LOOK_EVERY, self.refresh.notified()).await.is_ok() {
+                let microvms = places.values_mut().filter_map(|place| place.microvm.as_mut());
+                microvms.for_each(|microvm| microvm.next_ask = Instant::now());
+            }
         }
     }
 
@@ -236,13 +239,19 @@ impl Microvm {
                 .then(|| Event::Known(self.description.clone()));
         };
         let cgroup = self.cgroup.as_ref().filter(|_| Instant::now() >= self.next_ask)?;
+        // A frozen one could not answer.
+        if cgroup.state() != RunState::Running {
+            return None;
+        }
         let asked =
             async { Connection::open_in(Path::new(socket), cgroup).await?.describe().await };
         let answer = within(TIME_TO_ANSWER, asked).await;
-        self.next_ask = Instant::now() + ASK_EVERY;
-        let state = answer.as_ref().map(Instance::state).ok()?;
+        let state = answer.as_ref().map(Instance::state).ok();
+        if state != Some(RunState::Paused) {
+            self.next_ask = Instant::now() + ASK_EVERY;
+        }
         // Also when it is no news here: the daemon may have paused it since, and someone else resumed it.
-        Some(Event::State { id: self.description.id.clone(), state })
+        Some(Event::State { id: self.description.id.clone(), state: state? })
     }
 }
 

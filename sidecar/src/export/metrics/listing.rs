@@ -52,7 +52,7 @@ enum Claim {
     Running,
     /// It keeps its place, so that its series have no holes and reach their final values.
     Listed,
-    /// It is contained, and does not run now.
+    /// It is contained, and not under watch.
     Dormant,
     Alerting,
     Contained,
@@ -134,10 +134,12 @@ impl Ledger {
             candidates.push((claim(account, least, now), candidate));
             account.is_listed = false;
         }
-        for contained in pipeline.dormant().iter().rev() {
+        for contained in pipeline.idle_dormant().rev() {
             self.counts.profile(&contained.sandbox.profile);
             let states = &mut listing.census(&contained.sandbox).states;
-            *states.entry((RunState::Stopped, Position::Open)).or_default() += 1;
+            *states
+                .entry((pipeline.dormant_state(&contained.sandbox), Position::Open))
+                .or_default() += 1;
             let ended = self.ended.remove(&contained.sandbox.id);
             let claim = ended.as_ref().map(|ended| claim(&ended.account, Claim::Dormant, now));
             let claim = claim.unwrap_or((Claim::Dormant, false));
@@ -173,9 +175,13 @@ impl Ledger {
         pipeline: &Pipeline,
         moment: Moment,
     ) -> Option<Listed> {
-        let stopped = |sandbox: &SandboxRef, breaker, cause, account| {
-            let (sandbox, state) = (sandbox.clone(), RunState::Stopped);
-            Listed { sandbox, state, breaker, cause, account, status: None }
+        let unwatched = |sandbox: &SandboxRef, state, breaker, cause, account| Listed {
+            sandbox: sandbox.clone(),
+            state,
+            breaker,
+            cause,
+            account,
+            status: None,
         };
         Some(match candidate {
             Candidate::Watched(cgroup, sandbox) => {
@@ -192,11 +198,17 @@ impl Ledger {
                 }
             }
             Candidate::Dormant(Contained { sandbox, trip, .. }, ended) => {
-                stopped(sandbox, Position::Open, trip.cause.clone(), ended.map(|one| one.account))
+                let (state, account) =
+                    (pipeline.dormant_state(sandbox), ended.map(|one| one.account));
+                unwatched(sandbox, state, Position::Open, trip.cause.clone(), account)
             }
-            Candidate::Ended(ended) => {
-                stopped(&ended.sandbox, Position::Closed, None, Some(ended.account))
-            }
+            Candidate::Ended(ended) => unwatched(
+                &ended.sandbox,
+                RunState::Stopped,
+                Position::Closed,
+                None,
+                Some(ended.account),
+            ),
         })
     }
 }

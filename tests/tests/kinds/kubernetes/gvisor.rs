@@ -32,7 +32,9 @@ impl<'a> Sandboxed<'a> {
 }
 
 impl Kind for Sandboxed<'_> {
-    const MEANS: [&'static str; 2] = ["engine", "cgroup"];
+    fn means(&self) -> [&'static str; 2] {
+        ["engine", "cgroup"]
+    }
 
     fn config(&self) -> String {
         self.settings.clone() + &self.cluster.config_for("sandboxed", LIMITS)

@@ -104,6 +104,15 @@ fn timer_wake_ups_are_idle() {
 }
 
 #[test]
+fn gvisors_own_ticking_is_idle() {
+    let mut sandbox = Sandbox::new("idle = '30s'");
+    assert_eq!(sandbox.run(60, &[(Cpu, 0.06)]), QUIET);
+    sandbox.budget.set_runtime(Some(crate::model::Runtime::Gvisor));
+    assert_eq!(sandbox.run(60, &[(Cpu, 0.3)]), QUIET);
+    assert_eq!(sandbox.run(60, &[(Cpu, 0.06)]), ["30 critical limit.idle"]);
+}
+
+#[test]
 fn a_shell_loop_of_sleep_a_request_and_a_computation_are_work() {
     for work in [(Execs, 1.0), (BytesIn, 80.0), (Cpu, 0.3), (FileCalls, 500.0)] {
         let mut sandbox = Sandbox::new("idle = '30s'");

@@ -1,0 +1,60 @@
+//! Contained sandboxes that have no breaker here: they have stopped, no profile takes them, or this is a dry run.
+
+use std::sync::Arc;
+
+use super::{Contained, Effect, Pipeline, Sandbox};
+use crate::breaker::{Order, Trip};
+use crate::model::{Body, Outcome, RunState, SandboxRef};
+
+impl Pipeline {
+    /// Lets one start freely again.
+    pub fn release_dormant(&mut self, id: &str, order: Order) {
+        let Some(contained) = self.forget(id) else { return };
+        let (time, request) = (order.since, order.request);
+        let response = order.response(time, Outcome::Done, None, None);
+        let sandbox = Some(Arc::new(contained.sandbox));
+        self.commons.effects.push(Effect::Record {
+            time,
+            sandbox,
+            body: Body::Response(response.clone()),
+        });
+        self.commons.effects.extend(request.map(|request| Effect::Reply(request, Ok(response))));
+    }
+
+    /// Forgets that the sandbox `id` was contained.
+    pub fn forget(&mut self, id: &str) -> Option<Contained> {
+        let index = self.dormant.iter().position(|contained| contained.sandbox.id == id)?;
+        Some(self.dormant.remove(index))
+    }
+
+    /// All of them.
+    pub fn dormant(&self) -> &[Contained] {
+        &self.dormant
+    }
+
+    /// The same, less those that run under a dry run, which leaves their breakers for the next daemon.
+    pub fn idle_dormant(&self) -> impl DoubleEndedIterator<Item = &Contained> {
+        let runs = |dormant: &SandboxRef| {
+            self.commons.dry_run && self.sandboxes.values().any(|run| dormant.is(&run.description))
+        };
+        self.dormant.iter().filter(move |contained| !runs(&contained.sandbox))
+    }
+
+    /// The trip that an earlier daemon left for a sandbox that this dry run watches.
+    pub(super) fn left_open(&self, sandbox: &Sandbox) -> Option<&Trip> {
+        let mut dormant = self.dormant.iter().take_while(|_| self.commons.dry_run);
+        dormant.find(|one| one.sandbox.is(&sandbox.description)).map(|one| &one.trip)
+    }
+
+    /// Takes in how each one stands.
+    pub fn see_dormant(&mut self, look: impl Fn(&Contained) -> RunState) {
+        let states = self.dormant.iter().map(|one| (one, look(one)));
+        let lasting = states.filter(|&(_, state)| state != RunState::Stopped);
+        self.lasting = lasting.map(|(one, state)| (one.sandbox.id.clone(), state)).collect();
+    }
+
+    /// How one was last seen to stand.
+    pub fn dormant_state(&self, sandbox: &SandboxRef) -> RunState {
+        self.lasting.get(&sandbox.id).copied().unwrap_or(RunState::Stopped)
+    }
+}
