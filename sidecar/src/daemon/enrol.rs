@@ -211,9 +211,8 @@ impl Daemon {
         watched.may_hold_unknown = is_open && !watched.saw_start;
         if watched.slot.orders.has(order::START_CUT) && !is_open && watched.slot.has_hit.get() == 0
         {
-            // Only its details tell of Docker's embedded resolver, which an allow-list would refuse.
-            watched.awaits_details = watched.description.engine == EngineKind::Docker
-                && watched.slot.orders.has(order::UNPLACED);
+            // Only its details tell of its folders, and of Docker's embedded resolver, which an allow-list would refuse.
+            watched.awaits_details = watched.slot.orders.has(order::UNPLACED);
             if !watched.awaits_details {
                 watched.release();
             }

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use sidecar_common::slot::{Orders, order};
 
 use super::Daemon;
-use crate::config::Profile;
+use crate::config::{Profile, Rule, Scope};
 use crate::engine::{Details, NameFiles};
 use crate::kernel::{self, Tables};
 use crate::model::{
@@ -94,10 +94,17 @@ impl Daemon {
         orders.task_ceiling.set(tasks.unwrap_or(0));
         orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
         // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
-        let must_wait = profile
-            .rules
-            .iter()
-            .any(|rule| rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen));
+        let needs_network = |rule: &Rule| {
+            rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen)
+        };
+        // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then, work
+        // in its own folder would pass for a sweep, and deletes on a host mount for its own.
+        let needs_places = |rule: &Rule| {
+            details.is_none()
+                && rule.scope != Scope::Anywhere
+                && (rule.deny || profile.on_critical != OnCritical::None)
+        };
+        let must_wait = profile.rules.iter().any(|rule| needs_network(rule) || needs_places(rule));
         if !self.dry_run
             && container.description.runtime.is_none()
             && (must_wait

@@ -245,10 +245,12 @@ impl Watched {
         let span = now
             .since(std::mem::replace(&mut self.sampled, now))
             .max(std::time::Duration::from_nanos(1));
+        // However long its runtime takes, nothing waits until the first program has been held.
+        let is_starting = self.awaits_details && self.slot.held_count.get() == 0;
         let mut sample = Box::new(Sample {
             span,
             resources,
-            cut: self.slot.cut.get() != 0,
+            cut: self.slot.cut.get() != 0 && !is_starting,
             ..Sample::default()
         });
         if let Some(runtime) = self.description.runtime {

@@ -190,7 +190,7 @@ impl Turn<'_> {
         if sandbox.stray_cuts == 2 {
             sandbox.stray_cuts = 0;
             self.commons.effects.push(Effect::Release(sandbox.cgroup));
-            let message = "the kernel cut the sandbox off for an act that raised no critical alert, so it was let go on".into();
+            let message = "the kernel held the sandbox for a start that its engine did not describe, or for an act that raised no critical alert, so it was let go on".into();
             self.record(Body::Gap(GapRecord { lost: "events".into(), count: None, message }));
         }
     }

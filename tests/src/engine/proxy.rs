@@ -5,10 +5,11 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use crate::{Engine, Scratch};
 
-/// What a failed request gets. The engine never sees it.
+/// What a failed request gets. The engine sees only a delayed one.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// An error with this HTTP status.
@@ -17,6 +18,8 @@ pub enum Fault {
     Silence,
     /// A closed connection.
     HangUp,
+    /// A wait of this long before it is passed on.
+    Delay(Duration),
 }
 
 /// The proxy. Point a daemon at it with `.env("DOCKER_HOST", &proxy.host())`.
@@ -131,7 +134,10 @@ fn forward_requests(
                 pump(body, io::sink())?;
                 client.write_all(error_response(status).as_bytes())?;
             }
-            None => {
+            None | Some(Fault::Delay(_)) => {
+                if let Some(Fault::Delay(span)) = fault {
+                    thread::sleep(span);
+                }
                 engine.write_all(head.as_bytes())?;
                 pump(body, engine)?;
                 // What follows an attach or a chunked upload is not a request.

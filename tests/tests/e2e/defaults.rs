@@ -1,5 +1,7 @@
 //! With no config at all: the default rules stop a search for credentials, and let ordinary work be.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use sidecar_tests::*;
 
@@ -56,6 +58,27 @@ fn a_search_of_a_repository_with_six_env_files_raises_no_warning() {
         ended(&daemon, &name);
         assert_eq!(loud_alerts(&daemon, of(&name, json!({}))), [] as [Value; 0]);
     }
+}
+
+#[test]
+fn a_start_that_overtakes_its_inspection_waits_for_its_folders_but_not_for_ever() {
+    let (engine, host) = (Engine::start(), Scratch::new());
+    let proxy = FaultProxy::start(&engine);
+    let daemon = Daemon::new().env("DOCKER_HOST", &proxy.host()).start();
+    // The engine's first container is slow to start.
+    engine.container("first").run(&["true"]).success();
+    proxy.fail("/json", Fault::Delay(Duration::from_millis(600)));
+    host.write("notes", "");
+    let search = format!("root=/srv/site; {SIX}; cd /; grep -r KEY $root; rm /data/notes");
+    let plan = guarded(&engine, "searcher").flags(&["--workdir", "/srv/site"]);
+    plan.volume(&host.join(""), "/data").run(&["sh", "-c", &search]).success();
+    ended(&daemon, "searcher");
+    let rules: Vec<_> =
+        loud_alerts(&daemon, json!({})).iter().map(|it| it["rule"].clone()).collect();
+    assert_eq!(rules, ["host-delete"]);
+
+    proxy.fail("/json", Fault::Status(500));
+    guarded(&engine, "undescribed").run(&["true"]).success();
 }
 
 #[test]

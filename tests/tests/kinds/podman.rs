@@ -137,12 +137,13 @@ fn rootless_podman_conforms_and_denies_from_the_first_instruction() {
 
     let rule = "\nrule = [{ name = 'discard', connect = '*:9', deny = true }]";
     daemon.write_config(&(rootless.config() + rule));
-    daemon.restart();
     let podman = |words: &str| rootless.0.command(&words.split(' ').collect::<Vec<_>>()).run();
     podman(
         "podman create --name caller --network=none --pids-limit=0 agent workload tcp 127.0.0.1:9",
     )
     .success();
+    // A start can overtake the news of a container, so the daemon is given time to list it.
+    daemon.restart();
     podman("podman start --attach caller").expect_code(libc::EPERM);
     assert_eq!(daemon.records(json!({"rule": "host-escape"})), [] as [Value; 0]);
 }

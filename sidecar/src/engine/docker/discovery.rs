@@ -81,7 +81,7 @@ impl Follower<'_> {
 
     async fn send(&mut self) {
         for mut event in std::mem::take(&mut self.roster.outbox) {
-            if let Event::Known(container) = &mut event {
+            if let Event::Known(container) | Event::Introduced(container, _) = &mut event {
                 (container.engine, container.address) =
                     (self.kind, Some(self.docker.address().into()));
             }

@@ -191,7 +191,7 @@ impl Roster {
         };
         let name = container.description.name.clone();
         self.know(Description { id: id.clone(), name, ..description });
-        self.release(&id, Some(Event::Detailed { id: id.clone(), details: Box::new(details) }));
+        self.release(&id, Some(Box::new(details)));
     }
 
     fn tell(&mut self, id: &str, event: Event) {
@@ -199,11 +199,20 @@ impl Roster {
     }
 
     /// Sends `details`, and around them what has been withheld of a container.
-    fn release(&mut self, id: &str, details: Option<Event>) {
+    fn release(&mut self, id: &str, details: Option<Box<Details>>) {
         let withheld = self.withheld.remove(id).unwrap_or_default().into_iter();
         let (mut known, rest): (Vec<_>, Vec<_>) =
             withheld.partition(|event| matches!(event, Event::Known(_)));
-        self.outbox.extend(known.pop().into_iter().chain(details).chain(rest));
+        // What it has done already is judged as soon as it is known, so its folders must be known with it.
+        let first = match (known.pop(), details) {
+            (Some(Event::Known(container)), Some(details)) => {
+                Some(Event::Introduced(container, details))
+            }
+            (known, details) => {
+                known.or(details.map(|details| Event::Detailed { id: id.into(), details }))
+            }
+        };
+        self.outbox.extend(first.into_iter().chain(rest));
         if self.unlisted.remove(id) && self.unlisted.is_empty() {
             self.outbox.push(Event::Listed);
         }

@@ -102,6 +102,6 @@ fn where_runtimes_differ_nothing_is_said_of_a_container_before_its_runtime_is_kn
     let (id, found) =
         (roster.next_inspection().unwrap(), Description { runtime, ..container("unwanted") });
     roster.inspected(id, Some((found.clone(), Details::default())));
-    assert_eq!(roster.outbox[0], Event::Known(found));
-    assert_eq!(said(&mut roster)[1..], ["detailed unwanted", "running unwanted", "Listed"]);
+    assert_eq!(roster.outbox[0], Event::Introduced(found, Box::default()));
+    assert_eq!(said(&mut roster)[1..], ["running unwanted", "Listed"]);
 }
