@@ -7,7 +7,7 @@ use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
 use crate::daemon::Status;
 use crate::model::text::{self, printable};
-use crate::model::{Level, Signal};
+use crate::model::{Level, RunState, Signal};
 use crate::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 #[derive(clap::Args)]
@@ -123,16 +123,13 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         "CRIT",
     ];
     table::write(out, head, status.sandboxes.iter().map(row))?;
-    for (name, reason) in status
-        .sandboxes
-        .iter()
-        .filter_map(|one| Some((printable(&one.sandbox.name), one.reason.as_ref()?)))
-    {
-        writeln!(
-            out,
-            "\nThe breaker of {name} is open: {}.\nTo free it: sidecar resume {name}",
-            printable(reason)
-        )?;
+    for one in &status.sandboxes {
+        let (name, Some(reason)) = (printable(&one.sandbox.name), &one.reason) else { continue };
+        writeln!(out, "\nThe breaker of {name} is open: {}.", printable(reason))?;
+        if one.coverage.is_empty() && one.state != RunState::Stopped {
+            writeln!(out, "The config no longer takes it, so it would run unwatched.")?;
+        }
+        writeln!(out, "To free it: sidecar resume {name}")?;
     }
     Ok(())
 }
@@ -167,6 +164,9 @@ fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Re
 }
 
 fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {
+    if sandbox.coverage.is_empty() {
+        return Ok(());
+    }
     let coverage: Vec<String> =
         sandbox.coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
     writeln!(out, "\nCoverage of {}: {}", printable(&sandbox.sandbox.name), coverage.join(", "))?;

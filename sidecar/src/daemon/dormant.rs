@@ -6,7 +6,8 @@ use super::control::Reply;
 use super::unpause::Paused;
 use super::{Daemon, Done};
 use crate::breaker::Order;
-use crate::model::RunState;
+use crate::kernel;
+use crate::model::{Outcome, Report, RunState};
 use crate::pipeline::Contained;
 
 impl Daemon {
@@ -14,7 +15,9 @@ impl Daemon {
     pub(super) fn forget_dormant(&mut self, among: impl Fn(&Self, &Contained) -> bool) {
         let present = || self.engines.containers.values().filter(|known| known.removed.is_none());
         let gone = self.pipeline.dormant().iter().filter(|one| {
-            !present().any(|known| one.sandbox.is(&known.description)) && among(self, one)
+            !present().any(|known| one.sandbox.is(&known.description))
+                && !self.freeing.contains(&one.sandbox.id)
+                && among(self, one)
         });
         for id in gone.map(|one| one.sandbox.id.clone()).collect::<Vec<_>>() {
             self.pipeline.forget(&id);
@@ -35,35 +38,45 @@ impl Daemon {
         self.pipeline.see_dormant(|one| Paused::from(one).look(&self.hierarchy));
     }
 
-    /// Resumes one. It may still be paused, if no profile matches it now.
+    /// Whether `id` is one that still has processes, and that this daemon may kill.
+    pub(super) fn can_kill_dormant(&self, id: &str) -> bool {
+        let mut named = self.pipeline.dormant().iter().filter(|one| one.sandbox.id == id);
+        !self.dry_run
+            && named.any(|one| Paused::from(one).look(&self.hierarchy) != RunState::Stopped)
+    }
+
+    /// Resumes or kills one. It may still be paused, if the config no longer takes it.
     pub(super) fn free_dormant(&mut self, id: String, order: Order) {
         let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id);
         let (paused, hierarchy) = (dormant.map(Paused::from), self.hierarchy.clone());
         // Under a dry run it is watched, and that handle knows whether its runtime has halted it.
         let watched = self.cgroup_of(&id).and_then(|id| self.watched.get(&id)?.cgroup.clone());
-        let failure = async move {
+        let action = order.action;
+        self.freeing.insert(id.clone());
+        let report = async move {
             let paused = paused?;
             let cgroup =
                 watched.or_else(|| hierarchy.with_paths(|path| paused.runs_at(path)).pop())?;
-            let report = paused.resume(&cgroup, paused.means).await;
-            (report.state == RunState::Paused).then(|| report.error.unwrap_or_default())
+            Some(paused.carry_out(action, &cgroup, paused.means).await)
         };
-        let task = failure.map(|failure| Done::Freed(id, order, failure));
+        let task = report.map(|report| Done::Freed(id, order, report));
         self.tasks.push(task.boxed_local());
     }
 
-    /// Takes the outcome of [`Self::free_dormant`].
-    pub(super) fn finish_freeing(&mut self, id: &str, order: Order, failure: Option<String>) {
+    /// Takes the outcome of [`Self::free_dormant`], which has no report if the sandbox had no cgroup.
+    pub(super) fn finish_freeing(&mut self, id: &str, order: Order, report: Option<Report>) {
+        self.freeing.remove(id);
         let is_dormant = self.pipeline.dormant().iter().any(|one| one.sandbox.id == id);
-        match failure
-            .or((!is_dormant)
-                .then(|| "it has started or gone meanwhile; see `sidecar status`".into()))
-        {
-            None => self.pipeline.release_dormant(id, order),
-            Some(why) => {
-                let reply = order.request.and_then(|request| self.replies.remove(&request));
-                let _ = reply.map(|reply| reply.send(Reply::Refused(why)));
+        let why = match report {
+            Some(Report { outcome: Outcome::Failed, state, error, .. })
+                if state != RunState::Stopped =>
+            {
+                error.unwrap_or_default()
             }
-        }
+            _ if !is_dormant => "it has started or gone meanwhile; see `sidecar status`".into(),
+            _ => return self.pipeline.release_dormant(kernel::now(), id, order, report),
+        };
+        let reply = order.request.and_then(|request| self.replies.remove(&request));
+        let _ = reply.map(|reply| reply.send(Reply::Refused(why)));
     }
 }

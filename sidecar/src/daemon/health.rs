@@ -11,7 +11,7 @@ use super::Daemon;
 use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
 use crate::kernel::{self, Event, Tier};
-use crate::model::text::sandboxes;
+use crate::model::text::{printable, sandboxes};
 use crate::model::{CgroupId, Description, Moment};
 use crate::pipeline::{BaselineStatus, SandboxStatus};
 
@@ -79,6 +79,8 @@ pub struct Health {
     /// Where the probes are pinned, if that outlasts this process.
     pub pins: Option<std::path::PathBuf>,
     pub has_been_ready: bool,
+    /// Whether the console was last told that it is no longer so.
+    has_lapsed: bool,
 }
 
 impl Health {
@@ -92,6 +94,7 @@ impl Health {
             panic: None,
             pins: None,
             has_been_ready: false,
+            has_lapsed: false,
         }
     }
 
@@ -273,6 +276,17 @@ impl Daemon {
             if dry_run { ", as a dry run" } else { "" }
         );
         self.record_own("start", message, json!({ "version": version, "tier": tier, "dry_run": dry_run, "pid": std::process::id() }));
+    }
+
+    /// Says when a daemon that was ready stops being so, and when it is again.
+    pub(super) fn announce_lapse(&mut self) {
+        let problems = self.problems();
+        let has_lapsed = self.health.has_been_ready && !problems.is_empty();
+        match (std::mem::replace(&mut self.health.has_lapsed, has_lapsed), has_lapsed) {
+            (false, true) => tracing::warn!("no longer ready: {}", printable(&problems.join("; "))),
+            (true, false) => tracing::info!("ready again"),
+            _ => {}
+        }
     }
 
     pub(super) fn announce_readiness(&mut self) {

@@ -29,7 +29,7 @@ mod unload;
 mod unpause;
 mod watched;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
@@ -90,8 +90,8 @@ pub struct Options {
 /// The result of work that went on beside the daemon's turns.
 enum Done {
     Acted(CgroupId, Report),
-    /// The resume of a sandbox with no breaker here, and why it failed.
-    Freed(String, crate::breaker::Order, Option<String>),
+    /// The resume or kill of a sandbox with no breaker here.
+    Freed(String, crate::breaker::Order, Option<Report>),
     /// A sandbox's processes have been given a v2 cgroup.
     Gathered(String),
     /// runsc was asked for a sandbox's trace, and may have refused.
@@ -139,6 +139,8 @@ pub struct Daemon {
     pins: Option<Pins>,
     notes: Notes,
     custody: Custody,
+    /// The sandboxes with no breaker here that are being resumed or killed, and must be remembered until that is logged.
+    freeing: HashSet<String>,
     is_asked_to_unload: bool,
     _server: control::Server,
     _lock: Lock,
@@ -314,6 +316,7 @@ impl Daemon {
             pins: None,
             notes,
             custody: Custody::default(),
+            freeing: HashSet::new(),
             is_asked_to_unload: false,
             _server: server,
             _lock: lock,
@@ -335,7 +338,7 @@ impl Daemon {
         tokio::select! {
             Some(done) = self.tasks.next() => match done {
                 Done::Acted(cgroup, report) => self.finish_acting(cgroup, report),
-                Done::Freed(id, order, failure) => self.finish_freeing(&id, order, failure),
+                Done::Freed(id, order, report) => self.finish_freeing(&id, order, report),
                 Done::Gathered(id) => self.find_placed(&id),
                 Done::AskedForTrace(cgroup, answer) => self.finish_asking(cgroup, answer),
                 Done::Compiled(result) => self.finish_reload(result),

@@ -122,6 +122,7 @@ impl Daemon {
         };
         let probes = match stay {
             Stay::Nobody => "",
+            _ if self.is_asked_to_unload => "; `sidecar unload` goes on from here",
             Stay::Contained => {
                 "; the probes stay for those until the next start, or `sidecar unload`"
             }

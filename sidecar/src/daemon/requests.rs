@@ -36,10 +36,11 @@ impl Daemon {
             Request::Reload => return self.begin_reload(by, Some(reply)),
             Request::Act { action, sandbox, reason, pardon } => match self.named(&sandbox) {
                 Err(why) => Reply::Invalid(why),
-                Ok(Candidate { cgroup: None, name, .. }) if action != Action::Resume => {
-                    Reply::Refused(format!(
-                        "{name} is not running under watch, so it can only be resumed"
-                    ))
+                Ok(Candidate { cgroup: None, id, name })
+                    if action == Action::Pause
+                        || action == Action::Kill && !self.can_kill_dormant(&id) =>
+                {
+                    Reply::Refused(format!("{name} is not running under watch"))
                 }
                 Ok(found) => {
                     self.last_request += 1;

@@ -147,6 +147,7 @@ impl Daemon {
         self.look_at_dormant();
         self.check_losses();
         self.check_recording();
+        self.announce_lapse();
         self.take_baseline_changes();
         self.start_training();
         self.save_breakers();

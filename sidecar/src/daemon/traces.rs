@@ -92,10 +92,18 @@ impl Traces {
             && let Some(path) = &settings.gvisor_socket
         {
             runsc = Runsc::new(&settings.gvisor_command, path).map(Arc::new);
-            let (bound, receiver) =
-                Sink::bind(path, hierarchy, settings.max_sandboxes, runsc.clone()).with_context(
-                    || format!("cannot listen for gVisor's traces at {}", path.display()),
-                )?;
+            let (bound, receiver) = Sink::bind(
+                path,
+                hierarchy,
+                settings.max_sandboxes,
+                runsc.clone(),
+            )
+            .with_context(|| {
+                format!(
+                    "cannot listen for gVisor's traces at {}, which must be this daemon's alone",
+                    path.display()
+                )
+            })?;
             (sink, news) = (Some(bound), receiver);
         }
         Ok(Self { sink, runsc, is_asking: false, news, unclaimed: HashMap::new(), held: 0 })

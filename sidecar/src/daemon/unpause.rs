@@ -1,4 +1,4 @@
-//! Undoes a pause from what was stored of it, for a sandbox that has no breaker in this process.
+//! Ends a pause, by a resume or a kill, from what was stored of it, for a sandbox that has no breaker in this process.
 
 use std::path::Path;
 
@@ -58,12 +58,17 @@ impl Paused {
 
     /// Resumes it. With `means`, an engine that paused it and is down now leaves it paused.
     pub async fn resume(&self, cgroup: &Cgroup, means: Option<Means>) -> Report {
+        self.carry_out(Action::Resume, cgroup, means).await
+    }
+
+    /// The same for any `action`.
+    pub async fn carry_out(&self, action: Action, cgroup: &Cgroup, means: Option<Means>) -> Report {
         let route = self.route.clone().unwrap_or_else(|| Route {
             engine: container_id(cgroup.path()).map_or(EngineKind::Cgroup, |_| EngineKind::Docker),
             ..Route::default()
         });
         cgroup.set_halted(self.halted_by());
-        let executor = engine::executor(&route, &self.sandbox, cgroup, Action::Resume, [].iter());
-        carry_out(&*executor, &self.sandbox.id, cgroup, Action::Resume, means).await
+        let executor = engine::executor(&route, &self.sandbox, cgroup, action, [].iter());
+        carry_out(&*executor, &self.sandbox.id, cgroup, action, means).await
     }
 }

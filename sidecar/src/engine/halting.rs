@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Executor, Reply};
+use super::{Error, Executor, Reply};
 use crate::model::{Means, RunState, Runtime};
 use crate::sandbox::Cgroup;
 
@@ -27,10 +27,16 @@ impl Executor for Halting {
 
     fn resume(&self, id: &str) -> Reply<()> {
         let (resume, state) = (self.outer.resume(id), self.outer.state(id));
-        let cgroup = self.cgroup.clone();
+        let (cgroup, is_gvisors) = (self.cgroup.clone(), self.runtime == Runtime::Gvisor);
         Box::pin(async move {
             cgroup.thaw()?;
-            let answer = resume.await;
+            let mut answer = resume.await;
+            if let Err(Error::Refused { message, .. }) = &mut answer
+                && is_gvisors
+                && message.contains("in state running")
+            {
+                *message += "; runsc was resumed behind the engine's back, so run `runsc pause`, then have the engine unpause it";
+            }
             if answer.is_ok() || matches!(state.await, Ok(RunState::Running)) {
                 cgroup.set_halted(None);
             }

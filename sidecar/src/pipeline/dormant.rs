@@ -4,14 +4,21 @@ use std::sync::Arc;
 
 use super::{Contained, Effect, Pipeline, Sandbox};
 use crate::breaker::{Order, Trip};
-use crate::model::{Body, Outcome, RunState, SandboxRef};
+use crate::model::{Body, Moment, Outcome, Report, RunState, SandboxRef};
 
 impl Pipeline {
-    /// Lets one start freely again.
-    pub fn release_dormant(&mut self, id: &str, order: Order) {
+    /// Lets one start freely again, once it has been resumed or killed.
+    pub fn release_dormant(
+        &mut self,
+        time: Moment,
+        id: &str,
+        order: Order,
+        report: Option<Report>,
+    ) {
         let Some(contained) = self.forget(id) else { return };
-        let (time, request) = (order.since, order.request);
-        let response = order.response(time, Outcome::Done, None, None);
+        let (request, report) = (order.request, report.filter(|it| it.outcome == Outcome::Done));
+        let (means, error) = report.map_or((None, None), |report| (report.means, report.error));
+        let response = order.response(time, Outcome::Done, means, error);
         let sandbox = Some(Arc::new(contained.sandbox));
         self.commons.effects.push(Effect::Record {
             time,

@@ -2,10 +2,10 @@
 
 use std::any::Any;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use sidecar_tests::*;
 
-use crate::conformance::{AGENT, Kind, LIMITS, conform, status_of, whole};
+use crate::conformance::{AGENT, Kind, LIMITS, assert_done_by, conform, status_of, whole};
 
 pub struct Docker {
     pub engine: Engine,
@@ -48,21 +48,30 @@ fn docker_conforms() {
 }
 
 #[test]
-fn a_stopped_container_stays_contained_while_its_engine_is_out_of_the_config() {
+fn what_an_engine_ran_stays_contained_and_can_be_killed_while_it_is_out_of_the_config() {
     let (engine, other) = (Engine::start(), Engine::start());
-    let mut daemon = Daemon::new().config(&engine_table(&engine)).args(&["--all"]).start();
-    let agent = engine.container("agent").idle();
-    status_of(&daemon, "agent");
-    daemon.run(&["pause", "agent"]).success();
-    engine.docker(&["kill", "agent"]).success();
+    let config = engine_table(&engine) + "[[profile]]\nname = 'agent'\nmatch = {}";
+    let mut daemon = Daemon::new().config(&config).start();
+    let _agents = ["ended", "paused"].map(|name| {
+        let agent = engine.container(name).idle();
+        status_of(&daemon, name);
+        daemon.run(&["pause", name]).success();
+        agent
+    });
+    engine.docker(&["kill", "ended"]).success();
     daemon.wait_for_record(json!({"kind": "sandbox", "event": "ended"}));
-    let mut listed_with = |engine| {
-        daemon.write_config(&engine_table(engine));
-        daemon.restart();
-        let status = daemon.run(&["status", "--json"]).json();
-        status["sandboxes"].as_array().unwrap().clone()
-    };
-    assert!(contains(&listed_with(&other)[0], &json!({"state": "stopped", "breaker": "open"})));
-    engine.docker(&["rm", &agent.id]).success();
-    assert_eq!(listed_with(&engine), [] as [Value; 0]);
+    let listed = |daemon: &Daemon| daemon.run(&["status", "--json"]).json()["sandboxes"].take();
+
+    daemon.write_config(&engine_table(&other));
+    daemon.restart();
+    assert!(contains(&listed(&daemon)[0], &json!({"state": "stopped", "breaker": "open"})));
+    assert!(daemon.run(&["status", "paused"]).success().contains("would run unwatched"));
+    daemon.run(&["kill", "ended"]).expect_code(1);
+    assert_done_by(&daemon.run(&["kill", "paused", "--json"]).json(), "engine");
+    assert_eq!(engine.docker(&["wait", "paused"]).success(), "137");
+
+    engine.docker(&["rm", "ended"]).success();
+    daemon.write_config(&config);
+    daemon.restart();
+    assert_eq!(listed(&daemon), json!([]));
 }

@@ -107,6 +107,7 @@ fn microvms_that_share_a_cgroup_are_named_as_unwatched() {
     let gaps = daemon.wait_for_records(2, json!({"kind": "gap", "lost": "sandbox"}));
     assert!(gaps[0]["message"].to_string().contains("--cgroup-version 2"), "{gaps:?}");
     assert_eq!(daemon.get("/readyz").status, 503);
+    wait_until("its console to say so", || daemon.stderr().contains("no longer ready: it cannot"));
     daemon.wait_for_record(json!({"kind": "sandbox", "event": "ended"}));
     daemon.run(&["kill", "first"]).expect_code(2);
 }

@@ -125,9 +125,18 @@ fn a_quiet_gvisor_is_idle_and_is_frozen_if_it_is_resumed_behind_its_engines_back
     assert_done_by(&daemon.wait_for_record(json!({"action": "pause"})), "engine");
     quiet.wait_for_state("paused");
 
-    let resume = ["--root", &root_of(&engine), "resume", &quiet.id];
-    files.command("later-runsc").args(resume).run().success();
+    let runsc = |action| {
+        let words = ["--root", &root_of(&engine), action, &quiet.id];
+        files.command("later-runsc").args(words).run().success()
+    };
+    runsc("resume");
     daemon.wait_for_record(json!({"action": "pause", "outcome": "done", "means": "cgroup"}));
+
+    let resume = daemon.run(&["resume", "quiet", "--mute", "1h", "--json"]).json();
+    assert!(resume["error"].to_string().contains("run `runsc pause`"), "{resume}");
+    runsc("pause");
+    engine.docker(&["unpause", "quiet"]).success();
+    quiet.exec(&["true"]).success();
 
     let kill = daemon.run(&["kill", "quiet", "--json"]).json();
     assert_done_by(&kill, "cgroup");

@@ -7,7 +7,7 @@ use super::{Breach, Verdict};
 use crate::model::{Level, Runtime, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
-const WORK: [Signal; 10] = [
+const WORK: [Signal; 8] = [
     Signal::Execs,
     Signal::Forks,
     Signal::Opens,
@@ -16,8 +16,6 @@ const WORK: [Signal; 10] = [
     Signal::Connects,
     Signal::Requests,
     Signal::Lookups,
-    Signal::BytesIn,
-    Signal::BytesOut,
 ];
 /// An event loop wakes itself through a descriptor, so a few file calls a second are not work.
 const WORKING_FILE_CALLS: f64 = 10.0;
@@ -67,7 +65,11 @@ impl Activity {
         self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
         let Some(cores) = self.cores.value else { return };
         let is_gvisors = self.runtime == Some(Runtime::Gvisor);
+        // Its bytes are counted at its interfaces, which also carry the network's own chatter.
+        let talks = any(&[Signal::BytesIn, Signal::BytesOut])
+            && (!is_gvisors || any(&[Signal::NetworkCalls, Signal::FileCalls]));
         let works = any(&WORK)
+            || talks
             || cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES }
             || readings[Signal::FileCalls] >= Some(WORKING_FILE_CALLS);
         self.idle = if works { Duration::ZERO } else { self.idle + tick.span };

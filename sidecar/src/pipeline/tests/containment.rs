@@ -109,7 +109,8 @@ fn a_stopped_sandbox_that_was_resumed_starts_freely() {
     let mut rig = Rig::new(RULES);
     rig.breaks("high");
     rig.end(ONE);
-    rig.pipeline.release_dormant("id-agent", rig.order(Action::Resume));
+    let order = rig.order(Action::Resume);
+    rig.pipeline.release_dormant(order.since, "id-agent", order, None);
     rig.start(CgroupId(2), "agent");
     assert!(!rig.is_open(CgroupId(2)) && rig.replies[0].is_ok());
 }

@@ -199,7 +199,9 @@ impl World {
         let is_dormant = self.pipeline.idle_dormant().any(|contained| contained.sandbox.id == *id);
         match (*newest, action) {
             (Some(cgroup), _) => self.pipeline.ask(cgroup, order, Pardon::default()),
-            (None, Action::Resume) if is_dormant => self.pipeline.release_dormant(id, order),
+            (None, Action::Resume) if is_dormant => {
+                self.pipeline.release_dormant(order.since, id, order, None)
+            }
             (None, _) => return,
         }
         *promised &= action == Action::Pause;
