@@ -34,7 +34,7 @@ pub async fn carry_out(
         latest.action = action;
     }
     let mut attempt = Attempt { executor, id, cgroup, means: None, troubles: Vec::new() };
-    if action == Action::Pause {
+    if action == Action::Pause && cgroup.is_said_to_be_halted() {
         attempt.check_halt().await;
     }
     let before = cgroup.state();

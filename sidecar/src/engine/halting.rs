@@ -68,11 +68,13 @@ impl Executor for Halting {
     fn state(&self, id: &str) -> Reply<RunState> {
         let (state, cgroup) = (self.outer.state(id), self.cgroup.clone());
         Box::pin(async move {
-            match (cgroup.is_said_to_be_halted(), cgroup.state_in_kernel()) {
-                (false, _) => state.await,
+            if !cgroup.is_said_to_be_halted() {
+                return state.await;
+            }
+            match cgroup.state_in_kernel() {
                 // A frozen runtime could not answer.
-                (true, RunState::Paused) => Ok(RunState::Paused),
-                (true, _) => state.await.or(Ok(RunState::Paused)),
+                RunState::Paused => Ok(RunState::Paused),
+                _ => state.await.or(Ok(RunState::Paused)),
             }
         })
     }
