@@ -1,8 +1,14 @@
 //! Hides tokens and passwords before they are stored.
 //!
 //! A secret is known by its name (`--password X`, `API_KEY=X`, `?token=X`, `Authorization: X`), by its place in a
-//! URL or a well-known command, or by its shape. A lone secret with none of these cannot be told from other text.
+//! URL, a well-known command or a well-known file, by the program that it is piped to, or by its shape.
+//! A lone secret with none of these cannot be told from other text.
 
+mod files;
+mod flags;
+mod markup;
+mod shell;
+mod stdin;
 mod syntax;
 
 use std::borrow::Cow;
@@ -84,28 +90,13 @@ const SHAPES: [(&str, usize); 25] = [
 const WEBHOOKS: [&str; 3] =
     ["hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"];
 
-/// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
-const FLAGS: [(&str, &str, &str); 14] = [
-    ("curl", "", "-u"),
-    ("curl", "", "--user"),
-    ("curl", "", "--proxy-user"),
-    ("curl", "", "-b"),
-    ("sshpass", "", "-p"),
-    ("redis-cli", "", "-a"),
-    ("docker", "login", "-p"),
-    ("podman", "login", "-p"),
-    ("twine", "", "-p"),
-    ("mongosh", "", "-p"),
-    ("mysql", "", "-p"),
-    ("mysqldump", "", "-p"),
-    ("mysqladmin", "", "-p"),
-    ("mariadb", "", "-p"),
-];
-
 /// Masks the secrets in a program's arguments. Other arguments stay as they are.
 pub fn arguments(argv: &mut [String]) {
-    let mut command = Command::default();
+    let mut command = flags::Command::default();
     let mut is_script = false;
+    for password in files::netrc_passwords(argv) {
+        argv[password] = MASK.into();
+    }
     for argument in argv {
         let is_one_word = !is_script;
         is_script = argument.starts_with('-') && argument.len() <= 5 && argument.ends_with('c');
@@ -131,9 +122,18 @@ fn masked(text: &str, is_one_word: bool) -> Cow<'_, str> {
     named(text, is_one_word, &mut secrets);
     shaped(text, &mut secrets);
     syntax::in_setters(text, &mut secrets);
+    // Most arguments are one name or path.
+    if !text.bytes().all(|byte| in_name(&byte) || byte == b'/') {
+        markup::in_elements(text, &mut secrets);
+        markup::in_pairs(text, &mut secrets);
+        files::in_pgpass(text, is_one_word, &mut secrets);
+        files::in_netrc(text, &mut secrets);
+        stdin::in_script(text, &mut secrets);
+    }
     if text.contains(' ') {
+        markup::in_manifests(text, &mut secrets);
         syntax::in_sql(text, &mut secrets);
-        in_commands(text, &mut secrets);
+        flags::in_commands(text, &mut secrets);
     }
     secrets.retain(|secret| !secret.is_empty());
     if secrets.is_empty() {
@@ -254,6 +254,8 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
             } else {
                 from..run(bytes, from, |byte| !b"\"'\r\n".contains(byte))
             }
+        } else if is_header {
+            markup::scalar(bytes, start, from)
         } else if is_one_word && start == 0 && end == sign && !is_header {
             from..text.len()
         } else {
@@ -295,97 +297,4 @@ fn shaped(text: &str, secrets: &mut Vec<Range<usize>>) {
 fn is_phrase(text: &[u8]) -> bool {
     let mut words = text.split(|byte| b"-_.".contains(byte));
     words.all(|word| word.len() < 16 && word.iter().all(u8::is_ascii_lowercase))
-}
-
-/// Finds the values of flags in text that a shell would split into commands and words.
-fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
-    let bytes = text.as_bytes();
-    let (mut command, mut start) = (Command::default(), 0);
-    while start < bytes.len() {
-        if b";|&\n()` \t".contains(&bytes[start]) {
-            if !b" \t".contains(&bytes[start]) {
-                command = Command::default();
-            }
-            start += 1;
-            continue;
-        }
-        let mut end = run(bytes, start, |byte| !b";|&\n()` \t".contains(byte));
-        let quotes = run(bytes, start, |byte| b"\"'[".contains(byte));
-        if let Some(from) = command.next_word(text[quotes..end].trim_end_matches(['"', '\'', ',']))
-        {
-            let whole =
-                value(bytes, if from == 0 || quotes > start { start } else { start + from }, false);
-            secrets.push(whole.start.max(quotes + from).min(whole.end)..whole.end);
-            end = end.max(whole.end);
-        }
-        start = end;
-    }
-}
-
-/// What the words of a command so far say about the next one.
-#[derive(Default)]
-struct Command {
-    /// The last program seen that [`FLAGS`] names, and whether `login` has followed it.
-    program: Option<(&'static str, bool)>,
-    expects: Option<Expected>,
-}
-
-#[derive(Clone, Copy)]
-enum Expected {
-    Secret,
-    UserAndSecret,
-}
-
-impl Command {
-    /// Takes in a word, and says from where on it is a secret.
-    fn next_word(&mut self, word: &str) -> Option<usize> {
-        let secret = |expected, start: usize| match expected {
-            Expected::Secret => Some(start),
-            Expected::UserAndSecret => word[start..].find(':').map(|colon| start + colon + 1),
-        };
-        if let Some(expected) =
-            self.expects.take().filter(|_| !word.starts_with("--") && !word.is_empty())
-        {
-            return secret(expected, 0);
-        }
-        if !word.starts_with('-') {
-            let name = word.rsplit('/').next().unwrap_or(word);
-            if let Some((program, ..)) = FLAGS.iter().find(|(program, ..)| *program == name) {
-                self.program = Some((program, false));
-            } else if let Some((_, login)) = &mut self.program {
-                *login |= word == "login";
-            }
-            // As in `npm config set _authToken X` and `aws configure set aws_secret_access_key X`.
-            if word == "Bearer" || ends_with(word, "_authtoken") || word == "aws_secret_access_key"
-            {
-                self.expects = Some(Expected::Secret);
-            }
-            return None;
-        }
-        if word.as_bytes().iter().all(in_name) && is_secret_name(word) && word != "--with-token" {
-            self.expects = Some(Expected::Secret);
-            return None;
-        }
-        let (program, login) = self.program?;
-        let applies = |(known, first, flag): &&(&str, &str, &str)| {
-            *known == program
-                && (first.is_empty() || login)
-                && word
-                    .strip_prefix(flag)
-                    .is_some_and(|rest| flag.len() == 2 || rest.is_empty() || rest.starts_with('='))
-        };
-        let (.., flag) = FLAGS.iter().find(applies)?;
-        let expected = if flag.contains('u') { Expected::UserAndSecret } else { Expected::Secret };
-        if program == "sshpass" {
-            // The next `-p` is the port of the ssh that it runs.
-            self.program = None;
-        }
-        if word.len() > flag.len() {
-            return secret(expected, flag.len());
-        }
-        // For MySQL's clients a bare `-p` asks for the password, and the next word is the database.
-        self.expects =
-            Some(expected).filter(|_| !program.starts_with("mysql") && program != "mariadb");
-        None
-    }
 }

@@ -13,6 +13,15 @@ fn is_quote(byte: &u8) -> bool {
     b"\"'".contains(byte)
 }
 
+/// The length of the line break at `at`, real or written `\n` as for `printf`. Zero if there is none.
+pub fn line_break(bytes: &[u8], at: usize) -> usize {
+    match bytes[at..] {
+        [b'\n' | b'\r', ..] => 1,
+        [b'\\', b'n', ..] => 2,
+        _ => 0,
+    }
+}
+
 /// The value that begins at `from`: what is within its quotes, or else up to the end of the word.
 pub fn value(bytes: &[u8], from: usize, in_query: bool) -> Range<usize> {
     let prefixed = matches!(bytes[from..], [b'b' | b'f' | b'r' | b'$', b'"' | b'\'', ..]);
