@@ -1,10 +1,12 @@
 //! Tells a table from what surrounds it: titles, names, units, totals and notes.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::grid::Line;
 use super::number::{Written, is_missing};
-use super::{Fault, time};
+use super::{Fault, MAX_QUOTED, time};
+use crate::model::text::abridged;
 
 /// About how many lines are looked at to tell what a column holds.
 const LINES_SAMPLED: usize = 500;
@@ -34,20 +36,23 @@ pub const NO_NUMBERS: &str =
 
 /// What most cells of each column are.
 pub fn kinds(lines: &[Line]) -> Vec<Kind> {
-    let has_data = |line: &&Line| {
-        line.cells.iter().any(|cell| matches!(Kind::of(cell), Kind::Number | Kind::Time))
+    // Each line is searched once, and not once for every column.
+    let searched = vec![OnceCell::new(); lines.len()];
+    let has_data = |&row: &usize| {
+        let is_data = |cell| matches!(Kind::of(cell), Kind::Number | Kind::Time);
+        *searched[row].get_or_init(|| lines[row].cells().any(is_data))
     };
     // Notes above and below the table are seldom as wide as it is.
-    let mut widths: Vec<usize> = lines.iter().map(|line| line.cells.len()).collect();
+    let mut widths: Vec<usize> = lines.iter().map(Line::width).collect();
     widths.sort_unstable();
     let usual = widths.get(widths.len() / 2).copied().unwrap_or(0);
     let kind = |column| {
-        let filled =
-            lines.iter().filter(|line| line.cells.len() >= usual && !is_missing(line.cell(column)));
-        let filled: Vec<&Line> = filled.collect();
+        let is_filled =
+            |&row: &usize| lines[row].width() >= usual && !is_missing(lines[row].cell(column));
+        let filled: Vec<usize> = (0..lines.len()).filter(is_filled).collect();
         let sample =
             filled.iter().copied().step_by(filled.len() / LINES_SAMPLED + 1).filter(has_data);
-        let sample: Vec<Kind> = sample.map(|line| Kind::of(line.cell(column))).collect();
+        let sample: Vec<Kind> = sample.map(|row| Kind::of(lines[row].cell(column))).collect();
         let count = |kind: &Kind| sample.iter().filter(|&each| each == kind).count();
         [Kind::Text, Kind::Number, Kind::Time, Kind::Nothing]
             .into_iter()
@@ -69,26 +74,29 @@ fn fit(line: &Line, kinds: &[Kind]) -> (usize, usize) {
 }
 
 /// Removes titles, names and units from above the data, and returns the line that is most like names.
-pub fn take_header(lines: &mut Vec<Line>, kinds: &[Kind]) -> Result<Option<Line>, Fault> {
+pub fn take_header<'a>(
+    lines: &mut Vec<Line<'a>>,
+    kinds: &[Kind],
+) -> Result<Option<Line<'a>>, Fault> {
     let data = lines.iter().position(|line| {
         matches!(fit(line, kinds), (1.., 0))
-            && line.cells.len() > kinds.iter().rposition(|&kind| kind == Kind::Number).unwrap_or(0)
+            && line.width() > kinds.iter().rposition(|&kind| kind == Kind::Number).unwrap_or(0)
     });
     let data = data
         .or_else(|| lines.iter().position(|line| fit(line, kinds).0 > 0))
         .ok_or_else(|| Fault::new(NO_NUMBERS))?;
     // A metric may be named like a number, as a status code or a quantile is.
-    let names_time = |line: &Line| line.cells.iter().any(|cell| time::is_name(cell));
+    let names_time = |line: &Line| line.cells().any(time::is_name);
     let is_heading = |line: &Line| fit(line, kinds).0 == 0 || names_time(line);
     let Some(mut last) = lines[..data].iter().rposition(is_heading) else { return Ok(None) };
     // Straight under a header, a line with a number among its words is a spoilt row and not a second header.
     let holds_number = |line: &Line| {
-        line.cells.iter().flat_map(|cell| cell.split(' ')).any(|word| Written::of(word).is_some())
+        line.cells().flat_map(|cell| cell.split(' ')).any(|word| Written::of(word).is_some())
     };
     if let [.., above, line] = &lines[..=last]
-        && above.number + 1 == line.number
-        && above.cells.len() == line.cells.len()
-        && !above.cells.iter().any(String::is_empty)
+        && above.number() + 1 == line.number()
+        && above.width() == line.width()
+        && !above.cells().any(str::is_empty)
         && !holds_number(above)
         && holds_number(line)
         && !names_time(line)
@@ -97,7 +105,7 @@ pub fn take_header(lines: &mut Vec<Line>, kinds: &[Kind]) -> Result<Option<Line>
     }
     let likeness = |line: &Line| {
         let is_unit = |cell: &str| cell.chars().count() <= 2 || cell.starts_with(['(', '[']);
-        let distinct: BTreeSet<_> = line.cells.iter().filter(|cell| !cell.is_empty()).collect();
+        let distinct: BTreeSet<_> = line.cells().filter(|cell| !cell.is_empty()).collect();
         (distinct.len(), names_time(line), distinct.iter().filter(|cell| !is_unit(cell)).count())
     };
     Ok(lines.drain(..=last).filter(is_heading).max_by_key(likeness))
@@ -105,32 +113,30 @@ pub fn take_header(lines: &mut Vec<Line>, kinds: &[Kind]) -> Result<Option<Line>
 
 pub fn is_footer(line: &Line, kinds: &[Kind]) -> bool {
     let is_summary =
-        |cell: &String| SUMMARIES.contains(&cell.trim_end_matches(':').to_lowercase().as_str());
-    line.cells.iter().any(is_summary)
-        || (kinds.len() > 1 && line.cells.len() == 1 && Kind::of(line.cell(0)) == Kind::Text)
+        |cell: &str| SUMMARIES.contains(&cell.trim_end_matches(':').to_lowercase().as_str());
+    line.cells().any(is_summary)
+        || (kinds.len() > 1 && line.width() == 1 && Kind::of(line.cell(0)) == Kind::Text)
 }
 
 pub fn check_widths(lines: &[Line], header: Option<&Line>) -> Result<(), Fault> {
-    let filled = |line: &Line| {
-        line.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    };
+    let filled =
+        |line: &Line| line.cells().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
     let Some(model) = header.or(lines.first()) else { return Ok(()) };
-    let odd = lines
-        .iter()
-        .find(|line| filled(line) > model.cells.len() || line.cells.len() < filled(model));
+    let odd =
+        lines.iter().find(|line| filled(line) > model.width() || line.width() < filled(model));
     odd.map_or(Ok(()), |line| {
-        let (has, wanted) = (line.cells.len(), model.cells.len());
+        let (has, wanted) = (line.width(), model.width());
         let fix = if has > wanted {
             "quote numbers that hold a comma"
         } else {
             "complete the line or delete it"
         };
         Err(Fault::at(
-            line.number,
+            line.number(),
             format!(
                 "{:?} has {has} cells, and line {} has {wanted}; {fix}",
-                line.cells.join(" | "),
-                model.number
+                abridged(&line.cells().collect::<Vec<_>>().join(" | "), MAX_QUOTED),
+                model.number()
             ),
         ))
     })

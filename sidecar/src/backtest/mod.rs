@@ -4,19 +4,22 @@ mod grid;
 mod layout;
 mod number;
 mod table;
+mod texts;
 mod time;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use number::Decimal;
-pub use table::{Row, Table};
+pub use table::Table;
 
 use crate::config::Detector;
 use crate::detect::learned::{Score, Scorer};
 
 /// The first steps from row to row, from which the usual one is taken.
 const STEPS_SAMPLED: usize = 64;
+/// The most characters of a file that a message quotes.
+const MAX_QUOTED: usize = 200;
 
 /// What is wrong with a file, where, and what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -43,22 +46,19 @@ impl Fault {
 }
 
 /// The score of each row of `table`, in the file's order, each from the rows of `train` and the rows earlier in time.
-pub fn score(
-    table: &Table,
-    train: Option<&Table>,
-    detector: Detector,
-) -> Result<Vec<Score>, Error> {
+pub fn score(table: &Table, train: Option<Table>, detector: Detector) -> Result<Vec<Score>, Error> {
     let mut scorer = Scorer::new(detector, &table.names);
     let mut step = Step::default();
+    let mut push = |table: &Table, metrics: &[usize], row: usize| {
+        let values: Vec<_> = metrics.iter().map(|&metric| table.value(row, metric)).collect();
+        scorer.push(&values, step.after(table.seconds(row)))
+    };
     if let Some(train) = train {
-        let places = train.places_of(&table.names)?;
-        for row in train.oldest_first() {
-            let values: Vec<_> = places.iter().map(|&place| row.values[place]).collect();
-            scorer.push(&values, step.after(row));
-        }
+        let metrics = train.places_of(&table.names)?;
+        train.oldest_first().for_each(|row| drop(push(&train, &metrics, row)));
     }
-    let mut scores: Vec<_> =
-        table.oldest_first().map(|row| scorer.push(&row.values, step.after(row))).collect();
+    let metrics: Vec<usize> = (0..table.names.len()).collect();
+    let mut scores: Vec<_> = table.oldest_first().map(|row| push(table, &metrics, row)).collect();
     if table.newest_first {
         scores.reverse();
     }
@@ -73,14 +73,14 @@ struct Step {
 }
 
 impl Step {
-    fn after(&mut self, row: &Row) -> Option<Duration> {
+    fn after(&mut self, seconds: Option<f64>) -> Option<Duration> {
         let since =
-            row.seconds.zip(self.last).map(|(now, last)| now - last).filter(|&since| since > 0.0);
+            seconds.zip(self.last).map(|(now, last)| now - last).filter(|&since| since > 0.0);
         let since = since.and_then(|since| Duration::try_from_secs_f64(since).ok());
         if let Some(since) = since.filter(|_| self.sorted.len() < STEPS_SAMPLED) {
             self.sorted.insert(self.sorted.partition_point(|&step| step < since), since);
         }
-        self.last = row.seconds;
+        self.last = seconds;
         self.sorted.get(self.sorted.len() / 2).copied()
     }
 }

@@ -1,8 +1,9 @@
 //! Numbers as people and dashboards write them: grouped, with either decimal mark, and with units.
 
-use super::Fault;
 use super::grid::Line;
+use super::{Fault, MAX_QUOTED};
 use crate::model::named;
+use crate::model::text::abridged;
 
 named! {
     /// The mark between a number's whole part and its fraction.
@@ -144,21 +145,18 @@ pub fn telling_mark(lines: &[Line], columns: &[usize]) -> Option<Decimal> {
     cells.find_map(|cell| Written::of(cell)?.telling_mark())
 }
 
-/// The values of one column, which must agree in decimal mark and unit.
-pub fn numbers(
-    lines: &[Line],
-    column: usize,
-    name: &str,
-    marks: Marks,
-) -> Result<Vec<Option<f64>>, Fault> {
+/// The values of one column, which must agree in decimal mark and unit. A gap is NaN.
+pub fn numbers(lines: &[Line], column: usize, name: &str, marks: Marks) -> Result<Vec<f64>, Fault> {
     let known = marks.given.or_else(|| telling_mark(lines, &[column])).or(marks.elsewhere);
     let mut first_unit = None;
     let number = |line: &Line| {
         let cell = line.cell(column);
-        let fault =
-            |what: &str| Fault::at(line.number, format!("{cell:?} in the column {name:?} {what}"));
+        let fault = |what: &str| {
+            let [cell, name] = [cell, name].map(|text| abridged(text, MAX_QUOTED));
+            Fault::at(line.number(), format!("{cell:?} in the column {name:?} {what}"))
+        };
         if is_missing(cell) {
-            return Ok(None);
+            return Ok(f64::NAN);
         }
         let written = Written::of(cell)
             .ok_or_else(|| fault("is not a number; correct it or leave the cell empty"))?;
@@ -180,7 +178,9 @@ pub fn numbers(
                 "has another unit than the cells above it; export the data unformatted",
             ));
         }
-        Ok(Some(value))
+        Ok(value)
     };
-    lines.iter().map(number).collect()
+    let mut values: Vec<f64> = lines.iter().map(number).collect::<Result<_, _>>()?;
+    values.shrink_to_fit();
+    Ok(values)
 }

@@ -1,36 +1,32 @@
 //! A file's times and metrics.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::grid::{self, Line};
+use super::grid::{Grid, Line};
 use super::layout::{Kind, NO_NUMBERS, check_widths, is_footer, kinds, take_header};
 use super::number::{Decimal, Marks, numbers, telling_mark};
-use super::{Error, Fault, time};
+use super::texts::Texts;
+use super::{Error, Fault, MAX_QUOTED, time};
+use crate::model::text::abridged;
 
 const LARGEST_FILE: u64 = 64 << 20;
 const MOST_METRICS: usize = 256;
-/// One row of metrics.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row {
-    /// Its time as the file has it, if it has one.
-    pub time: Option<String>,
-    /// That time as a number.
-    pub seconds: Option<f64>,
-    /// A value for each metric, where there is one.
-    pub values: Vec<Option<f64>>,
-}
 
-/// The metrics of a file.
+/// The metrics of a file, with its rows in the file's order.
 #[derive(Clone, Debug)]
 pub struct Table {
     path: PathBuf,
     /// The metrics' names.
     pub names: Vec<String>,
-    /// The rows, in the file's order.
-    pub rows: Vec<Row>,
+    /// Each metric's values. A gap is NaN.
+    columns: Vec<Vec<f64>>,
+    /// Each row's time as the file has it, and as a number. Both are empty if it has none.
+    times: Texts,
+    seconds: Vec<f64>,
     /// Whether time runs backwards in the file.
     pub newest_first: bool,
     /// What was left out, for the user to check.
@@ -48,19 +44,28 @@ impl Table {
             Ok(size) if size as u64 > LARGEST_FILE => {
                 Err(Fault::new("it is over 64 MiB; export a shorter time or fewer metrics"))
             }
-            Ok(_) => Self::parse(path, &bytes, decimal),
+            Ok(_) => Grid::read(bytes).and_then(|grid| Self::parse(path, &grid, decimal)),
         };
         table.map_err(|fault| Error { path: path.into(), fault })
     }
 
-    fn parse(path: &Path, bytes: &[u8], decimal: Option<Decimal>) -> Result<Self, Fault> {
-        let (mut lines, separator) = grid::read(bytes)?;
+    fn parse(path: &Path, grid: &Grid, decimal: Option<Decimal>) -> Result<Self, Fault> {
+        let (mut lines, separator) = (grid.lines(), grid.separator);
         let kinds = kinds(&lines);
         let mut notes = Vec::new();
         let header = take_header(&mut lines, &kinds)?;
-        while let Some(footer) = lines.pop_if(|line| is_footer(line, &kinds)) {
-            notes.push(format!("line {} is below the table, and was left out", footer.number));
-        }
+        let end =
+            lines.iter().rposition(|line| !is_footer(line, &kinds)).map_or(0, |last| last + 1);
+        notes.extend(match &lines[end..] {
+            [] => None,
+            [only] => Some(format!("line {} is below the table, and was left out", only.number())),
+            [first, .., last] => Some(format!(
+                "lines {} to {} are below the table, and were left out",
+                first.number(),
+                last.number()
+            )),
+        });
+        lines.truncate(end);
         check_widths(&lines, header.as_ref())?;
         let name = |column| match header.as_ref().map_or("", |header| header.cell(column)) {
             "" => format!("column {}", column + 1),
@@ -100,26 +105,31 @@ impl Table {
             }
             _ => time::read(&lines, &clocks)?,
         };
+        let has_repeats = LazyCell::new(|| has_repeats(&times));
         for column in columns(Kind::Text) {
-            check_one_series(&lines, &times, column, &name(column))?;
-            notes.push(format!("the column {:?} holds text, and was left out", name(column)));
+            let name = abridged(&name(column), MAX_QUOTED).into_owned();
+            if *has_repeats {
+                check_one_series(&lines, column, &name)?;
+            }
+            notes.push(format!("the column {name:?} holds text, and was left out"));
         }
         let values = metrics.iter().map(|&column| numbers(&lines, column, &name(column), marks));
         let values = values.collect::<Result<Vec<_>, _>>()?;
-        let row = |(at, line): (usize, &Line)| Row {
-            time: clocks
-                .iter()
-                .map(|&column| line.cell(column).to_owned())
-                .reduce(|day, clock| format!("{day} {clock}")),
-            seconds: times.get(at).copied(),
-            values: values.iter().map(|column| column[at]).collect(),
-        };
-        let rows: Vec<Row> = lines.iter().enumerate().map(row).collect();
-        let mut gaps = rows.iter().zip(&lines).filter(|(row, _)| row.values.contains(&None));
-        if let Some((_, line)) = gaps.next() {
+        let mut written = Texts::default();
+        for line in &lines {
+            match clocks[..] {
+                [] => break,
+                [day, clock] => written.push(&format!("{} {}", line.cell(day), line.cell(clock))),
+                [column, ..] => written.push(line.cell(column)),
+            }
+        }
+        written.shrink_to_fit();
+        let mut gaps =
+            (0..lines.len()).filter(|&row| values.iter().any(|column| column[row].is_nan()));
+        if let Some(row) = gaps.next() {
             notes.push(format!(
                 "values are missing on line {} and {} more, and were not taken for zero",
-                line.number,
+                lines[row].number(),
                 gaps.count()
             ));
         }
@@ -127,15 +137,37 @@ impl Table {
         Ok(Self {
             path: path.into(),
             names: metrics.into_iter().map(name).collect(),
-            rows,
+            columns: values,
+            times: written,
+            seconds: times,
             newest_first,
             notes,
         })
     }
 
-    pub(super) fn oldest_first(&self) -> impl Iterator<Item = &Row> {
-        let last = self.rows.len() - 1;
-        (0..=last).map(move |at| &self.rows[if self.newest_first { last - at } else { at }])
+    /// How many rows it has, which is one at least.
+    pub fn rows(&self) -> usize {
+        self.columns[0].len()
+    }
+
+    /// A metric's value in a row, unless there is a gap.
+    pub fn value(&self, row: usize, metric: usize) -> Option<f64> {
+        Some(self.columns[metric][row]).filter(|value| !value.is_nan())
+    }
+
+    /// A row's time as the file has it, if the file has times.
+    pub fn time(&self, row: usize) -> Option<&str> {
+        self.times.get(row)
+    }
+
+    /// That time as a number.
+    pub fn seconds(&self, row: usize) -> Option<f64> {
+        self.seconds.get(row).copied()
+    }
+
+    pub(super) fn oldest_first(&self) -> impl Iterator<Item = usize> {
+        let last = self.rows() - 1;
+        (0..=last).map(move |row| if self.newest_first { last - row } else { row })
     }
 
     /// Where this table has each of the metrics `names`. Those that share a name are taken in order.
@@ -160,27 +192,33 @@ fn numbers_rows(lines: &[Line], column: usize) -> bool {
     })
 }
 
+/// Whether over a third of the times have come before.
+fn has_repeats(times: &[f64]) -> bool {
+    let mut distinct = times.to_vec();
+    distinct.sort_unstable_by(f64::total_cmp);
+    distinct.dedup();
+    distinct.len() * 3 < times.len() * 2
+}
+
 /// Refuses a table that stacks several series and tells them apart by a label, since their rows would be mixed.
-fn check_one_series(lines: &[Line], times: &[f64], column: usize, name: &str) -> Result<(), Fault> {
-    let distinct: BTreeSet<u64> = times.iter().map(|time| time.to_bits()).collect();
-    let other = lines.iter().find(|line| line.cell(column) != lines[0].cell(column));
-    match other.filter(|_| distinct.len() * 3 < times.len() * 2) {
+fn check_one_series(lines: &[Line], column: usize, name: &str) -> Result<(), Fault> {
+    match lines.iter().find(|line| line.cell(column) != lines[0].cell(column)) {
         None => Ok(()),
         Some(line) => Err(Fault::at(
-            line.number,
+            line.number(),
             format!(
                 "{:?} in the column {name:?} begins a second series with the same times; give each series a column (in Grafana, \"Series joined by time\")",
-                line.cell(column)
+                abridged(line.cell(column), MAX_QUOTED)
             ),
         )),
     }
 }
 
-fn counted_times(lines: &[Line], numbers: &[Option<f64>]) -> Result<Vec<f64>, Fault> {
-    let unit = time::unit_of_numbers(numbers[0].unwrap_or(0.0));
-    let time = |(line, number): (&Line, &Option<f64>)| {
-        let seconds = number.ok_or_else(|| {
-            Fault::at(line.number, "the time is missing; fill it in or delete the line".into())
+fn counted_times(lines: &[Line], numbers: &[f64]) -> Result<Vec<f64>, Fault> {
+    let unit = time::unit_of_numbers(numbers[0]);
+    let time = |(line, number): (&Line, &f64)| {
+        let seconds = Some(*number).filter(|number| !number.is_nan()).ok_or_else(|| {
+            Fault::at(line.number(), "the time is missing; fill it in or delete the line".into())
         })? * unit;
         // A fraction of a day is seldom saved with enough digits to hit the second.
         Ok(if unit > 1.0 { seconds.round() } else { seconds })

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 
-use super::Fault;
 use super::grid::Line;
+use super::{Fault, MAX_QUOTED};
+use crate::model::text::abridged;
 
 const DAY: f64 = 86_400.0;
 const MONTHS: [&str; 12] =
@@ -29,11 +30,12 @@ pub fn read(lines: &[Line], columns: &[usize]) -> Result<Vec<f64>, Fault> {
     let all = |day_first: bool| {
         let cell = |line: &Line, cell: &str| {
             let what = || {
+                let cell = abridged(cell, MAX_QUOTED);
                 format!(
                     "{cell:?} is not a time like those of the other rows; write it like 2026-01-31 10:00:00"
                 )
             };
-            seconds(cell, day_first).ok_or_else(|| Fault::at(line.number, what()))
+            seconds(cell, day_first).ok_or_else(|| Fault::at(line.number(), what()))
         };
         let time = |line: &Line| columns.iter().map(|&column| cell(line, line.cell(column))).sum();
         lines.iter().map(time).collect::<Result<Vec<f64>, Fault>>()
@@ -55,7 +57,7 @@ pub fn read(lines: &[Line], columns: &[usize]) -> Result<Vec<f64>, Fault> {
         "{:?} could have the day or the month first; save dates like 2026-01-31",
         line.cell(columns[0])
     );
-    Err(Fault::at(line.number, what))
+    Err(Fault::at(line.number(), what))
 }
 
 /// The median step from one time to the next that differs, which is negative where the newest comes first.

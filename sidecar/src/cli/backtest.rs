@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::common::print_error;
 use super::{Common, Exit, Usage};
 use crate::backtest::{self, Decimal, Table};
 use crate::config::Detector;
@@ -39,10 +40,10 @@ struct Scored<'a> {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let train = args.train.as_deref().map(|path| read(path, args.decimal)).transpose()?;
     let table = read(&args.file, args.decimal)?;
-    let scores = backtest::score(&table, train.as_ref(), args.detector)
-        .map_err(|error| Usage(error.to_string()))?;
-    let rows = table.rows.iter().zip(&scores).map(|(row, score)| Scored {
-        timestamp: row.time.as_deref(),
+    let scores =
+        backtest::score(&table, train, args.detector).map_err(|error| Usage(error.to_string()))?;
+    let rows = scores.iter().enumerate().map(|(row, score)| Scored {
+        timestamp: table.time(row),
         anomaly_score: (score.score * 1e6).round() / 1e6,
         level: score.level,
         signals: score.columns.iter().map(|&column| table.names[column].as_str()).collect(),
@@ -53,26 +54,35 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             writeln!(out, "{}", serde_json::to_string(&row)?)?;
         }
     } else {
-        let timed = table.rows[0].time.is_some();
-        let mut csv = csv::Writer::from_writer(Vec::new());
+        let timed = table.time(0).is_some();
+        let mut csv = csv::Writer::from_writer(&mut out);
         csv.write_record(
             &["timestamp", "anomaly_score", "level", "signals"][usize::from(!timed)..],
-        )?;
+        )
+        .map_err(io_error)?;
         for row in rows {
             let (score, signals) = (row.anomaly_score.to_string(), row.signals.join("; "));
             let cells = [score.as_str(), row.level.map_or("", Level::name), &printable(&signals)];
-            csv.write_record(row.timestamp.into_iter().chain(cells))?;
+            csv.write_record(row.timestamp.into_iter().chain(cells)).map_err(io_error)?;
         }
-        out.write_all(&csv.into_inner()?)?;
+        csv.flush()?;
     }
     out.flush()?;
     Ok(Exit::DONE)
 }
 
+/// Keeps the error's kind, by which a reader that left is known.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
 fn read(path: &Path, decimal: Option<Decimal>) -> anyhow::Result<Table> {
     let table = Table::read(path, decimal).map_err(|error| Usage(error.to_string()))?;
     for note in &table.notes {
-        writeln!(io::stderr(), "sidecar: {}", printable(&format!("{}: {note}", path.display())))?;
+        print_error(&format!("sidecar: {}", printable(&format!("{}: {note}", path.display()))));
     }
     Ok(table)
 }

@@ -1,6 +1,6 @@
 //! What every command shares: its flags, and how it ends.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use crate::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
@@ -30,9 +30,14 @@ pub struct Common {
 }
 
 impl Common {
-    /// The config, or the default one if no file is named. Its warnings go to standard error.
+    /// The config, or the default one if no file is named.
+    pub fn read_config(&self) -> Result<Config, ConfigError> {
+        self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)
+    }
+
+    /// The same, with its warnings printed to standard error.
     pub fn load_config(&self) -> Result<Config, ConfigError> {
-        let config = self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?;
+        let config = self.read_config()?;
         config.warnings.iter().for_each(|warning| warn(&warning.to_string()));
         Ok(config)
     }
@@ -63,7 +68,12 @@ impl From<Selectors> for Selection {
 
 /// Prints a warning to standard error.
 pub fn warn(text: &str) {
-    eprintln!("sidecar: warning: {}", printable(text));
+    print_error(&format!("sidecar: warning: {}", printable(text)));
+}
+
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic when the reader has gone.
+pub fn print_error(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// Whether `stream` may be coloured.

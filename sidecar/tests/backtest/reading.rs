@@ -10,7 +10,7 @@ fn read(bytes: impl AsRef<[u8]>, decimal: Option<Decimal>) -> Result<Table, Stri
 }
 
 fn column(table: &Table, column: usize) -> Vec<Option<f64>> {
-    table.rows.iter().map(|row| row.values[column]).collect()
+    (0..table.rows()).map(|row| table.value(row, column)).collect()
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn every_way_of_saving_one_table_gives_the_same_numbers() {
         assert_eq!(table.names, ["cpu", "bytes"], "{text}");
         assert_eq!(column(&table, 0), [Some(0.5), Some(1.25)], "{text}");
         assert_eq!(column(&table, 1), [Some(900.0), Some(2048.0)], "{text}");
-        let step = table.rows[1].seconds.unwrap() - table.rows[0].seconds.unwrap();
+        let step = table.seconds(1).unwrap() - table.seconds(0).unwrap();
         assert_eq!(step.round(), 300.0, "{text}");
     }
 }
@@ -77,7 +77,7 @@ fn gaps_stay_gaps_and_what_is_left_out_is_said() {
 fn a_file_without_a_header_loses_no_row_and_a_numeric_name_is_no_row() {
     assert_eq!(column(&read("1\n2\n3\n", None).unwrap(), 0), [Some(1.0), Some(2.0), Some(3.0)]);
     let codes = read("Time,200,500\n2026-01-01,7,1\n2026-01-02,8,0\n", None).unwrap();
-    assert_eq!((codes.names, codes.rows.len()), (vec!["200".to_owned(), "500".to_owned()], 2));
+    assert_eq!((codes.rows(), codes.names), (2, vec!["200".to_owned(), "500".to_owned()]));
 }
 
 #[test]
@@ -150,7 +150,11 @@ fn no_jumble_of_cells_panics() {
         let text: String =
             (0..random.usize(..24)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         if let Ok(table) = read(&text, None) {
-            assert!(table.rows.iter().all(|row| row.values.len() == table.names.len()), "{text:?}");
+            let mut values = (0..table.names.len()).flat_map(|metric| column(&table, metric));
+            assert!(
+                table.rows() > 0 && values.all(|value| value.is_none_or(f64::is_finite)),
+                "{text:?}"
+            );
         }
     }
 }
