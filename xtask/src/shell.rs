@@ -40,7 +40,8 @@ pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, OsString)]) -> Re
     let sudo = which("sudo").context("this needs root, and sudo is missing; run it as root")?;
     let mut command = Command::new(sudo);
     // sudo resets the environment, PATH included.
-    command.arg("env");
+    // Without its caller's name, `sidecar run` stays root, as it does for those who need no sudo.
+    command.args(["env", "-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]);
     for (name, value) in variables {
         command.arg([OsStr::new(name), value].join(OsStr::new("=")));
     }

@@ -118,16 +118,21 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     };
-    result.unwrap_or_else(|error| report(&error)).into()
+    result.unwrap_or_else(|error| report(&error, common::print_error)).into()
 }
 
-fn report(error: &anyhow::Error) -> Exit {
+/// Tells of `error` through `print`, a line at a time, and gives its exit status.
+fn report(error: &anyhow::Error, print: impl Fn(&str)) -> Exit {
     let reader_left = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe;
     if error.downcast_ref().is_some_and(reader_left) {
         return Exit::DONE;
     }
     for (number, line) in format!("{error:#}").lines().enumerate() {
-        eprintln!("{} {}", if number == 0 { "sidecar:" } else { "        " }, printable(line));
+        print(&format!(
+            "{} {}",
+            if number == 0 { "sidecar:" } else { "        " },
+            printable(line)
+        ));
     }
     if error.is::<Usage>() || error.is::<ConfigError>() { Exit::USAGE } else { Exit::FAILED }
 }

@@ -1,15 +1,16 @@
 //! `sidecar run`.
 
-use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::common::{block_on, warn};
+use super::common::block_on;
 use super::{Common, Exit, Usage};
+use crate::config::Config;
 use crate::config::units::{Size, Span};
 use crate::engine::Bind;
 use crate::engine::docker::Plan;
-use crate::run::{self, Job, Place};
+use crate::run::{self, Job, Output, Place, Program, Stream, User};
 use crate::sandbox::Caps;
 
 /// The time limit of a container for which none is given.
@@ -26,6 +27,9 @@ pub struct Args {
     /// Run it in a throw-away container of this image, with no network, a read-only root and limits
     #[arg(long)]
     image: Option<String>,
+    /// The account to run it as on the host, by name or number [default: whoever called sudo]
+    #[arg(long, short, conflicts_with = "image", value_name = "USER[:GROUP]", value_parser = User::find)]
+    user: Option<User>,
     /// The memory that the kernel holds it to [default in a container: 512MiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
@@ -50,8 +54,11 @@ pub struct Args {
     /// Deny and stop nothing; only log what would have been done
     #[arg(long)]
     dry_run: bool,
+    /// Be another run's watchdog, for this cgroup or container
+    #[arg(long, hide = true)]
+    watchdog: Option<PathBuf>,
     /// The program and its arguments
-    #[arg(required_unless_present = "image", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["image", "watchdog"], trailing_var_arg = true)]
     command: Vec<String>,
 }
 
@@ -73,7 +80,36 @@ fn bind(text: &str) -> Result<Bind, String> {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
-    let config = common.load_config()?;
+    if let Some(sandbox) = &args.watchdog {
+        return run::watchdog(sandbox).map(|()| Exit::DONE);
+    }
+    // Nothing below prints by itself, not even an error: that could block for ever.
+    let output = Rc::new(Output::start()?);
+    block_on(async {
+        let result = start(args, common, &output).await;
+        let exit =
+            result.unwrap_or_else(|error| super::report(&error, |line| output.message(line)));
+        output.finish().await;
+        Ok(exit)
+    })
+}
+
+async fn start(args: Args, common: &Common, output: &Rc<Output>) -> anyhow::Result<Exit> {
+    let config = common.read_config()?;
+    config.warnings.iter().for_each(|warning| output.warn(&warning.to_string()));
+    let job = job(args, &config, common.json)?;
+    let ending = run::run(job, config, &common.state_dir, output).await;
+    if common.json {
+        let result = match &ending {
+            Ok(ending) => serde_json::to_string(ending)?,
+            Err(error) => serde_json::json!({ "error": format!("{error:#}") }).to_string(),
+        };
+        output.write(Stream::Stdout, (result + "\n").into());
+    }
+    Ok(Exit(ending?.exit_code))
+}
+
+fn job(args: Args, config: &Config, capture: bool) -> Result<Job, Usage> {
     if let Some(name) =
         args.profile.as_ref().filter(|name| config.profile(name).is_none() && *name != "default")
     {
@@ -84,7 +120,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         } else {
             format!("the config has {}", known.join(", "))
         };
-        return Err(Usage(format!("there is no profile called {name:?}; {fix}")).into());
+        return Err(Usage(format!("there is no profile called {name:?}; {fix}")));
     }
     let (memory, timeout) = (args.memory.map(|size| size.0), args.timeout.map(|span| span.0));
     let (place, timeout) = match args.image {
@@ -106,20 +142,11 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             };
             (Place::Container(plan), timeout.or(Some(CONTAINER_TIME)))
         }
-        None => (
-            Place::Cgroup { command: args.command, caps: Caps { memory, tasks: args.tasks } },
-            timeout,
-        ),
+        None => {
+            let user = args.user.map_or_else(User::caller, |user| Ok(Some(user))).map_err(Usage)?;
+            let caps = Caps { memory, tasks: args.tasks };
+            (Place::Cgroup(Program { command: args.command, caps, user }), timeout)
+        }
     };
-    let job =
-        Job { place, profile: args.profile, timeout, dry_run: args.dry_run, capture: common.json };
-    let ending = block_on(run::run(job, config, &common.state_dir, warn));
-    if let (Err(error), true) = (&ending, common.json) {
-        writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": format!("{error:#}") }))?;
-    }
-    let ending = ending?;
-    if common.json {
-        writeln!(std::io::stdout(), "{}", serde_json::to_string(&ending)?)?;
-    }
-    Ok(Exit(ending.exit_code))
+    Ok(Job { place, profile: args.profile, timeout, dry_run: args.dry_run, capture })
 }

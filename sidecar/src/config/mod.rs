@@ -35,6 +35,8 @@ pub use sink::*;
 pub struct Config {
     /// The name of the file that it came from.
     pub file: String,
+    /// That file's text, as plain TOML.
+    pub text: Arc<str>,
     /// The profiles, in the file's order.
     pub profiles: Vec<Arc<Profile>>,
     /// How the journal is kept.
@@ -60,7 +62,8 @@ impl Config {
 
     /// Checks `text`. Errors and warnings name it as `file_name`.
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
-        read::config(text, file_name).map_err(|problem| problem.in_file(file_name))
+        let config = read::config(text, file_name).map_err(|problem| problem.in_file(file_name))?;
+        Ok(Self { text: read::file::tidy(text).into(), ..config })
     }
 
     /// The profile called `name`.
@@ -72,7 +75,10 @@ impl Config {
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
         let executors = self.profiles.iter().flat_map(|profile| &profile.executor);
         let keys = executors.filter_map(|executor| executor.secret.variable());
-        self.sinks.iter().flat_map(SinkSettings::variables).chain(keys)
+        let archive = self.log.archive.iter().filter(|archive| archive.credentials_file.is_none());
+        let aws = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+        let sinks = self.sinks.iter().flat_map(SinkSettings::variables);
+        sinks.chain(keys).chain(archive.flat_map(move |_| aws))
     }
 
     /// A warning for each file that a sink, an executor or `gvisor_command` needs, and this host lacks.

@@ -29,7 +29,9 @@ pub use pins::{Pins, Set};
 #[cfg(target_env = "gnu")]
 pub use resolver::use_built_in_resolver;
 pub use rings::Rings;
-pub use spawn::{enter_before_exec, release_memory};
+pub use spawn::{
+    enter_before_exec, ignore_terminal_stops, release_memory, switch_user_before_exec,
+};
 pub use tables::{FlowCounts, SandboxSlot, Tables};
 
 use crate::config::Rule;

@@ -6,9 +6,12 @@ use std::rc::Rc;
 /// The most bytes that are kept of each stream.
 const MOST_BYTES: usize = 1 << 20;
 
+/// One of a command's two outputs.
 #[derive(Clone, Copy)]
 pub enum Stream {
+    /// Standard output.
     Stdout,
+    /// Standard error.
     Stderr,
 }
 

@@ -1,38 +1,47 @@
 //! Starts a run's command in a throw-away container.
 
+use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
-use super::Started;
-use super::output::{Capture, Stream};
+use super::watchdog::Watchdog;
+use super::{Destination, Started, Stream};
 use crate::daemon::Daemon;
 use crate::engine::Error;
 use crate::engine::docker::{Docker, Output, Plan, Streams, Throwaway};
+use crate::kernel;
 use crate::model::text::printable;
+
+/// How long a reader may stall before the engine is asked whether the command has ended.
+const STALL: Duration = Duration::from_millis(500);
 
 pub async fn start(
     daemon: &mut Daemon,
     docker: &Docker,
     plan: &Plan,
-    capture: Option<Capture>,
+    destination: Destination,
     mut signals: mpsc::Receiver<Signal>,
-    warn: fn(&str),
+    messages: &super::Output,
 ) -> anyhow::Result<Started> {
+    // The container would run on while this process stood still.
+    kernel::ignore_terminal_stops();
     let container = Rc::new(daemon.until(Throwaway::create(docker, plan)).await?);
-    container.warnings().iter().for_each(|warning| warn(warning));
+    container.warnings().iter().for_each(|warning| messages.warn(warning));
     daemon.introduce(container.description().clone(), Some(container.details().clone()));
     let (id, running) = (container.description().id.clone(), container.clone());
+    let watchdog = Watchdog::start(Path::new(&id))?;
     let exit = async move {
         let Streams { mut stdin, mut output } = match running.start().await {
             Ok(streams) => streams,
             Err(error) => {
                 let Some((status, why)) = failed_exec(&error) else { return Err(error.into()) };
                 let line = format!("sidecar: cannot run {}\n", printable(why));
-                let _ = show(Output::Stderr(line.into()), capture.as_ref()).await;
+                destination.write(Stream::Stderr, line.into());
                 return Ok((status, false));
             }
         };
@@ -49,8 +58,7 @@ pub async fn start(
         };
         let drain = async {
             while let Some(Ok(piece)) = output.next().await {
-                // Once this process's reader has gone, the command's output is dropped and it runs on.
-                let _ = show(piece, capture.as_ref()).await;
+                show(piece, &destination, &running).await;
             }
         };
         tokio::select! {
@@ -62,6 +70,7 @@ pub async fn start(
         Ok((ended.status, ended.out_of_memory))
     };
     let remove = async move {
+        let _until_it_is_removed = watchdog;
         match Rc::into_inner(container) {
             Some(container) => Ok(container.remove().await?),
             // Whoever has the last hold on it removes it by dropping it.
@@ -79,16 +88,20 @@ fn failed_exec(error: &Error) -> Option<(u8, &str)> {
     Some((if is_missing { 127 } else { 126 }, why))
 }
 
-async fn show(piece: Output, capture: Option<&Capture>) -> std::io::Result<()> {
-    async fn write(mut out: impl AsyncWriteExt + Unpin, bytes: &[u8]) -> std::io::Result<()> {
-        out.write_all(bytes).await?;
-        out.flush().await
+/// Passes a piece on, and while the command runs, holds it to the reader's pace.
+async fn show(piece: Output, destination: &Destination, container: &Throwaway) {
+    let (stream, bytes) = match piece {
+        Output::Stdout(bytes) => (Stream::Stdout, bytes),
+        Output::Stderr(bytes) => (Stream::Stderr, bytes),
+    };
+    destination.write(stream, bytes);
+    let Destination::Shown(output) = destination else { return };
+    let await_end = async {
+        tokio::time::sleep(STALL).await;
+        container.wait().await
+    };
+    tokio::select! {
+        () = output.keep_pace(stream) => {}
+        Ok(_) = await_end => output.stop_pacing(),
     }
-    match (piece, capture) {
-        (Output::Stdout(bytes), Some(capture)) => capture.add(Stream::Stdout, &bytes),
-        (Output::Stderr(bytes), Some(capture)) => capture.add(Stream::Stderr, &bytes),
-        (Output::Stdout(bytes), None) => write(tokio::io::stdout(), &bytes).await?,
-        (Output::Stderr(bytes), None) => write(tokio::io::stderr(), &bytes).await?,
-    }
-    Ok(())
 }

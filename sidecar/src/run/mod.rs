@@ -1,22 +1,30 @@
 //! Runs one command under a daemon of its own, which ends with it.
 
+mod capture;
 mod container;
+mod interrupts;
 mod output;
 mod process;
+mod user;
+mod watchdog;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use capture::Capture;
+pub use capture::Stream;
 use futures_util::future::LocalBoxFuture;
-use output::Capture;
+use interrupts::Interrupts;
+pub use output::Output;
 use rustix::process::Signal;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+pub use user::User;
+pub use watchdog::watchdog;
 
 use crate::breaker::{Order, Position};
 use crate::config::{Config, ConfigError, Match, Profile, Selection};
@@ -24,7 +32,7 @@ use crate::daemon::{self, Daemon, Options};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
 use crate::model::{
-    Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome,
+    Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
 };
 use crate::pipeline::Pardon;
 use crate::policy::Rulebook;
@@ -43,14 +51,19 @@ const TIME_TO_END: Duration = Duration::from_secs(3);
 /// Where a command runs.
 pub enum Place {
     /// In a fresh cgroup on the host.
-    Cgroup {
-        /// The program and its arguments.
-        command: Vec<String>,
-        /// What the kernel holds it to.
-        caps: Caps,
-    },
+    Cgroup(Program),
     /// In a throw-away container.
     Container(Plan),
+}
+
+/// A command on the host.
+pub struct Program {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// What the kernel holds it to.
+    pub caps: Caps,
+    /// Whom it runs as, if not this process's user.
+    pub user: Option<User>,
 }
 
 /// A command to run.
@@ -99,18 +112,38 @@ struct Started {
     remove: LocalBoxFuture<'static, anyhow::Result<()>>,
 }
 
-/// Runs `job` to its end. `warn` is given what the user should know meanwhile.
+/// Where a command's output goes.
+#[derive(Clone)]
+enum Destination {
+    /// Into the result.
+    Captured(Capture),
+    /// To this process's own streams.
+    Shown(Rc<Output>),
+}
+
+impl Destination {
+    fn write(&self, stream: Stream, bytes: Vec<u8>) {
+        match self {
+            Self::Captured(capture) => capture.add(stream, &bytes),
+            Self::Shown(output) => output.write(stream, bytes),
+        }
+    }
+}
+
+/// Runs `job` to its end. What is queued in `output` may then still wait for its reader.
 pub async fn run(
     job: Job,
     config: Config,
     state_dir: &Path,
-    warn: fn(&str),
+    output: &Rc<Output>,
 ) -> anyhow::Result<Ending> {
+    // The rulebook keeps one profile, and the others have secrets too.
+    let secrets: Vec<String> = config.secret_variables().map(Into::into).collect();
     let rulebook = rulebook_for(&job, config)?;
     let hierarchy = daemon::check_host()?;
     let (own_dir, lock) = free_folder(state_dir)?;
     if own_dir != state_dir {
-        warn(&format!(
+        output.warn(&format!(
             "{} is in use, so this run's log is in {}",
             state_dir.display(),
             own_dir.display()
@@ -118,7 +151,7 @@ pub async fn run(
     }
     let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir.clone(), ..Ending::default() }));
     let docker = matches!(job.place, Place::Container(_)).then(Docker::from_env);
-    let witness = Box::new(witness(ending.clone(), !job.capture));
+    let witness = Box::new(witness(ending.clone(), output.clone(), !job.capture));
     let options = Options {
         state_dir: own_dir,
         lock,
@@ -130,55 +163,51 @@ pub async fn run(
         discover: false,
         witness,
     };
-    let mut interrupts = [
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    ];
+    let mut interrupts = Interrupts::listen()?;
     let mut daemon = Daemon::start(hierarchy.clone(), options).await?;
 
-    let capture = job.capture.then(Capture::default);
+    let destination = match job.capture {
+        true => Destination::Captured(Capture::default()),
+        false => Destination::Shown(output.clone()),
+    };
     let (signals, to_pass) = mpsc::channel(4);
     let began = kernel::now();
-    let started = match (&job.place, docker) {
-        (Place::Cgroup { command, caps }, _) => process::start(
+    let time_limit = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let started = match &job.place {
+        Place::Cgroup(program) => process::start(
             &mut daemon,
             &hierarchy,
-            command,
-            *caps,
+            program,
+            &secrets,
             job.profile.is_none(),
-            capture.clone(),
+            destination.clone(),
             to_pass,
         ),
-        (Place::Container(plan), docker) => {
-            container::start(
-                &mut daemon,
-                &docker.unwrap_or_else(Docker::from_env),
-                plan,
-                capture.clone(),
-                to_pass,
-                warn,
-            )
-            .await
+        Place::Container(plan) => {
+            let docker = docker.unwrap_or_else(Docker::from_env);
+            container::start(&mut daemon, &docker, plan, destination.clone(), to_pass, output).await
         }
     };
+    let mut was_interrupted = false;
     let result = async {
         let Started { id, exit, remove } = started?;
         let (mut exit, mut deadline) =
             (pin!(exit), job.timeout.map(|timeout| (kernel::now() + timeout, true)));
         let exited = loop {
-            let [interrupt, terminate, hangup] = &mut interrupts;
             let passed = tokio::select! {
                 exited = &mut exit => break exited,
                 () = daemon.step() => None,
-                _ = interrupt.recv() => Some(Signal::INT),
-                _ = terminate.recv() => Some(Signal::TERM),
-                _ = hangup.recv() => Some(Signal::HUP),
+                signal = interrupts.next() => Some(signal),
             };
+            was_interrupted |= passed.is_some();
             if passed.is_some_and(|passed| signals.try_send(passed).is_ok()) {
                 deadline = deadline.into_iter().chain([(kernel::now() + TIME_TO_END, false)]).min();
             }
-            match deadline.take_if(|(time, _)| kernel::now() >= *time) {
+            let due = deadline.take_if(|(time, _)| kernel::now() >= *time);
+            if due.is_some() {
+                output.stop_pacing();
+            }
+            match due {
                 Some((_, true)) => {
                     let reason = format!(
                         "the command was still running after its time limit of {}",
@@ -211,14 +240,18 @@ pub async fn run(
     if out_of_memory && status != 0 {
         ending.stop("memory", "the kernel killed a process at the container's memory limit");
     }
-    if let Some(capture) = capture {
+    // A command that ended by itself has the rest of its time for its output to be read, as under a pager.
+    if ending.stopped.is_none() && !was_interrupted {
+        output.wait_until(time_limit);
+    }
+    if let Destination::Captured(capture) = destination {
         (ending.stdout, ending.stderr, ending.truncated) = capture.take();
     } else if let Some(reason) = ending
         .reason
         .as_ref()
         .filter(|_| matches!(ending.stopped.as_deref(), Some("timeout" | "memory")))
     {
-        warn(reason);
+        output.warn(reason);
     }
     Ok(ending)
 }
@@ -255,7 +288,7 @@ fn end_if_contained(daemon: &mut Daemon, id: &str, signals: &mpsc::Sender<Signal
     }
 }
 
-fn witness(ending: Rc<RefCell<Ending>>, prints: bool) -> impl FnMut(&Entry) {
+fn witness(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> impl FnMut(&Entry) {
     let mut last_critical = String::new();
     move |entry| {
         let mut ending = ending.borrow_mut();
@@ -276,14 +309,18 @@ fn witness(ending: Rc<RefCell<Ending>>, prints: bool) -> impl FnMut(&Entry) {
                 } else if response.action == Action::Kill && response.by != "sidecar" {
                     ending.stop("person", &reason);
                 }
+                if ending.stopped.is_some() {
+                    output.stop_pacing();
+                }
                 return;
             }
+            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => output.stop_pacing(),
             _ => {}
         }
         if let Some((level, line)) =
             daemon::headline(entry).filter(|&(level, _)| prints && level > Level::Info)
         {
-            eprintln!("sidecar: {level}: {line}");
+            output.message(&format!("sidecar: {level}: {line}"));
         }
     }
 }
@@ -291,7 +328,7 @@ fn witness(ending: Rc<RefCell<Ending>>, prints: bool) -> impl FnMut(&Entry) {
 /// A rulebook with one profile, which takes whatever the daemon is introduced to.
 fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> {
     let (engine, image) = match &job.place {
-        Place::Cgroup { .. } => (EngineKind::Cgroup, String::new()),
+        Place::Cgroup(_) => (EngineKind::Cgroup, String::new()),
         Place::Container(plan) => (EngineKind::Docker, plan.image.clone()),
     };
     let (id, name, labels, cgroup) = Default::default();

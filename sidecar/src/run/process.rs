@@ -3,34 +3,36 @@
 use std::io::{ErrorKind, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
 use rustix::process::Signal;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
 
-use super::Started;
-use super::output::{Capture, Stream};
+use super::user::{CALLER_VARIABLES, User};
+use super::watchdog::Watchdog;
+use super::{Destination, Program, Started, Stream};
 use crate::daemon::Daemon;
 use crate::model::Description;
-use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
+use crate::sandbox::{FreshCgroup, Hierarchy};
 use crate::{engine, kernel};
 
-/// Starts `words`. With `own_baseline`, each program is learned apart, as an image would be.
+/// Starts the program without the variables `secrets`. With `own_baseline`, each program is learned apart, as an image would be.
 pub fn start(
     daemon: &mut Daemon,
     hierarchy: &Hierarchy,
-    words: &[String],
-    caps: Caps,
+    Program { command: words, caps, user }: &Program,
+    secrets: &[String],
     own_baseline: bool,
-    capture: Option<Capture>,
+    destination: Destination,
     mut signals: mpsc::Receiver<Signal>,
 ) -> anyhow::Result<Started> {
     let (program, arguments) = words.split_first().context("no command was given")?;
-    let fresh = FreshCgroup::create(hierarchy, "run", caps)?;
+    let fresh = FreshCgroup::create(hierarchy, "run", *caps)?;
     let cgroup = fresh.cgroup().clone();
     let image = Path::new(program)
         .file_name()
@@ -44,13 +46,20 @@ pub fn start(
         .find(description)
         .with_context(|| format!("cannot watch the command: {}", daemon.problems().join("; ")))?;
 
-    let mut command = std::process::Command::new(program);
+    let watchdog = Watchdog::start(cgroup.path())?;
+    let mut command = Command::new(program);
     command.args(arguments);
-    for secret in daemon.config().secret_variables() {
-        command.env_remove(secret);
+    if let Some(user) = user {
+        user.apply(&mut command);
     }
-    if capture.is_some() {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    for variable in secrets.iter().map(String::as_str).chain(CALLER_VARIABLES) {
+        command.env_remove(variable);
+    }
+    let (mut stdout, mut stderr) = (None, None);
+    if let Destination::Captured(_) = destination {
+        let (out, err) = (pipe_for(user.as_ref())?, pipe_for(user.as_ref())?);
+        command.stdout(out.1).stderr(err.1);
+        (stdout, stderr) = (Some(out.0), Some(err.0));
     }
     kernel::enter_before_exec(&mut command, fresh.entry_files()?);
     let spawned = tokio::process::Command::from(command).spawn();
@@ -64,16 +73,16 @@ pub fn start(
                     "sidecar: cannot run {}: {error}\n",
                     crate::model::text::printable(&program)
                 );
-                capture.map_or_else(
-                    || eprint!("{line}"),
-                    |capture| capture.add(Stream::Stderr, line.as_bytes()),
-                );
+                match destination {
+                    Destination::Shown(output) => output.message(line.trim_end()),
+                    captured => captured.write(Stream::Stderr, line.into()),
+                }
                 return Ok((if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, false));
             }
         };
         let copying = futures_util::future::join(
-            copy(child.stdout.take(), Stream::Stdout, &capture),
-            copy(child.stderr.take(), Stream::Stderr, &capture),
+            copy(stdout, Stream::Stdout, &destination),
+            copy(stderr, Stream::Stderr, &destination),
         );
         let (mut copying, pid) = (std::pin::pin!(copying.shared()), child.id().unwrap_or(0));
         let status = loop {
@@ -93,13 +102,23 @@ pub fn start(
     };
     let remove = async move {
         drop(fresh);
+        drop(watchdog);
         Ok(())
     };
     Ok(Started { id, exit: exit.boxed_local(), remove: remove.boxed_local() })
 }
 
-async fn copy(pipe: Option<impl AsyncRead + Unpin>, stream: Stream, capture: &Option<Capture>) {
-    let (Some(mut pipe), Some(capture)) = (pipe, capture) else { return };
+/// A pipe that `user` can also open by name, as `/dev/stderr`.
+fn pipe_for(user: Option<&User>) -> std::io::Result<(Receiver, std::io::PipeWriter)> {
+    let (reader, writer) = std::io::pipe()?;
+    if let Some(user) = user {
+        std::os::unix::fs::fchown(&writer, Some(user.uid), None)?;
+    }
+    Ok((Receiver::from_owned_fd(reader.into())?, writer))
+}
+
+async fn copy(pipe: Option<Receiver>, stream: Stream, destination: &Destination) {
+    let (Some(mut pipe), Destination::Captured(capture)) = (pipe, destination) else { return };
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
         capture.add(stream, &buffer[..length]);

@@ -70,6 +70,7 @@ pub const TESTS: &[Debian] = &[
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
     debian("runsc", "runsc"),
+    debian("sudo", "sudo"),
     debian("systemd", "/lib/systemd/systemd"),
     debian("tmux", "tmux"),
     debian("uidmap", "newuidmap"),

@@ -81,7 +81,7 @@ fn eight_bit(bytes: &[u8]) -> std::result::Result<String, usize> {
 }
 
 /// Drops what editors and web pages add: a BOM, other line ends, an end-of-file mark, and no-break spaces as indent.
-pub(super) fn tidy(text: &str) -> String {
+pub fn tidy(text: &str) -> String {
     let text = text
         .trim_end_matches('\x1a')
         .replace("\r\r\n", "\n")
