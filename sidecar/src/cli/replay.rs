@@ -4,12 +4,13 @@ use std::io::{self, BufWriter, Write, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use globset::{Glob, GlobMatcher};
 use serde::Serialize;
 
 use super::{Common, Exit, Usage, table};
-use crate::model::text::{number, printable, span};
+use crate::model::text::{number, printable, sandboxes, span};
 use crate::model::{Action, Body, Entry, Level, SandboxRef};
-use crate::recording::{self, Reader, Replay, Summary};
+use crate::recording::{self, Filter, Reader, Replay, Summary};
 
 #[derive(clap::Args)]
 #[command(
@@ -19,12 +20,25 @@ use crate::recording::{self, Reader, Replay, Summary};
 pub struct Args {
     /// A recording that `watch --record` made
     file: PathBuf,
+    /// Report only on the sandboxes that the config gives this profile. Can be repeated
+    #[arg(long = "profile", value_name = "NAME")]
+    profiles: Vec<String>,
+    /// Report only on this sandbox, by name, glob or id prefix. Can be repeated
+    #[arg(long = "sandbox", value_name = "SANDBOX", value_parser = glob)]
+    sandboxes: Vec<GlobMatcher>,
     /// Show alerts of this level and above
     #[arg(long, default_value = "warning")]
     level: Level,
     /// Go on judging a sandbox that would have been paused or killed
     #[arg(long)]
     dry_run: bool,
+}
+
+fn glob(text: &str) -> Result<GlobMatcher, String> {
+    let glob = Glob::new(text.trim_start_matches('/')).map_err(|error| error.to_string())?;
+    // A lone matcher panics where a set returns an error.
+    globset::GlobSet::new([&glob]).map_err(|error| error.to_string())?;
+    Ok(glob.compile_matcher())
 }
 
 /// A record as the log has it, without its place in the chain.
@@ -46,7 +60,10 @@ struct Last<'a> {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let usage = |error: recording::Error| Usage(error.to_string());
     let mut reader = Reader::open(&args.file).map_err(usage)?;
-    let mut replay = Replay::new(&reader.header, common.load_config()?, args.dry_run)?;
+    let filter = Filter { profiles: args.profiles, sandboxes: args.sandboxes };
+    let is_filtered = !filter.is_empty();
+    let mut replay =
+        Replay::new(&reader.header, common.load_config()?, args.dry_run)?.with_filter(filter);
     let mut out = BufWriter::new(stdout().lock());
     let mut show = |entries: Vec<Entry>| {
         entries.iter().try_for_each(|entry| write_entry(&mut out, entry, args.level, common.json))
@@ -61,6 +78,14 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     }
     let (entries, summary) = replay.finish();
     show(entries)?;
+    // A summary of nothing would read as a config that passed.
+    if is_filtered && summary.sandboxes == 0 && damage.is_none() {
+        return Err(Usage(format!(
+            "--profile and --sandbox take none of the recording's {}; check the names, and the profile's match in --config",
+            sandboxes(summary.filtered_out as usize)
+        ))
+        .into());
+    }
     if common.json {
         writeln!(out, "{}", serde_json::to_string(&Last { summary: &summary })?)?;
     } else {
@@ -109,6 +134,14 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     }
     let (recorded, judged) = (time(summary.seconds), time(summary.sandbox_seconds));
     writeln!(out, "Recorded   {recorded}; sandboxes: {sandboxes}, judged for {judged} in all")?;
+    if !summary.profiles.is_empty() {
+        let counts = summary.profiles.iter().map(|(name, count)| format!("{count} {name}"));
+        let mut counts = counts.collect::<Vec<_>>().join(", ");
+        if summary.filtered_out > 0 {
+            counts += &format!("; {} more left out", summary.filtered_out);
+        }
+        writeln!(out, "Profiles   {counts}")?;
+    }
     writeln!(
         out,
         "Alerts     {} critical, {} warning, {} info",

@@ -1,12 +1,14 @@
 //! `sidecar suggest`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
+use crate::config::Config;
+use crate::daemon::control::{self, Reply, Request};
 use crate::store::baselines;
 use crate::suggest::{self, Error};
 
@@ -27,7 +29,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
-    let config = common.load_config()?;
+    let config = match common.config {
+        Some(_) => common.load_config()?,
+        None => daemons_config(&common.state_dir).unwrap_or_default(),
+    };
     let stored = baselines::read_all(&common.state_dir)?;
     stored.problems.iter().for_each(|problem| warn(&problem.to_string()));
     let keys: Vec<_> = stored.baselines.keys().collect();
@@ -35,7 +40,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         Err(error @ (Error::Several(_) | Error::NoMatch(_))) => Err(Usage(error.to_string()))?,
         chosen => chosen?,
     };
-    let suggestion = suggest::suggest(key, &stored.baselines[key], &config, args.deny)?;
+    let suggestion = suggest::suggest(key, &stored.baselines[key], &keys, &config, args.deny)?;
     if let Some(file) = &args.seccomp {
         std::fs::write(file, format!("{:#}\n", suggestion.seccomp))
             .with_context(|| format!("cannot write {}", file.display()))?;
@@ -48,4 +53,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         write!(out, "{}", suggestion.config)?;
     }
     Ok(Exit::DONE)
+}
+
+/// The config of the daemon on `state_dir`, if one runs and its file can be read from here.
+fn daemons_config(state_dir: &Path) -> Option<Config> {
+    let Ok(Reply::Status(status)) = control::ask(state_dir, Request::Status) else { return None };
+    Config::load(&status.config.filter(|file| file.is_file())?).ok()
 }

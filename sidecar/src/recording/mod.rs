@@ -1,11 +1,13 @@
 //! Recordings of what the pipeline was told, and their replay under another config.
 
 mod deeds;
+mod filter;
 mod format;
 mod recorder;
 mod replay;
 mod summary;
 
+pub use filter::Filter;
 pub use format::{Error, Header, Line, Reader, Writer};
 pub use recorder::Recorder;
 pub use replay::Replay;

@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::deeds::Deeds;
-use super::{Header, Line, Summary};
+use super::{Filter, Header, Line, Summary};
 use crate::breaker::Order;
 use crate::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
 use crate::detect::learned::StoredError;
 use crate::model::{
     Action, CgroupId, Deed, Description, Entry, Means, Moment, Observation, Outcome, Report,
-    RunState, Sample, Signal,
+    RunState, Sample, SandboxRef, Signal,
 };
 use crate::pipeline::{Baselines, Effect, Pardon, Pipeline};
 use crate::policy::Rulebook;
 
 struct Sandbox {
     profile: Arc<Profile>,
+    /// Whether the filter takes it.
+    is_reported: bool,
     deeds: Deeds,
     /// Its state in the recording.
     recorded: RunState,
@@ -27,6 +29,7 @@ struct Sandbox {
 pub struct Replay {
     header: Header,
     rulebook: Arc<Rulebook>,
+    filter: Filter,
     pipeline: Pipeline,
     sandboxes: BTreeMap<CgroupId, Sandbox>,
     latest: Moment,
@@ -43,11 +46,17 @@ impl Replay {
             pipeline: Pipeline::new(rulebook.clone(), Baselines::default(), Vec::new(), dry_run),
             header: header.clone(),
             rulebook,
+            filter: Filter::default(),
             sandboxes: BTreeMap::new(),
             latest: header.moment,
             entries: Vec::new(),
             summary: Summary::default(),
         })
+    }
+
+    /// Reports only on what `filter` takes. The rest are still judged, since they teach the same baselines.
+    pub fn with_filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
     /// The baselines as they stand.
@@ -79,6 +88,9 @@ impl Replay {
         }
         self.pipeline.flush(self.latest);
         self.follow_effects(self.latest);
+        while let Some((_, sandbox)) = self.sandboxes.pop_first() {
+            self.count(Some(sandbox));
+        }
         self.summary.seconds = self.latest.since(self.header.moment).as_secs_f64();
         (self.entries, self.summary)
     }
@@ -91,21 +103,41 @@ impl Replay {
         })
     }
 
+    /// Counts a sandbox once it is over, since until then it may be renamed.
+    fn count(&mut self, sandbox: Option<Sandbox>) {
+        match sandbox {
+            Some(Sandbox { is_reported: true, profile, .. }) => {
+                self.summary.sandboxes += 1;
+                *self.summary.profiles.entry(profile.name.clone()).or_default() += 1;
+            }
+            Some(_) => self.summary.filtered_out += 1,
+            None => {}
+        }
+    }
+
     fn see(&mut self, time: Moment, cgroup: CgroupId, mut observation: Observation) {
-        let profile = match &mut observation {
-            Observation::Started(arrival) => self.profile_for(&mut arrival.description),
-            Observation::Renamed(description) => self.profile_for(description),
+        let description = match &mut observation {
+            Observation::Started(arrival) => Some(&mut arrival.description),
+            Observation::Renamed(description) => Some(&mut **description),
             _ => None,
         };
-        if let (Observation::Started(_), Some(profile)) = (&observation, profile.clone()) {
+        let matched = description.and_then(|description| {
+            let profile = self.profile_for(description)?;
+            let is_reported = self.filter.takes(&SandboxRef::to(description, &profile.name));
+            Some((profile, is_reported))
+        });
+        if let (Observation::Started(_), Some((profile, is_reported))) =
+            (&observation, matched.clone())
+        {
             let (deeds, recorded) = (Deeds::default(), RunState::Running);
-            self.sandboxes.insert(cgroup, Sandbox { profile, deeds, recorded, is_killed: false });
-            self.summary.sandboxes += 1;
+            let sandbox = Sandbox { profile, is_reported, deeds, recorded, is_killed: false };
+            let replaced = self.sandboxes.insert(cgroup, sandbox);
+            self.count(replaced);
         }
         let is_stopped = self.is_stopped(cgroup);
         let Some(sandbox) = self.sandboxes.get_mut(&cgroup) else { return };
-        if let Some(profile) = profile {
-            sandbox.profile = profile;
+        if let Some(matched) = matched {
+            (sandbox.profile, sandbox.is_reported) = matched;
         }
         match observation {
             Observation::Did { deed, .. } => {
@@ -150,7 +182,8 @@ impl Replay {
             Observation::Ended(sample) => {
                 let sample = self.prepare(time, cgroup, *sample);
                 self.observe(time, cgroup, Observation::Ended(sample));
-                self.sandboxes.remove(&cgroup);
+                let ended = self.sandboxes.remove(&cgroup);
+                self.count(ended);
             }
             Observation::Flow(_) | Observation::Lookup(_) | Observation::Gap(_) if is_stopped => {}
             observation => self.observe(time, cgroup, observation),
@@ -180,12 +213,14 @@ impl Replay {
         let calls =
             calls.map(|sandbox| sandbox.deeds.take_counted_calls(&sample, &sandbox.profile));
         calls.into_iter().flatten().for_each(|deed| self.judge(time, cgroup, deed));
+        let is_reported = self.sandboxes.get(&cgroup).is_some_and(|sandbox| sandbox.is_reported);
+        let seconds = if is_reported { sample.span.as_secs_f64() } else { 0.0 };
         if self.is_stopped(cgroup) {
-            self.summary.skipped_seconds += sample.span.as_secs_f64();
+            self.summary.skipped_seconds += seconds;
             // With no span it only moves the totals on, so that a resume is not charged with the time between.
             return Box::new(Sample { resources: sample.resources, ..Sample::default() });
         }
-        self.summary.sandbox_seconds += sample.span.as_secs_f64();
+        self.summary.sandbox_seconds += seconds;
         Box::new(Sample { cut: false, ..sample })
     }
 
@@ -210,6 +245,8 @@ impl Replay {
         while !effects.is_empty() {
             for effect in effects {
                 match effect {
+                    Effect::Record { sandbox: Some(sandbox), .. }
+                        if !self.filter.takes(&sandbox) => {}
                     Effect::Record { time, sandbox, body } => {
                         self.summary.count(&body);
                         self.entries.push(Entry { time: self.header.time_of(time), sandbox, body });

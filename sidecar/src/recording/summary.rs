@@ -32,8 +32,12 @@ impl Tally {
 pub struct Summary {
     /// The time from the recording's start to its last observation.
     pub seconds: f64,
-    /// How many sandboxes it holds.
+    /// How many sandboxes are reported on.
     pub sandboxes: u64,
+    /// The same, by their profile.
+    pub profiles: BTreeMap<String, u64>,
+    /// How many more the filter left out.
+    pub filtered_out: u64,
     /// Their time that was judged, summed.
     pub sandbox_seconds: f64,
     /// Their time that was passed over, since they would have been paused or dead.

@@ -1,6 +1,7 @@
 //! From a baseline to a least-privilege profile and a seccomp profile.
 
 mod choose;
+mod kept;
 mod paths;
 mod profile;
 mod seccomp;
@@ -10,6 +11,7 @@ mod tests;
 use std::time::Duration;
 
 pub use choose::choose;
+use kept::Kept;
 use serde::Serialize;
 
 use crate::config::Config;
@@ -61,9 +63,12 @@ pub struct Suggestion {
 }
 
 /// Suggests profiles that allow what `baseline` has learned. One that may lack some of the work denies only with `force`.
+///
+/// `others` are the baselines beside it. What `config` says of the profile is kept.
 pub fn suggest(
     key: &BaselineKey,
     baseline: &Baseline,
+    others: &[&BaselineKey],
     config: &Config,
     force: bool,
 ) -> Result<Suggestion, Error> {
@@ -90,16 +95,25 @@ pub fn suggest(
     if !deny {
         warnings.push("the rules only report; --deny makes them deny".into());
     }
-    if present.is_some_and(|profile| profile.matching.is_some()) {
+    let (siblings, strangers): (Vec<&BaselineKey>, Vec<_>) = others
+        .iter()
+        .filter(|&&other| other != key)
+        .partition(|other| other.profile == key.profile);
+    if !siblings.is_empty() {
+        let images: Vec<&str> = siblings.iter().map(|sibling| sibling.image.as_str()).collect();
         warnings.push(format!(
-            "{} has a profile of this name; to keep its match, limits and rules, paste only the rules into it",
-            config.file
+            "the profile also takes {}, whose work these rules do not cover; narrow its match with `images`",
+            some_of(&images)
         ));
     }
+    if present.is_none() && !strangers.is_empty() {
+        warnings.push("the profile's config is not known; if it has one, give it with --config to keep its match".into());
+    }
+    let kept = Kept::of(config, &key.profile, !strangers.is_empty());
 
-    let rules = profile::rules(baseline, deny, &mut warnings);
+    let rules = profile::rules(baseline, deny, &kept.rules, &mut warnings);
     let seccomp = seccomp::profile(baseline.known(ThingKind::Syscall).patterns(), &mut warnings);
-    let config = profile::head(key, &learned, &warnings) + &rules;
+    let config = profile::head(key, &learned, &warnings) + &kept.keys + &rules;
     Config::parse(&config, "").map_err(|_| Error::Unnamed(key.clone()))?;
     Ok(Suggestion { key: key.clone(), warm: warmth.is_warm(), deny, config, seccomp, warnings })
 }

@@ -73,26 +73,23 @@ const LISTS: [List; 7] = [
     },
 ];
 
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
 }
 
-/// The opening comment, and the profile's own keys.
+/// The opening comment.
 pub fn head(key: &BaselineKey, learned: &str, warnings: &[String]) -> String {
     let notes = warnings.iter().map(|warning| format!("# Warning: {}.\n", printable(warning)));
     format!(
-        "# Allows what the baseline {} did in {learned} of activity. Read it through, and try it with --dry-run.\n{}\n\
-         # With no `match`, it takes containers that name it in their sidecar.profile label, or that `watch`'s flags select.\n\
-         [[profile]]\nname = {}\n",
+        "# Allows what the baseline {} did in {learned} of activity. Read it through, and try it with --dry-run.\n{}\n",
         printable(&key.to_string()),
         notes.collect::<String>(),
-        quoted(&key.profile),
     )
 }
 
-/// The rules. One that cannot cover the learned work is left out, with a warning.
-pub fn rules(baseline: &Baseline, deny: bool, warnings: &mut Vec<String>) -> String {
-    let mut rules = String::new();
+/// The profile's `own` rules, then the learned ones. One that cannot cover the learned work is left out, with a warning.
+pub fn rules(baseline: &Baseline, deny: bool, own: &str, warnings: &mut Vec<String>) -> String {
+    let mut rules = own.to_owned();
     for list in &LISTS {
         match list.fitted(baseline, deny, &rules, warnings) {
             Ok(rule) => rules += &rule,
@@ -100,6 +97,11 @@ pub fn rules(baseline: &Baseline, deny: bool, warnings: &mut Vec<String>) -> Str
         }
     }
     rules
+}
+
+/// Whether a rule of this name came from an earlier suggestion.
+pub fn is_learned(name: &str) -> bool {
+    LISTS.iter().any(|list| list.name == name)
 }
 
 fn parse(rules: &str) -> Result<Config, ConfigError> {

@@ -36,7 +36,7 @@ fn baseline<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Baseline {
 }
 
 fn suggestion<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Suggestion {
-    suggest(&key("p", "coder"), &baseline(things), &Config::default(), true).unwrap()
+    suggest(&key("p", "coder"), &baseline(things), &[], &Config::default(), true).unwrap()
 }
 
 /// Gives a function that says whether an act gets past the suggested rules.
@@ -148,9 +148,9 @@ fn patterns_from_an_edited_baseline_stay_text() {
     assert_eq!(paths.written(), [r"/a/*\[2J*", "/a/[.][.]/e[ ]", r"/a/\[b\]\{c,d\}\?\\", "/a/x*"]);
 
     let hostile = key("p", "x\n[daemon]\u{1b}");
-    let suggestion = suggest(&hostile, &baseline([]), &Config::default(), false).unwrap();
+    let suggestion = suggest(&hostile, &baseline([]), &[], &Config::default(), false).unwrap();
     assert!(!suggestion.config.contains("\n[daemon]") && !suggestion.config.contains('\u{1b}'));
-    let unnamed = suggest(&key("\"\n", ""), &baseline([]), &Config::default(), false);
+    let unnamed = suggest(&key("\"\n", ""), &baseline([]), &[], &Config::default(), false);
     assert!(matches!(unnamed, Err(Error::Unnamed(_))));
 }
 
@@ -190,9 +190,9 @@ fn a_kind_that_overflowed_gets_no_rule() {
 
 #[test]
 fn a_cold_baseline_only_reports_and_an_empty_one_suggests_nothing() {
-    let cold = suggest(&key("p", ""), &baseline([]), &Config::default(), false).unwrap();
+    let cold = suggest(&key("p", ""), &baseline([]), &[], &Config::default(), false).unwrap();
     assert!(warns(&cold, "not warm") && !cold.deny && !cold.config.contains("deny = true"));
-    let empty = suggest(&key("p", ""), &Baseline::new(), &Config::default(), true);
+    let empty = suggest(&key("p", ""), &Baseline::new(), &[], &Config::default(), true);
     assert!(matches!(empty, Err(Error::Empty(_))));
 }
 
@@ -240,4 +240,29 @@ fn seccomp_allows_a_refused_attempt_no_more_than_docker_does() {
     assert_eq!(rules("clone")[0]["args"][0]["value"], 0x7e02_0000);
     assert!(rules("socket").iter().all(|rule| rule["args"].is_array()));
     assert!(warns(&suggestion, "\"keyctl\""));
+}
+
+#[test]
+fn the_profile_is_kept_as_written_and_only_its_learned_rules_are_replaced() {
+    let text = "\u{feff}[[profile]]\r\nname = 'other'\r[[profile]]\n\u{a0}name = 'p'\non_critical = 'kill'\n\
+        work = ['/repo']\n[profile.match]\nnames = 'a-*'\nlabels = { com.example.team = 'ml' }\n\
+        [profile.limits]\ntasks = 9\n[[profile.rule]]\nname = 'own'\nopen = ['/x/**']\ndeny = true\n\
+        [[profile.rule]]\nname = 'learned-programs'\nexec = '*'\nexcept = '/old'\n";
+    let before = Config::parse(text, "sidecar.toml").unwrap();
+    let suggestion = suggest(&key("p", "coder"), &baseline([]), &[], &before, true).unwrap();
+    let after = Config::parse(&suggestion.config, "suggested.toml").unwrap();
+    let ([_, before], [after]) = (&before.profiles[..], &after.profiles[..]) else { panic!() };
+    assert_eq!(
+        (&after.matching, after.on_critical, &after.work, after.limits),
+        (&before.matching, before.on_critical, &before.work, before.limits)
+    );
+    assert!(after.rules[0].name == "own" && after.rules[0].deny);
+    assert!(!suggestion.config.contains("/old") && suggestion.config.contains("/bin/sh"));
+}
+
+#[test]
+fn other_images_of_the_profile_are_named() {
+    let keys = [key("p", "coder"), key("p", "web")];
+    let suggestion = suggest(&keys[0], &baseline([]), &keys.each_ref(), &Config::default(), true);
+    assert!(warns(&suggestion.unwrap(), "also takes \"web\","));
 }

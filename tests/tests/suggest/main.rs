@@ -1,5 +1,7 @@
 //! `sidecar suggest`, from work that a real daemon has watched in real containers.
 
+mod rollout;
+
 use std::fs;
 
 use serde_json::{Value, json};
