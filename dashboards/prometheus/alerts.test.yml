@@ -278,3 +278,93 @@ tests:
               summary: sidecar cannot deliver to the sink chat from a.
               runbook: docs/runbooks.md#sidecarsinkfailing
       - { alertname: SidecarSinkFailing, eval_time: 20m, exp_alerts: [] }
+
+  - name: a burst for a sink is quiet, and a lasting backlog fires
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_sink_backlog{instance="a", sink="chat"}', values: 0 5000 0 500x20 0 }
+    alert_rule_test:
+      - { alertname: SidecarSinkBehind, eval_time: 10m, exp_alerts: [] }
+      - alertname: SidecarSinkBehind
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, sink: chat }
+            exp_annotations:
+              summary: The sink chat is not keeping up on a.
+              runbook: docs/runbooks.md#sidecarsinkbehind
+      - { alertname: SidecarSinkBehind, eval_time: 24m, exp_alerts: [] }
+
+  - name: a log that was restored fires for an hour
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_log_restores_total{instance="a"}', values: 0 0 1x70 }
+    alert_rule_test:
+      - { alertname: SidecarLogReplaced, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarLogReplaced
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: Files of the log were deleted, moved or replaced on a.
+              runbook: docs/runbooks.md#sidecarlogreplaced
+      - { alertname: SidecarLogReplaced, eval_time: 65m, exp_alerts: [] }
+
+  - name: one loss of records fires
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_log_dropped_records_total{instance="a"}', values: 0 0 7x20 }
+    alert_rule_test:
+      - { alertname: SidecarRecordsDropped, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarRecordsDropped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: sidecar left records out of its log on a.
+              runbook: docs/runbooks.md#sidecarrecordsdropped
+      - { alertname: SidecarRecordsDropped, eval_time: 20m, exp_alerts: [] }
+
+  - name: state that cannot be saved for a minute fires
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_state_healthy{instance="a"}', values: 1 0 0 1 }
+    alert_rule_test:
+      - { alertname: SidecarStateFailing, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarStateFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: sidecar cannot save its breakers or baselines on a.
+              runbook: docs/runbooks.md#sidecarstatefailing
+      - { alertname: SidecarStateFailing, eval_time: 3m, exp_alerts: [] }
+
+  - name: a recording that fails for a minute fires
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_recording_healthy{instance="a"}', values: 1 0 0 1 }
+    alert_rule_test:
+      - { alertname: SidecarRecordingFailing, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarRecordingFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: sidecar cannot write its recording on a.
+              runbook: docs/runbooks.md#sidecarrecordingfailing
+      - { alertname: SidecarRecordingFailing, eval_time: 3m, exp_alerts: [] }
+
+  - name: lines dropped from standard error fire
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_console_dropped_lines_total{instance="a"}', values: 0 0 7x20 }
+    alert_rule_test:
+      - { alertname: SidecarConsoleStalled, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarConsoleStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The standard error of sidecar is not being read on a.
+              runbook: docs/runbooks.md#sidecarconsolestalled
+      - { alertname: SidecarConsoleStalled, eval_time: 20m, exp_alerts: [] }

@@ -112,3 +112,48 @@ groups:
         annotations:
           summary: 'sidecar cannot deliver to the sink {{ $labels.sink }} from {{ $labels.instance }}.'
           runbook: docs/runbooks.md#sidecarsinkfailing
+
+      - alert: SidecarSinkBehind
+        expr: min_over_time(sidecar_sink_backlog[10m]) > 100
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The sink {{ $labels.sink }} is not keeping up on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarsinkbehind
+
+      - alert: SidecarLogReplaced
+        expr: increase(sidecar_log_restores_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Files of the log were deleted, moved or replaced on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarlogreplaced
+
+      - alert: SidecarRecordsDropped
+        expr: increase(sidecar_log_dropped_records_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar left records out of its log on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarrecordsdropped
+
+      - alert: SidecarStateFailing
+        expr: sidecar_state_healthy == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'sidecar cannot save its breakers or baselines on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarstatefailing
+
+      - alert: SidecarRecordingFailing
+        expr: sidecar_recording_healthy == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: 'sidecar cannot write its recording on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarrecordingfailing
+
+      - alert: SidecarConsoleStalled
+        expr: increase(sidecar_console_dropped_lines_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'The standard error of sidecar is not being read on {{ $labels.instance }}.'
+          runbook: docs/runbooks.md#sidecarconsolestalled

@@ -30,8 +30,10 @@ pub struct LogSettings {
     pub reserve: Size,
     /// The signing key is replaced at this age.
     pub rotate_key_after: Option<Span>,
-    /// Who may read the log.
-    pub readers: Readers,
+    /// Who may read the state folder. By default, root and `group`.
+    pub readers: Option<Readers>,
+    /// That group. By default `sidecar`, if the host has it.
+    pub group: Option<Group>,
     /// Where closed segments and checkpoints are copied to.
     pub archive: Option<ArchiveSettings>,
 }
@@ -47,7 +49,8 @@ impl Default for LogSettings {
             sandbox_budget: None,
             reserve: Size(4 << 20),
             rotate_key_after: None,
-            readers: Readers::Everyone,
+            readers: None,
+            group: None,
             archive: None,
         }
     }
@@ -100,20 +103,60 @@ impl LogSettings {
         if self.segment_bytes() > self.max_size.0 / 2 {
             return Err("log.segment_size must be at most half of log.max_size".into());
         }
+        if self.group.is_some() && self.readers.is_some_and(|readers| readers != Readers::Group) {
+            return Err("log.group has no effect with this log.readers; remove one of them".into());
+        }
         self.archive.as_ref().map_or(Ok(()), ArchiveSettings::check)
     }
 }
 
-/// Who may read the log's folder.
+/// Who may read the state folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readers {
     /// Every user of the host.
     Everyone,
-    /// The folder's group.
+    /// The members of `group`, or without that key, of the group that `log/` has been given.
     Group,
     /// Only the user that the daemon runs as.
     Owner,
+}
+
+/// A group of the host's users.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Group {
+    /// By its name in `/etc/group`.
+    Name(String),
+    /// By its id, which also serves in a container and for a group from a directory service.
+    Id(u32),
+}
+
+impl<'de> Deserialize<'de> for Group {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Number(u32),
+            Text(String),
+        }
+        let is_name = |text: &str| {
+            text.starts_with(|c: char| c != '-')
+                && !text.contains(|c: char| c == ':' || c == ',' || c.is_control())
+        };
+        let group = match Written::deserialize(from) {
+            Ok(Written::Number(id)) => Some(Self::Id(id)),
+            Ok(Written::Text(text)) if is_name(&text) => {
+                Some(text.parse().map_or(Self::Name(text), Self::Id))
+            }
+            _ => None,
+        };
+        // To chown, the highest id means "leave it as it is".
+        group.filter(|group| *group != Self::Id(u32::MAX)).ok_or_else(|| {
+            serde::de::Error::custom(
+                "log.group must be one group's name or id, such as \"responders\"",
+            )
+        })
+    }
 }
 
 /// The `[log.archive]` table: an S3-compatible store.

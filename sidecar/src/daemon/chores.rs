@@ -1,110 +1,137 @@
-//! Writes the daemon's state from a thread of its own, so that containment never waits for the disk.
+//! Keeps the breakers and the baselines saved. Other threads do the writing, so containment never waits for the disk.
 
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Daemon;
-use crate::detect::learned::Stored;
+use super::control::SocketFile;
+use super::monitor::Monitor;
+use super::saver::Saver;
+use crate::detect::learned::{BaselineKey, Stored};
 use crate::pipeline::Contained;
-use crate::store;
+use crate::store::baselines::Change;
+use crate::store::{self, Lock};
 
-/// The most writes that can wait. The breakers' are tried again, and a baseline's is made good by its next.
-const MOST_WAITING: usize = 1024;
+/// The most changes from the inbox that one turn makes.
+const CHANGES_PER_TURN: usize = 16;
 
-type Chore = Box<dyn FnOnce() -> Result<(), String> + Send>;
+/// The files of the inbox whose changes one baseline has in memory, and not yet on disk.
+type Unsaved = Arc<Mutex<Vec<PathBuf>>>;
 
 pub struct Chores {
-    queue: Option<SyncSender<Chore>>,
-    thread: Option<JoinHandle<()>>,
-    /// Each write that is not yet done holds a clone.
-    waiting: Arc<()>,
-    /// Why the last write failed, if it did.
-    failure: Arc<Mutex<Option<String>>>,
+    /// Each has a thread, so that a baseline that hangs does not hold up the breakers.
+    breakers: Saver<()>,
+    baselines: Saver<BaselineKey>,
+    monitor: Monitor,
     /// The open breakers as they were last handed over.
     contained: Option<Vec<Contained>>,
+    unsaved: BTreeMap<BaselineKey, Unsaved>,
 }
 
 impl Chores {
-    pub fn start(contained: Vec<Contained>) -> std::io::Result<Self> {
-        let (queue, chores) = mpsc::sync_channel::<Chore>(MOST_WAITING);
-        let failure = Arc::new(Mutex::new(None));
-        let shared = Arc::clone(&failure);
-        let work = move || {
-            for chore in chores {
-                let result = crate::panics::survive(chore).and_then(Result::err);
-                if let Ok(mut last) = shared.lock() {
-                    result
-                        .iter()
-                        .filter(|_| last.is_none())
-                        .for_each(|error| tracing::error!("{error}"));
-                    *last = result;
-                }
-            }
-        };
-        let thread = std::thread::Builder::new().name("state".into()).spawn(work)?;
+    pub fn start(
+        lock: &Lock,
+        socket: SocketFile,
+        contained: Vec<Contained>,
+    ) -> std::io::Result<Self> {
         Ok(Self {
-            queue: Some(queue),
-            thread: Some(thread),
-            waiting: Arc::default(),
-            failure,
+            breakers: Saver::start("the breakers", lock.clone())?,
+            baselines: Saver::start("the baselines", lock.clone())?,
+            monitor: Monitor::start(lock.clone(), socket)?,
             contained: Some(contained),
+            unsaved: BTreeMap::new(),
         })
     }
 
-    fn submit(&self, chore: impl FnOnce() -> Result<(), String> + Send + 'static) -> bool {
-        let token = Arc::clone(&self.waiting);
-        let chore = move || chore().inspect(|()| drop(token));
-        self.queue.as_ref().is_some_and(|queue| queue.try_send(Box::new(chore)).is_ok())
-    }
-
+    /// All that keeps the state from being saved.
     pub fn failure(&self) -> Option<String> {
-        self.failure.lock().ok()?.clone()
+        let all = [self.monitor.problem(), self.breakers.problem(), self.baselines.problem()];
+        let mut all: Vec<_> = all.into_iter().flatten().collect();
+        all.dedup();
+        (!all.is_empty()).then(|| all.join("; "))
     }
 
-    /// Waits for every write.
-    pub fn finish(&mut self) {
-        self.queue = None;
-        let _ = self.thread.take().map(JoinHandle::join);
+    /// How many tries to save have failed.
+    pub fn failed_saves(&self) -> u64 {
+        self.breakers.failures() + self.baselines.failures()
     }
 }
 
 impl Daemon {
-    /// Saves the open breakers, if they have changed or could not be saved.
+    /// Saves the open breakers, if they have changed.
     pub(super) fn save_breakers(&mut self) {
         let contained: Vec<Contained> = self.pipeline.contained().collect();
-        if self.chores.contained.as_ref() != Some(&contained) || self.chores.failure().is_some() {
+        self.chores.monitor.expect_breakers(!contained.is_empty());
+        if self.chores.contained.as_ref() != Some(&contained) {
             let (folder, copy) = (self.state_dir.clone(), contained.clone());
-            let save = move || {
-                store::breakers::save(&folder, copy).map_err(|error| {
+            self.chores.breakers.submit((), move || {
+                store::breakers::save(&folder, copy.clone()).map_err(|error| {
                     format!("cannot save the breakers in {}: {error}", folder.display())
                 })
-            };
-            self.chores.contained = self.chores.submit(save).then_some(contained);
+            });
+            self.chores.contained = Some(contained);
         }
     }
 
     /// Saves the baselines that have changed.
     pub(super) fn save_baselines(&mut self) {
-        for (key, baseline) in self.pipeline.baselines().take_changed() {
-            let (folder, stored) = (self.state_dir.clone(), Stored::of(key, baseline));
-            self.chores.submit(move || {
-                store::baselines::save(&folder, &stored).map_err(|error| error.to_string())
-            });
+        let changed = self.pipeline.baselines().take_changed();
+        let changed: Vec<_> = changed.map(|(key, baseline)| Stored::of(key, baseline)).collect();
+        changed.into_iter().for_each(|one| self.save_baseline(one.key().clone(), Some(one)));
+    }
+
+    /// Saves a baseline, or with `None` deletes its file. Then it removes the changes that this holds from the inbox.
+    fn save_baseline(&mut self, key: BaselineKey, stored: Option<Stored>) {
+        let unsaved = self.chores.unsaved.get(&key).cloned().unwrap_or_default();
+        let included = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let folder = self.state_dir.clone();
+        self.chores.baselines.submit(key.clone(), move || {
+            let saved = match &stored {
+                Some(stored) => store::baselines::save(&folder, stored),
+                None => store::baselines::remove(&folder, &key),
+            };
+            saved
+                .and_then(|()| included.iter().try_for_each(|path| store::baselines::delete(path)))
+                .map_err(|error| error.to_string())?;
+            let mut unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner);
+            unsaved.retain(|path| !included.contains(path));
+            Ok(())
+        });
+    }
+
+    /// Saves everything again if files have gone from the state folder.
+    pub(super) fn save_what_is_missing(&mut self) {
+        if self.chores.monitor.take_must_save_all() {
+            self.chores.contained = None;
+            self.save_breakers();
+            let all = self.pipeline.baselines().iter();
+            let all: Vec<_> = all.map(|(key, baseline)| Stored::of(key, baseline)).collect();
+            all.into_iter().for_each(|one| self.save_baseline(one.key().clone(), Some(one)));
         }
     }
 
     /// Makes the changes that `sidecar baseline` has left for the daemon.
     pub(super) fn take_baseline_changes(&mut self) {
-        // A save that is on its way would undo the change.
-        if Arc::strong_count(&self.chores.waiting) > 1 {
-            return;
+        for _ in 0..CHANGES_PER_TURN {
+            let Ok((path, change)) = self.chores.monitor.changes.try_recv() else { return };
+            let key = change.key().clone();
+            let baseline = self.pipeline.baselines().get_mut(&key);
+            change.apply_in_memory(baseline);
+            let stored = matches!(change, Change::Merge(..)).then(|| Stored::of(&key, baseline));
+            let unsaved = self.chores.unsaved.entry(key.clone()).or_default();
+            unsaved.lock().unwrap_or_else(PoisonError::into_inner).push(path);
+            self.save_baseline(key, stored);
         }
-        let (folder, baselines) = (&self.state_dir, self.pipeline.baselines());
-        for error in store::baselines::take_inbox(folder, |change| {
-            change.apply(folder, baselines.get_mut(change.key()))
-        }) {
-            tracing::error!("{error}");
+    }
+
+    /// Waits for the last saves, and logs those that could not be made.
+    pub(super) fn finish_saving(&mut self) {
+        self.chores.monitor.finish();
+        self.save_what_is_missing();
+        let left = [self.chores.breakers.finish(), self.chores.baselines.finish()];
+        for problem in left.into_iter().flatten() {
+            self.record_gap("state", None, format!("state is left unsaved: {problem}"));
         }
     }
 }

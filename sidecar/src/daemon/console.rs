@@ -1,6 +1,7 @@
 //! What the daemon says on standard error. A reader that stalls must not stall containment.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, SyncSender};
 
 use tracing_subscriber::fmt::MakeWriter;
@@ -11,10 +12,17 @@ use crate::model::{Body, Entry, Level, Outcome};
 /// The most lines that can wait. Past it, lines are dropped and counted; the journal still has their records.
 const MOST_LINES: usize = 1024;
 
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+/// How many lines this process has dropped.
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Relaxed)
+}
+
 /// Writes to standard error from a thread of its own.
 pub struct Console {
     lines: Option<SyncSender<Vec<u8>>>,
-    dropped: std::sync::atomic::AtomicU64,
+    dropped: AtomicU64,
 }
 
 impl Console {
@@ -29,7 +37,6 @@ impl Console {
 
 impl Write for &Console {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        use std::sync::atomic::Ordering::Relaxed;
         let Some(lines) = &self.lines else { return io::stderr().write(line) };
         let dropped = self.dropped.swap(0, Relaxed);
         let note = if dropped > 0 {
@@ -39,6 +46,7 @@ impl Write for &Console {
         };
         if lines.try_send([note.as_bytes(), line].concat()).is_err() {
             self.dropped.fetch_add(dropped + 1, Relaxed);
+            DROPPED.fetch_add(1, Relaxed);
         }
         Ok(line.len())
     }

@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::Status;
 use crate::model::{Action, ResponseRecord};
 use crate::pipeline::Pardon;
+use crate::store::FileId;
 
 const SOCKET: &str = "control.sock";
 /// The refusal of a daemon that is on its way out.
@@ -120,23 +121,29 @@ pub async fn call(
     answer.await.ok()
 }
 
-/// The listening socket. Dropping it removes its file.
-pub(super) struct Server {
-    path: PathBuf,
-    task: tokio::task::JoinHandle<()>,
-}
+/// Serves the control socket, until this is dropped.
+pub(super) struct Server(tokio::task::JoinHandle<()>);
 
 impl Server {
-    /// The caller holds the folder's lock, so a socket that is there is a dead daemon's.
-    pub fn bind(state_dir: &Path, daemon: mpsc::Sender<Call>) -> io::Result<Self> {
-        let path = state_dir.join(SOCKET);
-        let _ = fs::remove_file(&path);
-        let listener = UnixListener::bind(short_path(&File::open(state_dir)?))?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+    /// The caller holds the folder's lock. The socket's file is for a thread that may wait for the disk.
+    pub fn bind(state_dir: &Path, daemon: mpsc::Sender<Call>) -> io::Result<(Self, SocketFile)> {
+        let (listeners, mut newer) = mpsc::channel(1);
+        let mut file = SocketFile { state_dir: state_dir.into(), id: None, listeners };
+        let mut listener = UnixListener::from_std(file.listen()?)?;
         let room = Arc::new(Semaphore::new(MOST_CALLS));
         let task = tokio::spawn(async move {
             while let Ok(permit) = room.clone().acquire_owned().await {
-                match listener.accept().await {
+                let accepted = tokio::select! {
+                    accepted = listener.accept() => accepted,
+                    Some(new) = newer.recv() => {
+                        match UnixListener::from_std(new) {
+                            Ok(new) => listener = new,
+                            Err(error) => tracing::error!("cannot serve the control socket: {error}"),
+                        }
+                        continue;
+                    }
+                };
+                match accepted {
                     Ok((stream, _)) => {
                         let served = serve(stream, daemon.clone());
                         tokio::spawn(async move { drop((served.await, permit)) });
@@ -145,14 +152,58 @@ impl Server {
                 }
             }
         });
-        Ok(Self { path, task })
+        Ok((Self(task), file))
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.task.abort();
-        let _ = fs::remove_file(&self.path);
+        self.0.abort();
+    }
+}
+
+/// The socket's file. Dropping this removes it.
+pub(super) struct SocketFile {
+    state_dir: PathBuf,
+    id: Option<FileId>,
+    listeners: mpsc::Sender<std::os::unix::net::UnixListener>,
+}
+
+impl SocketFile {
+    pub fn path(&self) -> PathBuf {
+        self.state_dir.join(SOCKET)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.id.is_some() && FileId::at(&self.path()) == self.id
+    }
+
+    /// Makes the socket anew, for the server to go on with. The caller holds the folder's lock.
+    pub fn bind(&mut self) -> io::Result<()> {
+        let listener = self.listen()?;
+        self.listeners.try_send(listener).map_err(|_| {
+            self.id = None;
+            io::Error::other("the server has not taken it")
+        })
+    }
+
+    /// Under the folder's lock, a socket that is there is a dead daemon's.
+    fn listen(&mut self) -> io::Result<std::os::unix::net::UnixListener> {
+        let _ = fs::remove_file(self.path());
+        let folder = File::open(&self.state_dir)?;
+        let listener = std::os::unix::net::UnixListener::bind(short_path(&folder))?;
+        fs::set_permissions(self.path(), Permissions::from_mode(0o600))?;
+        listener.set_nonblocking(true)?;
+        self.id = FileId::at(&self.path());
+        Ok(listener)
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if self.is_in_place() {
+            let _ = fs::remove_file(self.path());
+        }
     }
 }
 

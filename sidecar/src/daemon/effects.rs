@@ -52,6 +52,12 @@ impl Daemon {
 
     pub(super) fn apply_effects(&mut self) {
         let effects = self.pipeline.effects();
+        // No record may come between a finding and its cut, whoever is shown that record and however slow they are.
+        for effect in &effects {
+            if let Effect::Cut(cgroup) = effect {
+                self.cut(*cgroup);
+            }
+        }
         let mut breakers_moved = false;
         for effect in effects {
             match effect {
@@ -63,10 +69,8 @@ impl Daemon {
                     self.record(time, sandbox, body);
                 }
                 Effect::Cut(cgroup) => {
-                    // A cut would stop no packet of a sandbox with its own kernel, and would hold its runtime's programs.
-                    let watched =
-                        self.watched.get(&cgroup).filter(|one| one.description.runtime.is_none());
-                    watched.inspect(|watched| watched.slot.cut.set(1));
+                    // A release earlier in the list has undone it.
+                    self.cut(cgroup);
                     breakers_moved = true;
                 }
                 Effect::Release(cgroup) => {
@@ -87,6 +91,12 @@ impl Daemon {
             self.save_breakers();
         }
         self.answer_scrape();
+    }
+
+    fn cut(&self, cgroup: CgroupId) {
+        // A cut would stop no packet of a sandbox with its own kernel, and would hold its runtime's programs.
+        let watched = self.watched.get(&cgroup).filter(|one| one.description.runtime.is_none());
+        watched.inspect(|watched| watched.slot.cut.set(1));
     }
 
     fn act(&mut self, id: CgroupId, action: Action, paused_by: Option<Means>) {

@@ -12,8 +12,10 @@ mod enrol;
 mod health;
 mod inherit;
 mod links;
+mod monitor;
 mod opaque;
 mod orders;
+mod outputs;
 mod parting;
 mod provisional;
 mod recording;
@@ -21,6 +23,7 @@ mod reload;
 mod repositories;
 mod requests;
 mod roll;
+mod saver;
 mod timers;
 mod traces;
 mod traffic;
@@ -60,7 +63,7 @@ use crate::policy::Rulebook;
 use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::notes::Notes;
-use crate::store::{self, Lock};
+use crate::store::{self, Access, Lock};
 
 /// How often the events that wake nobody are taken in.
 const BEAT: Duration = Duration::from_millis(100);
@@ -112,6 +115,8 @@ pub struct Daemon {
     pipeline: Pipeline,
     journal: Journal,
     recorder: Option<Recorder>,
+    /// How the recording stands, also once it has ended.
+    recording: Option<recording::Progress>,
     metrics: Metrics,
     sinks: Sinks,
     witness: Box<dyn FnMut(&Entry)>,
@@ -142,6 +147,8 @@ pub struct Daemon {
     /// The sandboxes with no breaker here that are being resumed or killed, and must be remembered until that is logged.
     freeing: HashSet<String>,
     is_asked_to_unload: bool,
+    /// Why the state folder could not be given the readers that the config asks for, until that is logged.
+    access_warnings: Vec<String>,
     _server: control::Server,
     _lock: Lock,
 }
@@ -206,7 +213,7 @@ impl Daemon {
 
     fn begin(&mut self, drawbacks: Vec<String>) {
         self.announce_start();
-        for drawback in drawbacks {
+        for drawback in drawbacks.into_iter().chain(std::mem::take(&mut self.access_warnings)) {
             self.record_own("setup", drawback, serde_json::json!({ "outcome": "failed" }));
         }
         for problem in std::mem::take(&mut self.health.damaged_state) {
@@ -236,6 +243,8 @@ impl Daemon {
             witness,
         } = options;
         let rulebook = Arc::new(rulebook);
+        let (access, no_group) = Access::of(&rulebook.config.log, &state_dir);
+        let access_warnings = no_group.into_iter().chain(lock.restrict(access)).collect();
         sandbox::raise_file_limit();
         let (caller, calls) = mpsc::channel(control::MOST_CALLS);
         let metrics = Metrics::new();
@@ -243,7 +252,7 @@ impl Daemon {
             Some(address) => Some(export::serve(address, caller.clone(), metrics.clone()).await?),
             None => None,
         };
-        let server =
+        let (server, socket) =
             control::Server::bind(&state_dir, caller).context("cannot make the control socket")?;
         let loaded = store::baselines::load_all(&state_dir)?;
         let contained = store::breakers::load(&state_dir);
@@ -262,7 +271,7 @@ impl Daemon {
         engines.extend(docker.filter(|_| engines.is_empty()).map(Engine::Docker));
         let traces =
             traces::Traces::start(Some(&rulebook.config.daemon).filter(|_| discover), &hierarchy)?;
-        let journal = Journal::open(&state_dir, &rulebook.config.log)?;
+        let journal = Journal::open_locked(&lock, &rulebook.config.log)?;
 
         let open_cgroup = |path: &std::path::Path| hierarchy.attach_point(path).ok();
         let pinning = pins.map(|pins| Pinning { pins, open_cgroup: &open_cgroup });
@@ -289,7 +298,7 @@ impl Daemon {
             ),
             engines: engines::Engines::start(&hierarchy, &rulebook, engines, discover)?,
             traces,
-            chores: chores::Chores::start(contained)?,
+            chores: chores::Chores::start(&lock, socket, contained)?,
             health: health::Health::new(listen, problems),
             timers: timers::Timers::new(kernel::now()),
             reloads: reload::Reloads::new(config_file),
@@ -299,6 +308,7 @@ impl Daemon {
             rulebook,
             generation,
             recorder: None,
+            recording: None,
             metrics,
             witness,
             watched: HashMap::new(),
@@ -318,6 +328,7 @@ impl Daemon {
             custody: Custody::default(),
             freeing: HashSet::new(),
             is_asked_to_unload: false,
+            access_warnings,
             _server: server,
             _lock: lock,
         })
@@ -348,7 +359,10 @@ impl Daemon {
             (engine, event) = self.engines.links.next() => self.hear(engine, event),
             Some(event) = self.engines.cgroup_events.recv() => self.hear_of_cgroups(event),
             Some(news) = self.traces.news.recv() => self.take_traces(Some(news)),
-            Some(call) = self.calls.recv() => self.answer(call),
+            Some(call) = self.calls.recv() => {
+                self.publish_outputs();
+                self.answer(call);
+            }
             () = self.probes.rings.urgent() => self.take_events(),
             () = tokio::task::yield_now(), if self.backlog => self.take_events(),
             () = tokio::task::yield_now(), if !self.timers.due.is_empty() => self.sample_some(),

@@ -17,6 +17,9 @@ const TIME_TO_STOP: Duration = Duration::from_millis(500);
 const TIME_TO_SEND: Duration = Duration::from_millis(800);
 const LEAST_TIME_TO_SEND: Duration = Duration::from_millis(200);
 
+/// Where records go that have no place in the state folder. The unit and the container can write there too.
+const RESCUE_FOLDER: &str = "/run/sidecar";
+
 /// For whom the probes stay.
 #[derive(Clone, Copy, PartialEq)]
 enum Stay {
@@ -51,15 +54,23 @@ impl Daemon {
         self.wind_down(stay);
         self.end_recording();
         self.save_baselines();
+        self.finish_saving();
         self.announce_stop(stay);
         let unpinned = self.pins.take_if(|_| stay == Stay::Nobody).map(|pins| pins.remove());
-        self.chores.finish();
-        let closed = self.journal.close();
+        let closed = self.journal.close().map_err(|error| {
+            match self.journal.rescue(RESCUE_FOLDER.as_ref()) {
+                Some(Ok(file)) => {
+                    anyhow::anyhow!("{error}; its newest records are kept in {}", file.display())
+                }
+                Some(Err(why)) => anyhow::anyhow!("{error}; its newest records are lost: {why}"),
+                None => error.into(),
+            }
+        });
         self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + LEAST_TIME_TO_SEND));
         unpinned
             .transpose()
             .map_err(|error| anyhow::anyhow!("cannot unpin the probes: {error}"))?;
-        Ok(closed?)
+        closed
     }
 
     fn must_stay_cut(&self, cgroup: CgroupId) -> bool {

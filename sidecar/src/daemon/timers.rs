@@ -104,6 +104,7 @@ impl Daemon {
         {
             self.probes.tables.recycle(slot);
         }
+        self.take_baseline_changes();
         if new_second {
             self.every_second(now);
         }
@@ -148,7 +149,7 @@ impl Daemon {
         self.check_losses();
         self.check_recording();
         self.announce_lapse();
-        self.take_baseline_changes();
+        self.save_what_is_missing();
         self.start_training();
         self.save_breakers();
         if now.since(self.timers.saved) >= SAVE_EVERY {

@@ -80,8 +80,10 @@ pub async fn run(state_dir: Option<PathBuf>, style: Style) -> anyhow::Result<()>
     screen.verification(&verification)?;
     ensure!(verification.verdict != Verdict::Tampered, "the demo's own log does not verify");
     screen.scene("Next:")?;
-    screen
-        .line(&format!("sidecar log show --state-dir {}   # read this log", state_dir.display()))?;
+    screen.line(&format!(
+        "sudo sidecar log show --state-dir {}   # read this log",
+        state_dir.display()
+    ))?;
     Ok(screen.line(
         "sudo sidecar watch --name 'agent-*' --dry-run   # watch real containers, stopping nothing",
     )?)

@@ -82,8 +82,10 @@ impl Site {
         let response = match path.as_str() {
             "/metrics" if method == Method::GET => self.scrape().await,
             // A HEAD gets no figures, so it must not be an ended sandbox's last scrape.
-            "/metrics" | "/healthz" => self.problems().await.map(|_| readiness(&[])),
-            "/readyz" => self.problems().await.map(|problems| readiness(&problems)),
+            "/metrics" | "/healthz" => self.problems().await.map(|_| readiness(&[], &[])),
+            "/readyz" => {
+                self.problems().await.map(|problems| readiness(&problems, &self.metrics.warnings()))
+            }
             _ => Some(text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into())),
         };
         response.unwrap_or_else(|| {
@@ -116,12 +118,15 @@ impl Site {
     }
 }
 
-fn readiness(problems: &[String]) -> Response<String> {
-    if problems.is_empty() {
-        return text(StatusCode::OK, "ok\n".into());
-    }
-    let lines = problems.iter().map(|problem| format!("{}\n", printable(problem)));
-    text(StatusCode::SERVICE_UNAVAILABLE, lines.collect())
+fn readiness(problems: &[String], warnings: &[String]) -> Response<String> {
+    let (status, first) = match problems {
+        [] => (StatusCode::OK, "ok\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, ""),
+    };
+    let mut lines: Vec<_> = problems.iter().map(|one| format!("{}\n", printable(one))).collect();
+    lines.dedup();
+    lines.extend(warnings.iter().map(|one| format!("warning: {}\n", printable(one))));
+    text(status, first.to_owned() + &lines.concat())
 }
 
 fn text(status: StatusCode, body: String) -> Response<String> {

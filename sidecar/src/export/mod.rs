@@ -5,5 +5,5 @@ mod metrics;
 pub(crate) mod sinks;
 
 pub use http::serve;
-pub use metrics::Metrics;
+pub use metrics::{Metrics, Outputs};
 pub use sinks::{SinkStatus, Sinks};

@@ -84,7 +84,8 @@ impl PrivateKey {
     }
 
     pub fn save(&self, path: &Path) -> Result<(), Error> {
-        layout::replace(path, &format!("{}\n", self.text), 0o600)
+        crate::store::write_atomically(path, format!("{}\n", self.text).as_bytes())
+            .at("write", path)
     }
 
     fn parse(text: &str) -> Option<Self> {

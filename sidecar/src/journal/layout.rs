@@ -1,17 +1,13 @@
 //! Where the journal's files lie in the state folder.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::error::{At, Error};
 
 /// The most that is read of a checkpoint or a key.
 const SMALL_FILE: u64 = 64 << 10;
-
-/// Files are readable by all, and the folder's mode says who gets to them.
-pub const READABLE: u32 = 0o644;
 
 /// The paths under one state folder.
 #[derive(Clone, Debug)]
@@ -124,19 +120,9 @@ pub fn read_small(path: &Path) -> Result<Option<String>, Error> {
     }
 }
 
-/// Replaces a file so that a crash leaves the old bytes or the new. The umask has no say in its mode.
-pub fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
-    let draft = path.with_added_extension("draft");
-    let write = || {
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
-    };
-    write().at("write", path)?;
-    sync_folder_of(path)
+/// Replaces a file so that a crash leaves the old bytes or the new. Those who may read its folder may read it.
+pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
+    crate::store::write_shared(path, text.as_bytes()).at("write", path)
 }
 
 pub fn sync_folder_of(path: &Path) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! The open breakers, on disk, so that a contained sandbox stays contained across a restart.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,14 @@ struct Stored {
     contained: Vec<Contained>,
 }
 
+/// Their file.
+pub fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join(FILE)
+}
+
 /// Reads the open breakers. A file that cannot be used is set aside, and the error says so.
 pub fn load(state_dir: &Path) -> Result<Vec<Contained>, String> {
-    let path = state_dir.join(FILE);
+    let path = path(state_dir);
     let why = match std::fs::read(&path).map(|json| serde_json::from_slice::<Stored>(&json)) {
         Ok(Ok(Stored { v: VERSION, contained })) => return Ok(contained),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -40,7 +45,7 @@ pub fn load(state_dir: &Path) -> Result<Vec<Contained>, String> {
 
 /// Writes the open breakers.
 pub fn save(state_dir: &Path, contained: Vec<Contained>) -> io::Result<()> {
-    write_atomically(&state_dir.join(FILE), &serde_json::to_vec(&Stored { v: VERSION, contained })?)
+    write_atomically(&path(state_dir), &serde_json::to_vec(&Stored { v: VERSION, contained })?)
 }
 
 #[cfg(test)]

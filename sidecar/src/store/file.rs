@@ -1,58 +1,76 @@
-//! The state folder's lock, and files that survive a crash.
+//! Files in the state folder. They survive a crash, and the umask has no say in who reads them.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
 
-/// The right to write to a state folder. It ends with the process.
-#[derive(Debug)]
-pub struct Lock {
-    _file: File,
-}
+/// Tells a file from another that has taken its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileId(u64, u64);
 
-/// Why a state folder could not be locked.
-#[derive(Debug, thiserror::Error)]
-pub enum LockError {
-    /// Another process has it.
-    #[error(
-        "another sidecar is using the state folder {0}; stop it, or give this one its own --state-dir"
-    )]
-    Held(PathBuf),
-    /// It cannot be made or written to.
-    #[error("cannot write to the state folder {0}: {1}; choose another with --state-dir")]
-    Unusable(PathBuf, io::Error),
-}
+impl FileId {
+    /// Of what is at `path` now, if anything is.
+    pub fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(|found| Self::from(&found))
+    }
 
-impl Lock {
-    /// Makes the folder if need be, and locks it.
-    pub fn take(state_dir: &Path) -> Result<Self, LockError> {
-        let unusable = |error| LockError::Unusable(state_dir.into(), error);
-        fs::create_dir_all(state_dir).map_err(unusable)?;
-        // Whoever can open the file can lock it, and so keep the daemon from starting.
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(state_dir.join("lock"))
-            .map_err(unusable)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Self { _file: file }),
-            Err(TryLockError::WouldBlock) => Err(LockError::Held(state_dir.into())),
-            Err(TryLockError::Error(error)) => Err(unusable(error)),
-        }
+    /// Whether `file` is still the one at `path`.
+    pub fn is_at(file: &File, path: &Path) -> bool {
+        file.metadata().is_ok_and(|open| Some(Self::from(&open)) == Self::at(path))
     }
 }
 
-/// Replaces the file at `path`, so that a crash leaves either the old bytes or the new.
+impl From<&Metadata> for FileId {
+    fn from(about: &Metadata) -> Self {
+        Self(about.dev(), about.ino())
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Gives `file` the group of `folder`, and those of its permissions that are in `mask`.
+fn inherit(file: &File, folder: &Metadata, mask: u32) -> io::Result<()> {
+    let has_group =
+        file.metadata()?.gid() == folder.gid() || fchown(file, None, Some(folder.gid())).is_ok();
+    let mask = if has_group { mask } else { mask & !0o070 };
+    file.set_permissions(Permissions::from_mode((folder.mode() | 0o700) & mask))
+}
+
+/// Lets those read `file`, which is at `path`, who may read its folder.
+pub fn share(file: &File, path: &Path) -> io::Result<()> {
+    inherit(file, &parent(path).metadata()?, 0o644)
+}
+
+/// Makes a folder in one that exists, unless it is there. It is for that folder's group, or if all may enter that, for its owner.
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(_) if path.is_dir() => return Ok(()),
+        made => made?,
+    }
+    let above = parent(path).metadata()?;
+    if above.mode() & 0o007 == 0 { inherit(&File::open(path)?, &above, 0o750) } else { Ok(()) }
+}
+
+/// Replaces the file at `path`, so that a crash leaves either the old bytes or the new. Only its owner may read it.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace(path, bytes, |file| file.set_permissions(Permissions::from_mode(0o600)))
+}
+
+/// The same, for all who may read its folder.
+pub fn write_shared(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace(path, bytes, |file| share(file, path))
+}
+
+fn replace(path: &Path, bytes: &[u8], permit: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension("draft");
-    let mut file = File::create(&draft)?;
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    permit(&file)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;
-    File::open(
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-    )?
-    .sync_all()
+    File::open(parent(path))?.sync_all()
 }

@@ -1,8 +1,14 @@
-//! What the daemon keeps in its state folder, besides the journal.
+//! The state folder: who may read it, its lock, and what the daemon keeps there besides the journal.
 
+mod access;
 pub mod baselines;
 pub mod breakers;
 mod file;
+mod lock;
 pub mod notes;
+mod watchdog;
 
-pub use file::{Lock, LockError, write_atomically};
+pub use access::{Access, check_readable};
+pub use file::{FileId, make_folder, share, write_atomically, write_shared};
+pub use lock::{Lock, LockError};
+pub use watchdog::{Debounce, RESTORE_DELAY, SYNC_TIMEOUT, Watchdog};

@@ -7,6 +7,7 @@ mod keys;
 mod limits;
 mod mask;
 mod recovery;
+mod restoring;
 mod support;
 mod tampering;
 mod writing;

@@ -1,11 +1,13 @@
 //! What the writer stores, and when it seals.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use sidecar::config::{Group, LogSettings};
 use sidecar::journal::{Checkpoint, Verdict};
+use sidecar::store::{Access, Lock};
 
 use crate::support::*;
 
@@ -102,20 +104,54 @@ fn an_idle_log_is_sealed_anew_on_a_timer() {
 }
 
 #[test]
-fn only_the_private_key_is_kept_from_readers_unless_the_config_says_so() {
-    let mut log = Log::new("");
+fn new_files_are_for_those_who_may_read_their_folder_but_the_private_key_is_not() {
+    let log = Log::new("segment_size = '4k'");
+    let names = ["log", "keys", "log/checkpoint", "keys/log.pub", "keys/log.key"];
+    let about = |name: &str| fs::metadata(log.path(name)).unwrap();
+    let modes = || names.map(|name| about(name).mode() & 0o777);
     log.fill(1);
-    let mode = |log: &Log, name| fs::metadata(log.path(name)).unwrap().permissions().mode() & 0o777;
-    let names = [
-        "log",
-        "keys",
-        "log/0000000000000000.jsonl",
-        "log/checkpoint",
-        "keys/log.pub",
-        "keys/log.key",
+    assert_eq!(modes(), [0o700, 0o700, 0o600, 0o600, 0o600]);
+
+    let group = about("log").gid();
+    assert_eq!(Lock::take(log.state()).unwrap().restrict(Access::Group(group)), None);
+    log.fill(30).run(&["rotate-key"]);
+    assert_eq!(modes(), [0o750, 0o750, 0o640, 0o640, 0o600]);
+    assert!(log.files("").iter().all(|file| file.metadata().unwrap().mode() & 0o777 == 0o640));
+}
+
+#[test]
+fn a_state_folder_that_has_other_uses_stays_open_and_only_sidecars_own_files_are_closed() {
+    type Use = fn(&Log);
+    let uses: [Use; 2] = [
+        |log| fs::create_dir(log.path("projects")).unwrap(),
+        |log| fs::set_permissions(log.state(), Permissions::from_mode(0o1777)).unwrap(),
     ];
-    assert_eq!(names.map(|name| mode(&log, name)), [0o755, 0o755, 0o644, 0o644, 0o644, 0o600]);
-    log.settings = toml::from_str("readers = 'group'").unwrap();
-    log.fill(1);
-    assert_eq!(mode(&log, "log"), 0o750);
+    for other_use in uses {
+        let (log, elsewhere) = (Log::new(""), Log::new(""));
+        let mode = |path: &std::path::Path| path.metadata().unwrap().mode() & 0o777;
+        let lock = Lock::take(log.fill(1).state()).unwrap();
+        lock.restrict(Access::Everyone);
+        fs::write(log.path("notes"), "").unwrap();
+        symlink(elsewhere.state(), log.path("log/link")).unwrap();
+        other_use(&log);
+        let untouched = [log.state().into(), log.path("notes"), elsewhere.state().into()];
+        let before = untouched.each_ref().map(|path| mode(path));
+
+        assert_eq!(lock.restrict(Access::Owner), None);
+        assert_eq!(untouched.each_ref().map(|path| mode(path)), before);
+        assert_eq!(["log", "keys", "baselines"].map(|name| mode(&log.path(name))), [0o700; 3]);
+    }
+}
+
+#[test]
+fn a_group_is_a_name_or_an_id_and_cannot_go_with_other_readers() {
+    let group = |text: &str| toml::from_str::<LogSettings>(text).map(|log| log.group.unwrap());
+    assert_eq!(group("group = 'domain users'").unwrap(), Group::Name("domain users".into()));
+    assert_eq!(
+        [group("group = 990").unwrap(), group("group = '990'").unwrap()],
+        [Group::Id(990), Group::Id(990)]
+    );
+    for bad in ["''", "-1", "4294967295", "['a']", "'a,b'", "'a'\nreaders = 'everyone'"] {
+        assert!(group(&format!("group = {bad}")).unwrap_err().to_string().contains("log.group"));
+    }
 }

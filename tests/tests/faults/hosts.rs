@@ -9,7 +9,7 @@ use sidecar_tests::*;
 use crate::*;
 
 /// A small ext4 disk, mounted in its holder's own namespace. Gives the holder, and the way in from outside.
-fn small_disk(files: &Scratch) -> (Process, String) {
+pub fn small_disk(files: &Scratch) -> (Process, String) {
     let script = r#"cd "$0" && mkdir disk && truncate -s 16m image && mkfs.ext4 -q -m0 image &&
         mount -o loop,errors=remount-ro image disk && echo mounted && exec sleep 600"#;
     let folder = files.path().to_str().unwrap();

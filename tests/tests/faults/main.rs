@@ -2,7 +2,9 @@
 
 mod floods;
 mod hosts;
+mod readers;
 mod restarts;
+mod storage;
 mod takeovers;
 mod upkeep;
 

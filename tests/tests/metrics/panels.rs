@@ -128,8 +128,12 @@ fn check_scrape(daemon: &Daemon) {
     Command::new("promtool").args(["check", "metrics"]).stdin(scrape).run().success();
 
     let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE "));
-    // These need a pod and a microVM, and the tests of those kinds scrape them.
-    let elsewhere = ["sidecar_sandbox_pod_info", "sidecar_sandbox_rules_falling_short"];
+    // These need a pod, a microVM and a recording, and the tests of those scrape them.
+    let elsewhere = [
+        "sidecar_sandbox_pod_info",
+        "sidecar_sandbox_rules_falling_short",
+        "sidecar_recording_healthy",
+    ];
     let served = types.filter_map(|rest| rest.split(' ').next());
     let served: BTreeSet<_> = served.chain(elsewhere).collect();
     let (reference, rules) = (read("docs/metrics.md"), read("dashboards/prometheus/alerts.yml"));

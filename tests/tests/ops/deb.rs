@@ -46,10 +46,14 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
     let pid = || machine.run("systemctl show --value --property MainPID sidecar").success();
     let first = pid();
     let process = std::fs::read_to_string(format!("/proc/{first}/status")).unwrap();
-    for line in ["CapEff:\t000000c000081024", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+    for line in ["CapEff:\t000000c000081025", "NoNewPrivs:\t1", "Seccomp:\t2"] {
         assert!(process.contains(line), "{line} in {process}");
     }
     assert!(std::fs::write(format!("/proc/{first}/root/etc/sidecar/new"), "").is_err());
+
+    let show = |groups| format!("setpriv --reuid 65534 --regid 65534 {groups} sidecar log show");
+    assert!(machine.run(&show("--groups sidecar")).success().contains("started"));
+    assert!(machine.run(&show("--clear-groups")).expect_code(1).stderr.contains("group sidecar"));
 
     // As another user than root, the agent can be measured and let go only with the unit's capabilities.
     machine

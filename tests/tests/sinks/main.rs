@@ -3,5 +3,6 @@
 mod alertmanager;
 mod otlp;
 mod receiver;
+mod storage;
 mod support;
 mod webhook;

@@ -22,6 +22,7 @@ pub fn build(binary: &Path, out: &Path, time: &str) -> Result<()> {
     }
     root.settle_modes()?;
     root.set_mode("tmp", 0o1777)?;
+    root.set_mode("var/lib/sidecar", 0o700)?;
 
     let archive = Tree::new()?;
     let layer = archive.place("layer.tar")?;

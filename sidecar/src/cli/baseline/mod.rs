@@ -10,6 +10,7 @@ use super::{Common, Exit, Usage};
 use crate::detect::learned::{Baseline, BaselineKey, Stored};
 use crate::model::text::printable;
 use crate::store::baselines::{self, Change};
+use crate::store::check_readable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,6 +51,7 @@ enum Command {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    check_readable(&common.state_dir, "baselines").map_err(anyhow::Error::msg)?;
     match args.command {
         Command::Show { baseline } => {
             let (chosen, exit) = choose(baseline.as_deref(), common)?;

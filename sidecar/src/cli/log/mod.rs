@@ -9,7 +9,7 @@ mod verify;
 mod when;
 
 use super::{Common, Exit, Usage};
-use crate::journal;
+use crate::{journal, store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +32,14 @@ enum Command {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    let reads_state = match &args.command {
+        Command::Verify(verify) => verify.bundle.is_none(),
+        _ => true,
+    };
+    if reads_state && let Err(refusal) = store::check_readable(&common.state_dir, "log") {
+        let is_verify = matches!(args.command, Command::Verify(_));
+        return Err(if is_verify { Usage(refusal).into() } else { anyhow::anyhow!(refusal) });
+    }
     let result = match args.command {
         Command::Show(args) => show::run(args, common),
         // For `verify`, 1 means tampering and nothing else.

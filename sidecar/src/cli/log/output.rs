@@ -1,8 +1,9 @@
 //! What `log report` and `log export` share: which sandbox, and where the result goes.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, IsTerminal, Write, stdout};
-use std::path::PathBuf;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write, stdout};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
@@ -59,8 +60,7 @@ impl Incident {
         }
         let path =
             self.output.clone().unwrap_or_else(|| unused_name(&subject.sandbox.name, extension));
-        let created =
-            if self.output.is_some() { File::create(&path) } else { File::create_new(&path) };
+        let created = create_private(&path, self.output.is_some());
         let context = || format!("cannot write {}", path.display());
         let mut out = BufWriter::new(created.with_context(context)?);
         if let Err(error) = fill(&mut out).and_then(|()| Ok(out.flush()?)) {
@@ -71,6 +71,30 @@ impl Incident {
             return Err(error.context(context()));
         }
         Ok(Some(path))
+    }
+}
+
+/// Makes a file that only the caller may read, since it holds command lines. Under sudo, the caller is the user behind it.
+fn create_private(path: &Path, may_replace: bool) -> io::Result<File> {
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Ok(file) => {
+            let id = |name| std::env::var(name).ok()?.parse().ok();
+            if rustix::process::geteuid().is_root() {
+                // Where that cannot be done, the file stays root's.
+                let _ = fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
+            }
+            Ok(file)
+        }
+        Err(error) if may_replace && error.kind() == io::ErrorKind::AlreadyExists => {
+            let file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+            if path.symlink_metadata()?.is_file() {
+                // Only its owner can do this, and another has chosen its mode for themselves.
+                let _ = file.set_permissions(Permissions::from_mode(0o600));
+            }
+            Ok(file)
+        }
+        Err(error) => Err(error),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::journal::{self, Checkpoint, Outside, PublicKey, Verdict};
 #[derive(clap::Args)]
 pub struct Args {
     /// A bundle from `log export`, to check in place of the log
-    bundle: Option<PathBuf>,
+    pub bundle: Option<PathBuf>,
     #[command(flatten)]
     kept: Kept,
 }

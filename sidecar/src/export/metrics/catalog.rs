@@ -99,20 +99,26 @@ metrics! {
     DROPPED: Counter "dropped_total" [lost] "Things that were lost in those gaps, where their number is known.";
 
     LOG_HEALTHY: Gauge "log_healthy" [] "1 while records are being written and sealed.";
-    LOG_DAMAGED: Gauge "log_damaged" [] "1 if damage was found when the log was opened.";
+    LOG_DAMAGED: Gauge "log_damaged" [] "1 if damage was found, when the log was opened or since.";
     LOG_RECORDS: Counter "log_records_total" [] "Records written to the log.";
     LOG_BYTES: Counter "log_written_bytes_total" [] "Bytes written to the log.";
     LOG_DROPPED: Counter "log_dropped_records_total" [] "Records that the log did not keep.";
+    LOG_RESTORES: Counter "log_restores_total" [] "Times that files of the log were put back after they had been deleted, moved or replaced.";
     LOG_UNSEALED: Gauge "log_unsealed_records" [] "Records that no signed checkpoint covers yet.";
     LOG_SEALED: Gauge "log_last_seal_timestamp_seconds" [] "When the newest checkpoint was signed.";
     ARCHIVE_HEALTHY: Gauge "log_archive_healthy" [] "With an archive, 1 while it can be written to.";
     ARCHIVE_BACKLOG: Gauge "log_unarchived_records" [] "With an archive, the records that are not in it yet.";
 
-    SINK_HEALTHY: Gauge "sink_healthy" [sink, kind] "0 if the last request to the sink failed.";
+    SINK_HEALTHY: Gauge "sink_healthy" [sink, kind] "0 if the sink is stuck, or its last request or the last save of its place failed.";
     SINK_SENT: Counter "sink_sent_total" [sink, kind] "Messages that the sink has accepted.";
     SINK_FAILURES: Counter "sink_failures_total" [sink, kind] "Requests to the sink that failed.";
     SINK_DROPPED: Counter "sink_dropped_total" [sink, kind] "Messages that the sink refused for good, and records that were pruned before it had them.";
     SINK_BACKLOG: Gauge "sink_backlog" [sink, kind] "Messages that wait for the sink, and records not yet looked at for it.";
+
+    STATE_HEALTHY: Gauge "state_healthy" [] "1 while the state folder is in place, and no save of the breakers or a baseline has failed or stalled.";
+    STATE_FAILURES: Counter "state_save_failures_total" [] "Tries to save the breakers or a baseline that failed.";
+    RECORDING_HEALTHY: Gauge "recording_healthy" [] "With a recording, 1 while it is being written.";
+    CONSOLE_DROPPED: Counter "console_dropped_lines_total" [] "Lines that were dropped because standard error was not read.";
 
     PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time that the daemon has used. The probes' time is charged to the sandboxes.";
     PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "The daemon's resident memory.";

@@ -36,12 +36,29 @@ pub struct Metrics(Arc<Mutex<Shared>>);
 struct Shared {
     ledger: ledger::Ledger,
     scrape: Option<oneshot::Sender<Snapshot>>,
+    outputs: Outputs,
+}
+
+/// How the daemon's outputs stand, besides the log and the sinks.
+#[derive(Clone, Default)]
+pub struct Outputs {
+    /// All that has stalled or been lost, and leaves the daemon ready.
+    pub warnings: Vec<String>,
+    /// Whether the breakers and baselines are being saved.
+    pub is_state_healthy: bool,
+    /// How many tries to save them have failed.
+    pub failed_saves: u64,
+    /// With a recording, whether it is being written.
+    pub is_recording_healthy: Option<bool>,
+    /// How many lines were not written to standard error.
+    pub dropped_lines: u64,
 }
 
 /// The figures of one scrape.
 pub struct Snapshot {
     status: Status,
     log: Stats,
+    outputs: Outputs,
     probes: Vec<RunTime>,
     counts: ledger::Counts,
     listing: listing::Listing,
@@ -65,6 +82,15 @@ impl Metrics {
         self.lock().ledger.count(entry);
     }
 
+    /// Takes how the outputs stand. The daemon tells this before it answers any call.
+    pub fn set_outputs(&self, outputs: Outputs) {
+        self.lock().outputs = outputs;
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        self.lock().outputs.warnings.clone()
+    }
+
     /// Asks for a snapshot, in place of any scrape that still waits.
     pub(super) fn ask(&self) -> oneshot::Receiver<Snapshot> {
         let (sender, receiver) = oneshot::channel();
@@ -86,6 +112,7 @@ impl Metrics {
         let Some(scrape) = shared.scrape.take().filter(|scrape| !scrape.is_closed()) else {
             return;
         };
+        let outputs = shared.outputs.clone();
         let (start, ledger) = (Instant::now(), &mut shared.ledger);
         for profile in &config.profiles {
             ledger.counts.profile(&profile.name);
@@ -102,6 +129,16 @@ impl Metrics {
         let (bands, counts, (status, log, probes)) =
             (bands.collect(), ledger.counts.clone(), daemon());
         let (places, took) = (config.daemon.max_sandboxes, start.elapsed());
-        let _ = scrape.send(Snapshot { status, log, probes, counts, listing, bands, places, took });
+        let _ = scrape.send(Snapshot {
+            status,
+            log,
+            outputs,
+            probes,
+            counts,
+            listing,
+            bands,
+            places,
+            took,
+        });
     }
 }

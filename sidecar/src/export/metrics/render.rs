@@ -6,7 +6,7 @@ use super::catalog::*;
 use super::ledger::{Account, Counts, ProfileCounts};
 use super::listing::{Census, Listed, Listing};
 use super::page::Page;
-use super::{Snapshot, process};
+use super::{Outputs, Snapshot, process};
 use crate::breaker::Position;
 use crate::export::SinkStatus;
 use crate::journal::Stats;
@@ -23,6 +23,7 @@ impl Snapshot {
         self.put_daemon(&mut page);
         self.put_baselines(&mut page);
         put_log(&mut page, &self.log);
+        put_outputs(&mut page, &self.outputs);
         process::put(&mut page);
         self.status.sinks.iter().for_each(|sink| put_sink(&mut page, sink));
         put_sandboxes(&mut page, &self.counts, &self.listing);
@@ -97,12 +98,20 @@ fn put_log(page: &mut Page, log: &Stats) {
     page.put(&LOG_RECORDS, &[], log.records as f64);
     page.put(&LOG_BYTES, &[], log.bytes as f64);
     page.put(&LOG_DROPPED, &[], log.dropped as f64);
+    page.put(&LOG_RESTORES, &[], log.restores as f64);
     page.put(&LOG_UNSEALED, &[], beyond(log.sealed_size));
     page.put_known(&LOG_SEALED, &[], log.sealed_time.map(seconds));
     page.put_known(&ARCHIVE_BACKLOG, &[], log.archived_size.map(beyond));
     if log.archived_size.is_some() || log.archive_error.is_some() {
         page.put(&ARCHIVE_HEALTHY, &[], log.archive_error.is_none().into());
     }
+}
+
+fn put_outputs(page: &mut Page, outputs: &Outputs) {
+    page.put(&STATE_HEALTHY, &[], outputs.is_state_healthy.into());
+    page.put(&STATE_FAILURES, &[], outputs.failed_saves as f64);
+    page.put_known(&RECORDING_HEALTHY, &[], outputs.is_recording_healthy.map(f64::from));
+    page.put(&CONSOLE_DROPPED, &[], outputs.dropped_lines as f64);
 }
 
 fn put_sink(page: &mut Page, sink: &SinkStatus) {

@@ -57,8 +57,13 @@ impl Cursor {
     }
 
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        // It holds records, which `[log] readers` may keep from other users.
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        let folder = path.parent().unwrap_or(path);
+        if !folder.is_dir() {
+            DirBuilder::new().mode(0o700).create(folder).or_else(|error| {
+                // Another sink may have been quicker.
+                if folder.is_dir() { Ok(()) } else { Err(error) }
+            })?;
+        }
         write_atomically(path, &serde_json::to_vec(self)?)
     }
 }

@@ -33,6 +33,10 @@ use self::worker::Worker;
 use crate::config::{SinkKind, SinkSettings};
 use crate::journal::Journal;
 use crate::pipeline::Contained;
+use crate::store::Watchdog;
+
+/// A worker's turn is one request of at most 15 s, one read and one save. Past this it is stuck.
+const TURN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How a sink is doing. Counts are since it was started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +53,7 @@ pub struct SinkStatus {
     pub dropped: u64,
     /// Messages that wait for it, and records of the log not yet looked at.
     pub backlog: u64,
-    /// Why its last request failed, unless one has worked since. It holds no secret.
+    /// Why it is stuck, or why its last request, read or save failed, unless one has worked since. It holds no secret.
     pub last_error: Option<String>,
 }
 
@@ -99,6 +103,7 @@ struct Sink {
     name: String,
     orders: watch::Sender<Orders>,
     progress: watch::Receiver<Progress>,
+    watchdog: Arc<Watchdog>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -164,17 +169,19 @@ impl Sinks {
         });
         let (told, progress) = watch::channel(Progress { next: now, ..Progress::default() });
         let earlier = self.leaving.extract_if(.., |sink| sink.name == name).next();
+        let watchdog = Arc::<Watchdog>::default();
         let thread =
-            Worker::new(&self.state_dir, &self.journal, now, heard, told).and_then(|worker| {
-                thread::Builder::new().name("sink".into()).spawn(move || {
-                    // Two threads must not share a cursor.
-                    let _ = earlier.and_then(|sink| sink.thread).map(JoinHandle::join);
-                    worker.run();
-                })
-            });
+            Worker::new(&self.state_dir, &self.journal, now, heard, told, watchdog.clone())
+                .and_then(|worker| {
+                    thread::Builder::new().name("sink".into()).spawn(move || {
+                        // Two threads must not share a cursor.
+                        let _ = earlier.and_then(|sink| sink.thread).map(JoinHandle::join);
+                        worker.run();
+                    })
+                });
         let thread =
             thread.inspect_err(|error| tracing::error!("cannot start the sink {name}: {error}"));
-        Sink { name, orders, progress, thread: thread.ok() }
+        Sink { name, orders, progress, watchdog, thread: thread.ok() }
     }
 
     /// Tells the sinks which breakers are open. The log alone cannot, as it has no record of a removal.
@@ -207,7 +214,7 @@ impl Sinks {
                 failures,
                 dropped,
                 backlog: waiting + size.saturating_sub(next),
-                last_error: dead.or(last_error),
+                last_error: dead.or_else(|| sink.watchdog.stall("it", TURN_TIMEOUT)).or(last_error),
             }
         };
         self.running.iter().map(status).collect()

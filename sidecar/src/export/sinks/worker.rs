@@ -19,6 +19,7 @@ use crate::config::{SinkKind, WebhookFormat};
 use crate::journal::read::{Tail, inert};
 use crate::journal::{self, Checkpoint, Journal};
 use crate::model::Level;
+use crate::store::{Debounce, RESTORE_DELAY, Watchdog};
 
 /// The most that is read ahead of what has been sent: in notices, in their bytes, and in lines of any kind.
 const BATCH: usize = 64;
@@ -51,6 +52,8 @@ pub struct Worker {
     path: PathBuf,
     host: String,
     runtime: Runtime,
+    watchdog: Arc<Watchdog>,
+    restores: watch::Receiver<()>,
     writes: watch::Receiver<u64>,
     checkpoints: watch::Receiver<Option<Arc<Checkpoint>>>,
     heard: watch::Receiver<Orders>,
@@ -65,6 +68,8 @@ pub struct Worker {
     changed: bool,
     /// Why it could not be saved.
     unsaved: Option<String>,
+    /// For how long its file has been gone.
+    missing: Debounce,
     /// The checkpoint last sent by itself, and when.
     sealed: Option<(Arc<Checkpoint>, Instant)>,
     /// A checkpoint past this record, which was critical, is sent at once.
@@ -79,6 +84,7 @@ impl Worker {
         now: u64,
         heard: watch::Receiver<Orders>,
         told: watch::Sender<Progress>,
+        watchdog: Arc<Watchdog>,
     ) -> io::Result<Self> {
         let orders = heard.borrow().clone();
         Ok(Self {
@@ -86,6 +92,8 @@ impl Worker {
             path: cursor::path(state_dir, &orders.settings.name),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             runtime: runtime::Builder::new_current_thread().enable_time().build()?,
+            watchdog,
+            restores: journal.restores(),
             writes: journal.writes(),
             checkpoints: journal.checkpoints(),
             heard,
@@ -98,16 +106,23 @@ impl Worker {
             saved: None,
             changed: true,
             unsaved: None,
+            missing: Debounce::default(),
             sealed: None,
             urgent: None,
         })
     }
 
     pub fn run(mut self) {
+        self.watchdog.start();
         self.cursor = Cursor::load(&self.path, self.progress.next);
         let mut tail = Tail::new(&self.state_dir, self.cursor.next);
         loop {
+            self.watchdog.start();
             self.take_orders();
+            if self.restores.has_changed().unwrap_or(false) {
+                self.restores.mark_unchanged();
+                (tail, self.changed) = (Tail::new(&self.state_dir, self.cursor.next), true);
+            }
             if self.orders.end == Some(End::Removed) {
                 let _ = fs::remove_file(&self.path);
                 return;
@@ -330,13 +345,16 @@ impl Worker {
 
     fn report(&mut self, unreadable: Option<&String>) {
         (self.progress.waiting, self.progress.next) = (self.waiting() as u64, self.cursor.next);
+        let errors = [self.progress.last_error.as_ref(), unreadable, self.unsaved.as_ref()];
         let last_error =
-            self.progress.last_error.as_ref().or(unreadable).or(self.unsaved.as_ref()).cloned();
+            errors.into_iter().flatten().cloned().reduce(|one, other| format!("{one}; {other}"));
         self.told.send_replace(Progress { last_error, ..self.progress });
     }
 
     /// Saves the cursor, at most once a second unless it is wanted `now`.
     fn save(&mut self, now: bool) {
+        let delay = if now { Duration::ZERO } else { RESTORE_DELAY };
+        self.changed |= self.missing.has_held(!self.path.exists(), delay);
         let is_due = self.saved.is_none_or(|(time, next)| {
             let patience = if self.changed { TICK } else { SAVE_IDLE };
             (self.changed || next != self.cursor.next) && (now || time.elapsed() >= patience)
@@ -344,8 +362,12 @@ impl Worker {
         if is_due {
             self.saved = Some((Instant::now(), self.cursor.next));
             let failed = self.cursor.save(&self.path).err();
-            self.unsaved =
+            let failed =
                 failed.map(|error| format!("cannot save {}: {error}", self.path.display()));
+            if let (None, Some(error)) = (&self.unsaved, &failed) {
+                tracing::warn!("{error}");
+            }
+            self.unsaved = failed;
             self.changed = self.unsaved.is_some();
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use self::s3::{Bucket, Content, Overwrite};
 use super::checkpoint::Checkpoint;
 use super::error::Error;
-use super::layout::{self, Layout, READABLE, boundary_name, segment_name};
+use super::layout::{self, Layout, boundary_name, segment_name};
 use crate::config::ArchiveSettings;
 
 /// How far the archive reaches, as `log/archived` keeps it across restarts.
@@ -94,7 +94,6 @@ impl Archive {
             let _ = layout::replace(
                 &progress_file(&self.layout),
                 &serde_json::json!(self.progress).to_string(),
-                READABLE,
             );
         }
         if let Some(&end) = listing.checkpoints.last().filter(|&&end| self.pointed != Some(end)) {

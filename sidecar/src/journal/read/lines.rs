@@ -9,6 +9,7 @@ use memchr::{memchr, memrchr};
 
 use crate::journal::error::{At, Error};
 use crate::journal::line::LONGEST;
+use crate::store::FileId;
 
 /// Small enough to stay in the CPU's cache between the read and the search.
 const CHUNK: usize = 128 << 10;
@@ -43,6 +44,22 @@ impl Lines {
     /// Where in the file the next line begins.
     pub fn offset(&self) -> u64 {
         self.base + self.start as u64
+    }
+
+    /// If a copy of the file has taken its path, goes on in that, and says so.
+    pub fn follow_copy(&mut self) -> bool {
+        if FileId::is_at(&self.file, &self.path) {
+            return false;
+        }
+        // Each line holds the hash of the one before, so the last bytes that were read stand for all.
+        let (end, start) = (self.offset(), self.offset().saturating_sub(CHUNK as u64));
+        let last_bytes = |file: &File| {
+            let mut bytes = vec![0; (end - start) as usize];
+            file.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
+        };
+        let copy = File::open(&self.path).ok();
+        let copy = copy.filter(|copy| last_bytes(copy) == last_bytes(&self.file));
+        copy.map(|copy| self.file = copy).is_some()
     }
 
     /// Reads on until the buffer holds a whole line, or else says why it cannot.

@@ -8,6 +8,7 @@ use super::lines::Lines;
 use crate::journal::error::Error;
 use crate::journal::layout::Layout;
 use crate::journal::line::Link;
+use crate::store::FileId;
 
 /// A reader of stored lines, oldest first. It never blocks, and can be asked again after it has run dry.
 pub struct Tail {
@@ -17,6 +18,8 @@ pub struct Tail {
     arrived: bool,
     needle: Option<Finder<'static>>,
     current: Option<(u64, Lines)>,
+    /// The folder that the current segment is in.
+    folder: Option<FileId>,
     /// Segments known to follow the current one, newest first.
     ahead: Vec<u64>,
     line: Vec<u8>,
@@ -31,6 +34,7 @@ impl Tail {
             arrived: seq == 0,
             needle: None,
             current: None,
+            folder: None,
             ahead: Vec::new(),
             line: Vec::new(),
         }
@@ -48,6 +52,10 @@ impl Tail {
         Self { needle: Some(Finder::new(text).into_owned()), ..self }
     }
 
+    fn follow_copy(&mut self) -> bool {
+        self.current.as_mut().is_some_and(|(_, lines)| lines.follow_copy())
+    }
+
     /// The next whole line, without its newline, or `None` if none has been written yet.
     pub fn next_line(&mut self) -> Result<Option<&[u8]>, Error> {
         loop {
@@ -63,7 +71,10 @@ impl Tail {
                 }
             } else if let Some(first) = self.ahead.pop() {
                 match Lines::open(&self.layout.segment(first)) {
-                    Ok(lines) => self.current = Some((first, lines)),
+                    Ok(lines) => {
+                        self.current = Some((first, lines));
+                        self.folder = FileId::at(&self.layout.log);
+                    }
                     Err(error)
                         if error.is_missing_file() && !self.layout.segment(first).is_symlink() => {}
                     Err(error) => {
@@ -71,6 +82,11 @@ impl Tail {
                         return Err(error);
                     }
                 }
+            } else if self.follow_copy() {
+                self.folder = FileId::at(&self.layout.log);
+            } else if self.current.is_some() && self.folder != FileId::at(&self.layout.log) {
+                // The folder may be another log's. Until the daemon has restored its own, it writes to the file that is open.
+                return Ok(None);
             } else {
                 // The current segment is read once more after this, since it may have grown before it was closed.
                 let mut segments = self.layout.list()?.segments;

@@ -69,12 +69,21 @@ impl Archiver {
         let (mut stopping, mut retry) = (false, FIRST_RETRY);
         loop {
             let head = self.shared.checkpoint.borrow().clone();
-            let progress = |size| lock(health).counts.archived_size = Some(size);
-            let error = self
-                .archive
-                .catch_up(head.as_deref(), progress)
-                .err()
-                .map(|error| error.to_string());
+            let watchdog = &self.shared.archiving;
+            let progress = |size| {
+                lock(health).counts.archived_size = Some(size);
+                watchdog.start();
+            };
+            let error = watchdog.time(|| {
+                // What has taken the log's place must not get into its archive, where nothing is overwritten.
+                if !lock(&self.shared.segment).is_in_place() {
+                    return Some("the log's files are not in place".into());
+                }
+                self.archive
+                    .catch_up(head.as_deref(), progress)
+                    .err()
+                    .map(|error| error.to_string())
+            });
             let before = mem::replace(&mut lock(health).counts.archive_error, error.clone());
             stats::announce("archiving the log", before, error.as_ref());
             if stopping {

@@ -1,13 +1,14 @@
 //! Writing the log.
 //!
 //! Callers put entries in a `queue`. The `writer` thread chains them and hands them to the kernel. The `sealer`
-//! thread does all that waits for the disk: syncs, checkpoints, key rotation and retention.
+//! thread does all that waits for the disk: syncs, checkpoints, key rotation, retention and restores.
 
 mod archiver;
 mod budget;
 mod losses;
 mod queue;
 mod recover;
+mod restore;
 mod retention;
 mod rotation;
 mod sealer;
@@ -15,10 +16,13 @@ mod segment;
 mod stats;
 mod writer;
 
-use std::path::Path;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use jiff::Timestamp;
 pub use rotation::{open_as_found, rotate_key};
@@ -27,7 +31,9 @@ use tokio::sync::watch;
 
 use self::archiver::{Archiver, Bell};
 use self::queue::Queue;
+use self::restore::Restorer;
 use self::sealer::{Desk, Sealer};
+use self::segment::Segment;
 use self::stats::Health;
 use self::writer::Writer;
 use super::checkpoint::Checkpoint;
@@ -35,11 +41,24 @@ use super::error::{At, Error};
 use super::layout::Layout;
 use crate::config::LogSettings;
 use crate::model::{Body, DaemonRecord, Entry};
+use crate::store::{Lock, SYNC_TIMEOUT, Watchdog};
+
+/// The writer never syncs, so it counts as stalled sooner than the sealer.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The archiver counts as stalled once one segment has taken this long.
+const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the handle and the threads share.
 struct Shared {
     layout: Layout,
     settings: LogSettings,
+    /// The state folder's lock, which must hold for anything there to be written by its path.
+    lock: Option<Lock>,
+    /// Locked while the disk is waited for, so only for the log's own threads.
+    segment: Mutex<Segment>,
+    writing: Watchdog,
+    sealing: Watchdog,
+    archiving: Watchdog,
     queue: Queue,
     desk: Desk,
     bell: Bell,
@@ -48,9 +67,16 @@ struct Shared {
     /// How many of the entries that the queue accepted the writer has dealt with.
     handled: watch::Sender<u64>,
     checkpoint: watch::Sender<Option<Arc<Checkpoint>>>,
+    restored: watch::Sender<()>,
 }
 
 impl Shared {
+    fn stall(&self) -> Option<String> {
+        let stall = self.writing.stall("writing the log", WRITE_TIMEOUT);
+        let stall = stall.or_else(|| self.sealing.stall("sealing the log", SYNC_TIMEOUT))?;
+        Some(format!("{stall}, waiting for {}", self.layout.log.display()))
+    }
+
     /// After a panic nothing more is written, since the chain could be wrong, and nobody may wait for it.
     fn give_up(&self) {
         self.has_failed.store(true, Relaxed);
@@ -75,10 +101,28 @@ impl Journal {
     ///
     /// A damaged log opens too: it is left as found, the damage is recorded, and [`Stats::damage`] tells of it.
     pub fn open(state_dir: &Path, settings: &LogSettings) -> Result<Self, Error> {
+        Self::open_with(state_dir, settings, None)
+    }
+
+    /// The same for a daemon. If the folder is replaced, the log is restored in it only once `lock` holds there again.
+    pub fn open_locked(lock: &Lock, settings: &LogSettings) -> Result<Self, Error> {
+        Self::open_with(lock.state_dir(), settings, Some(lock.clone()))
+    }
+
+    fn open_with(
+        state_dir: &Path,
+        settings: &LogSettings,
+        lock: Option<Lock>,
+    ) -> Result<Self, Error> {
         settings.check().map_err(Error::Input)?;
         let layout = Layout::new(state_dir);
-        let found = recover::recover(&layout, settings)?;
+        let found = recover::recover(&layout)?;
         let shared = Arc::new(Shared {
+            lock,
+            segment: Mutex::new(Segment::open(&layout, found.segment)?),
+            writing: Watchdog::default(),
+            sealing: Watchdog::default(),
+            archiving: Watchdog::default(),
             layout,
             settings: settings.clone(),
             queue: Queue::default(),
@@ -87,13 +131,14 @@ impl Journal {
             health: Mutex::new(Health::new(found.tree.size, found.damage)),
             has_failed: AtomicBool::new(false),
             handled: watch::Sender::new(0),
+            restored: watch::Sender::new(()),
             checkpoint: watch::Sender::new(found.head.map(Arc::new)),
         });
         found.notes.into_iter().for_each(|note| shared.queue.push(note));
-        let writer =
-            Writer::new(shared.clone(), found.tree, found.segment, found.key.public.origin())?;
+        let writer = Writer::new(shared.clone(), found.tree, found.key.public.origin())?;
         let archiver = Archiver::new(&shared, found.key.public.origin());
-        let sealer = Sealer::new(shared.clone(), found.key, found.first, found.unsigned);
+        let restorer = Restorer::new(found.boundaries);
+        let sealer = Sealer::new(shared.clone(), found.key, found.first, found.unsigned, restorer);
 
         let journal = Self(Arc::new(Running { shared, threads: Mutex::default() }));
         journal.spawn("log-writer", move || writer.run())?;
@@ -146,12 +191,20 @@ impl Journal {
         self.0.shared.handled.subscribe()
     }
 
+    /// A receiver that is told when the log has been restored, after which older segments may be gone.
+    pub fn restores(&self) -> watch::Receiver<()> {
+        self.0.shared.restored.subscribe()
+    }
+
     /// Counts and health, for metrics and readiness.
     pub fn stats(&self) -> Stats {
         let shared = &self.0.shared;
         let checkpoint = shared.checkpoint.borrow().clone();
         let mut stats = lock(&shared.health).stats(checkpoint.as_deref());
         stats.dropped += shared.queue.dropped();
+        stats.error = shared.stall().or(stats.error);
+        stats.archive_error =
+            shared.archiving.stall("archiving the log", ARCHIVE_TIMEOUT).or(stats.archive_error);
         if shared.has_failed.load(Relaxed) {
             stats.error =
                 Some("nothing is logged, as one of the log's threads has panicked".into());
@@ -159,9 +212,21 @@ impl Journal {
         stats
     }
 
-    /// Writes what is queued, seals it and stops the threads. Later entries are dropped.
+    /// If the open segment was deleted and could not be restored, copies it into `folder`, and gives that file.
+    pub fn rescue(&self, folder: &Path) -> Option<Result<PathBuf, Error>> {
+        let shared = &self.0.shared;
+        let segment = shared.stall().is_none().then(|| lock(&shared.segment))?;
+        let path = folder.join(format!("rescued-{}.jsonl", Timestamp::now().as_microsecond()));
+        segment.is_deleted().then(|| {
+            let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+            file.and_then(|mut file| segment.copy_to(&mut file)).at("write", &path).map(|()| path)
+        })
+    }
+
+    /// Writes what is queued, seals it and stops the threads. Later entries are dropped. It does not wait out a stall.
     pub fn close(&self) -> Result<(), Error> {
         self.0.stop();
+        lock(&self.0.shared.health).disturbed = None;
         self.stats()
             .error
             .map_or(Ok(()), |error| Err(Error::Refused(format!("the log is incomplete: {error}"))))
@@ -171,19 +236,28 @@ impl Journal {
 impl Running {
     fn stop(&self) {
         let mut threads = lock(&self.threads);
-        if threads.is_empty() {
-            return;
-        }
-        // Retention and rotation write records of their own, so they end before the queue does.
-        self.shared.queue.wait_until_handled();
+        let Some(writer) = threads.first() else { return };
+        let Shared { queue, desk, bell, .. } = &*self.shared;
+        let wait_until = |is_done: &dyn Fn() -> bool| {
+            while !is_done() && self.shared.stall().is_none() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        // Retention, rotation and restores write records of their own, so they end before the queue does.
+        let ticket = queue.hurry();
+        wait_until(&|| *self.shared.handled.borrow() >= ticket);
         if threads.len() > 1 {
-            self.shared.desk.end_upkeep();
+            desk.end_upkeep();
+            wait_until(&|| desk.has_upkeep_ended());
         }
-        self.shared.queue.close();
-        for thread in threads.drain(..) {
-            let _ = thread.join();
+        queue.close();
+        // Even while the sealer is stuck, the writer gets the last records out.
+        while !writer.is_finished() && self.shared.writing.stall("", WRITE_TIMEOUT).is_none() {
+            thread::sleep(Duration::from_millis(1));
         }
-        self.shared.bell.stop();
+        wait_until(&|| threads.iter().all(JoinHandle::is_finished));
+        threads.clear();
+        bell.stop();
     }
 }
 

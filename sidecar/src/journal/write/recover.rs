@@ -3,9 +3,10 @@
 //! The tree always goes on from a signed checkpoint, never from what the segments now hold. So a changed record is
 //! never signed anew, and stays for `log verify` to find.
 
-use std::fs::{self, File, Permissions};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -14,16 +15,16 @@ use tlog_tiles::record_hash;
 
 use super::losses::gap;
 use super::{note, rotation};
-use crate::config::{LogSettings, Readers};
 use crate::journal::checkpoint::Checkpoint;
 use crate::journal::error::{At, Error};
 use crate::journal::keys::{PrivateKey, PublicKey};
-use crate::journal::layout::{self, Layout, Listing, READABLE};
+use crate::journal::layout::{self, Layout, Listing};
 use crate::journal::line::Link;
 use crate::journal::read::Tail;
 use crate::journal::tree::Tree;
 use crate::journal::verify::{Fault, Seals, Torn, Walk};
 use crate::model::Entry;
+use crate::store::{make_folder, share};
 
 /// The state from which writing goes on.
 pub struct Found {
@@ -34,6 +35,8 @@ pub struct Found {
     /// The oldest record that retention has kept.
     pub first: u64,
     pub head: Option<Checkpoint>,
+    /// The sound checkpoints at which segments begin.
+    pub boundaries: BTreeMap<u64, Checkpoint>,
     /// The trees at which segments begin that have no checkpoint yet.
     pub unsigned: Vec<Tree>,
     /// Records that tell what was found.
@@ -41,15 +44,9 @@ pub struct Found {
     pub damage: Option<String>,
 }
 
-pub fn recover(layout: &Layout, settings: &LogSettings) -> Result<Found, Error> {
-    let log_mode = match settings.readers {
-        Readers::Everyone => 0o755,
-        Readers::Group => 0o750,
-        Readers::Owner => 0o700,
-    };
-    for (folder, mode) in [(&layout.log, log_mode), (&layout.keys, 0o755)] {
-        fs::create_dir_all(folder).at("make", folder)?;
-        fs::set_permissions(folder, Permissions::from_mode(mode)).at("set the mode of", folder)?;
+pub fn recover(layout: &Layout) -> Result<Found, Error> {
+    for folder in [&layout.state, &layout.log, &layout.keys] {
+        make_folder(folder).at("make", folder)?;
     }
     let listing = layout.list()?;
     let published =
@@ -79,6 +76,7 @@ pub fn recover(layout: &Layout, settings: &LogSettings) -> Result<Found, Error> 
         segment: 0,
         first: seals.first(),
         head: seals.newest().cloned(),
+        boundaries: seals.boundaries.clone(),
         unsigned: Vec::new(),
         notes: Vec::new(),
         damage: None,
@@ -132,11 +130,12 @@ fn begin(layout: &Layout, earlier: Option<PublicKey>) -> Result<Found, Error> {
     let key = PrivateKey::for_new_log()?;
     key.save(&layout.private_key())?;
     let head = Checkpoint::sign(&Tree::default(), 0, &key, None);
-    layout::replace(&layout.head(), &head.text, READABLE)?;
+    layout::replace(&layout.head(), &head.text)?;
     rotation::publish(layout, &key.public)?;
     let (tree, head) = (Tree::default(), Some(head));
     Ok(Found {
         key,
+        boundaries: BTreeMap::new(),
         unsigned: vec![tree.clone()],
         tree,
         segment: 0,
@@ -183,10 +182,10 @@ fn mend(layout: &Layout, listing: &Listing, torn: &Torn, found: &mut Found) -> R
     let mut file = File::options().read(true).write(true).open(&path).at("write", &path)?;
     file.seek(SeekFrom::Start(torn.offset)).at("read", &path)?;
     let mut keep = || {
-        io::copy(
-            &mut file,
-            &mut File::options().append(true).create(true).open(layout.log.join(&name))?,
-        )
+        let path = layout.log.join(&name);
+        let mut kept = File::options().append(true).create(true).mode(0o600).open(&path)?;
+        share(&kept, &path)?;
+        io::copy(&mut file, &mut kept)
     };
     let fate = match keep() {
         Ok(_) => format!("The bytes are kept in {name}."),
@@ -247,7 +246,7 @@ fn step_past(
 }
 
 /// Renames a file, if it exists, so that it is kept and no longer counts.
-fn set_aside(path: &Path, why: &str) -> Result<(), Error> {
+pub fn set_aside(path: &Path, why: &str) -> Result<(), Error> {
     match fs::rename(
         path,
         path.with_added_extension(format!("{why}-{}", Timestamp::now().as_microsecond())),

@@ -1,30 +1,24 @@
 //! Replaces the signing key.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Journal, Shared};
+use crate::config::LogSettings;
 use crate::config::units::{Size, Span};
-use crate::config::{LogSettings, Readers};
 use crate::journal::error::{At, Error};
 use crate::journal::keys::{PrivateKey, PublicKey};
-use crate::journal::layout::{self, Layout, READABLE};
+use crate::journal::layout::{self, Layout};
 use crate::store::{Lock, LockError};
 
 /// How long a daemon is given. It looks for the request once in each `checkpoint_every`.
 const PATIENCE: Duration = Duration::from_secs(70);
 
-/// Opens the log without its daemon's settings, so nothing is pruned and the folder keeps its mode.
+/// Opens the log without its daemon's settings, so nothing is pruned.
 pub fn open_as_found(state_dir: &Path) -> Result<Journal, Error> {
-    let readers = match Layout::new(state_dir).log.metadata().map_or(0, |folder| folder.mode()) {
-        mode if mode & 0o004 != 0 => Readers::Everyone,
-        mode if mode & 0o040 != 0 => Readers::Group,
-        _ => Readers::Owner,
-    };
     let (max_size, max_age) = (Size(u64::MAX), Span(Duration::from_secs(36_500 * 86_400)));
-    Journal::open(state_dir, &LogSettings { max_size, max_age, readers, ..LogSettings::default() })
+    Journal::open(state_dir, &LogSettings { max_size, max_age, ..LogSettings::default() })
 }
 
 /// Hands the log in `state_dir` over to a new key, and returns that. A running daemon is asked to do it.
@@ -74,14 +68,10 @@ pub(super) fn install(layout: &Layout, key: &PrivateKey) -> Result<(), Error> {
 }
 
 pub(super) fn publish(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
-    layout::replace(&layout.public_key(), &format!("{key}\n"), READABLE)
+    layout::replace(&layout.public_key(), &format!("{key}\n"))
 }
 
 /// Keeps a public key that a bundle or an old copy of the log may need.
 pub(super) fn retire(layout: &Layout, key: &PublicKey) -> Result<(), Error> {
-    layout::replace(
-        &layout.keys.join(format!("retired-{}.pub", key.id())),
-        &format!("{key}\n"),
-        READABLE,
-    )
+    layout::replace(&layout.keys.join(format!("retired-{}.pub", key.id())), &format!("{key}\n"))
 }

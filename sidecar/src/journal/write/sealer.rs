@@ -1,4 +1,4 @@
-//! The thread that waits for the disk: it syncs, signs, rotates the key and prunes.
+//! The thread that waits for the disk: it syncs, signs, rotates the key, prunes and restores.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,16 +9,20 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use super::restore::Restorer;
 use super::{Shared, lock, retention, rotation, stats};
 use crate::journal::checkpoint::Checkpoint;
 use crate::journal::error::{At, Error};
 use crate::journal::keys::PrivateKey;
-use crate::journal::layout::{self, READABLE};
+use crate::journal::layout;
 use crate::journal::tree::Tree;
+use crate::store::RESTORE_DELAY;
 
 /// With the writer's own short wait, this has every record on disk within a second.
 const SYNC_AFTER: Duration = Duration::from_millis(800);
 const RETRY: Duration = Duration::from_secs(1);
+/// How often an idle log's files are checked to be in place.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// An idle log is sealed anew after this many times `checkpoint_every`.
 const IDLE_ROUNDS: u32 = 6;
 
@@ -89,14 +93,22 @@ impl Desk {
         self.changed.notify_all();
     }
 
-    /// Waits for one last round of retention, after which the sealer only seals.
+    /// The open segment has been copied to `file`, and goes on there.
+    pub fn replace_file(&self, file: &Arc<File>) {
+        lock(&self.work).file = Some(file.clone());
+    }
+
+    /// Asks for one last round of retention, after which the sealer only seals.
     pub fn end_upkeep(&self) {
         let mut work = lock(&self.work);
         if work.stage == Stage::Running {
             work.stage = Stage::LastUpkeep;
         }
         self.changed.notify_all();
-        drop(self.changed.wait_while(work, |work| work.stage == Stage::LastUpkeep));
+    }
+
+    pub fn has_upkeep_ended(&self) -> bool {
+        lock(&self.work).stage > Stage::LastUpkeep
     }
 
     pub fn close(&self) {
@@ -139,6 +151,7 @@ pub struct Sealer {
     first: u64,
     boundaries: VecDeque<Boundary>,
     retention: retention::Retention,
+    restorer: Restorer,
     /// The size of the last checkpoint, and when it was signed.
     sealed: Option<(u64, Instant)>,
     /// When the writer was last asked for a new key that it has not yet handed in.
@@ -146,7 +159,13 @@ pub struct Sealer {
 }
 
 impl Sealer {
-    pub fn new(shared: Arc<Shared>, key: PrivateKey, first: u64, unsigned: Vec<Tree>) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        key: PrivateKey,
+        first: u64,
+        unsigned: Vec<Tree>,
+        restorer: Restorer,
+    ) -> Self {
         let boundaries = unsigned
             .into_iter()
             .map(|tree| Boundary { closed: None, tree, successor: None })
@@ -157,6 +176,7 @@ impl Sealer {
             first,
             boundaries,
             retention: Default::default(),
+            restorer,
             sealed: None,
             asked: None,
         }
@@ -167,7 +187,8 @@ impl Sealer {
         let mut tick = Instant::now();
         let mut failed = false;
         loop {
-            let mut work = self.shared.desk.take(tick);
+            let mut work = self.shared.desk.take(tick.min(Instant::now() + CHECK_EVERY));
+            self.shared.sealing.start();
             self.boundaries.extend(work.boundaries.drain(..));
             let now = Instant::now();
             let ticked = now >= tick;
@@ -185,6 +206,7 @@ impl Sealer {
                 work.urgency = Urgency::Seal;
             }
             let error = self.round(&work, ticked).err().map(|error| error.to_string());
+            self.shared.sealing.stop();
             failed = error.is_some();
             if failed {
                 tick = tick.min(now + RETRY);
@@ -209,6 +231,9 @@ impl Sealer {
         if let Some(file) = work.file.as_ref().filter(|_| dirty) {
             file.sync_data().at("sync a segment in", &log)?;
         }
+        let delay = if work.stage == Stage::Running { RESTORE_DELAY } else { Duration::ZERO };
+        let restored =
+            self.restorer.check(&self.shared, &self.key, self.sealed.is_some(), delay)?;
         while let Some(boundary) = self.boundaries.pop_front() {
             if let Err(error) = self.sign_boundary(&boundary) {
                 self.boundaries.push_front(boundary);
@@ -216,6 +241,15 @@ impl Sealer {
             }
         }
 
+        if let Some(first) = restored {
+            if first > work.tree.size {
+                // The writer began a segment after this round's work was taken. The next round has it.
+                return Ok(());
+            }
+            let kept = self.first;
+            self.sign_head(&work.tree, kept.max(first))?;
+            self.restorer.finish(&self.shared, kept);
+        }
         if rolled {
             self.shared.bell.ring();
         }
@@ -254,11 +288,12 @@ impl Sealer {
             successor.save(&layout.next_key())?;
         }
         let checkpoint = Checkpoint::sign(&boundary.tree, self.first, &self.key, successor);
-        layout::replace(&layout.boundary(boundary.tree.size), &checkpoint.text, READABLE)?;
+        layout::replace(&layout.boundary(boundary.tree.size), &checkpoint.text)?;
         if let Some(successor) = successor {
             rotation::install(layout, successor)?;
             (self.key, self.asked) = (successor.clone(), None);
         }
+        self.restorer.remember(checkpoint);
         Ok(())
     }
 
@@ -266,7 +301,7 @@ impl Sealer {
         let checkpoint = Checkpoint::sign(tree, first, &self.key, None);
         let (head, spare) =
             (self.shared.layout.head(), self.shared.layout.log.join("checkpoint.spare"));
-        if let Err(error) = layout::replace(&head, &checkpoint.text, READABLE) {
+        if let Err(error) = layout::replace(&head, &checkpoint.text) {
             // A full disk has no block for a new file, so an old one is written over and swapped in.
             let swap = || {
                 let file = File::options().write(true).open(&spare)?;
@@ -278,7 +313,7 @@ impl Sealer {
             swap().map_err(|_| error)?;
             layout::sync_folder_of(&head)?;
         } else if !spare.exists() {
-            let _ = layout::replace(&spare, &checkpoint.text, READABLE);
+            let _ = layout::replace(&spare, &checkpoint.text);
         }
         (self.first, self.sealed) = (first, Some((tree.size, Instant::now())));
         self.shared.checkpoint.send_replace(Some(Arc::new(checkpoint)));

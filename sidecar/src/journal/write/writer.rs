@@ -14,7 +14,7 @@ use super::losses::{Losses, Reason};
 use super::queue::Rank;
 use super::sealer::{Boundary, Urgency};
 use super::segment::Segment;
-use super::{Shared, lock, note, stats};
+use super::{Shared, lock, note, restore, stats};
 use crate::journal::checkpoint::Checkpoint;
 use crate::journal::error::Error;
 use crate::journal::keys::PrivateKey;
@@ -22,6 +22,7 @@ use crate::journal::tree::Tree;
 use crate::journal::{layout, line};
 use crate::model::text::abridged;
 use crate::model::{AlertId, Body, Entry, Level, Phase};
+use crate::store::Lock;
 
 /// The most bytes in one write, give or take a record.
 const CHUNK: usize = 128 << 10;
@@ -29,12 +30,13 @@ const CHUNK: usize = 128 << 10;
 const MOST_ALERTS: usize = 65_536;
 /// The most entries that wait in memory for a disk that takes nothing.
 const MOST_HELD: usize = 4096;
+/// How far past its size a segment may grow while it is not in place, and so cannot be closed.
+const MAX_OVERRUN: u64 = 16 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     shared: Arc<Shared>,
     origin: String,
-    segment: Segment,
     /// When the segment is to be closed for its age.
     expires: Instant,
     /// The tree of what is in the file, and of that and `lines`.
@@ -55,15 +57,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, tree: Tree, first: u64, origin: &str) -> Result<Self, Error> {
-        let segment = Segment::open(&shared.layout, first)?;
-        shared.desk.wrote(&segment.file, &tree, Urgency::Seal);
+    pub fn new(shared: Arc<Shared>, tree: Tree, origin: &str) -> Result<Self, Error> {
+        let first = lock(&shared.segment).first;
+        shared.desk.wrote(&lock(&shared.segment).file, &tree, Urgency::Seal);
         let begun =
             Checkpoint::stored(&shared.layout.boundary(first))?.map(|boundary| boundary.time);
         let age = begun.and_then(|begun| Timestamp::now().duration_since(begun).try_into().ok());
         Ok(Self {
             origin: origin.into(),
-            segment,
             expires: Instant::now()
                 + shared.settings.segment_lifetime().saturating_sub(age.unwrap_or_default()),
             stored: tree.clone(),
@@ -84,16 +85,22 @@ impl Writer {
     pub fn run(mut self) {
         let mut entries = Vec::new();
         self.check_room();
+        if self.shared.lock.as_ref().is_some_and(Lock::was_exposed) {
+            self.roll(None);
+        }
         loop {
             self.publish();
             let retry = self.trouble.is_some().then(|| Instant::now() + RETRY);
             let deadline =
                 retry.unwrap_or(self.gaps_due.map_or(self.expires, |due| due.min(self.expires)));
+            self.shared.writing.stop();
             let batch = self.shared.queue.take(&mut entries, deadline);
+            self.shared.writing.start();
             crate::panics::if_a_test_asks("log");
             let now = Instant::now();
             let was_short = self.trouble.is_some();
             self.check_room();
+            self.check_length();
             self.losses.merge(batch.losses);
             for entry in mem::take(&mut self.held).into_iter().chain(entries.drain(..)) {
                 self.add(entry, now);
@@ -110,15 +117,30 @@ impl Writer {
             self.shared.handled.send_replace(batch.ticket);
             self.shared.queue.mark_handled(batch.ticket);
             if batch.last {
-                return;
+                return self.shared.writing.stop();
             }
         }
     }
 
     /// Tops up the reserve. While that fails, acts are dropped and the rest live on what is left of it.
     fn check_room(&mut self) {
-        let room = self.segment.claim(self.shared.settings.reserve.0 + CHUNK as u64);
+        let (mut segment, settings) = (lock(&self.shared.segment), &self.shared.settings);
+        let room = segment.claim(settings.reserve.0 + CHUNK as u64);
         self.trouble = room.err().map(|error| error.to_string());
+        if segment.length >= settings.segment_bytes() + MAX_OVERRUN && !segment.is_in_place() {
+            self.trouble = Some("the open segment is full, and cannot be closed".into());
+        }
+    }
+
+    /// Leaves a segment that someone has cut short, since the next record would share a line with what is left.
+    fn check_length(&mut self) {
+        let mut segment = lock(&self.shared.segment);
+        let Some(lost) = segment.check_length() else { return };
+        let problem = format!("{lost} bytes were cut from the open segment");
+        restore::report_damage(&self.shared, &segment, &problem);
+        let _ = segment.append(b"\n");
+        drop(segment);
+        self.roll(None);
     }
 
     fn add(&mut self, entry: Entry, now: Instant) {
@@ -166,8 +188,8 @@ impl Writer {
         self.lines.push(b'\n');
         self.staged.push(entry);
 
-        let full =
-            self.segment.length + self.lines.len() as u64 >= self.shared.settings.segment_bytes();
+        let full = lock(&self.shared.segment).length + self.lines.len() as u64
+            >= self.shared.settings.segment_bytes();
         if full || self.lines.len() >= CHUNK {
             self.write();
             if self.trouble.is_none() {
@@ -208,11 +230,17 @@ impl Writer {
         if self.staged.is_empty() {
             return;
         }
-        match self.segment.append(&self.lines) {
+        self.shared.writing.start();
+        let mut segment = lock(&self.shared.segment);
+        let appended = segment.append(&self.lines);
+        if appended.is_ok() {
+            let urgency = self.staged.iter().map(urgency).max().unwrap_or_default();
+            self.shared.desk.wrote(&segment.file, &self.tree, urgency);
+        }
+        drop(segment);
+        match appended {
             Ok(()) => {
                 self.stored.clone_from(&self.tree);
-                let urgency = self.staged.iter().map(urgency).max().unwrap_or_default();
-                self.shared.desk.wrote(&self.segment.file, &self.tree, urgency);
                 let counts = &mut lock(&self.shared.health).counts;
                 counts.records += self.staged.len() as u64;
                 counts.bytes += self.lines.len() as u64;
@@ -235,10 +263,11 @@ impl Writer {
         self.lines.clear();
     }
 
-    /// Begins a new segment, if the old one holds anything and the disk has room for another reserve.
+    /// Begins a new segment, if the old one is in place and holds anything, and the disk has room for another reserve.
     fn roll(&mut self, successor: Option<PrivateKey>) {
         self.expires = Instant::now() + self.shared.settings.segment_lifetime();
-        if self.trouble.is_some() || self.tree.size == self.segment.first {
+        let mut segment = lock(&self.shared.segment);
+        if self.trouble.is_some() || self.tree.size == segment.first || !segment.is_in_place() {
             return;
         }
         let layout = &self.shared.layout;
@@ -247,12 +276,11 @@ impl Writer {
             .and_then(|mut next| next.claim(room).map(|()| next))
         {
             Ok(next) => {
-                let closed = mem::replace(&mut self.segment, next);
+                let closed = mem::replace(&mut *segment, next);
                 let closed = Some((closed.file, closed.length));
-                self.shared.desk.rolled(
-                    Boundary { closed, tree: self.tree.clone(), successor },
-                    &self.segment.file,
-                );
+                self.shared
+                    .desk
+                    .rolled(Boundary { closed, tree: self.tree.clone(), successor }, &segment.file);
             }
             Err(error) => {
                 self.trouble = Some(error.to_string());
@@ -262,7 +290,7 @@ impl Writer {
     }
 
     fn rotate_key(&mut self, now: Instant) {
-        if self.trouble.is_some() {
+        if self.trouble.is_some() || !lock(&self.shared.segment).is_in_place() {
             return;
         }
         match PrivateKey::generate(&self.origin) {
@@ -274,7 +302,7 @@ impl Writer {
                 while self.trouble.is_none() {
                     self.stage(entry.clone(), now);
                     self.write();
-                    if self.tree.size > self.segment.first {
+                    if self.tree.size > lock(&self.shared.segment).first {
                         return self.roll(Some(key));
                     }
                 }

@@ -30,17 +30,20 @@ impl Change {
         key
     }
 
-    /// Makes the change to the baseline of [`Self::key`] in memory, and then on disk.
-    pub fn apply(&self, state_dir: &Path, baseline: &mut Baseline) -> Result<(), Error> {
+    /// Makes the change to the baseline of [`Self::key`].
+    pub fn apply_in_memory(&self, baseline: &mut Baseline) {
         match self {
-            Self::Reset(key) => {
-                *baseline = Baseline::new();
-                remove(state_dir, key)
-            }
-            Self::Merge(key, other) => {
-                baseline.merge(other);
-                save(state_dir, &Stored::of(key, baseline))
-            }
+            Self::Reset(_) => *baseline = Baseline::new(),
+            Self::Merge(_, other) => baseline.merge(other),
+        }
+    }
+
+    /// The same, and then on disk.
+    pub fn apply(&self, state_dir: &Path, baseline: &mut Baseline) -> Result<(), Error> {
+        self.apply_in_memory(baseline);
+        match self {
+            Self::Reset(key) => remove(state_dir, key),
+            Self::Merge(key, _) => save(state_dir, &Stored::of(key, baseline)),
         }
     }
 }
@@ -64,32 +67,42 @@ fn queue(state_dir: &Path, change: &Change) -> Result<PathBuf, Error> {
     let path = inbox(state_dir).join(name);
     let json =
         serde_json::to_string(&letter).map_err(|cause| failed("write", &path)(cause.into()))?;
-    write(&path, json)?;
+    write(state_dir, &path, json)?;
     Ok(path)
 }
 
-/// Hands each waiting change to `apply`, oldest first, and returns what went wrong. The daemon calls this each second.
-///
-/// `apply` is to call [`Change::apply`]. A change that fails is set aside, and so is never made twice.
-pub fn take_inbox(
-    state_dir: &Path,
-    mut apply: impl FnMut(Change) -> Result<(), Error>,
-) -> Vec<Error> {
+/// The files of the changes that wait, oldest first.
+pub fn list_inbox(state_dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    json_files(&inbox(state_dir))
+}
+
+/// Reads one of those. One that cannot be read is set aside.
+pub fn read_change(path: &Path) -> Result<Change, Error> {
     let open = |json: &[u8]| match serde_json::from_slice(json)? {
         Letter::ResetV1(key) => Ok(Change::Reset(key)),
         Letter::MergeV1(stored) => {
             stored.restore().map(|(key, more)| Change::Merge(key, more.into()))
         }
     };
+    read(path, open).inspect_err(|_| drop(fs::rename(path, refusal(path))))
+}
+
+/// Hands each waiting change to `apply`, oldest first, and returns what went wrong. The caller holds the folder's lock.
+///
+/// `apply` is to call [`Change::apply`]. A change that fails is set aside, and so is never made twice.
+pub fn take_inbox(
+    state_dir: &Path,
+    mut apply: impl FnMut(Change) -> Result<(), Error>,
+) -> Vec<Error> {
     let mut take = |path: PathBuf| {
-        let outcome = read(&path, open).and_then(&mut apply);
+        let outcome = read_change(&path).and_then(&mut apply);
         let cleared = match outcome {
             Ok(()) => fs::remove_file(&path),
             Err(_) => fs::rename(&path, refusal(&path)),
         };
         outcome.and(cleared.map_err(failed("clear away", &path))).err()
     };
-    match json_files(&inbox(state_dir)) {
+    match list_inbox(state_dir) {
         Ok(paths) => paths.into_iter().filter_map(&mut take).collect(),
         Err(error) => vec![error],
     }

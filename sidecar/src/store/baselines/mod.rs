@@ -5,12 +5,13 @@ mod change;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-pub use change::{Change, read_export, submit, take_inbox};
+pub use change::{Change, list_inbox, read_change, read_export, submit, take_inbox};
 use sha2::{Digest, Sha256};
 
-use super::{LockError, write_atomically};
+use super::{LockError, make_folder, write_shared};
 use crate::detect::learned::{Baseline, BaselineKey, Stored, StoredError};
 
 /// More than any baseline's file holds.
@@ -84,21 +85,24 @@ pub fn read_all(state_dir: &Path) -> Result<Loaded, Error> {
 
 /// Writes one baseline, so that a crash leaves the old one or the new.
 pub fn save(state_dir: &Path, stored: &Stored) -> Result<(), Error> {
-    write(&file(state_dir, stored.key()), stored.to_json())
+    write(state_dir, &file(state_dir, stored.key()), stored.to_json())
 }
 
 /// Deletes one baseline's file, if it has one.
 pub fn remove(state_dir: &Path, key: &BaselineKey) -> Result<(), Error> {
-    let path = file(state_dir, key);
-    match fs::remove_file(&path) {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-            Err(failed("delete", &path)(cause))
-        }
+    delete(&file(state_dir, key))
+}
+
+/// Deletes a file, if it exists.
+pub fn delete(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed("delete", path)(cause)),
         _ => Ok(()),
     }
 }
 
-fn folder(state_dir: &Path) -> PathBuf {
+/// The folder of their files.
+pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("baselines")
 }
 
@@ -125,15 +129,20 @@ fn json_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, StoredError>) -> Result<T, Error> {
     let mut json = Vec::new();
-    let opened = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut json));
+    let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let opened = opened.and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut json));
     opened.map_err(failed("read", path))?;
     parse(&json).map_err(|cause| Error::Unusable(path.into(), cause))
 }
 
-fn write(path: &Path, json: String) -> Result<(), Error> {
-    path.parent()
+fn write(state_dir: &Path, path: &Path, json: String) -> Result<(), Error> {
+    state_dir
+        .parent()
         .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| write_atomically(path, (json + "\n").as_bytes()))
+        .and_then(|()| make_folder(state_dir))
+        .and_then(|()| make_folder(&folder(state_dir)))
+        .and_then(|()| path.parent().map_or(Ok(()), make_folder))
+        .and_then(|()| write_shared(path, (json + "\n").as_bytes()))
         .map_err(failed("write", path))
 }
 

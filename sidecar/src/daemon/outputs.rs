@@ -1,0 +1,48 @@
+//! What has stalled or been lost on the way out, and does not keep a sandbox from being watched and contained.
+
+use super::{Daemon, console};
+use crate::export::Outputs;
+
+impl Daemon {
+    /// What a person should know of, though the daemon may be ready. Each sink tells of itself.
+    pub fn warnings(&self) -> Vec<String> {
+        let (log, lines) = (self.journal.stats(), console::dropped_lines());
+        let refused = self.sinks.status().into_iter().filter(|sink| sink.dropped > 0);
+        let refused = refused.map(|sink| {
+            format!("messages that the sink {} never got: {}", sink.name, sink.dropped)
+        });
+        [
+            log.damage.map(|damage| format!("the log is damaged: {damage}")),
+            (log.restores > 0).then(|| {
+                "files of the log were deleted, moved or replaced; see `sidecar log show --kind gap`"
+                    .into()
+            }),
+            (log.dropped > 0).then(|| {
+                format!(
+                    "records that the log did not keep: {}; see `sidecar log show --kind gap`",
+                    log.dropped
+                )
+            }),
+            log.archive_error.map(|error| format!("the archive is failing: {error}")),
+            self.recording.as_ref().and_then(|recording| recording.problem()),
+            self.recording.as_ref().and_then(|recording| recording.loss()),
+            (lines > 0).then(|| format!("lines dropped as standard error was not read: {lines}")),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(refused)
+        .collect()
+    }
+
+    /// Tells the HTTP server how the outputs stand.
+    pub(super) fn publish_outputs(&self) {
+        let sinks = self.sinks.status().into_iter().filter_map(|sink| sink.trouble());
+        self.metrics.set_outputs(Outputs {
+            warnings: self.warnings().into_iter().chain(sinks).collect(),
+            is_state_healthy: self.chores.failure().is_none(),
+            failed_saves: self.chores.failed_saves(),
+            is_recording_healthy: self.recording.as_ref().map(|one| one.problem().is_none()),
+            dropped_lines: console::dropped_lines(),
+        });
+    }
+}

@@ -1,0 +1,211 @@
+//! Who may read the state folder: root, and one group.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
+
+use super::make_folder;
+use crate::config::{Group, LogSettings, Readers};
+
+const DEFAULT_GROUP: &str = "sidecar";
+const GROUP_FILE: &str = "/etc/group";
+/// The folders that readers read.
+const SHARED: [&str; 3] = ["log", "keys", "baselines"];
+/// All that sidecar puts at the top of a state folder, by its name up to the first dot.
+const OWN: [&str; 8] = ["log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
+/// How the names begin of what only the owner may read.
+const PRIVATE: [&str; 4] = ["log.key", "sinks", "breakers.json", "lock"];
+/// Deeper than anything that sidecar makes.
+const MAX_DEPTH: u32 = 6;
+
+/// Who may read a state folder, besides its owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Nobody.
+    Owner,
+    /// The members of the group with this id.
+    Group(u32),
+    /// Every user.
+    Everyone,
+}
+
+/// The name and id of each group in a file like `/etc/group`.
+fn groups(text: &str) -> impl Iterator<Item = (&str, u32)> {
+    text.lines().filter_map(|line| {
+        let mut fields = line.split(':');
+        Some((fields.next()?, fields.nth(1)?.parse().ok()?))
+    })
+}
+
+fn group_file() -> String {
+    String::from_utf8_lossy(&fs::read(GROUP_FILE).unwrap_or_default()).into_owned()
+}
+
+impl Access {
+    /// What `settings` ask for. If they name a group that does not exist, that is [`Self::Owner`], with a warning.
+    pub fn of(settings: &LogSettings, state_dir: &Path) -> (Self, Option<String>) {
+        let named = |wanted: &str| {
+            groups(&group_file()).find(|(name, _)| *name == wanted).map(|(_, id)| Self::Group(id))
+        };
+        let usual = || named(DEFAULT_GROUP).unwrap_or(Self::Owner);
+        let access = match (settings.readers, &settings.group) {
+            (Some(Readers::Everyone), _) => Self::Everyone,
+            (Some(Readers::Owner), _) => Self::Owner,
+            (_, Some(Group::Id(id))) => Self::Group(*id),
+            (_, Some(Group::Name(name))) => match named(name) {
+                Some(access) => access,
+                None => {
+                    let warning = format!(
+                        "{GROUP_FILE} has no group {name:?}, so only root may read the state folder; make the group, or give log.group its id"
+                    );
+                    return (Self::Owner, Some(warning));
+                }
+            },
+            (Some(Readers::Group), None) => match state_dir.join("log").metadata() {
+                Ok(log) if log.gid() != 0 => Self::Group(log.gid()),
+                _ => usual(),
+            },
+            (None, None) => Self::of_outer_folder(state_dir).unwrap_or_else(usual),
+        };
+        (access, None)
+    }
+
+    /// A run that finds the state folder in use works in `runs/N` there, for the same readers.
+    fn of_outer_folder(state_dir: &Path) -> Option<Self> {
+        let outer = state_dir.parent().filter(|runs| runs.ends_with("runs"))?.parent()?;
+        let log = outer.join("log").metadata().ok().filter(|_| outer.join("lock").exists());
+        let log = log.filter(|log| log.mode() & 0o007 == 0)?;
+        Some(if log.mode() & 0o040 == 0 { Self::Owner } else { Self::Group(log.gid()) })
+    }
+
+    /// Sets the group and mode of all that sidecar keeps in `state_dir`, and of the folder itself unless others use it too.
+    ///
+    /// It goes on past a failure, and tells of the first.
+    pub(super) fn apply(self, state_dir: &Path) -> Result<(), String> {
+        let mut failures = Vec::new();
+        // What is in the way of one is reported by whatever writes there.
+        SHARED.iter().for_each(|name| drop(make_folder(&state_dir.join(name))));
+        let result = File::open(state_dir).and_then(|top| {
+            let own = if has_other_uses(state_dir)? { Ok(()) } else { self.set(&top) };
+            self.apply_within(&top, state_dir, 0, &mut failures).and(own)
+        });
+        failures.extend(result.err().map(|error| failure(state_dir, &error)));
+        failures.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// Goes by descriptor and follows no other user's link, so that whoever can write here cannot steer it elsewhere.
+    fn apply_within(
+        self,
+        folder: &File,
+        path: &Path,
+        depth: u32,
+        failures: &mut Vec<String>,
+    ) -> io::Result<()> {
+        for entry in Dir::read_from(folder)? {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name == "." || name == ".." || depth == 0 && !is_own(name) {
+                continue;
+            }
+            let is_private = PRIVATE.iter().any(|one| name.as_bytes().starts_with(one.as_bytes()));
+            let (access, path) = (if is_private { Self::Owner } else { self }, path.join(name));
+            let result = open_entry(folder, name, depth == 0).and_then(|file| {
+                let Some(file) = file else { return Ok(()) };
+                let own = access.set(&file);
+                if depth < MAX_DEPTH && file.metadata()?.is_dir() {
+                    access.apply_within(&file, &path, depth + 1, failures)?;
+                }
+                own
+            });
+            let error = result.err().filter(|error| error.kind() != io::ErrorKind::NotFound);
+            failures.extend(error.map(|error| failure(&path, &error)));
+        }
+        Ok(())
+    }
+
+    /// If the group cannot be set, it leaves the file to its owner alone.
+    fn set(self, file: &File) -> io::Result<()> {
+        let found = file.metadata()?;
+        let grouped = match self {
+            Self::Group(id) if id != found.gid() => fchown(file, None, Some(id)),
+            _ => Ok(()),
+        };
+        let mode = match self {
+            Self::Everyone => 0o755,
+            Self::Group(_) if grouped.is_ok() => 0o750,
+            _ => 0o700,
+        };
+        let mode = if found.is_dir() { mode } else { mode & 0o666 };
+        if found.mode() & 0o777 != mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        grouped.map_err(|error| {
+            io::Error::new(error.kind(), format!("{error}; giving it to a group takes CAP_CHOWN"))
+        })
+    }
+}
+
+fn failure(path: &Path, error: &io::Error) -> String {
+    format!("cannot set who may read {}: {error}", path.display())
+}
+
+fn is_own(name: &OsStr) -> bool {
+    let stem = name.as_bytes().split(|&byte| byte == b'.').next().unwrap_or_default();
+    OWN.iter().any(|own| own.as_bytes() == stem)
+}
+
+/// Whether the folder is one like `/tmp` or a home, which it would harm the host to close.
+fn has_other_uses(state_dir: &Path) -> io::Result<bool> {
+    let me = rustix::process::geteuid().as_raw();
+    let is_anothers = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        !is_own(&name)
+            && name != "lost+found"
+            && entry.metadata().is_ok_and(|found| found.is_dir() || found.uid() != me)
+    };
+    let is_named_for_it = state_dir.ends_with("sidecar") && state_dir.starts_with("/var/lib");
+    let is_sticky = state_dir.metadata()?.mode() & 0o1000 != 0;
+    Ok(!is_named_for_it && (is_sticky || fs::read_dir(state_dir)?.flatten().any(is_anothers)))
+}
+
+/// Opens a file or a folder. With `may_follow`, also a folder behind a link of this user's, as when `log` is on another disk.
+fn open_entry(folder: &File, name: &OsStr, may_follow: bool) -> io::Result<Option<File>> {
+    let found = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let is_mine = found.st_uid == rustix::process::geteuid().as_raw();
+    let flags = match FileType::from_raw_mode(found.st_mode) {
+        FileType::Directory | FileType::RegularFile => OFlags::NOFOLLOW,
+        FileType::Symlink if may_follow && is_mine && SHARED.iter().any(|one| name == *one) => {
+            OFlags::DIRECTORY
+        }
+        _ => return Ok(None),
+    };
+    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(Some(openat(folder, name, flags, Mode::empty())?.into()))
+}
+
+/// Fails with what to do about it if this user may not read the folder `within` of the state folder.
+pub fn check_readable(state_dir: &Path, within: &str) -> Result<(), String> {
+    let path = state_dir.join(within);
+    if !fs::read_dir(&path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        return Ok(());
+    }
+    let closed = path.metadata().or_else(|_| state_dir.metadata()).ok();
+    let group = closed.filter(|folder| folder.mode() & 0o050 == 0o050 && folder.gid() != 0);
+    let shown = state_dir.display();
+    Err(match group.map(|folder| folder.gid()) {
+        Some(id) => {
+            let all = group_file();
+            let name = groups(&all).find(|&(_, other)| other == id).map(|(name, _)| name.into());
+            let name: String = name.unwrap_or_else(|| id.to_string());
+            format!(
+                "permission denied: only root and the group {name} may read {shown}; run this with sudo, or join the group with `sudo usermod -aG {name} $USER` and log in again"
+            )
+        }
+        None => format!("permission denied: only root may read {shown}; run this with sudo"),
+    })
+}
