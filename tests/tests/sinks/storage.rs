@@ -1,9 +1,11 @@
 //! A sink whose place in the log cannot be saved, or whose log goes away.
 
 use std::fs;
+use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
-use sidecar_tests::{Daemon, wait_until};
+use sidecar_tests::{Daemon, Run, wait_until, wait_within};
 
 use crate::receiver::Receiver;
 use crate::support::Scene;
@@ -49,4 +51,28 @@ fn alerts_reach_a_sink_once_each_while_the_state_folder_is_gone_and_after() {
     hook.wait_for_message(json!({ "data": scene.alert("warning", "after") }));
     assert_eq!(hook.messages(json!({ "type": "alert" })).len(), 3);
     wait_until("its place to be saved", || state.join("sinks/webhook.json").exists());
+}
+
+#[test]
+fn a_sink_that_is_stuck_on_the_disk_shows_and_then_catches_up() {
+    let hook = Receiver::up();
+    let scene = Scene::start(Daemon::new(), &hook.table("webhook", ""));
+    let cursor = scene.daemon.state_dir().join("sinks/webhook.json");
+    // A FIFO stands in for a disk that hangs: opening it blocks until someone reads.
+    let draft = cursor.with_added_extension("draft");
+    wait_until("the first save", || {
+        cursor.exists() && Command::new("mkfifo").arg(&draft).run().code == 0
+    });
+    let alert = scene.alert("warning", "a");
+    wait_within(Duration::from_secs(90), "the stall to show", || {
+        scene.daemon.get("/readyz").body.contains("it has stalled").then_some(())
+    });
+    assert_eq!(scene.daemon.metrics().sum("sidecar_sink_healthy", &[]), Some(0.0));
+    let _reader = scene.trip();
+
+    let _fifo = fs::File::open(&draft).unwrap();
+    fs::remove_file(&draft).unwrap();
+    hook.wait_for_message(json!({ "data": alert }));
+    hook.wait_for_message(json!({ "type": "sandbox.paused" }));
+    scene.wait_for_status("webhook", |sink| sink["last_error"].is_null());
 }
