@@ -65,7 +65,7 @@ fn check_mounts(text: &str) -> bool {
     let line = format!("35 24 0:30 / /{escaped} rw shared:9 - cgroup2 {escaped} rw,a={escaped}\n");
     let options = &format!("rw,a={escaped}");
     let (point, writable) = (format!("/{text}").into(), !options.split(',').any(|one| one == "ro"));
-    let mount = Mount { root: "/", point, kind: "cgroup2", writable, options };
+    let mount = Mount { device: 30, root: "/", point, kind: "cgroup2", writable, options };
     assert_eq!(mounts::parse(&line).collect::<Vec<_>>(), [mount]);
 
     mounts::parse(text).inspect(|mount| assert!(text.contains(mount.kind))).count() > 0

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{StatVfs, StatVfsMountFlags};
 
 use super::{files, mounts, stats};
 
-const REMOTE_LIST_LASTS: Duration = Duration::from_secs(5);
+const MOUNT_LIST_LASTS: Duration = Duration::from_secs(5);
 
 /// The host at one tick. Read it once, and hand it to every [`super::Sampler`].
 #[derive(Debug, Default)]
@@ -34,13 +34,8 @@ impl Host {
     }
 
     pub(super) fn disk_free(&self, folder: &Path) -> Option<u64> {
-        *self.free.borrow_mut().entry(folder.into()).or_insert_with(|| {
-            let disk = rustix::fs::statvfs(folder).ok()?;
-            // Under its unit and in its container, the daemon has a read-only view of disks that sandboxes can fill.
-            let is_image = disk.f_bfree == 0 && disk.f_flag.contains(StatVfsMountFlags::RDONLY);
-            let can_fill = disk.f_blocks > 0 && !is_image;
-            can_fill.then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
-        })
+        let read = || free_bytes(&rustix::fs::statvfs(folder).ok()?);
+        *self.free.borrow_mut().entry(folder.into()).or_insert_with(read)
     }
 
     /// Whether the block device `MAJOR:MINOR` passes its work on to others.
@@ -52,16 +47,41 @@ impl Host {
     }
 }
 
-/// Whether `folder` lies on a filesystem that a server answers for.
-pub(super) fn is_remote(folder: &Path) -> bool {
+/// The free bytes of a filesystem that can be filled.
+pub(super) fn free_bytes(disk: &StatVfs) -> Option<u64> {
+    // Under its unit and in its container, the daemon has a read-only view of disks that sandboxes can fill.
+    let is_image = disk.f_bfree == 0 && disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+    let can_fill = disk.f_blocks > 0 && !is_image;
+    can_fill.then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// By mount point, each filesystem's type and whether a server is behind it.
+type MountList = HashMap<PathBuf, (String, bool)>;
+
+fn with_mounts<T>(look: impl FnOnce(&MountList) -> T) -> T {
     // A host with many containers has thousands of mounts, and they are all asked about at start-up.
-    static LIST: Mutex<Option<(Instant, Vec<PathBuf>)>> = Mutex::new(None);
+    static LIST: Mutex<Option<(Instant, MountList)>> = Mutex::new(None);
     let mut list = LIST.lock().unwrap_or_else(PoisonError::into_inner);
-    list.take_if(|(read, _)| read.elapsed() > REMOTE_LIST_LASTS);
-    let (_, points) = list.get_or_insert_with(|| {
+    list.take_if(|(read, _)| read.elapsed() > MOUNT_LIST_LASTS);
+    let (_, mounts) = list.get_or_insert_with(|| {
         let mountinfo = files::read("/proc/self/mountinfo").unwrap_or_default();
-        let remote = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote);
-        (Instant::now(), remote.map(|mount| mount.point).collect())
+        let entry = |mount: mounts::Mount| {
+            let about = (mount.kind.to_owned(), mount.is_remote());
+            (mount.point, about)
+        };
+        (Instant::now(), mounts::parse(&mountinfo).map(entry).collect())
     });
-    points.iter().any(|point| folder.starts_with(point))
+    look(mounts)
+}
+
+/// Whether the way to `folder` leads through a filesystem that a server answers for.
+pub(super) fn is_remote(folder: &Path) -> bool {
+    with_mounts(|mounts| {
+        folder.ancestors().filter_map(|above| mounts.get(above)).any(|&(_, is_remote)| is_remote)
+    })
+}
+
+/// The type of the filesystem that `folder` lies on, going by its path alone.
+pub(super) fn kind_of(folder: &Path) -> Option<String> {
+    with_mounts(|mounts| Some(folder.ancestors().find_map(|above| mounts.get(above))?.0.clone()))
 }

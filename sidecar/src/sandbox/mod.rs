@@ -1,6 +1,7 @@
 //! Sandboxes as cgroups: where they are, what they use, and how they are frozen.
 
 mod cgroup;
+mod disks;
 mod files;
 mod fresh;
 mod gather;
@@ -11,6 +12,7 @@ mod interfaces;
 mod members;
 pub mod mounts;
 mod processes;
+mod quota;
 mod sampler;
 mod search;
 mod stats;

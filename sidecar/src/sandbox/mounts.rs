@@ -7,6 +7,8 @@ use super::files;
 /// One line of `mountinfo`.
 #[derive(Debug, PartialEq)]
 pub struct Mount<'a> {
+    /// The filesystem's device number.
+    pub device: u64,
     /// Which folder of the filesystem is mounted, as our cgroup namespace names it.
     pub root: &'a str,
     /// Where it is mounted.
@@ -22,9 +24,20 @@ pub struct Mount<'a> {
 impl Mount<'_> {
     /// Whether a server is behind it, which can keep a caller waiting without end.
     pub fn is_remote(&self) -> bool {
-        ["nfs", "cifs", "smb", "fuse", "ceph", "9p", "lustre", "autofs"]
+        ["nfs", "cifs", "smb", "fuse", "ceph", "9p", "lustre", "autofs", "virtiofs"]
             .iter()
             .any(|kind| self.kind.starts_with(kind))
+    }
+
+    /// Whether it lies on local disks. Filesystems that span several have no block device's number.
+    pub fn is_on_disk(&self) -> bool {
+        rustix::fs::major(self.device) != 0 || matches!(self.kind, "zfs" | "btrfs" | "bcachefs")
+    }
+
+    /// Where an overlay keeps what is written to it, as whoever mounted it named that folder.
+    pub fn upper_folder(&self) -> Option<PathBuf> {
+        let upper = self.options.split(',').find_map(|option| option.strip_prefix("upperdir="))?;
+        Some(unescape(upper).into())
     }
 }
 
@@ -32,12 +45,14 @@ impl Mount<'_> {
 pub fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
     lines(mountinfo).filter_map(|line| {
         let (mount, filesystem) = line.split_once(" - ")?;
-        let mut mount = mount.split(' ').skip(3);
+        let mut mount = mount.split(' ').skip(2);
+        let (major, minor) = mount.next()?.split_once(':')?;
+        let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
         let (root, point, flags) = (mount.next()?, mount.next()?, mount.next()?);
         let mut filesystem = filesystem.split(' ');
         let (kind, options) = (filesystem.next()?, filesystem.nth(1)?);
         let writable = !flags.split(',').chain(options.split(',')).any(|flag| flag == "ro");
-        Some(Mount { root, point: unescape(point).into(), kind, writable, options })
+        Some(Mount { device, root, point: unescape(point).into(), kind, writable, options })
     })
 }
 
@@ -96,8 +111,14 @@ mod tests {
     fn a_mount_point_may_hold_spaces_and_optional_fields() {
         let line = "35 24 0:30 / /my\\040cgroups ro,nosuid shared:9 master:1 - cgroup2 none rw,nsdelegate\nnonsense";
         let point = "/my cgroups".into();
-        let mount =
-            Mount { root: "/", point, kind: "cgroup2", writable: false, options: "rw,nsdelegate" };
+        let mount = Mount {
+            device: 30,
+            root: "/",
+            point,
+            kind: "cgroup2",
+            writable: false,
+            options: "rw,nsdelegate",
+        };
         assert_eq!(parse(line).collect::<Vec<_>>(), [mount]);
     }
 

@@ -4,10 +4,11 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::disks::Disks;
 use super::files::{self, Polled};
 use super::members::Members;
 use super::stats::{self, Io};
-use super::{Cgroup, Host, host, twin};
+use super::{Cgroup, Host, quota, twin};
 use crate::model::Resources;
 
 /// Samples from one look for controllers and limits to the next.
@@ -16,12 +17,13 @@ const SURVEY_EVERY: u64 = 10;
 const FIRST_SURVEYS: u64 = 3;
 /// The same while the sandbox uses no CPU.
 const SURVEY_AT_REST_EVERY: u64 = 60;
-const MOST_FOLDERS: usize = 16;
+/// A sandbox that used less CPU than this since its last sample is not asked how long it waited for more.
+const NOTABLE_CPU: Duration = Duration::from_millis(5);
 
 /// Reads one sandbox's resources, its child cgroups included. Meant to be asked once a second.
 pub struct Sampler {
     cgroup: Cgroup,
-    folders: Vec<PathBuf>,
+    disks: Disks,
     cpu: Option<Polled>,
     memory: Option<Polled>,
     tasks: Option<Polled>,
@@ -42,7 +44,7 @@ impl Sampler {
     pub fn new(cgroup: Cgroup) -> Self {
         Self {
             cgroup,
-            folders: Vec::new(),
+            disks: Disks::default(),
             cpu: None,
             memory: None,
             tasks: None,
@@ -56,13 +58,9 @@ impl Sampler {
         }
     }
 
-    /// Names the host folders that the sandbox writes to, for `disk_free`. The first 16 on local disks count.
+    /// Names the host folders that the sandbox writes to, beside the mounts that it is found to have. The first 16 count.
     pub fn set_folders(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
-        self.folders = folders
-            .into_iter()
-            .filter(|folder| !host::is_remote(folder))
-            .take(MOST_FOLDERS)
-            .collect();
+        self.disks.set_folders(folders);
     }
 
     /// Whether it has used no CPU since the last sample, so that the next needs to read nothing. Every tenth time
@@ -85,6 +83,11 @@ impl Sampler {
         stats::field(&self.read(&self.cpu)?, "usage_usec").map(Duration::from_micros)
     }
 
+    fn cpu_wait(&self) -> Option<Duration> {
+        let text = files::read_at(&self.cgroup, "cpu.pressure").ok()?;
+        stats::pressure(&text).map(Duration::from_micros)
+    }
+
     /// Reads the sandbox now. Totals never fall: once the cgroup is gone they stay, and the gauges are `None`.
     pub fn sample(&mut self, host: &Host) -> Resources {
         if std::mem::take(&mut self.is_at_rest) {
@@ -97,6 +100,9 @@ impl Sampler {
             self.survey();
         }
         let cpu = self.cpu();
+        if due && early && cpu != self.surveyed || self.disks.is_stale() {
+            self.disks.survey(&self.cgroup, host);
+        }
         self.surveyed = if due { cpu } else { self.surveyed };
         if cpu.is_none() && !self.cgroup.exists() {
             return Resources { memory: None, tasks: None, ..self.last };
@@ -110,6 +116,8 @@ impl Sampler {
             self.read_memory_and_io(host);
         }
         self.age += u64::from(self.age > 0 || tasks != Some(0));
+        let has_run = cpu > self.last.cpu.map(|last| last + NOTABLE_CPU);
+        self.last.cpu_wait = has_run.then(|| self.cpu_wait()).flatten();
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;
         self.with_room(host)
@@ -118,8 +126,7 @@ impl Sampler {
     fn with_room(&mut self, host: &Host) -> Resources {
         self.last.room.host_memory = host.memory;
         self.last.room.host_memory_available = host.memory_available;
-        self.last.room.disk_free =
-            self.folders.iter().filter_map(|folder| host.disk_free(folder)).min();
+        self.disks.read(&self.cgroup, host, &mut self.last.room);
         self.last
     }
 
@@ -132,7 +139,11 @@ impl Sampler {
         // v1 lists no device until throttling is set up for it, which is not the same as no I/O.
         let disks = self.read(&self.io).filter(|text| self.io_is_whole || text.contains(':'));
         let disks = disks.map(|text| stats::io(&text, |device| host.is_stacked(device)));
-        if memory.is_none() || !self.io_is_whole {
+        // Until the cgroup has been charged for a write, nothing shows that it would be.
+        let is_charged = self.io_is_whole
+            && !self.disks.has_uncharged_writes
+            && disks.is_some_and(|io| io.written > 0);
+        if memory.is_none() || !is_charged {
             self.members.update(&self.cgroup.pids());
         }
         // Members that we cannot see, as from another pid namespace, do not hold nothing.
@@ -176,6 +187,7 @@ impl Sampler {
         self.tasks = Polled::open(cgroup, pids.join("pids.current"));
         self.last.room.task_limit = self.tightest(&pids, "pids.max");
         self.last.room.memory_limit = self.tightest(Path::new("."), "memory.max");
+        self.last.room.cpu_quota = quota::cores(cgroup);
     }
 
     /// The lowest limit in `folder` and the cgroups above it.

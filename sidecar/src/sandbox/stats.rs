@@ -16,6 +16,11 @@ pub fn single(text: &str) -> Option<u64> {
     text.trim().parse().ok()
 }
 
+/// The microseconds in which some task was held up, from a `*.pressure` file.
+pub fn pressure(text: &str) -> Option<u64> {
+    single(text.lines().find(|line| line.starts_with("some "))?.rsplit_once("total=")?.1)
+}
+
 /// What `memory.stat` says.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Memory {

@@ -93,3 +93,39 @@ fn what_cannot_be_read_is_absent_and_not_zero() {
     let sample = tree.sampler("a").sample(&Host::default());
     assert_eq!(sample, crate::model::Resources::default());
 }
+
+#[test]
+fn the_cpu_quota_is_the_tightest_on_the_cgroup_or_above_it() {
+    let tree = Tree::new();
+    tree.write(&[
+        ("pod/cpu.max", "25000 100000\n"),
+        ("pod/a/cgroup.events", "populated 1\n"),
+        ("pod/a/cpu.max", "5000 10000\n"),
+    ]);
+    let mut sampler = tree.sampler("/pod/a");
+    assert_eq!(sampler.sample(&Host::default()).room.cpu_quota, Some(0.25));
+    tree.write(&[("pod/cpu.max", "max 100000\n")]);
+    assert_eq!(sampler.sample(&Host::default()).room.cpu_quota, Some(0.5));
+    tree.write(&[("pod/a/cpu.max", "max 100000\n")]);
+    assert_eq!(sampler.sample(&Host::default()).room.cpu_quota, None);
+}
+
+/// ZFS charges a write to its process, and not to its cgroup. The process and its write are real.
+#[test]
+fn writes_count_where_io_stat_stays_empty_or_lists_only_reads() {
+    for io_stat in ["", "8:0 rbytes=4096 wbytes=0 rios=1 wios=0\n"] {
+        let (tree, pid) = (Tree::new(), std::process::id().to_string());
+        tree.write(&[
+            ("a/cgroup.events", "populated 1\n"),
+            ("a/cgroup.procs", &pid),
+            ("a/memory.stat", "anon 4096\nfile_dirty 0\n"),
+            ("a/io.stat", io_stat),
+        ]);
+        let mut sampler = tree.sampler("a");
+        let before = sampler.sample(&Host::default()).disk_written.unwrap();
+        // The temporary folder need not be on a disk.
+        let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+        fs::write(file.path(), vec![1; 1 << 20]).unwrap();
+        assert!(sampler.sample(&Host::default()).disk_written.unwrap() >= before + (1 << 20));
+    }
+}

@@ -14,7 +14,11 @@ const MEMBERS_ASKED: usize = 4;
 
 /// The folder of `cgroup`'s twin in `controller`'s tree. One that also holds strangers is no twin.
 pub fn find(cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
-    let tree = cgroup.hierarchy().v1(controller)?;
+    find_in(cgroup.hierarchy().v1(controller)?, cgroup, controller)
+}
+
+/// The same, where that tree is mounted at `tree`.
+pub fn find_in(tree: &Path, cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
     let name = cgroup.path().file_name()?;
     let same_path = under(tree, cgroup.path());
     // Runtimes and the kubelet use one path in every tree.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::measure::{Reading, Window};
 use super::{Breach, Verdict};
-use crate::model::{Level, Runtime, Signal, Tick, text};
+use crate::model::{Level, Resources, Runtime, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
 const WORK: [Signal; 8] = [
@@ -33,7 +33,10 @@ const IO: [Signal; 7] = [
     Signal::DiskRead,
     Signal::DiskWritten,
 ];
-const BUSY_CORES: f64 = 0.8;
+/// The share of a core, or of a smaller quota, that counts as spinning.
+const BUSY_SHARE: f64 = 0.8;
+/// So does running or waiting for a core for this share of the time, as when neighbours use up a parent's quota.
+const RUNNABLE_SHARE: f64 = 0.9;
 /// A spinning process that loses its core for less than this is still spinning.
 const LULL: Duration = Duration::from_secs(10);
 const BUSY_WARNING: Duration = Duration::from_secs(5 * 60);
@@ -49,17 +52,26 @@ pub struct Activity {
     idle: Duration,
     busy: Duration,
     lull: Duration,
+    /// Its CPU quota in cores, if that is under one.
+    quota: Option<f64>,
+    cpu_wait: Option<Duration>,
     traffic: Reading,
     recent_traffic: Window<BANDWIDTH_SECONDS>,
 }
 
 impl Activity {
-    pub fn note(&mut self, tick: &Tick, cpu_seconds: Option<f64>) {
+    pub fn note(&mut self, tick: &Tick, cpu_seconds: Option<f64>, resources: &Resources) {
         let (readings, seconds) = (&tick.readings, tick.span.as_secs_f64());
         let any = |signals: &[Signal]| signals.iter().any(|&signal| readings[signal] > Some(0.0));
         let traffic = readings[Signal::BytesIn].zip(readings[Signal::BytesOut]).map(|(a, b)| a + b);
         self.traffic.note(traffic);
         self.recent_traffic.push(tick.span, traffic.unwrap_or(0.0) * seconds);
+
+        self.quota = resources.room.cpu_quota.filter(|&cores| cores < 1.0);
+        let waits =
+            resources.cpu_wait.zip(std::mem::replace(&mut self.cpu_wait, resources.cpu_wait));
+        let waiting =
+            waits.map_or(0.0, |(now, then)| now.saturating_sub(then).as_secs_f64() / seconds);
 
         // Without both, work could go unseen, and neither clock may run.
         self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
@@ -68,12 +80,18 @@ impl Activity {
         // Its bytes are counted at its interfaces, which also carry the network's own chatter.
         let talks = any(&[Signal::BytesIn, Signal::BytesOut])
             && (!is_gvisors || any(&[Signal::NetworkCalls, Signal::FileCalls]));
+        let computes = cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES };
+        // An idle gVisor can use up a small quota by itself.
+        let fills_quota =
+            cores >= BUSY_SHARE * self.quota.unwrap_or(1.0) && (computes || !is_gvisors);
+        let spins = fills_quota || computes && cores + waiting >= RUNNABLE_SHARE;
         let works = any(&WORK)
             || talks
-            || cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES }
+            || computes
+            || spins
             || readings[Signal::FileCalls] >= Some(WORKING_FILE_CALLS);
         self.idle = if works { Duration::ZERO } else { self.idle + tick.span };
-        if cores >= BUSY_CORES {
+        if spins {
             self.busy += tick.span;
             self.lull = Duration::ZERO;
         } else {
@@ -126,9 +144,12 @@ impl Activity {
         if self.busy < BUSY_WARNING {
             return Verdict::Clear;
         }
+        let what = self.quota.map_or("a core".into(), |cores| {
+            format!("its CPU quota of {}", Signal::Cpu.describe(cores))
+        });
         Verdict::past(
             if self.busy < BUSY_CRITICAL { Level::Warning } else { Level::Critical },
-            format!("kept a core busy for {} with no input or output", text::span(self.busy)),
+            format!("kept {what} busy for {} with no input or output", text::span(self.busy)),
             format!(
                 "some within {}, or a cpu_time limit that allows for a long job",
                 text::span(BUSY_CRITICAL)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Verdict;
 use super::measure::Window;
-use crate::model::{Level, text};
+use crate::model::{Level, Room, text};
 
 const GIB: f64 = (1u64 << 30) as f64;
 const WARNING: f64 = 5.0 * GIB;
@@ -18,8 +18,81 @@ const LAG_SECONDS: f64 = 60.0;
 /// Where free space is not known, a write counts as growth for about this long.
 const UNCONFIRMED_SECONDS: f64 = 3600.0;
 
+fn fade(span: Duration, seconds: f64) -> f64 {
+    (-span.as_secs_f64() / seconds).exp()
+}
+
+/// A sandbox's filesystems. Each is judged by itself, since the one that is filling need not be the fullest.
 #[derive(Debug, Default)]
-pub struct Disk {
+pub struct Disks {
+    each: Vec<Disk>,
+    /// What stands in for growth on filesystems whose free space is not known.
+    recent_writes: f64,
+    knows_any: bool,
+}
+
+impl Disks {
+    pub fn note(&mut self, written: Option<f64>, room: &Room, span: Duration) {
+        let written = written.unwrap_or(0.0);
+        for (position, free) in room.disks_free().enumerate() {
+            if free.is_some() && self.each.len() <= position {
+                self.each.resize_with(position + 1, Disk::default);
+            }
+            if let Some(disk) = self.each.get_mut(position) {
+                disk.note(written, free, span);
+            }
+        }
+        let knew_any =
+            std::mem::replace(&mut self.knows_any, room.disks_free().any(|free| free.is_some()));
+        // Writes that could only have warned must not trip the sandbox because a reading is lost.
+        let kept = if knew_any && !self.knows_any { 0.0 } else { fade(span, UNCONFIRMED_SECONDS) };
+        let is_unconfirmed = !self.knows_any || room.has_unread_space;
+        self.recent_writes = self.recent_writes * kept + if is_unconfirmed { written } else { 0.0 };
+    }
+
+    pub fn renew(&mut self) {
+        self.each.iter_mut().for_each(Disk::renew);
+        self.recent_writes = 0.0;
+    }
+
+    pub fn guard(&self) -> Verdict {
+        let unconfirmed = match self.recent_writes {
+            written if !self.knows_any => judge_growth(written),
+            // These may all be rewrites on a disk that is known, so they only warn.
+            written @ WARNING.. => Verdict::past(
+                Level::Warning,
+                format!(
+                    "wrote {} lately, and has a filesystem whose free space cannot be read",
+                    text::bytes(written)
+                ),
+                expected(WARNING),
+            ),
+            written => Verdict::inside(written, WARNING),
+        };
+        let rank = |verdict: &Verdict| match verdict {
+            Verdict::Past(breach) => (Some(breach.level), true),
+            other => (None, matches!(other, Verdict::Near)),
+        };
+        let verdicts = std::iter::once(unconfirmed).chain(self.each.iter().map(Disk::guard));
+        verdicts.max_by_key(rank).unwrap_or(Verdict::Clear)
+    }
+}
+
+fn expected(most: f64) -> String {
+    format!("under {}, or a disk_written limit that allows for more", text::bytes(most))
+}
+
+fn judge_growth(growth: f64) -> Verdict {
+    let (level, most) = match growth {
+        CRITICAL.. => (Level::Critical, CRITICAL),
+        WARNING.. => (Level::Warning, WARNING),
+        _ => return Verdict::inside(growth, WARNING),
+    };
+    Verdict::past(level, format!("added {} to the disk", text::bytes(growth)), expected(most))
+}
+
+#[derive(Debug, Default)]
+struct Disk {
     growth: f64,
     free: Option<f64>,
     /// Recent writes, and recent falls in free space, that the other has not confirmed yet.
@@ -27,26 +100,24 @@ pub struct Disk {
     unmatched_fall: f64,
     writes: Window<3>,
     fall: Window<3>,
+    /// The same over longer, since ZFS updates its free space only every five seconds.
+    long_fall: Window<18>,
     /// Since a resume, the free space above which a filling disk is let be.
     leeway: Option<f64>,
 }
 
 impl Disk {
-    pub fn note(&mut self, written: Option<f64>, free: Option<u64>, span: Duration) {
-        let fade = |seconds: f64| (-span.as_secs_f64() / seconds).exp();
-        let (written, before) = (written.unwrap_or(0.0), self.free);
-        self.free = free.map(|free| free as f64);
-        let Some(free) = self.free else {
-            self.growth = self.growth * fade(UNCONFIRMED_SECONDS) + written;
-            return;
-        };
+    fn note(&mut self, written: f64, free: Option<u64>, span: Duration) {
+        let before = std::mem::replace(&mut self.free, free.map(|free| free as f64));
+        let Some(free) = self.free else { return };
         let fall = before.map_or(0.0, |before| before - free);
         self.writes.push(span, written);
         self.fall.push(span, fall);
+        self.long_fall.push(span, fall);
         self.leeway = self.leeway.filter(|&leeway| free < leeway * 4.0);
 
-        self.unmatched_writes = self.unmatched_writes * fade(LAG_SECONDS) + written;
-        self.unmatched_fall = self.unmatched_fall * fade(LAG_SECONDS) + fall;
+        self.unmatched_writes = self.unmatched_writes * fade(span, LAG_SECONDS) + written;
+        self.unmatched_fall = self.unmatched_fall * fade(span, LAG_SECONDS) + fall;
         // Negative when space was freed.
         let matched = self.unmatched_fall.min(self.unmatched_writes);
         self.growth = (self.growth + matched).max(0.0);
@@ -54,12 +125,12 @@ impl Disk {
         self.unmatched_writes -= matched.max(0.0);
     }
 
-    pub fn renew(&mut self) {
+    fn renew(&mut self) {
         let leeway = self.is_filling().then(|| self.free.unwrap_or(0.0) / 2.0);
         *self = Self { leeway, ..Self::default() };
     }
 
-    pub fn guard(&self) -> Verdict {
+    fn guard(&self) -> Verdict {
         if self.is_filling() {
             let (rate, free) = (text::bytes(self.rate()), text::bytes(self.free.unwrap_or(0.0)));
             let seen = format!("was filling a disk at {rate} a second, with {free} left");
@@ -69,20 +140,15 @@ impl Disk {
                 format!("the disk to be over {SECONDS_TO_FULL}s from full"),
             );
         }
-        let (level, most) = match self.growth {
-            CRITICAL.. => (Level::Critical, CRITICAL),
-            WARNING.. => (Level::Warning, WARNING),
-            _ if self.rate() > 0.0 => return Verdict::Near,
-            _ => return Verdict::inside(self.growth, WARNING),
-        };
-        let expected =
-            format!("under {}, or a disk_written limit that allows for more", text::bytes(most));
-        Verdict::past(level, format!("added {} to the disk", text::bytes(self.growth)), expected)
+        match judge_growth(self.growth) {
+            Verdict::Clear if self.rate() > 0.0 => Verdict::Near,
+            verdict => verdict,
+        }
     }
 
     /// The bytes a second by which this sandbox keeps filling the disk.
     fn rate(&self) -> f64 {
-        self.fall.steady().min(self.writes.mean())
+        self.fall.steady().max(self.long_fall.steady_in_steps()).min(self.writes.mean())
     }
 
     fn is_filling(&self) -> bool {

@@ -17,9 +17,14 @@ impl Reading {
         self.grace = if value.is_some() { 3 } else { self.grace.saturating_sub(1) };
     }
 
+    /// Whether it is missing, and not just for a moment.
+    pub fn is_lost(&self) -> bool {
+        self.grace == 0
+    }
+
     /// The value, or else the verdict for a limit on `figure`.
     pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::Verdict> {
-        self.value.ok_or(if self.grace == 0 {
+        self.value.ok_or(if self.is_lost() {
             super::Verdict::Blind(figure)
         } else {
             super::Verdict::Near
@@ -106,6 +111,17 @@ impl<const SECONDS: u8> Window<SECONDS> {
     /// The mean change a second. Time before the first tick counts as no change.
     pub fn mean(&self) -> f64 {
         self.covered().map(|(seconds, rate)| seconds * rate).sum::<f64>() / f64::from(SECONDS)
+    }
+
+    /// The least of the mean changes a second in the window's thirds. A figure that moves in steps keeps this up.
+    pub fn steady_in_steps(&self) -> f64 {
+        let third = f64::from(SECONDS) / 3.0;
+        let (mut changes, mut age) = ([0.0; 3], 0.0);
+        for (seconds, rate) in self.covered() {
+            changes[(((age + seconds / 2.0) / third) as usize).min(2)] += seconds * rate;
+            age += seconds;
+        }
+        changes.into_iter().fold(f64::INFINITY, f64::min).max(0.0) / third
     }
 
     /// The change a second that was kept up throughout. One burst, even across two ticks, keeps up none.

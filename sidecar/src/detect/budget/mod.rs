@@ -110,11 +110,14 @@ pub struct Budget {
     activity: activity::Activity,
     memory: memory::Memory,
     tasks: tasks::Tasks,
-    disk: disk::Disk,
+    disk: disk::Disks,
     /// By cause, the highest level that was reported and has not cleared since.
     raised: BTreeMap<Check, Level>,
     /// The limits that were reported as impossible to hold.
     blind: BTreeSet<Check>,
+    /// The disk's limit or guard, while it misses some of the sandbox's writes, and those for which that was told.
+    disk_shortfall: Option<Check>,
+    shortfalls_told: BTreeSet<Check>,
 }
 
 impl Budget {
@@ -142,10 +145,10 @@ impl Budget {
             figure.map(|figure| figure as f64).or(tick.readings[signal])
         };
         self.totals.note(tick, resources);
-        self.activity.note(tick, self.totals.cpu.latest());
+        self.activity.note(tick, self.totals.cpu.latest(), resources);
         self.memory.note(gauge(resources.memory, Signal::Memory), tick.span, &resources.room);
         self.tasks.note(gauge(resources.tasks, Signal::Tasks), tick.span, profile, &resources.room);
-        self.disk.note(self.totals.written.latest(), resources.room.disk_free, tick.span);
+        self.disk.note(self.totals.written.latest(), &resources.room, tick.span);
 
         let limits = &profile.limits;
         let guarded = |has_limit: bool| profile.default_rules && !has_limit;
@@ -169,10 +172,44 @@ impl Budget {
             (Check::DiskGuard, guarded(limits.disk_written.is_some()).then(|| self.disk.guard())),
             (Check::BusyGuard, guarded(limits.cpu_time.is_some()).then(|| self.activity.busy())),
         ];
-        verdicts
+        self.blind.retain(|check| {
+            verdicts.iter().any(|(cause, verdict)| cause == check && verdict.is_some())
+        });
+        let shortfall = self.check_disk_coverage(profile, resources);
+        let findings = verdicts
             .into_iter()
-            .filter_map(|(cause, verdict)| self.report(cause, verdict.unwrap_or(Verdict::Clear)))
-            .collect()
+            .filter_map(|(cause, verdict)| self.report(cause, verdict.unwrap_or(Verdict::Clear)));
+        shortfall.into_iter().chain(findings).collect()
+    }
+
+    /// The limits and guards that cannot be held, or not on all of the sandbox's filesystems.
+    pub fn shortfalls(&self) -> impl Iterator<Item = Check> {
+        self.blind.iter().copied().chain(self.disk_shortfall)
+    }
+
+    /// Says, once, that the disk's limit or guard misses some of what the sandbox can write.
+    fn check_disk_coverage(&mut self, profile: &Profile, resources: &Resources) -> Option<Finding> {
+        let room = &resources.room;
+        let has_limit = profile.limits.disk_written.is_some();
+        let is_unmeasured = resources.cpu.is_some() && self.totals.written.added.is_lost();
+        let seen = match () {
+            () if !has_limit && !profile.default_rules => None,
+            () if room.has_uncounted_writes => Some(
+                "can write to a filesystem, such as FUSE or a host's tmpfs, whose writes the kernel may not count",
+            ),
+            () if has_limit => None,
+            () if is_unmeasured => Some("has disk writes that its host does not count"),
+            () if room.has_unread_space => {
+                Some("can write to a filesystem whose free space cannot be read")
+            }
+            () => None,
+        };
+        let check = if has_limit { Check::DiskWritten } else { Check::DiskGuard };
+        self.disk_shortfall = seen.map(|_| check);
+        let seen = seen.filter(|_| self.shortfalls_told.insert(check))?.into();
+        let expected =
+            format!("filesystems that can be measured, as {check} cannot hold on others");
+        Some(Breach { level: Level::Info, seen, expected }.finding(check))
     }
 
     /// Makes a resume worth having: each allowance that ran out starts again, and a gauge that stands too high may

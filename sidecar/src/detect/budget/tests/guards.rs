@@ -168,3 +168,72 @@ fn a_disk_under_half_a_minute_from_full_trips() {
     sandbox.budget.grant_afresh();
     assert_eq!(write(&mut sandbox, 20, 100 * MIB, 100 * MIB as i64), ["15 critical guard.disk"]);
 }
+
+#[test]
+fn spinning_is_judged_against_a_quota_of_under_a_core() {
+    let spin = |quota, cores| with_room(|room| room.cpu_quota = quota).run(900, &[(Cpu, cores)]);
+    let both = ["300 warning guard.busy", "900 critical guard.busy"];
+    assert_eq!(spin(Some(0.5), 0.49), both);
+    assert_eq!(spin(Some(0.01), 0.01), both);
+    assert_eq!(spin(Some(4.0), 1.0), both);
+    assert_eq!([spin(Some(0.5), 0.3), spin(Some(4.0), 0.5), spin(None, 0.5)].concat(), QUIET);
+}
+
+#[test]
+fn a_loop_that_waits_for_a_core_spins_and_a_timer_that_waits_does_not() {
+    let run = |cores, waiting: f64| {
+        Sandbox::new("").run_with(301, &[(Cpu, cores)], |tick, now| {
+            now.cpu_wait = Some(Duration::from_secs_f64(waiting * tick as f64));
+        })
+    };
+    assert_eq!(run(0.25, 0.75), ["301 warning guard.busy"]);
+    assert_eq!([run(0.25, 0.3), run(0.005, 0.95)].concat(), QUIET);
+}
+
+#[test]
+fn a_loop_under_a_tiny_quota_is_not_idle_and_an_idle_gvisor_does_not_spin() {
+    let mut sandbox = Sandbox::new("idle = '5s'");
+    sandbox.resources.room.cpu_quota = Some(0.01);
+    assert_eq!(sandbox.run(20, &[(Cpu, 0.01)]), QUIET);
+    let mut gvisor = with_room(|room| room.cpu_quota = Some(0.05));
+    gvisor.budget.set_runtime(Some(Runtime::Gvisor));
+    assert_eq!(gvisor.run(1000, &[(Cpu, 0.05)]), QUIET);
+}
+
+#[test]
+fn each_filesystem_is_judged_by_its_own_free_space() {
+    let mut sandbox = with_room(|room| {
+        (room.disk_free, room.other_disks_free[0]) = (Some(MIB), Some(500 * GIB));
+    });
+    let found = sandbox.run_with(20, &[(DiskWritten, GIB as f64)], |tick, now| {
+        now.room.other_disks_free[0] = Some((500 - tick) * GIB);
+    });
+    assert_eq!(found, ["5 warning guard.disk", "20 critical guard.disk"]);
+}
+
+#[test]
+fn a_filling_disk_trips_though_its_free_space_falls_only_every_five_seconds() {
+    let mut sandbox = with_room(|room| room.disk_free = Some(4000 * MIB));
+    let found = sandbox.run_with(25, &[(DiskWritten, 100.0 * MIB as f64)], |tick, now| {
+        now.room.disk_free = Some((4000 - tick / 5 * 500) * MIB);
+    });
+    assert_eq!(found, ["20 critical guard.disk"]);
+}
+
+#[test]
+fn writes_beside_a_filesystem_whose_space_is_unknown_warn_and_do_not_trip() {
+    let mut sandbox = Sandbox::new("");
+    sandbox.resources.room.has_unread_space = true;
+    assert_eq!(write(&mut sandbox, 30, GIB, 0), ["1 info guard.disk", "6 warning guard.disk"]);
+    assert_eq!(sandbox.budget.shortfalls().collect::<Vec<_>>(), [Check::DiskGuard]);
+    sandbox.resources.room.disk_free = None;
+    assert_eq!(sandbox.run(5, &[]), QUIET);
+}
+
+#[test]
+fn the_disk_guard_says_once_that_writes_are_not_counted() {
+    let mut sandbox = Sandbox::new("");
+    (sandbox.resources.disk_written, sandbox.absent) = (None, vec![DiskWritten]);
+    assert_eq!(sandbox.run(100, &[]), ["1 info guard.disk"]);
+    assert!(sandbox.last_words().starts_with("has disk writes that its host does not count"));
+}

@@ -35,6 +35,7 @@ impl Sandbox {
         };
         let resources = Resources {
             cpu: Some(Duration::ZERO),
+            cpu_wait: None,
             memory: Some(40 * MIB),
             tasks: Some(3),
             disk_read: Some(0),
