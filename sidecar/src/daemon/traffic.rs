@@ -1,5 +1,8 @@
 //! Joins a sandbox's sockets, lookups and flows, so that each flow is logged with its domain, process and bytes.
 
+mod totals;
+
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
@@ -7,6 +10,7 @@ use std::time::Duration;
 use sidecar_common::event::flag;
 use sidecar_common::net::FlowKey;
 
+use self::totals::FlowTotals;
 use crate::kernel::{Event, FlowCounts, Tables};
 use crate::model::{
     self, CgroupId, DnsRecord, Endpoint, Enforcement, FlowRecord, Moment, Observation, Phase,
@@ -24,8 +28,14 @@ const MOST_NAMES: usize = 8;
 const LASTING: Duration = Duration::from_secs(1);
 /// A closed socket goes on sending what it had buffered, so its flow ends only after this much quiet.
 const SETTLED: Duration = Duration::from_millis(200);
-/// A datagram flow ends after this much quiet. It is also how often an open flow is looked up.
+/// A datagram flow ends after this much quiet. It is also how often a quiet sandbox's open flows are looked up.
 const IDLE: Duration = Duration::from_secs(30);
+/// The least time between two looks at the flows of a sandbox that has traffic.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// About how many flows that were quiet at the last look are then looked up in a second.
+const QUIET_LOOKUPS: u32 = 512;
+/// The most open flows that are logged at one trip. The busiest count.
+const MAX_LOGGED_OPEN: usize = 256;
 /// How long a lookup waits for its answers, if it has some and if it has none.
 const ANSWER_TIME: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 
@@ -42,6 +52,10 @@ struct OpenFlow {
     closed: Option<Moment>,
     checked: Moment,
     counts: FlowCounts,
+    /// Whether it is new, or had carried something at the last look.
+    is_active: bool,
+    /// The bytes that it had carried when it was last logged as open.
+    logged_bytes: Option<u64>,
 }
 
 #[derive(Default)]
@@ -60,6 +74,9 @@ pub struct Traffic {
     /// Flows begun since the last sweep.
     begun: usize,
     dropped: u64,
+    totals: FlowTotals,
+    /// When the open flows were last looked at, and the sandbox's bytes in all by then.
+    looked: (Moment, u64),
 }
 
 fn key((cookie, far): FlowId) -> FlowKey {
@@ -71,19 +88,33 @@ fn key((cookie, far): FlowId) -> FlowKey {
 }
 
 impl OpenFlow {
-    fn end(self) -> (Moment, Observation) {
-        let FlowCounts { last, bytes_out, bytes_in, requests, .. } = self.counts;
-        let ended = last.max(self.closed.unwrap_or(self.started));
-        let traffic = Some(model::Traffic {
-            bytes_out,
-            bytes_in,
-            requests,
-            duration: ended.since(self.started).as_secs_f64(),
-        });
-        (
-            ended,
-            Observation::Flow(Box::new(FlowRecord { event: Phase::Ended, traffic, ..self.record })),
-        )
+    /// Brings its counts up to date, adds their growth to `totals`, and says whether the kernel still has them.
+    fn look_up(&mut self, id: FlowId, tables: &Tables, totals: &mut FlowTotals) -> bool {
+        let Some(counts) = tables.flow(key(id)) else { return false };
+        self.is_active = totals.add(&self.record, &self.counts, &counts);
+        self.counts = counts;
+        true
+    }
+
+    fn bytes(&self) -> u64 {
+        self.counts.bytes_out + self.counts.bytes_in
+    }
+
+    fn last_use(&self) -> Moment {
+        self.counts.last.max(self.closed.unwrap_or(self.started))
+    }
+
+    fn traffic(&self, (cookie, _): FlowId) -> model::Traffic {
+        let FlowCounts { bytes_out, bytes_in, requests, .. } = self.counts;
+        let duration = self.last_use().since(self.started).as_secs_f64();
+        let socket = self.logged_bytes.map(|_| cookie);
+        model::Traffic { bytes_out, bytes_in, requests, duration, socket }
+    }
+
+    fn end(self, id: FlowId) -> (Moment, Observation) {
+        let (ended, traffic) = (self.last_use(), Some(self.traffic(id)));
+        let record = FlowRecord { event: Phase::Ended, traffic, ..self.record };
+        (ended, Observation::Flow(Box::new(record)))
     }
 }
 
@@ -161,8 +192,10 @@ impl Traffic {
                 closed: None,
                 checked: started,
                 counts,
+                is_active: true,
+                logged_bytes: None,
             };
-            self.done.extend(self.flows.insert(id, flow).map(OpenFlow::end));
+            self.done.extend(self.flows.insert(id, flow).map(|earlier| earlier.end(id)));
         } else {
             self.dropped += 1;
         }
@@ -253,12 +286,39 @@ impl Traffic {
         std::mem::take(&mut self.dropped)
     }
 
-    /// Takes the records of the flows and lookups that are over, or of `all`, and of flows that have lasted.
+    /// Looks up every open flow, and gives what each host has carried since that was last told.
+    pub fn catch_up(&mut self, tables: &Tables) -> Option<Observation> {
+        for (&id, flow) in &mut self.flows {
+            flow.look_up(id, tables, &mut self.totals);
+        }
+        self.totals.take()
+    }
+
+    /// The records of the busiest flows that have not ended, with their amounts at the last look. One that has carried
+    /// nothing since it was last given is left out.
+    pub fn open_flows(&mut self) -> Vec<(Moment, Observation)> {
+        let is_news = |flow: &OpenFlow| flow.logged_bytes != Some(flow.bytes());
+        let mut flows: Vec<_> = self.flows.iter_mut().filter(|(_, flow)| is_news(flow)).collect();
+        flows.sort_by_key(|(_, flow)| Reverse(flow.bytes()));
+        let record = |(&id, flow): (&FlowId, &mut OpenFlow)| {
+            flow.logged_bytes = Some(flow.bytes());
+            let traffic = Some(flow.traffic(id));
+            (
+                flow.started,
+                Observation::Flow(Box::new(FlowRecord { traffic, ..flow.record.clone() })),
+            )
+        };
+        flows.into_iter().take(MAX_LOGGED_OPEN).map(record).collect()
+    }
+
+    /// Takes the records of the flows and lookups that are over, or of `all`, and of flows that have lasted, and last
+    /// what each host has carried. `bytes` is what the sandbox has sent and received in all.
     pub fn sweep(
         &mut self,
         tables: &mut Tables,
         now: Moment,
         all: bool,
+        bytes: u64,
     ) -> Vec<(Moment, Observation)> {
         let mut done = std::mem::take(&mut self.done);
         self.begun = 0;
@@ -274,14 +334,21 @@ impl Traffic {
         );
 
         let settled = if self.flows.len() > MOST_FLOWS / 2 { Duration::ZERO } else { SETTLED };
+        let has_traffic = bytes != self.looked.1 && now.since(self.looked.0) >= LOOK_EVERY;
+        if has_traffic {
+            self.looked = (now, bytes);
+        }
+        let quiet_every = Duration::from_secs(self.flows.len() as u64 / u64::from(QUIET_LOOKUPS));
         let mut starts = Vec::new();
         let is_over = |&id: &FlowId, flow: &mut OpenFlow| {
             let mut over = all;
-            if all || flow.closed.is_some() || now.since(flow.checked) >= IDLE {
-                let counts = tables.flow(key(id));
-                (flow.checked, flow.counts) = (now, counts.unwrap_or(flow.counts));
+            let unchecked = now.since(flow.checked);
+            let may_have_grown = has_traffic && (flow.is_active || unchecked >= quiet_every);
+            if all || flow.closed.is_some() || unchecked >= IDLE || may_have_grown {
+                let is_known = flow.look_up(id, tables, &mut self.totals);
+                flow.checked = now;
                 let quiet = now.since(flow.counts.last.max(flow.closed.unwrap_or_default()));
-                over |= counts.is_none()
+                over |= !is_known
                     || (flow.closed.is_some() && quiet >= settled)
                     || (id.1.is_some() && quiet >= IDLE);
             }
@@ -297,9 +364,10 @@ impl Traffic {
             }
             over
         };
-        done.extend(self.flows.extract_if(.., is_over).map(|(_, flow)| flow.end()));
+        done.extend(self.flows.extract_if(.., is_over).map(|(id, flow)| flow.end(id)));
         done.extend(starts);
         done.sort_by_key(|&(time, _)| time);
+        done.extend(self.totals.take().map(|carried| (now, carried)));
         done
     }
 }

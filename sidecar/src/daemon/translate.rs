@@ -2,6 +2,7 @@
 
 use sidecar_common::event::{Ring, kind};
 use sidecar_common::policy::PROVISIONAL;
+use sidecar_common::slot::Counter;
 
 use super::Daemon;
 use super::orders::Naming;
@@ -41,6 +42,7 @@ impl Daemon {
                 self.apply_effects();
             }
         }
+        self.report_open_flows();
     }
 
     /// Takes in the events so far.
@@ -93,6 +95,10 @@ impl Daemon {
                 );
             }
             kind::BYTE_CEILING => {
+                // The alert names a host, and the limit can be spent within one sample.
+                if let Some(carried) = traffic.catch_up(&self.probes.tables) {
+                    self.observe(time, cgroup, carried);
+                }
                 return self.observe(
                     time,
                     cgroup,
@@ -168,8 +174,24 @@ impl Daemon {
     /// Logs a sandbox's flows and lookups that are over, or `all` of them.
     pub(super) fn report_traffic(&mut self, cgroup: CgroupId, now: Moment, all: bool) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        for (time, observation) in watched.traffic.sweep(&mut self.probes.tables, now, all) {
+        let bytes = watched
+            .slot
+            .total(Counter::BytesOut)
+            .wrapping_add(watched.slot.total(Counter::BytesIn));
+        for (time, observation) in watched.traffic.sweep(&mut self.probes.tables, now, all, bytes) {
             self.observe(time, cgroup, observation);
+        }
+    }
+
+    /// Logs what the open flows have carried, of the sandboxes that have just tripped.
+    pub(super) fn report_open_flows(&mut self) {
+        for cgroup in self.pipeline.take_tripped() {
+            let Some(watched) = self.watched.get_mut(&cgroup) else { continue };
+            let carried = watched.traffic.catch_up(&self.probes.tables);
+            let carried = carried.map(|carried| (crate::kernel::now(), carried));
+            for (time, observation) in watched.traffic.open_flows().into_iter().chain(carried) {
+                self.observe(time, cgroup, observation);
+            }
         }
     }
 }

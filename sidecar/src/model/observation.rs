@@ -59,6 +59,8 @@ pub enum Observation {
     },
     /// A flow has lasted, or ended.
     Flow(Box<FlowRecord>),
+    /// Its flows, open or not, have carried this much more with its busiest hosts.
+    Carried(Vec<super::HostTraffic>),
     /// A lookup is over.
     Lookup(Box<DnsRecord>),
     /// Another second has gone by.

@@ -101,7 +101,8 @@ pub struct FileRecord {
     pub write: bool,
 }
 
-/// A flow. One that is over within about a second has only its `ended` record.
+/// A flow. One that is over within about a second has only its `ended` record. One that is open when its sandbox
+/// trips gets a further `started` record, with what it has carried so far.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FlowRecord {
     /// Whether it began or ended.
@@ -118,7 +119,7 @@ pub struct FlowRecord {
     /// Who began it, or listened for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
-    /// What it carried, once it has ended.
+    /// What it carried, by its end or by a trip.
     #[serde(flatten)]
     pub traffic: Option<Traffic>,
 }
@@ -134,6 +135,29 @@ pub struct Traffic {
     pub requests: u64,
     /// Seconds from its start to its last packet.
     pub duration: f64,
+    /// Its socket's cookie, if it was open at a trip. It joins the records whose amounts overlap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<u64>,
+}
+
+/// What a sandbox's flows with one host carried in some stretch of time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostTraffic {
+    /// The far end of one of the busiest of them.
+    pub endpoint: Endpoint,
+    /// Times that the sandbox began to speak on a flow that it began.
+    pub requests: u64,
+    /// Payload bytes sent.
+    pub bytes_out: u64,
+    /// Payload bytes received.
+    pub bytes_in: u64,
+}
+
+impl HostTraffic {
+    /// What the endpoints of one host share: its name, or else its address.
+    pub fn host_of(endpoint: &Endpoint) -> String {
+        endpoint.domain.clone().unwrap_or_else(|| endpoint.address.to_string())
+    }
 }
 
 /// A lookup.

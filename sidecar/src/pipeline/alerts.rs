@@ -11,9 +11,8 @@ use crate::model::{
     OnCritical, Outcome, text,
 };
 
-/// For how much running time after a rule's or a limit's warning nothing is learned from a sandbox.
-const SUSPECT_FOR: Duration = Duration::from_secs(30);
-/// The same after a resume, when a sandbox finishes what it was doing and catches up on its timers.
+/// For how much running time after a resume nothing is learned from a sandbox, which finishes what it was doing and
+/// catches up on its timers.
 const SUSPECT_AFTER_RESUME: Duration = Duration::from_secs(5);
 /// A dry run leaves a runaway running, so it says what it would have done only this often.
 const DRY_RUN_EVERY: Duration = Duration::from_secs(10);
@@ -25,7 +24,8 @@ fn mute_key(cause: &Cause) -> Option<String> {
 impl Turn<'_> {
     /// Raises a finding that its detector gives only once.
     pub fn raise(&mut self, finding: Finding) {
-        let finding = self.weigh(finding);
+        let mut finding = self.weigh(finding);
+        self.name_host(&mut finding);
         if finding.level == Level::Critical {
             self.write_folded(true);
         }
@@ -65,7 +65,7 @@ impl Turn<'_> {
             self.sandbox.troubled = true;
             // The rate detectors keep their own episodes out of the baseline.
             if matches!(finding.cause, Cause::Rule { .. }) {
-                self.sandbox.suspect_for = SUSPECT_FOR;
+                self.withhold(&finding);
             }
         }
         finding
@@ -87,6 +87,7 @@ impl Turn<'_> {
             self.write(finding, count, time, None);
             return;
         }
+        self.commons.tripped.insert(self.sandbox.cgroup);
         let on_rate = matches!(finding.cause, Cause::Signal { .. });
         let action = self.action().and_then(|action| {
             if on_rate { self.pass_brake().map(|()| action) } else { Ok(action) }
@@ -201,7 +202,10 @@ impl Turn<'_> {
         let cgroup = self.sandbox.cgroup;
         for step in self.sandbox.breaker.steps() {
             let effect = match step {
-                Step::Cut => Effect::Cut(cgroup),
+                Step::Cut => {
+                    self.commons.tripped.insert(cgroup);
+                    Effect::Cut(cgroup)
+                }
                 Step::Release => {
                     self.start_afresh();
                     Effect::Release(cgroup)
@@ -265,6 +269,7 @@ impl Turn<'_> {
         if pardon.accept {
             granted.push(("accept", format!("{by} had the baseline take its behaviour as normal")));
             baseline.accept(&mut sandbox.tracker);
+            sandbox.tracker.forget_offences();
             if let Some(endpoint) = sandbox.memory.suspect_destination.take() {
                 let context = Context { alerting: false };
                 baseline.meet(

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::learning::{Progress, Stall};
 use crate::config::Profile;
 use crate::detect::learned::{Baseline, BaselineKey, Job};
 use crate::model::{CgroupId, Moment};
@@ -31,6 +32,7 @@ struct Entry {
     saved: u64,
     trips: Vec<(Moment, CgroupId)>,
     braked_until: Moment,
+    progress: Progress,
 }
 
 /// The baselines, by profile and image.
@@ -70,6 +72,15 @@ impl Baselines {
     /// The baseline of `key`.
     pub fn get(&self, key: &BaselineKey) -> Option<&Baseline> {
         self.0.get(key).map(|entry| &entry.baseline)
+    }
+
+    pub(super) fn progress_mut(&mut self, key: &BaselineKey) -> &mut Progress {
+        &mut self.entry(key).progress
+    }
+
+    /// Why `key`'s sandboxes teach it nothing, if they do not.
+    pub(super) fn stall(&self, key: &BaselineKey, now: Moment) -> Option<Stall> {
+        self.0.get(key)?.progress.stall(now)
     }
 
     /// Every baseline.

@@ -6,6 +6,8 @@ mod coverage;
 mod deeds;
 mod dormant;
 mod folding;
+mod hosts;
+mod learning;
 mod sandbox;
 mod standing;
 mod status;
@@ -14,12 +16,13 @@ mod tests;
 mod ticks;
 mod wording;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use baselines::Baselines;
 pub use coverage::Shortfall;
+pub use learning::Stall;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 pub use standing::Standing;
@@ -111,6 +114,8 @@ struct Commons {
     dry_run: bool,
     last_alert: AlertId,
     effects: Vec<Effect>,
+    /// The sandboxes whose open flows should be logged.
+    tripped: BTreeSet<CgroupId>,
 }
 
 /// One sandbox's turn in the pipeline, at one time.
@@ -138,14 +143,26 @@ impl Pipeline {
         contained: Vec<Contained>,
         dry_run: bool,
     ) -> Self {
-        let commons =
-            Commons { rulebook, baselines, dry_run, last_alert: AlertId(0), effects: Vec::new() };
+        let commons = Commons {
+            rulebook,
+            baselines,
+            dry_run,
+            last_alert: AlertId(0),
+            effects: Vec::new(),
+            tripped: BTreeSet::new(),
+        };
         Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), commons }
     }
 
     /// What it has asked for since the last call.
     pub fn effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.commons.effects)
+    }
+
+    /// The sandboxes that have had a critical alert or been cut off since the last call. A paused sandbox's flows do
+    /// not end, so what they have carried should be logged now.
+    pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
+        std::mem::take(&mut self.commons.tripped)
     }
 
     /// The baselines.
@@ -168,6 +185,9 @@ impl Pipeline {
             self.admit(time, cgroup, arrival);
         }
         self.turn(cgroup, time, |turn| turn.take(observation));
+        if ends {
+            self.commons.tripped.remove(&cgroup);
+        }
         if ends
             && let Some(sandbox) = self.sandboxes.remove(&cgroup)
             && let Some(contained) = sandbox.contained().filter(Contained::outlasts_run)

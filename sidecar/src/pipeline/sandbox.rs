@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::deeds::Memory;
 use super::folding::Folding;
+use super::hosts::Hosts;
 use super::ticks::Totals;
 use super::{Contained, Effect, Steering, Turn};
 use crate::breaker::Breaker;
@@ -14,7 +15,7 @@ use crate::detect::budget::{Budget, Check};
 use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
 use crate::model::{
     Arrival, Body, CgroupId, Description, Level, Moment, Observation, OnCritical, Phase, Readings,
-    Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Surroundings,
+    Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Subject, Surroundings,
 };
 use crate::policy::Referee;
 
@@ -40,11 +41,14 @@ pub struct Sandbox {
     pub memory: Memory,
     pub folding: Folding,
     pub totals: Totals,
+    pub hosts: Hosts,
     pub readings: Readings,
     pub resources: Resources,
     pub alerts: BTreeMap<Level, u64>,
     /// The running time for which nothing more is learned from it.
     pub suspect_for: Duration,
+    /// Whether its last news raised a rule's alert, so that the deed which waits to be learned may be that act.
+    pub has_just_warned: bool,
     /// Whether anything above `info` has been found since the last sample.
     pub troubled: bool,
     /// The findings that are only `info` for some more running time. `None` stands for every rate.
@@ -96,10 +100,12 @@ impl Sandbox {
             memory: Memory::default(),
             folding: Folding::default(),
             totals: Totals::default(),
+            hosts: Hosts::default(),
             readings: Readings::default(),
             resources: Resources::default(),
             alerts: BTreeMap::new(),
             suspect_for: Duration::ZERO,
+            has_just_warned: false,
             troubled: false,
             muted: BTreeMap::new(),
             stray_cuts: 0,
@@ -121,7 +127,8 @@ impl Sandbox {
     }
 
     pub fn context(&self) -> Context {
-        Context { alerting: !self.suspect_for.is_zero() || self.breaker.trip().is_some() }
+        let is_held = self.has_just_warned || !self.suspect_for.is_zero();
+        Context { alerting: is_held || self.breaker.trip().is_some() }
     }
 
     pub fn steering(&self) -> Steering {
@@ -150,6 +157,12 @@ impl Turn<'_> {
     pub fn take(&mut self, observation: Observation) {
         if !matches!(observation, Observation::Hit { .. }) {
             self.learn_last_deed();
+            self.sandbox.has_just_warned = false;
+        }
+        if let Observation::Did { deed, .. } = &observation
+            && let Subject::Destination { endpoint, .. } = &deed.subject
+        {
+            self.sandbox.hosts.connect(endpoint);
         }
         match observation {
             Observation::Started(_) => {
@@ -175,6 +188,9 @@ impl Turn<'_> {
             Observation::Folded { rule, count } => self.unsent_hits(&rule, count),
             Observation::Passed { signal, value, process } => self.passed(signal, value, process),
             Observation::Flow(flow) => self.record(Body::Connect(*flow)),
+            Observation::Carried(hosts) => {
+                hosts.iter().for_each(|host| self.sandbox.hosts.carry(host))
+            }
             Observation::Lookup(lookup) => self.record(Body::Dns(*lookup)),
             Observation::Gap(gap) => self.record(Body::Gap(gap)),
             Observation::Sampled(sample) => self.sampled(&sample),
@@ -206,6 +222,7 @@ impl Turn<'_> {
         }
         if profile.rules != sandbox.profile.rules {
             sandbox.referee = None;
+            sandbox.tracker.forget_offences();
         }
         if sandbox.profile.on_critical == OnCritical::None
             && profile.on_critical != OnCritical::None

@@ -1,12 +1,12 @@
 //! What the pipeline tells of its sandboxes and baselines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commons, Contained, Pipeline, Sandbox, Shortfall};
+use super::{Commons, Contained, Pipeline, Sandbox, Shortfall, Stall};
 use crate::breaker::Position;
-use crate::detect::learned::{Baseline, BaselineKey};
+use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
 use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Signal};
 
 /// One sandbox, now.
@@ -29,7 +29,7 @@ pub struct SandboxStatus {
     pub baseline: Option<BaselineStatus>,
     /// For each kind of act, how well it is seen and can be denied.
     pub coverage: BTreeMap<String, String>,
-    /// The rules that cannot apply to it, or cannot deny there.
+    /// The rules, limits and guards that cannot apply to it, or cannot deny there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shortfalls: BTreeMap<String, Shortfall>,
     /// How many alerts it has had.
@@ -72,17 +72,29 @@ pub struct BaselineStatus {
     pub warmup: f64,
     /// Whether its rates trip nothing for now, because they tripped too many sandboxes.
     pub disarmed: bool,
+    /// Why it learns nothing, if it has more to learn and does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<Stall>,
+    /// The kinds of thing that it has no more room for, and so neither learns nor reports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub full: Vec<ThingKind>,
 }
 
 impl BaselineStatus {
-    /// How it stands, in a word or two.
+    /// How it stands, in a word or two, and why it learns nothing.
     pub fn warmth(&self) -> String {
-        match (self.disarmed, self.warm) {
+        let state = match (self.disarmed, self.warm) {
             (true, _) => "disarmed".into(),
             (false, true) => "warm".into(),
             (false, false) => {
                 format!("learning {:.0}%", (100.0 * self.learned / self.warmup).floor())
             }
+        };
+        let full: Vec<_> = self.full.iter().map(|kind| kind.name()).collect();
+        match self.stalled {
+            Some(stall) => format!("{state} (stalled: {})", stall.reason()),
+            None if !full.is_empty() => format!("{state} (full: {})", full.join(", ")),
+            None => state,
         }
     }
 }
@@ -151,11 +163,15 @@ impl Pipeline {
 
     /// Every baseline.
     pub fn baseline_status(&self, now: Moment) -> Vec<BaselineStatus> {
-        self.commons
-            .baselines
-            .iter()
-            .filter_map(|(key, _)| self.describe_baseline(key, now))
-            .collect()
+        let in_use: BTreeSet<_> = self.sandboxes.values().map(|sandbox| &sandbox.key).collect();
+        let describe = |(key, _)| {
+            let mut status = self.describe_baseline(key, now)?;
+            if !in_use.contains(key) {
+                status.stalled = (!status.warm).then_some(Stall::Unused);
+            }
+            Some(status)
+        };
+        self.commons.baselines.iter().filter_map(describe).collect()
     }
 
     fn describe_baseline(&self, key: &BaselineKey, now: Moment) -> Option<BaselineStatus> {
@@ -165,7 +181,8 @@ impl Pipeline {
             .profile(&key.profile)
             .map(|profile| profile.baseline.clone())
             .unwrap_or_default();
-        let warmth = baselines.get(key)?.warmth(&settings);
+        let baseline = baselines.get(key)?;
+        let warmth = baseline.warmth(&settings);
         Some(BaselineStatus {
             profile: key.profile.clone(),
             image: key.image.clone(),
@@ -173,6 +190,8 @@ impl Pipeline {
             learned: warmth.learned.as_secs_f64(),
             warmup: warmth.needed.as_secs_f64(),
             disarmed: baselines.is_braked(key, now),
+            stalled: baselines.stall(key, now),
+            full: baseline.full_kinds().collect(),
         })
     }
 
@@ -191,6 +210,9 @@ impl Pipeline {
                 SignalStatus { value, expected, low, high, score: sandbox.tracker.score(signal) },
             )
         };
+        let mut shortfalls = sandbox.shortfalls();
+        let unheld = sandbox.budget.shortfalls();
+        shortfalls.extend(unheld.map(|check| (check.name().into(), Shortfall::CannotApply)));
         let left_open = self.left_open(sandbox);
         let trip = left_open.or(sandbox.breaker.trip());
         SandboxStatus {
@@ -203,7 +225,7 @@ impl Pipeline {
             reason: trip.map(|trip| trip.reason.clone()),
             baseline: self.describe_baseline(&sandbox.key, now),
             coverage: sandbox.coverage.clone(),
-            shortfalls: sandbox.shortfalls(),
+            shortfalls,
             alerts: sandbox.alerts.clone(),
             signals: sandbox.readings.iter().map(signal).collect(),
             totals: sandbox.totals.by_name(),

@@ -126,6 +126,7 @@ impl Turn<'_> {
                 self.meet(Thing::Syscall(call), None);
             }
         }
+        let learned_before = self.learned();
         let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
         if self.sandbox.state != RunState::Paused
             && self.sandbox.breaker.trip().is_none()
@@ -136,8 +137,16 @@ impl Turn<'_> {
                 readings: self.sandbox.readings,
             });
         }
+        let has_warmed = self.learned() > learned_before;
+        self.note_progress(has_warmed);
+        self.log_full_kinds();
         self.write_folded(false);
         self.check_cut(sample.cut);
+    }
+
+    fn learned(&mut self) -> Duration {
+        let (sandbox, baseline) = self.learning();
+        baseline.warmth(&sandbox.profile.baseline).learned
     }
 
     fn tick(&mut self, tick: &Tick) {
@@ -164,6 +173,7 @@ impl Turn<'_> {
         }
         findings.into_iter().for_each(|finding| self.raise(finding));
         let sandbox = &mut *self.sandbox;
+        sandbox.hosts.fade(tick.span);
         sandbox.breaker.run(tick.span, !std::mem::take(&mut sandbox.troubled), &sandbox.profile);
     }
 

@@ -19,7 +19,7 @@ const PATTERNLESS_WIDTH: f64 = 0.5;
 /// What the pipeline knows about a sandbox, and the baseline does not.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context {
-    /// Whether a rule or a limit has lately raised a warning or worse, so that nothing may be learned.
+    /// Whether nothing may be learned, as after a new kind of warning.
     pub alerting: bool,
 }
 
@@ -105,14 +105,17 @@ impl Baseline {
         });
         let alerting = context.alerting || tracker.episode.is_at(Level::Warning);
         self.judge_by(settings);
+        let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
         if !tracker.episode.is_at(Level::Info) {
             tracker.watch.forget_peaks();
         }
-        let step = Step { seconds, values: &values, alerting, suspect: tracker.is_suspect() };
+        let step =
+            Step { seconds, values: &values, alerting, warned, suspect: tracker.is_suspect() };
         let departure = tracker.watch.step(&mut self.rates, step);
         let mut findings = Vec::new();
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
+            tracker.departure_seconds = departure.map_or(0.0, |departure| departure.seconds);
             findings.extend(departure.as_ref().map(wording::departure));
         }
         let alerting = alerting || tracker.episode.is_at(Level::Warning);
@@ -180,7 +183,8 @@ impl Baseline {
         tracker.odd_run = if opinion.is_some() { tracker.odd_run.saturating_add(1) } else { 0 };
         let lasted = tracker.odd_run >= self.rates.patience().max(MODEL_PERSISTENCE);
         let news = tracker.odd_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
-        if !alerting && !tracker.odd_episode.is_at(Level::Warning) && tracker.watch.is_usual() {
+        let is_suspect = alerting || step.warned && opinion.is_some();
+        if !is_suspect && !tracker.odd_episode.is_at(Level::Warning) && tracker.watch.is_usual() {
             self.reservoir.offer(&logs);
         }
         let usual = |column| self.rates.band(column).map_or(0.0, |band| band.mean);
@@ -208,7 +212,7 @@ impl Baseline {
         }
     }
 
-    /// Notes that a sandbox used `thing`, and learns it unless the sandbox is alerting.
+    /// Notes that a sandbox used `thing`, and learns it unless the sandbox is alerting or broke a rule with it.
     pub fn meet(
         &mut self,
         tracker: &mut Tracker,
@@ -220,7 +224,7 @@ impl Baseline {
         if self.seen.contains(kind, &pattern) {
             return Met::default();
         }
-        if !context.alerting && !tracker.episode.is_at(Level::Warning) {
+        if !context.alerting && !tracker.is_alerting() && !tracker.is_offence(kind, &pattern) {
             self.seen.insert(kind, &pattern);
             self.revision += 1;
         }
@@ -243,6 +247,11 @@ impl Baseline {
     /// The learned things of one kind.
     pub fn known(&self, kind: ThingKind) -> &Known {
         self.seen.of(kind)
+    }
+
+    /// The kinds of thing of which it has had to leave some out.
+    pub fn full_kinds(&self) -> impl Iterator<Item = ThingKind> {
+        ThingKind::ALL.iter().copied().filter(|&kind| self.known(kind).overflowed())
     }
 
     /// Takes as normal what the sandbox did in its last episode, and lets it start afresh.

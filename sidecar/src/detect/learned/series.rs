@@ -141,7 +141,10 @@ fn rate(
 ) -> (Option<Level>, f64) {
     let step = |(rates, watch): &mut (Rates, Watch), value: f64, warm: bool| {
         rates.prepare(settings, warm);
-        watch.step(rates, Step { seconds: 1.0, values: &[value], alerting: false, suspect: false })
+        watch.step(
+            rates,
+            Step { seconds: 1.0, values: &[value], alerting: false, warned: false, suspect: false },
+        )
     };
     let size = value.abs();
     if column.is_none() && (size == 0.0 || size.is_nan()) {

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::Baseline;
-use super::novelty::ThingKind;
+use super::novelty::{Thing, ThingKind};
 use super::pattern::{Pattern, ROW_SECONDS, Verdict};
 use super::rates::Watch;
 use super::signals;
-use crate::model::{History, Level, Signal};
+use crate::config::Detector;
+use crate::model::{Cause, History, Level, Signal};
 
 /// The seconds of history that go with an alert.
 const HISTORY: usize = 60;
@@ -20,6 +21,10 @@ const NOVELTY_BURST: f64 = 5.0;
 const NOVELTY_EVERY: f64 = 60.0;
 /// The new things that are remembered while they may not be learned.
 const MOST_UNLEARNED: usize = 256;
+/// How many of the things that a sandbox broke rules with are remembered. The oldest goes.
+const MAX_OFFENCES: usize = 256;
+/// The seconds after a rule's warning in which a sandbox's unusual averages are not learned.
+const WARNED_FOR: f64 = 30.0;
 
 /// A stretch of time in which a detector keeps finding the same sandbox off.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +63,10 @@ pub struct Tracker {
     recent: VecDeque<[f32; Signal::COUNT]>,
     suspect_for: f64,
     novelties_spent: f64,
+    offences: VecDeque<(ThingKind, String)>,
+    warned_for: f64,
+    /// For how long the last departure that was reported had lasted.
+    pub(super) departure_seconds: f64,
 }
 
 impl Tracker {
@@ -81,6 +90,45 @@ impl Tracker {
         self.watch.score(signal as usize)
     }
 
+    /// Notes that a rule has warned of the sandbox for using `things`, which are then not learned from it.
+    pub fn warned<'a>(&mut self, things: impl IntoIterator<Item = Thing<'a>>) {
+        self.warned_for = WARNED_FOR;
+        for offence in things.into_iter().map(Thing::folded) {
+            if !self.offences.contains(&offence) {
+                self.offences.truncate(MAX_OFFENCES - 1);
+                self.offences.push_front(offence);
+            }
+        }
+    }
+
+    /// Forgets what the sandbox broke rules with, as its rules have changed.
+    pub fn forget_offences(&mut self) {
+        self.offences.clear();
+    }
+
+    /// Whether its rates stand at `warning` or above, so that nothing is learned from it.
+    pub fn is_alerting(&self) -> bool {
+        self.episode.is_at(Level::Warning)
+    }
+
+    /// The seconds that the latest finding with this cause is about.
+    pub fn finding_seconds(&self, cause: &Cause) -> f64 {
+        let Cause::Signal { detector, .. } = cause else { return 0.0 };
+        match detector.parse() {
+            Ok(Detector::ZScore | Detector::MovingAverage) => self.departure_seconds,
+            Ok(Detector::Pattern) => ROW_SECONDS,
+            _ => self.odd_run.into(),
+        }
+    }
+
+    pub(super) fn is_warned(&self) -> bool {
+        self.warned_for > 0.0
+    }
+
+    pub(super) fn is_offence(&self, kind: ThingKind, pattern: &str) -> bool {
+        self.offences.iter().any(|offence| offence.0 == kind && offence.1 == pattern)
+    }
+
     /// Starts afresh after a pause. A sandbox that is still running away trips again, after the usual persistence.
     pub fn resumed(&mut self) {
         self.watch.restart();
@@ -97,6 +145,7 @@ impl Tracker {
             self.recent.push_back(values.map(|value| value as f32));
         }
         self.suspect_for = (self.suspect_for - seconds).max(0.0);
+        self.warned_for = (self.warned_for - seconds).max(0.0);
         self.novelties_spent = (self.novelties_spent - seconds / NOVELTY_EVERY).max(0.0);
     }
 

@@ -9,7 +9,7 @@ use super::html::{Html, html};
 use super::incident::{Incident, Sample};
 use crate::journal::read::Record;
 use crate::model::text::{abridged, bytes, number, span};
-use crate::model::{Body, Evidence, Phase, Process};
+use crate::model::{Body, Evidence, Phase, Process, Traffic};
 
 /// This many rows before the trip, and this many after, are in view. The rest are folded away.
 const BEFORE: usize = 10;
@@ -215,6 +215,24 @@ pub fn lookups(incident: &Incident, evidence: &Evidence) -> Html {
     section("Lookups", incident, &incident.lookups, head, rows.collect(), "No lookup was logged.")
 }
 
+/// What `flows` carried, of which `open` had not ended.
+fn amounts(flows: &[&Traffic], open: usize) -> String {
+    if flows.is_empty() {
+        return String::new();
+    }
+    let sum = |amount: fn(&Traffic) -> u64| flows.iter().map(|flow| amount(flow) as f64).sum();
+    let (sent, received) = (bytes(sum(|flow| flow.bytes_out)), bytes(sum(|flow| flow.bytes_in)));
+    let mut text = format!("sent {sent}, received {received}");
+    let requests: f64 = sum(|flow| flow.requests);
+    if requests > 1.0 {
+        text += &format!(", in {} requests", number(requests));
+    }
+    if open > 0 {
+        text += &format!("; {} still open", number(open as f64));
+    }
+    text
+}
+
 pub fn flows(incident: &Incident, evidence: &Evidence) -> Html {
     let key = |body: &Body| match body {
         // An inbound flow's port is the caller's passing choice.
@@ -226,8 +244,9 @@ pub fn flows(incident: &Incident, evidence: &Evidence) -> Html {
         _ => None,
     };
     let rows = grouped(incident, &incident.flows, key).into_iter().filter_map(|(time, bodies)| {
-        let (mut sent, mut received, mut started, mut ended) = (0.0, 0.0, 0, 0);
-        let (mut process, mut marked) = (None, false);
+        let (mut started, mut process, mut marked) = (0, None, false);
+        // Each record of a flow that was open at a trip has all its amounts so far, so only the last counts.
+        let (mut ended, mut open) = (Vec::new(), HashMap::new());
         for body in &bodies {
             let (endpoint, actor, phase, traffic) = match body {
                 Body::Connect(flow) => {
@@ -238,26 +257,32 @@ pub fn flows(incident: &Incident, evidence: &Evidence) -> Html {
                 }
                 _ => continue,
             };
-            *if phase == Phase::Started { &mut started } else { &mut ended } += 1;
-            sent += traffic.map_or(0.0, |traffic| traffic.bytes_out as f64);
-            received += traffic.map_or(0.0, |traffic| traffic.bytes_in as f64);
+            match (phase, traffic) {
+                (Phase::Started, None) => started += 1,
+                (Phase::Started, Some(so_far)) => {
+                    let known = open.entry((so_far.socket, endpoint.port)).or_insert(so_far);
+                    *known = if so_far.duration >= known.duration { so_far } else { *known };
+                }
+                (Phase::Ended, traffic) => {
+                    let traffic = traffic.unwrap_or_default();
+                    open.remove(&(traffic.socket, endpoint.port));
+                    ended.push(traffic);
+                }
+            }
             process = actor.or(process);
             marked |= evidence
                 .endpoint
                 .as_ref()
                 .is_some_and(|far| (far.address, far.port) == (endpoint.address, endpoint.port));
         }
-        let traffic = if ended > 0 {
-            format!("sent {}, received {}", bytes(sent), bytes(received))
-        } else {
-            String::new()
-        };
+        let flows: Vec<_> = ended.iter().chain(open.values()).collect();
+        let traffic = amounts(&flows, open.len());
         let cells = html!(
             r#"<td><code>{}</code> <span class="aside">{}</span></td>{}{}"#,
             key(bodies.last()?)?,
             traffic,
             actor(process),
-            count(usize::max(started, ended))
+            count(usize::max(started, flows.len()))
         );
         Some(Row { time, cells, marked })
     });

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod containment;
+mod hosts;
 mod learning;
 mod orders;
 mod rates;

@@ -20,6 +20,8 @@ pub struct Step<'a> {
     pub values: &'a [f64],
     /// Whether nothing may be learned from it.
     pub alerting: bool,
+    /// Whether a rule has lately warned of it, so that only usual averages may be learned.
+    pub warned: bool,
     /// Whether there is other evidence against it.
     pub suspect: bool,
 }
@@ -72,6 +74,8 @@ struct Window {
     elapsed: f64,
     /// Whether the average under way covers time in which the sandbox was alerting.
     tainted: bool,
+    /// Whether it covers time in which a rule had lately warned.
+    warned: bool,
     held: Vec<Vec<(f32, f32)>>,
     departure: Option<Departure>,
 }
@@ -110,6 +114,10 @@ impl Watch {
             window.cells.resize(step.values.len(), Cell::default());
             window.elapsed += step.seconds;
             window.tainted |= step.alerting;
+            window.warned |= step.warned;
+            if step.warned {
+                window.held.clear();
+            }
             for (cell, value) in window.cells.iter_mut().zip(step.values) {
                 if !value.is_nan() {
                     cell.sum += value * step.seconds;
@@ -204,9 +212,10 @@ impl Watch {
     fn teach(&mut self, rates: &mut Rates, index: usize, usual: bool, starting: bool) {
         let window = &mut self.windows[index];
         let tainted = std::mem::take(&mut window.tainted);
+        let warned = std::mem::take(&mut window.warned);
         let accepted = !usual && window.cells.iter().all(|cell| cell.runs[0] == 0);
         // Work that was accepted is covered already.
-        if tainted || (starting && !usual) || accepted {
+        if tainted || ((starting || warned) && !usual) || accepted {
             return;
         }
         if usual {

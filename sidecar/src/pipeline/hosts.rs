@@ -1,0 +1,136 @@
+//! Whom a sandbox has been talking to, so that an alert on its traffic can name the host most to blame.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Turn;
+use crate::detect::budget::Check;
+use crate::model::{Cause, Endpoint, Finding, HostTraffic, Signal};
+
+/// When there are twice this many hosts, this many of the busiest are kept.
+const KEPT_HOSTS: usize = 32;
+/// The seconds in which each of a host's sums fades to about a third. The last never does.
+const HORIZONS: [f64; 4] = [3.0, 60.0, 1200.0, f64::INFINITY];
+const LIFETIME: usize = HORIZONS.len() - 1;
+/// An alert looks at the first horizon that is at least this share of the time which it is about.
+const HORIZON_SHARE: f64 = 0.2;
+/// A lookup before each connect would otherwise make the resolver as busy as the host.
+const RESOLVER_WEIGHT: f64 = 0.1;
+
+#[derive(Clone, Copy)]
+enum Measure {
+    Connects,
+    Requests,
+    BytesOut,
+    BytesIn,
+}
+
+/// An amount of each [`Measure`].
+type Amounts = [f64; 4];
+
+struct Host {
+    /// The last of its ports to be used.
+    endpoint: Endpoint,
+    sums: [Amounts; HORIZONS.len()],
+}
+
+/// One sandbox's traffic with its busiest hosts, by their names or else their addresses.
+#[derive(Default)]
+pub struct Hosts(BTreeMap<String, Host>);
+
+impl Hosts {
+    /// Counts a flow that the sandbox began.
+    pub fn connect(&mut self, endpoint: &Endpoint) {
+        self.add(endpoint, [1.0, 0.0, 0.0, 0.0]);
+    }
+
+    /// Counts what flows have carried.
+    pub fn carry(&mut self, traffic: &HostTraffic) {
+        let amounts = [0, traffic.requests, traffic.bytes_out, traffic.bytes_in];
+        self.add(&traffic.endpoint, amounts.map(|amount| amount as f64));
+    }
+
+    fn add(&mut self, endpoint: &Endpoint, amounts: Amounts) {
+        if self.0.len() >= 2 * KEPT_HOSTS {
+            self.keep_busiest();
+        }
+        let fresh = || Host { endpoint: endpoint.clone(), sums: Default::default() };
+        let host = self.0.entry(HostTraffic::host_of(endpoint)).or_insert_with(fresh);
+        let weight = if endpoint.is_dns() { RESOLVER_WEIGHT } else { 1.0 };
+        if !endpoint.is_dns() {
+            host.endpoint.clone_from(endpoint);
+        }
+        for sums in &mut host.sums {
+            sums.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount * weight);
+        }
+    }
+
+    /// Keeps the hosts that come nearest to leading in any one sum.
+    fn keep_busiest(&mut self) {
+        let mut leads = [[f64::MIN_POSITIVE; 4]; HORIZONS.len()];
+        for host in self.0.values() {
+            let pairs = leads.as_flattened_mut().iter_mut().zip(host.sums.as_flattened());
+            pairs.for_each(|(lead, &sum)| *lead = lead.max(sum));
+        }
+        let rank = |host: &Host| {
+            let pairs = host.sums.as_flattened().iter().zip(leads.as_flattened());
+            let shares = pairs.map(|(sum, lead)| sum / lead);
+            // Hosts that tie, as in a scan, must not push out the one that leads in bytes.
+            shares.map(|share| share * share).sum::<f64>()
+        };
+        let mut hosts: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
+        hosts.sort_by(|(_, one), (_, other)| rank(other).total_cmp(&rank(one)));
+        self.0 = hosts.into_iter().take(KEPT_HOSTS).collect();
+    }
+
+    /// Lets `span` of running time pass.
+    pub fn fade(&mut self, span: Duration) {
+        let factors = HORIZONS.map(|seconds| (-span.as_secs_f64() / seconds).exp());
+        for host in self.0.values_mut() {
+            for (sums, factor) in host.sums.iter_mut().zip(factors) {
+                sums.iter_mut().for_each(|sum| *sum *= factor);
+            }
+        }
+    }
+
+    fn busiest(&self, measures: &[Measure], horizon: usize) -> Option<&Endpoint> {
+        let amount = |host: &Host| -> f64 {
+            measures.iter().map(|&measure| host.sums[horizon][measure as usize]).sum()
+        };
+        let hosts = self.0.values().filter(|host| amount(host) >= RESOLVER_WEIGHT);
+        Some(&hosts.max_by(|one, other| amount(one).total_cmp(&amount(other)))?.endpoint)
+    }
+}
+
+impl Turn<'_> {
+    /// If `finding` is about traffic, adds the host that had most of it.
+    pub fn name_host(&mut self, finding: &mut Finding) {
+        use Measure::{BytesIn, BytesOut, Connects, Requests};
+        let seconds = self.sandbox.tracker.finding_seconds(&finding.cause);
+        let recent = HORIZONS.iter().position(|&horizon| horizon >= seconds * HORIZON_SHARE);
+        let recent = recent.unwrap_or(LIFETIME);
+        let (measures, horizon, way): (&[Measure], _, _) = match &finding.cause {
+            Cause::Signal { signal, .. } => match signal {
+                Signal::Connects => (&[Connects], recent, "to"),
+                Signal::Requests => (&[Requests], recent, "to"),
+                Signal::NetworkCalls => (&[Connects, Requests], recent, "with"),
+                Signal::BytesOut => (&[BytesOut], recent, "to"),
+                Signal::BytesIn => (&[BytesIn], recent, "from"),
+                _ => return,
+            },
+            Cause::Rule { rule } => match rule.parse() {
+                Ok(Check::BytesSent) => (&[BytesOut], LIFETIME, "to"),
+                Ok(Check::Bandwidth) => (&[BytesOut, BytesIn], 0, "with"),
+                _ => return,
+            },
+        };
+        let hosts = &mut self.sandbox.hosts;
+        let Some(endpoint) = hosts.busiest(measures, horizon).cloned() else { return };
+        finding.seen += &format!(", most of all {way} {endpoint}");
+        finding.evidence.endpoint = Some(endpoint);
+        if finding.cause.name() == Check::BytesSent.name() {
+            // The next alert of this limit is about a fresh allowance.
+            hosts.0.values_mut().for_each(|host| host.sums[LIFETIME][BytesOut as usize] = 0.0);
+        }
+    }
+}
