@@ -17,8 +17,9 @@ const SURVEY_EVERY: u64 = 10;
 const FIRST_SURVEYS: u64 = 3;
 /// The same while the sandbox uses no CPU.
 const SURVEY_AT_REST_EVERY: u64 = 60;
-/// A sandbox that used less CPU than this since its last sample is not asked how long it waited for more.
-const NOTABLE_CPU: Duration = Duration::from_millis(5);
+/// A sandbox that used less CPU than this since its last sample is not asked how long it waited for more. Under a
+/// quota of less than a core, it is that much less.
+const NOTABLE_CPU: Duration = Duration::from_millis(10);
 
 /// Reads one sandbox's resources, its child cgroups included. Meant to be asked once a second.
 pub struct Sampler {
@@ -116,7 +117,8 @@ impl Sampler {
             self.read_memory_and_io(host);
         }
         self.age += u64::from(self.age > 0 || tasks != Some(0));
-        let has_run = cpu > self.last.cpu.map(|last| last + NOTABLE_CPU);
+        let notable = NOTABLE_CPU.mul_f64(self.last.room.cpu_quota.unwrap_or(1.0).min(1.0));
+        let has_run = cpu > self.last.cpu.map(|last| last + notable);
         self.last.cpu_wait = has_run.then(|| self.cpu_wait()).flatten();
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;

@@ -16,7 +16,7 @@ use crate::{agents, words};
 const SPIN: &str = "workload print ready + spin 600";
 const SECONDS_MEASURED: usize = 4;
 
-/// What the guards find in 20 minutes of what `container` does now.
+/// What the guards find in an hour of what `container` does now.
 fn findings(container: &Container) -> Vec<Finding> {
     container.wait_for_line("ready");
     let cgroup = Hierarchy::find().unwrap().open(cgroup_of(container.pid()).unwrap()).unwrap();
@@ -30,7 +30,7 @@ fn findings(container: &Container) -> Vec<Finding> {
     let config = Config::parse(&agents(""), "test.toml").unwrap();
     let (mut budget, mut found) = (Budget::new(), Vec::new());
     let (mut cpu, mut wait) = (Duration::ZERO, Duration::ZERO);
-    for pair in samples[1..].windows(2).cycle().take(1200) {
+    for pair in samples[1..].windows(2).cycle().take(3600) {
         let ((then, before), (now, after)) = (pair[0], pair[1]);
         cpu += after.cpu.unwrap() - before.cpu.unwrap();
         wait += after.cpu_wait.zip(before.cpu_wait).map_or(Duration::ZERO, |(to, from)| to - from);

@@ -81,10 +81,11 @@ impl Activity {
         let talks = any(&[Signal::BytesIn, Signal::BytesOut])
             && (!is_gvisors || any(&[Signal::NetworkCalls, Signal::FileCalls]));
         let computes = cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES };
+        let share = cores / self.quota.unwrap_or(1.0);
+        // A timer waits for a core too, but uses next to nothing when it gets one.
+        let is_starved = share >= WORKING_CORES && cores + waiting >= RUNNABLE_SHARE;
         // An idle gVisor can use up a small quota by itself.
-        let fills_quota =
-            cores >= BUSY_SHARE * self.quota.unwrap_or(1.0) && (computes || !is_gvisors);
-        let spins = fills_quota || computes && cores + waiting >= RUNNABLE_SHARE;
+        let spins = (share >= BUSY_SHARE || is_starved) && (computes || !is_gvisors);
         let works = any(&WORK)
             || talks
             || computes

@@ -188,6 +188,11 @@ fn a_loop_that_waits_for_a_core_spins_and_a_timer_that_waits_does_not() {
     };
     assert_eq!(run(0.25, 0.75), ["301 warning guard.busy"]);
     assert_eq!([run(0.25, 0.3), run(0.005, 0.95)].concat(), QUIET);
+    let mut one_of_ten = with_room(|room| room.cpu_quota = Some(0.1));
+    let found = one_of_ten.run_with(301, &[(Cpu, 0.01)], |tick, now| {
+        now.cpu_wait = Some(Duration::from_millis(990 * tick));
+    });
+    assert_eq!(found, ["301 warning guard.busy"]);
 }
 
 #[test]
