@@ -94,6 +94,9 @@ impl<'a> Written<'a> {
 
     fn plain(&self, decimal: Decimal) -> Option<f64> {
         let (mark, other) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
+        if self.exponent.is_empty() && self.digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return self.digits.parse().ok();
+        }
         let (whole, fraction) = self.digits.split_once(mark).unwrap_or((self.digits, ""));
         let groups: Vec<&str> = whole.split(|c| c == other || GROUPING.contains(&c)).collect();
         let leads = (1..=3).contains(&groups[0].len()) && !groups[0].starts_with('0');
@@ -107,6 +110,7 @@ impl<'a> Written<'a> {
 /// The factor and base of a unit. Grafana picks the prefix cell by cell, so that `900 KiB` precedes `1.1 MiB`.
 fn scale(unit: &str) -> (f64, &str) {
     let seconds = match unit {
+        "" => return (1.0, unit),
         "ns" => 1e-9,
         "µs" | "μs" | "us" => 1e-6,
         "ms" => 1e-3,
@@ -141,8 +145,10 @@ pub struct Marks {
 
 /// The decimal mark of the first cell in `columns` that can be read with only one.
 pub fn telling_mark(lines: &[Line], columns: &[usize]) -> Option<Decimal> {
-    let mut cells = lines.iter().flat_map(|line| columns.iter().map(|&column| line.cell(column)));
-    cells.find_map(|cell| Written::of(cell)?.telling_mark())
+    let cells = lines.iter().flat_map(|line| columns.iter().map(|&column| line.cell(column)));
+    cells
+        .filter(|cell| cell.contains(['.', ',']))
+        .find_map(|cell| Written::of(cell)?.telling_mark())
 }
 
 /// The values of one column, which must agree in decimal mark and unit. A gap is NaN.

@@ -113,6 +113,14 @@ impl Table {
             }
             notes.push(format!("the column {name:?} holds text, and was left out"));
         }
+        for column in columns(Kind::Nothing) {
+            if let Some(name) =
+                header.map(|header| header.cell(column)).filter(|name| !name.is_empty())
+            {
+                let name = abridged(name, MAX_QUOTED);
+                notes.push(format!("the column {name:?} has no numbers, and was left out"));
+            }
+        }
         let values = metrics.iter().map(|&column| numbers(&lines, column, &name(column), marks));
         let values = values.collect::<Result<Vec<_>, _>>()?;
         let mut written = Texts::default();

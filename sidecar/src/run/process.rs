@@ -47,6 +47,7 @@ pub fn start(
         .with_context(|| format!("cannot watch the command: {}", daemon.problems().join("; ")))?;
 
     let watchdog = Watchdog::start(cgroup.path())?;
+    let terminal = user.as_ref().and_then(User::borrow_terminal);
     let mut command = Command::new(program);
     command.args(arguments);
     if let Some(user) = user {
@@ -102,7 +103,7 @@ pub fn start(
     };
     let remove = async move {
         drop(fresh);
-        drop(watchdog);
+        drop((watchdog, terminal));
         Ok(())
     };
     Ok(Started { id, exit: exit.boxed_local(), remove: remove.boxed_local() })

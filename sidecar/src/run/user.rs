@@ -3,7 +3,10 @@
 //! Accounts are looked up with the host's `getent` and `id`, which know those of LDAP and its like. A static binary
 //! cannot load the modules for them.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::process::{Command, Stdio};
 
 use crate::kernel;
@@ -29,6 +32,8 @@ pub struct User {
     name: String,
     home: String,
     shell: String,
+    /// Whether it is the one who called sudo.
+    is_caller: bool,
 }
 
 impl User {
@@ -45,6 +50,7 @@ impl User {
                 name: uid.to_string(),
                 home: "/".into(),
                 shell: "/bin/sh".into(),
+                is_caller: false,
             },
             (None, None) => return Err(unknown("user", user)),
         };
@@ -70,7 +76,7 @@ impl User {
         if let Some(name) = variable("SUDO_USER").filter(|_| id(&caller.name).is_some()) {
             caller.name = name;
         }
-        Ok(Some(caller).filter(|caller| caller.uid != 0))
+        Ok(Some(Self { is_caller: true, ..caller }).filter(|caller| caller.uid != 0))
     }
 
     fn from_passwd(user: &str) -> Option<Self> {
@@ -90,12 +96,26 @@ impl User {
             name: name.into(),
             home: home.into(),
             shell: if shell.is_empty() { "/bin/sh" } else { shell }.into(),
+            is_caller: false,
         })
+    }
+
+    /// sudo puts a terminal of root's between its caller and the command, which could then not open `/dev/stderr`.
+    pub(super) fn borrow_terminal(&self) -> Option<BorrowedTerminal> {
+        /// The major number of the devices in `/dev/pts`.
+        const PSEUDO_TERMINAL: u32 = 136;
+        let streams = [io::stderr().as_fd(), io::stdout().as_fd(), io::stdin().as_fd()]
+            .map(|stream| stream.try_clone_to_owned().map(File::from));
+        let terminal = streams.into_iter().flatten().find(File::is_terminal)?;
+        let device = terminal.metadata().ok()?;
+        let is_sudos = device.uid() == 0 && rustix::fs::major(device.rdev()) == PSEUDO_TERMINAL;
+        (self.is_caller && is_sudos && fchown(&terminal, Some(self.uid), None).is_ok())
+            .then(|| BorrowedTerminal(terminal))
     }
 
     /// Has `command` run as this user.
     pub(super) fn apply(&self, command: &mut Command) {
-        let Self { uid, gid, groups, name, home, shell } = self;
+        let Self { uid, gid, groups, name, home, shell, .. } = self;
         command.envs([("HOME", home), ("USER", name), ("LOGNAME", name), ("SHELL", shell)]);
         for variable in ["MAIL", "XDG_RUNTIME_DIR"] {
             let owner = std::env::var_os(variable).and_then(|path| std::fs::metadata(path).ok());
@@ -104,6 +124,15 @@ impl User {
             }
         }
         kernel::switch_user_before_exec(command, *uid, *gid, groups);
+    }
+}
+
+/// A terminal that goes back to root when this is dropped.
+pub struct BorrowedTerminal(File);
+
+impl Drop for BorrowedTerminal {
+    fn drop(&mut self) {
+        let _ = fchown(&self.0, Some(0), None);
     }
 }
 

@@ -71,6 +71,8 @@ fn gaps_stay_gaps_and_what_is_left_out_is_said() {
         table.notes[0].contains("\"host\" holds text")
             && table.notes[1].contains("line 2 and 2 more")
     );
+    let notes = read("a,b,\n1,,\n2,NaN,\n", None).unwrap().notes;
+    assert_eq!(notes, ["the column \"b\" has no numbers, and was left out"]);
 }
 
 #[test]

@@ -10,6 +10,11 @@ const WHO: &str = "echo $(id -ru) $(id -u) $(id -G) $HOME $USER $LOGNAME";
 
 /// Has alice run `sudo SUDO_WORDS sidecar run WORDS`.
 fn sudo(daemon: &Daemon, sudo_words: &[&str], words: &[&str]) -> Output {
+    sudo_under(daemon, &[], sudo_words, words)
+}
+
+/// The same, through the command `launcher`.
+fn sudo_under(daemon: &Daemon, launcher: &[&str], sudo_words: &[&str], words: &[&str]) -> Output {
     let files = daemon.files();
     files.write(
         "etc/passwd",
@@ -21,7 +26,7 @@ fn sudo(daemon: &Daemon, sudo_words: &[&str], words: &[&str]) -> Output {
     );
     let sudoers = files.write(
         "etc/sudoers",
-        "Defaults !pam_acct_mgmt, !pam_session, !pam_setcred, !syslog, !fqdn, closefrom=20\n\
+        "Defaults !pam_acct_mgmt, !pam_session, !pam_setcred, !syslog, !fqdn, use_pty, closefrom=20\n\
          alice ALL=(ALL) NOPASSWD:SETENV: ALL\n",
     );
     fs::set_permissions(sudoers, Permissions::from_mode(0o440)).unwrap();
@@ -29,7 +34,12 @@ fn sudo(daemon: &Daemon, sudo_words: &[&str], words: &[&str]) -> Output {
         exec setpriv --reuid 4242 --regid 4243 --init-groups \"$@\" 7</etc/passwd";
     let mut command = files.command("unshare");
     command.args(["--mount", "--propagation", "private", "sh", "-ec", script, &files.join("etc")]);
-    command.arg(installed("sudo")).args(sudo_words).arg(sidecar()).arg("--state-dir");
+    command
+        .args(launcher)
+        .arg(installed("sudo"))
+        .args(sudo_words)
+        .arg(sidecar())
+        .arg("--state-dir");
     command.arg(daemon.state_dir()).arg("run").args(words).current_dir("/").run()
 }
 
@@ -63,6 +73,15 @@ fn the_caller_gets_no_capability_descriptor_or_way_back_to_root() {
     let ending = sudo(&daemon, &setting, &["--json", "--", "sh", "-c", script]).json();
     assert_eq!(ending["stdout"], "0000000000000000\n0 1 2 3\nno sudo\nno environ\n", "{ending}");
     assert_eq!(ending["stderr"], "by name\n");
+}
+
+#[test]
+fn the_caller_can_open_the_terminal_that_sudo_made() {
+    let on_a_terminal = ["/usr/bin/python3", "-Ic", "import pty, sys; pty.spawn(sys.argv[1:])"];
+    let daemon = Daemon::new();
+    let shown =
+        sudo_under(&daemon, &on_a_terminal, &[], &["--", "sh", "-c", "echo $USER > /dev/stderr"]);
+    assert_eq!(shown.success().trim(), "alice");
 }
 
 #[test]
