@@ -29,6 +29,16 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         status.sandboxes.retain(|one| {
             if is_name { one.sandbox.name == *wanted } else { one.sandbox.id.starts_with(wanted) }
         });
+        let mut unmatched = status.unmatched.iter();
+        if status.sandboxes.is_empty()
+            && let Some(one) =
+                unmatched.find(|one| one.name == *wanted || one.id.starts_with(wanted))
+        {
+            let (name, image) = (printable(&one.name), printable(&one.image));
+            let why =
+                format!("{name} is not watched, as no profile matches it; its image is {image}");
+            return Err(Usage(why).into());
+        }
         if status.sandboxes.is_empty() {
             return Err(Usage(format!(
                 "no watched sandbox has the name or id {wanted:?}; `sidecar status` lists them"
@@ -47,6 +57,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             }
             None => {
                 write_shortfall_hint(&mut out, &status)?;
+                write_unmatched(&mut out, &status)?;
                 write_baselines(&mut out, &status.baselines)?;
             }
         }
@@ -145,6 +156,16 @@ fn write_shortfall_hint(out: &mut impl Write, status: &Status) -> io::Result<()>
         )?;
     }
     Ok(())
+}
+
+fn write_unmatched(out: &mut impl Write, status: &Status) -> io::Result<()> {
+    if status.unmatched.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nNo profile matches these running containers, so they are left alone:")?;
+    let rows = status.unmatched.iter();
+    let rows = rows.map(|one| [one.name.clone(), format!("{:.12}", one.id), one.image.clone()]);
+    table::write(out, ["CONTAINER", "ID", "IMAGE"], rows)
 }
 
 fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Result<()> {

@@ -27,14 +27,23 @@ pub struct Match {
 impl Match {
     /// Whether it holds for `sandbox`.
     pub fn holds(&self, sandbox: &Description) -> bool {
+        self.holds_for_some_image(sandbox) && verdict(&self.images, sandbox) != Some(false)
+    }
+
+    /// Whether it holds for `sandbox`, leaving `images` aside.
+    pub(super) fn holds_for_some_image(&self, sandbox: &Description) -> bool {
         let verdicts = [
             verdict(&self.names, sandbox),
-            verdict(&self.images, sandbox),
             verdict(&self.labels, sandbox),
             verdict(&self.cgroups, sandbox),
             verdict(&self.namespaces, sandbox),
         ];
         !verdicts.contains(&Some(false))
+    }
+
+    /// Whether `images` names the image of `sandbox` as it was asked for, and not only by another of its names.
+    pub(super) fn names_image_of(&self, sandbox: &Description) -> bool {
+        self.images.iter().any(|glob| glob.takes(&sandbox.image, true))
     }
 
     /// Whether it plainly holds wherever `other` does.
@@ -140,13 +149,16 @@ impl Selector for NamespaceGlob {
     }
 }
 
-/// A glob over images. Without a tag it takes any tag, and `docker.io/library/` may be left out.
+/// A glob over an image's names. Without a tag it takes any tag, and `docker.io/library/` may be left out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ImageGlob {
     glob: Glob,
     /// Whether it was written in full, so that `docker.io/*` does not become `*`.
     is_in_full: bool,
 }
+
+/// How many digits of an id `docker images` shows.
+const SHORT_ID: usize = 12;
 
 /// An image's name as `docker images` shows it.
 fn short_image(image: &str) -> &str {
@@ -166,7 +178,21 @@ impl FromStr for ImageGlob {
 
 impl Selector for ImageGlob {
     fn selects(&self, sandbox: &Description) -> bool {
-        let image = short_image(&sandbox.image);
+        self.takes(&sandbox.image, true)
+            || sandbox.image_names.iter().any(|name| self.takes(name, false))
+    }
+}
+
+impl ImageGlob {
+    /// The digits of an id or a digest that nobody asked for must not pass for a name or a tag.
+    fn takes(&self, image: &str, was_asked_for: bool) -> bool {
+        let written = &self.glob.text;
+        if let Some(digits) = image.strip_prefix("sha256:").filter(|_| !was_asked_for) {
+            let start = written.trim_start_matches("sha256:").trim_end_matches('*');
+            return written.starts_with("sha256:") && self.glob.matches(image)
+                || start.len() >= SHORT_ID && digits.starts_with(start);
+        }
+        let image = short_image(image);
         let has_registry = image
             .split_once('/')
             .is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
@@ -176,6 +202,9 @@ impl Selector for ImageGlob {
         let (tagged, digest) = image.split_once('@').unwrap_or((image, ""));
         let split = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
         let (repository, tag) = split.unwrap_or((tagged, "latest"));
+        if !was_asked_for && !digest.is_empty() && !written.contains('@') {
+            return self.glob.matches(repository);
+        }
         [image, repository, &format!("{repository}:{tag}")]
             .iter()
             .any(|form| self.glob.matches(form))

@@ -42,9 +42,10 @@ impl Selection {
 
     /// The profile under which `sandbox` is watched, or `None` if it is left alone.
     pub fn profile_for(&self, config: &Config, sandbox: &Description) -> Option<Arc<Profile>> {
-        let first_match = |profiles: &[Arc<Profile>]| {
-            profiles.iter().find(|profile| profile.matches(sandbox)).cloned()
-        };
+        let first_match = |profiles| first_match(profiles, sandbox);
+        if let Some(name) = &sandbox.profile {
+            return config.profile(name).cloned().or_else(|| Some(config.built_in.named(DEFAULT)));
+        }
         if !self.is_empty() {
             return self
                 .selects(sandbox)
@@ -58,6 +59,45 @@ impl Selection {
             None if sandbox.engine == EngineKind::Cgroup => None,
             None => first_match(&FRAMEWORKS),
         }
+    }
+
+    /// The profiles that `sandbox` could get, whatever other names its image turns out to have.
+    pub fn profiles_for_any_image(
+        &self,
+        config: &Config,
+        sandbox: &Description,
+    ) -> Vec<Arc<Profile>> {
+        if !self.is_empty() && !self.selects(sandbox) && self.images.is_empty() {
+            return Vec::new();
+        }
+        let is_unconfigured = self.is_empty() && config.profiles.is_empty();
+        let profiles: &[Arc<Profile>] = match is_unconfigured {
+            true if sandbox.labels.contains_key(PROFILE_LABEL) => &[],
+            true => &FRAMEWORKS,
+            false => &config.profiles,
+        };
+        let earlier = profiles.iter().take_while(|profile| !profile.matches(sandbox));
+        let possible = earlier.filter(|profile| {
+            profile.matching.as_ref().is_some_and(|it| it.holds_for_some_image(sandbox))
+        });
+        let otherwise = match self.is_empty() {
+            true => self.profile_for(config, sandbox),
+            false => first_match(profiles, sandbox).or_else(|| Some(fallback(config))),
+        };
+        possible.cloned().chain(otherwise).collect()
+    }
+
+    /// The name to show for the image of `sandbox`: one that alone would get it its profile, or else the first.
+    pub fn image_name(&self, config: &Config, sandbox: &Description) -> Option<String> {
+        let profile = |sandbox: &_| self.profile_for(config, sandbox).map(|it| it.name.clone());
+        let (own, mut alone) =
+            (profile(sandbox), Description { image_names: Vec::new(), ..sandbox.clone() });
+        let mut names = sandbox.image_names.iter().filter(|name| !name.starts_with("sha256:"));
+        let deciding = names.clone().find(|name| {
+            alone.image.clone_from(name);
+            profile(&alone) == own
+        });
+        deciding.or_else(|| names.next()).cloned()
     }
 
     /// Where to look for plain cgroups: the flags' patterns, and the profiles'.
@@ -84,6 +124,18 @@ impl Config {
             .flat_map(|profile| &profile.matching)
             .flat_map(|matching| &matching.cgroups)
     }
+}
+
+/// The first of `profiles` that matches. Where two tags of one image have a profile each, the tag asked for decides.
+fn first_match(profiles: &[Arc<Profile>], sandbox: &Description) -> Option<Arc<Profile>> {
+    let mut matching = profiles.iter().filter(|profile| profile.matches(sandbox));
+    let first = matching.next()?;
+    let is_by_other_name = (first.matching.as_ref())
+        .is_some_and(|it| !it.images.is_empty() && !it.names_image_of(sandbox));
+    let named = matching
+        .filter(|_| is_by_other_name)
+        .find(|profile| profile.matching.as_ref().is_some_and(|it| it.names_image_of(sandbox)));
+    Some(named.unwrap_or(first).clone())
 }
 
 /// The profile for a sandbox that a flag selects and no profile matches.

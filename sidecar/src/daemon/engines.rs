@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
 use super::links::{Links, MOST_EVENTS, Standing};
+use super::provisional::Pending;
 use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
 use crate::engine::{Details, Discovery, Engine, Event, NameFiles, Wanted};
@@ -26,6 +27,8 @@ pub struct Container {
     owner: usize,
     /// When it was removed. It is remembered a little longer, since the probes' news of it may still come.
     pub removed: Option<Moment>,
+    /// Whether a cgroup with its name has ever been seen.
+    pub had_cgroup: bool,
 }
 
 impl Container {
@@ -38,6 +41,8 @@ impl Container {
 pub struct Engines {
     pub links: Links,
     pub containers: HashMap<String, Container>,
+    /// The containers that have been made and not yet described, by id.
+    pub pending: HashMap<String, Pending>,
     /// The cgroups below which the engines make containers.
     pub parents: BTreeSet<PathBuf>,
     pub cgroups: Cgroups,
@@ -82,6 +87,7 @@ impl Engines {
         Ok(Self {
             links: Links::start(engines, discover.then_some(&wanted)),
             containers,
+            pending: HashMap::new(),
             parents,
             cgroup_events: follow(&cgroups),
             cgroups,
@@ -103,6 +109,11 @@ impl Engines {
     pub fn container_at(&self, path: &Path) -> Option<Description> {
         let known = self.containers.get(container_id(path)?).filter(|known| !known.is_placed())?;
         Some(Description { cgroup: Some(path.into()), ..known.description.clone() })
+    }
+
+    /// Notes that the container `id` has a cgroup, or has had.
+    pub fn note_cgroup(&mut self, id: &str) {
+        self.containers.get_mut(id).into_iter().for_each(|known| known.had_cgroup = true);
     }
 
     /// Whether the cgroup at `path` is named as a microVM's.
@@ -135,7 +146,9 @@ impl Engines {
 /// The sandbox that `event` is about.
 fn subject(event: &Event) -> Option<&String> {
     match event {
-        Event::Known(sandbox) | Event::Introduced(sandbox, _) => Some(&sandbox.id),
+        Event::Known(sandbox)
+        | Event::Introduced(sandbox, _)
+        | Event::Created { container: sandbox, .. } => Some(&sandbox.id),
         Event::Detailed { id, .. }
         | Event::State { id, .. }
         | Event::Stopping { id }
@@ -168,6 +181,10 @@ impl Daemon {
         if known.is_some_and(|known| known.owner != place) {
             return;
         }
+        // The orders for a new container depend on this.
+        if known.is_none() && subject(&event).is_some() {
+            self.is_short_of_descriptors();
+        }
         match event {
             Event::Up(about) => {
                 let details = json!({ "up": true });
@@ -185,6 +202,9 @@ impl Daemon {
                         format!("new sandboxes cannot be named until the engine answers: {why}");
                     self.record_gap("engine", None, message);
                 }
+            }
+            Event::Created { container, has_image_names } => {
+                self.add_pending(place, container, has_image_names)
             }
             Event::Known(description) => self.know(place, description, None),
             Event::Introduced(description, details) => self.know(place, description, Some(details)),
@@ -226,6 +246,7 @@ impl Daemon {
     fn take_removal(&mut self, id: &str) {
         let now = kernel::now();
         self.probes.tables.forget(id);
+        self.engines.pending.remove(id);
         self.health.unwatched.remove(id);
         let Some(container) = self.engines.containers.get_mut(id) else {
             return drop(self.pipeline.forget(id));
@@ -246,15 +267,45 @@ impl Daemon {
         self.know(0, description, details.map(Box::new));
     }
 
-    fn know(&mut self, owner: usize, description: Description, details: Option<Box<Details>>) {
-        let description = self.with_runtime(description);
+    /// `container`, with a name for an image that was asked for by id, and with the names that it was watched by.
+    fn with_image_name(&self, mut container: Description) -> Description {
+        let watched = self.cgroup_of(&container.id).and_then(|cgroup| self.watched.get(&cgroup));
+        let earlier = watched.map(|watched| &watched.description).filter(|earlier| {
+            earlier.image_id().is_some()
+                && container.image_id().is_none_or(|id| earlier.image_id() == Some(id))
+        });
+        container.add_image_names(earlier.iter().flat_map(|earlier| earlier.image_names.clone()));
+        if container.is_by_image_id() {
+            let Rulebook { selection, config, .. } = &*self.rulebook;
+            let name = earlier.filter(|it| !it.is_by_image_id()).map(|it| it.image.clone());
+            let name = name.or_else(|| selection.image_name(config, &container));
+            container.image = name.unwrap_or(container.image);
+        }
+        container
+    }
+
+    pub(super) fn know(
+        &mut self,
+        owner: usize,
+        description: Description,
+        details: Option<Box<Details>>,
+    ) {
+        let mut description = self.with_image_name(self.with_runtime(description));
+        // It ended, or its engine fell silent, before it could be inspected.
+        if details.is_none() && description.runtime.is_none() {
+            let mut made = self.provisional.values().filter(|one| one.container == description.id);
+            description.runtime = made.find_map(|one| one.runtime);
+        }
         let id = description.id.clone();
+        let was_pending = self.engines.pending.remove(&id).is_some();
+        let had_cgroup = self.cgroup_of(&id).is_some();
         let new = || Container {
             description: description.clone(),
             details: details.clone(),
             state: RunState::Stopped,
             owner,
             removed: None,
+            had_cgroup,
         };
         let container = self.engines.containers.entry(id.clone()).or_insert_with(new);
         let changed =
@@ -265,11 +316,11 @@ impl Daemon {
             return details.into_iter().for_each(|details| self.take_details(&id, details));
         }
         self.expect(&id);
-        let waiting =
-            self.provisional.iter().filter(|(_, provisional)| provisional.container == id);
-        let mut waiting: Vec<_> = waiting.map(|(&cgroup, _)| cgroup).collect();
-        waiting.sort();
-        waiting.into_iter().for_each(|cgroup| self.claim(cgroup));
+        // A cgroup may just have taken the orders that those replace.
+        if was_pending {
+            self.catch_up();
+        }
+        self.claim_where(|_, provisional| provisional.container == id);
         if changed {
             match self.cgroup_of(&id) {
                 Some(cgroup) => self.rename(cgroup, description),

@@ -17,40 +17,27 @@ use crate::engine;
 use crate::kernel::{self, SandboxSlot, Tables};
 use crate::model::{
     Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
-    RunState,
 };
-use crate::sandbox::{self, Cgroup, container_id, siblings_root};
+use crate::sandbox::{self, Cgroup, Found, container_id, siblings_root};
+
+/// Whether `profile` denies or contains, and does not only observe.
+pub(super) fn enforces(profile: &Profile) -> bool {
+    profile.on_critical != OnCritical::None || profile.rules.iter().any(|rule| rule.deny)
+}
 
 impl Daemon {
     /// Looks for wanted containers that run unwatched: they are older than the daemon, or than their profile.
     pub(super) fn find_containers(&mut self) {
         self.catch_up();
-        let paths = self.hierarchy.containers().paths;
+        let Found { paths, is_partial, .. } = self.hierarchy.containers();
         paths.iter().for_each(|path| self.hierarchy.remove_gathered(path));
         paths.iter().for_each(|path| self.find_container(path));
         self.find_opaque();
-        let containers =
-            self.engines.containers.values().filter(|container| container.removed.is_none());
-        // A runtime that is still starting a container has made its cgroup long before the engine calls it running.
-        let homeless = containers.filter(|container| {
-            container.state != RunState::Stopped && container.details.is_some()
-        });
-        let homeless = homeless.map(|container| &container.description).filter(|description| {
-            self.rulebook.profile_for(description).is_some()
-                && unfitness(description).is_none()
-                && match description.is_whole_pod() {
-                    true => self.runs_elsewhere(description),
-                    false => !paths.iter().any(|path| container_id(path) == Some(&description.id)),
-                }
-        });
-        let homeless: Vec<Description> = homeless.cloned().collect();
-        for description in self.health.still_homeless(homeless) {
-            self.leave_unwatched(
-                &description,
-                "it has no cgroup of its own in the v2 tree, as under rootless Podman on a hybrid host"
-                    .into(),
-            );
+        if is_partial {
+            self.health.must_search = true;
+            return;
         }
+        self.report_missing_cgroups(&paths);
         if self.needs_engine() && self.engines.links.have_listed() {
             self.forget_dormant(Self::would_be_listed);
         }
@@ -66,6 +53,7 @@ impl Daemon {
     pub(super) fn find_cgroup(&mut self, path: &Path) {
         let is_engines = container_id(path).is_some_and(|id| {
             self.engines.containers.contains_key(id)
+                || self.engines.pending.contains_key(id)
                 || self.engines.links.any(|one| *one == Standing::Connecting)
         });
         if self.engines.cgroups.matches(path) && !is_engines && !self.engines.is_microvm(path) {
@@ -82,7 +70,7 @@ impl Daemon {
             Ok(cgroup) => cgroup,
             // It has ended, or it is the daemon's own container.
             Err(sandbox::Error::Missing(_) | sandbox::Error::Own(_)) => return None,
-            Err(error) => return self.leave_unwatched(&description, error.to_string()),
+            Err(error) => return self.leave_unopened(&description, &error),
         };
         let id = cgroup.id();
         if self.watched.contains_key(&id) || self.provisional.contains_key(&id) {
@@ -101,6 +89,9 @@ impl Daemon {
             );
             return self.leave_unwatched(&description, why);
         }
+        if let Err(error) = self.hierarchy.check_descriptors(cgroup.path()) {
+            return self.leave_unopened(&description, &error);
+        }
         if !self.take_custody(id, &description, &profile) {
             return None;
         }
@@ -116,6 +107,7 @@ impl Daemon {
                     Watched::new(slot, Some(cgroup), description, profile, kernel::now()),
                     age,
                 );
+                self.let_start(id);
                 Some(id)
             }
             Ok(None) => {
@@ -129,6 +121,20 @@ impl Daemon {
         }
     }
 
+    /// Says that a wanted sandbox's cgroup cannot be opened, and looks for it again if that may pass.
+    fn leave_unopened(
+        &mut self,
+        sandbox: &Description,
+        error: &sandbox::Error,
+    ) -> Option<CgroupId> {
+        self.health.must_search |= error.is_shortage();
+        let watched = self.cgroup_of(&sandbox.id).and_then(|id| self.watched.get(&id));
+        if watched.is_some_and(|watched| watched.removed.is_none()) {
+            return None;
+        }
+        self.leave_unwatched(sandbox, error.to_string())
+    }
+
     /// Whether this daemon may watch a sandbox under `profile`. Any number may observe it, and one may enforce.
     pub(super) fn take_custody(
         &mut self,
@@ -136,9 +142,7 @@ impl Daemon {
         sandbox: &Description,
         profile: &Profile,
     ) -> bool {
-        let acts =
-            profile.on_critical != OnCritical::None || profile.rules.iter().any(|rule| rule.deny);
-        if self.dry_run || !acts {
+        if self.dry_run || !enforces(profile) {
             self.custody.release(id);
         } else if !self.custody.take(id) {
             let why = "another sidecar enforces on it; narrow what one of them matches, or give this one --dry-run";
@@ -169,6 +173,7 @@ impl Daemon {
         Some((description, profile))
     }
 
+    /// Brings a sandbox under watch. A first program that is held stays so until [`Self::let_start`].
     pub(super) fn admit(&mut self, id: CgroupId, mut watched: Watched, age: Duration) {
         let (since, description) = (watched.sampled, watched.description.clone());
         // A container that restarts has a new cgroup, which must inherit the old one's breaker.
@@ -177,6 +182,7 @@ impl Daemon {
         }
         self.roll.add(id, &description.id, &watched.path);
         self.health.unwatched.remove(&description.id);
+        self.engines.note_cgroup(&description.id);
 
         let network_gap = self.cover(&mut watched);
         // The workload of one that was taken over has had time to rewrite its files.
@@ -209,14 +215,9 @@ impl Daemon {
         let is_open = self.pipeline.breaker(id).is_some_and(|breaker| breaker.trip().is_some());
         let Some(watched) = self.watched.get_mut(&id) else { return };
         watched.may_hold_unknown = is_open && !watched.saw_start;
-        if watched.slot.orders.has(order::START_CUT) && !is_open && watched.slot.has_hit.get() == 0
-        {
-            // Only its details tell of its folders, and of Docker's embedded resolver, which an allow-list would refuse.
-            watched.awaits_details = watched.slot.orders.has(order::UNPLACED);
-            if !watched.awaits_details {
-                watched.release();
-            }
-        }
+        watched.awaits_details = watched.slot.orders.has(order::START_CUT)
+            && !is_open
+            && watched.slot.has_hit.get() == 0;
         let unjudged = watched.unjudged_calls();
         let (policy, index) =
             (watched.slot.orders.policy.get(), self.rulebook.index_of(&watched.profile));
@@ -236,6 +237,19 @@ impl Daemon {
         self.claim_trace(id);
         self.tell_untraced(id);
         self.look_at(id, kernel::now());
+    }
+
+    /// Lets a sandbox's first program run, if that is held and all that it waited for is there.
+    pub(super) fn let_start(&mut self, cgroup: CgroupId) {
+        let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
+        // Only its details tell of its folders, and of Docker's embedded resolver, which an allow-list would refuse.
+        if let Some(watched) = self.watched.get_mut(&cgroup)
+            && (!watched.slot.orders.has(order::UNPLACED) || watched.description.runtime.is_some())
+            && std::mem::take(&mut watched.awaits_details)
+            && is_closed
+        {
+            watched.release();
+        }
     }
 
     /// Has the network's probes cover a sandbox, and says what they have missed.
@@ -318,7 +332,6 @@ impl Daemon {
         self.set_addresses(id, &watched.description.name, &[]);
         self.roll.remove(id, &watched.description.id, &watched.path);
         self.detach_from(&watched.description);
-        self.notes.forget(id);
         for address in watched.traffic.named_addresses() {
             self.probes.tables.forget_address(id, address);
         }
@@ -332,6 +345,7 @@ impl Daemon {
     pub(super) fn dismiss(&mut self, cgroup: CgroupId, slot: SandboxSlot) {
         self.probes.tables.dismiss(cgroup);
         self.custody.release(cgroup);
+        self.notes.forget(cgroup);
         self.cooling.push_back((kernel::now(), slot));
     }
 
@@ -341,6 +355,13 @@ impl Daemon {
             let is_orphan =
                 !self.watched.contains_key(&cgroup) && !self.provisional.contains_key(&cgroup);
             if let (true, Ok(Some(slot))) = (is_orphan, self.probes.tables.slot_of(cgroup)) {
+                if slot.cut.get() != 0 {
+                    Watched::let_go(
+                        &slot,
+                        self.hierarchy.with_ids(|id| id == cgroup).first(),
+                        false,
+                    );
+                }
                 self.dismiss(cgroup, slot);
             }
         }

@@ -1,6 +1,8 @@
 //! Whether the daemon sees what it should, and how things stand.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod recovery;
+
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
 use crate::kernel::{self, Event, Tier};
 use crate::model::text::{printable, sandboxes};
-use crate::model::{CgroupId, Description, Moment};
+use crate::model::{CgroupId, Description, Moment, RunState};
 use crate::pipeline::{BaselineStatus, SandboxStatus};
 
 /// How long the probes may go without answering the canary, which is sent each second.
@@ -48,6 +50,9 @@ pub struct Status {
     pub sandboxes: Vec<SandboxStatus>,
     /// The sandboxes that it should watch, and cannot.
     pub unwatched: Vec<Unwatched>,
+    /// The running containers that no profile matches, and that are left alone.
+    #[serde(default)]
+    pub unmatched: Vec<Unmatched>,
     /// Its baselines.
     pub baselines: Vec<BaselineStatus>,
     /// Its sinks.
@@ -64,14 +69,32 @@ pub struct Unwatched {
     pub name: String,
     /// Why not.
     pub reason: String,
+    /// Its cgroup, if it has one.
+    #[serde(skip)]
+    pub cgroup: Option<std::path::PathBuf>,
+}
+
+/// A running container that no profile matches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unmatched {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: String,
+    /// Its image.
+    pub image: String,
 }
 
 pub struct Health {
     pub unwatched: BTreeMap<String, Unwatched>,
     pub listen: Option<SocketAddr>,
     canary: Option<Moment>,
-    /// The containers that had no cgroup at the last listing.
-    homeless: BTreeSet<String>,
+    /// The running containers that had no cgroup at the last search, and since when.
+    homeless: BTreeMap<String, Moment>,
+    /// Whether too few descriptors were free a moment ago.
+    pub lacks_descriptors: bool,
+    /// Whether a search for sandboxes has missed some, for a reason that may pass.
+    pub must_search: bool,
     /// The files of the state folder that could not be read, until that is logged.
     pub damaged_state: Vec<String>,
     /// The first panic, after which nothing vouches for the daemon.
@@ -89,7 +112,9 @@ impl Health {
             unwatched: BTreeMap::new(),
             listen,
             canary: None,
-            homeless: BTreeSet::new(),
+            homeless: BTreeMap::new(),
+            lacks_descriptors: false,
+            must_search: false,
             damaged_state,
             panic: None,
             pins: None,
@@ -108,15 +133,6 @@ impl Health {
         if name(&own).is_some() && name(&own) == name(event.path()) {
             self.canary = Some(event.time());
         }
-    }
-
-    /// Those of `containers` that had no cgroup the last time either. Once may only mean that one is just ending.
-    pub fn still_homeless(&mut self, containers: Vec<Description>) -> Vec<Description> {
-        let before = std::mem::replace(
-            &mut self.homeless,
-            containers.iter().map(|container| container.id.clone()).collect(),
-        );
-        containers.into_iter().filter(|container| before.contains(&container.id)).collect()
     }
 }
 
@@ -144,7 +160,8 @@ impl Daemon {
         });
         let probes = deaf.then(|| "the probes have not answered the canary".to_owned());
         let panic = self.health.panic.as_ref().map(|panic| format!("{panic}; restart the daemon"));
-        [probes, panic]
+        let descriptors = self.health.lacks_descriptors.then(|| recovery::NO_DESCRIPTORS.into());
+        [probes, panic, descriptors]
             .into_iter()
             .chain(self.engines.links.all.iter().map(engine))
             .chain([
@@ -161,7 +178,22 @@ impl Daemon {
     pub fn status(&self) -> Status {
         let mut sandboxes = self.pipeline.status(kernel::now());
         sandboxes.sort_by(|one, other| one.sandbox.name.cmp(&other.sandbox.name));
-        self.status_with(sandboxes)
+        Status { unmatched: self.unmatched(), ..self.status_with(sandboxes) }
+    }
+
+    fn unmatched(&self) -> Vec<Unmatched> {
+        let known = self.engines.containers.values();
+        let running = known.filter(|one| one.removed.is_none() && one.state != RunState::Stopped);
+        // A profile that matches by cgroup takes a container that its description alone does not show.
+        let left = running.map(|one| &one.description).filter(|one| {
+            self.rulebook.profile_for(one).is_none()
+                && self.cgroup_of(&one.id).is_none()
+                && !self.health.unwatched.contains_key(&one.id)
+        });
+        let named = |Description { id, name, image, .. }| Unmatched { id, name, image };
+        let mut all: Vec<_> = left.cloned().map(named).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
     }
 
     /// Gives a scrape that waits its snapshot.
@@ -187,6 +219,7 @@ impl Daemon {
             listen: self.health.listen,
             sandboxes,
             unwatched: self.health.unwatched.values().cloned().collect(),
+            unmatched: Vec::new(),
             baselines: self.pipeline.baseline_status(now),
             sinks: self.sinks.status(),
         }
@@ -230,6 +263,7 @@ impl Daemon {
             id: sandbox.id.clone(),
             name: sandbox.name.clone(),
             reason: reason.clone(),
+            cgroup: sandbox.cgroup.clone(),
         };
         if self.health.unwatched.insert(sandbox.id.clone(), unwatched).is_none() {
             self.record_gap(
@@ -241,8 +275,9 @@ impl Daemon {
         None
     }
 
-    /// Logs what the probes could not do, and makes good the cgroup events that were lost.
+    /// Logs what the probes could not do, and makes good the cgroups that they or the daemon have missed.
     pub(super) fn check_losses(&mut self) {
+        self.recover();
         let control = &self.probes.tables.control;
         let (missed, lost) = (control.missed.take(), control.lost_changes.take());
         for (count, what) in [

@@ -3,20 +3,21 @@
 //! Their maps are carried on with if they have this version's layout and size. Otherwise they go on enforcing
 //! beside the new ones until every sandbox has been taken over.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use sidecar_common::event::kind;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
-use sidecar_common::slot::order;
+use sidecar_common::slot::{Counter, NO_SLOT, order};
 
 use super::Daemon;
-use super::provisional::Provisional;
 use super::watched::Watched;
 use crate::breaker::Order;
 use crate::kernel::{self, Pins, Set, Tables};
 use crate::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
 use crate::pipeline::Pardon;
 use crate::policy::Rulebook;
-use crate::sandbox::container_id;
 use crate::store::notes::{About, Notes};
 
 /// How long probes of another layout wait for the engine to name the containers that started meanwhile.
@@ -50,9 +51,47 @@ impl Daemon {
     /// Notes a watched sandbox for the next daemon.
     pub(super) fn note(&mut self, cgroup: CgroupId) {
         if let Some(watched) = self.watched.get(&cgroup).filter(|_| self.pins.is_some()) {
-            let (description, surroundings) =
+            let (mut description, surroundings) =
                 (watched.description.clone(), watched.surroundings.clone());
+            // A note has little room, and the engine will tell the next daemon the image's other names.
+            let name = self.rulebook.selection.image_name(&self.rulebook.config, &description);
+            description.image_names =
+                name.into_iter().chain(description.image_id().cloned()).collect();
             self.notes.set_sandbox(cgroup, About { description, surroundings });
+        }
+    }
+
+    /// Has the path of each cgroup that the probes enrol noted before its event leaves the ring. They tell it only once,
+    /// and the cgroup may be gone before the next daemon looks. Such a note has no id, until an engine names it.
+    fn note_new_cgroups(&mut self) {
+        let Some(notes) = self.pins.as_ref().map(|pins| Notes::open(pins.path())) else { return };
+        self.probes.rings.preview = Box::new(move |event| {
+            if event.header.kind == kind::MADE && event.header.slot != NO_SLOT {
+                let description =
+                    Description { cgroup: Some(event.path().into()), ..Description::default() };
+                notes.set_sandbox(
+                    event.cgroup(),
+                    About { description, surroundings: Default::default() },
+                );
+            }
+        });
+    }
+
+    /// Makes the containers provisional that the probes have enrolled and no daemon has watched, even if they are gone.
+    fn inherit_unnamed(&mut self, mut paths: HashMap<CgroupId, PathBuf>, now: Moment) {
+        let live = self.hierarchy.containers().paths;
+        let with_id = |path: PathBuf| Some((self.hierarchy.open(&path).ok()?.id(), path));
+        let live: HashMap<_, _> = live.into_iter().filter_map(with_id).collect();
+        paths.extend(live.clone());
+        for id in self.probes.tables.enrolled() {
+            if !self.watched.contains_key(&id)
+                && let Ok(Some(slot)) = self.probes.tables.slot_of(id)
+                && slot.orders.has(order::CONTAINER)
+            {
+                let path = paths.remove(&id).unwrap_or_default();
+                let provisional = self.add_provisional(id, slot, &path, now);
+                provisional.removed = (!live.contains_key(&id)).then_some(now);
+            }
         }
     }
 
@@ -86,7 +125,14 @@ impl Daemon {
         let now = kernel::now();
         self.timers.others_wait_since = (!self.other_sets().is_empty()).then_some(now);
         self.announce_absence(now);
-        let noted = self.notes.sandboxes();
+        self.note_new_cgroups();
+        let (unnamed, noted): (Vec<_>, Vec<_>) =
+            self.notes.sandboxes().into_iter().partition(|(_, it)| it.description.id.is_empty());
+        let is_enrolled = |id| self.probes.tables.slot_of(id).is_ok_and(|slot| slot.is_some());
+        unnamed
+            .iter()
+            .filter(|(id, _)| !is_enrolled(*id))
+            .for_each(|(id, _)| self.notes.forget(*id));
         let adopted: Vec<CgroupId> =
             noted.into_iter().filter_map(|(id, about)| self.adopt(id, about)).collect();
         if !self.probes.carry_on {
@@ -101,15 +147,8 @@ impl Daemon {
                 None => self.probes.tables.set_peer(address, None),
             }
         }
-        for path in self.hierarchy.containers().paths {
-            let id = self.hierarchy.open(&path).map(|cgroup| cgroup.id()).ok();
-            let unnamed = id.filter(|id| !self.watched.contains_key(id));
-            if let Some((id, container)) = unnamed.zip(container_id(&path))
-                && let Ok(Some(slot)) = self.probes.tables.slot_of(id)
-            {
-                self.provisional.insert(id, Provisional::new(container, slot, &path, now));
-            }
-        }
+        let paths = unnamed.into_iter().filter_map(|(id, it)| Some((id, it.description.cgroup?)));
+        self.inherit_unnamed(paths.collect(), now);
 
         // As in a reload: what happened under the old rules is taken in before the new ones hold.
         self.catch_up();
@@ -117,7 +156,9 @@ impl Daemon {
         for cgroup in adopted {
             self.take_folded(cgroup, Level::Critical, now);
             self.rematch(cgroup);
-            if self.watched.get(&cgroup).is_some_and(|watched| watched.slot.cut.get() != 0) {
+            self.let_start(cgroup);
+            let watched = self.watched.get(&cgroup).filter(|watched| !watched.awaits_details);
+            if watched.is_some_and(|watched| watched.slot.cut.get() != 0) {
                 self.contain_cut(cgroup);
             }
         }
@@ -169,7 +210,11 @@ impl Daemon {
                 return None;
             }
         };
-        slot.orders.flags.update(|flags| flags & !order::START_CUT);
+        // Unless its first program still waits to run, a cut is for something that it did.
+        if slot.total(Counter::Execs) > slot.held_count.get().into() || slot.over_ceiling.get() != 0
+        {
+            slot.orders.flags.update(|flags| flags & !order::START_CUT);
+        }
         let (now, age) = (kernel::now(), cgroup.as_ref().map(|cgroup| cgroup.age()));
         let mut watched = Watched::new(slot, cgroup, description, profile, now);
         watched.carry_on(surroundings, self.notes.names(id), in_place);
@@ -228,7 +273,7 @@ impl Daemon {
 
     /// Ends the network's attachment that only the sandbox `ended` needed.
     pub(super) fn detach_from(&mut self, ended: &Description) {
-        let is_own = |path: &&std::path::PathBuf| {
+        let is_own = |path: &&PathBuf| {
             ended.engine == crate::model::EngineKind::Cgroup
                 || path.parent().is_some_and(|parent| parent == "/")
         };

@@ -35,7 +35,7 @@ fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
 }
 
 impl Daemon {
-    fn write_orders(
+    pub(super) fn write_orders(
         &self,
         orders: &Orders,
         sandbox: &Description,
@@ -104,7 +104,9 @@ impl Daemon {
                 && rule.scope != Scope::Anywhere
                 && (rule.deny || profile.on_critical != OnCritical::None)
         };
-        let must_wait = profile.rules.iter().any(|rule| needs_network(rule) || needs_places(rule));
+        // Without descriptors, a held program could not be let go.
+        let must_wait = !self.health.lacks_descriptors
+            && profile.rules.iter().any(|rule| needs_network(rule) || needs_places(rule));
         if !self.dry_run
             && container.description.runtime.is_none()
             && (must_wait
@@ -205,14 +207,7 @@ impl Daemon {
         }
         self.name_addresses(cgroup, Naming::Further);
         self.note_names(cgroup);
-        let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
-        if let Some(watched) = self.watched.get_mut(&cgroup)
-            && !watched.slot.orders.has(order::UNPLACED)
-            && std::mem::take(&mut watched.awaits_details)
-            && is_closed
-        {
-            watched.release();
-        }
+        self.let_start(cgroup);
         news.into_iter().for_each(|observation| self.observe(now, cgroup, observation));
     }
 

@@ -43,7 +43,13 @@ impl Daemon {
 
     async fn part(mut self, keep: bool) -> anyhow::Result<()> {
         let began = Instant::now();
-        let _ = tokio::time::timeout(TIME_TO_STOP, self.settle()).await;
+        let settling = async {
+            self.catch_up();
+            self.run_until(|daemon| !daemon.awaits_engine()).await;
+            self.settle().await;
+        };
+        let _ = tokio::time::timeout(TIME_TO_STOP, settling).await;
+        self.stop_waiting();
         self.retire_other_sets(kernel::now(), true);
         let stay = match () {
             () if self.pins.is_none() => Stay::Nobody,

@@ -1,14 +1,25 @@
 //! Cgroups that the probes have enrolled as they were made, until an engine names them or they are dismissed.
 
+mod pending;
+
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+pub use pending::Pending;
+use sidecar_common::policy::{PER_GENERATION, PROVISIONAL};
+use sidecar_common::slot::order;
 
 use super::Daemon;
 use super::opaque::unfitness;
 use super::watched::Watched;
+use crate::config::Profile;
 use crate::engine;
 use crate::kernel::{self, Event, SandboxSlot};
-use crate::model::{CgroupId, GapRecord, Moment, Observation};
+use crate::model::{
+    Body, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, Runtime, SandboxRef,
+};
+use crate::policy::Referee;
 use crate::sandbox::container_id;
 
 /// The most events that are held for one cgroup, and for all, until the engine names them.
@@ -27,20 +38,16 @@ pub struct Provisional {
     /// When the daemon learned of it, which is later if it was held up.
     noticed: Moment,
     dropped: u64,
+    /// Since when its first program has been seen to be held.
+    held_since: Option<Moment>,
+    /// gVisor or the like, if that has been seen to start it.
+    pub runtime: Option<Runtime>,
 }
 
 impl Provisional {
-    pub fn new(container: &str, slot: SandboxSlot, path: &Path, made: Moment) -> Self {
-        Self {
-            container: container.into(),
-            slot,
-            held: Vec::new(),
-            removed: None,
-            path: path.into(),
-            made,
-            noticed: kernel::now(),
-            dropped: 0,
-        }
+    /// The start of its container's id, or all of what stands in for that.
+    fn short_id(&self) -> &str {
+        self.container.get(..12).filter(|_| self.container.len() == 64).unwrap_or(&self.container)
     }
 }
 
@@ -52,23 +59,59 @@ impl Daemon {
             self.cover_parent(path.into());
         }
         if self.watched.contains_key(&cgroup) {
-            return;
+            // This event's note has replaced the full one.
+            return self.note(cgroup);
         }
+        // A daemon that takes over finds the slot before it reads this event.
+        self.provisional.remove(&cgroup);
         match (container_id(path), self.probes.tables.slot_of(cgroup)) {
             (Some(id), Ok(Some(slot))) => {
-                self.provisional.insert(cgroup, Provisional::new(id, slot, path, event.time()));
-                if self.engines.containers.contains_key(id) || self.engines.links.are_unused() {
-                    self.claim(cgroup);
-                } else {
+                let waits =
+                    self.add_provisional(cgroup, slot, path, event.time()).waits_for_rules();
+                if self.engines.pending.contains_key(id) {
+                    self.review_pending(id);
+                } else if !self.engines.containers.contains_key(id)
+                    && !self.engines.links.are_unused()
+                {
                     self.engines.ask_around();
+                } else if !waits {
+                    // One that waits is claimed between two batches, with the exec that may follow in this one.
+                    self.claim(cgroup);
                 }
             }
-            (Some(_), _) => self.find_container(path),
+            (Some(_), _) => {
+                self.notes.forget(cgroup);
+                self.find_container(path);
+            }
             (None, slot) => {
                 slot.ok().flatten().into_iter().for_each(|slot| self.dismiss(cgroup, slot));
                 self.find_cgroup(path);
             }
         }
+    }
+
+    /// If an earlier daemon left no `path`, the cgroup's number stands in for the container's id.
+    pub(super) fn add_provisional(
+        &mut self,
+        cgroup: CgroupId,
+        slot: SandboxSlot,
+        path: &Path,
+        made: Moment,
+    ) -> &mut Provisional {
+        let provisional = Provisional {
+            container: container_id(path)
+                .map_or_else(|| format!("cgroup-{}", cgroup.0), Into::into),
+            slot,
+            held: Vec::new(),
+            removed: None,
+            path: path.into(),
+            made,
+            noticed: kernel::now(),
+            dropped: 0,
+            held_since: None,
+            runtime: None,
+        };
+        self.provisional.entry(cgroup).insert_entry(provisional).into_mut()
     }
 
     /// Keeps an event of a cgroup that has not been claimed.
@@ -77,6 +120,7 @@ impl Daemon {
             self.provisional.values().map(|provisional| provisional.held.len()).sum();
         let Some(provisional) = self.provisional.get_mut(&event.cgroup()) else { return };
         provisional.slot.taken[event.ring as usize].add(event.size());
+        provisional.spare_runtime(&event, &self.hierarchy);
         if provisional.held.len() < MOST_HELD.0 && total < MOST_HELD.1 {
             provisional.held.push(event);
         } else {
@@ -84,56 +128,151 @@ impl Daemon {
         }
     }
 
+    /// Claims the provisional cgroups that are `chosen`, oldest first.
+    pub(super) fn claim_where(&mut self, chosen: impl Fn(&Self, &Provisional) -> bool) {
+        let all = self.provisional.iter().filter(|(_, one)| chosen(self, one));
+        let mut all: Vec<_> = all.map(|(&cgroup, one)| (cgroup, one.waits_for_rules())).collect();
+        all.sort();
+        for (cgroup, waits) in all {
+            // From here on the probes judge its first program. If that has begun already, its event is taken in.
+            if waits && let Some(wanted) = self.wanted_as(cgroup) {
+                self.give_first_orders(cgroup, &wanted);
+                self.catch_up();
+            }
+            self.claim(cgroup);
+        }
+    }
+
+    /// Who a provisional cgroup is, and its profile, if it is to be watched.
+    fn wanted_as(&mut self, id: CgroupId) -> Option<(Description, Arc<Profile>)> {
+        let provisional = self.provisional.get(&id)?;
+        let path = &provisional.path;
+        let plain = || self.engines.cgroups.matches(path).then(|| engine::cgroup::describe(path));
+        let found =
+            self.engines.container_at(path).or_else(plain).or_else(|| self.by_id(provisional));
+        let wanted = self.with_profile(found.filter(|it| unfitness(it).is_none())?)?;
+        self.take_custody(id, &wanted.0, &wanted.1).then_some(wanted)
+    }
+
+    /// Describes a container that broke a rule and ended unnamed, by its id and the profile that had those rules.
+    fn by_id(&self, ended: &Provisional) -> Option<Description> {
+        let policy = ended.slot.orders.policy.get();
+        if policy == PROVISIONAL || ended.slot.has_hit.get() == 0 || ended.removed.is_none() {
+            return None;
+        }
+        let (profiles, rules) = (&self.rulebook.config.profiles, self.notes.rules(policy));
+        let in_its_place = profiles.get(((policy - 1) % PER_GENERATION) as usize);
+        let profile = in_its_place
+            .into_iter()
+            .chain(profiles)
+            .find(|profile| profile.rules.iter().map(|rule| &rule.name).eq(rules.iter().flatten()));
+        Some(Description {
+            engine: EngineKind::Docker,
+            id: ended.container.clone(),
+            name: ended.short_id().into(),
+            cgroup: Some(ended.path.clone()),
+            profile: Some(profile.or(in_its_place).map(|it| it.name.clone()).unwrap_or_default()),
+            ..Description::default()
+        })
+    }
+
+    fn give_first_orders(&self, id: CgroupId, (sandbox, profile): &(Description, Arc<Profile>)) {
+        let orders = self.provisional.get(&id).map(|one| &one.slot.orders);
+        if let Some(orders) = orders.filter(|orders| orders.policy.get() == PROVISIONAL) {
+            self.write_orders(orders, sandbox, profile, &Default::default());
+        }
+    }
+
     /// Watches a provisional cgroup if its container is known and wanted, and dismisses it otherwise.
-    pub(super) fn claim(&mut self, id: CgroupId) {
-        let Some(Provisional { slot, held, removed, path, made, dropped, .. }) =
-            self.provisional.remove(&id)
-        else {
-            return;
+    fn claim(&mut self, id: CgroupId) {
+        let wanted = self.wanted_as(id);
+        let Some(provisional) = self.provisional.get(&id) else { return };
+        self.engines.note_cgroup(&provisional.container);
+        let opened = self.hierarchy.open(&provisional.path).and_then(|cgroup| {
+            let check = wanted.as_ref().map(|_| self.hierarchy.check_descriptors(cgroup.path()));
+            check.transpose().map(|_| cgroup)
+        });
+        let cgroup = match (opened, &wanted) {
+            // It stays provisional, where the probes enforce and its events are kept, and is tried each second.
+            (Err(error), Some(wanted)) if error.is_shortage() => {
+                self.give_first_orders(id, wanted);
+                let is_innocent = provisional.slot.has_hit.get() == 0
+                    && provisional.slot.over_ceiling.get() == 0
+                    && !self.pipeline.contained().any(|one| one.sandbox.is(&wanted.0));
+                if is_innocent && kernel::now().since(provisional.noticed) > pending::HOLD_TIMEOUT {
+                    provisional.release(&self.hierarchy);
+                }
+                self.leave_unwatched(&wanted.0, error.to_string());
+                return;
+            }
+            (Err(error), None)
+                if error.is_shortage() && provisional.slot.orders.has(order::START_CUT) =>
+            {
+                return provisional.slot.cut.set(0);
+            }
+            (opened, _) => opened.ok().filter(|cgroup| cgroup.id() == id),
         };
-        let cgroup = self.hierarchy.open(&path).ok().filter(|cgroup| cgroup.id() == id);
-        let known = self.engines.container_at(&path);
-        let plain = || self.engines.cgroups.matches(&path).then(|| engine::cgroup::describe(&path));
-        let found = known.or_else(plain).filter(|description| unfitness(description).is_none());
-        let wanted = found.and_then(|description| self.with_profile(description));
-        let Some((description, profile)) =
-            wanted.filter(|(description, profile)| self.take_custody(id, description, profile))
-        else {
-            Watched::let_go(&slot, cgroup.as_ref(), false);
-            return self.dismiss(id, slot);
+        if wanted.is_none() {
+            Watched::let_go(&provisional.slot, cgroup.as_ref(), false);
+            // A probe may be stopping its first program just now, so it is let go once more before it is dismissed.
+            if provisional.slot.orders.has(order::START_CUT) {
+                let orders = order::START_CUT | order::DENY | order::HOLD;
+                return provisional.slot.orders.flags.update(|flags| flags & !orders);
+            }
+        }
+        let Some(provisional) = self.provisional.remove(&id) else { return };
+        let Some((description, profile)) = wanted else {
+            self.report_unjudged_hits(&provisional);
+            return self.dismiss(id, provisional.slot);
         };
+        let Provisional { slot, held, removed, made, dropped, .. } = provisional;
         let mut watched = Watched::new(slot, cgroup, description, profile, made);
         watched.removed = removed;
         watched.saw_start = true;
         self.admit(id, watched, Duration::ZERO);
         if dropped > 0 {
             let message =
-                "the engine named the container too late for all of its first events to be held"
-                    .into();
-            self.observe(
-                made,
-                id,
-                Observation::Gap(GapRecord {
-                    lost: "events".into(),
-                    count: Some(dropped),
-                    message,
-                }),
-            );
+                "the engine named the container too late for all of its first events to be held";
+            let gap =
+                GapRecord { lost: "events".into(), count: Some(dropped), message: message.into() };
+            self.observe(made, id, Observation::Gap(gap));
         }
-        held.into_iter().for_each(|event| self.translate(event));
+        if !held.is_empty() {
+            let mut referee = Referee::default();
+            held.into_iter().for_each(|event| self.translate_held(id, event, &mut referee));
+        }
+        self.let_start(id);
     }
 
-    /// Gives up on the provisional cgroups that the engine has had time to claim.
+    /// Logs the rules that a container hit under an earlier daemon's orders, if it is not going to be watched.
+    fn report_unjudged_hits(&mut self, provisional: &Provisional) {
+        let hits = provisional.held.iter().filter(|event| event.header.rules != 0);
+        let mask = hits.clone().fold(0, |mask, event| mask | event.header.rules);
+        if mask == 0 {
+            return;
+        }
+        let names = self.notes.rules(provisional.slot.orders.policy.get()).unwrap_or_default();
+        let names = names.into_iter().enumerate().filter(|(number, _)| mask >> number & 1 == 1);
+        let names: Vec<_> = names.map(|(_, name)| name).collect();
+        let message = format!(
+            "it hit these rules, and no engine or profile has claimed it since: {}",
+            names.join(", ")
+        );
+        let gap = GapRecord { lost: "hits".into(), count: Some(hits.count() as u64), message };
+        let (id, name) = (provisional.container.clone(), provisional.short_id().into());
+        let sandbox = SandboxRef { id, name, ..SandboxRef::default() };
+        self.record(kernel::now(), Some(Arc::new(sandbox)), Body::Gap(gap));
+    }
+
+    /// Tries the provisional cgroups again whose containers are known, and gives up on those that have had time to be.
     pub(super) fn dismiss_strangers(&mut self, now: Moment) {
         let waits = self.needs_engine() && !self.engines.links.have_listed();
         let patience = if waits { PATIENCE.1 } else { PATIENCE.0 };
-        let late = self
-            .provisional
-            .iter()
-            .filter(|(_, provisional)| now.since(provisional.noticed) > patience);
-        late.map(|(&cgroup, _)| cgroup)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|cgroup| self.claim(cgroup));
+        self.claim_where(|daemon, one| {
+            let is_due = daemon.engines.pending.contains_key(&one.container);
+            daemon.engines.containers.contains_key(&one.container)
+                || !is_due && now.since(one.noticed) > patience
+        });
+        self.expire_pending(now);
     }
 }

@@ -140,6 +140,9 @@ impl Daemon {
         for id in self.engines.containers.keys().cloned().collect::<Vec<_>>() {
             self.expect(&id);
         }
+        for id in self.engines.pending.keys().cloned().collect::<Vec<_>>() {
+            self.review_pending(&id);
+        }
         self.probes.tables.control.generation.set(self.generation);
         self.health.unwatched.clear();
         self.find_containers();

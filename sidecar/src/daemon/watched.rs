@@ -389,7 +389,9 @@ impl Watched {
     /// Repeats the last release's signals, in case a probe was just stopping a process then, and forgets them.
     pub fn forget_held(&self) {
         let count = self.slot.held_count.get();
-        if count > 0 && self.slot.cut.get() == 0 {
+        // A signal takes descriptors. Without any, the processes must stay noted.
+        let can_signal = || self.cgroup.as_ref().is_none_or(Cgroup::can_signal);
+        if count > 0 && self.slot.cut.get() == 0 && can_signal() {
             Self::continue_held(&self.slot, self.cgroup.as_ref(), false);
             self.slot.held_count.exchange(count, 0);
         }

@@ -67,7 +67,7 @@ pub trait Executor: Send + Sync {
     fn state(&self, id: &str) -> Reply<RunState>;
 }
 
-/// News from a [`Discovery`]. A sandbox is `Known` before anything else is said of it.
+/// News from a [`Discovery`]. A sandbox is `Known` before anything but `Created` is said of it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The engine answers. A listing follows.
@@ -76,6 +76,13 @@ pub enum Event {
     Down {
         /// What happened, and what to do.
         why: String,
+    },
+    /// A container has just been made, and will be `Known` once its runtime and its image's names are.
+    Created {
+        /// What is known of it so far.
+        container: Description,
+        /// Whether that includes its image's names.
+        has_image_names: bool,
     },
     /// A sandbox exists, or just did. Sent again when the description changes.
     Known(Description),
@@ -164,6 +171,9 @@ pub enum Error {
         /// The cause, and what to do.
         why: String,
     },
+    /// This process could not open a connection.
+    #[error("cannot reach the engine, as too many files are open; raise the limit on open files")]
+    NoDescriptors,
     /// It answered with an error.
     #[error("the engine answered {status}: {message}")]
     Refused {
@@ -187,6 +197,26 @@ pub enum Error {
     /// The kernel refused.
     #[error(transparent)]
     Cgroup(#[from] crate::sandbox::Error),
+}
+
+/// How often a connection is tried while no descriptor is free.
+const DESCRIPTOR_RETRY: Duration = Duration::from_millis(200);
+
+/// Whether this process, or the host, has no descriptor left.
+fn lacks_descriptors(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// Asks again for as long as no descriptor is free, which is no fault of the engine's.
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+    ask: impl Fn() -> F,
+) -> Result<T, Error> {
+    loop {
+        match ask().await {
+            Err(Error::NoDescriptors) => tokio::time::sleep(DESCRIPTOR_RETRY).await,
+            answer => return answer,
+        }
+    }
 }
 
 /// Gives an engine `limit` to answer.

@@ -18,6 +18,8 @@ pub struct Rings {
     events: AsyncFd<RingBuf<MapData>>,
     hits: AsyncFd<RingBuf<MapData>>,
     flush_diagnostics: Box<dyn FnMut()>,
+    /// Is shown each event while that is still in its ring, where it would outlast a crash of this process.
+    pub preview: Box<dyn FnMut(&Event)>,
 }
 
 impl Rings {
@@ -34,6 +36,7 @@ impl Rings {
             events: ring("EVENTS")?,
             hits: ring("HITS")?,
             flush_diagnostics: Box::new(move || logger.flush()),
+            preview: Box::new(|_| {}),
         })
     }
 
@@ -55,7 +58,8 @@ impl Rings {
         let (mut batch, mut emptied) = (Vec::new(), true);
         for (ring, source) in [(Ring::Hits, &mut self.hits), (Ring::Events, &mut self.events)] {
             let events = std::iter::from_fn(|| {
-                source.get_mut().next().map(|bytes| Event::decode(ring, &bytes))
+                let bytes = source.get_mut().next()?;
+                Some(Event::decode(ring, &bytes).inspect(&mut self.preview))
             });
             let before = batch.len();
             batch.extend(events.take(BATCH).flatten());

@@ -79,8 +79,11 @@ pub struct Description {
     pub id: String,
     /// The name that people know it by.
     pub name: String,
-    /// The image as it was asked for. Empty for a plain cgroup.
+    /// The image as it was asked for, or one of its names if that was by id. Empty for a plain cgroup.
     pub image: String,
+    /// All that the image goes by: its tags, then its digests, then its id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_names: Vec<String>,
     /// The engine's labels.
     pub labels: BTreeMap<String, String>,
     /// Its cgroup's path from the root of the v2 tree, such as `/docker/ID`, once that is known.
@@ -94,9 +97,37 @@ pub struct Description {
     /// Its place in Kubernetes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
+    /// For a container that ended before any engine named it: the profile whose rules the probes had for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
 }
 
+/// The most names of one image that count.
+const MAX_IMAGE_NAMES: usize = 1024;
+
 impl Description {
+    /// Adds to [`Self::image_names`].
+    pub fn add_image_names(&mut self, names: impl IntoIterator<Item = String>) {
+        let all = &mut self.image_names;
+        all.extend(names.into_iter().filter(|name| !name.is_empty() && !name.contains("<none>")));
+        all.sort_by_cached_key(|it| (it.starts_with("sha256:"), it.contains('@'), it.clone()));
+        all.dedup();
+        if all.len() > MAX_IMAGE_NAMES {
+            all.drain(MAX_IMAGE_NAMES - 1..all.len() - 1);
+        }
+    }
+
+    /// The id of its image, if that is known.
+    pub fn image_id(&self) -> Option<&String> {
+        self.image_names.last().filter(|name| name.starts_with("sha256:"))
+    }
+
+    /// Whether [`Self::image`] is only that id, or the start of it.
+    pub fn is_by_image_id(&self) -> bool {
+        let digits = self.image.trim_start_matches("sha256:");
+        self.image_id().is_some_and(|id| id.trim_start_matches("sha256:").starts_with(digits))
+    }
+
     /// Whether it stands for all the containers of a pod, which share one gVisor and so one cgroup.
     pub fn is_whole_pod(&self) -> bool {
         self.engine == EngineKind::Cri && self.runtime == Some(Runtime::Gvisor)

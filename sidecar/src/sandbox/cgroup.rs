@@ -218,6 +218,12 @@ impl Cgroup {
         }
     }
 
+    /// Whether the two descriptors that [`Self::signal`] needs can be had.
+    pub fn can_signal(&self) -> bool {
+        let spare = [(); 2].map(|()| self.0.folder.try_clone());
+        spare.iter().all(Result::is_ok)
+    }
+
     /// Lets every stopped process in it go on.
     pub fn continue_all(&self) {
         self.pids().into_iter().for_each(|pid| drop(self.signal(pid, Signal::CONT)));

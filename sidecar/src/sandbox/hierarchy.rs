@@ -12,6 +12,8 @@ use super::{Cgroup, Error, files};
 
 /// The kernel gives the first cgroup namespace this inode number.
 const HOST_NAMESPACE: u64 = 0xEFFF_FFFB;
+/// A cgroup's folder twice, the network's eight links, and a file or two.
+const SPARE_DESCRIPTORS: usize = 12;
 const V1_CONTROLLERS: [&str; 4] = ["memory", "pids", "blkio", "freezer"];
 
 /// The whole cgroup v2 tree, and on a hybrid host the v1 trees beside it. Cheap to clone.
@@ -87,6 +89,18 @@ impl Hierarchy {
         Cgroup::new(self.clone(), path, folder)
     }
 
+    /// Whether there is a cgroup at `path` from the v2 root. This needs no descriptor.
+    pub fn has(&self, path: &Path) -> bool {
+        !mounts::under(self.mount_point(), path).metadata().is_err_and(|it| files::is_gone(&it))
+    }
+
+    /// Checks that enough descriptors are left to take on the sandbox at `path` whole, with its network and resolvers.
+    pub fn check_descriptors(&self, path: &Path) -> Result<(), Error> {
+        let open = |_| files::open_folder(CWD, self.mount_point());
+        let spare = (0..SPARE_DESCRIPTORS).map(open).collect::<Result<Vec<_>, _>>();
+        spare.map(drop).map_err(Error::io("open the cgroup", path))
+    }
+
     /// Opens any cgroup but the root, for network programs to attach to.
     pub fn attach_point(&self, path: impl AsRef<Path>) -> Result<OwnedFd, Error> {
         Ok(self.resolve(path.as_ref())?.1)
@@ -109,6 +123,17 @@ impl Hierarchy {
             Err(error) => Err(Error::io("open the cgroup", path)(error)),
         }
     }
+}
+
+impl Error {
+    /// Whether the process or the host had run out of descriptors or memory, so that a later try may work.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if is_shortage(cause))
+    }
+}
+
+pub(super) fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 /// Asks the kernel each time, since a process can be moved.

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use globset::{GlobBuilder, GlobSet};
 use rustix::fs::CWD;
 
+use super::hierarchy::is_shortage;
 use super::mounts::{Membership, under};
 use super::{Cgroup, Error, Hierarchy, files};
 use crate::model::CgroupId;
@@ -46,6 +47,8 @@ pub struct Found {
     pub paths: Vec<PathBuf>,
     /// Whether the search gave up, after 100,000 cgroups.
     pub cut_short: bool,
+    /// Whether some were missed for want of descriptors.
+    pub is_partial: bool,
 }
 
 /// A path or a glob for cgroups. `*` stays within one name, and `**` spans any number of them.
@@ -138,14 +141,21 @@ impl Hierarchy {
         let mut queue = VecDeque::from([start.to_owned()]);
         let mut room = MOST_VISITED;
         while let Some(path) = queue.pop_front() {
-            let Ok(folder) = files::open_folder(CWD, under(self.mount_point(), &path)) else {
-                continue;
+            let folder = match files::open_folder(CWD, under(self.mount_point(), &path)) {
+                Ok(folder) => folder,
+                Err(error) => {
+                    found.is_partial |= is_shortage(&error);
+                    continue;
+                }
             };
             let level = path.components().count() - 1;
             if level > 0 && wanted(&path) && !own.as_ref().is_some_and(|own| own.is_within(&path)) {
                 found.paths.push(path);
             } else if deepest.is_none_or(|deepest| level < deepest) {
-                let children = files::children(folder);
+                let children = files::children(&folder);
+                // Reading a folder takes a second descriptor. One without subfolders has two links.
+                found.is_partial |= children.is_empty()
+                    && rustix::fs::fstat(&folder).is_ok_and(|stat| stat.st_nlink > 2);
                 found.cut_short |= children.len() > room;
                 queue.extend(children.iter().take(room).map(|name| path.join(name)));
                 room = room.saturating_sub(children.len());

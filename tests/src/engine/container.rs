@@ -1,12 +1,15 @@
 //! Containers on the private engine.
 
+use std::io::{Read, Write};
 use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{client, get};
 use crate::cgroup::{MEMORY_LIMIT, TASK_LIMIT};
+use crate::wait::PATIENCE;
 use crate::{Engine, Output, Run, wait_for, wait_until};
 
 /// A container yet to be made: of the test image, limited to 512 MiB and 512 tasks.
@@ -73,7 +76,41 @@ impl Plan {
     }
 }
 
-/// A container that was started. It lasts as long as its engine.
+/// Posts `body` to an engine, and gives the body of its answer.
+#[track_caller]
+fn post(socket: &str, path: &str, body: &str) -> String {
+    let ask = || {
+        let mut stream = UnixStream::connect(socket)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let headers = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
+        stream.write_all(format!("POST {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).map(|_| answer)
+    };
+    let answer = ask().expect("asking the engine");
+    assert!(answer.starts_with("HTTP/1.0 20"), "{path}: {answer}");
+    answer.split_once("\r\n\r\n").expect("an answer has a head").1.to_owned()
+}
+
+impl Engine {
+    /// Makes a container through the API, as a framework does. The engine chooses a name for an empty one.
+    #[track_caller]
+    pub fn create(&self, name: &str, image: &str, command: &[&str]) -> Container {
+        let [memory, tasks] = [MEMORY_LIMIT, TASK_LIMIT].map(|limit| limit.parse::<u64>().ok());
+        let limits = json!({"Memory": memory, "PidsLimit": tasks, "NetworkMode": "none"});
+        let body = json!({"Image": image, "Cmd": command, "HostConfig": limits}).to_string();
+        let made = post(&self.socket(), &format!("/containers/create?name={name}"), &body);
+        let made: Value = serde_json::from_str(&made).expect("the engine answers in JSON");
+        self.with_id(made["Id"].as_str().expect("it has an id"))
+    }
+
+    /// The container `id`.
+    pub fn with_id(&self, id: &str) -> Container {
+        Container { socket: self.socket(), id: id.to_owned(), name: id.to_owned() }
+    }
+}
+
+/// A container that was made. It lasts as long as its engine.
 pub struct Container {
     socket: String,
     /// Its full id.
@@ -83,6 +120,13 @@ pub struct Container {
 }
 
 impl Container {
+    /// Starts it through the API.
+    #[track_caller]
+    pub fn start(self) -> Self {
+        post(&self.socket, &format!("/containers/{}/start", self.id), "");
+        self
+    }
+
     /// Runs `command` in it through `docker exec`.
     #[track_caller]
     pub fn exec(&self, command: &[&str]) -> Output {

@@ -171,6 +171,23 @@ fn no_rule_is_applied_to_the_runsc_that_podman_runs() {
 }
 
 #[test]
+fn podmans_containers_are_denied_their_first_act_by_any_name_of_their_image() {
+    let podman = Podman::new();
+    let run = |words: &[&str]| client(&podman.host).args(words).run().success();
+    run(&["tag", "agent", "alias"]);
+    let [id, digest] = ["{{.Id}}", "localhost/alias@{{.Digest}}"]
+        .map(|format| run(&["image", "inspect", "--format", format, "agent"]));
+    let rule = "\nrule = [{ name = 'secret', open = '/etc/passwd', deny = true }]";
+    let daemon = Daemon::new().config(&(podman.config() + rule)).start();
+    for (number, image) in ["agent", "alias", &id, &digest].repeat(2).into_iter().enumerate() {
+        let mut read = podman.run(&format!("reader-{number}"));
+        let output = read.args([image, "workload", "read", "/etc/passwd"]).run();
+        assert!(output.code != 0 && !output.stdout.contains("root"), "{output:?}");
+    }
+    daemon.wait_for_records(8, json!({"rule": "secret"}));
+}
+
+#[test]
 fn a_scope_whose_child_crun_has_frozen_is_paused() {
     let (scope, hierarchy) = (TestCgroup::new("libpod-a.scope"), Hierarchy::find().unwrap());
     let (cgroup, child) =

@@ -145,3 +145,40 @@ fn cgroups_are_paths_from_the_root_which_none_covers() {
     assert_eq!(patterns, [("/a/b*/c", "/a"), ("/d", "/d"), ("/**", "/")]);
     assert!(!config.cgroup_patterns().any(|glob| glob.matches(Path::new("/"))));
 }
+
+fn with_names(image: &str, names: &[&str]) -> Description {
+    let mut sandbox = container("c", image, &[]);
+    sandbox.add_image_names(names.iter().map(|&name| name.to_owned()));
+    sandbox
+}
+
+#[test]
+fn an_image_matches_by_any_name_and_its_digits_pass_for_none() {
+    let id = "sha256:0123456789abcdef";
+    let sandbox =
+        with_names("alias", &[id, "alias:latest", "team/coder:3", "hub.test/pinned@sha256:77"]);
+    let matches = |glob: &str| profile(&format!("match.images = '{glob}'")).matches(&sandbox);
+    for glob in ["team/coder", "*:3", "hub.test/*", "*/pinned@sha256:77", id, "0123456789ab"] {
+        assert!(matches(glob), "{glob}");
+    }
+    for glob in ["team/coder:4", "s*", "*:0*", "*:7*", "*/pinned:latest", "0123"] {
+        assert!(!matches(glob), "{glob}");
+    }
+}
+
+#[test]
+fn of_two_tags_with_a_profile_each_the_one_asked_for_decides() {
+    let text = "[[profile]]\nname = 'trusted'\nmatch.images = 'coder:trusted'\n\
+                [[profile]]\nname = 'strict'\nmatch.images = 'coder:strict'\n\
+                [[profile]]\nname = 'rest'\nmatch.names = 'c'";
+    let (config, selection) = (Config::parse(text, "test.toml").unwrap(), Selection::default());
+    let names = ["coder:trusted", "coder:strict", "coder:3", "sha256:01"];
+    let profiles = names.map(|asked| chosen(&selection, &config, &with_names(asked, &names)));
+    assert_eq!(profiles, ["trusted", "strict", "trusted", "trusted"]);
+    let by_id = with_names("sha256:01", &names);
+    assert_eq!(selection.image_name(&config, &by_id).unwrap(), "coder:trusted");
+    assert_eq!(
+        selection.profiles_for_any_image(&config, &container("c", "sha256:01", &[])).len(),
+        3
+    );
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::messages::{Container, ContainerAnswer, Mount, PodAnswer};
+use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
 use crate::engine::names::{address, resolvers_in};
 use crate::engine::{Bind, Details, NameFiles};
 use crate::model::{Description, EngineKind, Pod, Runtime};
@@ -28,6 +28,7 @@ pub fn container(
     listed: &Container,
     container: ContainerAnswer,
     pod: PodAnswer,
+    image: Option<Image>,
 ) -> (Description, Details) {
     let (info, pod_info) = (verbose(&container.info), verbose(&pod.info));
     let (status, pod) = (container.status.unwrap_or_default(), pod.status.unwrap_or_default());
@@ -81,7 +82,15 @@ pub fn container(
         address: Some(socket.into()),
         runtime: Runtime::called(&pod.runtime_handler).or(Runtime::called(runtime_type)),
         pod: Some(place),
+        ..Description::default()
     };
+    if let Some(Image { id, repo_tags, repo_digests }) = image {
+        let id = format!("sha256:{}", id.trim_start_matches("sha256:"));
+        description.add_image_names(repo_tags.into_iter().chain(repo_digests).chain([id]));
+    } else {
+        let names = [status.image_ref, listed.image_ref.clone()];
+        description.add_image_names(names.into_iter().filter(|name| name.contains("sha256:")));
+    }
     if description.is_whole_pod() {
         (description.id, description.cgroup) = (listed.pod_sandbox_id.clone(), pod_cgroup);
         details.pid = pod_info["pid"].as_u64().and_then(|pid| pid.try_into().ok());

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::grpc::{self, Answers, NAMESPACE};
 use super::messages::{
-    CONTAINER_RUNNING, Container, Containers, Envelope, StatusRequest, Subscription, Version,
+    CONTAINER_RUNNING, Container, Containers, Envelope, ImageAnswer, ImageRequest, Named,
+    StatusRequest, Subscription, Version,
 };
 use super::pods::WholePods;
-use super::{Cri, RUNTIME, describe};
+use super::{Cri, IMAGES, RUNTIME, describe};
 use crate::engine::{About, Error, Event, Executor, Wanted, within};
 use crate::model::RunState;
 
@@ -175,9 +176,18 @@ impl Follower<'_> {
         let about = |id: &String| StatusRequest { id: id.clone(), verbose: true };
         let container = self.cri.ask(RUNTIME, "ContainerStatus", about(&listed.id));
         let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about(&listed.pod_sandbox_id));
-        let (container, pod) =
-            within(TIME_TO_ANSWER, async { tokio::try_join!(container, pod) }).await?;
-        let (description, details) = describe::container(&self.cri.socket, listed, container, pod);
+        let request = ImageRequest { image: Some(Named { id: listed.image_ref.clone() }) };
+        let image = async {
+            match self.cri.ask::<ImageAnswer>(IMAGES, "ImageStatus", request).await {
+                // Images may be served at another socket. The container's status still has a tag and a digest.
+                Err(Error::Refused { .. } | Error::Nonsense(_)) => Ok(None),
+                answer => Ok(answer?.image),
+            }
+        };
+        let (container, pod, image) =
+            within(TIME_TO_ANSWER, async { tokio::try_join!(container, pod, image) }).await?;
+        let (description, details) =
+            describe::container(&self.cri.socket, listed, container, pod, image);
         if description.is_whole_pod() {
             self.pods.add(&listed.id, (description, details));
         } else {

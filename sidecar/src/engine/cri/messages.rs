@@ -47,6 +47,9 @@ pub struct Container {
     /// Its name comes first.
     #[prost(message, optional, tag = "3")]
     pub metadata: Option<Named>,
+    /// Its image's id, or a digest.
+    #[prost(string, tag = "5")]
+    pub image_ref: String,
     #[prost(int32, tag = "6")]
     pub state: i32,
     #[prost(int64, tag = "7")]
@@ -65,8 +68,33 @@ pub struct ContainerAnswer {
 pub struct ContainerStatus {
     #[prost(message, optional, tag = "8")]
     pub image: Option<Named>,
+    /// One of its image's digests, or else its id.
+    #[prost(string, tag = "9")]
+    pub image_ref: String,
     #[prost(message, repeated, tag = "14")]
     pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageRequest {
+    #[prost(message, optional, tag = "1")]
+    pub image: Option<Named>,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageAnswer {
+    #[prost(message, optional, tag = "1")]
+    pub image: Option<Image>,
+}
+
+#[derive(Clone, Message)]
+pub struct Image {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(string, repeated, tag = "2")]
+    pub repo_tags: Vec<String>,
+    #[prost(string, repeated, tag = "3")]
+    pub repo_digests: Vec<String>,
 }
 
 #[derive(Clone, Message)]

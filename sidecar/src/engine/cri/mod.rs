@@ -19,6 +19,7 @@ use crate::model::{Means, RunState};
 use crate::sandbox::Cgroup;
 
 const RUNTIME: &str = "runtime.v1.RuntimeService";
+const IMAGES: &str = "runtime.v1.ImageService";
 const TASKS: &str = "containerd.services.tasks.v1.Tasks";
 
 /// One runtime, which need not be up. Cheap to clone.

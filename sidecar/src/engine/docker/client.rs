@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
-use super::lenient;
-use crate::engine::{Error, within};
+use super::images::{self, Names};
+use super::{describe, lenient};
+use crate::engine::{Error, lacks_descriptors, within};
 use crate::model::text::abridged;
 
 /// The longest that any request waits for the start of its answer.
@@ -83,6 +84,18 @@ impl Client {
             .await
     }
 
+    /// The names of every image.
+    pub async fn images(&self) -> Option<Vec<Names>> {
+        let all = lenient::get(&self.endpoint, "/images/json").await?;
+        Some(all.as_array()?.iter().filter_map(images::names_in).collect())
+    }
+
+    /// The names of the image that has this name or id.
+    pub async fn image(&self, reference: &str) -> Option<Names> {
+        let reference = Some(reference).filter(|it| describe::fits_in_url(it, "_.-/:@"))?;
+        images::names_in(&lenient::get(&self.endpoint, &format!("/images/{reference}/json")).await?)
+    }
+
     /// Every container, stopped ones too, newest first.
     pub async fn list(&self) -> Result<Vec<ContainerSummary>, Error> {
         let all = ListContainersOptions { all: true, ..Default::default() };
@@ -132,6 +145,9 @@ fn explain(host: &str, hint: &str, error: ApiError) -> Error {
             let cause = std::iter::successors(error.source(), |&cause| cause.source())
                 .last()
                 .unwrap_or(&error);
+            if cause.downcast_ref().is_some_and(lacks_descriptors) {
+                return Error::NoDescriptors;
+            }
             match cause.downcast_ref().map(std::io::Error::kind) {
                 Some(std::io::ErrorKind::PermissionDenied) => {
                     unreachable("permission denied; run this as root")

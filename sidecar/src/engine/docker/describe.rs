@@ -80,7 +80,9 @@ pub fn from_listing(listed: &ContainerSummary) -> Option<(Description, RunState)
         _ => RunState::Stopped,
     };
     let (id, image) = (listed.id.as_deref(), listed.image.as_deref());
-    Some((description(id, name.map(String::as_str), image, listed.labels.as_ref())?, state))
+    let mut description = description(id, name.map(String::as_str), image, listed.labels.as_ref())?;
+    description.add_image_names(listed.image_id.as_deref().map(super::images::id));
+    Some((description, state))
 }
 
 pub fn from_inspection(container: &Inspected) -> Option<Description> {

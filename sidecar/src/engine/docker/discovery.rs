@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Docker;
 use super::client::Client;
 use super::describe::{self, Layout};
-use super::roster::{ACTIONS, Roster};
-use crate::engine::{About, Details, Error, Event, Wanted, within};
+use super::images::{Lookup, Names};
+use super::roster::{ACTIONS, IMAGE_ACTIONS, Roster};
+use crate::engine::{About, Details, Error, Event, Wanted, patiently, within};
 use crate::model::{Description, EngineKind, RunState};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -26,6 +27,8 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 /// The event stream of a hung engine looks like that of a quiet one.
 const PING_EVERY: Duration = Duration::from_secs(2);
 const TIME_TO_PING: Duration = Duration::from_secs(2);
+/// For how long the names of images are waited for. The next listing asks again for a container that lacks them.
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(8);
 const INSPECTIONS_AT_ONCE: usize = 16;
 /// How far back the first subscription reaches, for containers that came and went while we started.
 const LOOK_BACK: SignedDuration = SignedDuration::from_secs(2);
@@ -81,7 +84,10 @@ impl Follower<'_> {
 
     async fn send(&mut self) {
         for mut event in std::mem::take(&mut self.roster.outbox) {
-            if let Event::Known(container) | Event::Introduced(container, _) = &mut event {
+            if let Event::Known(container)
+            | Event::Introduced(container, _)
+            | Event::Created { container, .. } = &mut event
+            {
                 (container.engine, container.address) =
                     (self.kind, Some(self.docker.address().into()));
             }
@@ -135,6 +141,7 @@ impl Follower<'_> {
         let mut hung = pin!(hangs(client));
         let mut listings = FuturesUnordered::new();
         let mut inspections = FuturesUnordered::new();
+        let mut lookups = FuturesUnordered::new();
         let mut next_listing = Instant::now();
         loop {
             crate::panics::if_a_test_asks("discovery");
@@ -143,6 +150,11 @@ impl Follower<'_> {
                 && let Some(id) = self.roster.next_inspection()
             {
                 inspections.push(inspect(client, layout, id));
+            }
+            while lookups.len() < INSPECTIONS_AT_ONCE
+                && let Some(lookup) = self.roster.images.next_lookup()
+            {
+                lookups.push(look_up(client, lookup));
             }
             tokio::select! {
                 biased;
@@ -159,13 +171,16 @@ impl Follower<'_> {
                     }
                 },
                 Some((id, found)) = inspections.next() => self.roster.inspected(id, found),
-                Some(listing) = listings.next() => {
+                Some((lookup, names)) = lookups.next() => self.roster.looked_up(&lookup, names),
+                Some((listing, images)) = listings.next() => {
+                    self.roster.images.listed(images);
                     self.roster.listed(listing?);
                     next_listing = Instant::now() + LIST_EVERY;
                 }
                 () = self.docker.0.refresh.notified(), if listings.is_empty() => next_listing = Instant::now(),
                 () = sleep_until(next_listing), if listings.is_empty() => {
-                    listings.push(list(client, self.roster.listing_began()));
+                    let (known, with_images) = (self.roster.listing_began(), self.roster.images.begin_listing());
+                    listings.push(list_all(client, known, with_images));
                 }
                 error = &mut hung => return Err(error),
             }
@@ -182,8 +197,8 @@ fn subscription(since: Timestamp, until: Option<Timestamp>) -> EventsOptions {
         since: Some(written(since)),
         until: until.map(written),
         filters: Some(HashMap::from([
-            filter("type", &["container", "network"]),
-            filter("event", &ACTIONS),
+            filter("type", &["container", "network", "image"]),
+            filter("event", &[&ACTIONS[..], &IMAGE_ACTIONS].concat()),
         ])),
     }
 }
@@ -192,7 +207,7 @@ fn subscription(since: Timestamp, until: Option<Timestamp>) -> EventsOptions {
 async fn hangs(client: &Client) -> Error {
     loop {
         sleep(PING_EVERY).await;
-        let ping = || within(TIME_TO_PING, client.answer(client.api.ping()));
+        let ping = || patiently(|| within(TIME_TO_PING, client.answer(client.api.ping())));
         if ping().await.is_err()
             && let Err(error) = ping().await
         {
@@ -201,12 +216,31 @@ async fn hangs(client: &Client) -> Error {
     }
 }
 
+async fn list_all(
+    client: &Client,
+    known: HashSet<String>,
+    with_images: bool,
+) -> (Result<Vec<(Description, RunState)>, Error>, Vec<Names>) {
+    let images = async { if with_images { list_images(client).await } else { Vec::new() } };
+    tokio::join!(list(client, known), images)
+}
+
+/// The names of every image, or of none if the engine does not tell.
+pub async fn list_images(client: &Client) -> Vec<Names> {
+    tokio::time::timeout(IMAGE_TIMEOUT, client.images()).await.ok().flatten().unwrap_or_default()
+}
+
+async fn look_up(client: &Client, lookup: Lookup) -> (Lookup, Option<Names>) {
+    let names = tokio::time::timeout(IMAGE_TIMEOUT, client.image(&lookup.reference)).await;
+    (lookup, names.ok().flatten())
+}
+
 /// Lists every container, with the image as it was asked for unless the container is `known` already.
 pub async fn list(
     client: &Client,
     known: HashSet<String>,
 ) -> Result<Vec<(Description, RunState)>, Error> {
-    let listed = within(TIME_TO_ANSWER, client.list()).await?;
+    let listed = patiently(|| within(TIME_TO_ANSWER, client.list())).await?;
     let mut listing: Vec<_> = listed.iter().filter_map(describe::from_listing).collect();
     drop(listed);
     let retagged = listing.iter_mut().map(|(description, _)| description);
@@ -229,7 +263,7 @@ async fn inspect(
     id: String,
 ) -> (String, Option<(Description, Details)>) {
     let found = within(TIME_TO_ANSWER, async {
-        let container = client.inspect(&id).await?;
+        let container = patiently(|| client.inspect(&id)).await?;
         let owner = match describe::network_owner(&container) {
             Some(owner) => client.inspect(owner).await.ok(),
             None => None,

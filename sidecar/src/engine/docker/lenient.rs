@@ -8,13 +8,28 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::endpoint::Endpoint;
+use crate::engine::{DESCRIPTOR_RETRY, lacks_descriptors};
 
 const MOST_BYTES: usize = 64 << 20;
 
 pub async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
     match endpoint {
-        Endpoint::Unix(socket) => get_over(UnixStream::connect(socket).await.ok()?, path).await,
-        Endpoint::Tcp(address) => get_over(TcpStream::connect(address).await.ok()?, path).await,
+        Endpoint::Unix(socket) => {
+            get_over(connect(|| UnixStream::connect(socket)).await?, path).await
+        }
+        Endpoint::Tcp(address) => {
+            get_over(connect(|| TcpStream::connect(address)).await?, path).await
+        }
+    }
+}
+
+/// Waits for a free descriptor, if need be.
+async fn connect<S, F: Future<Output = std::io::Result<S>>>(open: impl Fn() -> F) -> Option<S> {
+    loop {
+        match open().await {
+            Err(error) if lacks_descriptors(&error) => tokio::time::sleep(DESCRIPTOR_RETRY).await,
+            stream => return stream.ok(),
+        }
     }
 }
 

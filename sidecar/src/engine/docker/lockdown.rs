@@ -17,7 +17,14 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 impl Docker {
     /// Every container, stopped ones too.
     pub async fn list(&self) -> Result<Vec<(Description, RunState)>, Error> {
-        discovery::list(&self.client().await?, HashSet::new()).await
+        let client = self.client().await?;
+        let mut listing = discovery::list(&client, HashSet::new()).await?;
+        let images = discovery::list_images(&client).await;
+        for (container, _) in &mut listing {
+            let names = images.iter().find(|names| names.last() == container.image_id());
+            container.add_image_names(names.iter().flat_map(|names| names.to_vec()));
+        }
+        Ok(listing)
     }
 
     /// Whether the engine filters the syscalls of a container that names no seccomp profile.

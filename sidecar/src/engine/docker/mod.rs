@@ -4,6 +4,7 @@ mod client;
 mod describe;
 mod discovery;
 mod endpoint;
+mod images;
 mod leftovers;
 mod lenient;
 mod lockdown;

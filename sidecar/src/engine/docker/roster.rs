@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use bollard::models::{EventMessage, EventMessageTypeEnum};
 
 use super::describe;
+use super::images::{Images, Lookup, Names};
 use crate::engine::{Details, Event, Wanted};
 use crate::model::{Description, RunState};
 
@@ -27,6 +28,19 @@ pub const ACTIONS: [&str; 12] = [
     "disconnect",
 ];
 
+/// The events that change what an image is called. Podman also says `remove`.
+pub const IMAGE_ACTIONS: [&str; 8] =
+    ["tag", "untag", "pull", "import", "load", "loadfromarchive", "build", "delete"];
+
+/// What is yet to be said of a new container, and what that waits for.
+struct Withheld {
+    description: Description,
+    details: Option<Box<Details>>,
+    later: Vec<Event>,
+    awaits_inspection: bool,
+    awaits_image: bool,
+}
+
 struct Container {
     description: Description,
     state: RunState,
@@ -42,11 +56,12 @@ pub struct Roster {
     overtaken: Option<HashSet<String>>,
     to_inspect: VecDeque<String>,
     inspecting: HashSet<String>,
-    /// Whether a new container is inspected before anything is said of it. Only that tells its runtime, and rules
+    /// Whether a new container is inspected before it is made `Known`. Only that tells its runtime, and rules
     /// that were meant for a workload must not be applied to gVisor's own processes.
     pub inspects_first: bool,
-    /// What is yet to be said of the containers that wait for that.
-    withheld: HashMap<String, Vec<Event>>,
+    pub images: Images,
+    /// The containers that wait for that, or for their image's names.
+    withheld: HashMap<String, Withheld>,
     /// Those of them that the latest listing waits for.
     unlisted: HashSet<String>,
     /// What is to be sent, in order.
@@ -62,6 +77,7 @@ impl Roster {
             to_inspect: VecDeque::new(),
             inspecting: HashSet::new(),
             inspects_first: false,
+            images: Images::default(),
             withheld: HashMap::new(),
             unlisted: HashSet::new(),
             outbox: Vec::new(),
@@ -73,6 +89,7 @@ impl Roster {
         self.overtaken = None;
         self.inspecting.clear();
         self.unlisted.clear();
+        self.images.reconnected();
         self.containers.values_mut().for_each(|container| container.stale = true);
     }
 
@@ -80,6 +97,9 @@ impl Roster {
     pub fn event(&mut self, message: EventMessage, from_history: bool) {
         let (Some(action), Some(actor)) = (message.action, message.actor) else { return };
         let mut attributes = actor.attributes.unwrap_or_default();
+        if message.typ == Some(EventMessageTypeEnum::IMAGE) {
+            return self.images.changed();
+        }
         if message.typ == Some(EventMessageTypeEnum::NETWORK) {
             // An inspection would only wait for the lock while a container starts, and the start brings its own.
             if let Some(id) = attributes.remove("container")
@@ -107,8 +127,11 @@ impl Roster {
             // Only the name can change, and an event hides the labels called `name` and `image`.
             let name = if from_history { known.description.name.clone() } else { description.name };
             description = Description { name, ..known.description.clone() };
+            self.know(description);
+        } else {
+            let image = description.image.clone();
+            self.meet(description, &image);
         }
-        self.know(description);
 
         if let Some(overtaken) = &mut self.overtaken {
             overtaken.insert(id.clone());
@@ -116,6 +139,11 @@ impl Roster {
         match action.as_str() {
             "destroy" | "remove" => return self.remove(id),
             _ if from_history => {}
+            // The start may come before any answer, so the daemon must be able to hold it.
+            "create" => self.outbox.extend(self.withheld.get(&id).map(|withheld| Event::Created {
+                container: withheld.description.clone(),
+                has_image_names: !withheld.awaits_image,
+            })),
             "start" => {
                 self.outdate(&id);
                 self.set_state(&id, RunState::Running);
@@ -150,13 +178,22 @@ impl Roster {
             if overtaken.contains(&id) {
                 continue;
             }
+            let image = description.image_names.pop().unwrap_or_else(|| description.image.clone());
             if let Some(known) = self.containers.get_mut(&id) {
                 // A listing gives the image's id once its tag has moved on.
                 description.image.clone_from(&known.description.image);
+                description.image_names.clone_from(&known.description.image_names);
                 description.runtime = known.description.runtime;
                 known.stale |= known.state == RunState::Stopped && state != RunState::Stopped;
+                match self.images.get(&image) {
+                    Some(names) => name_image(&mut description, &names),
+                    None if image.is_empty() || description.image_id() == Some(&image) => {}
+                    None => self.images.ask(&image, &id),
+                }
+                self.know(description);
+            } else {
+                self.meet(description, &image);
             }
-            self.know(description);
             if self.containers.get(&id).is_none_or(|known| known.state != state) {
                 self.set_state(&id, state);
             }
@@ -185,58 +222,106 @@ impl Roster {
         self.inspecting.remove(&id);
         self.queue(&id, true);
         let Some(container) = self.containers.get_mut(&id) else { return };
-        let Some((description, details)) = found else {
-            container.stale = true;
-            return self.release(&id, None);
+        let details = match found {
+            Some((description, details)) => {
+                let Description { name, image_names, .. } = container.description.clone();
+                self.know(Description { id: id.clone(), name, image_names, ..description });
+                Some(Box::new(details))
+            }
+            None => {
+                container.stale = true;
+                None
+            }
         };
-        let name = container.description.name.clone();
-        self.know(Description { id: id.clone(), name, ..description });
-        self.release(&id, Some(Box::new(details)));
+        match self.withheld.get_mut(&id) {
+            Some(withheld) => (withheld.details, withheld.awaits_inspection) = (details, false),
+            None => self
+                .outbox
+                .extend(details.map(|details| Event::Detailed { id: id.clone(), details })),
+        }
+        self.release(&id);
+    }
+
+    /// Takes the answer to a lookup of an image. After a failure, the next listing tries again.
+    pub fn looked_up(&mut self, lookup: &Lookup, names: Option<Names>) {
+        for id in self.images.answered(lookup, names.clone()) {
+            let names = names.as_deref().unwrap_or_default();
+            if let Some(mut description) = self.containers.get(&id).map(|it| it.description.clone())
+            {
+                name_image(&mut description, names);
+                self.know(description);
+            }
+            // It may have been removed meanwhile, and what it did is still to be judged.
+            if let Some(withheld) = self.withheld.get_mut(&id) {
+                name_image(&mut withheld.description, names);
+                withheld.awaits_image = false;
+            }
+            self.release(&id);
+            if !names.is_empty() {
+                self.queue(&id, true);
+            }
+        }
     }
 
     fn tell(&mut self, id: &str, event: Event) {
-        self.withheld.get_mut(id).unwrap_or(&mut self.outbox).push(event);
+        self.withheld.get_mut(id).map_or(&mut self.outbox, |it| &mut it.later).push(event);
     }
 
-    /// Sends `details`, and around them what has been withheld of a container.
-    fn release(&mut self, id: &str, details: Option<Box<Details>>) {
-        let withheld = self.withheld.remove(id).unwrap_or_default().into_iter();
-        let (mut known, rest): (Vec<_>, Vec<_>) =
-            withheld.partition(|event| matches!(event, Event::Known(_)));
+    /// Sends what has been withheld of a container, if it waits for nothing more.
+    fn release(&mut self, id: &str) {
+        let waits = self.withheld.get(id).is_none_or(|it| it.awaits_inspection || it.awaits_image);
+        let released = if waits { None } else { self.withheld.remove(id) };
+        let Some(Withheld { description, details, later, .. }) = released else { return };
         // What it has done already is judged as soon as it is known, so its folders must be known with it.
-        let first = match (known.pop(), details) {
-            (Some(Event::Known(container)), Some(details)) => {
-                Some(Event::Introduced(container, details))
-            }
-            (known, details) => {
-                known.or(details.map(|details| Event::Detailed { id: id.into(), details }))
-            }
-        };
-        self.outbox.extend(first.into_iter().chain(rest));
+        self.outbox.push(match details {
+            Some(details) => Event::Introduced(description, details),
+            None => Event::Known(description),
+        });
+        self.outbox.extend(later);
         if self.unlisted.remove(id) && self.unlisted.is_empty() {
             self.outbox.push(Event::Listed);
         }
     }
 
-    fn know(&mut self, description: Description) {
-        let room = self.containers.len() < MOST_CONTAINERS;
-        match self.containers.get_mut(&description.id) {
-            Some(known) if known.description == description => return,
-            Some(known) => known.description = description.clone(),
-            None if room => {
-                let new = Container {
-                    description: description.clone(),
-                    state: RunState::Stopped,
-                    stale: true,
-                    queued: false,
-                };
-                self.containers.insert(description.id.clone(), new);
-                self.withheld
-                    .extend(self.inspects_first.then(|| (description.id.clone(), Vec::new())));
-            }
-            None => {}
+    /// Takes in a container that was not known, whose image has the name or id `image`.
+    fn meet(&mut self, mut description: Description, image: &str) {
+        let (id, names) = (description.id.clone(), self.images.get(image));
+        name_image(&mut description, names.as_deref().unwrap_or_default());
+        if self.containers.len() >= MOST_CONTAINERS {
+            return self.tell(&id, Event::Known(description));
         }
-        self.tell(&description.id.clone(), Event::Known(description));
+        let new = Container {
+            description: description.clone(),
+            state: RunState::Stopped,
+            stale: true,
+            queued: false,
+        };
+        self.containers.insert(id.clone(), new);
+        let (awaits_inspection, awaits_image) =
+            (self.inspects_first, names.is_none() && !image.is_empty());
+        if awaits_image {
+            self.images.ask(image, &id);
+        }
+        let withheld = Withheld {
+            description,
+            details: None,
+            later: Vec::new(),
+            awaits_inspection,
+            awaits_image,
+        };
+        self.withheld.entry(id.clone()).or_insert(withheld);
+        self.release(&id);
+    }
+
+    /// Takes in what may be a change to a known container.
+    fn know(&mut self, description: Description) {
+        let known = self.containers.get_mut(&description.id);
+        let Some(known) = known.filter(|known| known.description != description) else { return };
+        known.description = description.clone();
+        match self.withheld.get_mut(&description.id) {
+            Some(withheld) => withheld.description = description,
+            None => self.outbox.push(Event::Known(description)),
+        }
     }
 
     fn set_state(&mut self, id: &str, state: RunState) {
@@ -250,8 +335,9 @@ impl Roster {
         if self.containers.remove(&id).is_some_and(|container| container.queued) {
             self.to_inspect.retain(|queued| *queued != id);
         }
-        self.release(&id, None);
-        self.outbox.push(Event::Removed { id });
+        self.tell(&id, Event::Removed { id: id.clone() });
+        self.withheld.entry(id.clone()).and_modify(|withheld| withheld.awaits_inspection = false);
+        self.release(&id);
     }
 
     fn outdate(&mut self, id: &str) {
@@ -263,7 +349,8 @@ impl Roster {
 
     fn queue(&mut self, id: &str, urgent: bool) {
         let Some(container) = self.containers.get_mut(id) else { return };
-        let is_wanted = || self.withheld.contains_key(id) || (self.wanted)(&container.description);
+        let is_awaited = self.withheld.get(id).is_some_and(|withheld| withheld.awaits_inspection);
+        let is_wanted = || is_awaited || (self.wanted)(&container.description);
         if container.stale && !container.queued && is_wanted() {
             container.queued = true;
             if urgent {
@@ -273,6 +360,14 @@ impl Roster {
             }
         }
     }
+}
+
+/// Adds `names`, which replace those of another image. One that its own image has lost is kept, with its profile.
+fn name_image(container: &mut Description, names: &[String]) {
+    if names.last().is_some_and(|id| container.image_id() != Some(id)) {
+        container.image_names.clear();
+    }
+    container.add_image_names(names.iter().cloned());
 }
 
 #[cfg(test)]

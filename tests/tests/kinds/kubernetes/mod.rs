@@ -69,6 +69,30 @@ fn kubernetes_conforms_keeps_a_pause_through_restarts_and_runs_the_daemon_set() 
     the_daemon_set_starts_warm_and_contains_a_pod(&cluster, &shared);
 }
 
+#[test]
+fn a_pod_pinned_by_digest_is_matched_by_any_name_of_its_image() {
+    let (cluster, shared) = (Cluster::start(), Scratch::new());
+    let listing = cluster.ctr(&["images", "list", &format!("name=={IMAGE}")]).success();
+    let digest = listing.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
+    let pinned = format!("registry.test/team/coder@{digest}");
+    for name in [&pinned[..], "registry.test/team/tester:2"] {
+        cluster.ctr(&["images", "tag", IMAGE, name]).success();
+    }
+    let rule = "rule = [{ name = 'secret', open = '/etc/passwd', deny = true }]";
+    for (team, images) in [("digest", "registry.test/team/coder"), ("tag", "*/tester:2")] {
+        let config = cluster.config_for(team, rule);
+        let config = config.replace("images = 'agent'", &format!("images = '{images}'"));
+        let daemon = Daemon::new().config(&config).start();
+        let mut reader = pod("agents", team, json!({"team": team}), &shared);
+        let main = &mut reader["spec"]["containers"][0];
+        (main["image"], main["command"]) =
+            (json!(pinned), json!(["workload", "read", "/etc/passwd"]));
+        cluster.create(&reader);
+        let hit = daemon.wait_for_record(json!({"rule": "secret"}));
+        assert!(hit["enforcement"] != "reported" && hit["sandbox"]["pod"]["name"] == team, "{hit}");
+    }
+}
+
 fn a_liveness_restart_does_not_undo_a_pause(cluster: &Cluster, shared: &Scratch) {
     let daemon = Daemon::new().config(&cluster.config_for("probed", "")).start();
     let labels = json!({"team": "probed"});

@@ -7,7 +7,9 @@ use serde_json::json;
 use super::*;
 
 fn roster() -> Roster {
-    Roster::new(Arc::new(|container| container.name != "unwanted"))
+    let mut roster = Roster::new(Arc::new(|container| container.name != "unwanted"));
+    roster.images.insert("coder:3", Names::default());
+    roster
 }
 
 fn event(action: &str, id: &str) -> EventMessage {
@@ -26,6 +28,7 @@ fn said(roster: &mut Roster) -> Vec<String> {
         Event::State { id, state } => format!("{state} {id}"),
         Event::Removed { id } => format!("removed {id}"),
         Event::Detailed { id, .. } => format!("detailed {id}"),
+        Event::Created { container, .. } => format!("created {}", container.id),
         other => format!("{other:?}"),
     };
     roster.outbox.drain(..).map(brief).collect()
@@ -91,7 +94,7 @@ fn an_id_that_could_leave_a_folder_is_passed_over() {
 }
 
 #[test]
-fn where_runtimes_differ_nothing_is_said_of_a_container_before_its_runtime_is_known() {
+fn where_runtimes_differ_a_container_is_not_known_before_its_runtime_is() {
     let mut roster = Roster { inspects_first: true, ..roster() };
     roster.event(event("start", "unwanted"), false);
     roster.listing_began();
@@ -104,4 +107,24 @@ fn where_runtimes_differ_nothing_is_said_of_a_container_before_its_runtime_is_kn
     roster.inspected(id, Some((found.clone(), Details::default())));
     assert_eq!(roster.outbox[0], Event::Introduced(found, Box::default()));
     assert_eq!(said(&mut roster)[1..], ["running unwanted", "Listed"]);
+}
+
+#[test]
+fn a_creation_is_told_at_once_and_a_lookup_from_before_a_tag_moved_serves_no_later_container() {
+    let mut roster = roster();
+    let tag = || EventMessage { typ: Some(EventMessageTypeEnum::IMAGE), ..event("tag", "i") };
+    for message in [tag(), event("create", "a"), event("destroy", "a"), tag(), event("create", "b")]
+    {
+        roster.event(message, false);
+    }
+    assert_eq!(said(&mut roster), ["created a", "created b"]);
+
+    for image in ["sha256:b", "sha256:a"] {
+        let lookup = roster.images.next_lookup().unwrap();
+        roster.looked_up(&lookup, Some([image.to_owned()].into()));
+    }
+    let known = |id, image: &str| Description { image_names: vec![image.into()], ..container(id) };
+    let (a, b) = (Event::Known(known("a", "sha256:a")), Event::Known(known("b", "sha256:b")));
+    assert_eq!(roster.outbox, [b, a, Event::Removed { id: "a".into() }]);
+    assert_eq!(roster.images.get("coder:3").unwrap()[..], ["sha256:b"]);
 }
