@@ -123,10 +123,9 @@ impl Engines {
             .any(|engine| matches!(engine, Engine::Firecracker(one) if one.claims(path)))
     }
 
-    /// Has the runtimes that must be asked for their news look for a container that none has told of.
-    pub fn ask_around(&self) {
-        let runtimes = self.links.engines().filter(|engine| matches!(engine, Engine::Cri(_)));
-        runtimes.for_each(|engine| engine.discovery().refresh());
+    /// Has the engines look for the container `id`, of which none has told.
+    pub fn ask_around(&self, id: &str) {
+        self.links.engines().for_each(|engine| engine.discovery().look_for(id));
     }
 
     /// Has the engine of the sandbox `id` look at its sandboxes now.

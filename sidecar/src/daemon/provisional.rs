@@ -73,7 +73,7 @@ impl Daemon {
                 } else if !self.engines.containers.contains_key(id)
                     && !self.engines.links.are_unused()
                 {
-                    self.engines.ask_around();
+                    self.engines.ask_around(id);
                 } else if !waits {
                     // One that waits is claimed between two batches, with the exec that may follow in this one.
                     self.claim(cgroup);

@@ -37,6 +37,9 @@ pub trait Discovery: Send + Sync {
     /// Has the task list the sandboxes again now, and ask again which are wanted.
     fn refresh(&self);
 
+    /// Has the task ask after a container whose cgroup has been made, if its engine's news may come late.
+    fn look_for(&self, _id: &str) {}
+
     /// The resolvers and host names that a sandbox was given. Quick, and does not ask the engine.
     ///
     /// A workload can rewrite these files, so they are only to be believed before its first instruction.

@@ -76,30 +76,32 @@ impl Plan {
     }
 }
 
-/// Posts `body` to an engine, and gives the body of its answer.
-#[track_caller]
-fn post(socket: &str, path: &str, body: &str) -> String {
-    let ask = || {
-        let mut stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let headers = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
-        stream.write_all(format!("POST {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).map(|_| answer)
-    };
-    let answer = ask().expect("asking the engine");
-    assert!(answer.starts_with("HTTP/1.0 20"), "{path}: {answer}");
-    answer.split_once("\r\n\r\n").expect("an answer has a head").1.to_owned()
-}
-
 impl Engine {
+    /// Posts `body` to the engine at `socket`, and gives the body of its answer.
+    #[track_caller]
+    pub fn post(socket: &str, path: &str, body: &str) -> String {
+        let ask = || {
+            let mut stream = UnixStream::connect(socket)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            let headers =
+                format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
+            stream
+                .write_all(format!("POST {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+            let mut answer = String::new();
+            stream.read_to_string(&mut answer).map(|_| answer)
+        };
+        let answer = ask().expect("asking the engine");
+        assert!(answer.starts_with("HTTP/1.0 20"), "{path}: {answer}");
+        answer.split_once("\r\n\r\n").expect("an answer has a head").1.to_owned()
+    }
+
     /// Makes a container through the API, as a framework does. The engine chooses a name for an empty one.
     #[track_caller]
     pub fn create(&self, name: &str, image: &str, command: &[&str]) -> Container {
         let [memory, tasks] = [MEMORY_LIMIT, TASK_LIMIT].map(|limit| limit.parse::<u64>().ok());
         let limits = json!({"Memory": memory, "PidsLimit": tasks, "NetworkMode": "none"});
         let body = json!({"Image": image, "Cmd": command, "HostConfig": limits}).to_string();
-        let made = post(&self.socket(), &format!("/containers/create?name={name}"), &body);
+        let made = Self::post(&self.socket(), &format!("/containers/create?name={name}"), &body);
         let made: Value = serde_json::from_str(&made).expect("the engine answers in JSON");
         self.with_id(made["Id"].as_str().expect("it has an id"))
     }
@@ -123,7 +125,7 @@ impl Container {
     /// Starts it through the API.
     #[track_caller]
     pub fn start(self) -> Self {
-        post(&self.socket, &format!("/containers/{}/start", self.id), "");
+        Engine::post(&self.socket, &format!("/containers/{}/start", self.id), "");
         self
     }
 

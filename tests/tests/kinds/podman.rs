@@ -184,7 +184,19 @@ fn podmans_containers_are_denied_their_first_act_by_any_name_of_their_image() {
         let output = read.args([image, "workload", "read", "/etc/passwd"]).run();
         assert!(output.code != 0 && !output.stdout.contains("root"), "{output:?}");
     }
-    daemon.wait_for_records(8, json!({"rule": "secret"}));
+    let ulimits = ["nofile", "nproc"].map(|name| json!({"Name": name, "Soft": 1024, "Hard": 1024}));
+    let host = json!({
+        "NetworkMode": "none", "Memory": 512 << 20, "PidsLimit": 512, "Ulimits": ulimits,
+        "CgroupParent": podman.host.cgroup("podman"),
+    });
+    let body = json!({"Image": id, "Cmd": ["workload", "read", "/etc/passwd"], "HostConfig": host});
+    for number in 0..12 {
+        let post = |path: &str, body: &str| Engine::post(&podman.socket(), path, body);
+        post(&format!("/containers/create?name=api-{number}"), &body.to_string());
+        post(&format!("/containers/api-{number}/start"), "");
+    }
+    let hits = daemon.wait_for_records(20, json!({"rule": "secret"}));
+    assert!(hits.iter().all(|hit| hit["enforcement"] != "reported"), "{hits:#?}");
 }
 
 #[test]

@@ -61,6 +61,10 @@ impl Discovery for Cri {
         self.refresh.notify_one();
     }
 
+    fn look_for(&self, _: &str) {
+        self.refresh();
+    }
+
     /// A pod's files are shared, so an earlier container may have rewritten them. Its details name its resolvers.
     fn name_files(&self, _: &str) -> NameFiles {
         NameFiles::default()

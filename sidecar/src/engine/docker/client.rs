@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerInspectResponse, ContainerSummary, SystemInfo};
+use bollard::models::{ContainerInspectResponse, ContainerSummary, EventMessage, SystemInfo};
 use bollard::query_parameters::ListContainersOptions;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,6 +19,13 @@ use crate::model::text::abridged;
 /// The longest that any request waits for the start of its answer.
 const LAST_RESORT: Duration = Duration::from_secs(300);
 const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
+
+pub struct Podman {
+    /// Where it keeps its running containers' files.
+    pub folder: PathBuf,
+    /// Whether it streams its events from a file, which it polls only four times a second.
+    pub has_late_events: bool,
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -66,11 +73,24 @@ impl Client {
         self.salvaged(self.api.info().await, "/info").await
     }
 
-    /// Where Podman keeps its running containers' files. Docker's API does not tell.
-    pub async fn podman_folder(&self) -> Option<PathBuf> {
-        let store = &lenient::get(&self.endpoint, "/v3.0.0/libpod/info").await?["store"];
+    /// What Podman tells of itself only through its own API.
+    pub async fn podman(&self) -> Option<Podman> {
+        let info = lenient::get(&self.endpoint, "/v3.0.0/libpod/info").await?;
+        let store = &info["store"];
         let (root, driver) = (store["runRoot"].as_str()?, store["graphDriverName"].as_str()?);
-        Some(Path::new(root).join(format!("{driver}-containers")))
+        Some(Podman {
+            folder: Path::new(root).join(format!("{driver}-containers")),
+            has_late_events: info["host"]["eventLogger"] == "file",
+        })
+    }
+
+    /// The event of a container's creation, straight from Podman's file. Unlike an inspection, it waits for no start.
+    pub async fn podman_creation(&self, id: &str) -> Option<EventMessage> {
+        let id = Some(id).filter(|id| describe::is_id(id))?;
+        let filters =
+            format!("%7B%22container%22:%5B%22{id}%22%5D,%22event%22:%5B%22create%22%5D%7D");
+        let path = format!("/events?stream=false&filters={filters}");
+        lenient::salvage(lenient::get(&self.endpoint, &path).await?)
     }
 
     /// The runtime of one of Podman's containers. Through Docker's API, it calls each `oci`.

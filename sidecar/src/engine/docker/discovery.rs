@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
+use bollard::models::EventMessage;
 use bollard::query_parameters::EventsOptions;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use jiff::{SignedDuration, Timestamp};
@@ -114,11 +115,12 @@ impl Follower<'_> {
         let client = &self.docker.connect().await?;
         let info = within(TIME_TO_ANSWER, client.info()).await?;
         // Only Podman answers this, whatever the settings call it.
-        let podman = within(TIME_TO_ANSWER, async { Ok(client.podman_folder().await) }).await?;
+        let podman = within(TIME_TO_ANSWER, async { Ok(client.podman().await) }).await?;
         let layout = Layout::of(&info);
         let layout = &if podman.is_some() { layout.under_podman(&info) } else { layout };
         self.docker.latest().root = layout.root.clone().filter(|_| !layout.is_podman);
-        self.docker.latest().podman_folder = podman;
+        let has_late_events = podman.as_ref().is_some_and(|podman| podman.has_late_events);
+        self.docker.latest().podman_folder = podman.map(|podman| podman.folder);
         let (kind, product) = if layout.is_podman {
             (EngineKind::Podman, "Podman")
         } else {
@@ -142,6 +144,8 @@ impl Follower<'_> {
         let mut listings = FuturesUnordered::new();
         let mut inspections = FuturesUnordered::new();
         let mut lookups = FuturesUnordered::new();
+        let mut creations = FuturesUnordered::new();
+        let mut sought = self.docker.0.sought.subscribe();
         let mut next_listing = Instant::now();
         loop {
             crate::panics::if_a_test_asks("discovery");
@@ -170,6 +174,10 @@ impl Follower<'_> {
                         return Err(Error::Unreachable { at: client.host.clone(), why });
                     }
                 },
+                Ok(id) = sought.recv(), if has_late_events && creations.len() < INSPECTIONS_AT_ONCE => {
+                    creations.push(creation(client, id));
+                }
+                Some(created) = creations.next() => created.into_iter().for_each(|it| self.roster.early_event(it)),
                 Some((id, found)) = inspections.next() => self.roster.inspected(id, found),
                 Some((lookup, names)) = lookups.next() => self.roster.looked_up(&lookup, names),
                 Some((listing, images)) = listings.next() => {
@@ -228,6 +236,10 @@ async fn list_all(
 /// The names of every image, or of none if the engine does not tell.
 pub async fn list_images(client: &Client) -> Vec<Names> {
     tokio::time::timeout(IMAGE_TIMEOUT, client.images()).await.ok().flatten().unwrap_or_default()
+}
+
+async fn creation(client: &Client, id: String) -> Option<EventMessage> {
+    tokio::time::timeout(TIME_TO_PING, client.podman_creation(&id)).await.ok().flatten()
 }
 
 async fn look_up(client: &Client, lookup: Lookup) -> (Lookup, Option<Names>) {

@@ -17,12 +17,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use client::Client;
 use futures_util::future::BoxFuture;
 pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, broadcast, mpsc};
 
 use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
 use crate::model::{EngineKind, RunState};
 
 const HINT: &str = "start Docker, or set DOCKER_HOST";
+/// The most containers that wait to be asked about. Older ones are left to their events.
+const MAX_SOUGHT: usize = 256;
 
 /// One Docker engine, which need not be up. Cheap to clone.
 #[derive(Clone)]
@@ -36,6 +38,8 @@ struct Shared {
     /// What the latest connection found out.
     latest: Mutex<Latest>,
     refresh: Notify,
+    /// The ids of containers that start, and of which no event has told yet.
+    sought: broadcast::Sender<String>,
 }
 
 #[derive(Default)]
@@ -84,7 +88,9 @@ impl Docker {
     }
 
     fn with(host: Result<String, String>, hint: &'static str) -> Self {
-        Self(Arc::new(Shared { host, hint, latest: Mutex::default(), refresh: Notify::new() }))
+        let (latest, refresh, sought) =
+            (Mutex::default(), Notify::new(), broadcast::Sender::new(MAX_SOUGHT));
+        Self(Arc::new(Shared { host, hint, latest, refresh, sought }))
     }
 
     fn latest(&self) -> MutexGuard<'_, Latest> {
@@ -126,6 +132,11 @@ impl Discovery for Docker {
 
     fn refresh(&self) {
         self.0.refresh.notify_one();
+    }
+
+    fn look_for(&self, id: &str) {
+        // Nothing receives while the engine is down.
+        let _ = self.0.sought.send(id.into());
     }
 
     fn name_files(&self, id: &str) -> NameFiles {

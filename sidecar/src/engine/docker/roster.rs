@@ -158,6 +158,14 @@ impl Roster {
         self.queue(&id, true);
     }
 
+    /// Takes in an event that was fetched ahead of the stream, unless that has told of its container meanwhile.
+    pub fn early_event(&mut self, message: EventMessage) {
+        let id = message.actor.as_ref().and_then(|actor| actor.id.as_ref());
+        if id.is_some_and(|id| !self.containers.contains_key(id)) {
+            self.event(message, false);
+        }
+    }
+
     /// Marks the start of a listing, and gives the containers whose image is known already.
     pub fn listing_began(&mut self) -> HashSet<String> {
         self.overtaken = Some(HashSet::new());
