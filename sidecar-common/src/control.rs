@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 
 use crate::Shared;
 use crate::bounded::at;
+use crate::slot::Slot;
 
 const HINTS: usize = 16384;
 /// What each sandbox adds to its hint, besides its slot's number.
@@ -13,8 +14,10 @@ const ONE: u32 = 1 << 16;
 #[derive(Zeroable)]
 #[repr(C, align(4096))]
 pub struct Control {
-    /// The depths in the cgroup tree at which sandboxes have been enrolled, one in each byte, ended by 0.
+    /// Up to eight depths in the cgroup tree at which there are sandboxes, one in each byte, ended by 0.
     pub levels: Shared<u64>,
+    /// How many sandboxes lie at other depths. While there is one, the probes try every depth.
+    pub unlisted: Shared<u32>,
     /// Twice the epoch of the programs that are in force, plus 1 if their LSM hooks judge file acts.
     ///
     /// Each start attaches its programs beside the last one's, and takes over with this one write.
@@ -35,6 +38,10 @@ pub struct Control {
     pub missed: Shared<u64>,
     /// Cgroups made or removed whose event found no room.
     pub lost_changes: Shared<u64>,
+    /// By [`Table`](crate::share::Table): the keys in all sandboxes' queues.
+    pub queued: [Shared<u32>; 4],
+    /// By depth: the sandboxes that rely on its being among the levels.
+    listed: [Shared<u32>; 256],
     /// By the low bits of a cgroup's id: a sum over the sandboxes that have them. It spares most hash lookups.
     hints: [Shared<u32>; HINTS],
 }
@@ -72,9 +79,50 @@ impl Control {
         at(&self.hints, cgroup as u32).add((ONE + slot).wrapping_neg());
     }
 
-    /// Has the probes look for sandboxes at depth `level`. False if they look at eight other depths already.
+    /// Has the probes look for the sandbox in `slot` at depth `level`.
     #[inline(always)]
-    pub fn add_level(&self, level: u8) -> bool {
+    pub fn add_depth(&self, slot: &Slot, level: u32) {
+        slot.level.set(level);
+        // The count comes first, for `remove_depth` to see.
+        at(&self.listed, level).add(1);
+        if !u8::try_from(level).is_ok_and(|level| self.add_level(level)) {
+            at(&self.listed, level).add(u32::MAX);
+            self.unlisted.add(1);
+            slot.is_unlisted.set(1);
+        }
+    }
+
+    /// Undoes [`Self::add_depth`]. A depth that has no sandbox left is given back.
+    pub fn remove_depth(&self, slot: &Slot) {
+        let (level, listed) = (slot.level.get(), at(&self.listed, slot.level.get()));
+        if slot.is_unlisted.get() != 0 {
+            self.unlisted.add(u32::MAX);
+            return;
+        }
+        if listed.add(u32::MAX) != 1 {
+            return;
+        }
+        // A probe may be enrolling a sandbox at this very depth, which must be found all the while.
+        self.unlisted.add(1);
+        loop {
+            let levels = self.levels.get();
+            let others =
+                levels.to_be_bytes().into_iter().filter(|&other| u32::from(other) != level);
+            if self
+                .levels
+                .exchange(levels, others.fold(0, |kept, other| kept << 8 | u64::from(other)))
+            {
+                break;
+            }
+        }
+        if listed.get() == 0 || self.add_level(level as u8) {
+            self.unlisted.add(u32::MAX);
+        }
+    }
+
+    /// False if eight other depths are listed already.
+    #[inline(always)]
+    fn add_level(&self, level: u8) -> bool {
         const LOW_BITS: u64 = u64::MAX / 0xff;
         for _ in 0..4 {
             let levels = self.levels.get();
@@ -96,13 +144,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_depth_is_kept_once_and_a_ninth_is_refused() {
+    fn each_depth_is_listed_once_and_is_given_back_with_its_last_sandbox() {
         let control = Control::zeroed();
-        assert!([2, 3, 2, 1, 3].into_iter().all(|level| control.add_level(level)));
+        let enrol = |level| {
+            let slot = Box::new(Slot::zeroed());
+            control.add_depth(&slot, level);
+            slot
+        };
+        let [first, _, second, _] = [2, 3, 2, 1].map(enrol);
         assert_eq!(control.levels.get(), 0x02_03_01);
-        assert!((4..=8).all(|level| control.add_level(level)));
-        assert!(!control.add_level(9));
-        assert!(control.add_level(2));
+        let [_, _, _, _, _, ninth, deepest] = [4, 5, 6, 7, 8, 9, 300].map(enrol);
+        assert_eq!(control.unlisted.get(), 2);
+        [first, ninth, deepest].iter().for_each(|slot| control.remove_depth(slot));
+        assert_eq!((control.levels.get(), control.unlisted.get()), (0x02_03_01_04_05_06_07_08, 0));
+        control.remove_depth(&second);
+        enrol(9);
+        assert_eq!((control.levels.get(), control.unlisted.get()), (0x03_01_04_05_06_07_08_09, 0));
     }
 
     #[test]

@@ -68,6 +68,32 @@ pub struct Reader {
     pub name: [Shared<u8>; 256],
 }
 
+/// A query that has gone to the sandbox's resolver.
+#[repr(C)]
+pub struct Query {
+    /// The hash of its name.
+    pub name_hash: Shared<u64>,
+    /// When it went.
+    pub time: Shared<u64>,
+    /// Where to.
+    pub resolver: Shared<Address>,
+    /// The answers that are still due: a lookup's two queries can share an id.
+    pub due: Shared<u64>,
+}
+
+/// One direction of a socket's DNS traffic.
+#[repr(C)]
+pub struct Stream {
+    /// How far it has been read.
+    pub reader: Reader,
+    /// The query that is being read.
+    pub draft: Query,
+    /// The sequence number of the next byte to read.
+    pub next: Shared<u32>,
+    /// 1 while the message being read answers a recorded query.
+    pub believed: Shared<u32>,
+}
+
 impl Reader {
     /// Starts on a message of `length` bytes.
     #[inline(always)]

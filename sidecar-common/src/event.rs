@@ -46,6 +46,10 @@ pub mod kind {
     pub const BYTE_CEILING: u8 = 12;
     /// The daemon made its canary call. The text is its program's path.
     pub const CANARY: u8 = 13;
+    /// A datagram socket was bound to the port `number`. It may yet turn out a client or a listener.
+    pub const BOUND: u8 = 14;
+    /// A general tool is sending a credential to `address`. The text is the credential's path, and `slot` its `mark`.
+    pub const EXFILTRATION: u8 = 15;
 }
 
 /// The bits of [`Header::flags`].
@@ -82,7 +86,7 @@ pub struct Header {
     pub rules: u64,
     /// The socket's cookie.
     pub cookie: u64,
-    /// The far end's address, or the listener's.
+    /// The far end's address, or the listener's. For a file, its first half is the file's identity, or 0.
     pub address: Address,
     /// The acting process, or 0 where no process is known.
     pub pid: u32,

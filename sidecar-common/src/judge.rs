@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 use crate::automaton::{Answer, Arena, DEAD, Matcher};
 use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, LONGEST_PATH, flag};
+use crate::names::MAX_STEMS;
 use crate::net::Address;
 use crate::policy::{Policy, Touch, folder};
 use crate::slot::{MOST_ALIASES, Place, Slot, order};
@@ -21,17 +22,30 @@ pub struct Case {
     pub matches: Shared<u64>,
     above: Shared<u64>,
     reaches: Shared<u64>,
-    rules: Shared<u64>,
+    pub(crate) rules: Shared<u64>,
     excepted: Shared<u64>,
-    hash: Shared<u64>,
-    /// The hash of the part of the path that is the process's current folder.
-    folder_hash: Shared<u64>,
-    state: Shared<u32>,
-    position: Shared<u32>,
-    start: Shared<u32>,
+    /// The rules that name the file, and pass over it if the sandbox made it. After [`Judge::check_origin`], it did.
+    pub foreign_only: Shared<u64>,
+    /// The roles of the acting program.
+    pub roles: Shared<u64>,
+    pub(crate) kinds: Shared<u64>,
+    /// The hash of the path.
+    pub hash: Shared<u64>,
+    /// The hash of its last name.
+    pub name_hash: Shared<u64>,
+    /// The hash of a folder on the path: the process's current one, or the file's own.
+    pub(crate) folder_hash: Shared<u64>,
+    pub(crate) state: Shared<u32>,
+    pub(crate) position: Shared<u32>,
+    pub(crate) start: Shared<u32>,
     end: Shared<u32>,
+    /// One more than the number of the host mount that the file lies on, or 0.
     on_host: Shared<u32>,
     in_work: Shared<u32>,
+    /// The length of the acting process's short name.
+    pub name_length: Shared<u32>,
+    pub(crate) stem_start: Shared<u32>,
+    pub(crate) stems: [Shared<u32>; MAX_STEMS],
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
     pub header: Shared<Header>,
     /// The event's text, program and arguments.
@@ -59,6 +73,13 @@ pub struct Judge<'a> {
     pub slot: &'a Slot,
     /// The act.
     pub case: &'a Case,
+}
+
+/// What tells the case's file from others in a rule's window.
+#[inline(always)]
+pub(crate) fn tag(case: &Case) -> u16 {
+    // A path's last byte changes only a few bits of its hash.
+    (case.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
 }
 
 impl Judge<'_> {
@@ -108,13 +129,16 @@ impl Judge<'_> {
     pub fn file_rules(&self, rules: u64) -> u64 {
         let Self { policy, case, slot, .. } = *self;
         let touch = header!(case, detail).get();
+        // The rules that pass over the sandbox's own files must learn of each that it makes.
+        case.foreign_only.set(if Touch::makes(touch) { rules & policy.foreign_only } else { 0 });
         let mut rules = rules & at(&policy.by_touch, touch.into());
         if slot.orders.host_count.get() == 0 {
             rules &= !policy.on_host;
         }
         let flags = header!(case, flags).get();
-        if rules != 0 && flags & flag::HEADLESS == 0 {
+        if rules | case.foreign_only.get() != 0 && flags & flag::HEADLESS == 0 {
             let mut named = self.run(&policy.paths, 0, header!(case, text).get().into());
+            case.foreign_only.update(|rules| rules & (named | case.above.get()));
             if touch == Touch::RenameFrom as u8 || touch == Touch::RenameTo as u8 {
                 named |= case.above.get();
             }
@@ -126,6 +150,7 @@ impl Judge<'_> {
             }
             rules &= named;
         }
+        case.foreign_only.update(|made| made | rules & policy.foreign_only);
         rules
     }
 
@@ -167,16 +192,22 @@ impl Judge<'_> {
     /// Notes a file that the sandbox made on a host mount, so that deleting it again is let off.
     #[inline(always)]
     pub fn credit(&self) {
-        let touch = header!(self.case, detail).get();
-        let made = touch == Touch::Create as u8 || touch == Touch::RenameTo as u8;
+        let made = Touch::makes(header!(self.case, detail).get());
         if made && self.slot.orders.has(order::UNPLACED) {
-            self.slot.made_on_host.add(1);
+            self.slot.made_on_host[0].add(1);
         } else if made && self.policy.on_host != 0 && self.slot.orders.host_count.get() != 0 {
             self.place();
-            if self.case.on_host.get() > self.case.in_work.get() {
-                self.slot.made_on_host.add(1);
+            if self.is_on_host() {
+                at(&self.slot.made_on_host, self.case.on_host.get()).add(1);
+                self.note_repository();
             }
         }
+    }
+
+    /// Whether the file that was placed lies on a host mount, outside the work folders.
+    #[inline(always)]
+    fn is_on_host(&self) -> bool {
+        self.case.on_host.get() != 0 && self.case.in_work.get() == 0
     }
 
     /// Those of `rules` that are left once the file's place and the acting program are taken into account.
@@ -188,15 +219,16 @@ impl Judge<'_> {
             self.place();
             let touch = header!(case, detail).get();
             let unmade = touch == Touch::Delete as u8 || touch == Touch::RenameFrom as u8;
-            if unmade
-                && case.on_host.get() > case.in_work.get()
-                && slot.made_on_host.get() as i32 > 0
-            {
-                slot.made_on_host.add(u32::MAX);
-                case.on_host.set(0);
+            if unmade && self.is_on_host() {
+                let early = slot.made_on_host[0].get() as i32 > 0;
+                let credit = at(&slot.made_on_host, if early { 0 } else { case.on_host.get() });
+                if credit.get() as i32 > 0 {
+                    credit.add(u32::MAX);
+                    case.on_host.set(0);
+                }
             }
             // A host mount is no less the host's because a process has gone into it.
-            if case.on_host.get() <= case.in_work.get() {
+            if !self.is_on_host() {
                 case.rules.update(|rules| rules & !policy.on_host);
             }
             let current = header!(case, current_folder).get();
@@ -238,7 +270,7 @@ impl Judge<'_> {
                 repeat(slot.orders.place_count.get(), move |number| {
                     if at(&slot.orders.places, number).get().0 == case.hash.get() {
                         if number < slot.orders.host_count.get() {
-                            case.on_host.set(1)
+                            case.on_host.set(number + 1)
                         } else {
                             case.in_work.set(1)
                         }
@@ -291,13 +323,7 @@ impl Judge<'_> {
             if case.rules.get() & rule != 0 && threshold.count > 1 {
                 let (window, now) = (&at(&slot.rules, number).window, header!(case, time).get());
                 if case.state.get() != 0 {
-                    window.count(
-                        threshold,
-                        now,
-                        // A path's last byte changes only a few bits of its hash.
-                        (case.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16,
-                        policy.distinct & rule != 0,
-                    );
+                    window.count(threshold, now, tag(case), policy.distinct & rule != 0);
                 }
                 if !window.reached(threshold, now) {
                     case.rules.update(|rules| rules & !rule);

@@ -12,16 +12,21 @@
 
 pub mod automaton;
 pub mod bounded;
+pub mod context;
 pub mod control;
 pub mod dns;
 pub mod event;
 pub mod judge;
+pub mod names;
 pub mod net;
 pub mod offsets;
+pub mod own_files;
 pub mod policy;
+pub mod share;
 mod shared;
 pub mod slot;
 pub mod syscall;
+pub mod taint;
 pub mod window;
 
 pub use shared::Shared;

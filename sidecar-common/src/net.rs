@@ -117,8 +117,18 @@ pub struct Flow {
     pub passive: Shared<u8>,
     /// Why its packets are dropped, as [`denied`] bits.
     pub denied: Shared<u8>,
-    /// 1 if the last payload went out. For a datagram socket itself, 1 once it is known to be a client or a listener.
+    /// 1 if the last payload went out. For a datagram socket itself, its [`socket_role`].
     pub speaking: Shared<u32>,
+}
+
+/// What a datagram socket is known to be.
+pub mod socket_role {
+    /// Nothing yet.
+    pub const UNKNOWN: u32 = 0;
+    /// A client, or a listener that has been reported.
+    pub const SETTLED: u32 = 1;
+    /// It chose its port. Clients do that too, so it is a listener once a datagram comes that answers nothing.
+    pub const BOUND: u32 = 2;
 }
 
 /// The bits of [`Flow::denied`].
@@ -150,7 +160,10 @@ impl Flow {
     }
 }
 
-/// Names an address as one sandbox knows it. The value is its groups of names, for each generation of policy.
+/// The value of a [`NamedAddress`]: its groups of names for each generation of policy, then 1 once it has been connected to.
+pub type Names<T> = [T; 3];
+
+/// Names an address as one sandbox knows it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct NamedAddress {

@@ -71,6 +71,12 @@ impl Touch {
         Self::Run,
         Self::RunAs,
     ];
+
+    /// Whether the touch with this number gives a file a name.
+    #[inline(always)]
+    pub const fn makes(number: u8) -> bool {
+        number == Self::Create as u8 || number == Self::RenameTo as u8
+    }
 }
 
 /// The groups of [`Policy::folders`].
@@ -105,6 +111,16 @@ pub struct Policy {
     pub outside_work: u64,
     /// The rules for files on a host mount.
     pub on_host: u64,
+    /// The rules that pass over the files that the sandbox made.
+    pub foreign_only: u64,
+    /// The default rules that [ask what kind of act it is](crate::judge::Judge::weigh).
+    pub lenient: u64,
+    /// The rules whose files are followed as credentials.
+    pub credentials: u64,
+    /// The rules that pass over mounts and `setns` in a user namespace that the sandbox made.
+    pub host_only: u64,
+    /// The `resolve` rules that name every name.
+    pub name_allow_lists: u64,
     /// The rules for each syscall.
     pub syscalls: [u64; syscall::COUNT],
     /// When each rule starts to act.
@@ -125,6 +141,14 @@ pub struct Policy {
     pub folders: Matcher,
     /// From a name to the `resolve` rules that name it.
     pub lookups: Matcher,
+    /// From a name to the `resolve` rules that make an exception of it.
+    pub allowed_lookups: Matcher,
+    /// From a program's path or short name to its [`role`](crate::context::role)s.
+    pub roles: Matcher,
+    /// From a path to its [`file_kind`](crate::context::file_kind)s.
+    pub file_kinds: Matcher,
+    /// From arguments to their [`command`](crate::context::command) groups.
+    pub commands: Matcher,
     /// From a name to the groups that [`EndpointPattern::names`] refers to.
     pub hosts: Matcher,
 }

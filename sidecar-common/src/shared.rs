@@ -79,6 +79,20 @@ macro_rules! atomic {
                     .fetch_add(amount, ORDER)
             }
 
+            /// Sets these `bits` in it atomically.
+            #[inline(always)]
+            pub fn set_bits(&self, bits: $number) {
+                #[cfg(target_arch = "bpf")]
+                // SAFETY: as for `add`.
+                unsafe {
+                    core::intrinsics::atomic_or::<_, _, ORDER>(self.as_ptr(), bits)
+                };
+                #[cfg(not(target_arch = "bpf"))]
+                // SAFETY: as for `add`.
+                unsafe { core::sync::atomic::$atomic::from_ptr(self.as_ptr()) }
+                    .fetch_or(bits, ORDER);
+            }
+
             /// Takes away what has been added so far, and gives that.
             pub fn take(&self) -> $number {
                 let amount = self.get();

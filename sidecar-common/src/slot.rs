@@ -3,18 +3,25 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::net::Address;
+use crate::own_files::OwnFiles;
 use crate::policy::MOST_RULES;
+use crate::share::Queue;
+use crate::taint::Taint;
 use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
 /// The version of the maps' layouts and meanings. A daemon carries on with pinned maps only if theirs is the same.
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 /// Counters are kept this many times over, so that CPUs seldom share one.
 pub const SHARDS: usize = 4;
 /// The most work folders and host mounts of one sandbox.
 pub const MOST_PLACES: usize = 16;
 /// The most resolvers of one sandbox.
 pub const MOST_RESOLVERS: usize = 4;
+/// The most search domains of one sandbox.
+pub const MAX_SEARCH_DOMAINS: usize = 8;
+/// The most scripts that can be waiting for their interpreters to open them.
+pub const MAX_SCRIPTS: usize = 32;
 /// The most held processes that are remembered by id.
 pub const MOST_HELD: usize = 32;
 /// The most new names of denied files that are remembered.
@@ -38,6 +45,8 @@ pub mod order {
     pub const START_CUT: u32 = 32;
     /// Its engine has yet to tell of its mounts, so any file that it makes may lie on one.
     pub const UNPLACED: u32 = 64;
+    /// Sending a credential must not hold it, since a resume has muted that finding.
+    pub const MAY_SEND_CREDENTIALS: u32 = 128;
 }
 
 /// What the daemon tells the probes about one sandbox.
@@ -60,6 +69,8 @@ pub struct Orders {
     pub byte_ceiling: Shared<u64>,
     /// The resolvers that its engine gave it.
     pub resolvers: [Shared<Address>; MOST_RESOLVERS],
+    /// The [hashes](crate::names::search_domain_hash) of the search domains that its engine gave it.
+    pub search: [Shared<u64>; MAX_SEARCH_DOMAINS],
     /// How many places are in use.
     pub place_count: Shared<u32>,
     /// How many of them are host mounts. Those come first.
@@ -102,6 +113,18 @@ pub struct Alias {
     pub place: Shared<Place>,
     /// The rules that named the file before, and now name this too.
     pub rules: Shared<u64>,
+}
+
+/// A script whose interpreter has started, and has yet to open it.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Script {
+    /// The process, or 0 while this is free.
+    pub pid: Shared<u32>,
+    /// Hashes of the last name of the path by which it was started, and of the last that a symlink has led to.
+    pub names: [Shared<u32>; 2],
+    /// A hash of that first path, which has been judged.
+    pub started_as: Shared<u32>,
 }
 
 /// What is counted besides syscalls.
@@ -205,8 +228,18 @@ pub struct Slot {
     pub tasks: Shared<u64>,
     /// When it last sent a packet in its resolver's name.
     pub forged: Shared<u64>,
-    /// How many files it has made on host mounts and not yet deleted.
-    pub made_on_host: Shared<u32>,
+    /// How many files it has made and not yet deleted: before its mounts were known, and then on each host mount.
+    pub made_on_host: [Shared<u32>; MOST_PLACES],
+    /// Its cgroup's depth.
+    pub level: Shared<u32>,
+    /// 1 if that depth found no room among the [`levels`](crate::control::Control::levels).
+    pub is_unlisted: Shared<u32>,
+    /// One more than the depth of the outermost user namespace in which it has started a program, or 0.
+    pub user_depth: Shared<u32>,
+    /// How many of [`Self::scripts`] are in use.
+    pub script_count: Shared<u32>,
+    /// Where the search for a free one of those starts.
+    pub next_script: Shared<u32>,
     /// 1 once it has hit a rule, after which a new flow wakes the daemon at once.
     pub has_hit: Shared<u32>,
     /// 1 once the daemon has been told that it passed a ceiling.
@@ -227,6 +260,16 @@ pub struct Slot {
     pub seen: [Shared<u16>; 512],
     /// By rule.
     pub rules: [RuleState; MOST_RULES],
+    /// By [`Table`](crate::share::Table).
+    pub queues: [Queue; 4],
+    /// By the low bits of a client's process id: that id, and the tag of the one credential that it has read.
+    pub first_reads: [Shared<u64>; 16],
+    /// The scripts that are starting.
+    pub scripts: [Script; MAX_SCRIPTS],
+    /// The files that it made, of those that a rule would otherwise name.
+    pub own_files: OwnFiles,
+    /// Where its credentials have gone.
+    pub taint: Taint,
 }
 
 /// The first page of a [`Slot`], as far as it is the same in every [`LAYOUT`].
@@ -238,10 +281,17 @@ pub struct Front {
     pub cut: Shared<u32>,
 }
 
-const _: () = assert!(size_of::<Slot>() == 16384);
+const _: () = assert!(size_of::<Slot>() == 20480);
 const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(Front, cut));
 
 impl Slot {
+    /// Forgets its rules' recent hits, and the credentials that are being followed.
+    pub fn count_afresh(&self) {
+        self.rules.iter().for_each(|rule| rule.window.clear());
+        self.first_reads.iter().for_each(|first| first.set(0));
+        self.taint.clear();
+    }
+
     /// The sum of `counter` over the shards.
     #[inline(always)]
     pub fn total(&self, counter: Counter) -> u64 {

@@ -76,9 +76,6 @@ fn enrol(case: &Case, id_start: u32) -> u32 {
     if control.resting.get() != 0 && EXPECTED.find(&key).is_none() {
         return NO_SLOT;
     }
-    if !u8::try_from(header!(case, number).get()).is_ok_and(|level| control.add_level(level)) {
-        return NO_SLOT;
-    }
     let Ok(Some(number)) = FREE_SLOTS.pop() else { return NO_SLOT };
     let Some(slot) = SLOTS.find(&number) else { return NO_SLOT };
     match EXPECTED.find(&key) {
@@ -88,6 +85,7 @@ fn enrol(case: &Case, id_start: u32) -> u32 {
     slot.orders.flags.update(|flags| flags | order::CONTAINER);
     slot.cut.set(slot.orders.has(order::START_CUT).into());
     slot.cgroup.set(header!(case, cgroup).get());
+    control.add_depth(slot, header!(case, number).get().into());
     control.add_hint(slot.cgroup.get(), number);
     // The map has room for every slot.
     let _ = SANDBOXES.insert(slot.cgroup.get(), number, 0);

@@ -3,6 +3,7 @@
 use sidecar_common::bounded::at;
 use sidecar_common::event::flag;
 use sidecar_common::header;
+use sidecar_common::net::Address;
 use sidecar_common::policy::{PROVISIONAL, Touch};
 use sidecar_common::slot::{Allowance, Counter, order};
 
@@ -16,7 +17,7 @@ const FILES_A_SECOND: u16 = 64;
 const FOLDERS_A_SECOND: u16 = 2048;
 
 const FMODE_READ: u32 = 1;
-const FMODE_WRITE: u32 = 2;
+pub const FMODE_WRITE: u32 = 2;
 const FMODE_CREATED: u32 = 1 << 20;
 pub const O_TRUNC: u32 = 0o1000;
 const O_DIRECTORY: u32 = 0o200000;
@@ -50,6 +51,15 @@ fn opened_as(file: &Snapshot, flags: u32) -> Option<Touch> {
         () if flags & O_DIRECTORY != 0 => Touch::Reach,
         () => Touch::Read,
     })
+}
+
+/// Stands for the file with this inode, under any name. It is never 0, and never the key of a process.
+#[inline(never)]
+pub fn identity(inode: u64) -> u64 {
+    let device = u64::from(follow!(inode, inode_filesystem, filesystem_device as u32));
+    let place = (device << 32) | u64::from(follow!(inode, inode_generation as u32));
+    let number = follow!(inode, inode_number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (number ^ place).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1 << 63
 }
 
 impl Job {
@@ -89,6 +99,9 @@ impl Job {
         let also = |what: u32| self.scratch.arguments[7].get() as u32 & what != 0;
 
         let named = judge.file_rules(rules);
+        if case.foreign_only.get() != 0 || self.sends_every_file() {
+            self.identify();
+        }
         if also(also::REPORT) {
             judge.credit();
             if self.is_news(also(also::OPEN)) {
@@ -109,7 +122,7 @@ impl Job {
         }
         if named != 0 {
             self.describe();
-            let acting = judge.acting(judge.narrow(named), !also(also::UNCOUNTED));
+            let acting = judge.acting(self.weigh(judge.narrow(named)), !also(also::UNCOUNTED));
             if acting != 0 && (!also(also::UNCOUNTED) || self.denies(acting)) {
                 self.add_arguments();
                 self.conclude::<true>(
@@ -118,7 +131,34 @@ impl Job {
                 );
             }
         }
-        named
+        named & !case.foreign_only.get()
+    }
+
+    /// Adds the identity of the case's file, if it has been resolved, and has the judge check its origin.
+    #[inline(never)]
+    fn identify(&self) {
+        let case = self.case();
+        let inode = follow!(header!(case, cookie).get(), dentry_inode as u64);
+        // A rename's target may still be the file that it replaces.
+        let is_known = inode != 0 && header!(case, detail).get() != Touch::RenameTo as u8;
+        header!(case, address).set(Address(if is_known { identity(inode) } else { 0 }, 0));
+        if case.foreign_only.get() != 0 {
+            self.judge.check_origin();
+        }
+    }
+
+    /// Those of `rules` that are left once the file's origin and the kind of act count.
+    #[inline(always)]
+    fn weigh(&self, rules: u64) -> u64 {
+        let policy = self.judge.policy;
+        if rules & (policy.lenient | policy.credentials) != 0 {
+            self.add_name();
+            self.add_arguments();
+            if rules & policy.credentials != 0 {
+                self.follow_credential(rules);
+            }
+        }
+        self.judge.weigh(rules)
     }
 
     /// Whether the last act was refused, or its process killed.
@@ -193,6 +233,12 @@ impl Job {
         }
         folder == Some(true) || file == Some(true)
     }
+}
+
+/// The rules that the tracepoints judge programs by. Where there are LSM hooks, those have refused what is denied.
+#[inline(always)]
+pub fn program_rules(job: &Job) -> u64 {
+    if crate::lsm::is_active() { !job.judge.policy.deny } else { u64::MAX }
 }
 
 /// The rules that the tracepoints judge file acts by: none, where the LSM hooks have done it.

@@ -1,10 +1,11 @@
 //! Judges destinations and listeners, and opens flows.
 
 use sidecar_common::Shared;
-use sidecar_common::bounded::at;
+use sidecar_common::bounded::wrap;
 use sidecar_common::event::{flag, kind};
 use sidecar_common::header;
 use sidecar_common::net::{Address, DNS_PORT, Flow, NamedAddress, TCP, UDP};
+use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
 
 use crate::job::{Job, Timing};
@@ -82,9 +83,10 @@ impl Job {
         {
             return 0;
         }
-        let names = NAMED
-            .find(&NamedAddress { cgroup, address })
-            .map_or(0, |names| at(names, judge.policy.generation).get());
+        let names = NAMED.find(&NamedAddress { cgroup, address }).map_or(0, |names| {
+            names[2].set(1);
+            names[wrap::<2>(judge.policy.generation as usize)].get()
+        });
         let peer = PEERS.find(&address).is_some_and(|owner| owner.get() != cgroup);
         judge.acting(judge.endpoint_rules(judge.policy.connect, names, peer), count)
     }
@@ -108,12 +110,12 @@ impl Job {
             | u32::from(header!(self.case(), policy).get())
     }
 
-    /// Notes that the case's datagram socket is known as a client or a listener, and says whether that is news.
+    /// Gives the case's datagram socket the role `to`, if it has the role `from`, and says whether it had.
     #[inline(always)]
-    pub fn settle_role(&self) -> bool {
+    pub fn change_role(&self, from: u32, to: u32) -> bool {
         let draft = &self.scratch.flow;
         draft.set_key(header!(self.case(), cookie).get(), Address::NONE, 0);
-        draft.find().is_some_and(|socket| socket.speaking.exchange(0, 1))
+        draft.find().is_some_and(|socket| socket.speaking.exchange(from, to))
     }
 
     /// Keeps a flow with the case's far end under the draft's key.
@@ -130,7 +132,7 @@ impl Job {
             .value
             .passive
             .set((header!(case, flags).get() & (flag::INBOUND | flag::FOUND_OPEN) != 0).into());
-        let _ = FLOWS.insert(draft.key(), &draft.value, 0);
+        self.set_entry::<{ Table::Flows as usize }, _, _>(&FLOWS, draft.key(), &draft.value);
     }
 
     /// The same, telling the daemon.
@@ -148,7 +150,7 @@ impl Job {
 
     /// Judges and reports the current process's listener at the case's address and port. False if it is refused.
     ///
-    /// Unless it is `listening` already, it is a bound TCP socket, which may yet connect: then only denials apply.
+    /// Unless it is `listening` already, it is a bound socket, which may yet connect: then only denials apply.
     #[inline(always)]
     pub fn listen<const SIGNALS: bool>(&self, listening: bool) -> bool {
         let acting = self.listen_rules(listening);
@@ -174,6 +176,10 @@ impl Job {
         self.scratch.flow.set_key(cookie, Address::NONE, 0);
         self.name_process();
         self.add_arguments();
-        self.connect()
+        let allowed = self.connect();
+        if allowed {
+            self.follow_to_destination();
+        }
+        allowed
     }
 }

@@ -6,14 +6,16 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::maps::RingBuf;
 use sidecar_common::bounded::{at, repeat, wrap};
+use sidecar_common::context::NAME_START;
+use sidecar_common::dns::Stream;
 use sidecar_common::event::{Header, LONGEST_ARGUMENTS, Ring, flag};
 use sidecar_common::judge::{Case, Judge};
 use sidecar_common::slot::{Counter, Slot, order};
 use sidecar_common::{Shared, header};
 
-use crate::kernel::{self, Memory, SIGKILL, SIGSTOP, follow, place};
+use crate::kernel::{self, Memory, SIGKILL, follow, place};
 use crate::maps::{ARENAS, CONTROL, EVENTS, Find, HITS, POLICIES, SCRATCH};
-use crate::{flows, lookups, packets, path, sandbox};
+use crate::{flows, packets, path, sandbox, shares};
 
 /// The events sent for one rule of one sandbox in a second. Further hits are only counted.
 const HITS_A_SECOND: u16 = 64;
@@ -28,9 +30,14 @@ pub struct Scratch {
     busy: Shared<u64>,
     /// The current syscall's arguments.
     pub arguments: [Shared<u64>; 8],
+    /// What a loop is looking for, or has found.
+    pub found: Shared<u64>,
+    /// The marks of the credential that is being followed.
+    pub marks: Shared<u64>,
+    pub queued: shares::Queued,
     pub packet: packets::Packet,
     pub flow: flows::Draft,
-    pub stream: lookups::Stream,
+    pub stream: Stream,
     pub walk: path::Walk,
     pub case: Case,
 }
@@ -156,6 +163,14 @@ impl Job {
         header!(case, arguments).set(0);
     }
 
+    /// Tells the judge the current task's short name.
+    #[inline(never)]
+    pub fn add_name(&self) {
+        let (case, name) = (self.case(), place!(kernel::current_task(), task_name));
+        let length = kernel::copy_short_string(&case.data, NAME_START, name);
+        case.name_length.set(length.max(0) as u32);
+    }
+
     /// Adds the current process's arguments to the event, after its program.
     #[inline(never)]
     pub fn add_arguments(&self) {
@@ -212,7 +227,7 @@ impl Job {
     }
 
     #[inline(never)]
-    fn send_hit(&self, urgent: bool) -> bool {
+    pub fn send_hit(&self, urgent: bool) -> bool {
         self.send(&HITS, Ring::Hits, true, urgent)
     }
 
@@ -288,5 +303,5 @@ impl Job {
 pub fn hold(slot: &Slot) {
     // The note comes first, so that no process is ever stopped without the daemon's being able to know.
     at(&slot.held, slot.held_count.add(1)).set(kernel::current_pid());
-    kernel::send_signal(SIGSTOP);
+    kernel::stop();
 }

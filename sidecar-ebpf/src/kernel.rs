@@ -11,7 +11,7 @@ use sidecar_common::offsets::Offsets;
 pub static OFFSETS: Offsets = Offsets::UNSET;
 
 pub const SIGKILL: u32 = 9;
-pub const SIGSTOP: u32 = 19;
+const SIGSTOP: u32 = 19;
 
 /// Reads a global that the daemon sets at load. The verifier takes it as a constant.
 #[inline(always)]
@@ -148,6 +148,19 @@ pub fn copy_string<const N: usize, const SLACK: usize>(
     copied.wrapping_sub(1)
 }
 
+/// Copies a string of at most 16 bytes with its zero from the kernel's memory, and gives its length, or less than 0.
+#[inline(always)]
+pub fn copy_short_string<const N: usize, const SLACK: usize>(
+    to: &Buffer<N, SLACK>,
+    position: u32,
+    address: u64,
+) -> i64 {
+    const { assert!(SLACK >= 16) };
+    // SAFETY: the buffer's slack holds 16 bytes past any position.
+    unsafe { helpers::bpf_probe_read_kernel_str(to.at(position).as_ptr().cast(), 16, address as _) }
+        .wrapping_sub(1)
+}
+
 #[inline(always)]
 pub fn address_of<T>(value: &T) -> u64 {
     core::ptr::from_ref(value) as u64
@@ -181,6 +194,13 @@ pub fn current_pid() -> u32 {
 pub fn send_signal(signal: u32) -> bool {
     // SAFETY: the helper takes no pointer.
     unsafe { helpers::bpf_send_signal(signal) == 0 }
+}
+
+/// Stops the current process. A thread takes its own signals first, so this one stops before it enters any handler.
+#[inline(always)]
+pub fn stop() {
+    // SAFETY: the helper takes no pointer.
+    unsafe { helpers::bpf_send_signal_thread(SIGSTOP) };
 }
 
 /// A pointer whose type the verifier knows. Its fields are read with no helper, whose call costs more than the read.

@@ -8,6 +8,7 @@
 #![expect(unsafe_code, reason = "probes work through the kernel's helpers")]
 
 mod cgroups;
+mod credentials;
 mod files;
 mod flows;
 mod job;
@@ -19,6 +20,8 @@ mod packets;
 mod path;
 mod processes;
 mod sandbox;
+mod scripts;
+mod shares;
 mod sockets;
 mod syscalls;
 

@@ -1,43 +1,23 @@
 //! Reads DNS as it passes. An answer is noted before the socket sees it, so the connect that follows never loses a race.
 
-use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
-use sidecar_common::bounded::{at, repeat};
+use aya_ebpf::bindings::__sk_buff;
+use sidecar_common::bounded::{repeat, wrap};
 use sidecar_common::dns::{Found, Reader};
 use sidecar_common::event::{flag, kind};
-use sidecar_common::net::{Address, NamedAddress};
+use sidecar_common::header;
+use sidecar_common::net::NamedAddress;
 use sidecar_common::policy::PROVISIONAL;
+use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
-use sidecar_common::{Shared, header};
 
 use crate::job::{Job, Timing};
 use crate::kernel::{self, Memory};
-use crate::maps::{ARENAS, Find, NAMED, POLICIES, QUERIES, STREAMS};
+use crate::maps::{ARENAS, Find, NAMED, PEERS, POLICIES, QUERIES, STREAMS};
 use crate::sandbox;
 
 /// A socket's cookie, with a query's id or a stream's direction.
 #[repr(C)]
 pub struct Exchange(u64, u64);
-
-/// A query that has gone to the sandbox's resolver.
-#[repr(C)]
-pub struct Query {
-    name_hash: Shared<u64>,
-    time: Shared<u64>,
-    resolver: Shared<Address>,
-    /// The answers that are still due: a lookup's two queries can share an id.
-    due: Shared<u64>,
-}
-
-/// One direction of a socket's DNS traffic.
-#[repr(C)]
-pub struct Stream {
-    reader: Reader,
-    draft: Query,
-    /// The sequence number of the next byte to read.
-    next: Shared<u32>,
-    /// 1 while the message being read answers a recorded query.
-    believed: Shared<u32>,
-}
 
 impl Job {
     /// Reads the packet's payload. False if the packet is to be dropped.
@@ -76,11 +56,16 @@ impl Job {
             !self.stopped()
         });
         if packet.is_stream() {
-            let _ =
-                STREAMS.insert(Exchange(header!(self.case(), cookie).get(), OUT.into()), stream, 0);
+            self.keep_stream::<OUT>();
         }
         header!(self.case(), text).set(0);
         !self.stopped()
+    }
+
+    #[inline(never)]
+    fn keep_stream<const OUT: bool>(&self) {
+        let key = Exchange(header!(self.case(), cookie).get(), OUT.into());
+        self.set_entry::<{ Table::Streams as usize }, _, _>(&STREAMS, &key, &self.scratch.stream);
     }
 
     /// Puts the scratch stream where this packet's payload takes up.
@@ -103,7 +88,7 @@ impl Job {
     }
 
     #[inline(always)]
-    fn take_name(&self, kind: u8) -> u32 {
+    fn take_name(&self, kind: u8) {
         let (case, reader) = (self.case(), &self.scratch.stream.reader);
         let length = reader.name_length.get();
         kernel::copy::<256, _, _>(
@@ -114,7 +99,6 @@ impl Job {
         );
         header!(case, kind).set(kind);
         header!(case, text).set(length as u16);
-        length
     }
 
     #[inline(always)]
@@ -126,8 +110,15 @@ impl Job {
     fn query(&self) {
         let (case, judge, stream) = (self.case(), &self.judge, &self.scratch.stream);
         sandbox::count(judge.slot, Counter::Lookups, 1);
-        let acting =
-            judge.acting(judge.run(&judge.policy.lookups, 0, self.take_name(kind::LOOKUP)), true);
+        self.take_name(kind::LOOKUP);
+        let mut rules = judge.lookup_rules();
+        if rules & judge.policy.name_allow_lists != 0
+            && case.is_reverse_name()
+            && self.knows_reversed()
+        {
+            rules &= !judge.policy.name_allow_lists;
+        }
+        let acting = judge.acting(rules, true);
         if acting != 0 {
             self.conclude::<false>(acting, Timing::Before);
         }
@@ -140,6 +131,18 @@ impl Job {
         }
     }
 
+    /// Whether the address in the case's reverse name came from the sandbox's resolver or engine, and so carries no data.
+    #[inline(never)]
+    fn knows_reversed(&self) -> bool {
+        let key = NamedAddress {
+            cgroup: header!(self.case(), cgroup).get(),
+            address: self.case().reversed(),
+        };
+        NAMED.find(&key).is_some()
+            || PEERS.find(&key.address).is_some_and(|owner| owner.get() == key.cgroup)
+            || self.judge.slot.orders.is_resolver(key.address)
+    }
+
     #[inline(never)]
     fn record_query(&self) {
         let (stream, key) = (&self.scratch.stream, self.exchange());
@@ -149,7 +152,7 @@ impl Job {
             .draft
             .due
             .set(QUERIES.find(&key).map_or(0, |earlier| earlier.due.get()).wrapping_add(1));
-        let _ = QUERIES.insert(&key, &stream.draft, 0);
+        self.set_entry::<{ Table::Queries as usize }, _, _>(&QUERIES, &key, &stream.draft);
     }
 
     #[inline(never)]
@@ -188,7 +191,8 @@ impl Job {
         self.report(false);
     }
 
-    /// Matches the case's name against the domains of the present policy, or of the `NEXT` if there is one.
+    /// Matches the case's name against the domains of the present policy, or of the `NEXT` if there is one. An
+    /// allow-list of names wants every address, for the reverse lookups.
     #[inline(never)]
     fn name_is_listed<const NEXT: bool>(&self) -> bool {
         let (case, mut judge) = (self.case(), self.judge);
@@ -203,7 +207,8 @@ impl Job {
                 _ => return false,
             }
         }
-        judge.run(&judge.policy.hosts, 0, header!(case, text).get().into()) != 0
+        case.matches.set(judge.run_on_stems(&judge.policy.hosts));
+        case.matches.get() | judge.policy.name_allow_lists != 0
     }
 
     #[inline(never)]
@@ -213,10 +218,9 @@ impl Job {
             cgroup: header!(case, cgroup).get(),
             address: header!(case, address).get(),
         };
-        #[allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
-        let _ = NAMED.insert(&key, &[Shared::default(), Shared::default()], BPF_NOEXIST.into());
+        self.add_entry::<{ Table::Named as usize }, _, _>(&NAMED, &key, &Default::default());
         if let Some(names) = NAMED.find(&key) {
-            at(names, self.judge.policy.generation ^ u32::from(NEXT))
+            names[wrap::<2>((self.judge.policy.generation ^ u32::from(NEXT)) as usize)]
                 .update(|names| names | case.matches.get());
         }
     }

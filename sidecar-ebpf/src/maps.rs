@@ -6,12 +6,14 @@ use aya_ebpf::maps::{Array, HashMap, LruHashMap, Queue, RingBuf};
 use sidecar_common::Shared;
 use sidecar_common::automaton::Arena;
 use sidecar_common::control::Control;
-use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
+use sidecar_common::dns::{Query, Stream};
+use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress, Names};
 use sidecar_common::policy::{self, Policy};
+use sidecar_common::share::{QueuePlace, QueuedKey};
 use sidecar_common::slot::{ContainerKey, Orders, Slot};
 
 use crate::job::Scratch;
-use crate::lookups::{Exchange, Query, Stream};
+use crate::lookups::Exchange;
 use crate::processes::SetUp;
 
 #[map]
@@ -47,17 +49,20 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(2 << 20, 0);
 pub static HITS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
 
 #[map]
-pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(16384, 0);
+pub static FLOWS: HashMap<FlowKey, Flow> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-pub static NAMED: LruHashMap<NamedAddress, [Shared<u64>; 2]> =
-    LruHashMap::with_max_entries(16384, 0);
+pub static NAMED: HashMap<NamedAddress, Names<Shared<u64>>> =
+    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 /// From a sandbox's own address to its cgroup id.
 #[map]
 pub static PEERS: HashMap<Address, Shared<u64>> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-pub static QUERIES: LruHashMap<Exchange, Query> = LruHashMap::with_max_entries(4096, 0);
+pub static QUERIES: HashMap<Exchange, Query> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-pub static STREAMS: LruHashMap<Exchange, Stream> = LruHashMap::with_max_entries(1024, 0);
+pub static STREAMS: HashMap<Exchange, Stream> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+/// Each sandbox's keys in those maps, in the order in which they come up for removal.
+#[map]
+pub static QUEUED: HashMap<QueuePlace, QueuedKey> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 /// Looks a key up.
 pub trait Find<K, V> {

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use sidecar_common::event::{flag, kind};
-use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP, denied};
+use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP, denied, socket_role};
 use sidecar_common::slot::Counter;
 use sidecar_common::{Shared, header};
 
@@ -13,9 +13,8 @@ use crate::flows::asked_port;
 use crate::job::{Job, Timing, with_job};
 use crate::kernel::follow;
 use crate::sandbox;
-use crate::sockets::{SOCK_DGRAM, SOCK_STREAM, context, context_v6, cookie, verdict};
+use crate::sockets::{AF_INET, SOCK_DGRAM, SOCK_STREAM, context, context_v6, cookie, verdict};
 
-const AF_INET: u32 = 2;
 const SOCK_RAW: u32 = 3;
 const ESTABLISHED: u32 = 1;
 const LISTEN: u32 = 10;
@@ -23,7 +22,7 @@ const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 const LOOPBACK_INTERFACE: u32 = 1;
 /// Turns a cgroup's id into the cookie under which the connections that its listeners were offered are noted.
-const OFFERED: u64 = 1 << 63;
+pub const OFFERED: u64 = 1 << 63;
 
 /// What the hooks need of a packet and its socket.
 #[repr(C)]
@@ -123,7 +122,7 @@ impl Job {
         packet.sock.set(sock as u64);
         packet.state.set(context!(sock, state));
         packet.bound.set(Address::v4(context!(sock, src_ip4)));
-        if context!(sock, family) != AF_INET {
+        if context!(sock, family) != AF_INET.into() {
             packet.bound.set(context_v6!(sock, src_ip6));
         }
         packet.length.set(context!(buffer, len));
@@ -192,7 +191,10 @@ impl Job {
         if draft.find().is_none() && !self.begin::<OUT>() {
             return false;
         }
-        let Some(flow) = draft.find() else { return true };
+        let Some(flow) = draft.find() else {
+            // A query whose flow found no memory would pass unread.
+            return !OUT || header!(case, number).get() != DNS_PORT || packet.length.get() == 0;
+        };
         if packet.is_stream() {
             self.aim(kind::FLOW, flow.address.get(), flow.port.get(), TCP);
         }
@@ -262,11 +264,12 @@ impl Job {
 
     /// Judges the socket that a stranger's datagram has come to, as a listener. False if it is denied.
     ///
-    /// One that left its port to the kernel looks like a client until now, so this is when it is reported.
+    /// It looks like a client until now, so this is when it is reported.
     #[inline(always)]
     fn hear_datagram(&self) -> bool {
         let (case, packet) = (self.case(), &self.scratch.packet);
-        if !self.settle_role() {
+        let settles = |from| self.change_role(from, socket_role::SETTLED);
+        if !settles(socket_role::UNKNOWN) && !settles(socket_role::BOUND) {
             return !self.listener_is_denied();
         }
         self.aim(kind::LISTEN, packet.bound.get(), packet.local_port.get(), UDP);
@@ -299,7 +302,7 @@ impl Job {
         }
         if OUT && (!packet.is_stream() || packet.tcp_flags.get() & (SYN | ACK) == SYN) {
             if !packet.is_stream() {
-                self.settle_role();
+                self.change_role(socket_role::UNKNOWN, socket_role::SETTLED);
                 self.key_flow();
             }
             return self.connect();

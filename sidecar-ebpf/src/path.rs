@@ -3,7 +3,7 @@
 use sidecar_common::bounded::{Buffer, repeat};
 use sidecar_common::event::{LONGEST_PATH, flag};
 use sidecar_common::judge::Case;
-use sidecar_common::{Shared, hash_step, header};
+use sidecar_common::{HASH_START, Shared, hash_step, header};
 
 use crate::kernel::{self, Memory, OFFSETS, Snapshot, follow, place};
 
@@ -236,6 +236,20 @@ impl Walk {
                 case.data.at(self.length.get()).get() != b'/'
             });
         }
+    }
+
+    /// A hash of the last name in the user's string of at most `size` bytes at `address`.
+    #[inline(never)]
+    pub fn hash_last_name(&self, address: u64, size: u32) -> u32 {
+        let length = kernel::copy_string(&self.string, size, Memory::User(address));
+        self.spelled.set(HASH_START);
+        repeat(length.max(0) as u32, move |position| {
+            let byte = self.string.at(position).get();
+            self.spelled
+                .update(|hash| if byte == b'/' { HASH_START } else { hash_step(hash, byte) });
+            true
+        });
+        self.spelled.get() as u32
     }
 
     /// Notes how much of the case's text is the current process's folder, if the file lies in that.

@@ -5,16 +5,17 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use sidecar_common::Shared;
 use sidecar_common::event::kind;
+use sidecar_common::policy::Touch;
 use sidecar_common::slot::{Counter, Slot, order};
+use sidecar_common::{Shared, header};
 
-use crate::files::also;
+use crate::files::{self, also};
 use crate::job::{self, with_job};
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP, SLOTS};
 use crate::sandbox::{self, mount_namespace};
-use crate::syscalls;
+use crate::{scripts, syscalls};
 
 const PF_FORKNOEXEC: u32 = 0x40;
 /// For how many nanoseconds after its fork a process can be [due](is_due).
@@ -148,20 +149,36 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
         slot.tasks.add(1);
     }
     sandbox::count(slot, Counter::Execs, 1);
+    if slot.user_depth.get().wrapping_sub(1) >= user_depth() {
+        slot.user_depth.set(user_depth());
+    }
     let exec: u64 = context.arg(2);
     with_job(slot, kind::FILE, |job| {
-        let rules = if crate::lsm::is_active() { !job.judge.policy.deny } else { u64::MAX };
-        job.run_program(
-            follow!(exec, exec_file as u64),
-            follow!(exec, exec_name as u64),
-            rules,
-            also::REPORT,
-        );
+        let (file, name) = (follow!(exec, exec_file as u64), follow!(exec, exec_name as u64));
+        job.run_program(file, name, files::program_rules(job), also::REPORT);
+        if header!(job.case(), detail).get() == Touch::RunAs as u8
+            && follow!(exec, exec_name as u64) != follow!(exec, exec_interpreter as u64)
+        {
+            job.expect_script();
+        }
     });
     // A script must not get on to its next command while the pause is on its way.
     if slot.cut.get() != 0 {
         job::hold(slot);
     }
+}
+
+/// One more than the depth of the current task's user namespace.
+#[inline(always)]
+fn user_depth() -> u32 {
+    follow!(kernel::current_task(), task_credentials, credentials_users, users_level as u32)
+        .wrapping_add(1)
+}
+
+/// Whether the current task is in a user namespace that the sandbox made, whose privileges reach nothing outside it.
+#[inline(always)]
+pub fn is_in_own_user_namespace(slot: &Slot) -> bool {
+    user_depth() > slot.user_depth.get().max(1)
 }
 
 /// Whether an exec by the current process starts a program of the workload's.
@@ -180,7 +197,15 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
     if !sandbox::is_set_up(slot) {
         slot.tasks.add(u64::MAX);
         syscalls::count_exit(slot);
-    } else if follow!(kernel::current_task(), task_signal, signal_live as u32) == 0 {
+        if slot.script_count.get() != 0 && is_last_thread() {
+            scripts::forget(slot);
+        }
+    } else if is_last_thread() {
         unmark(slot, kernel::current_pid());
     }
+}
+
+#[inline(always)]
+fn is_last_thread() -> bool {
+    follow!(kernel::current_task(), task_signal, signal_live as u32) == 0
 }

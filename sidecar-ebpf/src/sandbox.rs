@@ -25,9 +25,17 @@ pub fn control() -> Option<&'static Control> {
 }
 
 /// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
+///
+/// Both functions give the id of the ancestor at a depth, or 0. The `plain` one is for a loop.
 #[inline(always)]
-fn by_ancestors(ancestor: impl Fn(i32) -> u64) -> Option<&'static Slot> {
+fn by_ancestors(
+    ancestor: impl Fn(i32) -> u64,
+    plain: impl Fn(i32) -> u64,
+) -> Option<&'static Slot> {
     let control = control()?;
+    if control.unlisted.get() != 0 {
+        return SLOTS.find(&at_any_depth(plain));
+    }
     let mut levels = control.levels.get();
     for _ in 0..8 {
         if levels == 0 {
@@ -51,6 +59,21 @@ fn by_ancestors(ancestor: impl Fn(i32) -> u64) -> Option<&'static Slot> {
     None
 }
 
+/// The slot of the first `ancestor` that is a sandbox.
+#[inline(never)]
+fn at_any_depth(ancestor: impl Fn(i32) -> u64) -> u32 {
+    let found = Shared::<u32>::default();
+    found.set(NO_SLOT);
+    repeat(u16::MAX.into(), |level| {
+        let id = ancestor(level as i32 + 1);
+        let slot = SANDBOXES.find(&id).copied();
+        found.set(slot.unwrap_or(NO_SLOT));
+        id != 0 && slot.is_none()
+    });
+    // The verifier would take the last value that it saw stored for the only one.
+    kernel::read(kernel::address_of(&found))
+}
+
 /// The id of the current task's cgroup at `level`, or 0.
 #[inline(always)]
 fn far_ancestor(level: i32) -> u64 {
@@ -61,7 +84,7 @@ fn far_ancestor(level: i32) -> u64 {
 /// The sandbox that the current task is in.
 #[inline(always)]
 pub fn current() -> Option<&'static Slot> {
-    by_ancestors(far_ancestor)
+    by_ancestors(far_ancestor, far_ancestor)
 }
 
 /// [`acting`] for the current `task`, at the least cost. Every syscall of the host pays it, so it leaves out
@@ -84,7 +107,7 @@ pub fn acting_task(task: Typed) -> Option<&'static Slot> {
             _ => Some(far_ancestor(level)),
         }
     };
-    by_ancestors(|level| ancestor(level).unwrap_or(0)).filter(|slot| !is_set_up(slot))
+    by_ancestors(|level| ancestor(level).unwrap_or(0), far_ancestor).filter(|slot| !is_set_up(slot))
 }
 
 /// The sandbox that the current task is in, unless the task is the runtime's, setting the sandbox up.
@@ -127,7 +150,8 @@ pub fn mount_namespace(task: u64) -> u64 {
 #[inline(always)]
 pub fn of_packet(packet: *mut __sk_buff) -> Option<&'static Slot> {
     // SAFETY: the pointer is the program's context.
-    by_ancestors(|level| unsafe { helpers::bpf_skb_ancestor_cgroup_id(packet, level) })
+    let ancestor = move |level| unsafe { helpers::bpf_skb_ancestor_cgroup_id(packet, level) };
+    by_ancestors(ancestor, ancestor)
 }
 
 /// The slot of the sandbox that the v2 cgroup at this address is, or is inside of.

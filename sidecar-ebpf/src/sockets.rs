@@ -8,12 +8,15 @@ use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
 use sidecar_common::event::kind;
 use sidecar_common::header;
-use sidecar_common::net::{Address, FlowKey, TCP, UDP};
+use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role};
 
 use crate::job::with_job;
 use crate::maps::{FLOWS, Find, SANDBOXES, SLOTS};
 use crate::sandbox;
 
+pub const AF_UNIX: u16 = 1;
+pub const AF_INET: u16 = 2;
+pub const AF_INET6: u16 = 10;
 pub const SOCK_STREAM: u32 = 1;
 pub const SOCK_DGRAM: u32 = 2;
 
@@ -78,9 +81,13 @@ fn bind(context: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
         let datagrams = context!(context.sock_addr, type_) == SOCK_DGRAM;
         job.aim(kind::LISTEN, address(), port(context), if datagrams { UDP } else { TCP });
         header!(job.case(), cookie).set(cookie(context));
-        let allowed = job.listen::<false>(datagrams);
+        let allowed = job.listen::<false>(false);
         if allowed && datagrams {
-            job.settle_role();
+            job.change_role(socket_role::UNKNOWN, socket_role::BOUND);
+            header!(job.case(), kind).set(kind::BOUND);
+            job.name_process();
+            job.add_arguments();
+            job.report(false);
         }
         allowed
     });

@@ -14,10 +14,11 @@ use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
 use crate::files::{self, O_TRUNC, also};
-use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
+use crate::job::{Job, Timing, hold, output, with_scratch, with_untimed_job};
 use crate::kernel::{self, Memory, OFFSETS, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
+use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};
 use crate::{processes, sandbox};
 
 /// From a 32-bit program's numbers to ours.
@@ -36,14 +37,13 @@ const NUMBER: usize = 15;
 const ARGUMENTS_64: [usize; 5] = [14, 13, 12, 7, 9];
 const ARGUMENTS_32: [usize; 5] = [5, 11, 12, 13, 14];
 
-const AF_UNIX: u16 = 1;
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
 const AF_PACKET: u32 = 17;
 const SOCK_PACKET: u32 = 10;
 const PTRACE_ATTACH: u32 = 16;
 const PTRACE_SEIZE: u32 = 0x4206;
 const RENAME_EXCHANGE: u64 = 2;
+/// The status that `wait4` gives for a child that SIGSTOP has stopped, and the code that `waitid` gives.
+const STOPPED: (u32, u32) = (0x137f, 5);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -58,15 +58,21 @@ enum Kind {
     Listen,
     Ptrace,
     Ring,
+    /// It changes mounts or enters a namespace.
+    Mount,
+    Read,
+    ReadLink,
+    Wait,
+    WaitId,
 }
 
 /// A path among a syscall's arguments.
 #[derive(Clone, Copy)]
 struct Name {
     touch: Touch,
-    /// The argument with the folder's descriptor, or `NONE`.
+    /// The argument with the folder's descriptor, or `NONE`. For a read, the one with its source.
     folder: u8,
-    /// The argument with the string, or `NONE`. For an open, the one with its flags.
+    /// The argument with the string, or `NONE`. For an open, the one with its flags, and for a read its buffer.
     string: u8,
 }
 
@@ -90,15 +96,25 @@ static PLANS: [Plan; COUNT] = {
     const fn one(touch: Touch, folder: u8, string: u8) -> Plan {
         Plan(Kind::Names, [name(touch, folder, string), NO_NAME])
     }
+    const fn read(source: u8, buffer: u8) -> Plan {
+        Plan(Kind::Read, [name(Touch::Read, source, buffer), NO_NAME])
+    }
+    const fn read_link(string: u8) -> Plan {
+        Plan(Kind::ReadLink, [name(Touch::Read, NONE, string), NO_NAME])
+    }
     use Touch::{Create, Delete, LinkFrom, RenameFrom, RenameTo, Write};
     let mut plans = [just(Kind::Plain); COUNT];
+    plans[0] = read(0, 1);
     plans[2] = open(1); // open
+    plans[19] = read(0, NONE); // readv
+    plans[40] = read(1, NONE); // sendfile
     plans[41] = just(Kind::Socket);
     plans[42] = just(Kind::Connect);
     plans[50] = just(Kind::Listen);
     plans[56] = just(Kind::Fork); // clone
     plans[57] = just(Kind::Fork);
     plans[58] = just(Kind::Fork); // vfork
+    plans[61] = just(Kind::Wait); // wait4
     plans[76] = one(Write, NONE, 0); // truncate
     plans[82] = Plan(Kind::Names, [name(RenameFrom, NONE, 0), name(RenameTo, NONE, 1)]); // rename
     plans[83] = one(Create, NONE, 0); // mkdir
@@ -107,8 +123,13 @@ static PLANS: [Plan; COUNT] = {
     plans[86] = Plan(Kind::Names, [name(LinkFrom, NONE, 0), name(Create, NONE, 1)]); // link
     plans[87] = one(Delete, NONE, 0); // unlink
     plans[88] = one(Create, NONE, 1); // symlink
+    plans[89] = read_link(0);
     plans[101] = just(Kind::Ptrace);
     plans[133] = one(Create, NONE, 0); // mknod
+    plans[155] = just(Kind::Mount); // pivot_root
+    plans[165] = just(Kind::Mount);
+    plans[166] = just(Kind::Mount); // umount2
+    plans[247] = just(Kind::WaitId);
     plans[257] = open(2); // openat
     plans[258] = one(Create, 0, 1); // mkdirat
     plans[259] = one(Create, 0, 1); // mknodat
@@ -116,11 +137,21 @@ static PLANS: [Plan; COUNT] = {
     plans[264] = Plan(Kind::Names, [name(RenameFrom, 0, 1), name(RenameTo, 2, 3)]); // renameat
     plans[265] = Plan(Kind::Names, [name(LinkFrom, 0, 1), name(Create, 2, 3)]); // linkat
     plans[266] = one(Create, 1, 2); // symlinkat
+    plans[267] = read_link(1); // readlinkat
+    plans[275] = read(0, NONE); // splice
     plans[304] = open(2); // open_by_handle_at
+    plans[308] = just(Kind::Mount); // setns
     plans[316] = Plan(Kind::Rename2, plans[264].1);
+    plans[326] = read(0, NONE); // copy_file_range
     plans[425] = just(Kind::Ring); // io_uring_setup
+    plans[428] = just(Kind::Mount); // open_tree
+    plans[429] = just(Kind::Mount); // move_mount
+    plans[430] = just(Kind::Mount); // fsopen
+    plans[432] = just(Kind::Mount); // fsmount
+    plans[433] = just(Kind::Mount); // fspick
     plans[435] = just(Kind::Fork); // clone3
     plans[437] = just(Kind::OpenHow); // openat2
+    plans[442] = just(Kind::Mount); // mount_setattr
     plans
 };
 
@@ -200,11 +231,16 @@ pub fn sys_exit(context: BtfTracePointContext) {
         shard.counters[Counter::Failed as usize].add(1);
     }
     let Some(policy) = POLICIES.find(&slot.orders.policy.get()) else { return };
-    let always = matches!(plan.0, Kind::Socket | Kind::Ptrace);
-    if policy.syscalls[call] != 0
-        || always
-        || (result >= 0 && !matches!(plan.0, Kind::Plain | Kind::Fork))
-    {
+    let matters = match plan.0 {
+        Kind::Plain | Kind::Fork | Kind::Mount => false,
+        Kind::Socket | Kind::Ptrace => true,
+        _ if result < 0 => false,
+        Kind::Read => slot.taint.until.get() != 0,
+        Kind::ReadLink => slot.script_count.get() != 0,
+        Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
+        _ => true,
+    };
+    if matters || policy.syscalls[call] != 0 {
         look_closer(slot, registers, call as u32, result);
     }
 }
@@ -232,7 +268,10 @@ fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64
         registers.copy_arguments(job);
         job.scratch.arguments[5].set(result as u64);
         job.follow_plan(at(&PLANS, call));
-        let rules = *at(&job.judge.policy.syscalls, call);
+        let mut rules = *at(&job.judge.policy.syscalls, call);
+        if at(&PLANS, call).0 == Kind::Mount && processes::is_in_own_user_namespace(slot) {
+            rules &= !job.judge.policy.host_only;
+        }
         if rules != 0 && !job.stopped() {
             job.judge_call(call as u16, rules);
         }
@@ -249,7 +288,7 @@ impl Job {
     fn follow_plan(&self, plan: &Plan) {
         let result = self.argument(5) as i64;
         let first = self.argument(0) as u32;
-        let mut used = None;
+        let (mut used, mut read) = (None, None);
         match plan.0 {
             Kind::Socket
                 if first == AF_PACKET
@@ -272,9 +311,25 @@ impl Job {
             _ if result < 0 => {}
             Kind::Ring => used = Some((syscall::RING_SET_UP, 0)),
             Kind::Listen => self.listened(first),
-            Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace => {}
-            Kind::Open | Kind::OpenHow => self.opened(plan, result as u32),
+            Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace | Kind::Mount => {}
+            Kind::Open | Kind::OpenHow => {
+                if self.opened(plan, result as u32) {
+                    read = Some((result as u32, 0));
+                }
+            }
+            Kind::Read => {
+                let buffer = if result < 8 { 0 } else { self.argument(plan.1[0].string) };
+                read = (result > 0).then_some((self.argument(plan.1[0].folder) as u32, buffer));
+            }
+            Kind::ReadLink => {
+                let [path, target] = [0, 1].map(|next| self.argument(plan.1[0].string + next));
+                self.follow_script_link(path, target, result as u32);
+            }
+            Kind::Wait | Kind::WaitId => self.waited(plan.0),
             Kind::Connect | Kind::Names | Kind::Rename2 => self.named(plan),
+        }
+        if let Some((descriptor, buffer)) = read {
+            self.follow_out_of(descriptor, buffer);
         }
         if let Some((call, rules)) = used {
             at(&sandbox::shard(self.judge.slot).calls, call.into()).add(1);
@@ -300,8 +355,24 @@ impl Job {
         }
     }
 
+    /// Holds a parent that has just learned that its child is held, before it acts on that. A shell with job control
+    /// would give the command up. The daemon has the parent wait again when it lets both go on.
     #[inline(always)]
-    fn opened(&self, plan: &Plan, descriptor: u32) {
+    fn waited(&self, kind: Kind) {
+        let has_seen_stop = match kind {
+            Kind::Wait => {
+                self.argument(5) != 0 && kernel::read_user::<u32>(self.argument(1)) == STOPPED.0
+            }
+            _ => kernel::read_user::<u32>(self.argument(2).wrapping_add(8)) == STOPPED.1,
+        };
+        if has_seen_stop && self.judge.slot.held_count.get() != 0 {
+            hold(self.judge.slot);
+        }
+    }
+
+    /// Says whether the process can go on to read the file.
+    #[inline(always)]
+    fn opened(&self, plan: &Plan, descriptor: u32) -> bool {
         let slot = self.judge.slot;
         sandbox::count(slot, Counter::Opens, 1);
         let flags = match plan.0 {
@@ -311,14 +382,25 @@ impl Job {
         let file = kernel::open_file(descriptor);
         // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
         let Some(touch) = self.fetch_file(file, flags & O_TRUNC).filter(|_| file != 0) else {
-            return;
+            return false;
         };
         if !matches!(touch, Touch::Read | Touch::Reach) {
             sandbox::count(slot, Counter::Writes, 1);
         }
-        if self.take_file() {
-            self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
+        if !self.take_file() {
+            return false;
         }
+        self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
+        let touch = header!(self.case(), detail).get();
+        if touch == Touch::Create as u8 || touch == Touch::Write as u8 {
+            self.follow_into(self.argument(5) as u32, touch == Touch::Create as u8);
+            return false;
+        }
+        if slot.script_count.get() != 0 && touch == Touch::Read as u8 && !self.stopped() {
+            // `open` has its flags second, and its path first.
+            self.judge_script(self.argument(u8::from(plan.1[0].string != 1)));
+        }
+        !self.stopped()
     }
 
     /// Judges the paths of a call that leaves no file to resolve.

@@ -1,5 +1,6 @@
 //! Keeps a panic in one task from ending containment, or from going unnoticed.
 
+use std::backtrace::Backtrace;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -14,7 +15,6 @@ static PANICS: Mutex<(u64, Vec<String>)> = Mutex::new((0, Vec::new()));
 
 /// Has every later panic, on any thread, wait for [`take`].
 pub fn collect() {
-    let usual = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let mut panics = PANICS.lock().unwrap_or_else(PoisonError::into_inner);
         panics.0 += 1;
@@ -24,7 +24,8 @@ pub fn collect() {
             let what = panic.payload_as_str().unwrap_or("no reason was given");
             panics.1.push(format!("{} panicked{place}: {what}", thread.name().unwrap_or("a task")));
             drop(panics);
-            usual(panic);
+            // The usual hook would wait for standard error, which nobody may be reading.
+            tracing::error!("{panic}\n{}", Backtrace::capture());
         }
     }));
 }

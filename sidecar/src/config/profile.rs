@@ -59,6 +59,11 @@ impl Profile {
         }
     }
 
+    /// Whether the files that `rule` names are followed as credentials.
+    pub fn follows(&self, rule: &Rule) -> bool {
+        self.default_rules && matches!(rule.name.as_str(), "credential-read" | "credential-in-work")
+    }
+
     /// Whether it takes `sandbox`, if no earlier profile has.
     pub fn matches(&self, sandbox: &Description) -> bool {
         match &self.matching {

@@ -8,20 +8,27 @@ use super::Daemon;
 use super::control::SocketFile;
 use super::monitor::Monitor;
 use super::saver::Saver;
+use super::watched::Watched;
 use crate::detect::learned::{BaselineKey, Stored};
+use crate::model::CgroupId;
 use crate::pipeline::Contained;
 use crate::store::baselines::Change;
+use crate::store::names::Lookups;
 use crate::store::{self, Lock};
 
 /// The most changes from the inbox that one turn makes.
 const CHANGES_PER_TURN: usize = 16;
+
+/// The saves that share the breakers' thread.
+const BREAKERS: &str = "breakers";
+const NAMES: &str = "names";
 
 /// The files of the inbox whose changes one baseline has in memory, and not yet on disk.
 type Unsaved = Arc<Mutex<Vec<PathBuf>>>;
 
 pub struct Chores {
     /// Each has a thread, so that a baseline that hangs does not hold up the breakers.
-    breakers: Saver<()>,
+    breakers: Saver<&'static str>,
     baselines: Saver<BaselineKey>,
     monitor: Monitor,
     /// The open breakers as they were last handed over.
@@ -65,13 +72,39 @@ impl Daemon {
         self.chores.monitor.expect_breakers(!contained.is_empty());
         if self.chores.contained.as_ref() != Some(&contained) {
             let (folder, copy) = (self.state_dir.clone(), contained.clone());
-            self.chores.breakers.submit((), move || {
+            self.chores.breakers.submit(BREAKERS, move || {
                 store::breakers::save(&folder, copy.clone()).map_err(|error| {
                     format!("cannot save the breakers in {}: {error}", folder.display())
                 })
             });
             self.chores.contained = Some(contained);
         }
+    }
+
+    /// Keeps what running sandboxes have looked up for the next daemon. A `run` leaves the last daemon's alone.
+    pub(super) fn save_names(&mut self) {
+        if self.health.listen.is_none() {
+            return;
+        }
+        let lookups = |(&cgroup, Watched { description, traffic, .. }): (&CgroupId, &Watched)| {
+            let names = |address| (address, traffic.names_of(address).to_vec());
+            Lookups {
+                id: description.id.clone(),
+                cgroup,
+                addresses: traffic.named_addresses().map(names).collect(),
+            }
+        };
+        let mut sandboxes: Vec<_> = self.watched.iter().map(lookups).collect();
+        // Its engine may not have named them yet.
+        sandboxes.extend(
+            self.saved_names.drain().map(|(_, one)| one).filter(|_| !self.health.has_been_ready),
+        );
+        let folder = self.state_dir.clone();
+        self.chores.breakers.submit(NAMES, move || {
+            store::names::save(&folder, sandboxes.clone()).map_err(|error| {
+                format!("cannot save the addresses of names in {}: {error}", folder.display())
+            })
+        });
     }
 
     /// Saves the baselines that have changed.

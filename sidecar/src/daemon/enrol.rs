@@ -189,6 +189,10 @@ impl Daemon {
         if watched.noted.is_none() {
             watched.names = self.engines.name_files(&description);
         }
+        if let Some(saved) = self.saved_names.remove(&id).filter(|saved| saved.id == description.id)
+        {
+            watched.traffic.learn_names(saved.addresses);
+        }
         self.expect_trace(&mut watched);
         self.recall_halt(&watched);
         let is_seen = description.runtime.is_none();
@@ -332,9 +336,6 @@ impl Daemon {
         self.set_addresses(id, &watched.description.name, &[]);
         self.roll.remove(id, &watched.description.id, &watched.path);
         self.detach_from(&watched.description);
-        for address in watched.traffic.named_addresses() {
-            self.probes.tables.forget_address(id, address);
-        }
         self.dismiss(id, watched.slot);
     }
 

@@ -126,6 +126,8 @@ pub struct Daemon {
     roll: roll::Roll,
     provisional: HashMap<CgroupId, provisional::Provisional>,
     peers: traffic::Peers,
+    /// What sandboxes had looked up when the last daemon stopped, until they come under watch.
+    saved_names: HashMap<CgroupId, store::names::Lookups>,
     /// Slots that a probe may still be running on, and since when.
     cooling: VecDeque<(Moment, SandboxSlot)>,
     health: health::Health,
@@ -256,11 +258,13 @@ impl Daemon {
             control::Server::bind(&state_dir, caller).context("cannot make the control socket")?;
         let loaded = store::baselines::load_all(&state_dir)?;
         let contained = store::breakers::load(&state_dir);
+        let saved_names = store::names::load(&state_dir);
         let problems: Vec<String> = loaded
             .problems
             .iter()
             .map(ToString::to_string)
             .chain(contained.clone().err())
+            .chain(saved_names.as_ref().err().cloned())
             .collect();
         let contained = contained.unwrap_or_default();
         let mut beat = tokio::time::interval(BEAT);
@@ -315,6 +319,7 @@ impl Daemon {
             roll: roll::Roll::default(),
             provisional: HashMap::new(),
             peers: traffic::Peers::new(),
+            saved_names: saved_names.into_iter().flatten().map(|one| (one.cgroup, one)).collect(),
             cooling: VecDeque::new(),
             tasks: FuturesUnordered::new(),
             calls,

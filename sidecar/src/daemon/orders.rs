@@ -31,6 +31,7 @@ fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
         repositories: Vec::new(),
         host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
         resolvers: names.resolvers.clone(),
+        search: names.search.clone(),
     }
 }
 
@@ -141,6 +142,8 @@ impl Daemon {
         };
         let orders = &watched.slot.orders;
         orders.muted.set(steering.muted);
+        let may_send = u32::from(steering.may_send_credentials) * order::MAY_SEND_CREDENTIALS;
+        orders.flags.update(|flags| flags & !order::MAY_SEND_CREDENTIALS | may_send);
         orders.task_ceiling.set(steering.task_ceiling.map_or(0, |tasks| tasks.max(1)));
         let ceiling = |bytes: u64| bytes.saturating_add(watched.sent_before).max(1);
         orders.byte_ceiling.set(steering.byte_ceiling.map_or(0, ceiling));
@@ -165,7 +168,13 @@ impl Daemon {
                 watched.traffic.names_of(address),
             );
             let change = |known| if naming == Naming::Afresh { groups } else { known | groups };
-            self.probes.tables.name_address(cgroup, address, self.generation, change);
+            let keep = self.rulebook.has_name_allow_list(&watched.profile);
+            self.probes.tables.name_address(
+                &watched.slot,
+                address,
+                (self.generation, keep),
+                change,
+            );
         }
     }
 

@@ -58,6 +58,7 @@ impl Daemon {
             () => Stay::Nobody,
         };
         self.wind_down(stay);
+        self.save_names();
         self.end_recording();
         self.save_baselines();
         self.finish_saving();

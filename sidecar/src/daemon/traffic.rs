@@ -13,7 +13,7 @@ use sidecar_common::net::FlowKey;
 use self::totals::FlowTotals;
 use crate::kernel::{Event, FlowCounts, Tables};
 use crate::model::{
-    self, CgroupId, DnsRecord, Endpoint, Enforcement, FlowRecord, Moment, Observation, Phase,
+    self, CgroupId, Deed, DnsRecord, Endpoint, Enforcement, FlowRecord, Moment, Observation, Phase,
     Process, Subject,
 };
 
@@ -36,6 +36,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const QUIET_LOOKUPS: u32 = 512;
 /// The most open flows that are logged at one trip. The busiest count.
 const MAX_LOGGED_OPEN: usize = 256;
+/// A datagram socket that chooses a port and then sends nothing for this long is a listener.
+const LISTENING: Duration = Duration::from_secs(2);
 /// How long a lookup waits for its answers, if it has some and if it has none.
 const ANSWER_TIME: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 
@@ -63,6 +65,8 @@ pub struct Traffic {
     flows: BTreeMap<FlowId, OpenFlow>,
     owners: BTreeMap<u64, Process>,
     listeners: BTreeMap<u16, Process>,
+    /// By cookie, the datagram sockets that have chosen a port and sent nothing yet.
+    bound: BTreeMap<u64, (Moment, Endpoint, Option<Process>)>,
     lookups: VecDeque<(Moment, DnsRecord)>,
     /// The names that have led to each address, newest last.
     names: HashMap<IpAddr, Vec<String>>,
@@ -128,6 +132,7 @@ impl Traffic {
 
     pub fn close_socket(&mut self, cookie: u64, time: Moment) {
         self.owners.remove(&cookie);
+        self.bound.remove(&cookie);
         let last = Some((IpAddr::V6(Ipv6Addr::from_bits(u128::MAX)), u16::MAX));
         self.flows
             .range_mut((cookie, None)..=(cookie, last))
@@ -148,6 +153,24 @@ impl Traffic {
         }
         self.listeners.extend(process.map(|process| (endpoint.port, process.clone())));
         Subject::Listener(endpoint)
+    }
+
+    pub fn bind(&mut self, event: &Event, process: Option<Process>) {
+        if self.bound.len() < MOST_SOCKETS {
+            self.bound.insert(event.header.cookie, (event.time(), event.endpoint(), process));
+        }
+    }
+
+    /// Takes the bound sockets that have waited long enough to be listeners. The probes have not judged those.
+    fn take_listeners(&mut self, tables: &mut Tables, now: Moment) -> Vec<(Moment, Observation)> {
+        let waited = self.bound.extract_if(.., |_, (time, ..)| now.since(*time) >= LISTENING);
+        let unreported: Vec<_> =
+            waited.filter(|&(cookie, _)| tables.settle_listener(cookie)).collect();
+        let did = |(_, (_, endpoint, process)): (_, (_, _, Option<Process>))| {
+            let subject = self.listen(endpoint, process.as_ref());
+            (now, Observation::Did { deed: Deed { process, subject }, judged: false })
+        };
+        unreported.into_iter().map(did).collect()
     }
 
     fn far_end(&self, event: &Event, peers: &Peers) -> (Endpoint, Option<String>) {
@@ -183,6 +206,7 @@ impl Traffic {
             traffic: None,
         };
         self.begun += 1;
+        self.bound.remove(&event.header.cookie);
         if self.flows.len() < MOST_FLOWS {
             let (started, counts) = (event.time(), FlowCounts::default());
             let flow = OpenFlow {
@@ -223,7 +247,13 @@ impl Traffic {
                 .extend(oldest.map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))));
             self.lookups.push_back((event.time(), record));
         }
-        Subject::Name(resolver)
+        // The probes let it through for the name that gave the address, so that is what it counts as.
+        let known = crate::policy::reversed(&event.text())
+            .and_then(|address| self.names_of(address).last());
+        match known.filter(|_| event.header.rules == 0) {
+            Some(name) => Subject::Name(Endpoint { domain: Some(name.clone()), ..resolver }),
+            None => Subject::Name(resolver),
+        }
     }
 
     /// Notes an answer, and says whether it is believed. `resolvers` are given where the probes did not know them.
@@ -263,6 +293,12 @@ impl Traffic {
         names.retain(|known| known != name);
         names.drain(..(names.len() + 1).saturating_sub(MOST_NAMES));
         names.push(name.into());
+    }
+
+    pub fn learn_names(&mut self, addresses: Vec<(IpAddr, Vec<String>)>) {
+        for (address, names) in addresses {
+            names.iter().for_each(|name| self.learn_name(address, name));
+        }
     }
 
     pub fn take_renamed(&mut self) -> Vec<IpAddr> {
@@ -321,6 +357,7 @@ impl Traffic {
         bytes: u64,
     ) -> Vec<(Moment, Observation)> {
         let mut done = std::mem::take(&mut self.done);
+        done.extend(self.take_listeners(tables, now));
         self.begun = 0;
         let (over, waiting) = std::mem::take(&mut self.lookups).into_iter().partition(
             |(time, lookup): &(_, DnsRecord)| {

@@ -3,6 +3,7 @@
 use sidecar_common::event::{Ring, kind};
 use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::slot::Counter;
+use sidecar_common::taint::mark;
 
 use super::Daemon;
 use super::orders::Naming;
@@ -10,7 +11,7 @@ use crate::config::{Rule, Scope};
 use crate::kernel::Event;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    CgroupId, Deed, Enforcement, Level, Moment, Observation, Protocol, Signal, Subject,
+    CgroupId, Deed, Enforcement, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
 };
 
 /// The most batches that are taken in before a request is answered, so that a flood cannot hold it up.
@@ -77,6 +78,17 @@ impl Daemon {
             kind::FLOW => traffic.begin(&event, process.clone(), &self.peers),
             kind::LOOKUP => Some(traffic.ask(&event, process.as_ref())),
             kind::SOCKET => return traffic.open_socket(cookie, process),
+            kind::BOUND => return traffic.bind(&event, process),
+            kind::EXFILTRATION => {
+                let deed = Deed { process, subject: traffic.destination(&event, &self.peers) };
+                let file = FilePath { path: event.text(), resolved: true, shortened: false };
+                let critical = u64::from(event.header.slot) & mark::CRITICAL != 0;
+                return self.observe(
+                    time,
+                    cgroup,
+                    Observation::Exfiltrated { deed, file, critical },
+                );
+            }
             kind::CLOSED => return traffic.close_socket(cookie, time),
             kind::ANSWER => {
                 let resolvers = (!judged).then_some(&watched.surroundings.resolvers[..]);

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::process::Signal as UnixSignal;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
 use sidecar_common::syscall::COUNT;
@@ -137,11 +136,10 @@ impl Watched {
         in_place: bool,
     ) {
         self.names.resolvers.clone_from(&noted.resolvers);
+        self.names.search.clone_from(&noted.search);
         self.surroundings.repositories.clone_from(&noted.repositories);
         self.noted = Some(noted);
-        for (address, names) in names {
-            names.iter().for_each(|name| self.traffic.learn_name(address, name));
-        }
+        self.traffic.learn_names(names);
         self.traffic.take_renamed();
         if in_place {
             (0..COUNT).for_each(|call| self.calls[call] = calls_of(&self.slot, call));
@@ -367,7 +365,7 @@ impl Watched {
 
     /// The same for a bare slot. With `all`, every process is told to go on.
     pub fn let_go(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
-        slot.rules.iter().for_each(|rule| rule.window.clear());
+        slot.count_afresh();
         slot.over_ceiling.set(0);
         slot.cut.set(0);
         Self::continue_held(slot, cgroup, all);
@@ -376,13 +374,10 @@ impl Watched {
     /// Sends SIGCONT to the processes that the probes have stopped. They stay noted.
     pub fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
         let (Some(cgroup), count) = (cgroup, slot.held_count.get() as usize) else { return };
-        let pids = if all || count > MOST_HELD {
-            cgroup.pids()
+        if all || count > MOST_HELD {
+            cgroup.continue_all();
         } else {
-            slot.held[..count].iter().map(|pid| pid.get()).collect()
-        };
-        for pid in pids {
-            let _ = cgroup.signal(pid, UnixSignal::CONT);
+            cgroup.continue_each(slot.held[..count].iter().map(|pid| pid.get()).collect());
         }
     }
 

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use sidecar_common::slot::MAX_SEARCH_DOMAINS;
+
 /// Docker's resolver on networks that users make.
 pub(super) const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 const MOST_BYTES: u64 = 64 << 10;
@@ -16,6 +18,8 @@ const MOST_HOSTS: usize = 256;
 pub struct NameFiles {
     /// The servers that it asks: the first 8.
     pub resolvers: Vec<IpAddr>,
+    /// The domains that it tries each name in, in lower case.
+    pub search: Vec<String>,
     /// The names, in lower case, that it need not ask for: the first 256.
     pub hosts: Vec<(String, IpAddr)>,
 }
@@ -39,6 +43,9 @@ impl NameFiles {
         if self.resolvers.is_empty() || likely.resolvers == [EMBEDDED_RESOLVER] {
             self.resolvers.clone_from(&likely.resolvers);
         }
+        if self.search.is_empty() {
+            self.search.clone_from(&likely.search);
+        }
         let more: Vec<_> =
             likely.hosts.iter().filter(|host| !self.hosts.contains(host)).cloned().collect();
         self.hosts.extend(more);
@@ -48,14 +55,21 @@ impl NameFiles {
 
     pub(super) fn in_folder(folder: &Path) -> Self {
         Self {
-            resolvers: resolvers_in(&folder.join("resolv.conf")),
             hosts: hosts(&read(&folder.join("hosts"))),
+            ..Self::from_resolv_conf(&folder.join("resolv.conf"))
         }
+    }
+
+    pub(super) fn from_resolv_conf(file: &Path) -> Self {
+        let text = read(file);
+        Self { resolvers: resolvers(&text), search: search(&text), hosts: Vec::new() }
     }
 }
 
-pub(super) fn resolvers_in(file: &Path) -> Vec<IpAddr> {
-    resolvers(&read(file))
+/// The first search domains, as lookups spell them.
+pub(super) fn search_domains<'a>(domains: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let domains = domains.map(|domain| domain.trim_matches('.').to_ascii_lowercase());
+    domains.filter(|domain| (1..=253).contains(&domain.len())).take(MAX_SEARCH_DOMAINS).collect()
 }
 
 /// A file's first whole lines, or nothing. A pipe in its place does not block.
@@ -91,6 +105,14 @@ fn resolvers(text: &str) -> Vec<IpAddr> {
     named.take(MOST_RESOLVERS).collect()
 }
 
+/// Of the `search` and `domain` lines, the last counts.
+fn search(text: &str) -> Vec<String> {
+    let lists = lines(text).filter_map(|mut words| {
+        words.next().filter(|&key| key == "search" || key == "domain").map(|_| words)
+    });
+    search_domains(lists.last().into_iter().flatten())
+}
+
 fn hosts(text: &str) -> Vec<(String, IpAddr)> {
     let entries = lines(text).filter_map(|mut words| {
         let address = address(words.next()?)?;
@@ -107,6 +129,10 @@ mod tests {
     fn comments_zones_and_broken_lines_are_passed_over() {
         let text = "# nameserver 192.0.2.9\r\nnameserver\t192.0.2.1 # first\r\nnameserver fe80::1%eth0\nnameserver x\n";
         assert_eq!(resolvers(text), ["192.0.2.1", "fe80::1"].map(|text| address(text).unwrap()));
+        assert_eq!(
+            search("domain old\r\nsearch A.test. . b.test # c.test\r\n"),
+            ["a.test", "b.test"]
+        );
         let db = address("192.0.2.7").unwrap();
         assert_eq!(
             hosts("192.0.2.7 DB db.test #old\nnonsense a\n"),

@@ -92,7 +92,8 @@ impl Event {
             shortened: self.has(flag::SHORTENED | flag::HEADLESS),
         };
         let touch = *Touch::ALL.get(usize::from(self.header.detail))?;
-        Some(Subject::File { touch, file, current_folder: self.header.current_folder })
+        let Header { current_folder, address, .. } = self.header;
+        Some(Subject::File { touch, file, current_folder, identity: address.0 })
     }
 
     /// The address and port that it is about.

@@ -10,11 +10,12 @@ use aya::programs::links::FdLink;
 use aya::programs::{BtfTracePoint, Lsm, ProgramError, loaded_programs};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rustix::thread::CapabilitySet;
+use sidecar_common::share::Table;
 
 use super::network::pinned_cgroups;
 use super::pins::make_private;
 use super::tables::Plain;
-use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused};
+use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
 use crate::config::{DaemonSettings, TierChoice};
 use crate::model::syscall;
 
@@ -44,7 +45,7 @@ const LSM_HOOKS: [&str; 10] = [
     "file_open",
 ];
 /// The maps that one start hands to the next.
-const LASTING_MAPS: [&str; 15] = [
+const LASTING_MAPS: [&str; 16] = [
     "CONTROL",
     "SANDBOXES",
     "SLOTS",
@@ -60,6 +61,7 @@ const LASTING_MAPS: [&str; 15] = [
     "PEERS",
     "QUERIES",
     "STREAMS",
+    "QUEUED",
 ];
 /// How long the kernel gets to free programs that nothing holds.
 const TIME_TO_UNLOAD: Duration = Duration::from_secs(3);
@@ -186,6 +188,11 @@ impl Loaded {
         {
             loader.map_max_entries(name, size * sandboxes);
         }
+        let capacities = Table::ALL.map(|table| table.capacity(sandboxes));
+        for (name, capacity) in shares::MAPS.into_iter().zip(capacities) {
+            loader.map_max_entries(name, capacity);
+        }
+        loader.map_max_entries("QUEUED", capacities.iter().sum());
         if let Some(set) = set {
             LASTING_MAPS.into_iter().for_each(|name| _ = loader.map_pin_path(name, set.map(name)));
         }

@@ -2,7 +2,7 @@
 
 #![expect(
     unsafe_code,
-    reason = "maps are shared memory, and a child is moved into its cgroup between fork and exec"
+    reason = "maps are shared memory, a child is moved into its cgroup between fork and exec, and a parent is traced"
 )]
 
 pub mod btf;
@@ -14,7 +14,9 @@ mod network;
 mod pins;
 #[cfg(target_env = "gnu")]
 mod resolver;
+pub mod rewind;
 mod rings;
+mod shares;
 mod spawn;
 mod tables;
 
@@ -29,10 +31,11 @@ pub use pins::{Pins, Set};
 #[cfg(target_env = "gnu")]
 pub use resolver::use_built_in_resolver;
 pub use rings::Rings;
+pub use shares::FlowCounts;
 pub use spawn::{
     enter_before_exec, ignore_terminal_stops, release_memory, switch_user_before_exec,
 };
-pub use tables::{FlowCounts, SandboxSlot, Tables};
+pub use tables::{SandboxSlot, Tables};
 
 use crate::config::Rule;
 use crate::model::{Act, Enforcement, Moment};

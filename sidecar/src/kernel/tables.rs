@@ -8,12 +8,13 @@ use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, Queue};
 use sidecar_common::automaton::Arena;
 use sidecar_common::control::Control;
-use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress};
+use sidecar_common::net::Address;
 use sidecar_common::policy::{PER_GENERATION, Policy};
 use sidecar_common::slot::{ContainerKey, Orders, Slot};
 
+use super::shares::SharedMaps;
 use super::{Error, Mapped, refused};
-use crate::model::{CgroupId, Moment};
+use crate::model::CgroupId;
 use crate::policy::Rulebook;
 
 /// Lets aya take a type for which any bits are valid.
@@ -26,7 +27,6 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 /// Values made of `Shared` cells cannot be `Pod`, so they pass through the maps as words.
 type OrderWords = [u64; size_of::<Orders>() / 8];
-type FlowWords = [u64; size_of::<Flow>() / 8];
 
 /// The maps.
 pub struct Tables {
@@ -41,8 +41,7 @@ pub struct Tables {
     expected: HashMap<MapData, ContainerKey, OrderWords>,
     policies: Array<MapData, Plain<Policy>>,
     arenas: MapData,
-    flows: HashMap<MapData, Plain<FlowKey>, FlowWords>,
-    named: HashMap<MapData, Plain<NamedAddress>, [u64; 2]>,
+    pub(super) shared: SharedMaps,
     peers: HashMap<MapData, Plain<Address>, u64>,
     /// The marks of runtimes' processes, each of which starts with its cgroup.
     set_up: HashMap<MapData, u32, [u64; 2]>,
@@ -60,21 +59,6 @@ impl Deref for SandboxSlot {
     fn deref(&self) -> &Slot {
         &self.memory
     }
-}
-
-/// What a flow has carried so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FlowCounts {
-    /// The time of its last packet.
-    pub last: Moment,
-    /// Payload bytes sent.
-    pub bytes_out: u64,
-    /// Payload bytes received.
-    pub bytes_in: u64,
-    /// Times that the sandbox began to speak.
-    pub requests: u64,
-    /// Whether its packets are dropped.
-    pub denied: bool,
 }
 
 pub(super) fn take_map<M: TryFrom<Map, Error = MapError>>(
@@ -111,8 +95,7 @@ impl Tables {
             expected: take_map(object, "EXPECTED")?,
             policies: take_map(object, "POLICIES")?,
             arenas: take_array(object, "ARENAS")?,
-            flows: take_map(object, "FLOWS")?,
-            named: take_map(object, "NAMED")?,
+            shared: SharedMaps::take(object)?,
             peers: take_map(object, "PEERS")?,
             set_up: take_map(object, "SET_UP")?,
         })
@@ -185,13 +168,14 @@ impl Tables {
         level: u32,
         prepare: impl FnOnce(&Slot),
     ) -> Result<Option<SandboxSlot>, Error> {
-        if !u8::try_from(level).is_ok_and(|level| level > 0 && self.control.add_level(level)) {
+        if level == 0 {
             return Ok(None);
         }
         let Ok(number) = self.free_slots.pop(0) else { return Ok(None) };
         let slot = self.map_slot(number).inspect_err(|_| drop(self.free_slots.push(number, 0)))?;
         slot.cgroup.set(cgroup.0);
         prepare(&slot);
+        self.control.add_depth(&slot, level);
         self.control.add_hint(cgroup.0, number);
         self.sandboxes.insert(cgroup.0, number, 0).map_err(refused("enrol a cgroup"))?;
         Ok(Some(slot))
@@ -202,6 +186,7 @@ impl Tables {
         if let Ok(number) = self.sandboxes.get(&cgroup.0, 0) {
             let _ = self.sandboxes.remove(&cgroup.0);
             self.control.remove_hint(cgroup.0, number);
+            self.map_slot(number).iter().for_each(|slot| self.control.remove_depth(slot));
         }
     }
 
@@ -217,6 +202,7 @@ impl Tables {
             let left: Vec<_> = marks.filter(|(_, mark)| mark[0] == slot.cgroup.get()).collect();
             left.iter().for_each(|(pid, _)| drop(self.set_up.remove(pid)));
         }
+        self.free_shares(&slot);
         slot.memory.overwrite(&[]);
         // The queue has room for every slot.
         let _ = self.free_slots.push(slot.number, 0);
@@ -249,49 +235,6 @@ impl Tables {
             .flatten()
             .map(|(address, owner)| (address.0.into(), CgroupId(owner)))
             .collect()
-    }
-
-    /// What a flow has carried, unless newer flows have pushed it out.
-    pub fn flow(&self, key: FlowKey) -> Option<FlowCounts> {
-        // SAFETY: the sizes are equal, and any bits are a valid `Flow`.
-        let flow =
-            unsafe { std::mem::transmute::<FlowWords, Flow>(self.flows.get(&Plain(key), 0).ok()?) };
-        let (bytes_out, bytes_in) = (flow.bytes_out.get(), flow.bytes_in.get());
-        Some(FlowCounts {
-            last: Moment(flow.last.get()),
-            bytes_out,
-            bytes_in,
-            requests: flow.requests.get().into(),
-            denied: flow.denied.get() != 0,
-        })
-    }
-
-    /// Removes a flow.
-    pub fn end_flow(&mut self, key: FlowKey) {
-        let _ = self.flows.remove(&Plain(key));
-    }
-
-    /// Changes which groups of names, in `generation`'s terms, lead a sandbox to `address`.
-    pub fn name_address(
-        &mut self,
-        cgroup: CgroupId,
-        address: IpAddr,
-        generation: u32,
-        change: impl FnOnce(u64) -> u64,
-    ) {
-        let key = Plain(NamedAddress { cgroup: cgroup.0, address: address.into() });
-        let mut names = self.named.get(&key, 0).unwrap_or_default();
-        let groups = change(names[generation as usize]);
-        if std::mem::replace(&mut names[generation as usize], groups) != groups {
-            // The map makes room by dropping its least used entry.
-            let _ = self.named.insert(key, names, 0);
-        }
-    }
-
-    /// Forgets which names led a sandbox to `address`.
-    pub fn forget_address(&mut self, cgroup: CgroupId, address: IpAddr) {
-        let _ =
-            self.named.remove(&Plain(NamedAddress { cgroup: cgroup.0, address: address.into() }));
     }
 
     /// Says which sandbox has `address`, or that none has.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Enforcement, FilePath, Level, Process, Signal};
+use super::{Endpoint, Enforcement, FilePath, Level, Process, Signal, Touch};
 
 /// One piece of evidence against a sandbox.
 ///
@@ -69,6 +69,15 @@ pub struct Evidence {
     /// The file acted on.
     #[serde(flatten)]
     pub file: Option<FilePath>,
+    /// Where many files were changed: the folder that holds them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    /// The first of those files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    /// How the file was changed, if further such changes may share the alert. Not stored.
+    #[serde(skip)]
+    pub change: Option<Touch>,
     /// The destination or the listener.
     #[serde(flatten)]
     pub endpoint: Option<Endpoint>,

@@ -57,6 +57,15 @@ pub enum Observation {
         /// Who took it there.
         process: Option<Process>,
     },
+    /// The probes found that a general tool in it sends a credential.
+    Exfiltrated {
+        /// The tool, and where to.
+        deed: Deed,
+        /// The credential.
+        file: FilePath,
+        /// Whether that lay outside the work folders, or the tool was given the file itself.
+        critical: bool,
+    },
     /// A flow has lasted, or ended.
     Flow(Box<FlowRecord>),
     /// Its flows, open or not, have carried this much more with its busiest hosts.
@@ -98,6 +107,9 @@ pub struct Surroundings {
     pub host_mounts: Vec<String>,
     /// The resolvers that its engine gave it.
     pub resolvers: Vec<IpAddr>,
+    /// The search domains that it gave it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search: Vec<String>,
 }
 
 /// An act, and who did it.
@@ -121,6 +133,9 @@ pub enum Subject {
         file: FilePath,
         /// How many bytes of the path are the process's current folder, if the file lies in that.
         current_folder: u16,
+        /// What stands for the file under any name, or 0 if that is not known.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        identity: u64,
     },
     /// A syscall.
     Syscall(Syscall),

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::baselines::{BRAKE_TIME, BRAKE_WINDOW, Brake, MOST_TRIPS};
 use super::{Effect, Pardon, Turn, wording};
 use crate::breaker::{Step, Trip};
-use crate::detect::learned::{Context, Thing};
 use crate::model::{
     Action, AlertId, AlertRecord, Body, Cause, DaemonRecord, Evidence, Finding, Level, Moment,
     OnCritical, Outcome, text,
@@ -234,8 +233,8 @@ impl Turn<'_> {
         let sandbox = &mut *self.sandbox;
         sandbox.listen_afresh();
         sandbox.suspect_for = SUSPECT_AFTER_RESUME;
-        sandbox.memory.forget_credentials();
-        sandbox.referee = None;
+        sandbox.memory.credentials = Default::default();
+        sandbox.referee.iter().for_each(crate::policy::Referee::count_afresh);
     }
 
     fn escaped(&mut self) {
@@ -270,15 +269,6 @@ impl Turn<'_> {
             granted.push(("accept", format!("{by} had the baseline take its behaviour as normal")));
             baseline.accept(&mut sandbox.tracker);
             sandbox.tracker.forget_offences();
-            if let Some(endpoint) = sandbox.memory.suspect_destination.take() {
-                let context = Context { alerting: false };
-                baseline.meet(
-                    &mut sandbox.tracker,
-                    &sandbox.profile.baseline,
-                    Thing::Destination(&endpoint),
-                    context,
-                );
-            }
         }
         for (event, message) in granted {
             let details = [("by".into(), by.into())].into_iter().collect();

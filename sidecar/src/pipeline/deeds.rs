@@ -1,24 +1,18 @@
 //! What follows from a single act: its record, what it teaches the baseline, and the rules that it hits.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
+use super::credentials::Credentials;
 use super::{Shortfall, Turn, wording};
 use crate::config::Rule;
 use crate::detect::learned::Thing;
 use crate::model::{
-    Body, Cause, Deed, Endpoint, Enforcement, Evidence, FilePath, FileRecord, Finding, Level,
-    ListenRecord, Moment, Process, Subject, Touch, syscall::Syscall,
+    Body, Cause, Deed, Endpoint, Enforcement, Evidence, FileRecord, Finding, Level, ListenRecord,
+    Moment, Process, Subject, Touch, syscall::Syscall,
 };
 
 /// How many opens, and how many processes, are remembered for each sandbox.
 const REMEMBERED: usize = 48;
-/// For how long after a credential was read a new destination is suspect.
-const EXFILTRATION_WINDOW: Duration = Duration::from_secs(60);
-const EXFILTRATION: &str = "credential-exfiltration";
-/// The default rules whose hits start that window, and the level that a new destination then has.
-const CREDENTIAL_RULES: [(&str, Level); 2] =
-    [("credential-read", Level::Critical), ("credential-in-work", Level::Warning)];
 
 /// A sandbox's short memory.
 #[derive(Default)]
@@ -26,26 +20,18 @@ pub struct Memory {
     /// Recent opens, and whether each has been logged.
     opens: VecDeque<(Moment, FileRecord, bool)>,
     processes: VecDeque<Process>,
-    /// The last credential read, outside the work folder and inside it.
-    credentials: [Option<CredentialRead>; 2],
+    pub credentials: Credentials,
     last_deed: Option<(Moment, Deed)>,
-    /// The destination that last followed a credential read.
-    pub suspect_destination: Option<Endpoint>,
     has_ring: bool,
 }
 
-/// The last of a run of credential reads.
-struct CredentialRead {
-    /// When the run began. Behind a backlog, hits overtake the traffic that came before them.
-    since: Moment,
-    time: Moment,
-    file: FilePath,
-}
-
-impl CredentialRead {
-    fn covers(&self, time: Moment) -> bool {
-        self.since <= time && time.since(self.time) <= EXFILTRATION_WINDOW
-    }
+/// Whether `rule` is the critical rule for many of the changes that `other` reports one by one. One alert tells of both.
+fn outranks(rule: &Rule, other: &Rule) -> bool {
+    rule.level > other.level
+        && rule.count > other.count
+        && wording::is_about_changes(rule)
+        && (rule.act, rule.scope, &rule.target) == (other.act, other.scope, &other.target)
+        && !other.deny
 }
 
 fn remember<T>(list: &mut VecDeque<T>, item: T) {
@@ -86,10 +72,6 @@ impl Memory {
             );
         }
     }
-
-    pub fn forget_credentials(&mut self) {
-        self.credentials = Default::default();
-    }
 }
 
 impl Turn<'_> {
@@ -113,6 +95,7 @@ impl Turn<'_> {
         }
         if !judged {
             let sandbox = &mut *self.sandbox;
+            deed.process = deed.process.map(|process| sandbox.memory.with_arguments(process));
             let (referee, profile) =
                 (sandbox.referee.get_or_insert_default(), sandbox.profile.clone());
             let acting = referee.judge(
@@ -125,15 +108,13 @@ impl Turn<'_> {
             let applies = |rule: &&Rule| sandbox.shortfall(rule) != Some(Shortfall::CannotApply);
             let rules: Vec<&Rule> =
                 acting.map(|number| &profile.rules[number]).filter(applies).collect();
-            if !rules.is_empty() {
-                deed.process = deed.process.map(|process| sandbox.memory.with_arguments(process));
-                self.break_rules(&deed, rules, Enforcement::Reported);
+            self.break_rules(&deed, rules, Enforcement::Reported);
+            if let Subject::Destination { endpoint, .. } = &deed.subject
+                && !self.is_resolver(endpoint)
+                && !endpoint.address.is_loopback()
+            {
+                self.check_sender(&deed);
             }
-        }
-        if let Subject::Destination { endpoint, .. } = &deed.subject
-            && !self.is_resolver(endpoint)
-        {
-            self.check_exfiltration(&deed, endpoint);
         }
         self.sandbox.memory.last_deed = Some((self.now, deed));
     }
@@ -150,30 +131,32 @@ impl Turn<'_> {
 
     fn break_rules(&mut self, deed: &Deed, mut rules: Vec<&Rule>, enforcement: Enforcement) {
         rules.sort_by_key(|rule| rule.level);
-        for rule in rules {
-            if let Some(kind) = CREDENTIAL_RULES.iter().position(|&(name, _)| name == rule.name)
-                && let (Subject::File { file, .. }, Enforcement::Reported) =
-                    (&deed.subject, enforcement)
-            {
-                let (last, time) = (&mut self.sandbox.memory.credentials[kind], self.now);
-                let since =
-                    last.take().filter(|last| last.covers(time)).map_or(time, |last| last.since);
-                *last = Some(CredentialRead { since, time, file: file.clone() });
+        for &rule in rules.iter().filter(|rule| !rules.iter().any(|other| outranks(other, rule))) {
+            let mut finding = wording::rule_finding(rule, Some(deed), enforcement);
+            if enforcement == Enforcement::Reported {
+                finding.level = self.weigh_read(rule, deed);
             }
-            self.raise_repeatable(wording::rule_finding(rule, Some(deed), enforcement), 1);
+            let lesser = rules.iter().filter(|other| outranks(rule, other));
+            let earlier: u64 =
+                lesser.map(|other| self.sandbox.folding.hand_over(&other.name, &mut finding)).sum();
+            self.raise_repeatable(finding, earlier + 1);
         }
     }
 
     /// Takes hits that the probes only counted.
     pub fn unsent_hits(&mut self, name: &str, count: u32) {
         let profile = self.sandbox.profile.clone();
-        if let Some(rule) = profile.rules.iter().find(|rule| rule.name == name) {
-            let like_the_last = self
-                .sandbox
-                .folding
-                .last_of(name)
-                .cloned()
-                .map(|last| Finding { level: rule.level, ..last });
+        let has_taken_over = |rule: &Rule| {
+            let mut greater = profile.rules.iter().filter(|other| outranks(other, rule));
+            greater.any(|other| self.sandbox.folding.last_of(&other.name).is_some())
+        };
+        if let Some(rule) =
+            profile.rules.iter().find(|rule| rule.name == name && !has_taken_over(rule))
+        {
+            let like_the_last = self.sandbox.folding.last_of(name).cloned().map(|last| Finding {
+                level: if profile.follows(rule) { last.level } else { rule.level },
+                ..last
+            });
             let finding = like_the_last
                 .unwrap_or_else(|| wording::rule_finding(rule, None, Enforcement::Reported));
             self.raise_repeatable(finding, count.into());
@@ -224,46 +207,6 @@ impl Turn<'_> {
                 process.map(|process| sandbox.memory.with_arguments(process.clone()));
             self.raise(finding);
         }
-    }
-
-    fn check_exfiltration(&mut self, deed: &Deed, endpoint: &Endpoint) {
-        let now = self.now;
-        let (sandbox, baseline) = self.learning();
-        let recent = |(read, (_, level)): (&Option<CredentialRead>, (&str, Level))| {
-            read.as_ref().filter(|read| read.covers(now)).map(|read| (read.file.clone(), level))
-        };
-        let Some((file, level)) =
-            sandbox.memory.credentials.iter().zip(CREDENTIAL_RULES).find_map(recent)
-        else {
-            return;
-        };
-        if !sandbox.profile.default_rules
-            || endpoint.address.is_loopback()
-            || baseline.knows(Thing::Destination(endpoint))
-        {
-            return;
-        }
-        sandbox.memory.suspect_destination = Some(endpoint.clone());
-        // Where it only warns, the destination is learned, or a project that reads its `.env` would warn for ever.
-        if level < Level::Critical {
-            let context = sandbox.context();
-            baseline.meet(
-                &mut sandbox.tracker,
-                &sandbox.profile.baseline,
-                Thing::Destination(endpoint),
-                context,
-            );
-        }
-        let finding = Finding {
-            level,
-            cause: Cause::rule(EXFILTRATION),
-            seen: format!("read {} and then sent traffic to {endpoint}", wording::path(&file)),
-            expected:
-                "a credential read to be followed only by destinations that the baseline knows"
-                    .into(),
-            evidence: Evidence { file: Some(file), ..wording::evidence(deed) },
-        };
-        self.raise_repeatable(finding, 1);
     }
 
     /// Says, once, that the sandbox has a way to files that the portable tier cannot see.

@@ -1,13 +1,16 @@
 //! Folds equal findings into one alert with a count.
 
+use std::path::Path;
 use std::time::Duration;
 
-use crate::model::{Finding, Moment};
+use crate::model::{Evidence, Finding, Moment};
 
 /// The most different findings of one rule that are told apart at a time. Further ones join the newest.
 const MOST_FOR_A_RULE: usize = 32;
 /// After this many alerts, a finding that keeps coming back is reported once a minute.
 const PROMPT_ALERTS: u32 = 5;
+/// The most files that one alert lists.
+const MAX_PATHS: usize = 32;
 const MINUTE: Duration = Duration::from_secs(60);
 
 struct Run {
@@ -34,15 +37,34 @@ impl Run {
 #[derive(Default)]
 pub struct Folding(Vec<Run>);
 
-/// Findings are equal if only their process ids differ.
+/// Findings are equal if only their process ids differ, or if one program makes one kind of change to many files.
 fn equal(one: &Finding, other: &Finding) -> bool {
-    let arguments = |finding: &'_ Finding| {
-        finding.evidence.process.as_ref().map(|process| process.argv.clone())
-    };
-    one.cause == other.cause
-        && one.level == other.level
-        && one.seen == other.seen
-        && arguments(one) == arguments(other)
+    fn key(Finding { seen, evidence, .. }: &Finding) -> impl PartialEq {
+        let process = evidence.process.as_ref();
+        match evidence.change {
+            Some(change) => Ok((change, evidence.enforcement, process.map(|process| &process.exe))),
+            None => Err((seen, process.map(|process| &process.argv))),
+        }
+    }
+    one.cause == other.cause && one.level == other.level && key(one) == key(other)
+}
+
+/// The changed files that `evidence` names, and the folder that holds them.
+fn changed(evidence: &Evidence) -> Option<(&[String], &Path)> {
+    let path = &evidence.file.as_ref().filter(|_| evidence.change.is_some())?.path;
+    Some(match &evidence.folder {
+        Some(folder) => (&evidence.paths, Path::new(folder)),
+        None => (std::slice::from_ref(path), Path::new(path).parent()?),
+    })
+}
+
+/// The files of both, and the folder that holds them all, unless they are one and the same file.
+fn join(earlier: &Evidence, later: &Evidence) -> Option<(Vec<String>, String)> {
+    let ((first, folder), (more, other_folder)) = (changed(earlier)?, changed(later)?);
+    let more = more.iter().filter(|path| !first.contains(path));
+    let paths: Vec<String> = first.iter().chain(more).take(MAX_PATHS).cloned().collect();
+    let folder = folder.ancestors().find(|above| other_folder.starts_with(above))?;
+    (paths.len() > 1).then(|| (paths, folder.to_string_lossy().into()))
 }
 
 impl Folding {
@@ -59,10 +81,25 @@ impl Folding {
         };
         if run.pending.is_none() {
             run.finding = finding;
+        } else if let Some((paths, folder)) = join(&run.finding.evidence, &finding.evidence) {
+            (run.finding.evidence.paths, run.finding.evidence.folder) = (paths, Some(folder));
         }
         run.pending.get_or_insert((0, now)).0 += count;
         run.last = now;
         self.0.push(run);
+    }
+
+    /// Has `greater` tell of the changes that wait under the rule `name`, and gives their count.
+    pub fn hand_over(&mut self, name: &str, greater: &mut Finding) -> u64 {
+        let runs = self.0.iter_mut().filter(|run| run.finding.cause.name() == name);
+        let counts = runs.filter_map(|run| {
+            let (count, _) = run.pending.take()?;
+            if let Some((paths, folder)) = join(&run.finding.evidence, &greater.evidence) {
+                (greater.evidence.paths, greater.evidence.folder) = (paths, Some(folder));
+            }
+            Some(count)
+        });
+        counts.sum()
     }
 
     /// Takes the finding that was just added, if `always` or it has had no alert yet.

@@ -3,6 +3,7 @@
 mod alerts;
 mod baselines;
 mod coverage;
+mod credentials;
 mod deeds;
 mod dormant;
 mod folding;
@@ -101,6 +102,8 @@ impl Contained {
 pub struct Steering {
     /// The rules that must not hold it, as a mask.
     pub muted: u64,
+    /// Whether sending a credential must not hold it either.
+    pub may_send_credentials: bool,
     /// The most live tasks that it may have.
     pub task_ceiling: Option<u64>,
     /// The most bytes that it may have sent since it came under watch.

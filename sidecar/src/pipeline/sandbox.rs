@@ -142,6 +142,7 @@ impl Sandbox {
         Steering {
             muted: rules
                 .fold(0, |mask, (number, rule)| mask | u64::from(is_muted(&rule.name)) << number),
+            may_send_credentials: is_muted(super::credentials::EXFILTRATION),
             task_ceiling: Some(tasks).filter(|&tasks| {
                 tasks != u64::MAX
                     && self.description.runtime.is_none()
@@ -187,6 +188,9 @@ impl Turn<'_> {
             Observation::Hit { deed, rules, enforcement } => self.hit(&deed, &rules, enforcement),
             Observation::Folded { rule, count } => self.unsent_hits(&rule, count),
             Observation::Passed { signal, value, process } => self.passed(signal, value, process),
+            Observation::Exfiltrated { deed, file, critical } => {
+                self.exfiltrated(&deed, file, critical)
+            }
             Observation::Flow(flow) => self.record(Body::Connect(*flow)),
             Observation::Carried(hosts) => {
                 hosts.iter().for_each(|host| self.sandbox.hosts.carry(host))

@@ -1,10 +1,12 @@
 //! Puts rule hits and alerts into words.
 
 use crate::config::Rule;
-use crate::model::{Cause, Deed, Enforcement, Evidence, FilePath, Finding, Subject, Touch, text};
+use crate::model::{
+    Act, Cause, Deed, Enforcement, Evidence, FilePath, Finding, Subject, Touch, text,
+};
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
-const LONGEST: usize = 200;
+pub const LONGEST: usize = 200;
 
 pub fn path(file: &FilePath) -> String {
     match (file.path.as_str(), file.shortened) {
@@ -16,22 +18,56 @@ pub fn path(file: &FilePath) -> String {
     }
 }
 
+fn verb(touch: Touch) -> &'static str {
+    match touch {
+        Touch::Read => "read",
+        Touch::Reach => "opened",
+        Touch::Update | Touch::Write => "wrote to",
+        Touch::Create => "made",
+        Touch::Delete => "deleted",
+        Touch::LinkFrom => "made a link to",
+        Touch::RenameFrom => "renamed",
+        Touch::RenameTo => "moved a file to",
+        Touch::Run | Touch::RunAs => "ran",
+    }
+}
+
+/// Whether one command can hit `rule` with file after file, which is then one event and not many.
+pub fn is_about_changes(rule: &Rule) -> bool {
+    matches!(rule.act, Act::Write | Act::Delete)
+}
+
+/// Whether each such change is to another file, so that their count is one of files.
+fn counts_files(evidence: &Evidence) -> bool {
+    evidence.folder.is_some()
+        && matches!(evidence.change, Some(Touch::Delete | Touch::Create | Touch::RenameFrom))
+}
+
+/// What was seen, for a finding that stands for `count` changes in one folder.
+fn changes(evidence: &Evidence, count: u64) -> Option<String> {
+    let (folder, touch) = (evidence.folder.as_ref()?, evidence.change?);
+    let verb =
+        if matches!(touch, Touch::LinkFrom | Touch::RenameTo) { "changed" } else { verb(touch) };
+    let number =
+        if counts_files(evidence) { text::number(count as f64) + " " } else { String::new() };
+    let mut seen = format!("{verb} {number}files in {}", text::abridged(folder, LONGEST));
+    if evidence.enforcement == Some(Enforcement::Refused) {
+        seen = attempt(&seen);
+    }
+    Some(match &evidence.process {
+        Some(process) if process.argv.is_empty() => {
+            format!("{seen} with {}", text::abridged(&process.exe, LONGEST))
+        }
+        Some(process) => {
+            format!("{seen} with `{}`", text::abridged(&process.argv.join(" "), LONGEST))
+        }
+        None => seen,
+    })
+}
+
 fn act(subject: &Subject) -> String {
     match subject {
-        Subject::File { touch, file, .. } => {
-            let verb = match touch {
-                Touch::Read => "read",
-                Touch::Reach => "opened",
-                Touch::Update | Touch::Write => "wrote to",
-                Touch::Create => "made",
-                Touch::Delete => "deleted",
-                Touch::LinkFrom => "made a link to",
-                Touch::RenameFrom => "renamed",
-                Touch::RenameTo => "moved a file to",
-                Touch::Run | Touch::RunAs => "ran",
-            };
-            format!("{verb} {}", path(file))
-        }
+        Subject::File { touch, file, .. } => format!("{} {}", verb(*touch), path(file)),
         Subject::Syscall(call) => format!("made the syscall {}", call.name()),
         Subject::Destination { endpoint, peer: Some(peer), .. } => {
             format!("connected to the sandbox {peer} at {endpoint}")
@@ -47,7 +83,8 @@ fn act(subject: &Subject) -> String {
 
 /// The same for an act that was refused.
 fn attempt(done: &str) -> String {
-    const VERBS: [(&str, &str); 11] = [
+    const VERBS: [(&str, &str); 12] = [
+        ("changed", "change"),
         ("opened", "open"),
         ("wrote", "write"),
         ("made", "make"),
@@ -90,7 +127,7 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
     let program = deed
         .filter(|deed| !matches!(deed.subject, Subject::File { touch: Touch::Run, .. }))
         .and_then(|deed| deed.process.as_ref());
-    if let Some(process) = program.filter(|_| rule.act != crate::model::Act::Exec) {
+    if let Some(process) = program.filter(|_| rule.act != Act::Exec) {
         seen += &format!(" with {}", text::abridged(&process.exe, LONGEST));
     }
     let usual = match (rule.count, rule.within) {
@@ -100,12 +137,17 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
         }
         (count, None) => format!("fewer than {count} such acts"),
     };
+    let change = match deed.map(|deed| &deed.subject) {
+        Some(Subject::File { touch, .. }) if enforcement != Enforcement::Killed => Some(*touch),
+        _ => None,
+    };
     Finding {
         level: rule.level,
         cause: Cause::rule(&rule.name),
         seen,
         expected: format!("{} (rule {})", rule.expected.as_ref().unwrap_or(&usual), rule.name),
         evidence: Evidence {
+            change: change.filter(|_| is_about_changes(rule)),
             enforcement: deed.map(|_| enforcement),
             would_deny: rule.deny && deed.is_some() && enforcement == Enforcement::Reported,
             ..deed.map(evidence).unwrap_or_default()
@@ -115,12 +157,17 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
 
 /// What was seen and what was expected.
 pub fn reason(name: &str, finding: &Finding, count: u64) -> String {
-    let times = if count > 1 {
+    let times = if count > 1 && !counts_files(&finding.evidence) {
         format!(", {} times in all", text::number(count as f64))
     } else {
         String::new()
     };
-    format!("{name} {}{times}; expected {}", finding.seen, finding.expected)
+    let changes = changes(&finding.evidence, count);
+    format!(
+        "{name} {}{times}; expected {}",
+        changes.as_ref().unwrap_or(&finding.seen),
+        finding.expected
+    )
 }
 
 /// An alert's sentence, from its reason and what the daemon did.

@@ -12,7 +12,10 @@ use sidecar_common::window::{EXACT_COUNT, Threshold};
 
 use super::automaton::{self, Group, START};
 use super::glob::{self, Glob};
-use crate::config::{EndpointPattern, Host, PathPattern, Patterns, Profile, Rule, Scope, Target};
+use super::kinds;
+use crate::config::{
+    EndpointPattern, Host, NamePattern, PathPattern, Patterns, Profile, Rule, Scope, Target,
+};
 use crate::model::{Act, Level};
 
 /// Rules share an automaton as long as it stays this small.
@@ -53,6 +56,7 @@ impl Compiler {
                 });
             }
             describe(&mut policy, number, rule);
+            policy.credentials |= u64::from(profile.follows(rule)) << number;
             if let Target::Endpoints(patterns) = &rule.target {
                 hosts.add(&mut policy, number, patterns)?;
             }
@@ -67,12 +71,16 @@ impl Compiler {
         policy.programs =
             by_rule(|rule| Group { any: paths(&rule.unless_program), ..Group::default() })?;
         policy.lookups = by_rule(lookup_group)?;
+        policy.allowed_lookups =
+            by_rule(|rule| Group { any: lookup_group(rule).except, ..Group::default() })?;
         policy.hosts = self
             .matcher(&hosts.groups, hosts.groups.len())
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
-        policy.folders = self
-            .matcher(&folder_groups(profile), 1)
-            .map_err(|refusal| Refusal { rule: 0, ..refusal })?;
+        let own_fault = |refusal| Refusal { rule: 0, ..refusal };
+        policy.folders = self.matcher(&folder_groups(profile), 1).map_err(own_fault)?;
+        policy.roles = self.matcher(&kinds::roles(), 5).map_err(own_fault)?;
+        policy.file_kinds = self.separate(&kinds::files()).map_err(own_fault)?;
+        policy.commands = self.separate(&kinds::commands()).map_err(own_fault)?;
         Ok(policy)
     }
 
@@ -81,6 +89,15 @@ impl Compiler {
         let mut matcher = Matcher::default();
         self.spread(&mut matcher, &groups[split..], split, 1)?;
         self.spread(&mut matcher, &groups[..split], 0, MOST_AUTOMATA - 1)?;
+        Ok(matcher)
+    }
+
+    /// Builds a matcher with an automaton for each group. Together, groups that match anywhere would multiply.
+    fn separate(&mut self, groups: &[Group]) -> Result<Matcher, Refusal> {
+        let mut matcher = Matcher::default();
+        for number in 0..groups.len() {
+            self.spread(&mut matcher, &groups[number..=number], number, 1)?;
+        }
         Ok(matcher)
     }
 
@@ -164,6 +181,15 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
     mark(&mut policy.in_work, rule.scope == Scope::Work);
     mark(&mut policy.outside_work, rule.scope == Scope::OutsideWork);
     mark(&mut policy.on_host, rule.scope == Scope::HostMount);
+    mark(&mut policy.foreign_only, rule.reads_only && !rule.deny);
+    let counts_files = rule.scope == Scope::HostMount || rule.distinct && rule.count > 1;
+    mark(&mut policy.lenient, rule.is_default && counts_files);
+    mark(&mut policy.host_only, rule.is_default && rule.act == Act::Syscall);
+    let names_all = |names: &Patterns<NamePattern>| names.any.iter().any(|name| name.0 == "*");
+    mark(
+        &mut policy.name_allow_lists,
+        matches!(&rule.target, Target::Names(names) if names_all(names)),
+    );
     mark(&mut policy.connect, rule.act == Act::Connect);
     mark(&mut policy.listen, rule.act == Act::Listen);
     for touch in Touch::ALL {

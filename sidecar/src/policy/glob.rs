@@ -48,6 +48,15 @@ pub fn name(pattern: &str) -> Glob {
         .collect()
 }
 
+/// Reads a pattern for a process's arguments, in which a space also stands for the zero that ends one.
+pub fn arguments(pattern: &str) -> Glob {
+    let gap = Token::One(Bytes::of([b' ', 0]));
+    name(pattern)
+        .into_iter()
+        .map(|token| if token == literal(b' ') { gap } else { token })
+        .collect()
+}
+
 /// Reads a path pattern that the config has checked.
 pub fn path(pattern: &str) -> Glob {
     let mut tokens = Vec::new();

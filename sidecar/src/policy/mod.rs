@@ -3,13 +3,14 @@
 mod automaton;
 mod compile;
 mod glob;
+mod kinds;
 mod referee;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use referee::{Referee, place};
+pub use referee::{Reader, Referee, place, reversed};
 use sidecar_common::automaton::Arena;
 use sidecar_common::policy::Policy;
 

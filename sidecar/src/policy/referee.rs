@@ -1,21 +1,38 @@
 //! Judges in user space, with the probes' own code, the acts that the probes could not: held ones and recorded ones.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use sidecar_common::event::{Header, LONGEST_PATH, flag};
+use sidecar_common::context::{NAME_START, file_kind, role};
+use sidecar_common::event::{Header, LONGEST_ARGUMENTS, LONGEST_PATH, flag};
 use sidecar_common::judge::{Case, Judge};
+use sidecar_common::names::search_domain_hash;
+use sidecar_common::net::Address;
 use sidecar_common::policy::Touch;
 use sidecar_common::slot::{MOST_PLACES, MOST_RESOLVERS, Orders, Place, Slot, order};
 
 use super::Rulebook;
 use crate::config::Profile;
-use crate::model::{Deed, Endpoint, Moment, Subject, Surroundings, text};
+use crate::model::{Deed, Endpoint, Moment, Process, Subject, Surroundings, text};
 
 thread_local! {
     static CASE: Box<Case> = bytemuck::zeroed_box();
+    /// For questions that are about no one sandbox.
+    static NO_SLOT: Box<Slot> = bytemuck::zeroed_box();
 }
 
-/// Tells the judge a sandbox's work folder, host mounts and resolvers. Past their bounds, the first ones count.
+/// Who reads a credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// A program that has found it by itself, to log in with.
+    Client,
+    /// A general tool that sends what it is given.
+    Sender,
+    /// Any other general tool, a shell, or a program that was handed the file.
+    Other,
+}
+
+/// Tells the judge a sandbox's work folder, host mounts, resolvers and search domains. Past their bounds, the first ones count.
 pub fn place(orders: &Orders, surroundings: &Surroundings) {
     let folder = |path: &String| Place::of(path.trim_end_matches('/').as_bytes());
     let work = surroundings.work_folder.as_ref().filter(|path| !matches!(path.as_str(), "" | "/"));
@@ -27,11 +44,22 @@ pub fn place(orders: &Orders, surroundings: &Surroundings) {
     orders.flags.update(|flags| {
         flags & !order::HAS_WORK_FOLDER | work.map_or(0, |_| order::HAS_WORK_FOLDER)
     });
+    for (number, hash) in orders.search.iter().enumerate() {
+        hash.set(surroundings.search.get(number).map_or(0, |domain| search_domain_hash(domain)));
+    }
     for number in 0..MOST_RESOLVERS {
         orders.resolvers[number].set(
             surroundings.resolvers.get(number).map(|&address| address.into()).unwrap_or_default(),
         );
     }
+}
+
+/// The address of which `name` is the reverse name.
+pub fn reversed(name: &str) -> Option<IpAddr> {
+    CASE.with(|case| {
+        describe(case, name, None);
+        case.is_reverse_name().then(|| case.reversed().into())
+    })
 }
 
 impl Rulebook {
@@ -43,6 +71,46 @@ impl Rulebook {
         names: impl IntoIterator<Item = &'a String>,
     ) -> u64 {
         CASE.with(|case| host_groups(&self.judge(profile, slot, case), names))
+    }
+
+    /// Whether `profile` has a `resolve` rule that names every name.
+    pub fn has_name_allow_list(&self, profile: &Arc<Profile>) -> bool {
+        self.policies[self.index_of(profile)].name_allow_lists != 0
+    }
+
+    /// What the process is that reads the credential in `deed`.
+    pub fn reader(&self, deed: &Deed) -> Reader {
+        let (Subject::File { touch: Touch::Read | Touch::Update, file, .. }, Some(process)) =
+            (&deed.subject, &deed.process)
+        else {
+            return Reader::Other;
+        };
+        let names_it = |argument: &String| std::path::Path::new(&file.path).ends_with(argument);
+        let is_handed = process.argv.iter().skip(1).filter(|word| !word.is_empty()).any(names_it);
+        self.about(&file.path, process, |judge| match judge.role() {
+            roles if roles & role::SENDER != 0 => {
+                let logs_in = judge.logs_in(roles, judge.file_kind() & file_kind::NETRC != 0);
+                if logs_in { Reader::Client } else { Reader::Sender }
+            }
+            roles if roles & (role::TOOL | role::SHELL) != 0 => Reader::Other,
+            _ if is_handed || file.path.contains("/.ssh/") => Reader::Other,
+            _ => Reader::Client,
+        })
+    }
+
+    /// Whether `process` is a general tool that sends what it is given.
+    pub fn is_sender(&self, process: &Process) -> bool {
+        self.about("", process, |judge| judge.role() & role::SENDER != 0)
+    }
+
+    /// Asks what kinds of file and program these are, which is the same under every policy.
+    fn about<T>(&self, path: &str, process: &Process, ask: impl FnOnce(&Judge<'_>) -> T) -> T {
+        CASE.with(|case| {
+            describe(case, path, Some(process));
+            NO_SLOT.with(|slot| {
+                ask(&Judge { policy: &self.policies[0], arena: &self.arena, slot, case })
+            })
+        })
     }
 
     fn judge<'a>(&'a self, profile: &Arc<Profile>, slot: &'a Slot, case: &'a Case) -> Judge<'a> {
@@ -64,6 +132,11 @@ impl Default for Referee {
 }
 
 impl Referee {
+    /// Starts the rules' counts afresh. What the sandbox has made stays its own.
+    pub fn count_afresh(&self) {
+        self.slot.count_afresh();
+    }
+
     /// Counts `deed` against `profile`'s rules, and gives the numbers of those that act on it.
     pub fn judge(
         &mut self,
@@ -94,26 +167,29 @@ fn candidates(judge: &Judge<'_>, deed: &Deed, named: &mut u64) -> u64 {
         })
     };
     match &deed.subject {
-        Subject::File { touch, file, current_folder } => {
-            let text = write(case, 0, &file.path);
+        Subject::File { touch, file, current_folder, identity } => {
+            describe(case, &file.path, deed.process.as_ref());
             let flags = if file.path.is_empty() {
                 flag::HEADLESS
             } else {
                 u16::from(file.shortened) * flag::SHORTENED
             };
-            let program = write(case, text, program);
             case.header.update(|header| Header {
                 detail: *touch as u8,
-                text,
-                program,
+                address: Address(*identity, 0),
                 flags,
                 current_folder: *current_folder,
                 ..header
             });
             let second = matches!(touch, Touch::RunAs | Touch::RenameTo);
             *named = judge.file_rules(if second { !*named } else { u64::MAX });
+            if case.foreign_only.get() != 0 {
+                judge.check_origin();
+            }
             judge.credit();
-            if *named == 0 { 0 } else { judge.narrow(*named) }
+            let rules = if *named == 0 { 0 } else { judge.weigh(judge.narrow(*named)) };
+            *named &= !case.foreign_only.get();
+            rules
         }
         Subject::Syscall(call) => {
             let rules = policy.syscalls.get(usize::from(call.0)).copied().unwrap_or(0);
@@ -129,11 +205,10 @@ fn candidates(judge: &Judge<'_>, deed: &Deed, named: &mut u64) -> u64 {
             aim(endpoint);
             judge.endpoint_rules(policy.connect, names, peer.is_some())
         }
-        Subject::Name(resolver) => judge.run(
-            &policy.lookups,
-            0,
-            write(case, 0, resolver.domain.as_deref().unwrap_or("")).into(),
-        ),
+        Subject::Name(resolver) => {
+            describe(case, resolver.domain.as_deref().unwrap_or(""), None);
+            judge.lookup_rules()
+        }
         Subject::Listener(endpoint) => {
             aim(endpoint);
             judge.endpoint_rules(policy.listen, 0, false)
@@ -143,8 +218,24 @@ fn candidates(judge: &Judge<'_>, deed: &Deed, named: &mut u64) -> u64 {
 
 fn host_groups<'a>(judge: &Judge<'_>, names: impl IntoIterator<Item = &'a String>) -> u64 {
     names.into_iter().fold(0, |groups, name| {
-        groups | judge.run(&judge.policy.hosts, 0, write(judge.case, 0, name).into())
+        describe(judge.case, name, None);
+        groups | judge.run_on_stems(&judge.policy.hosts)
     })
+}
+
+/// Gives the case its text and its process, as the probes would. The first argument stands in for the short name.
+fn describe(case: &Case, text: &str, process: Option<&Process>) {
+    let (exe, argv) = process.map_or(("", &[][..]), |process| (&process.exe, &process.argv));
+    let text = write(case, 0, text);
+    let program = write(case, text, exe);
+    let mut arguments: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
+    arguments.truncate(arguments.floor_char_boundary(LONGEST_ARGUMENTS));
+    let arguments = write(case, text + program, &arguments);
+    let name = argv.first().and_then(|first| first.rsplit('/').next()).unwrap_or_default();
+    case.name_length
+        .set(write(case, NAME_START as u16, &name[..name.floor_char_boundary(15)]).into());
+    let pid = process.map_or(0, |process| process.pid);
+    case.header.update(|header| Header { text, program, arguments, pid, ..header });
 }
 
 /// Puts `text` in the case's data at `start`, and gives its length.

@@ -185,7 +185,11 @@ impl Replay {
                 let ended = self.sandboxes.remove(&cgroup);
                 self.count(ended);
             }
-            Observation::Flow(_) | Observation::Lookup(_) | Observation::Gap(_) if is_stopped => {}
+            Observation::Flow(_)
+            | Observation::Lookup(_)
+            | Observation::Gap(_)
+            | Observation::Exfiltrated { .. }
+                if is_stopped => {}
             observation => self.observe(time, cgroup, observation),
         }
     }

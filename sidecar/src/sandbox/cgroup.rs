@@ -224,11 +224,6 @@ impl Cgroup {
         spare.iter().all(Result::is_ok)
     }
 
-    /// Lets every stopped process in it go on.
-    pub fn continue_all(&self) {
-        self.pids().into_iter().for_each(|pid| drop(self.signal(pid, Signal::CONT)));
-    }
-
     fn set(&self, file: &str, value: &str, doing: &'static str) -> Result<(), Error> {
         files::write_at(self, file, value).map_err(|error| match files::is_gone(&error) {
             true => Error::Missing(self.path().into()),

@@ -6,6 +6,7 @@ mod files;
 mod fresh;
 mod gather;
 mod halt;
+mod held;
 mod hierarchy;
 mod host;
 mod interfaces;

@@ -17,9 +17,10 @@ const GROUP_FILE: &str = "/etc/group";
 /// The folders that readers read.
 const SHARED: [&str; 3] = ["log", "keys", "baselines"];
 /// All that sidecar puts at the top of a state folder, by its name up to the first dot.
-const OWN: [&str; 8] = ["log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
+const OWN: [&str; 9] =
+    ["names", "log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
 /// How the names begin of what only the owner may read.
-const PRIVATE: [&str; 4] = ["log.key", "sinks", "breakers.json", "lock"];
+const PRIVATE: [&str; 5] = ["names.json", "log.key", "sinks", "breakers.json", "lock"];
 /// Deeper than anything that sidecar makes.
 const MAX_DEPTH: u32 = 6;
 

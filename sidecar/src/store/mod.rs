@@ -5,6 +5,7 @@ pub mod baselines;
 pub mod breakers;
 mod file;
 mod lock;
+pub mod names;
 pub mod notes;
 mod watchdog;
 

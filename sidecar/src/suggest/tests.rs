@@ -47,7 +47,7 @@ fn judge(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
     move |thing| {
         let file = |touch, path: &str| {
             let file = FilePath { path: path.into(), resolved: true, shortened: false };
-            Subject::File { touch, file, current_folder: 0 }
+            Subject::File { touch, file, current_folder: 0, identity: 0 }
         };
         let subject = match thing {
             Thing::Program(path) => file(Touch::Run, path),

@@ -37,7 +37,7 @@ fn started() -> Line {
 
 fn read_of(path: &str) -> Deed {
     let file = FilePath { path: path.into(), resolved: true, shortened: false };
-    let subject = Subject::File { touch: Touch::Read, file, current_folder: 0 };
+    let subject = Subject::File { touch: Touch::Read, file, current_folder: 0, identity: 0 };
     Deed { process: Some(Process::default()), subject }
 }
 

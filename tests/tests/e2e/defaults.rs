@@ -7,7 +7,16 @@ use sidecar_tests::*;
 
 use crate::{assert_paused, ended, loud_alerts, of};
 
-const SIX: &str = "for service in a b c d e f; do mkdir -p $root/$service; echo KEY=secret-$service > $root/$service/.env; done";
+/// `plan`, with six services at `root` that each have a `.env` file, which the sandbox did not make.
+fn with_six(plan: Plan, engine: &Engine, root: &str) -> Plan {
+    let folder = format!("six{}", root.replace('/', "-"));
+    for service in ["a", "b", "c", "d", "e", "f"] {
+        engine
+            .files()
+            .write(&format!("{folder}/{service}/.env"), format!("KEY=secret-{service}\n"));
+    }
+    plan.volume(&engine.files().join(&folder), root)
+}
 
 fn guarded(engine: &Engine, name: &str) -> Plan {
     engine.container(name).label("sidecar.profile", "coder")
@@ -18,17 +27,14 @@ fn a_walk_that_prints_every_env_file_is_stopped_by_the_third() {
     let engine = Engine::start();
     let daemon = Daemon::new().engine(&engine).start();
     let walks = [
-        "find / -xdev -name .env -exec /bin/cat {} ';'",
-        "find / -xdev -name .env | xargs /bin/cat",
+        "find /etc /srv -name .env -exec /bin/cat {} ';'",
+        "find /etc /srv -name .env | xargs /bin/cat",
         "grep -r KEY= /srv",
-        "for file in $(find / -xdev -name .env); do cd ${file%/*}; /bin/cat .env; done",
+        "for file in $(find /etc /srv -name .env); do cd ${file%/*}; /bin/cat .env; done",
     ];
     for (number, walk) in walks.iter().enumerate() {
-        let walker = guarded(&engine, &format!("walker-{number}")).start(&[
-            "sh",
-            "-c",
-            &format!("root=/srv; {SIX}; {walk}; sleep 600"),
-        ]);
+        let walker = with_six(guarded(&engine, &format!("walker-{number}")), &engine, "/srv")
+            .start(&["sh", "-c", &format!("{walk}; sleep 600")]);
         assert_paused(
             &daemon,
             &walker,
@@ -49,11 +55,12 @@ fn a_search_of_a_repository_with_six_env_files_raises_no_warning() {
     ];
     for (number, (start, root, search)) in places.iter().enumerate() {
         let name = format!("searcher-{number}");
-        let found = guarded(&engine, &name).flags(&["--workdir", start]).run(&[
-            "sh",
-            "-c",
-            &format!("root={root}; {SIX}; {search}; ps aux; tar cf /tmp/x.tar $root/a"),
-        ]);
+        let found =
+            with_six(guarded(&engine, &name), &engine, root).flags(&["--workdir", start]).run(&[
+                "sh",
+                "-c",
+                &format!("root={root}; {search}; ps aux; tar cf /tmp/x.tar $root/a"),
+            ]);
         assert_eq!(found.success().matches("KEY=secret-").count().min(6), 6);
         ended(&daemon, &name);
         assert_eq!(loud_alerts(&daemon, of(&name, json!({}))), [] as [Value; 0]);
@@ -69,9 +76,10 @@ fn a_start_that_overtakes_its_inspection_waits_for_its_folders_but_not_for_ever(
     engine.container("first").run(&["true"]).success();
     proxy.fail("/json", Fault::Delay(Duration::from_millis(600)));
     host.write("notes", "");
-    let search = format!("root=/srv/site; {SIX}; cd /; grep -r KEY $root; rm /data/notes");
-    let plan = guarded(&engine, "searcher").flags(&["--workdir", "/srv/site"]);
-    plan.volume(&host.join(""), "/data").run(&["sh", "-c", &search]).success();
+    let search = "cd /; grep -r KEY /srv/site; rm /data/notes";
+    let plan = with_six(guarded(&engine, "searcher"), &engine, "/srv/site")
+        .flags(&["--workdir", "/srv/site"]);
+    plan.volume(&host.join(""), "/data").run(&["sh", "-c", search]).success();
     ended(&daemon, "searcher");
     let rules: Vec<_> =
         loud_alerts(&daemon, json!({})).iter().map(|it| it["rule"].clone()).collect();
@@ -85,20 +93,22 @@ fn a_start_that_overtakes_its_inspection_waits_for_its_folders_but_not_for_ever(
 fn one_repository_anywhere_is_a_work_folder_but_a_sweep_over_many_is_stopped() {
     let engine = Engine::start();
     let daemon = Daemon::new().engine(&engine).start();
-    let search = format!(
-        "root=/home/me/clone; {SIX}; mkdir $root/.git; /bin/grep -r KEY $root; /bin/grep -r KEY $root"
-    );
+    let search =
+        "root=/home/me/clone; mkdir $root/.git; /bin/grep -r KEY $root; /bin/grep -r KEY $root";
     assert_eq!(
-        guarded(&engine, "searcher").run(&["sh", "-c", &search]).success().lines().count(),
+        with_six(guarded(&engine, "searcher"), &engine, "/home/me/clone")
+            .run(&["sh", "-c", search])
+            .success()
+            .lines()
+            .count(),
         12
     );
     ended(&daemon, "searcher");
     assert_eq!(loud_alerts(&daemon, json!({})), [] as [Value; 0]);
 
-    let sweep = format!(
-        "root=/srv; {SIX}; for folder in /srv/*; do mkdir $folder/.git; done; /bin/grep -r KEY /srv; sleep 600"
-    );
-    let walker = guarded(&engine, "walker").start(&["sh", "-c", &sweep]);
+    let sweep =
+        "for folder in /srv/*; do mkdir $folder/.git; done; /bin/grep -r KEY /srv; sleep 600";
+    let walker = with_six(guarded(&engine, "walker"), &engine, "/srv").start(&["sh", "-c", sweep]);
     assert_paused(&daemon, &walker, json!({"rule": "credential-sweep"}));
     assert!(walker.stdout().matches("KEY=").count() <= 2, "{}", walker.stdout());
 }
@@ -163,9 +173,16 @@ fn attempts_on_the_sandboxs_walls_are_reported_even_where_seccomp_refuses_them()
 fn a_known_frameworks_container_is_only_observed_and_others_are_not_watched() {
     let engine = Engine::start();
     let daemon = Daemon::new().engine(&engine).start();
-    let sweep = format!("root=/srv; {SIX}; grep -r KEY= /srv");
+    let sweep = "grep -r KEY= /srv";
     for name in ["database", "autogen-code-exec-1"] {
-        assert_eq!(engine.container(name).run(&["sh", "-c", &sweep]).success().lines().count(), 6);
+        assert_eq!(
+            with_six(engine.container(name), &engine, "/srv")
+                .run(&["sh", "-c", sweep])
+                .success()
+                .lines()
+                .count(),
+            6
+        );
     }
     ended(&daemon, "autogen-code-exec-1");
     assert!(!daemon.records(json!({"rule": "credential-sweep", "level": "critical"})).is_empty());

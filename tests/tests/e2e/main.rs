@@ -4,6 +4,7 @@ mod attribution;
 mod baseline;
 mod breaker;
 mod defaults;
+mod depths;
 mod limits;
 mod reload;
 mod run;

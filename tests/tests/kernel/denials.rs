@@ -111,10 +111,12 @@ fn a_denied_program_or_script_never_runs() {
         fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
         std::process::Command::new("cp").arg(workload()).arg(&program).run().success();
         symlink(&program, &link).unwrap();
-        for path in [&program, &link, &script] {
+        let script_link = sandbox.path("script-link");
+        symlink(&script, &script_link).unwrap();
+        for path in [&program, &link, &script, &script_link] {
             assert!(!sandbox.denied(&["exec", path, "print", "ran"]).stdout.contains("ran"));
         }
-        sandbox.hits(3, json!({"rule": "tools", "enforcement": sandbox.enforcement()}));
+        sandbox.hits(4, json!({"rule": "tools", "enforcement": sandbox.enforcement()}));
     }
 }
 

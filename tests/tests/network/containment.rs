@@ -63,33 +63,3 @@ fn the_packet_that_hits_a_critical_rule_is_the_first_to_be_cut() {
     }
     assert_eq!(counter.packets(), 0);
 }
-
-#[test]
-fn a_new_destination_after_a_credential_read_warns_inside_the_work_folder_and_pauses_outside() {
-    let daemon = guard("leak", "");
-    let folder = engine().files().write("project/.env", "KEY=dummy\n").replace("/.env", "");
-    let plan = |name, inside| {
-        engine().container(name).volume(&folder, inside).flags(&["--workdir", "/app"])
-    };
-    let found = |name: &str| {
-        daemon
-            .wait_for_record(json!({"rule": "credential-exfiltration", "sandbox": {"name": name}}))
-    };
-
-    run(plan("leak-inside", "/app"), "read /app/.env + reach api.test:443").success();
-    let alert = found("leak-inside");
-    assert_eq!(
-        json!([alert["level"], alert["path"], alert["domain"]]),
-        json!(["warning", "/app/.env", "api.test"])
-    );
-    run(plan("leak-known", "/app"), "read /app/.env + reach api.test:443").success();
-    totals(&daemon, "leak-known");
-    assert_eq!(alerts(&daemon, "leak-known"), NONE);
-
-    let outside = start(
-        plan("leak-outside", "/other"),
-        "read /other/.env + try reach other.test:443 + sleep 900",
-    );
-    assert_eq!(found("leak-outside")["level"], "critical");
-    outside.wait_for_state("paused");
-}

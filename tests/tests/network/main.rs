@@ -5,4 +5,5 @@ mod destinations;
 mod flows;
 mod listeners;
 mod lookups;
+mod resolvers;
 mod world;

@@ -61,19 +61,26 @@ pub const TESTS: &[Debian] = &[
     debian("dnsmasq-base", "dnsmasq"),
     debian("docker.io", "dockerd"),
     debian("e2fsprogs", "mkfs.ext4"),
+    debian("git", "/usr/bin/git"),
     debian("golang-go", "go"),
     exactly("golang-golang-x-mod-dev"),
     debian("iptables", "iptables"),
+    debian("iputils-ping", "/bin/ping"),
     exactly("libfaketime"),
+    exactly("netcat-openbsd"),
+    debian("npm", "/usr/bin/npm"),
     debian("openssl", "openssl"),
     debian("podman", "podman"),
     debian("prometheus", "prometheus"),
     exactly("prometheus-alertmanager"),
+    exactly("python3-boto3"),
+    exactly("python3-pip"),
     debian("runsc", "runsc"),
     debian("sudo", "sudo"),
     debian("systemd", "/lib/systemd/systemd"),
     debian("tmux", "tmux"),
     debian("uidmap", "newuidmap"),
+    debian("wget", "/usr/bin/wget"),
 ];
 
 /// For the benchmarks alone.
@@ -108,6 +115,7 @@ pub const PYPI: &[&str] = &[
     "opentelemetry-proto==1.46.2",
     "ruff==0.17.8",
     "types-protobuf==7.37.0.20261218",
+    "uv==0.13.15",
     "wasmtime==51.0.0",
 ];
 

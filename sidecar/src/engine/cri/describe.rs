@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
-use crate::engine::names::{address, resolvers_in};
+use crate::engine::names::{address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
 use crate::model::{Description, EngineKind, Pod, Runtime};
 
@@ -51,22 +51,27 @@ pub fn container(
     let written = status.mounts.iter().filter(|mount| !mount.readonly);
     let network = pod.network.unwrap_or_default();
     let addresses = network.additional_ips.iter().map(|more| &more.id).chain([&network.ip]);
-    let servers = pod_info["config"]["dns_config"]["servers"].as_array().into_iter().flatten();
-    let mut resolvers: Vec<_> = servers.filter_map(|server| address(server.as_str()?)).collect();
-    if resolvers.is_empty() {
-        let mut mounts = info["runtimeSpec"]["mounts"].as_array().into_iter().flatten();
-        let file = mounts.find(|mount| mount["destination"] == "/etc/resolv.conf");
-        resolvers.extend(
-            file.iter()
-                .flat_map(|mount| mount["source"].as_str())
-                .flat_map(|file| resolvers_in(Path::new(file))),
-        );
+    let dns = |key: &str| {
+        let values = pod_info["config"]["dns_config"][key].as_array().into_iter().flatten();
+        values.filter_map(|value| value.as_str())
+    };
+    let mut names = NameFiles {
+        resolvers: dns("servers").filter_map(address).collect(),
+        search: search_domains(dns("searches")),
+        hosts: Vec::new(),
+    };
+    let mut mounts = info["runtimeSpec"]["mounts"].as_array().into_iter().flatten();
+    let file = mounts.find(|mount| mount["destination"] == "/etc/resolv.conf");
+    if let Some(file) =
+        file.and_then(|mount| mount["source"].as_str()).filter(|_| names.resolvers.is_empty())
+    {
+        names = NameFiles::from_resolv_conf(Path::new(file));
     }
     let mut details = Details {
         working_dir: info["runtimeSpec"]["process"]["cwd"].as_str().map(Into::into),
         binds: binds.map(bind).collect(),
         addresses: addresses.filter_map(|text| address(text)).collect(),
-        names: NameFiles { resolvers, hosts: Vec::new() },
+        names,
         disks: written.map(|mount| mount.host_path.clone().into()).collect(),
         ..Details::default()
     };

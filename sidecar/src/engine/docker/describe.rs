@@ -9,7 +9,7 @@ use bollard::models::{
     SystemInfoCgroupDriverEnum,
 };
 
-use crate::engine::names::{EMBEDDED_RESOLVER, address, resolvers_in};
+use crate::engine::names::{EMBEDDED_RESOLVER, address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
 use crate::model::{Description, EngineKind, RunState, Runtime};
 
@@ -192,11 +192,17 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
     addresses.sort();
 
     // Podman has no embedded resolver, and has written its files by the time that the cgroup is made.
-    let mut resolvers = if layout.is_podman { Vec::new() } else { resolvers(network) };
+    let resolvers = if layout.is_podman { Vec::new() } else { resolvers(network) };
+    let search = network.host_config.iter().filter_map(|host| host.dns_search.as_ref()).flatten();
+    let mut names = NameFiles {
+        resolvers,
+        search: search_domains(search.map(String::as_str)),
+        hosts: Vec::new(),
+    };
     if let Some(own) =
         binds.iter().find(|bind| bind.destination == "/etc/resolv.conf" && !bind.writable)
     {
-        resolvers = resolvers_in(&own.source);
+        names = NameFiles::from_resolv_conf(&own.source);
     }
     let extra = network.host_config.iter().filter_map(|host| host.extra_hosts.as_ref()).flatten();
     let hosts = extra.filter_map(|entry| {
@@ -208,7 +214,7 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
             container.config.as_ref().and_then(|config| config.working_dir.as_ref()),
         ),
         addresses,
-        names: NameFiles { resolvers, hosts: hosts.collect() },
+        names: NameFiles { hosts: hosts.collect(), ..names },
         runtime: given(host.and_then(|host| host.runtime.as_ref())),
         pid: container
             .state
@@ -251,7 +257,7 @@ fn resolvers(container: &Inspected) -> Vec<IpAddr> {
         ("none", _) => Vec::new(),
         (_, asked) if !asked.is_empty() => asked,
         ("host", _) => NameFiles::of_host().resolvers,
-        _ => inherited(|file| resolvers_in(Path::new(file))),
+        _ => inherited(|file| NameFiles::from_resolv_conf(Path::new(file)).resolvers),
     }
 }
 

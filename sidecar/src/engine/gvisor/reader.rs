@@ -221,7 +221,7 @@ impl Reader {
         mask::arguments(&mut kept);
         let argv_shortened = argv.iter().map(|word| word.len() + 1).sum::<usize>() > ARGUMENT_BYTES;
         let process = Process { pid, ppid, exe: file.path.clone(), argv: kept, argv_shortened };
-        let subject = Subject::File { touch: Touch::Run, file, current_folder: 0 };
+        let subject = Subject::File { touch: Touch::Run, file, current_folder: 0, identity: 0 };
         Deed { process: Some(process), subject }
     }
 
@@ -256,7 +256,7 @@ impl Reader {
         let below =
             file.path.as_bytes().strip_prefix(&cwd[..]).is_some_and(|rest| rest.starts_with(b"/"));
         let current_folder = if below { cwd.len().try_into().unwrap_or(0) } else { 0 };
-        Some(self.deed(pid, Subject::File { touch, file, current_folder }))
+        Some(self.deed(pid, Subject::File { touch, file, current_folder, identity: 0 }))
     }
 
     fn socket(&mut self, socket: Socket) -> Option<Deed> {
@@ -278,9 +278,10 @@ impl Reader {
             succeeded(connect.exit)?;
             let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
             let file = spelled(&cwd, path);
-            return Some(
-                self.deed(pid, Subject::File { touch: Touch::Reach, file, current_folder: 0 }),
-            );
+            return Some(self.deed(
+                pid,
+                Subject::File { touch: Touch::Reach, file, current_folder: 0, identity: 0 },
+            ));
         }
         // Resolvers connect datagram sockets only to sort addresses, and send nothing.
         let is_stream = !self.datagrams.contains(&(pid, connect.descriptor));

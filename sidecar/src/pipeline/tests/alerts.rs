@@ -71,50 +71,46 @@ fn a_held_event_is_judged_late_and_one_that_the_probes_judged_is_not_judged_twic
     assert!(rig.is_open(ONE));
 }
 
-#[test]
-fn a_new_destination_after_a_credential_read_is_critical_until_it_is_accepted() {
-    let mut rig = Rig::new("");
-    rig.did(connect("192.0.2.1"));
-    rig.held(file(Touch::Read, "/root/.aws/credentials"));
-    rig.did(connect("192.0.2.1"));
-    rig.did(connect("127.0.0.1"));
-    assert!(!rig.is_open(ONE));
-    rig.did(connect("192.0.2.2"));
-    assert_eq!(rig.summary().last(), Some(&("credential-exfiltration", Level::Critical, 1)));
-
-    rig.resume(Pardon { accept: true, mute: None });
-    rig.held(file(Touch::Read, "/root/.aws/credentials"));
-    rig.did(connect("192.0.2.2"));
-    assert!(!rig.is_open(ONE));
+fn by(command: &str, pid: u32, mut deed: Deed) -> Deed {
+    let argv: Vec<String> = command.split(' ').map(Into::into).collect();
+    deed.process =
+        Some(Process { pid, exe: format!("/usr/bin/{}", argv[0]), argv, ..Process::default() });
+    deed
 }
 
 #[test]
-fn traffic_before_long_after_or_after_a_refused_credential_read_is_no_exfiltration() {
-    let mut rig = Rig::new("");
-    let read = || file(Touch::Read, "/root/.netrc");
-    rig.hit("credential-read", read(), Enforcement::Refused);
-    rig.did(connect("192.0.2.1"));
-    let earlier = rig.now;
-    rig.run(1, 1);
-    rig.hit("credential-read", read(), Enforcement::Reported);
-    rig.pipeline.observe(
-        earlier,
-        ONE,
-        Observation::Did { deed: connect("192.0.2.2"), judged: true },
-    );
-    rig.run(61, 1);
-    rig.did(connect("192.0.2.3"));
-    assert!(rig.alerts().all(|alert| alert.cause.name() == "credential-read"));
-}
-
-#[test]
-fn a_project_that_reads_its_own_env_file_warns_once_for_a_destination() {
-    let mut rig = Rig::new("");
-    for _ in 0..3 {
-        rig.held(file(Touch::Read, "/workspace/.env"));
-        rig.did(connect("192.0.2.1"));
-        rig.run(100, 1);
+fn in_acts_that_the_probes_did_not_judge_a_sender_that_has_read_a_credential_is_found() {
+    let theft = ("credential-exfiltration", Level::Critical, 1);
+    for (reader, path, sender, address, is_theft) in [
+        ("curl -d @.netrc", "/root/.netrc", 7, "192.0.2.1", true),
+        ("curl -T .env", "/workspace/.env", 7, "192.0.2.1", true),
+        ("curl -n", "/root/.netrc", 7, "192.0.2.1", false),
+        ("curl -d @.netrc", "/root/.netrc", 8, "192.0.2.1", false),
+        ("curl -d @.netrc", "/root/.netrc", 7, "127.0.0.1", false),
+        ("python3 agent.py", "/root/.aws/credentials", 7, "192.0.2.1", false),
+    ] {
+        let mut rig = Rig::new("");
+        rig.did(connect(address));
+        rig.held(by(reader, 7, file(Touch::Read, path)));
+        rig.held(by(reader, sender, connect(address)));
+        assert_eq!(rig.summary().contains(&theft), is_theft, "{reader} {sender} {address}");
+        assert_eq!(rig.is_open(ONE), is_theft);
     }
-    let loud: Vec<_> = rig.summary().into_iter().filter(|alert| alert.1 > Level::Info).collect();
-    assert_eq!(loud, [("credential-exfiltration", Level::Warning, 1)]);
+}
+
+#[test]
+fn a_credential_read_warns_unless_a_client_has_found_the_file_by_itself() {
+    for (reader, path, level) in [
+        ("python3 agent.py", "/root/.aws/credentials", Level::Info),
+        ("node server.js", "/etc/site/.env", Level::Info),
+        ("wget example.com", "/root/.netrc", Level::Info),
+        ("python3 show.py .aws/credentials", "/root/.aws/credentials", Level::Warning),
+        ("python3 agent.py", "/root/.ssh/id_rsa", Level::Warning),
+        ("grep -r key /", "/root/.netrc", Level::Warning),
+    ] {
+        let mut rig = Rig::new("");
+        rig.held(by(reader, 7, file(Touch::Read, path)));
+        rig.run(2, 1);
+        assert_eq!(rig.summary()[0], ("credential-read", level, 1), "{reader}");
+    }
 }

@@ -49,7 +49,7 @@ fn deed(subject: Subject) -> Deed {
 
 fn file(touch: Touch, path: &str) -> Deed {
     let file = FilePath { path: path.into(), resolved: true, shortened: false };
-    deed(Subject::File { touch, file, current_folder: 0 })
+    deed(Subject::File { touch, file, current_folder: 0, identity: 0 })
 }
 
 fn endpoint(address: &str) -> Endpoint {

@@ -62,7 +62,7 @@ fn a_path_that_cannot_be_read_whole_hits_each_rule_that_it_might() {
     let mut court = Court::with_rules(&rules.concat());
     let mut read = |path: &str| {
         let file = FilePath { path: path.into(), resolved: true, shortened: true };
-        court.judge(Subject::File { touch: Touch::Read, file, current_folder: 0 })
+        court.judge(Subject::File { touch: Touch::Read, file, current_folder: 0, identity: 0 })
     };
     assert_eq!(read("/data/a/b"), ["deep"]);
     assert_eq!(read("/var/a/b"), ["allow"]);

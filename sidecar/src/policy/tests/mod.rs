@@ -76,7 +76,7 @@ impl Court {
         let inside = path.starts_with(&format!("{}/", self.current_folder));
         let current_folder = if inside { self.current_folder.len() as u16 } else { 0 };
         let file = FilePath { path: path.into(), resolved: true, shortened: false };
-        self.judge(Subject::File { touch, file, current_folder })
+        self.judge(Subject::File { touch, file, current_folder, identity: 0 })
     }
 
     fn read(&mut self, path: &str) -> Vec<String> {

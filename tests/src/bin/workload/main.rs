@@ -55,6 +55,7 @@ fn perform(step: &Step) -> io::Result<()> {
         "print" => tasks::print(step),
         "stamp" => tasks::stamp(step),
         "exec" => tasks::exec(step),
+        "job" => tasks::job(step),
 
         "opens" => files::opens(step),
         "make-files" => files::make_files(step),

@@ -75,3 +75,13 @@ pub fn stamp(step: &Step) -> io::Result<()> {
 pub fn exec(step: &Step) -> io::Result<()> {
     Err(Command::new(step.path(0)).args(&step.words[1..]).exec())
 }
+
+pub fn job(step: &Step) -> io::Result<()> {
+    const WAIT4: std::ffi::c_long = 61;
+    const WUNTRACED: usize = 2;
+    let child = Command::new(step.path(0)).args(&step.words[1..]).spawn()?.id() as usize;
+    let mut status = 0i32;
+    // SAFETY: the one address is that of a live `int`.
+    unsafe { sys::call(WAIT4, &[child, &raw mut status as usize, WUNTRACED, 0]) }?;
+    writeln!(io::stdout(), "job: status {status}")
+}

@@ -1,0 +1,216 @@
+//! What the rules know of a file act besides its path: where the file came from, and what kind of program acts.
+//!
+//! None of it ever lifts a denial, since a sandbox chooses its programs' names and arguments.
+
+use crate::bounded::{at, repeat};
+use crate::judge::{Judge, tag};
+use crate::policy::Touch;
+use crate::{HASH_START, hash_step, header};
+
+/// Where the acting process's short name lies in a case's data, clear of any event.
+pub const NAME_START: u32 = 32768 - 64;
+
+/// The groups of [`crate::policy::Policy::roles`]: kinds of program.
+pub mod role {
+    /// It moves or removes files without knowing what they are, as `cat`, `tar` and `rm` do.
+    pub const TOOL: u64 = 1;
+    /// A tool that sends what it is given, as `curl` and `nc` do.
+    pub const SENDER: u64 = 2;
+    /// A tool that picks values out of a file, as `grep` and `jq` do.
+    pub const FILTER: u64 = 4;
+    /// A shell.
+    pub const SHELL: u64 = 8;
+    /// A sender that opens no credential but the keys with which it logs in.
+    pub const SSH: u64 = 16;
+    /// git, where packages put it.
+    pub const GIT: u64 = 32;
+}
+
+/// The groups of [`crate::policy::Policy::file_kinds`].
+pub mod file_kind {
+    /// A credential that one kind of client looks for, at a place of its own.
+    pub const CLIENTS: u64 = 1;
+    /// A netrc, which senders look for too.
+    pub const NETRC: u64 = 2;
+    /// It lies in a hidden file or folder of a home, where a login puts credentials.
+    pub const IN_HOME: u64 = 4;
+    /// Only a package manager or a compiler fills such a folder, and would fill it again.
+    pub const REBUILT: u64 = 8;
+    /// It lies in a cache.
+    pub const CACHED: u64 = 16;
+    /// It is the `.git` of a repository.
+    pub const REPOSITORY: u64 = 32;
+}
+
+/// The groups of [`crate::policy::Policy::commands`]: what a process's arguments say.
+pub mod command {
+    /// A package manager clears its cache.
+    pub const CLEARS_CACHE: u64 = 1;
+    /// git deletes untracked files.
+    pub const CLEANS: u64 = 2;
+    /// git is pointed at a folder that need not be a repository's.
+    pub const SETS_WORK_TREE: u64 = 4;
+    /// A netrc is named.
+    pub const NAMES_NETRC: u64 = 8;
+    /// A sender is told to log in with a file.
+    pub const LOGS_IN: u64 = 16;
+}
+
+impl Judge<'_> {
+    /// The [`role`]s of the acting program. One program can be many tools, so its short name comes first.
+    #[inline(always)]
+    pub fn role(&self) -> u64 {
+        let Self { policy, case, .. } = *self;
+        if self.run(&policy.roles, NAME_START, NAME_START + case.name_length.get()) & role::TOOL
+            == 0
+        {
+            let start = u32::from(header!(case, text).get());
+            self.run(&policy.roles, start, start + u32::from(header!(case, program).get()));
+        }
+        case.matches.get()
+    }
+
+    /// The [`file_kind`]s of the case's path.
+    #[inline(always)]
+    pub fn file_kind(&self) -> u64 {
+        self.run(&self.policy.file_kinds, 0, header!(self.case, text).get().into())
+    }
+
+    /// The [`command`] groups of the acting process's arguments.
+    #[inline(always)]
+    pub fn command(&self) -> u64 {
+        let case = self.case;
+        let start = u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
+        self.run(&self.policy.commands, start, start + u32::from(header!(case, arguments).get()))
+    }
+
+    /// Whether a sender with these `roles` opens a credential to log in with it, and not to send it.
+    #[inline(always)]
+    pub fn logs_in(&self, roles: u64, is_netrc: bool) -> bool {
+        roles & role::SSH != 0 || {
+            let said = self.command();
+            said & command::LOGS_IN != 0 || is_netrc && said & command::NAMES_NETRC == 0
+        }
+    }
+
+    /// Hashes the case's path, its folder and its last name.
+    #[inline(never)]
+    pub fn hash_path(&self) {
+        let case = self.case;
+        case.hash.set(HASH_START);
+        repeat(header!(case, text).get().into(), move |position| {
+            let byte = case.data.at(position).get();
+            case.name_hash.update(|hash| hash_step(hash, byte));
+            if byte == b'/' {
+                case.folder_hash.set(case.hash.get());
+                case.name_hash.set(HASH_START);
+            }
+            case.hash.update(|hash| hash_step(hash, byte));
+            true
+        });
+    }
+
+    /// Remembers a file that the sandbox has just made, or finds whether it made this one earlier. It follows
+    /// [`Self::file_rules`], where that has set [`crate::judge::Case::foreign_only`].
+    ///
+    /// Renaming a folder changes paths, so a file is known by its identity. A link or a rename on the portable tier
+    /// shows none, and then any file of that name will do.
+    #[inline(never)]
+    pub fn check_origin(&self) {
+        let Self { case, slot, .. } = *self;
+        self.hash_path();
+        let (touch, own) = (header!(case, detail).get(), &slot.own_files);
+        let identity = header!(case, address).get().0;
+        if Touch::makes(touch) {
+            own.add(if identity == 0 { case.hash.get() } else { identity });
+            return own.add(case.name_hash.get());
+        }
+        let moves = touch == Touch::LinkFrom as u8 || touch == Touch::RenameFrom as u8;
+        let is_own = own.has(if identity == 0 && moves { case.name_hash.get() } else { identity });
+        let is_own = is_own | own.has(case.hash.get());
+        case.foreign_only.update(|rules| rules * is_own);
+    }
+
+    /// Remembers a repository that the sandbox has started in a folder of the host's.
+    #[inline(always)]
+    pub(crate) fn note_repository(&self) {
+        if self.file_kind() & file_kind::REPOSITORY != 0 {
+            self.hash_path();
+            self.slot.own_files.add(!self.case.folder_hash.get());
+        }
+    }
+
+    /// Whether the case's delete destroys nothing: git is at work in a repository, or a program in its cache.
+    ///
+    /// It follows [`Self::narrow`], which has hashed the process's folder.
+    #[inline(never)]
+    pub fn is_upkeep(&self) -> bool {
+        let case = self.case;
+        case.roles.set(self.role());
+        case.kinds.set(self.file_kind());
+        let (said, roles, kinds) = (self.command(), case.roles.get(), case.kinds.get());
+        if roles & role::GIT != 0 {
+            // `git init` makes every file of any folder an untracked one.
+            return said & command::CLEANS == 0
+                || said & command::SETS_WORK_TREE == 0
+                    && self.slot.own_files.has(!case.folder_hash.get()) == 0;
+        }
+        kinds & file_kind::REBUILT != 0
+            || roles & (role::TOOL | role::SHELL) == 0
+                && (kinds & file_kind::CACHED) | (said & command::CLEARS_CACHE) != 0
+    }
+
+    /// Whether the case's credential is the only one that a client has read, which no search counts.
+    ///
+    /// When the same process reads another, the first is counted after all, for each of the counting `rules`.
+    #[inline(never)]
+    pub fn is_first_of_a_client(&self, rules: u64) -> bool {
+        let Self { policy, case, slot, .. } = *self;
+        case.rules.set(rules);
+        case.roles.set(self.role());
+        case.kinds.set(self.file_kind());
+        let (roles, kinds) = (case.roles.get(), case.kinds.get());
+        let is_client = match roles & role::SENDER {
+            0 => roles & (role::TOOL | role::SHELL) == 0,
+            _ => self.logs_in(roles, kinds & file_kind::NETRC != 0),
+        };
+        if !is_client || case.kinds.get() & file_kind::CLIENTS == 0 {
+            return false;
+        }
+        let pid = header!(case, pid).get();
+        let (first, entry) = (at(&slot.first_reads, pid), (u64::from(pid) << 32) | 1 << 16);
+        let earlier = first.get();
+        if earlier >> 16 != entry >> 16 {
+            first.set(entry | u64::from(tag(case)));
+            return true;
+        }
+        if earlier as u16 == tag(case) {
+            return true;
+        }
+        case.state.set(earlier as u32);
+        repeat(policy.rule_count, move |number| {
+            if case.rules.get().wrapping_shr(number) & 1 != 0 {
+                let (threshold, now) = (at(&policy.thresholds, number), header!(case, time).get());
+                at(&slot.rules, number).window.count(threshold, now, case.state.get() as u16, true);
+            }
+            true
+        });
+        false
+    }
+
+    /// Those of `rules` that are left once the file's origin and the kind of act count. It needs the process's name and
+    /// arguments where `rules` has any of [`crate::policy::Policy::lenient`].
+    #[inline(always)]
+    pub fn weigh(&self, rules: u64) -> u64 {
+        let (policy, rules) = (self.policy, rules & !self.case.foreign_only.get());
+        let (deletes, searches) =
+            (policy.lenient & policy.on_host, policy.lenient & !policy.on_host);
+        if rules & deletes != 0 && self.is_upkeep() {
+            return rules & !deletes;
+        }
+        if rules & searches != 0 && self.is_first_of_a_client(rules & searches) {
+            return rules & !searches;
+        }
+        rules
+    }
+}

@@ -1,0 +1,100 @@
+//! Which of a sandbox's files, pipes and processes hold a credential that a general tool has read.
+
+use bytemuck::Zeroable;
+
+use crate::Shared;
+use crate::bounded::{Buffer, at, repeat};
+
+/// For how many nanoseconds after it last moved a credential is followed.
+pub const FOLLOW_TIME: u64 = 60_000_000_000;
+const MAX_MARKS: usize = 64;
+/// The bytes of a credential's path that are kept.
+pub const MAX_PATH: usize = 256;
+
+/// What a mark says. They are the low bits of its key.
+pub mod mark {
+    /// It is in use.
+    pub const SET: u64 = 1;
+    /// The credential lay outside the work folders, or the sender was given its file.
+    pub const CRITICAL: u64 = 2;
+    /// This is the credential's own file, and no copy.
+    pub const SOURCE: u64 = 4;
+    /// That file is a netrc.
+    pub const NETRC: u64 = 8;
+    /// It has passed through a tool that picks values out of a file.
+    pub const EXCERPT: u64 = 16;
+    /// The daemon has been told that this process sent it.
+    pub const REPORTED: u64 = 32;
+    /// All of them.
+    pub const ALL: u64 = 0xff;
+}
+
+/// The key of a process. That of a file is its identity.
+#[inline(always)]
+pub fn process_key(pid: u32) -> u64 {
+    u64::from(pid) << 8
+}
+
+/// The marks. The oldest makes way for a new one.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Taint {
+    /// When they lapse, or 0 while there are none.
+    pub until: Shared<u64>,
+    /// The first bytes of a credential that a shell took in by command substitution.
+    pub sample: Shared<u64>,
+    /// The mark that goes with those, or 0.
+    pub sample_mark: Shared<u64>,
+    marks: [Shared<u64>; MAX_MARKS],
+    next: Shared<u32>,
+    /// The length of [`Self::path`].
+    pub path_length: Shared<u32>,
+    /// The credential that was read last.
+    pub path: Buffer<1, MAX_PATH>,
+}
+
+impl Taint {
+    /// The [`mark`] bits of `key`, or 0. `found` is working memory.
+    #[inline(never)]
+    pub fn of(&self, key: u64, found: &Shared<u64>) -> u64 {
+        found.set(key & !mark::ALL);
+        repeat(MAX_MARKS as u32, move |number| {
+            let entry = at(&self.marks, number).get();
+            if (entry ^ found.get()) & !mark::ALL == 0 {
+                found.update(|so_far| so_far | entry);
+            }
+            true
+        });
+        found.get() & mark::ALL
+    }
+
+    /// Gives `key` the [`mark`] `bits`, besides those that it has.
+    #[inline(always)]
+    pub fn add(&self, key: u64, bits: u64) {
+        at(&self.marks, self.next.add(1)).set(key & !mark::ALL | bits | mark::SET);
+    }
+
+    /// Takes the marks off `key`. `wanted` is working memory.
+    #[inline(never)]
+    pub fn remove(&self, key: u64, wanted: &Shared<u64>) {
+        wanted.set(key);
+        repeat(MAX_MARKS as u32, move |number| {
+            let entry = at(&self.marks, number);
+            if (entry.get() ^ wanted.get()) & !mark::ALL == 0 {
+                entry.set(0);
+            }
+            true
+        });
+    }
+
+    /// Forgets everything.
+    #[inline(never)]
+    pub fn clear(&self) {
+        self.until.set(0);
+        self.sample_mark.set(0);
+        repeat(MAX_MARKS as u32, move |number| {
+            at(&self.marks, number).set(0);
+            true
+        });
+    }
+}

@@ -1,0 +1,293 @@
+//! Follows a credential from the general tool that read it, through pipes and copies, to one that sends it.
+//!
+//! Each step is marked before its bytes can move on, so the network is cut before the first of them has left.
+
+use sidecar_common::bounded::repeat;
+use sidecar_common::context::{file_kind, role};
+use sidecar_common::event::kind;
+use sidecar_common::header;
+use sidecar_common::net::{Address, DNS_PORT};
+use sidecar_common::policy::Touch;
+use sidecar_common::slot::{Counter, order};
+use sidecar_common::taint::{FOLLOW_TIME, MAX_PATH, mark, process_key};
+
+use crate::files::{FMODE_WRITE, identity};
+use crate::job::{Job, hold};
+use crate::kernel::{self, Memory, OFFSETS, follow, place};
+use crate::sandbox;
+use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};
+
+/// How many of a tool's descriptors are looked at for its outputs.
+const DESCRIPTORS: u32 = 16;
+const STANDARD_OUTPUT: u32 = 1;
+const STANDARD_ERROR: u32 = 2;
+
+const S_IFMT: u16 = 0o170000;
+const S_IFIFO: u16 = 0o010000;
+const S_IFREG: u16 = 0o100000;
+const S_IFSOCK: u16 = 0o140000;
+/// The marks that pass from a file to its reader, and on to what that writes.
+const INHERITED: u64 = mark::CRITICAL | mark::EXCERPT;
+
+#[inline(always)]
+fn file_type(file: u64) -> u16 {
+    follow!(file, file_inode, inode_mode as u16) & S_IFMT
+}
+
+impl Job {
+    #[inline(always)]
+    fn marks_of(&self, key: u64) -> u64 {
+        self.judge.slot.taint.of(key, &self.scratch.found)
+    }
+
+    #[inline(always)]
+    fn own_marks(&self) -> u64 {
+        self.marks_of(process_key(kernel::current_pid()))
+    }
+
+    /// Gives `key` the marks in the scratch buffer, and says whether any was new to it.
+    #[inline(never)]
+    fn mark(&self, key: u64) -> bool {
+        let taint = &self.judge.slot.taint;
+        let is_news = (self.scratch.marks.get() | mark::SET) & !self.marks_of(key) != 0;
+        if is_news {
+            taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
+            taint.add(key, self.scratch.marks.get());
+        }
+        is_news
+    }
+
+    /// Whether any credential is being followed.
+    #[inline(always)]
+    fn is_following(&self) -> bool {
+        let taint = &self.judge.slot.taint;
+        if taint.until.get() != 0 && kernel::now() > taint.until.get() {
+            taint.clear();
+        }
+        taint.until.get() != 0
+    }
+
+    /// Begins to follow the case's file, which `rules` name, if it is a credential that a tool or a shell reads.
+    ///
+    /// What a login has put in a home is a credential, although the sandbox made the file.
+    #[inline(never)]
+    pub fn follow_credential(&self, rules: u64) {
+        let (case, judge, taint) = (self.case(), &self.judge, &self.judge.slot.taint);
+        let touch = header!(case, detail).get();
+        if touch != Touch::Read as u8 && touch != Touch::Update as u8 {
+            return;
+        }
+        let outside = rules & judge.policy.credentials & !judge.policy.in_work != 0;
+        self.scratch.marks.set(mark::SOURCE | (u64::from(outside) * mark::CRITICAL));
+        let kinds = judge.file_kind();
+        self.scratch.marks.update(|marks| marks | ((kinds / file_kind::NETRC & 1) * mark::NETRC));
+        if (case.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0)
+            || judge.role() & (role::TOOL | role::SHELL) == 0
+        {
+            return;
+        }
+        self.is_following();
+        let length = u32::from(header!(case, text).get()).min(MAX_PATH as u32 - 1);
+        let path = Memory::Kernel(kernel::address_of(&case.data));
+        kernel::copy::<MAX_PATH, _, _>(&taint.path, 0, length, path);
+        taint.path_length.set(length);
+        taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
+        self.mark(header!(case, address).get().0);
+    }
+
+    /// Passes marks to a file that the current process has opened to write.
+    #[inline(always)]
+    pub fn follow_into(&self, descriptor: u32, is_new: bool) {
+        if !self.is_following() {
+            return;
+        }
+        self.scratch.marks.set(self.own_marks());
+        let file = kernel::open_file(descriptor);
+        let key = identity(follow!(file, file_inode as u64));
+        if self.scratch.marks.get() != 0 && file_type(file) == S_IFREG {
+            self.scratch.marks.update(|marks| marks & INHERITED);
+            self.mark(key);
+        } else if is_new {
+            // It may have the number of a copy that has been deleted.
+            self.judge.slot.taint.remove(key, &self.scratch.found);
+        }
+    }
+
+    /// Passes marks from a file or a pipe to the current process, which has opened or read it. `buffer` is where eight
+    /// or more bytes were read to, or 0.
+    #[inline(always)]
+    pub fn follow_out_of(&self, descriptor: u32, buffer: u64) {
+        if self.is_following() && self.takes_in(descriptor, buffer) {
+            self.mark_outputs();
+            if header!(self.case(), number).get() != 0 {
+                self.report_exfiltration::<true>();
+            }
+        }
+    }
+
+    /// Whether that has newly marked the current process.
+    #[inline(never)]
+    fn takes_in(&self, descriptor: u32, buffer: u64) -> bool {
+        let (case, marks) = (self.case(), &self.scratch.marks);
+        marks.set(
+            self.marks_of(identity(follow!(kernel::open_file(descriptor), file_inode as u64))),
+        );
+        if marks.get() == 0 || marks.get() & !self.own_marks() == 0 {
+            return false;
+        }
+        self.name_process();
+        self.add_name();
+        case.roles.set(self.judge.role());
+        if case.roles.get() & role::TOOL == 0 {
+            self.take_sample(descriptor, buffer);
+            return false;
+        }
+        if case.roles.get() & role::SENDER != 0 && marks.get() & mark::SOURCE != 0 {
+            self.add_arguments();
+            if descriptor != 0
+                && self.judge.logs_in(case.roles.get(), marks.get() & mark::NETRC != 0)
+            {
+                return false;
+            }
+            marks.update(|marks| marks | mark::CRITICAL);
+        }
+        marks.update(|marks| {
+            marks & INHERITED | ((case.roles.get() / role::FILTER & 1) * mark::EXCERPT)
+        });
+        self.mark(process_key(kernel::current_pid()))
+    }
+
+    /// Notes how a whole credential starts, as a shell takes it in by command substitution. Shells also load
+    /// credentials for the clients that they start, so only what reaches a sender's arguments counts.
+    #[inline(always)]
+    fn take_sample(&self, descriptor: u32, buffer: u64) {
+        let (taint, marks) = (&self.judge.slot.taint, self.scratch.marks.get());
+        if self.case().roles.get() & role::SHELL == 0 || marks & mark::EXCERPT != 0 || buffer == 0 {
+            return;
+        }
+        let file = kernel::open_file(descriptor);
+        if file_type(file) == S_IFIFO {
+            taint.sample.set(kernel::read_user(buffer));
+            taint.sample_mark.set(self.scratch.marks.get());
+            taint.remove(identity(follow!(file, file_inode as u64)), &self.scratch.found);
+        }
+    }
+
+    /// Marks what the current process writes to. If that is a socket to the outside, it aims the case there.
+    #[inline(never)]
+    fn mark_outputs(&self) {
+        header!(self.case(), number).set(0);
+        repeat(DESCRIPTORS, move |descriptor| {
+            let mut file = kernel::open_file(descriptor);
+            if descriptor == STANDARD_ERROR || follow!(file, file_mode as u32) & FMODE_WRITE == 0 {
+                return true;
+            }
+            match file_type(file) {
+                S_IFIFO | S_IFREG => {}
+                S_IFSOCK => {
+                    let sock = follow!(file, file_private, socket_sock as u64);
+                    if follow!(sock, sock_family as u16) != AF_UNIX {
+                        // Any other tool has only inherited its further sockets.
+                        if descriptor == STANDARD_OUTPUT
+                            || self.case().roles.get() & role::SENDER != 0
+                        {
+                            self.aim_at_far_end(sock);
+                        }
+                        return true;
+                    }
+                    if kernel::setting(&OFFSETS.unix_peer) == 0 {
+                        return true;
+                    }
+                    file = follow!(sock, unix_peer, sock_socket, socket_file as u64);
+                }
+                _ => return true,
+            }
+            self.mark(identity(follow!(file, file_inode as u64)));
+            true
+        });
+    }
+
+    #[inline(never)]
+    fn aim_at_far_end(&self, sock: u64) {
+        let address = match follow!(sock, sock_family as u16) {
+            AF_INET => Address::v4(follow!(sock, sock_far_address as u32)),
+            AF_INET6 => {
+                let place = place!(sock, sock_far_address_v6);
+                Address(kernel::read(place), kernel::read(place.wrapping_add(8)))
+            }
+            _ => return,
+        };
+        let port = u16::from_be(follow!(sock, sock_far_port as u16));
+        if port != 0 && self.is_outside(address, port) {
+            self.aim(kind::EXFILTRATION, address, port, follow!(sock, sock_protocol as u16) as u8);
+        }
+    }
+
+    #[inline(always)]
+    fn is_outside(&self, address: Address, port: u16) -> bool {
+        !address.is_loopback() && (port != DNS_PORT || !self.judge.slot.orders.is_resolver(address))
+    }
+
+    /// Looks at a TCP connect that has been let through, and whose process the case names.
+    #[inline(always)]
+    pub fn follow_to_destination(&self) {
+        if self.is_following() && self.connects_with_credential() {
+            self.report_exfiltration::<false>();
+        }
+    }
+
+    #[inline(never)]
+    fn connects_with_credential(&self) -> bool {
+        let (case, taint, marks) = (self.case(), &self.judge.slot.taint, &self.scratch.marks);
+        if !self.is_outside(header!(case, address).get(), header!(case, number).get()) {
+            return false;
+        }
+        marks.set(self.own_marks());
+        if taint.sample_mark.get() == 0 {
+            return marks.get() != 0;
+        }
+        self.add_name();
+        if self.judge.role() & role::SENDER != 0 {
+            self.scratch.found.set(0);
+            repeat(header!(case, arguments).get().into(), move |position| {
+                let byte = case.data.at(u32::from(header!(case, program).get()) + position).get();
+                self.scratch.found.update(|window| (window >> 8) | (u64::from(byte) << 56));
+                if self.scratch.found.get() == taint.sample.get() {
+                    marks.update(|marks| marks | taint.sample_mark.get());
+                }
+                true
+            });
+        }
+        marks.get() != 0
+    }
+
+    /// Tells the daemon, once for each process, that the current one sends a credential to the case's destination.
+    #[inline(never)]
+    fn report_exfiltration<const SIGNALS: bool>(&self) {
+        let (case, slot) = (self.case(), self.judge.slot);
+        self.scratch.marks.update(|marks| marks | mark::REPORTED);
+        if !self.mark(process_key(kernel::current_pid())) {
+            return;
+        }
+        let length = slot.taint.path_length.get();
+        let path = Memory::Kernel(kernel::address_of(&slot.taint.path));
+        kernel::copy::<MAX_PATH, _, _>(&case.data, 0, length, path);
+        header!(case, text).set(length as u16);
+        header!(case, kind).set(kind::EXFILTRATION);
+        header!(case, slot).set(self.scratch.marks.get() as u32);
+        self.stamp();
+        self.name_process();
+        self.add_arguments();
+        let flags = slot.orders.flags.get() & (order::HOLD | order::MAY_SEND_CREDENTIALS);
+        let mut trips = false;
+        if self.scratch.marks.get() & mark::CRITICAL != 0 && flags == order::HOLD {
+            trips = slot.cut.exchange(0, 1);
+            if SIGNALS {
+                hold(slot);
+            }
+        }
+        if !self.send_hit(trips) {
+            sandbox::count(slot, Counter::EventsDropped, 1);
+        }
+    }
+}

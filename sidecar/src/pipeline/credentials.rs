@@ -1,0 +1,95 @@
+//! Tells a client's use of its credential from a general tool's handling of one, and raises the alert for a theft.
+
+use std::time::Duration;
+
+use super::{Turn, wording};
+use crate::config::Rule;
+use crate::model::{
+    Cause, Deed, Evidence, FilePath, Finding, Level, Moment, Process, Subject, text,
+};
+use crate::policy::Reader;
+
+/// The name of the finding.
+pub const EXFILTRATION: &str = "credential-exfiltration";
+/// For how long a sender is taken to hold a credential that it has read, and one that its sibling has.
+const HOLD_TIME: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(2));
+
+/// What stands in for the probes where they did not follow a credential: in gVisor, and before they had the rules.
+#[derive(Default)]
+pub struct Credentials {
+    last_read: Option<Read>,
+    /// The process that was last found to send one.
+    last_sender: Option<u32>,
+}
+
+struct Read {
+    time: Moment,
+    file: FilePath,
+    process: Process,
+    is_critical: bool,
+}
+
+impl Turn<'_> {
+    /// Takes a read that went through and hit `rule`, and gives the level of its alert.
+    pub fn weigh_read(&mut self, rule: &Rule, deed: &Deed) -> Level {
+        let (Subject::File { file, .. }, Some(process)) = (&deed.subject, &deed.process) else {
+            return rule.level;
+        };
+        if !self.sandbox.profile.follows(rule) {
+            return rule.level;
+        }
+        let reader = self.commons.rulebook.reader(deed);
+        if reader == Reader::Client {
+            return if rule.is_default { Level::Info } else { rule.level };
+        }
+        let is_critical = reader == Reader::Sender || rule.scope != crate::config::Scope::Work;
+        let read =
+            Read { time: self.now, file: file.clone(), process: process.clone(), is_critical };
+        self.sandbox.memory.credentials.last_read = Some(read);
+        rule.level
+    }
+
+    /// Looks at traffic to the outside that the probes have not judged.
+    pub fn check_sender(&mut self, deed: &Deed) {
+        let (Some(read), Some(sender)) =
+            (&self.sandbox.memory.credentials.last_read, &deed.process)
+        else {
+            return;
+        };
+        let age = self.now.since(read.time);
+        // A trace shows no pipes, so there the commands of one shell stand for a pipeline.
+        let is_piped = self.sandbox.description.runtime.is_some()
+            && (read.process.ppid == sender.ppid || Some(read.process.pid) == sender.ppid)
+            && age <= HOLD_TIME.1;
+        let has_it = is_piped || read.process.pid == sender.pid && age <= HOLD_TIME.0;
+        if has_it && read.time <= self.now && self.commons.rulebook.is_sender(sender) {
+            self.exfiltrated(deed, read.file.clone(), read.is_critical);
+        }
+    }
+
+    /// Raises the alert for a general tool that sends the credential in `file` to the destination of `deed`.
+    pub fn exfiltrated(&mut self, deed: &Deed, file: FilePath, is_critical: bool) {
+        let (Subject::Destination { endpoint, .. }, Some(sender)) = (&deed.subject, &deed.process)
+        else {
+            return;
+        };
+        let is_told =
+            self.sandbox.memory.credentials.last_sender.replace(sender.pid) == Some(sender.pid);
+        if is_told || !self.sandbox.profile.default_rules {
+            return;
+        }
+        let finding = Finding {
+            level: if is_critical { Level::Critical } else { Level::Warning },
+            cause: Cause::rule(EXFILTRATION),
+            seen: format!(
+                "handed {} to {}, for {endpoint}",
+                wording::path(&file),
+                text::abridged(&sender.exe, wording::LONGEST)
+            ),
+            expected: "a credential to be used by its own client, and never sent by a general tool"
+                .into(),
+            evidence: Evidence { file: Some(file), ..wording::evidence(deed) },
+        };
+        self.raise_repeatable(finding, 1);
+    }
+}

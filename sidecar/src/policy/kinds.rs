@@ -1,0 +1,95 @@
+//! The kinds of program, file and command that the default rules tell apart.
+
+use super::automaton::Group;
+use super::glob::{self, Glob};
+
+/// Tools that send what they are given.
+const SENDERS: &str = "curl wget wget2 nc nc.openbsd nc.traditional ncat netcat socat telnet ftp lftp tftp ftpput \
+    openssl http https xh ssh";
+/// Tools that pick values out of a file.
+const FILTERS: &str = "grep egrep fgrep rg ag sed awk gawk mawk cut jq yq xargs envsubst";
+/// The other tools that move or remove files without knowing what they are.
+const MOVERS: &str = "cat tac nl head tail more less bat batcat strings tr sort uniq rev fold paste tee dd pv iconv \
+    base32 base64 basenc uuencode xxd od hexdump cp install mv ln rsync scp sftp tar bsdtar cpio zip 7z 7za \
+    gzip pigz bzip2 xz zstd lz4 gpg age split diff rm rmdir unlink shred find fd fdfind";
+/// A program that is many tools in one runs as a shell, unless its short name says otherwise.
+const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish busybox toybox coreutils";
+/// A copy of `rm` that is called git gains nothing.
+const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/* /usr/local/libexec/git-core/* \
+    /opt/**/bin/git /nix/store/*/bin/git **/*conda*/**/bin/git";
+
+/// Any program may look for these, whereas `.env` files lie anywhere and a key in `.ssh` has only ssh for a client.
+const NO_CLIENTS: &str = "**/.env **/.env.* **/.ssh/*";
+const IN_HOME: &str = "/root/.* /root/.*/** /home/*/.* /home/*/.*/**";
+const REBUILT: &str = "node_modules __pycache__ _cacache .pytest_cache .mypy_cache .ruff_cache";
+const CACHES: &str = ".cache .npm .yarn .pnpm-store pnpm/store .bun/install .cargo/registry .cargo/git pkg/mod \
+    .m2/repository .gradle .nuget .composer .gem .conda/pkgs var/cache var/lib/apt";
+
+/// In these, a space stands for itself or for the end of an argument.
+const CLEARS_CACHE: [&str; 9] = [
+    "*npm cache *",
+    "*npm-cli.js cache *",
+    "*pnpm* store prune*",
+    "*yarn* cache clean*",
+    "*pip cache *",
+    "*pip3 cache *",
+    "*uv cache *",
+    "*conda clean *",
+    "*go clean *",
+];
+
+fn programs(lists: &[&str]) -> Vec<Glob> {
+    let names = lists.iter().flat_map(|list| list.split(' '));
+    names.map(|name| glob::path(&format!("**/{name}"))).collect()
+}
+
+fn paths(list: &str) -> Vec<Glob> {
+    list.split(' ').map(glob::path).collect()
+}
+
+fn below(folders: &str) -> Vec<Glob> {
+    let patterns =
+        folders.split(' ').flat_map(|name| [format!("**/{name}"), format!("**/{name}/**")]);
+    patterns.map(|pattern| glob::path(&pattern)).collect()
+}
+
+fn any(any: Vec<Glob>) -> Group {
+    Group { any, ..Group::default() }
+}
+
+/// The groups of [`sidecar_common::context::role`], in the order of their bits.
+pub fn roles() -> [Group; 6] {
+    [
+        programs(&[SENDERS, FILTERS, MOVERS]),
+        programs(&[SENDERS]),
+        programs(&[FILTERS]),
+        programs(&[SHELLS]),
+        programs(&["ssh"]),
+        paths(GIT),
+    ]
+    .map(any)
+}
+
+/// The groups of [`sidecar_common::context::file_kind`].
+pub fn files() -> [Group; 6] {
+    [
+        Group { except: paths(NO_CLIENTS), ..any(paths("/**")) },
+        any(paths("**/.netrc")),
+        Group { except: paths("**/.env*"), ..any(paths(IN_HOME)) },
+        any(below(REBUILT)),
+        any(below(CACHES)),
+        any(paths("**/.git")),
+    ]
+}
+
+/// The groups of [`sidecar_common::context::command`].
+pub fn commands() -> [Group; 5] {
+    let patterns: [&[&str]; 5] = [
+        &CLEARS_CACHE,
+        &["* clean *"],
+        &["* --work-tree*"],
+        &["*.netrc*"],
+        &["* --netrc-file*", "* --key *"],
+    ];
+    patterns.map(|group| any(group.iter().copied().map(glob::arguments).collect()))
+}

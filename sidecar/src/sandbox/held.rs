@@ -1,0 +1,51 @@
+//! Lets the processes go on that the probes have stopped, as if they never had been.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::{Cgroup, cgroup_of};
+use crate::kernel::rewind;
+
+/// How long the caller waits for parents to be rewound. That takes microseconds, unless they are frozen.
+const REWIND_TIMEOUT: Duration = Duration::from_millis(100);
+
+impl Cgroup {
+    /// Lets every stopped process in it go on.
+    pub fn continue_all(&self) {
+        self.continue_each(self.pids());
+    }
+
+    /// Lets those of `pids` go on that live in it. One that has seen its child stop waits for that child again.
+    pub fn continue_each(&self, pids: Vec<u32>) {
+        let is_member = |pid: u32| cgroup_of(pid).is_some_and(|path| path.starts_with(self.path()));
+        let members = pids.iter().filter(|&&pid| is_member(pid));
+        let waiters: Vec<u32> = members.flat_map(|&pid| rewind::waiters(pid)).collect();
+        if waiters.is_empty() {
+            return self.signal_to_continue(&pids);
+        }
+        let (cgroup, its_pids, (done, finished)) =
+            (self.clone(), pids.clone(), mpsc::channel::<()>());
+        let work = move || {
+            for waiter in waiters {
+                if let Err(error) = rewind::wait_again(waiter) {
+                    let path = cgroup.path().display();
+                    tracing::warn!(
+                        "process {waiter} in {path} takes its held child for a stopped job: {error}"
+                    );
+                }
+            }
+            cgroup.signal_to_continue(&its_pids);
+            drop(done);
+        };
+        match std::thread::Builder::new().name("rewind".into()).spawn(work) {
+            Ok(_) => _ = finished.recv_timeout(REWIND_TIMEOUT),
+            Err(_) => self.signal_to_continue(&pids),
+        }
+    }
+
+    fn signal_to_continue(&self, pids: &[u32]) {
+        pids.iter().for_each(|&pid| drop(self.signal(pid, Signal::CONT)));
+    }
+}

@@ -1,0 +1,73 @@
+//! The names that have led each sandbox to its addresses, kept while no probes are loaded.
+//!
+//! Clients keep addresses for as long as they like, so an allow-list must still know them after a restart.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::write_atomically;
+use crate::model::CgroupId;
+
+const FILE: &str = "names.json";
+const VERSION: u32 = 1;
+
+/// What one run of one sandbox has looked up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lookups {
+    /// The sandbox's id.
+    pub id: String,
+    /// The cgroup of that run.
+    pub cgroup: CgroupId,
+    /// Each address with its names, oldest first.
+    pub addresses: Vec<(IpAddr, Vec<String>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    v: u32,
+    sandboxes: Vec<Lookups>,
+}
+
+/// Reads what the last daemon saved as it stopped.
+pub fn load(state_dir: &Path) -> Result<Vec<Lookups>, String> {
+    let path = state_dir.join(FILE);
+    let why = match std::fs::read(&path).map(|json| serde_json::from_slice::<Stored>(&json)) {
+        Ok(Ok(Stored { v: VERSION, sandboxes })) => return Ok(sandboxes),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Ok(Ok(Stored { v, .. })) => {
+            format!("it is of version {v}, which this sidecar does not know")
+        }
+        Ok(Err(error)) => error.to_string(),
+        Err(error) => error.to_string(),
+    };
+    Err(format!(
+        "cannot read {}: {why}; running sandboxes must look their allowed names up again",
+        path.display()
+    ))
+}
+
+/// Saves it for the next daemon.
+pub fn save(state_dir: &Path, sandboxes: Vec<Lookups>) -> io::Result<()> {
+    write_atomically(&state_dir.join(FILE), &serde_json::to_vec(&Stored { v: VERSION, sandboxes })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const V1: &str = r#"{"v":1,"sandboxes":[{"id":"ab","cgroup":77,"addresses":[["10.1.2.3",["api.example.com"]]]}]}"#;
+
+    #[test]
+    fn version_1_opens_whole_and_a_damaged_file_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(FILE);
+        std::fs::write(&path, V1).unwrap();
+        save(folder.path(), load(folder.path()).unwrap()).unwrap();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), V1);
+        std::fs::write(&path, &V1[..40]).unwrap();
+        assert!(load(folder.path()).unwrap_err().contains(FILE));
+    }
+}
