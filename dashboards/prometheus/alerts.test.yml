@@ -368,3 +368,18 @@ tests:
               summary: The standard error of sidecar is not being read on a.
               runbook: docs/runbooks.md#sidecarconsolestalled
       - { alertname: SidecarConsoleStalled, eval_time: 20m, exp_alerts: [] }
+
+  - name: a stalled baseline fires after half an hour, unless it is only idle
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_baseline_stalled{instance="a", profile="coder", reason="alerting"}', values: 1x40 }
+      - { series: 'sidecar_baseline_stalled{instance="a", profile="other", reason="idle"}', values: 1x40 }
+    alert_rule_test:
+      - { alertname: SidecarBaselineStalled, eval_time: 29m, exp_alerts: [] }
+      - alertname: SidecarBaselineStalled
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, profile: coder, reason: alerting }
+            exp_annotations:
+              summary: A baseline of the profile coder learns nothing on a (alerting).
+              runbook: docs/runbooks.md#sidecarbaselinestalled

@@ -40,6 +40,14 @@ groups:
           summary: 'A baseline of the profile {{ $labels.profile }} tripped too many sandboxes on {{ $labels.instance }}, and is disarmed.'
           runbook: docs/runbooks.md#sidecarbaselinedisarmed
 
+      - alert: SidecarBaselineStalled
+        expr: sidecar_baseline_stalled{reason=~"unmeasured|held|alerting"} == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A baseline of the profile {{ $labels.profile }} learns nothing on {{ $labels.instance }} ({{ $labels.reason }}).'
+          runbook: docs/runbooks.md#sidecarbaselinestalled
+
   - name: sidecar-daemon
     rules:
       - alert: SidecarDown

@@ -35,6 +35,7 @@ offsets! {
     task_tracees = "task_struct.ptraced",
     task_tracee_link = "task_struct.ptrace_entry",
     task_name = "task_struct.comm",
+    task_written = "task_struct.ioac.write_bytes",
     task_credentials = "task_struct.cred",
     credentials_users = "cred.user_ns",
     users_level = "user_namespace.level",

@@ -160,6 +160,8 @@ pub enum Counter {
     OpensShed,
     /// Other events that found no room.
     EventsDropped,
+    /// Bytes that tasks had written to disk by the time that they ended.
+    WrittenByEnded,
 }
 
 /// One share of a sandbox's counters.

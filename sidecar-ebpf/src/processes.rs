@@ -197,6 +197,10 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
     if !sandbox::is_set_up(slot) {
         slot.tasks.add(u64::MAX);
         syscalls::count_exit(slot);
+        if kernel::setting(&kernel::OFFSETS.task_written) != 0 {
+            let written = follow!(kernel::current_task(), task_written as u64);
+            sandbox::count(slot, Counter::WrittenByEnded, written);
+        }
         if slot.script_count.get() != 0 && is_last_thread() {
             scripts::forget(slot);
         }

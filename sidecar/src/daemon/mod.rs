@@ -377,6 +377,7 @@ impl Daemon {
             }
         }
         self.apply_effects();
+        self.report_open_flows();
     }
 
     /// Takes turns until `work` is done.

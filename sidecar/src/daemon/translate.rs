@@ -43,7 +43,6 @@ impl Daemon {
                 self.apply_effects();
             }
         }
-        self.report_open_flows();
     }
 
     /// Takes in the events so far.
@@ -55,6 +54,7 @@ impl Daemon {
             }
         }
         self.apply_effects();
+        self.report_open_flows();
     }
 
     pub(super) fn translate(&mut self, event: Event) {
@@ -204,6 +204,7 @@ impl Daemon {
             for (time, observation) in watched.traffic.open_flows().into_iter().chain(carried) {
                 self.observe(time, cgroup, observation);
             }
+            self.apply_effects();
         }
     }
 }

@@ -231,7 +231,8 @@ impl Watched {
 
     /// What it has done since the last sample: the hits and losses that no event told of, and the sample.
     pub fn sample(&mut self, host: &Host, now: Moment) -> (Vec<Observation>, Box<Sample>) {
-        let tasks = self.slot.tasks.get();
+        let (tasks, written) = (self.slot.tasks.get(), self.slot.total(Counter::WrittenByEnded));
+        self.sampler.iter_mut().for_each(|sampler| sampler.set_written_by_ended(written));
         let resources =
             self.sampler.as_mut().map(|sampler| sampler.sample(host)).unwrap_or_default();
         // The probes do not count tasks that were moved in. Their count is corrected only if it stood still meanwhile.

@@ -126,8 +126,10 @@ pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
         Types::parse(blob).ok_or("it is cut short, or in a form that this version cannot read")?;
     let offsets = Offsets::from_fn(|path| match types.offset(path) {
         Some(offset) => Ok(offset),
-        // A kernel can lack IPv6, and have its Unix sockets in a module.
-        None if path.contains(".skc_v6_") || path.starts_with("unix_sock.") => Ok(0),
+        // A kernel can lack IPv6 and I/O accounting, and have its Unix sockets in a module.
+        None if [".skc_v6_", ".ioac.", "unix_sock."].iter().any(|part| path.contains(part)) => {
+            Ok(0)
+        }
         None => Err(format!("it has no field {path}")),
     })?;
     offsets

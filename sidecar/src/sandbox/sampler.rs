@@ -32,6 +32,7 @@ pub struct Sampler {
     /// Whether `io` is the v2 controller, which alone is charged for buffered writes.
     io_is_whole: bool,
     members: Members,
+    written_by_ended: u64,
     /// Samples since the cgroup was first seen with a process in it.
     age: u64,
     last: Resources,
@@ -52,6 +53,7 @@ impl Sampler {
             io: None,
             io_is_whole: false,
             members: Members::default(),
+            written_by_ended: 0,
             age: 0,
             last: Resources::default(),
             is_at_rest: false,
@@ -62,6 +64,11 @@ impl Sampler {
     /// Names the host folders that the sandbox writes to, beside the mounts that it is found to have. The first 16 count.
     pub fn set_folders(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
         self.disks.set_folders(folders);
+    }
+
+    /// Takes what the probes have seen ended tasks write. A short command can come and go between two samples.
+    pub fn set_written_by_ended(&mut self, bytes: u64) {
+        self.written_by_ended = bytes;
     }
 
     /// Whether it has used no CPU since the last sample, so that the next needs to read nothing. Every tenth time
@@ -162,6 +169,10 @@ impl Sampler {
             let waiting = Io { read: 0, written: memory.map_or(0, |memory| memory.dirty) };
             let io = disks.unwrap_or_default().each(waiting, u64::saturating_add);
             let io = io.each(by_members.unwrap_or_default(), u64::max);
+            let io = io.each(
+                Io { read: 0, written: if is_charged { 0 } else { self.written_by_ended } },
+                u64::max,
+            );
             self.last.disk_read = self.last.disk_read.max(Some(io.read));
             self.last.disk_written = self.last.disk_written.max(Some(io.written));
         }

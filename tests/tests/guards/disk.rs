@@ -72,3 +72,20 @@ fn the_limit_and_the_guard_say_that_they_miss_writes_to_a_hosts_tmpfs() {
         assert_eq!(status(&daemon, name)["shortfalls"][check], "cannot_apply");
     }
 }
+
+#[test]
+fn the_limit_counts_what_commands_write_that_end_between_two_samples() {
+    let engine = Engine::start();
+    let daemon = Daemon::new()
+        .engine(&engine)
+        .config(&agents("limits = { disk_written = '20MiB' }"))
+        .start();
+    let container = engine.container("agent").idle();
+    // Each file is gone before the kernel has written it back, so no disk's own count has it.
+    let write = "/bin/dd if=/dev/zero of=/tmp/file bs=1M count=2 2>/dev/null; rm /tmp/file";
+    let is_charged = std::fs::exists(cgroup_root().join("io.stat")).unwrap();
+    let write =
+        if is_charged { write.replace("count=2", "count=2 conv=fsync") } else { write.into() };
+    (0..11).for_each(|_| drop(container.exec(&["sh", "-c", &write])));
+    paused_for(&daemon, &container, json!({"rule": "limit.disk_written"}));
+}

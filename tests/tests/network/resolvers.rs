@@ -36,7 +36,10 @@ fn an_allowed_name_resolves_quietly_through_a_search_list_and_others_stay_refuse
         }
     }
     let queries = world().resolver.stderr();
-    assert!(queries.contains("api.test.svc.cluster.test") && !queries.contains("leak"), "{queries}");
+    assert!(
+        queries.contains("api.test.svc.cluster.test") && !queries.contains("leak"),
+        "{queries}"
+    );
 }
 
 #[test]

@@ -71,6 +71,7 @@ metrics! {
     BASELINE_LEARNED: Gauge "baseline_learned_seconds" [profile, image] "Active time that the baseline has learned from.";
     BASELINE_WARMUP: Gauge "baseline_warmup_seconds" [profile, image] "Active time that the baseline needs to be warm.";
     BASELINE_DISARMED: Gauge "baseline_disarmed" [profile, image] "1 while the baseline's rates trip nothing, because they tripped too many sandboxes.";
+    BASELINE_STALLED: Gauge "baseline_stalled" [profile, image, reason] "1 while the baseline learns nothing, for this reason.";
     BASELINE_BAND: Gauge "baseline_band" [profile, image, signal, edge] "Where a signal usually lies, and where it is off, in the signal's unit.";
 
     SANDBOX_INFO: Gauge "sandbox_info" [image] "Always 1, with the sandbox's image.";

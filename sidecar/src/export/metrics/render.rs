@@ -69,6 +69,13 @@ impl Snapshot {
             page.put(&BASELINE_LEARNED, &labels, baseline.learned);
             page.put(&BASELINE_WARMUP, &labels, baseline.warmup);
             page.put(&BASELINE_DISARMED, &labels, baseline.disarmed.into());
+            if let Some(stall) = baseline.stalled {
+                page.put(
+                    &BASELINE_STALLED,
+                    &[&baseline.profile, &baseline.image, stall.name()],
+                    1.0,
+                );
+            }
         }
         for (key, bands) in &self.bands {
             for (signal, band) in bands {

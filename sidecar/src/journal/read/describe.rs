@@ -104,6 +104,7 @@ fn flow(flow: &FlowRecord) -> String {
     if let Some(traffic) = flow.traffic {
         let (sent, received) = (bytes(traffic.bytes_out as f64), bytes(traffic.bytes_in as f64));
         let _ = write!(text, ": sent {sent}, received {received} in {}", seconds(traffic.duration));
+        text += if flow.event == Phase::Started { ", still open" } else { "" };
     }
     text + &by(flow.process.as_ref())
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::lock;
 use super::losses::{Losses, Reason};
-use crate::model::{Body, Entry};
+use crate::model::{Body, Entry, Phase};
 
 /// The most entries of each [`Rank`] that wait.
 const CAPACITY: usize = 16_384;
@@ -23,7 +23,7 @@ const BATCH: usize = 512;
 pub enum Rank {
     /// What a sandbox did.
     Act,
-    /// What it opened just before an alert, which a storm of its other acts must not push out.
+    /// What it opened just before an alert, and its flows at a trip, which a storm of its other acts must not push out.
     Open,
     /// What frames the acts: lives, gaps and the daemon's doings.
     Frame,
@@ -33,10 +33,13 @@ pub enum Rank {
 
 impl Rank {
     pub fn of(entry: &Entry) -> Self {
-        match entry.body {
+        match &entry.body {
             Body::Alert(_) | Body::Response(_) => Self::Vital,
             Body::Sandbox(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
             Body::Open(_) => Self::Open,
+            Body::Connect(flow) if flow.event == Phase::Started && flow.traffic.is_some() => {
+                Self::Open
+            }
             _ => Self::Act,
         }
     }

@@ -203,7 +203,7 @@ impl Writer {
             return Some(Reason::Length);
         }
         let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) <= Rank::Open)?;
-        let is_open = matches!(entry.body, Body::Open(_));
+        let is_open = Rank::of(entry) == Rank::Open;
         (!self.budgets.spend(&sandbox.id, length, is_open, now)).then_some(Reason::Budget)
     }
 
