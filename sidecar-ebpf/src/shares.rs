@@ -92,7 +92,8 @@ impl Job {
         repeat(TURNS.1, move |turn| {
             let (table, queue) = (Table::ALL[TABLE], &self.judge.slot.queues[TABLE]);
             let Some(control) = CONTROL.find(&0) else { return false };
-            let is_over = queue.length() > table.share(control.queued[TABLE].get()) as i32;
+            let share = table.share(control.queued[TABLE].get()) as i32;
+            let is_over = queue.length() > share;
             if !is_over && (turn >= TURNS.0 || queue.length() <= SHORT_QUEUE) {
                 return false;
             }
@@ -107,7 +108,8 @@ impl Job {
                 Worth::Much if !is_over || turn + 1 < TURNS.1 => self.enqueue::<TABLE>(),
                 _ => self.remove_entry(table),
             }
-            true
+            // At its share, a sandbox loses its entries oldest first.
+            !is_over || queue.length() > share
         });
     }
 

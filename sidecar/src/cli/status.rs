@@ -93,6 +93,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
     status.unwatched.iter().try_for_each(|one| {
         writeln!(out, "  unwatched: {}: {}", printable(&one.name), printable(&one.reason))
     })?;
+    status.warnings.iter().try_for_each(|one| writeln!(out, "  warning: {}", printable(one)))?;
     let mut troubles = status.sinks.iter().filter_map(|sink| sink.trouble());
     troubles.try_for_each(|trouble| writeln!(out, "  {}", printable(&trouble)))?;
     writeln!(out)?;

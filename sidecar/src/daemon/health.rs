@@ -58,6 +58,9 @@ pub struct Status {
     /// Its sinks.
     #[serde(default)]
     pub sinks: Vec<SinkStatus>,
+    /// What has stalled or been lost, and leaves it ready.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// A sandbox that should be watched, and is not.
@@ -222,6 +225,7 @@ impl Daemon {
             unmatched: Vec::new(),
             baselines: self.pipeline.baseline_status(now),
             sinks: self.sinks.status(),
+            warnings: self.warnings(),
         }
     }
 

@@ -24,6 +24,8 @@ fn wait_for_warning(daemon: &Daemon, text: &str) {
         let body = daemon.get("/readyz").body;
         body.lines().any(|line| line.starts_with("warning: ") && line.contains(text))
     });
+    assert!(status(daemon)["warnings"].to_string().contains(text));
+    assert!(daemon.run(&["status"]).success().contains(text));
 }
 
 fn baseline_files(daemon: &Daemon) -> Vec<PathBuf> {
