@@ -39,9 +39,9 @@ impl Table {
     #[inline(always)]
     pub const fn quota(self) -> Quota {
         match self {
-            Self::Flows => Quota { reserved: 30, max: 8192, pool: 32768 },
-            Self::Named => Quota { reserved: 30, max: 4096, pool: 32768 },
-            Self::Queries => Quota { reserved: 12, max: 1024, pool: 4096 },
+            Self::Flows => Quota { reserved: 22, max: 8192, pool: 24576 },
+            Self::Named => Quota { reserved: 22, max: 4096, pool: 24576 },
+            Self::Queries => Quota { reserved: 10, max: 1024, pool: 4096 },
             Self::Streams => Quota { reserved: 4, max: 256, pool: 2048 },
         }
     }

@@ -13,7 +13,7 @@ use crate::{HASH_START, Shared, hash_step, syscall};
 /// The version of the maps' layouts and meanings. A daemon carries on with pinned maps only if theirs is the same.
 pub const LAYOUT: u32 = 2;
 /// Counters are kept this many times over, so that CPUs seldom share one.
-pub const SHARDS: usize = 4;
+pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
 pub const MOST_PLACES: usize = 16;
 /// The most resolvers of one sandbox.
@@ -283,7 +283,7 @@ pub struct Front {
     pub cut: Shared<u32>,
 }
 
-const _: () = assert!(size_of::<Slot>() == 20480);
+const _: () = assert!(size_of::<Slot>() == 16384);
 const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(Front, cut));
 
 impl Slot {

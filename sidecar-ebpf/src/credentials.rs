@@ -80,7 +80,9 @@ impl Job {
         let outside = rules & judge.policy.credentials & !judge.policy.in_work != 0;
         self.scratch.marks.set(mark::SOURCE | (u64::from(outside) * mark::CRITICAL));
         let kinds = judge.file_kind();
-        self.scratch.marks.update(|marks| marks | ((kinds / file_kind::NETRC & 1) * mark::NETRC));
+        self.scratch
+            .marks
+            .update(|marks| marks | (u64::from(kinds & file_kind::NETRC != 0) * mark::NETRC));
         if (case.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0)
             || judge.role() & (role::TOOL | role::SHELL) == 0
         {
@@ -152,7 +154,7 @@ impl Job {
             marks.update(|marks| marks | mark::CRITICAL);
         }
         marks.update(|marks| {
-            marks & INHERITED | ((case.roles.get() / role::FILTER & 1) * mark::EXCERPT)
+            marks & INHERITED | (u64::from(case.roles.get() & role::FILTER != 0) * mark::EXCERPT)
         });
         self.mark(process_key(kernel::current_pid()))
     }

@@ -235,10 +235,13 @@ impl Job {
     }
 }
 
-/// The rules that the tracepoints judge programs by. Where there are LSM hooks, those have refused what is denied.
+/// The rules that the tracepoints judge programs by. Where there are LSM hooks, those have refused what is denied,
+/// unless the program is a first one, whose rules may have come only since.
 #[inline(always)]
 pub fn program_rules(job: &Job) -> u64 {
-    if crate::lsm::is_active() { !job.judge.policy.deny } else { u64::MAX }
+    let slot = job.judge.slot;
+    let is_first = slot.orders.has(order::START_CUT) && slot.cut.get() != 0;
+    if crate::lsm::is_active() && !is_first { !job.judge.policy.deny } else { u64::MAX }
 }
 
 /// The rules that the tracepoints judge file acts by: none, where the LSM hooks have done it.

@@ -80,7 +80,8 @@ impl Daemon {
             kind::SOCKET => return traffic.open_socket(cookie, process),
             kind::BOUND => return traffic.bind(&event, process),
             kind::EXFILTRATION => {
-                let deed = Deed { process, subject: traffic.destination(&event, &self.peers) };
+                let deed =
+                    Box::new(Deed { process, subject: traffic.destination(&event, &self.peers) });
                 let file = FilePath { path: event.text(), resolved: true, shortened: false };
                 let critical = u64::from(event.header.slot) & mark::CRITICAL != 0;
                 return self.observe(

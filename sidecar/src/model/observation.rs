@@ -60,7 +60,7 @@ pub enum Observation {
     /// The probes found that a general tool in it sends a credential.
     Exfiltrated {
         /// The tool, and where to.
-        deed: Deed,
+        deed: Box<Deed>,
         /// The credential.
         file: FilePath,
         /// Whether that lay outside the work folders, or the tool was given the file itself.

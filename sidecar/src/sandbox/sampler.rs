@@ -182,7 +182,10 @@ impl Sampler {
     fn survey(&mut self) {
         let cgroup = &self.cgroup;
         // A twin is found through the members, so the one that was found serves for the last samples.
-        if self.age > 0 && !cgroup.populated() {
+        // Without spare descriptors, the files that are open could not be replaced.
+        if self.age > 0 && !cgroup.populated()
+            || cgroup.hierarchy().check_descriptors(cgroup.path()).is_err()
+        {
             return;
         }
         let v2 = |name: &str| Polled::open(cgroup, name);

@@ -25,19 +25,19 @@ fn an_allowed_name_resolves_quietly_through_a_search_list_and_others_stay_refuse
         assert_eq!(alerts(&daemon, name), NONE);
 
         let other = plan(&format!("{name}-other")).idle();
-        exec(&other, "reach searched.leak.test:80").expect_code(ENOENT);
+        exec(&other, "reach searched.stray.test:80").expect_code(ENOENT);
         for asked in [
-            "leak.cluster.test",
-            "api.test.leak.test",
-            "api.test.leak.cluster.test",
-            "_a._b._leak.api.test",
+            "stray.cluster.test",
+            "api.test.stray.test",
+            "api.test.stray.cluster.test",
+            "_a._b._stray.api.test",
         ] {
             exec(&other, &format!("resolve {asked} {server}")).expect_code(EPERM);
         }
     }
     let queries = world().resolver.stderr();
     assert!(
-        queries.contains("api.test.svc.cluster.test") && !queries.contains("leak"),
+        queries.contains("api.test.svc.cluster.test") && !queries.contains("stray"),
         "{queries}"
     );
 }

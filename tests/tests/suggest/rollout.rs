@@ -69,7 +69,7 @@ fn a_suggestion_takes_only_its_own_sandboxes_and_a_replay_can_be_narrowed_to_the
 
     let strict = "[[profile]]\nname = 'all'\nmatch = {}\nrule = [{ name = 'r', open = '/etc/group', deny = true, level = 'warning' }]";
     let named = |flags: &[&str]| {
-        let records = records(&strict, flags);
+        let records = records(strict, flags);
         let mut names: Vec<_> =
             records.iter().filter_map(|one| one["sandbox"]["name"].as_str()).collect();
         names.dedup();
@@ -82,6 +82,6 @@ fn a_suggestion_takes_only_its_own_sandboxes_and_a_replay_can_be_narrowed_to_the
         ("agent-2 nightly".into(), 2)
     );
     assert_eq!(named(&["--sandbox", "chromium", "--profile", "all"]), (String::new(), 0));
-    let refusal = replay(&strict, &["--profile", "coder"]).expect_code(2).stderr;
+    let refusal = replay(strict, &["--profile", "coder"]).expect_code(2).stderr;
     assert!(refusal.contains("none of the recording's 4 sandboxes"), "{refusal}");
 }

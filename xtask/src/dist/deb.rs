@@ -11,7 +11,7 @@ use super::tree::Tree;
 use crate::shell::{read, run};
 
 /// What is taken from the checkout, and where it goes. The docs keep their places, so that their links hold.
-const FILES: [(&str, &str); 15] = [
+const FILES: [(&str, &str); 16] = [
     ("deploy/debian/conffiles", "DEBIAN/conffiles"),
     ("deploy/debian/postinst", "DEBIAN/postinst"),
     ("deploy/debian/postrm", "DEBIAN/postrm"),
@@ -22,6 +22,7 @@ const FILES: [(&str, &str); 15] = [
     ("LICENSE-MIT", "usr/share/doc/sidecar/LICENSE-MIT"),
     ("LICENSE-APACHE", "usr/share/doc/sidecar/LICENSE-APACHE"),
     ("deploy/compose.yaml", "usr/share/doc/sidecar/deploy/compose.yaml"),
+    ("CHANGELOG.md", "usr/share/doc/sidecar/CHANGELOG.md"),
     ("README.md", "usr/share/doc/sidecar/README.md"),
     ("docs", "usr/share/doc/sidecar/docs"),
     ("examples", "usr/share/doc/sidecar/examples"),
