@@ -36,6 +36,7 @@ offsets! {
     task_tracee_link = "task_struct.ptrace_entry",
     task_name = "task_struct.comm",
     task_written = "task_struct.ioac.write_bytes",
+    task_traced = "task_struct.ptrace",
     task_credentials = "task_struct.cred",
     credentials_users = "cred.user_ns",
     users_level = "user_namespace.level",

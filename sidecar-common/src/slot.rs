@@ -250,6 +250,8 @@ pub struct Slot {
     pub held_count: Shared<u32>,
     /// Their ids.
     pub held: [Shared<u32>; MOST_HELD],
+    /// The parent of each, until that has seen it stop. 0 for one that is traced, whose stops are its tracer's business.
+    pub held_parents: [Shared<u32>; MOST_HELD],
     /// How many aliases it has made.
     pub alias_count: Shared<u32>,
     /// The last of them.

@@ -12,7 +12,8 @@ use sidecar_common::slot::{Counter, order};
 use sidecar_common::taint::{FOLLOW_TIME, MAX_PATH, mark, process_key};
 
 use crate::files::{FMODE_WRITE, identity};
-use crate::job::{Job, hold};
+use crate::holds::hold;
+use crate::job::Job;
 use crate::kernel::{self, Memory, OFFSETS, follow, place};
 use crate::sandbox;
 use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};

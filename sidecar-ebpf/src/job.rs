@@ -13,6 +13,7 @@ use sidecar_common::judge::{Case, Judge};
 use sidecar_common::slot::{Counter, Slot, order};
 use sidecar_common::{Shared, header};
 
+use crate::holds::hold;
 use crate::kernel::{self, Memory, SIGKILL, follow, place};
 use crate::maps::{ARENAS, CONTROL, EVENTS, Find, HITS, POLICIES, SCRATCH};
 use crate::{flows, packets, path, sandbox, shares};
@@ -296,12 +297,4 @@ impl Job {
             self.send_hit(true);
         }
     }
-}
-
-/// Stops the current process until the daemon lets it go on.
-#[inline(always)]
-pub fn hold(slot: &Slot) {
-    // The note comes first, so that no process is ever stopped without the daemon's being able to know.
-    at(&slot.held, slot.held_count.add(1)).set(kernel::current_pid());
-    kernel::stop();
 }

@@ -11,6 +11,7 @@ mod cgroups;
 mod credentials;
 mod files;
 mod flows;
+mod holds;
 mod job;
 mod kernel;
 mod lookups;

@@ -11,7 +11,8 @@ use sidecar_common::slot::{Counter, Slot, order};
 use sidecar_common::{Shared, header};
 
 use crate::files::{self, also};
-use crate::job::{self, with_job};
+use crate::holds::hold;
+use crate::job::with_job;
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP, SLOTS};
 use crate::sandbox::{self, mount_namespace};
@@ -134,7 +135,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
             job.pass_ceiling(kind::TASK_CEILING, tasks);
         });
         if slot.cut.get() != 0 && slot.orders.has(order::HOLD) {
-            job::hold(slot);
+            hold(slot);
         }
     }
 }
@@ -164,7 +165,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
     });
     // A script must not get on to its next command while the pause is on its way.
     if slot.cut.get() != 0 {
-        job::hold(slot);
+        hold(slot);
     }
 }
 

@@ -14,7 +14,8 @@ use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
 use crate::files::{self, O_TRUNC, also};
-use crate::job::{Job, Timing, hold, output, with_scratch, with_untimed_job};
+use crate::holds::hold_parent;
+use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
 use crate::kernel::{self, Memory, OFFSETS, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
@@ -355,8 +356,6 @@ impl Job {
         }
     }
 
-    /// Holds a parent that has just learned that its child is held, before it acts on that. A shell with job control
-    /// would give the command up. The daemon has the parent wait again when it lets both go on.
     #[inline(always)]
     fn waited(&self, kind: Kind) {
         let has_seen_stop = match kind {
@@ -365,8 +364,8 @@ impl Job {
             }
             _ => kernel::read_user::<u32>(self.argument(2).wrapping_add(8)) == STOPPED.1,
         };
-        if has_seen_stop && self.judge.slot.held_count.get() != 0 {
-            hold(self.judge.slot);
+        if has_seen_stop {
+            hold_parent(self.judge.slot);
         }
     }
 

@@ -52,10 +52,17 @@ fn a_shell_with_job_control_waits_on_for_a_command_that_was_held() {
     for sandbox in sandboxes("watched", "job") {
         let (busybox, alarm) = (installed("busybox"), sandbox.file("alarm/file"));
         let mut parent = sandbox.cgroup.command(workload());
-        let mut process = parent.args(["job"]).arg(busybox).args(["cat", &alarm]).start();
+        let mut process = parent.args(["job"]).arg(&busybox).args(["cat", &alarm]).start();
         sandbox.record(json!({"action": "pause", "outcome": "done"}));
         assert_eq!(process.stdout(), "");
         sandbox.daemon.run(&["resume", sandbox.cgroup.name()]).success();
         assert_eq!(process.wait().success(), "contentsjob: status 0");
+
+        // Just after a hold, a stop that sidecar did not cause is still reported.
+        let mut parent = sandbox.cgroup.command(workload());
+        let mut process =
+            parent.arg("job").arg(&busybox).args(["sh", "-c", "kill -STOP $$"]).start();
+        process.wait_for_line(&format!("job: status {}", libc::W_STOPCODE(libc::SIGSTOP)));
+        process.signal(libc::SIGKILL);
     }
 }
