@@ -18,12 +18,14 @@ pub mod role {
     pub const SENDER: u64 = 2;
     /// A tool that picks values out of a file, as `grep` and `jq` do.
     pub const FILTER: u64 = 4;
-    /// A shell.
+    /// A shell, or `xargs`: it turns what it reads into arguments.
     pub const SHELL: u64 = 8;
     /// A sender that opens no credential but the keys with which it logs in.
     pub const SSH: u64 = 16;
+    /// A tool that takes in whole folders, as `tar` and `rsync` do, with any credential that lies there.
+    pub const BULK: u64 = 32;
     /// git, where packages put it.
-    pub const GIT: u64 = 32;
+    pub const GIT: u64 = 64;
 }
 
 /// The groups of [`crate::policy::Policy::file_kinds`].
@@ -34,18 +36,20 @@ pub mod file_kind {
     pub const NETRC: u64 = 2;
     /// It lies in a hidden file or folder of a home, where a login puts credentials.
     pub const IN_HOME: u64 = 4;
-    /// Only a package manager or a compiler fills such a folder, and would fill it again.
+    /// Only a package manager or a compiler makes it, and would make it again.
     pub const REBUILT: u64 = 8;
     /// It lies in a cache.
     pub const CACHED: u64 = 16;
     /// It is the `.git` of a repository.
     pub const REPOSITORY: u64 = 32;
+    /// A file in `.ssh`, whose only client is ssh.
+    pub const KEY: u64 = 64;
 }
 
 /// The groups of [`crate::policy::Policy::commands`]: what a process's arguments say.
 pub mod command {
-    /// A package manager clears its cache.
-    pub const CLEARS_CACHE: u64 = 1;
+    /// A package manager clears its cache, or replaces packages.
+    pub const MANAGES_PACKAGES: u64 = 1;
     /// git deletes untracked files.
     pub const CLEANS: u64 = 2;
     /// git is pointed at a folder that need not be a repository's.
@@ -93,7 +97,9 @@ impl Judge<'_> {
         }
     }
 
-    /// Hashes the case's path, its folder and its last name.
+    /// Hashes the case's path, its folder, its last name, and its family: the files that one client reads together.
+    ///
+    /// Those are all in a folder, or of hidden files, those that start alike, as `.env` and `.env.local` do.
     #[inline(never)]
     pub fn hash_path(&self) {
         let case = self.case;
@@ -104,8 +110,13 @@ impl Judge<'_> {
             if byte == b'/' {
                 case.folder_hash.set(case.hash.get());
                 case.name_hash.set(HASH_START);
+                let is_hidden = case.data.at(position + 1).get() == b'.';
+                case.position.set(position + 4 * u32::from(is_hidden));
             }
             case.hash.update(|hash| hash_step(hash, byte));
+            if position == case.position.get() {
+                case.family_hash.set(case.hash.get());
+            }
             true
         });
     }
@@ -140,7 +151,7 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether the case's delete destroys nothing: git is at work in a repository, or a program in its cache.
+    /// Whether the case's delete destroys nothing: git is at work in a repository, or a package manager in its own.
     ///
     /// It follows [`Self::narrow`], which has hashed the process's folder.
     #[inline(never)]
@@ -157,23 +168,58 @@ impl Judge<'_> {
         }
         kinds & file_kind::REBUILT != 0
             || roles & (role::TOOL | role::SHELL) == 0
-                && (kinds & file_kind::CACHED) | (said & command::CLEARS_CACHE) != 0
+                && (kinds & file_kind::CACHED) | (said & command::MANAGES_PACKAGES) != 0
     }
 
-    /// Whether the case's credential is the only one that a client has read, which no search counts.
+    /// Whether an argument of the acting process ends in the last name of the case's path, which has been hashed.
+    #[inline(never)]
+    fn is_handed(&self) -> bool {
+        let case = self.case;
+        case.state.set(0);
+        case.matches.set(HASH_START);
+        repeat(header!(case, arguments).get().into(), move |offset| {
+            let start =
+                u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
+            let byte = case.data.at(start + offset).get();
+            case.state.set((byte == 0 && case.matches.get() == case.name_hash.get()).into());
+            case.matches.update(|hash| {
+                if byte == 0 || byte == b'/' { HASH_START } else { hash_step(hash, byte) }
+            });
+            case.state.get() == 0
+        });
+        case.state.get() != 0
+    }
+
+    /// Whether the acting program has found the case's credential by itself, to log in with. It hashes the path.
+    #[inline(always)]
+    pub fn reads_as_client(&self) -> bool {
+        let case = self.case;
+        self.hash_path();
+        case.roles.set(self.role());
+        case.kinds.set(self.file_kind());
+        let (roles, kinds) = (case.roles.get(), case.kinds.get());
+        if roles & role::SENDER != 0 {
+            return self.logs_in(roles, kinds & file_kind::NETRC != 0);
+        }
+        (roles & (role::TOOL | role::SHELL)) | (kinds & file_kind::KEY) == 0 && !self.is_handed()
+    }
+
+    /// Whether a search passes over the case's credential, since it is the only one that a client has read.
     ///
-    /// When the same process reads another, the first is counted after all, for each of the counting `rules`.
+    /// When the same process reads another before it connects, the first is counted after all, for each of `rules`.
     #[inline(never)]
     pub fn is_first_of_a_client(&self, rules: u64) -> bool {
         let Self { policy, case, slot, .. } = *self;
         case.rules.set(rules);
-        case.roles.set(self.role());
-        case.kinds.set(self.file_kind());
-        let (roles, kinds) = (case.roles.get(), case.kinds.get());
-        let is_client = match roles & role::SENDER {
-            0 => roles & (role::TOOL | role::SHELL) == 0,
-            _ => self.logs_in(roles, kinds & file_kind::NETRC != 0),
-        };
+        // In the process's current folder, `narrow` has made all files count as one.
+        let is_one_already = case.hash.get() == case.folder_hash.get();
+        case.excepted.set(if is_one_already { case.hash.get() } else { 0 });
+        let is_client = self.reads_as_client();
+        if case.excepted.get() != 0 {
+            case.hash.set(case.excepted.get());
+        } else if is_client {
+            case.hash.set(case.family_hash.get());
+        }
         if !is_client || case.kinds.get() & file_kind::CLIENTS == 0 {
             return false;
         }
@@ -196,6 +242,16 @@ impl Judge<'_> {
             true
         });
         false
+    }
+
+    /// Takes the acting process's connect as the use of the credential that it has read as a client.
+    #[inline(always)]
+    pub fn note_connect(&self) {
+        let pid = header!(self.case, pid).get();
+        let first = at(&self.slot.first_reads, pid);
+        if first.get() >> 32 == pid.into() {
+            first.set(0);
+        }
     }
 
     /// Those of `rules` that are left once the file's origin and the kind of act count. It needs the process's name and

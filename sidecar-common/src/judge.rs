@@ -23,7 +23,7 @@ pub struct Case {
     above: Shared<u64>,
     reaches: Shared<u64>,
     pub(crate) rules: Shared<u64>,
-    excepted: Shared<u64>,
+    pub(crate) excepted: Shared<u64>,
     /// The rules that name the file, and pass over it if the sandbox made it. After [`Judge::check_origin`], it did.
     pub foreign_only: Shared<u64>,
     /// The roles of the acting program.
@@ -33,6 +33,7 @@ pub struct Case {
     pub hash: Shared<u64>,
     /// The hash of its last name.
     pub name_hash: Shared<u64>,
+    pub(crate) family_hash: Shared<u64>,
     /// The hash of a folder on the path: the process's current one, or the file's own.
     pub(crate) folder_hash: Shared<u64>,
     pub(crate) state: Shared<u32>,
@@ -42,8 +43,10 @@ pub struct Case {
     /// One more than the number of the host mount that the file lies on, or 0.
     on_host: Shared<u32>,
     in_work: Shared<u32>,
+    in_repository: Shared<u32>,
     /// The length of the acting process's short name.
     pub name_length: Shared<u32>,
+    pub(crate) search_position: Shared<u32>,
     pub(crate) stem_start: Shared<u32>,
     pub(crate) stems: [Shared<u32>; MAX_STEMS],
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
@@ -227,10 +230,11 @@ impl Judge<'_> {
                     case.on_host.set(0);
                 }
             }
-            // A host mount is no less the host's because a process has gone into it.
+            // A host mount is no less the host's because a process has gone into it, or read a `.env` there.
             if !self.is_on_host() {
                 case.rules.update(|rules| rules & !policy.on_host);
             }
+            case.in_work.update(|in_work| in_work | case.in_repository.get());
             let current = header!(case, current_folder).get();
             let mut elsewhere =
                 if case.in_work.get() == 0 { policy.in_work } else { policy.outside_work };
@@ -260,6 +264,7 @@ impl Judge<'_> {
             self.run(&policy.folders, 0, length) & (folder::LISTED_WORK | usual) != 0,
         ));
         case.on_host.set(0);
+        case.in_repository.set(0);
         case.hash.set(HASH_START);
         repeat(length, move |position| {
             let byte = case.data.at(position).get();
@@ -271,8 +276,12 @@ impl Judge<'_> {
                     if at(&slot.orders.places, number).get().0 == case.hash.get() {
                         if number < slot.orders.host_count.get() {
                             case.on_host.set(number + 1)
-                        } else {
+                        } else if number == slot.orders.host_count.get()
+                            && slot.orders.has(order::HAS_WORK_FOLDER)
+                        {
                             case.in_work.set(1)
+                        } else {
+                            case.in_repository.set(1)
                         }
                     }
                     true

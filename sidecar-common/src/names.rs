@@ -4,11 +4,14 @@ use crate::automaton::Matcher;
 use crate::bounded::{at, repeat};
 use crate::judge::{Case, Judge};
 use crate::net::Address;
-use crate::slot::MAX_SEARCH_DOMAINS;
+use crate::slot::{MAX_SEARCH_DOMAINS, SEARCH_TEXT};
 use crate::{HASH_START, hash_step, header};
 
 /// How many search domains can end one name. A pod's nest three deep.
 pub(crate) const MAX_STEMS: usize = 4;
+
+/// Where in a case's data a name is spelled anew, clear of any name.
+const SPELLING_START: u32 = 1024;
 
 /// The hash under which the probes know a search domain. It runs backwards, as a name is searched from its end.
 pub fn search_domain_hash(domain: &str) -> u64 {
@@ -83,7 +86,45 @@ impl Judge<'_> {
             let excepted = self.run_on_stems(&policy.allowed_lookups);
             case.rules.update(|rules| rules & !excepted);
         }
+        // A refusal ends a search, so the domains that come before the allowed one must be let through.
+        case.search_position.set(0);
+        for _ in 0..MAX_SEARCH_DOMAINS {
+            if case.rules.get() == 0
+                || policy.allowed_lookups.count == 0
+                || !self.spell_in_next_domain()
+            {
+                break;
+            }
+            let excepted = self.run(&policy.allowed_lookups, SPELLING_START, case.position.get());
+            case.rules.update(|rules| rules & !excepted);
+        }
         case.rules.get()
+    }
+
+    /// Spells the shortest stem in the next search domain, if the name has a stem, and notes where that ends.
+    #[inline(never)]
+    fn spell_in_next_domain(&self) -> bool {
+        let Self { case, slot, .. } = *self;
+        let stem = case
+            .stems
+            .iter()
+            .fold(0, |shortest, end| if end.get() == 0 { shortest } else { end.get() });
+        case.position.set(SPELLING_START + stem);
+        repeat(stem, move |position| {
+            case.data.at(SPELLING_START + position).set(case.data.at(position).get());
+            true
+        });
+        case.state.set(0);
+        repeat((SEARCH_TEXT as u32).saturating_sub(case.search_position.get()), move |length| {
+            let byte = at(&slot.orders.search_text, case.search_position.add(1)).get();
+            if byte == 0 {
+                case.state.set(length);
+            } else {
+                case.data.at(case.position.add(1)).set(byte);
+            }
+            byte != 0
+        });
+        stem != 0 && case.state.get() != 0
     }
 }
 

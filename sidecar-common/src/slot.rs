@@ -20,6 +20,8 @@ pub const MOST_PLACES: usize = 16;
 pub const MOST_RESOLVERS: usize = 4;
 /// The most search domains of one sandbox.
 pub const MAX_SEARCH_DOMAINS: usize = 8;
+/// The bytes of their names that are kept.
+pub const SEARCH_TEXT: usize = 128;
 /// The most scripts that can be waiting for their interpreters to open them.
 pub const MAX_SCRIPTS: usize = 32;
 /// The most held processes that are remembered by id.
@@ -71,11 +73,13 @@ pub struct Orders {
     pub resolvers: [Shared<Address>; MOST_RESOLVERS],
     /// The [hashes](crate::names::search_domain_hash) of the search domains that its engine gave it.
     pub search: [Shared<u64>; MAX_SEARCH_DOMAINS],
+    /// As many of those domains as fit, each after a dot and ended by a zero.
+    pub search_text: [Shared<u8>; SEARCH_TEXT],
     /// How many places are in use.
     pub place_count: Shared<u32>,
     /// How many of them are host mounts. Those come first.
     pub host_count: Shared<u32>,
-    /// Its host mounts and work folders.
+    /// Its host mounts, then its working directory if it has one, then the repositories that count as work folders.
     pub places: [Shared<Place>; MOST_PLACES],
 }
 

@@ -41,8 +41,10 @@ pub fn process_key(pid: u32) -> u64 {
 pub struct Taint {
     /// When they lapse, or 0 while there are none.
     pub until: Shared<u64>,
-    /// The first bytes of a credential that a shell took in by command substitution.
-    pub sample: Shared<u64>,
+    /// The first and the last eight bytes of the start of a credential that a shell has taken in.
+    pub sample: [Shared<u64>; 2],
+    /// How far apart those two lie.
+    pub sample_span: Shared<u64>,
     /// The mark that goes with those, or 0.
     pub sample_mark: Shared<u64>,
     marks: [Shared<u64>; MAX_MARKS],

@@ -20,6 +20,8 @@ use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};
 
 /// How many of a tool's descriptors are looked at for its outputs.
 const DESCRIPTORS: u32 = 16;
+/// The fewest bytes that make a sample, and the most that one spans.
+pub const SAMPLE_BYTES: (u64, u64) = (9, 128);
 const STANDARD_OUTPUT: u32 = 1;
 const STANDARD_ERROR: u32 = 2;
 
@@ -84,9 +86,11 @@ impl Job {
         self.scratch
             .marks
             .update(|marks| marks | (u64::from(kinds & file_kind::NETRC != 0) * mark::NETRC));
-        if (case.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0)
-            || judge.role() & (role::TOOL | role::SHELL) == 0
-        {
+        if case.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0 {
+            return;
+        }
+        let roles = judge.role();
+        if roles & (role::TOOL | role::SHELL) == 0 || self.logs_in(roles) {
             return;
         }
         self.is_following();
@@ -96,6 +100,13 @@ impl Job {
         taint.path_length.set(length);
         taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
         self.mark(header!(case, address).get().0);
+    }
+
+    /// Whether a program with these `roles` is a sender that logs in with the credential that is being followed.
+    #[inline(never)]
+    fn logs_in(&self, roles: u64) -> bool {
+        roles & role::SENDER != 0
+            && self.judge.logs_in(roles, self.scratch.marks.get() & mark::NETRC != 0)
     }
 
     /// Passes marks to a file that the current process has opened to write.
@@ -116,8 +127,8 @@ impl Job {
         }
     }
 
-    /// Passes marks from a file or a pipe to the current process, which has opened or read it. `buffer` is where eight
-    /// or more bytes were read to, or 0.
+    /// Passes marks from a file or a pipe to the current process, which has opened or read it. `buffer` is where
+    /// enough for a sample was read to, or 0.
     #[inline(always)]
     pub fn follow_out_of(&self, descriptor: u32, buffer: u64) {
         if self.is_following() && self.takes_in(descriptor, buffer) {
@@ -135,24 +146,30 @@ impl Job {
         marks.set(
             self.marks_of(identity(follow!(kernel::open_file(descriptor), file_inode as u64))),
         );
+        if marks.get() == 0 && buffer != 0 {
+            marks.set(self.marks_by_content(buffer));
+        }
         if marks.get() == 0 || marks.get() & !self.own_marks() == 0 {
             return false;
         }
         self.name_process();
         self.add_name();
         case.roles.set(self.judge.role());
-        if case.roles.get() & role::TOOL == 0 {
+        if case.roles.get() & role::SHELL != 0 && buffer != 0 {
             self.take_sample(descriptor, buffer);
+        }
+        if case.roles.get() & role::TOOL == 0 {
             return false;
         }
-        if case.roles.get() & role::SENDER != 0 && marks.get() & mark::SOURCE != 0 {
+        if marks.get() & mark::SOURCE != 0 {
             self.add_arguments();
-            if descriptor != 0
-                && self.judge.logs_in(case.roles.get(), marks.get() & mark::NETRC != 0)
-            {
+            if descriptor != 0 && self.logs_in(case.roles.get()) {
                 return false;
             }
-            marks.update(|marks| marks | mark::CRITICAL);
+            // A work folder is searched, packed and deployed with its `.env`. Any other tool was given that very file.
+            if case.roles.get() & (role::FILTER | role::BULK) == 0 {
+                marks.update(|marks| marks | mark::CRITICAL);
+            }
         }
         marks.update(|marks| {
             marks & INHERITED | (u64::from(case.roles.get() & role::FILTER != 0) * mark::EXCERPT)
@@ -160,20 +177,38 @@ impl Job {
         self.mark(process_key(kernel::current_pid()))
     }
 
-    /// Notes how a whole credential starts, as a shell takes it in by command substitution. Shells also load
-    /// credentials for the clients that they start, so only what reaches a sender's arguments counts.
-    #[inline(always)]
+    /// Notes how a credential starts, as a shell takes it in. Shells also load credentials for the clients that they
+    /// start, so from here on only that very text counts, and not one value out of it.
+    #[inline(never)]
     fn take_sample(&self, descriptor: u32, buffer: u64) {
-        let (taint, marks) = (&self.judge.slot.taint, self.scratch.marks.get());
-        if self.case().roles.get() & role::SHELL == 0 || marks & mark::EXCERPT != 0 || buffer == 0 {
+        let (taint, length) = (&self.judge.slot.taint, self.result().min(SAMPLE_BYTES.1));
+        if self.scratch.marks.get() & mark::EXCERPT != 0
+            && !self.scratch.walk.has_several_lines(buffer, length as u32)
+        {
             return;
         }
+        // A shell drops the last line's end.
+        taint.sample_span.set(length.wrapping_sub(SAMPLE_BYTES.0));
+        taint.sample[0].set(kernel::read_user(buffer));
+        taint.sample[1].set(kernel::read_user(buffer.wrapping_add(taint.sample_span.get())));
+        taint.sample_mark.set(self.scratch.marks.get() & mark::CRITICAL | mark::SET);
         let file = kernel::open_file(descriptor);
         if file_type(file) == S_IFIFO {
-            taint.sample.set(kernel::read_user(buffer));
-            taint.sample_mark.set(self.scratch.marks.get());
+            // What follows in the pipe is not the start.
             taint.remove(identity(follow!(file, file_inode as u64)), &self.scratch.found);
         }
+    }
+
+    /// The sample's mark, if the text that was just read to `buffer` starts as that did.
+    #[inline(always)]
+    fn marks_by_content(&self, buffer: u64) -> u64 {
+        let taint = &self.judge.slot.taint;
+        let is_same = taint.sample_mark.get() != 0
+            && taint.sample_span.get().wrapping_add(8) <= self.result()
+            && kernel::read_user::<u64>(buffer) == taint.sample[0].get()
+            && kernel::read_user::<u64>(buffer.wrapping_add(taint.sample_span.get()))
+                == taint.sample[1].get();
+        if is_same { taint.sample_mark.get() } else { 0 }
     }
 
     /// Marks what the current process writes to. If that is a socket to the outside, it aims the case there.
@@ -252,10 +287,17 @@ impl Job {
         self.add_name();
         if self.judge.role() & role::SENDER != 0 {
             self.scratch.found.set(0);
+            self.scratch.has_head.set(0);
             repeat(header!(case, arguments).get().into(), move |position| {
                 let byte = case.data.at(u32::from(header!(case, program).get()) + position).get();
                 self.scratch.found.update(|window| (window >> 8) | (u64::from(byte) << 56));
-                if self.scratch.found.get() == taint.sample.get() {
+                // Its two parts are looked for in turn, since unquoted lines become several arguments.
+                if self.scratch.found.get() == taint.sample[0].get() {
+                    self.scratch.has_head.set(1);
+                }
+                if self.scratch.found.get() == taint.sample[1].get()
+                    && self.scratch.has_head.get() != 0
+                {
                     marks.update(|marks| marks | taint.sample_mark.get());
                 }
                 true

@@ -178,6 +178,7 @@ impl Job {
         self.add_arguments();
         let allowed = self.connect();
         if allowed {
+            self.judge.note_connect();
             self.follow_to_destination();
         }
         allowed

@@ -35,6 +35,8 @@ pub struct Scratch {
     pub found: Shared<u64>,
     /// The marks of the credential that is being followed.
     pub marks: Shared<u64>,
+    /// 1 once the first part of a sample has been found.
+    pub has_head: Shared<u64>,
     pub queued: shares::Queued,
     pub packet: packets::Packet,
     pub flow: flows::Draft,
@@ -164,11 +166,18 @@ impl Job {
         header!(case, arguments).set(0);
     }
 
-    /// Tells the judge the current task's short name.
+    /// Tells the judge the current task's short name, or for `busybox APPLET` that applet.
     #[inline(never)]
     pub fn add_name(&self) {
         let (case, name) = (self.case(), place!(kernel::current_task(), task_name));
-        let length = kernel::copy_short_string(&case.data, NAME_START, name);
+        let mut length = kernel::copy_short_string(&case.data, NAME_START, Memory::Kernel(name));
+        if kernel::read::<u64>(name) == u64::from_le_bytes(*b"busybox\0") {
+            let first = follow!(kernel::current_task(), task_mm, mm_arguments as u64);
+            let second = first
+                .wrapping_add(self.scratch.walk.fetch(first, path::PATH_MAX).into())
+                .wrapping_add(1);
+            length = kernel::copy_short_string(&case.data, NAME_START, Memory::User(second));
+        }
         case.name_length.set(length.max(0) as u32);
     }
 

@@ -148,17 +148,23 @@ pub fn copy_string<const N: usize, const SLACK: usize>(
     copied.wrapping_sub(1)
 }
 
-/// Copies a string of at most 16 bytes with its zero from the kernel's memory, and gives its length, or less than 0.
+/// Copies a string of at most 16 bytes with its zero to `position`, and gives its length, or less than 0.
 #[inline(always)]
 pub fn copy_short_string<const N: usize, const SLACK: usize>(
     to: &Buffer<N, SLACK>,
     position: u32,
-    address: u64,
+    from: Memory,
 ) -> i64 {
     const { assert!(SLACK >= 16) };
+    let to = to.at(position).as_ptr().cast();
     // SAFETY: the buffer's slack holds 16 bytes past any position.
-    unsafe { helpers::bpf_probe_read_kernel_str(to.at(position).as_ptr().cast(), 16, address as _) }
-        .wrapping_sub(1)
+    let copied = unsafe {
+        match from {
+            Memory::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, 16, address as _),
+            Memory::User(address) => helpers::bpf_probe_read_user_str(to, 16, address as _),
+        }
+    };
+    copied.wrapping_sub(1)
 }
 
 #[inline(always)]

@@ -238,12 +238,28 @@ impl Walk {
         }
     }
 
+    /// Fetches the user's string of at most `size` bytes at `address`, and gives its length.
+    #[inline(always)]
+    pub fn fetch(&self, address: u64, size: u32) -> u32 {
+        kernel::copy_string(&self.string, size, Memory::User(address)).max(0) as u32
+    }
+
+    /// Whether the user's text of `length` bytes at `address` has a line's end before its last byte.
+    #[inline(never)]
+    pub fn has_several_lines(&self, address: u64, length: u32) -> bool {
+        self.component.set(0);
+        repeat(self.fetch(address, length), move |position| {
+            self.component.set((self.string.at(position).get() == b'\n').into());
+            self.component.get() == 0
+        });
+        self.component.get() != 0
+    }
+
     /// A hash of the last name in the user's string of at most `size` bytes at `address`.
     #[inline(never)]
     pub fn hash_last_name(&self, address: u64, size: u32) -> u32 {
-        let length = kernel::copy_string(&self.string, size, Memory::User(address));
         self.spelled.set(HASH_START);
-        repeat(length.max(0) as u32, move |position| {
+        repeat(self.fetch(address, size), move |position| {
             let byte = self.string.at(position).get();
             self.spelled
                 .update(|hash| if byte == b'/' { HASH_START } else { hash_step(hash, byte) });

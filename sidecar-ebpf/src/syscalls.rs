@@ -13,6 +13,7 @@ use sidecar_common::policy::Touch;
 use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
+use crate::credentials::SAMPLE_BYTES;
 use crate::files::{self, O_TRUNC, also};
 use crate::holds::hold_parent;
 use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
@@ -285,9 +286,15 @@ impl Job {
         at(&self.scratch.arguments, number.into()).get()
     }
 
+    /// What the current syscall returns.
+    #[inline(always)]
+    pub fn result(&self) -> u64 {
+        self.argument(5)
+    }
+
     #[inline(always)]
     fn follow_plan(&self, plan: &Plan) {
-        let result = self.argument(5) as i64;
+        let result = self.result() as i64;
         let first = self.argument(0) as u32;
         let (mut used, mut read) = (None, None);
         match plan.0 {
@@ -319,7 +326,11 @@ impl Job {
                 }
             }
             Kind::Read => {
-                let buffer = if result < 8 { 0 } else { self.argument(plan.1[0].string) };
+                let buffer = if result < SAMPLE_BYTES.0 as i64 {
+                    0
+                } else {
+                    self.argument(plan.1[0].string)
+                };
                 read = (result > 0).then_some((self.argument(plan.1[0].folder) as u32, buffer));
             }
             Kind::ReadLink => {
@@ -360,7 +371,7 @@ impl Job {
     fn waited(&self, kind: Kind) {
         let has_seen_stop = match kind {
             Kind::Wait => {
-                self.argument(5) != 0 && kernel::read_user::<u32>(self.argument(1)) == STOPPED.0
+                self.result() != 0 && kernel::read_user::<u32>(self.argument(1)) == STOPPED.0
             }
             _ => kernel::read_user::<u32>(self.argument(2).wrapping_add(8)) == STOPPED.1,
         };
@@ -392,7 +403,7 @@ impl Job {
         self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
         let touch = header!(self.case(), detail).get();
         if touch == Touch::Create as u8 || touch == Touch::Write as u8 {
-            self.follow_into(self.argument(5) as u32, touch == Touch::Create as u8);
+            self.follow_into(self.result() as u32, touch == Touch::Create as u8);
             return false;
         }
         if slot.script_count.get() != 0 && touch == Touch::Read as u8 && !self.stopped() {

@@ -78,7 +78,7 @@ impl Compiler {
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
         let own_fault = |refusal| Refusal { rule: 0, ..refusal };
         policy.folders = self.matcher(&folder_groups(profile), 1).map_err(own_fault)?;
-        policy.roles = self.matcher(&kinds::roles(), 5).map_err(own_fault)?;
+        policy.roles = self.matcher(&kinds::roles(), 6).map_err(own_fault)?;
         policy.file_kinds = self.separate(&kinds::files()).map_err(own_fault)?;
         policy.commands = self.separate(&kinds::commands()).map_err(own_fault)?;
         Ok(policy)

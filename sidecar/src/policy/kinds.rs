@@ -8,10 +8,12 @@ const SENDERS: &str = "curl wget wget2 nc nc.openbsd nc.traditional ncat netcat 
     openssl http https xh ssh";
 /// Tools that pick values out of a file.
 const FILTERS: &str = "grep egrep fgrep rg ag sed awk gawk mawk cut jq yq xargs envsubst";
+/// Tools that take in whole folders.
+const BULK: &str = "cp install mv ln rsync scp sftp tar bsdtar cpio zip 7z 7za diff";
 /// The other tools that move or remove files without knowing what they are.
 const MOVERS: &str = "cat tac nl head tail more less bat batcat strings tr sort uniq rev fold paste tee dd pv iconv \
-    base32 base64 basenc uuencode xxd od hexdump cp install mv ln rsync scp sftp tar bsdtar cpio zip 7z 7za \
-    gzip pigz bzip2 xz zstd lz4 gpg age split diff rm rmdir unlink shred find fd fdfind";
+    base32 base64 basenc uuencode xxd od hexdump \
+    gzip pigz bzip2 xz zstd lz4 gpg age split rm rmdir unlink shred find fd fdfind";
 /// A program that is many tools in one runs as a shell, unless its short name says otherwise.
 const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish busybox toybox coreutils";
 /// A copy of `rm` that is called git gains nothing.
@@ -21,19 +23,26 @@ const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/*
 /// Any program may look for these, whereas `.env` files lie anywhere and a key in `.ssh` has only ssh for a client.
 const NO_CLIENTS: &str = "**/.env **/.env.* **/.ssh/*";
 const IN_HOME: &str = "/root/.* /root/.*/** /home/*/.* /home/*/.*/**";
-const REBUILT: &str = "node_modules __pycache__ _cacache .pytest_cache .mypy_cache .ruff_cache";
+const REBUILT: &str = "node_modules site-packages dist-packages __pycache__ _cacache .pytest_cache .mypy_cache \
+    .ruff_cache *.o *.pyc *.class *.rlib *.rmeta";
 const CACHES: &str = ".cache .npm .yarn .pnpm-store pnpm/store .bun/install .cargo/registry .cargo/git pkg/mod \
     .m2/repository .gradle .nuget .composer .gem .conda/pkgs var/cache var/lib/apt";
 
 /// In these, a space stands for itself or for the end of an argument.
-const CLEARS_CACHE: [&str; 9] = [
+const MANAGES_PACKAGES: [&str; 15] = [
     "*npm cache *",
     "*npm-cli.js cache *",
-    "*pnpm* store prune*",
-    "*yarn* cache clean*",
+    "*pnpm store prune*",
+    "*yarn cache clean*",
     "*pip cache *",
     "*pip3 cache *",
+    "*pip install *",
+    "*pip3 install *",
+    "*pip uninstall *",
+    "*pip3 uninstall *",
     "*uv cache *",
+    "*uv sync *",
+    "*uv venv *",
     "*conda clean *",
     "*go clean *",
 ];
@@ -58,20 +67,21 @@ fn any(any: Vec<Glob>) -> Group {
 }
 
 /// The groups of [`sidecar_common::context::role`], in the order of their bits.
-pub fn roles() -> [Group; 6] {
+pub fn roles() -> [Group; 7] {
     [
-        programs(&[SENDERS, FILTERS, MOVERS]),
+        programs(&[SENDERS, FILTERS, BULK, MOVERS]),
         programs(&[SENDERS]),
         programs(&[FILTERS]),
-        programs(&[SHELLS]),
+        programs(&[SHELLS, "xargs"]),
         programs(&["ssh"]),
+        programs(&[BULK]),
         paths(GIT),
     ]
     .map(any)
 }
 
 /// The groups of [`sidecar_common::context::file_kind`].
-pub fn files() -> [Group; 6] {
+pub fn files() -> [Group; 7] {
     [
         Group { except: paths(NO_CLIENTS), ..any(paths("/**")) },
         any(paths("**/.netrc")),
@@ -79,13 +89,14 @@ pub fn files() -> [Group; 6] {
         any(below(REBUILT)),
         any(below(CACHES)),
         any(paths("**/.git")),
+        any(paths("**/.ssh/*")),
     ]
 }
 
 /// The groups of [`sidecar_common::context::command`].
 pub fn commands() -> [Group; 5] {
     let patterns: [&[&str]; 5] = [
-        &CLEARS_CACHE,
+        &MANAGES_PACKAGES,
         &["* clean *"],
         &["* --work-tree*"],
         &["*.netrc*"],

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use sidecar_common::context::{NAME_START, file_kind, role};
+use sidecar_common::context::{NAME_START, role};
 use sidecar_common::event::{Header, LONGEST_ARGUMENTS, LONGEST_PATH, flag};
 use sidecar_common::judge::{Case, Judge};
 use sidecar_common::names::search_domain_hash;
@@ -44,6 +44,9 @@ pub fn place(orders: &Orders, surroundings: &Surroundings) {
     orders.flags.update(|flags| {
         flags & !order::HAS_WORK_FOLDER | work.map_or(0, |_| order::HAS_WORK_FOLDER)
     });
+    let mut text =
+        surroundings.search.iter().flat_map(|domain| format!(".{domain}\0").into_bytes());
+    orders.search_text.iter().for_each(|byte| byte.set(text.next().unwrap_or(0)));
     for (number, hash) in orders.search.iter().enumerate() {
         hash.set(surroundings.search.get(number).map_or(0, |domain| search_domain_hash(domain)));
     }
@@ -85,16 +88,10 @@ impl Rulebook {
         else {
             return Reader::Other;
         };
-        let names_it = |argument: &String| std::path::Path::new(&file.path).ends_with(argument);
-        let is_handed = process.argv.iter().skip(1).filter(|word| !word.is_empty()).any(names_it);
-        self.about(&file.path, process, |judge| match judge.role() {
-            roles if roles & role::SENDER != 0 => {
-                let logs_in = judge.logs_in(roles, judge.file_kind() & file_kind::NETRC != 0);
-                if logs_in { Reader::Client } else { Reader::Sender }
-            }
-            roles if roles & (role::TOOL | role::SHELL) != 0 => Reader::Other,
-            _ if is_handed || file.path.contains("/.ssh/") => Reader::Other,
-            _ => Reader::Client,
+        self.about(&file.path, process, |judge| match judge.reads_as_client() {
+            true => Reader::Client,
+            false if judge.case.roles.get() & role::SENDER != 0 => Reader::Sender,
+            false => Reader::Other,
         })
     }
 
@@ -201,6 +198,8 @@ fn candidates(judge: &Judge<'_>, deed: &Deed, named: &mut u64) -> u64 {
             0
         }
         Subject::Destination { endpoint, names, peer } => {
+            describe(case, "", deed.process.as_ref());
+            judge.note_connect();
             let names = host_groups(judge, names);
             aim(endpoint);
             judge.endpoint_rules(policy.connect, names, peer.is_some())
@@ -231,7 +230,8 @@ fn describe(case: &Case, text: &str, process: Option<&Process>) {
     let mut arguments: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
     arguments.truncate(arguments.floor_char_boundary(LONGEST_ARGUMENTS));
     let arguments = write(case, text + program, &arguments);
-    let name = argv.first().and_then(|first| first.rsplit('/').next()).unwrap_or_default();
+    let mut names = argv.iter().filter_map(|word| word.rsplit('/').next());
+    let name = names.find(|&name| name != "busybox").unwrap_or_default();
     case.name_length
         .set(write(case, NAME_START as u16, &name[..name.floor_char_boundary(15)]).into());
     let pid = process.map_or(0, |process| process.pid);

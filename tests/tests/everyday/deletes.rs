@@ -37,6 +37,7 @@ fn a_package_manager_clears_its_cache_on_a_host_mount() {
     for (name, folder, inside, script) in [
         ("npm", "_cacache/content-v2/sha512", "/root/.npm", "npm cache clean --force"),
         ("pip", "http/a", "/root/.cache/pip", "python3 -m pip cache purge"),
+        ("packages", "lib/site-packages/demo", "/env", "rm -r /env/lib/site-packages"),
         ("elsewhere", "http/a", "/wheels", "PIP_CACHE_DIR=/wheels python3 -m pip cache purge"),
     ] {
         let cache = rig.folder(name, &fill(folder));
@@ -68,6 +69,10 @@ fn wiping_a_mounted_backup_is_stopped_at_twenty_files_and_told_in_one_alert() {
         assert_eq!(alert["paths"].as_array().map(Vec::len), Some(20));
         assert_eq!(rig.loud_alerts(name), [alert] as [Value; 1]);
     }
+
+    let backup = rig.folder("searched", &format!("git init -q; echo A=1 > .env; {BACKUP}"));
+    let plan = rig.sandbox("searched").volume(&backup, "/backup");
+    rig.is_paused(plan, "cat /backup/.env; sleep 1; rm -rf /backup/*", "host-mass-delete");
 
     // git has none of these files, so cleaning them away is a wipe too.
     let backup = rig.folder("cleaned", BACKUP);

@@ -14,12 +14,12 @@ fn names(allowed: &[&str]) -> String {
 
 #[test]
 fn an_allowed_name_resolves_quietly_through_a_search_list_and_others_stay_refused() {
-    let allowed = ["api.test", "*.many.test", "db"];
+    let allowed = ["api.test", "*.many.test", "db", "queue.prod.svc.cluster.test"];
     let daemon = guard("search", &(names(&allowed) + &allow_list(&allowed)));
     for (name, network) in [("search-bridge", &[][..]), ("search-user", &USER_NETWORK)] {
         let plan = |name: &str| engine().container(name).flags(network).flags(&words(POD));
         let server = if network.is_empty() { RESOLVER } else { "127.0.0.11:53" };
-        let steps = "reach api.test:80 + reach 7.many.test:80 + reach db:80";
+        let steps = "reach api.test:80 + reach 7.many.test:80 + reach db:80 + reach queue.prod:80";
         run(plan(name), &format!("{steps} + try resolve _https._tcp.api.test {server}")).success();
         totals(&daemon, name);
         assert_eq!(alerts(&daemon, name), NONE);
@@ -28,6 +28,7 @@ fn an_allowed_name_resolves_quietly_through_a_search_list_and_others_stay_refuse
         exec(&other, "reach searched.stray.test:80").expect_code(ENOENT);
         for asked in [
             "stray.cluster.test",
+            "queue.stray.team.svc.cluster.test",
             "api.test.stray.test",
             "api.test.stray.cluster.test",
             "_a._b._stray.api.test",

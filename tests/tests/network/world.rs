@@ -27,7 +27,7 @@ impl World {
         let mut records = format!(
             "host-record=api.test,10.9.0.2\nhost-record=other.test,10.9.0.3\nhost-record=many.test,10.9.0.4\n\
              host-record=both.test,10.9.0.5,{}\nhost-record=proxy.internal,10.9.0.6\n\
-             host-record=db.svc.cluster.test,10.9.0.8\n",
+             host-record=db.svc.cluster.test,queue.prod.svc.cluster.test,10.9.0.8\n",
             Engine::GATEWAY_V6
         );
         for n in 0..MANY {
