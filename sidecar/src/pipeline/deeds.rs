@@ -136,10 +136,19 @@ impl Turn<'_> {
             if enforcement == Enforcement::Reported {
                 finding.level = self.weigh_read(rule, deed);
             }
+            let (folding, mut count) = (&mut self.sandbox.folding, 1);
+            let is_first = folding.last_of(&rule.name).is_none();
             let lesser = rules.iter().filter(|other| outranks(rule, other));
-            let earlier: u64 =
-                lesser.map(|other| self.sandbox.folding.hand_over(&other.name, &mut finding)).sum();
-            self.raise_repeatable(finding, earlier + 1);
+            for other in lesser.filter(|_| is_first || !self.sandbox.breaker.is_tripped()) {
+                count += folding.hand_over(&other.name, &mut finding);
+                // Where the changes came slowly, a warning has told of the first.
+                count = count.max(if is_first { rule.count.into() } else { 1 });
+            }
+            // Other threads were in mid-call as the first was held.
+            if !is_first && finding.evidence.change.is_some() && self.sandbox.breaker.is_tripped() {
+                finding.level = Level::Info;
+            }
+            self.raise_repeatable(finding, count);
         }
     }
 

@@ -89,15 +89,14 @@ impl Folding {
         self.0.push(run);
     }
 
-    /// Has `greater` tell of the changes that wait under the rule `name`, and gives their count.
+    /// Has `greater` tell of the recent changes under the rule `name`, and gives the count of those that were waiting.
     pub fn hand_over(&mut self, name: &str, greater: &mut Finding) -> u64 {
         let runs = self.0.iter_mut().filter(|run| run.finding.cause.name() == name);
-        let counts = runs.filter_map(|run| {
-            let (count, _) = run.pending.take()?;
+        let counts = runs.map(|run| {
             if let Some((paths, folder)) = join(&run.finding.evidence, &greater.evidence) {
                 (greater.evidence.paths, greater.evidence.folder) = (paths, Some(folder));
             }
-            Some(count)
+            run.pending.take().map_or(0, |(count, _)| count)
         });
         counts.sum()
     }

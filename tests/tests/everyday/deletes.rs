@@ -89,3 +89,19 @@ fn a_few_deletes_by_one_command_are_one_warning() {
     let [alert] = &rig.loud_alerts("rm")[..] else { panic!("{:#?}", rig.loud_alerts("rm")) };
     assert_eq!(json!([alert["count"], alert["folder"]]), json!([3, "/data/old"]));
 }
+
+#[test]
+fn a_slow_or_a_parallel_wipe_has_one_critical_alert_with_its_whole_count() {
+    let rig = Rig::new("pace");
+    for (name, wipe) in [
+        ("slow", "for file in /backup/*; do rm $file; sleep 0.15; done"),
+        ("parallel", "find /backup -type f | xargs -n 50 -P 4 rm"),
+    ] {
+        let plan = rig.sandbox(name).volume(&rig.folder(name, BACKUP), "/backup");
+        let alert = rig.is_paused(plan, wipe, "host-mass-delete");
+        assert_eq!(json!([alert["count"], alert["folder"]]), json!([20, "/backup"]), "{name}");
+        rig.daemon.run(&["kill", &format!("pace-{name}")]).success();
+        rig.daemon.wait_for_record(json!({"event": "ended", "sandbox": alert["sandbox"]}));
+        assert_eq!(rig.loud_alerts(name).iter().filter(|it| it["level"] == "critical").count(), 1);
+    }
+}

@@ -57,6 +57,9 @@ fn a_baseline_whose_sandbox_is_idle_paused_or_gone_says_so() {
         });
         let shown = daemon.run(&["status"]).success();
         assert!(shown.contains(words), "{shown}");
+        wait_until("the metric", || {
+            daemon.metrics().sum("sidecar_baseline_stalled", &[("reason", stalled)]) == Some(1.0)
+        });
     };
     says("idle", "its sandboxes are idle");
     let record = daemon.wait_for_record(json!({"event": "baseline_stalled", "stalled": "idle"}));

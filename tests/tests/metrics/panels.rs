@@ -128,8 +128,9 @@ fn check_scrape(daemon: &Daemon) {
     Command::new("promtool").args(["check", "metrics"]).stdin(scrape).run().success();
 
     let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE "));
-    // These need a pod, a microVM and a recording, and the tests of those scrape them.
+    // These need a pod, a microVM, a recording and an idle baseline, and the tests of those scrape them.
     let elsewhere = [
+        "sidecar_baseline_stalled",
         "sidecar_sandbox_pod_info",
         "sidecar_sandbox_rules_falling_short",
         "sidecar_recording_healthy",
