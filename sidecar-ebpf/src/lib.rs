@@ -19,6 +19,7 @@ mod lsm;
 mod maps;
 mod packets;
 mod path;
+mod plans;
 mod processes;
 mod sandbox;
 mod scripts;
