@@ -30,11 +30,17 @@ impl Daemon {
             Some(route) => self.engines.links.engines().any(|engine| engine.is_end_of(route)),
             None => !contained.sandbox.image.is_empty(),
         };
-        is_followed && Paused::from(contained).look(&self.hierarchy) == RunState::Stopped
+        is_followed
+            && !self.health.lacks_descriptors
+            && Paused::from(contained).look(&self.hierarchy) == RunState::Stopped
     }
 
     /// Tells the pipeline which of them still have processes.
     pub(super) fn look_at_dormant(&mut self) {
+        // A cgroup that cannot be opened would pass for gone.
+        if !self.pipeline.dormant().is_empty() && self.is_short_of_descriptors() {
+            return;
+        }
         self.pipeline.see_dormant(|one| Paused::from(one).look(&self.hierarchy));
     }
 

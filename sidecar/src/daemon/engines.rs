@@ -202,8 +202,8 @@ impl Daemon {
                     self.record_gap("engine", None, message);
                 }
             }
-            Event::Created { container, has_image_names } => {
-                self.add_pending(place, container, has_image_names)
+            Event::Created { container, has_image_names, likely_image_names } => {
+                self.add_pending(place, container, has_image_names, likely_image_names)
             }
             Event::Known(description) => self.know(place, description, None),
             Event::Introduced(description, details) => self.know(place, description, Some(details)),
@@ -314,7 +314,7 @@ impl Daemon {
             self.find_placed(&id);
             return details.into_iter().for_each(|details| self.take_details(&id, details));
         }
-        self.expect(&id);
+        let is_wanted = self.expect(&id);
         // A cgroup may just have taken the orders that those replace.
         if was_pending {
             self.catch_up();
@@ -323,7 +323,8 @@ impl Daemon {
         if changed {
             match self.cgroup_of(&id) {
                 Some(cgroup) => self.rename(cgroup, description),
-                None => self.find_containers(),
+                None if is_wanted || self.matches_by_cgroup() => self.find_containers(),
+                None => {}
             }
         }
         if let Some(details) = details {
@@ -350,6 +351,11 @@ impl Daemon {
         {
             self.gather(id, pid);
         }
+    }
+
+    /// Whether a container may be wanted for its cgroup, which its description lacks.
+    fn matches_by_cgroup(&self) -> bool {
+        !self.rulebook.selection.cgroup_patterns(&self.rulebook.config).is_empty()
     }
 
     /// Whether nothing that the daemon is asked to watch can be found without an engine, or the config names some.

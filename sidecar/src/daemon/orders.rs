@@ -82,16 +82,25 @@ impl Daemon {
             self.probes.tables.forget(id);
             return false;
         };
-        let (orders, details) = (Orders::zeroed(), container.details.as_deref());
+        let orders =
+            self.first_orders(&container.description, &profile, container.details.as_deref());
+        // Without room, the container is provisional until its cgroup's event has been read.
+        self.probes.tables.expect(id, &orders);
+        true
+    }
+
+    /// The orders with which a container starts.
+    pub(super) fn first_orders(
+        &self,
+        sandbox: &Description,
+        profile: &Arc<Profile>,
+        details: Option<&Details>,
+    ) -> Orders {
+        let orders = Orders::zeroed();
         let likely = details.map(|details| details.names.clone()).unwrap_or_default();
-        self.write_orders(
-            &orders,
-            &container.description,
-            &profile,
-            &surroundings(details, &likely),
-        );
+        self.write_orders(&orders, sandbox, profile, &surroundings(details, &likely));
         orders.flags.update(|flags| flags | details.map_or(order::UNPLACED, |_| 0));
-        let tasks = profile.limits.tasks.filter(|_| container.description.runtime.is_none());
+        let tasks = profile.limits.tasks.filter(|_| sandbox.runtime.is_none());
         orders.task_ceiling.set(tasks.unwrap_or(0));
         orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
         // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
@@ -109,15 +118,12 @@ impl Daemon {
         let must_wait = !self.health.lacks_descriptors
             && profile.rules.iter().any(|rule| needs_network(rule) || needs_places(rule));
         if !self.dry_run
-            && container.description.runtime.is_none()
-            && (must_wait
-                || self.pipeline.contained().any(|one| one.sandbox.is(&container.description)))
+            && sandbox.runtime.is_none()
+            && (must_wait || self.pipeline.contained().any(|one| one.sandbox.is(sandbox)))
         {
             orders.flags.update(|flags| flags | order::START_CUT);
         }
-        // Without room, the container is provisional until its cgroup's event has been read.
-        self.probes.tables.expect(id, &orders);
-        true
+        orders
     }
 
     /// Gives a watched sandbox the orders of its profile.

@@ -82,7 +82,10 @@ impl Daemon {
 
     fn must_stay_cut(&self, cgroup: CgroupId) -> bool {
         self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_some())
-            && self.watched.get(&cgroup).is_some_and(|watched| watched.look() != RunState::Stopped)
+            && self
+                .watched
+                .get(&cgroup)
+                .is_some_and(|watched| watched.look() != Some(RunState::Stopped))
     }
 
     /// Takes in the last of what the sandboxes did, and leaves none held that the probes do not stay for.

@@ -169,7 +169,8 @@ impl Daemon {
     /// Tells the pipeline whether a sandbox runs, if that is news or its breaker is open.
     pub(super) fn look_at(&mut self, cgroup: CgroupId, now: Moment) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        let state = watched.look();
+        // What cannot be read is no news: it has neither escaped nor been paused.
+        let Some(state) = watched.look() else { return };
         // The probes' event can be lost, but an empty cgroup can be asked.
         if state == RunState::Stopped
             && watched.cgroup.as_ref().is_none_or(|cgroup| !cgroup.exists())

@@ -280,7 +280,8 @@ impl Daemon {
         self.traces.is_asking = false;
         let (now, refusal) = (kernel::now(), answer.err());
         // One that has just ended has nothing to trace.
-        let watched = self.watched.get_mut(&cgroup).filter(|one| one.look() != RunState::Stopped);
+        let watched =
+            self.watched.get_mut(&cgroup).filter(|one| one.look() != Some(RunState::Stopped));
         if let Some(watched) = watched
             && std::mem::replace(&mut watched.opaque.trace.refusal, refusal.clone()) != refusal
             && let Some(why) = refusal

@@ -212,13 +212,16 @@ impl Watched {
         .collect()
     }
 
-    /// Whether its processes run. A container that its runtime is still setting up has none yet.
-    pub fn look(&self) -> RunState {
+    /// Whether its processes run, if that can be read. A container that its runtime is still setting up has none yet.
+    pub fn look(&self) -> Option<RunState> {
         let setting_up = self.saw_start
             && self.description.runtime.is_none()
             && self.slot.orders.has(order::CONTAINER)
             && self.slot.total(Counter::Execs) == 0;
-        self.cgroup.as_ref().filter(|_| !setting_up).map_or(RunState::Stopped, Cgroup::state)
+        self.cgroup
+            .as_ref()
+            .filter(|_| !setting_up)
+            .map_or(Some(RunState::Stopped), Cgroup::known_state)
     }
 
     /// Where the totals of a sandbox that is older than the daemon stand.

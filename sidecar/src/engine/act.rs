@@ -47,8 +47,12 @@ pub async fn carry_out(
     }
 
     let Attempt { means, mut troubles, .. } = attempt;
-    let state = cgroup.state();
+    let known = cgroup.known_state();
+    // What cannot be read must not pass for done.
+    let undone = if action == Action::Resume { RunState::Paused } else { RunState::Running };
+    let state = known.unwrap_or(undone);
     let failure = match (action, state) {
+        _ if known.is_none() => Some("its cgroup's state cannot be read"),
         (Action::Pause, RunState::Paused) | (Action::Resume, RunState::Running) => None,
         // A sandbox may finish its work as soon as it is thawed.
         (Action::Resume, RunState::Stopped) if before != RunState::Stopped => None,

@@ -86,6 +86,8 @@ pub enum Event {
         container: Description,
         /// Whether that includes its image's names.
         has_image_names: bool,
+        /// The names that its image had when they were last heard of.
+        likely_image_names: Vec<String>,
     },
     /// A sandbox exists, or just did. Sent again when the description changes.
     Known(Description),

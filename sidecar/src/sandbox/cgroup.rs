@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::halt::Halt;
-use super::hierarchy::refuse_own;
+use super::hierarchy::{is_shortage, refuse_own};
 use super::mounts::Membership;
 use super::{Error, Hierarchy, files, stats, twin};
 use crate::model::{CgroupId, RunState, Runtime};
@@ -71,25 +71,44 @@ impl Cgroup {
 
     /// Whether any process lives in it or below it.
     pub fn populated(&self) -> bool {
-        self.state_in_v2() != RunState::Stopped
+        self.state_in_v2() != Some(RunState::Stopped)
     }
 
     /// Whether its processes run. It is paused only once every one of them is frozen, by either freezer, or while
-    /// its runtime [has halted](Self::set_halted) its workload.
-    pub fn state(&self) -> RunState {
-        match self.state_in_kernel() {
-            RunState::Running if self.is_halted() => RunState::Paused,
-            state => state,
+    /// its runtime [has halted](Self::set_halted) its workload. `None` if that cannot be read.
+    pub fn known_state(&self) -> Option<RunState> {
+        match self.known_state_in_kernel()? {
+            RunState::Running if self.is_halted()? => Some(RunState::Paused),
+            state => Some(state),
         }
+    }
+
+    /// The same, where what cannot be read must pass for neither contained nor ended.
+    pub fn state(&self) -> RunState {
+        self.known_state().unwrap_or(RunState::Running)
     }
 
     /// The same, without regard to its runtime's word.
     pub fn state_in_kernel(&self) -> RunState {
-        let frozen = |switch| files::read(switch).is_ok_and(|state| state.trim() == "FROZEN");
-        match self.state_in_v2() {
-            RunState::Running if self.v1_freezer().is_some_and(frozen) => RunState::Paused,
-            RunState::Running if self.is_frozen_by_crun() => RunState::Paused,
-            state => state,
+        self.known_state_in_kernel().unwrap_or(RunState::Running)
+    }
+
+    fn known_state_in_kernel(&self) -> Option<RunState> {
+        match self.state_in_v2()? {
+            RunState::Running if self.is_frozen_in_v1()? || self.is_frozen_by_crun()? => {
+                Some(RunState::Paused)
+            }
+            state => Some(state),
+        }
+    }
+
+    fn is_frozen_in_v1(&self) -> Option<bool> {
+        match self.v1_freezer() {
+            Some(switch) => Some(or_empty(files::read(switch))?.trim() == "FROZEN"),
+            // The search for a twin takes descriptors.
+            None => {
+                (self.hierarchy().v1("freezer").is_none() || self.has_spare::<3>()).then_some(false)
+            }
         }
     }
 
@@ -97,7 +116,10 @@ impl Cgroup {
     pub fn set_halted(&self, by: Option<Runtime>) {
         let mut halt = self.halt();
         match (by, *halt) {
-            (Some(runtime), Halt::None) => *halt = Halt::new(runtime, Instant::now(), self.cpu()),
+            // From an unknown start no work is counted, until the measure starts afresh.
+            (Some(runtime), Halt::None) => {
+                *halt = Halt::new(runtime, Instant::now(), self.cpu().unwrap_or(Duration::MAX))
+            }
             (Some(_), _) => {}
             (None, _) => *halt = Halt::None,
         }
@@ -118,36 +140,38 @@ impl Cgroup {
         *self.halt() != Halt::None
     }
 
-    fn is_halted(&self) -> bool {
-        self.is_said_to_be_halted() && self.halt().holds(Instant::now(), self.cpu())
+    fn is_halted(&self) -> Option<bool> {
+        Some(self.is_said_to_be_halted() && self.halt().holds(Instant::now(), self.cpu()?))
     }
 
     fn halt(&self) -> MutexGuard<'_, Halt> {
         self.0.halt.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn cpu(&self) -> Duration {
-        let stat = files::read_at(self, "cpu.stat").unwrap_or_default();
-        Duration::from_micros(stats::field(&stat, "usage_usec").unwrap_or(0))
+    fn cpu(&self) -> Option<Duration> {
+        let stat = or_empty(files::read_at(self, "cpu.stat"))?;
+        Some(Duration::from_micros(stats::field(&stat, "usage_usec").unwrap_or(0)))
     }
 
     /// Under systemd, crun runs a container in a child cgroup, and freezes that.
-    fn is_frozen_by_crun(&self) -> bool {
-        self.path().extension().is_some_and(|kind| kind == "scope")
-            && files::read_at(self, "container/cgroup.events")
-                .is_ok_and(|events| stats::field(&events, "frozen") == Some(1))
-            && files::children(self) == ["container"]
-            && files::read_at(self, "cgroup.procs").is_ok_and(|own| own.is_empty())
+    fn is_frozen_by_crun(&self) -> Option<bool> {
+        let read = |file| or_empty(files::read_at(self, file));
+        Some(
+            self.path().extension().is_some_and(|kind| kind == "scope")
+                && stats::field(&read("container/cgroup.events")?, "frozen") == Some(1)
+                && files::children(self) == ["container"]
+                && read("cgroup.procs")?.is_empty(),
+        )
     }
 
-    fn state_in_v2(&self) -> RunState {
-        match files::read_at(self, "cgroup.events") {
+    fn state_in_v2(&self) -> Option<RunState> {
+        Some(match files::read_at(self, "cgroup.events") {
             Ok(events) if stats::field(&events, "populated") == Some(0) => RunState::Stopped,
             Ok(events) if stats::field(&events, "frozen") == Some(1) => RunState::Paused,
             Err(error) if files::is_gone(&error) => RunState::Stopped,
-            // What cannot be read must not pass for contained.
-            _ => RunState::Running,
-        }
+            Err(_) => return None,
+            Ok(_) => RunState::Running,
+        })
     }
 
     fn v1_freezer(&self) -> Option<PathBuf> {
@@ -164,7 +188,7 @@ impl Cgroup {
     /// Undoes its own freezers, v2 and v1. It stays frozen if a cgroup above it is.
     pub fn thaw(&self) -> Result<(), Error> {
         self.set("cgroup.freeze", "0", "thaw")?;
-        if self.is_frozen_by_crun() {
+        if self.is_frozen_by_crun() == Some(true) {
             self.set("container/cgroup.freeze", "0", "thaw")?;
         }
         self.thaw_v1()
@@ -220,7 +244,11 @@ impl Cgroup {
 
     /// Whether the two descriptors that [`Self::signal`] needs can be had.
     pub fn can_signal(&self) -> bool {
-        let spare = [(); 2].map(|()| self.0.folder.try_clone());
+        self.has_spare::<2>()
+    }
+
+    fn has_spare<const DESCRIPTORS: usize>(&self) -> bool {
+        let spare = [(); DESCRIPTORS].map(|()| self.0.folder.try_clone());
         spare.iter().all(Result::is_ok)
     }
 
@@ -230,6 +258,11 @@ impl Cgroup {
             false => Error::io(doing, self.path())(error),
         })
     }
+}
+
+/// A file's text, which is empty if there is no such file. `None` if it could not be read for a shortage.
+fn or_empty(read: std::io::Result<String>) -> Option<String> {
+    read.map_or_else(|error| (!is_shortage(&error)).then(String::new), Some)
 }
 
 impl AsFd for Cgroup {

@@ -10,11 +10,15 @@ fn limit(daemon: &Daemon, spare: usize) {
     let is_free =
         |number: &usize| fs::read_link(format!("/proc/{}/fd/{number}", daemon.pid())).is_err();
     let limit = (0..).filter(is_free).nth(spare).unwrap();
+    set_limit(daemon, limit);
+}
+
+pub fn set_limit(daemon: &Daemon, limit: usize) {
     let words = [format!("--pid={}", daemon.pid()), format!("--nofile={limit}:")];
     Command::new("prlimit").args(words).run().success();
 }
 
-fn restore(daemon: &Daemon) {
+pub fn restore(daemon: &Daemon) {
     limit(daemon, 500);
     wait_until("it to be ready", || daemon.try_get("/readyz").is_ok_and(|it| it.status == 200));
     assert_eq!(names(daemon, "unwatched"), [""; 0]);
@@ -64,4 +68,71 @@ fn plain_cgroups_that_came_and_went_without_descriptors_leave_the_daemon_ready()
     fs::remove_dir(format!("{}/job-1", jobs.path())).unwrap();
     restore(&daemon);
     assert_eq!(names(&daemon, "sandboxes"), ["job-2"]);
+}
+
+#[test]
+fn with_no_descriptor_to_ask_the_engine_a_new_container_is_denied_all_the_same() {
+    let engine = engine_with_runsc();
+    let (coder, other) = (new_image(&engine, "coder:1"), new_image(&engine, "other"));
+    let daemon = Daemon::new().engine(&engine).config(&config("images = 'coder'")).start();
+    let run = |name: &str, image: &str| engine.container(name).image(image).run(&READ);
+    set_limit(&daemon, 8);
+    assert_denied(run("by-name", "coder:1"));
+    assert_denied(run("by-id", &coder));
+    assert!(run("stranger", &other).success().contains("root"));
+    let honest = engine.container("honest").image(&coder).run(&["workload", "print", "honest"]);
+    assert_eq!(honest.success(), "honest");
+
+    // No image can be looked up either.
+    engine.docker(&["tag", &other, "coder:2"]).success();
+    assert_denied(run("by-old-name", "other"));
+    assert_denied(run("by-id-again", &coder[7..19]));
+    let lasting = engine.container("lasting").image(&coder).idle();
+    assert_denied(lasting.exec(&READ));
+
+    restore(&daemon);
+    for name in ["by-name", "by-id", "by-old-name", "by-id-again", "lasting"] {
+        let sandbox = json!({"name": name});
+        daemon.wait_for_record(
+            json!({"rule": "secret", "enforcement": "killed", "sandbox": sandbox}),
+        );
+    }
+}
+
+#[test]
+fn a_pause_that_cannot_be_read_is_no_escape_and_a_true_escape_is_caught_afterwards() {
+    let engine = Engine::start();
+    let daemon = Daemon::new().engine(&engine).config(&config("names = 'agent-*'")).start();
+    let of = |one: &Container| json!({"kind": "response", "sandbox": {"id": one.id}});
+    let done =
+        |one: &Container| json!({"action": "pause", "outcome": "done", "sandbox": {"id": one.id}});
+    let escapes = |one: &Container| {
+        let alerts = daemon.records(json!({"kind": "alert", "sandbox": {"id": one.id}}));
+        alerts.iter().filter(|alert| alert.to_string().contains("by someone else")).count()
+    };
+    let [still, freed, late] =
+        ["agent-still", "agent-freed", "agent-late"].map(|it| engine.container(it).idle());
+    let trip = |one: &Container| {
+        engine.docker(&[&["exec", "--detach", &one.id][..], &TRIP].concat()).success()
+    };
+    for one in [&still, &freed] {
+        trip(one);
+        daemon.wait_for_record(done(one));
+    }
+    let responses = daemon.records(of(&still));
+
+    set_limit(&daemon, 8);
+    daemon.wait_for_record(json!({"kind": "gap", "lost": "descriptors"}));
+    engine.docker(&["unpause", &freed.id]).success();
+    trip(&late);
+    daemon.wait_for_record(
+        json!({"action": "pause", "outcome": "failed", "sandbox": {"id": late.id}}),
+    );
+    assert_eq!(daemon.records(done(&late)), [] as [Value; 0]);
+
+    restore(&daemon);
+    daemon.wait_for_record(done(&late));
+    daemon.wait_for_records(2, done(&freed));
+    assert_eq!([&still, &freed, &late].map(escapes), [0, 1, 0]);
+    assert_eq!(daemon.records(of(&still)), responses);
 }

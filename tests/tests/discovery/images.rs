@@ -41,6 +41,8 @@ fn a_start_that_overtakes_the_lookup_of_its_image_waits_for_it() {
     for id in [&wanted, &other] {
         proxy.fail(&format!("{id}/json"), Fault::Delay(Duration::from_secs(3)));
     }
+    // This outdates whatever the daemon has learned of the two.
+    engine.docker(&["tag", Engine::IMAGE, "alias"]).success();
     let [wanted, other] = [wanted, other].map(|id| engine.create("", &id, &READ).start());
     assert_denied(wanted.wait());
     assert!(other.wait().success().contains("root"));
@@ -91,4 +93,47 @@ fn the_image_flag_takes_a_container_by_any_name() {
     wait_until("one to be watched, and one not", || {
         names(&daemon, "sandboxes") == ["agent"] && names(&daemon, "unmatched") == ["other"]
     });
+}
+
+#[test]
+fn a_name_that_an_image_gains_takes_its_containers_whether_they_are_made_stopped_or_running() {
+    for engine in [Engine::start(), engine_with_runsc()] {
+        let id = new_image(&engine, "build/tmp:1");
+        let daemon =
+            Daemon::new().engine(&engine).config(&config("images = 'ops/special'")).start();
+        let made = engine.create("made", "build/tmp:1", &READ);
+        let stopped = engine.create("stopped", &id, &READ).start();
+        assert!(stopped.wait().success().contains("root"));
+        let running = engine.container("running").image("build/tmp:1").idle();
+        let _stranger = engine.container("stranger").idle();
+        wait_until("both to be known", || names(&daemon, "unmatched").len() == 2);
+
+        engine.docker(&["tag", "build/tmp:1", "ops/special:15"]).success();
+        assert_denied(made.start().wait());
+        assert_eq!(engine.docker(&["start", "--attach", "stopped"]).stdout, "");
+        daemon.wait_for_record(json!({"rule": "secret", "sandbox": {"name": "stopped"}}));
+        daemon.wait_for_record(json!({"event": "started", "sandbox": {"name": "running"}}));
+        assert_denied(running.exec(&READ));
+        assert_eq!(names(&daemon, "unmatched"), ["stranger"]);
+    }
+}
+
+#[test]
+fn a_name_that_comes_with_a_load_is_followed_without_a_listing() {
+    let (engine, files) = (Engine::start(), Scratch::new());
+    let id = new_image(&engine, "build/tmp:1");
+    let archive = files.write("image.tar", "");
+    engine.docker(&["tag", &id, "ops/special:15"]).success();
+    engine.docker(&["save", "--output", &archive, "ops/special:15"]).success();
+    engine.docker(&["rmi", "ops/special:15"]).success();
+    let running = engine.container("running").image(&id).idle();
+    let proxy = FaultProxy::start(&engine);
+    let daemon = Daemon::new().env("DOCKER_HOST", &proxy.host());
+    let daemon = daemon.config(&config("images = 'ops/special'")).start();
+    assert_eq!(names(&daemon, "unmatched"), ["running"]);
+
+    proxy.fail("/images/json", Fault::Silence);
+    engine.docker(&["load", "--input", &archive]).success();
+    daemon.wait_for_record(json!({"event": "started", "sandbox": {"name": "running"}}));
+    assert_denied(running.exec(&READ));
 }

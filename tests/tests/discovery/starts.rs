@@ -77,8 +77,8 @@ fn a_held_container_is_left_waiting_by_neither_a_silent_engine_nor_a_stop_nor_a_
     let (proxy, mut daemon) = behind_proxy(&engine, "images = 'coder'");
     // Until its image has been looked up, each of these may be wanted.
     let held = |daemon: &Daemon, name: &str| {
-        let id = new_image(&engine, name);
         proxy.fail("/json", Fault::Silence);
+        let id = new_image(&engine, name);
         let container = create(&engine, (&proxy, daemon), name, &id).start();
         wait_until_held(&container);
         container
@@ -136,4 +136,13 @@ fn gvisors_own_programs_are_let_go_before_the_engine_can_tell_of_them() {
     let unseen = json!({"coverage": {"files": "unseen"}, "sandbox": {"name": "lasting"}});
     daemon.wait_for_record(unseen);
     assert!(lasting.exec(&READ).success().contains("root"));
+
+    // Without descriptors it starts with a workload's rules, which are lifted once runsc is seen.
+    proxy.heal();
+    descriptors::set_limit(&daemon, 8);
+    let short = engine.container("short").flags(&["--runtime", "gvisor"]).idle();
+    descriptors::restore(&daemon);
+    daemon.wait_for_record(json!({"coverage": {"files": "unseen"}, "sandbox": {"name": "short"}}));
+    assert!(short.exec(&READ).success().contains("root"));
+    assert_eq!(daemon.records(json!({"kind": "response"})), [] as [Value; 0]);
 }

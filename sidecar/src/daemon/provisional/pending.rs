@@ -1,8 +1,10 @@
 //! New containers whose runtime, or whose image's names, the engine has yet to tell.
 //!
 //! Their rules cannot be chosen yet. If those might deny or contain, the first program is held until they can.
+//! With no descriptor to ask the engine or to end a hold, they are chosen from the news of its creation alone.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
@@ -12,6 +14,7 @@ use sidecar_common::slot::{Counter, Orders, order};
 
 use super::Provisional;
 
+use crate::config::Profile;
 use crate::daemon::Daemon;
 use crate::daemon::enrol::enforces;
 use crate::daemon::watched::Watched;
@@ -31,6 +34,7 @@ const PENDING_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Pending {
     description: Description,
     has_image_names: bool,
+    likely_image_names: Vec<String>,
     /// The place of its engine among the links.
     owner: usize,
     since: Moment,
@@ -59,7 +63,8 @@ impl Provisional {
         // A workload that has run could have made the parent. The probe notes a hold just after it counts the exec.
         let has_run =
             self.slot.total(Counter::Execs) > u64::from(self.slot.held_count.get()).max(1);
-        if !self.waits_for_rules() || has_run || !is_exec(event) {
+        let has_rules = self.slot.orders.policy.get() != PROVISIONAL;
+        if !(self.waits_for_rules() || has_rules) || has_run || !is_exec(event) {
             return;
         }
         let Some((pid, parent)) = event.process().and_then(|it| Some((it.pid, it.ppid?))) else {
@@ -68,8 +73,14 @@ impl Provisional {
         let program = Path::new(&format!("/proc/{parent}/exe")).read_link().unwrap_or_default();
         self.runtime = Runtime::called(&program.to_string_lossy());
         if self.runtime.is_some() {
+            // Rules that were chosen before its runtime was known are meant for a workload.
+            if has_rules {
+                self.slot.orders.flags.update(|flags| flags & !(order::DENY | order::HOLD));
+            }
             self.release(hierarchy);
-        } else if sandbox::cgroup_of(parent).is_some_and(|its| its.starts_with(&self.path)) {
+        } else if !has_rules
+            && sandbox::cgroup_of(parent).is_some_and(|its| its.starts_with(&self.path))
+        {
             // A hook, or a helper of a runtime that goes by another name.
             let _ = hierarchy.open(&self.path).and_then(|cgroup| cgroup.signal(pid, Signal::CONT));
         }
@@ -83,6 +94,7 @@ impl Daemon {
         owner: usize,
         description: Description,
         has_image_names: bool,
+        likely_image_names: Vec<String>,
     ) {
         let id = description.id.clone();
         // Podman replays old events as new ones, and such a container may have its orders.
@@ -90,7 +102,13 @@ impl Daemon {
             || self.cgroup_of(&id).is_some()
             || self.pipeline.contained().any(|one| one.sandbox.is(&description));
         if !has_orders {
-            let pending = Pending { description, has_image_names, owner, since: kernel::now() };
+            let pending = Pending {
+                description,
+                has_image_names,
+                likely_image_names,
+                owner,
+                since: kernel::now(),
+            };
             self.engines.pending.insert(id.clone(), pending);
             self.review_pending(&id);
         }
@@ -108,6 +126,21 @@ impl Daemon {
             && profiles.iter().any(|profile| enforces(profile))
     }
 
+    /// What a container most likely is, and its profile, if descriptors are too short to find out.
+    fn likely_profile(
+        &self,
+        pending: &Pending,
+        cgroup: Option<&Path>,
+    ) -> Option<(Description, Arc<Profile>)> {
+        if !self.health.lacks_descriptors {
+            return None;
+        }
+        let mut sandbox =
+            Description { cgroup: cgroup.map(Into::into), ..pending.description.clone() };
+        sandbox.add_image_names(pending.likely_image_names.iter().cloned());
+        self.with_profile(sandbox)
+    }
+
     /// Has the first program of the pending container `id` held, or not, as the config in force asks.
     pub(in crate::daemon) fn review_pending(&mut self, id: &str) {
         let Some(pending) = self.engines.pending.get(id) else { return };
@@ -115,6 +148,10 @@ impl Daemon {
         let made = self.provisional.values().filter(|one| one.container == id);
         for one in made.filter(|one| one.slot.orders.policy.get() == PROVISIONAL) {
             if !self.may_need_rules(pending, Some(&one.path)) {
+                let likely = self.likely_profile(pending, Some(&one.path));
+                if let Some((sandbox, profile)) = likely.filter(|_| one.runtime.is_none()) {
+                    self.write_orders(&one.slot.orders, &sandbox, &profile, &Default::default());
+                }
                 one.release(&self.hierarchy);
             } else if one.slot.total(Counter::Execs) == 0 {
                 one.slot.orders.flags.update(|flags| flags | order::START_CUT);
@@ -124,6 +161,9 @@ impl Daemon {
         if self.may_need_rules(pending, None) {
             let orders = Orders::zeroed();
             orders.flags.set(order::START_CUT | order::UNPLACED);
+            self.probes.tables.expect(id, &orders);
+        } else if let Some((sandbox, profile)) = self.likely_profile(pending, None) {
+            let orders = self.first_orders(&sandbox, &profile, None);
             self.probes.tables.expect(id, &orders);
         } else {
             self.probes.tables.forget(id);

@@ -8,6 +8,9 @@ use serde_json::Value;
 /// The most spellings that are cached. Any other is looked up for each container.
 const MAX_CACHED: usize = 65_536;
 
+/// The most earlier names of an image that are kept beside a new tag.
+const MAX_IMAGE_NAMES: usize = 1024;
+
 /// An image's tags and digests, and last its id.
 pub type Names = Arc<[String]>;
 
@@ -23,6 +26,13 @@ pub fn id(id: &str) -> String {
     format!("sha256:{}", id.trim_start_matches("sha256:"))
 }
 
+/// The ways in which `name` is commonly asked for.
+fn spellings(name: &str) -> impl Iterator<Item = &str> {
+    let digits = name.strip_prefix("sha256:");
+    let short = [name.strip_suffix(":latest"), digits, digits.and_then(|id| id.get(..12))];
+    short.into_iter().flatten().chain([name])
+}
+
 /// A question about one image. One that was asked before the images last changed cannot stand in for a later one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lookup {
@@ -33,7 +43,8 @@ pub struct Lookup {
 /// A cache of the names, and the lookups of those that it lacks.
 #[derive(Default)]
 pub struct Images {
-    cache: HashMap<String, Names>,
+    /// By spelling: the names, and the version at which the engine told them.
+    cache: HashMap<String, (Names, u64)>,
     /// Counts the changes to the engine's images.
     version: u64,
     /// The version for which a listing was last asked.
@@ -45,18 +56,38 @@ pub struct Images {
 
 impl Images {
     pub fn get(&self, reference: &str) -> Option<Names> {
-        self.cache.get(reference).cloned()
+        let current = self.cache.get(reference).filter(|(_, version)| *version == self.version);
+        current.map(|(names, _)| names.clone())
     }
 
-    /// Empties the cache. A tag that is given to one image is taken from another, of which no event tells.
+    /// The names as they were last heard of, for when the engine cannot be asked.
+    pub fn last_known(&self, reference: &str) -> Names {
+        let names = |key: &str| self.cache.get(key).map(|(names, _)| names);
+        let spelled = names(reference);
+        // New tags are noted under the id.
+        spelled.and_then(|it| names(it.last()?)).or(spelled).cloned().unwrap_or_default()
+    }
+
+    /// Outdates the cache. A tag that is given to one image is taken from another, of which no event tells.
     pub fn changed(&mut self) {
-        self.cache.clear();
         self.version += 1;
+    }
+
+    /// Notes for [`Self::last_known`] that the image `id` has been given `tag`. Follows [`Self::changed`].
+    pub fn tagged(&mut self, id: &str, tag: &str) {
+        let earlier = self.last_known(id);
+        let others = earlier.iter().map(String::as_str).filter(|&it| it != tag && it != id);
+        let names = others.take(MAX_IMAGE_NAMES).chain([tag, id]).map(String::from).collect();
+        let outdated = self.version.wrapping_sub(1);
+        for spelling in spellings(id).chain(spellings(tag)) {
+            self.store(spelling, Names::clone(&names), outdated);
+        }
     }
 
     /// The same, and repeats the lookups that were lost with the connection.
     pub fn reconnected(&mut self) {
         self.changed();
+        self.cache.clear();
         self.queue = self.waiting.keys().cloned().collect();
     }
 
@@ -66,36 +97,45 @@ impl Images {
     }
 
     pub fn listed(&mut self, images: Vec<Names>) {
-        if self.listed != Some(self.version) {
+        if self.listed != Some(self.version) || images.is_empty() {
             return;
         }
+        self.cache.retain(|_, (_, version)| *version == self.version);
         for names in images {
-            for name in names.iter() {
-                let digits = name.strip_prefix("sha256:");
-                let short =
-                    [name.strip_suffix(":latest"), digits, digits.and_then(|id| id.get(..12))];
-                for spelling in short.into_iter().flatten().chain([name.as_str()]) {
-                    self.insert(spelling, names.clone());
-                }
+            for spelling in names.iter().flat_map(|name| spellings(name)) {
+                self.insert(spelling, names.clone());
             }
         }
     }
 
     pub fn insert(&mut self, reference: &str, names: Names) {
-        if self.cache.len() < MAX_CACHED {
-            self.cache.insert(reference.into(), names);
+        self.store(reference, names, self.version);
+    }
+
+    fn store(&mut self, reference: &str, names: Names, version: u64) {
+        if self.cache.len() < MAX_CACHED || self.cache.contains_key(reference) {
+            self.cache.insert(reference.into(), (names, version));
         }
     }
 
     /// Has `reference` looked up for `container`.
     pub fn ask(&mut self, reference: &str, container: &str) {
         let lookup = Lookup { reference: reference.into(), version: self.version };
-        let waiting = self.waiting.entry(lookup.clone()).or_default();
-        if waiting.is_empty() {
-            self.queue.push_front(lookup);
+        if !self.waiting.contains_key(&lookup) {
+            self.queue.push_front(lookup.clone());
         }
+        let waiting = self.waiting.entry(lookup).or_default();
         if !waiting.iter().any(|id| id == container) {
             waiting.push(container.into());
+        }
+    }
+
+    /// Has `reference` looked up for no container in particular, after those that one waits for.
+    pub fn refresh(&mut self, reference: &str) {
+        let lookup = Lookup { reference: reference.into(), version: self.version };
+        if self.waiting.len() < MAX_CACHED && !self.waiting.contains_key(&lookup) {
+            self.waiting.insert(lookup.clone(), Vec::new());
+            self.queue.push_back(lookup);
         }
     }
 
@@ -106,8 +146,16 @@ impl Images {
 
     /// Gives the containers that waited for `lookup`.
     pub fn answered(&mut self, lookup: &Lookup, names: Option<Names>) -> Vec<String> {
-        if let Some(names) = names.filter(|_| lookup.version == self.version) {
-            self.insert(&lookup.reference, names);
+        match names {
+            Some(names) if lookup.version == self.version => {
+                names.last().into_iter().for_each(|id| self.insert(id, names.clone()));
+                self.insert(&lookup.reference, names);
+            }
+            // The image may have gained a name before its containers were known to be its own.
+            Some(names) if self.waiting.get(lookup).is_some_and(|all| !all.is_empty()) => {
+                names.last().into_iter().for_each(|id| self.refresh(id));
+            }
+            _ => {}
         }
         self.waiting.remove(lookup).unwrap_or_default()
     }

@@ -98,7 +98,12 @@ impl Roster {
         let (Some(action), Some(actor)) = (message.action, message.actor) else { return };
         let mut attributes = actor.attributes.unwrap_or_default();
         if message.typ == Some(EventMessageTypeEnum::IMAGE) {
-            return self.images.changed();
+            self.images.changed();
+            // The listing that follows the history knows the names better.
+            if let Some(image) = actor.id.filter(|_| !from_history) {
+                self.image_event(&action, &image, attributes.remove("name"));
+            }
+            return;
         }
         if message.typ == Some(EventMessageTypeEnum::NETWORK) {
             // An inspection would only wait for the lock while a container starts, and the start brings its own.
@@ -143,6 +148,7 @@ impl Roster {
             "create" => self.outbox.extend(self.withheld.get(&id).map(|withheld| Event::Created {
                 container: withheld.description.clone(),
                 has_image_names: !withheld.awaits_image,
+                likely_image_names: self.images.last_known(&withheld.description.image).to_vec(),
             })),
             "start" => {
                 self.outdate(&id);
@@ -156,6 +162,35 @@ impl Roster {
             _ => {}
         }
         self.queue(&id, true);
+    }
+
+    /// Follows a name that `image`, an id or a name, may have gained.
+    fn image_event(&mut self, action: &str, image: &str, name: Option<String>) {
+        if matches!(action, "untag" | "delete" | "remove") {
+            return;
+        }
+        // Docker tells the id and the whole tag, so a start that follows at once finds its rules.
+        // Podman tells the tag as it was typed, and a pull or a load does not tell both.
+        if let Some(tag) = name.filter(|_| action == "tag" && image.starts_with("sha256:")) {
+            self.images.tagged(image, &tag);
+            self.share_names(&[tag, image.into()]);
+        }
+        self.images.refresh(image);
+    }
+
+    /// Gives an image's `names`, of which the last is its id, to all of its containers.
+    fn share_names(&mut self, names: &[String]) {
+        let Some(image) = names.last() else { return };
+        let all = self.containers.values().map(|container| &container.description);
+        let lacking = all.filter(|it| {
+            it.image_id() == Some(image) && names.iter().any(|name| !it.image_names.contains(name))
+        });
+        for mut description in lacking.cloned().collect::<Vec<_>>() {
+            let id = description.id.clone();
+            name_image(&mut description, names);
+            self.know(description);
+            self.queue(&id, true);
+        }
     }
 
     /// Takes in an event that was fetched ahead of the stream, unless that has told of its container meanwhile.
@@ -269,6 +304,7 @@ impl Roster {
                 self.queue(&id, true);
             }
         }
+        self.share_names(names.as_deref().unwrap_or_default());
     }
 
     fn tell(&mut self, id: &str, event: Event) {
