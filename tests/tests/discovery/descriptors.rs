@@ -91,6 +91,7 @@ fn with_no_descriptor_to_ask_the_engine_a_new_container_is_denied_all_the_same()
     assert_denied(lasting.exec(&READ));
 
     restore(&daemon);
+    assert!(!daemon.stderr().contains("deleted, moved or replaced"), "{}", daemon.stderr());
     for name in ["by-name", "by-id", "by-old-name", "by-id-again", "lasting"] {
         let sandbox = json!({"name": name});
         daemon.wait_for_record(

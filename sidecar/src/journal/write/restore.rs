@@ -169,9 +169,9 @@ fn find_missing(shared: &Shared, key: &PrivateKey, has_head: bool) -> Option<Str
     drop(segment);
     let path = if !is_in_place {
         if layout.log.is_dir() { layout.segment(first) } else { layout.log.clone() }
-    } else if !has_private(layout, key).unwrap_or(false) {
+    } else if !has_private(layout, key).unwrap_or_else(|error| lacks_descriptors(&error)) {
         layout.private_key()
-    } else if !has_public(layout, key).unwrap_or(false) {
+    } else if !has_public(layout, key).unwrap_or_else(|error| lacks_descriptors(&error)) {
         layout.public_key()
     } else if has_head && !layout.head().exists() {
         layout.head()
@@ -179,6 +179,12 @@ fn find_missing(shared: &Shared, key: &PrivateKey, has_head: bool) -> Option<Str
         return None;
     };
     Some(displaced(&path))
+}
+
+/// Whether `error` says nothing of the file, since no descriptor was free to open it.
+fn lacks_descriptors(error: &Error) -> bool {
+    let Error::File { cause, .. } = error else { return false };
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// Moves the files of the log's folder into a folder within it, where they are kept and no longer count.
