@@ -90,7 +90,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         let exit =
             result.unwrap_or_else(|error| super::report(&error, |line| output.message(line)));
         output.finish().await;
-        Ok(exit)
+        Ok(if exit.0 == 0 && output.has_failed() { Exit(1) } else { exit })
     })
 }
 

@@ -9,7 +9,7 @@ use super::common::warn;
 use super::{Common, Exit, Usage};
 use crate::config::Config;
 use crate::daemon::control::{self, Reply, Request};
-use crate::store::baselines;
+use crate::store::{baselines, check_readable};
 use crate::suggest::{self, Error};
 
 #[derive(clap::Args)]
@@ -29,6 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
+    check_readable(&common.state_dir, "baselines").map_err(anyhow::Error::msg)?;
     let config = match common.config {
         Some(_) => common.load_config()?,
         None => daemons_config(&common.state_dir).unwrap_or_default(),

@@ -13,7 +13,7 @@ use crate::config::{CgroupGlob, Selection, listen_address};
 use crate::daemon::{self, Daemon, Options};
 use crate::engine::docker::Docker;
 use crate::policy::Rulebook;
-use crate::recording::Recorder;
+use crate::recording::Target;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::Lock;
 
@@ -58,10 +58,9 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         discover: true,
         witness: Box::new(daemon::narrate),
     };
-    let dated = || jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ.rec").to_string();
-    let record = args.record.map(|path| if path.is_dir() { path.join(dated()) } else { path });
-    let recording = record.as_deref().map(Recorder::create).transpose();
+    let recording = args.record.map(|path| Target::create(&path, &common.state_dir)).transpose();
     let recording = recording.map_err(|error| Usage(error.to_string()))?;
+    let record = recording.as_ref().map(|target| target.path.clone());
     trace();
     crate::panics::collect();
     block_on(async {

@@ -133,6 +133,13 @@ impl Daemon {
         });
     }
 
+    /// Logs that the state folder was found open to other users.
+    pub(super) fn report_exposures(&mut self) {
+        if let Some(message) = self.chores.monitor.take_exposure() {
+            self.record_own("setup", message, serde_json::json!({ "outcome": "failed" }));
+        }
+    }
+
     /// Saves everything again if files have gone from the state folder.
     pub(super) fn save_what_is_missing(&mut self) {
         if self.chores.monitor.take_must_save_all() {
@@ -161,6 +168,7 @@ impl Daemon {
     /// Waits for the last saves, and logs those that could not be made.
     pub(super) fn finish_saving(&mut self) {
         self.chores.monitor.finish();
+        self.report_exposures();
         self.save_what_is_missing();
         let left = [self.chores.breakers.finish(), self.chores.baselines.finish()];
         for problem in left.into_iter().flatten() {

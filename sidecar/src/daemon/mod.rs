@@ -67,6 +67,8 @@ use crate::store::{self, Access, Lock};
 
 /// How often the events that wake nobody are taken in.
 const BEAT: Duration = Duration::from_millis(100);
+/// A sandbox this near its `cpu_time` could pass that and end between two samples.
+const NEAR_CPU_LIMIT: Duration = Duration::from_secs(64);
 
 /// What a daemon watches, and how.
 pub struct Options {
@@ -175,7 +177,7 @@ impl Daemon {
     pub async fn start_lasting(
         hierarchy: Hierarchy,
         options: Options,
-        recording: Option<std::fs::File>,
+        recording: Option<crate::recording::Target>,
     ) -> anyhow::Result<Self> {
         let pins = Pins::open(&options.state_dir)?;
         let mut drawbacks = Vec::new();
@@ -184,7 +186,7 @@ impl Daemon {
         let is_first = pins.as_ref().is_ok_and(|pins| !pins.has_probes());
         let started = async {
             let mut daemon = Self::assemble(hierarchy, options, pins.as_ref().ok()).await?;
-            recording.map(|file| daemon.record_to(file)).transpose()?;
+            recording.map(|target| daemon.record_to(target)).transpose()?;
             anyhow::Ok(daemon)
         };
         let mut daemon = match started.await {
@@ -245,7 +247,7 @@ impl Daemon {
             witness,
         } = options;
         let rulebook = Arc::new(rulebook);
-        let (access, no_group) = Access::of(&rulebook.config.log, &state_dir);
+        let (access, no_group) = Access::of(&rulebook.config.log, &state_dir, discover);
         let access_warnings = no_group.into_iter().chain(lock.restrict(access)).collect();
         sandbox::raise_file_limit();
         let (caller, calls) = mpsc::channel(control::MOST_CALLS);
@@ -372,12 +374,25 @@ impl Daemon {
             () = tokio::task::yield_now(), if self.backlog => self.take_events(),
             () = tokio::task::yield_now(), if !self.timers.due.is_empty() => self.sample_some(),
             _ = self.beat.tick() => {
+                self.poll_cpu();
                 self.keep_time();
+                self.report_exposures();
                 self.tell_sinks();
             }
         }
         self.apply_effects();
         self.report_open_flows();
+    }
+
+    /// Reads the CPU time of the sandboxes that are near their limit, as their cgroups may be gone by the next sample.
+    fn poll_cpu(&mut self) {
+        for watched in self.watched.values_mut() {
+            if let (Some(limit), Some(sampler)) =
+                (watched.profile.limits.cpu_time, &mut watched.sampler)
+            {
+                sampler.poll_cpu(limit.saturating_sub(NEAR_CPU_LIMIT));
+            }
+        }
     }
 
     /// Takes turns until `work` is done.
@@ -400,6 +415,7 @@ impl Daemon {
 
     /// Takes in what the sandboxes have done so far, and sees the actions that follow from it through.
     pub async fn settle(&mut self) {
+        self.poll_cpu();
         self.catch_up();
         self.run_until(|daemon| !daemon.watched.keys().any(|&cgroup| daemon.is_busy(cgroup))).await;
     }

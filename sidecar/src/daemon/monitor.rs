@@ -1,9 +1,12 @@
 //! The thread that looks at the state folder each second, so that the daemon's own thread never does.
 //!
-//! It renews the lock and the control socket if they are gone, notices saved files that are, and reads the inbox.
+//! It renews the lock and the control socket if they are gone, notices saved files that are, closes what has been
+//! opened to other users, and reads the inbox.
 
 use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -32,6 +35,8 @@ pub struct Monitor {
 struct Shared {
     watchdog: Watchdog,
     problem: Mutex<Option<String>>,
+    /// What was last found open to other users, until that is logged.
+    exposure: Mutex<Option<String>>,
     /// Set while any breaker is open, so that their file must exist.
     has_breakers: AtomicBool,
     /// Set when saved files are gone.
@@ -45,6 +50,8 @@ struct Worker {
     socket: SocketFile,
     baselines: Option<FileId>,
     missing: Debounce,
+    /// What stayed open at the last try to close it.
+    unclosable: Option<(PathBuf, u32)>,
     changes: Sender<(PathBuf, Change)>,
     /// The files of the inbox that the daemon has been given.
     delivered: BTreeSet<PathBuf>,
@@ -61,6 +68,7 @@ impl Monitor {
             renewals: 0,
             socket,
             missing: Debounce::default(),
+            unclosable: None,
             changes: sender,
             delivered: BTreeSet::new(),
         };
@@ -76,6 +84,11 @@ impl Monitor {
     /// What is wrong with the state folder.
     pub fn problem(&self) -> Option<String> {
         self.stall().or_else(|| self.shared.problem.lock().ok()?.clone())
+    }
+
+    /// What has been found open to other users since the last call, and what was done.
+    pub fn take_exposure(&self) -> Option<String> {
+        self.shared.exposure.lock().ok()?.take()
     }
 
     pub fn expect_breakers(&self, any_is_open: bool) {
@@ -107,7 +120,11 @@ impl Worker {
         let shared = Arc::clone(&self.shared);
         loop {
             let problem = shared.watchdog.time(|| {
-                let look = || self.check(RESTORE_DELAY).and_then(|()| self.read_inbox());
+                let look = || {
+                    self.check(RESTORE_DELAY)?;
+                    self.close_exposed();
+                    self.read_inbox()
+                };
                 crate::panics::survive(look).and_then(Result::err)
             });
             *shared.problem.lock().unwrap_or_else(PoisonError::into_inner) = problem;
@@ -158,6 +175,42 @@ impl Worker {
         Ok(())
     }
 
+    fn find_exposed(&self) -> Option<(PathBuf, u32)> {
+        self.lock.find_exposed().or_else(|| {
+            let socket = self.socket.path();
+            let mode = socket.symlink_metadata().ok()?.permissions().mode() & 0o777;
+            (mode & 0o077 != 0).then_some((socket, mode))
+        })
+    }
+
+    /// Closes what has been opened to other users. What cannot be closed is told of once.
+    fn close_exposed(&mut self) {
+        let found = self.find_exposed();
+        let is_known = self.unclosable.take().is_some_and(|last| Some(last) == found);
+        let Some((path, mode)) = found else { return };
+        let failure = self.lock.close_again();
+        if self.socket.is_in_place() {
+            let _ = fs::set_permissions(self.socket.path(), Permissions::from_mode(0o600));
+        }
+        self.unclosable = self.find_exposed();
+        if is_known && self.unclosable.is_some() {
+            return;
+        }
+        let done = failure.unwrap_or_else(|| match self.unclosable {
+            None => "the state folder is closed again".into(),
+            Some(_) => "the state folder did not stay closed".into(),
+        });
+        let advice = match path.ends_with("log.key") {
+            true => "; if others could reach the key, run `sidecar log rotate-key`",
+            false => "",
+        };
+        let message = format!(
+            "{} was open to other users, with mode {mode:04o}; {done}{advice}",
+            path.display()
+        );
+        *self.shared.exposure.lock().unwrap_or_else(PoisonError::into_inner) = Some(message);
+    }
+
     fn read_inbox(&mut self) -> Result<(), String> {
         let waiting =
             baselines::list_inbox(self.lock.state_dir()).map_err(|error| error.to_string())?;
@@ -169,6 +222,9 @@ impl Worker {
             self.delivered.insert(path.clone());
             match baselines::read_change(&path) {
                 Ok(change) => drop(self.changes.send((path, change))),
+                Err(error) if error.lacks_descriptors() => {
+                    self.delivered.remove(&path);
+                }
                 Err(error) => tracing::error!("{error}"),
             }
         }

@@ -2,18 +2,24 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::Daemon;
 use crate::detect::learned::Stored;
 use crate::kernel;
-use crate::recording::{Header, Recorder};
-use crate::store::{SYNC_TIMEOUT, Watchdog};
+use crate::recording::{Header, Recorder, Target, reason_to_end};
+use crate::store::{Debounce, RESTORE_DELAY, SYNC_TIMEOUT, Watchdog, make_folder};
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// How a recording stands.
-#[derive(Default)]
 pub struct Progress {
+    /// Why it must end, as [`check_target`] has found.
+    reason_to_end: Arc<OnceLock<String>>,
+    /// That thread ends when this is dropped.
+    _stop: Sender<()>,
     watchdog: Arc<Watchdog>,
     failure: Option<String>,
     dropped: u64,
@@ -49,14 +55,41 @@ impl Write for TimedFile {
     }
 }
 
+/// Looks at the file until the recording must end. Its folder is made again if it goes, for the next start to find.
+fn check_target(target: Target, reason: &OnceLock<String>, stopped: &Receiver<()>) {
+    let Target { file, path, folder } = target;
+    let (mut file, mut missing) = (Some(file), Debounce::default());
+    loop {
+        if let Some(why) = file.as_ref().and_then(|file| reason_to_end(file, &path)) {
+            reason.get_or_init(|| why);
+            // A deleted file keeps its space while it is open.
+            file = None;
+        }
+        if let Some(folder) = &folder
+            && missing.has_held(!folder.exists(), RESTORE_DELAY)
+        {
+            let _ = make_folder(folder);
+        }
+        if stopped.recv_timeout(CHECK_EVERY) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
+}
+
 impl Daemon {
     /// Begins the recording, which must be before any sandbox comes under watch.
-    pub(super) fn record_to(&mut self, file: File) -> io::Result<()> {
+    pub(super) fn record_to(&mut self, target: Target) -> io::Result<()> {
         let baselines = self.pipeline.baselines().iter();
         let baselines = baselines.map(|(key, baseline)| Stored::of(key, baseline)).collect();
         let header =
             Header::new(jiff::Timestamp::now(), kernel::now(), !self.rulebook.selection.is_empty());
-        let file = TimedFile(file, self.recording.insert(Progress::default()).watchdog.clone());
+        let (watchdog, reason) = (Arc::<Watchdog>::default(), Arc::new(OnceLock::new()));
+        let file = TimedFile(target.file.try_clone()?, Arc::clone(&watchdog));
+        let ((_stop, stopped), reason_to_end) = (mpsc::channel(), Arc::clone(&reason));
+        let thread = std::thread::Builder::new().name("recording".into());
+        thread.spawn(move || check_target(target, &reason, &stopped))?;
+        self.recording =
+            Some(Progress { reason_to_end, _stop, watchdog, failure: None, dropped: 0 });
         self.recorder = Some(Recorder::start(file, header, baselines)?);
         Ok(())
     }
@@ -66,7 +99,8 @@ impl Daemon {
         let Some(recorder) = &mut self.recorder else { return };
         let dropped = recorder.take_dropped();
         self.recording.iter_mut().for_each(|progress| progress.dropped += dropped);
-        if recorder.failure().is_some() {
+        let must_end = self.recording.as_ref().is_some_and(|one| one.reason_to_end.get().is_some());
+        if must_end || recorder.failure().is_some() {
             self.end_recording();
             let watched: Vec<_> = self.watched.keys().copied().collect();
             watched.into_iter().for_each(|cgroup| self.give_orders(cgroup));
@@ -87,7 +121,8 @@ impl Daemon {
             return;
         };
         // After a failure its thread may still be closing the file, which is not for this one to wait for.
-        let failure = recorder.failure().map(str::to_owned).or_else(|| {
+        let known = progress.reason_to_end.get().map(String::as_str).or(recorder.failure());
+        let failure = known.map(str::to_owned).or_else(|| {
             let finishing = std::thread::Builder::new().spawn(|| recorder.finish()).ok()?;
             while !finishing.is_finished() {
                 if let Some(stall) = progress.stall() {

@@ -16,6 +16,7 @@ use crate::engine::{Engine, Event};
 use crate::model::text;
 use crate::policy::Rulebook;
 use crate::sandbox::Hierarchy;
+use crate::store::Access;
 
 const TIME_TO_LIST: Duration = Duration::from_secs(15);
 
@@ -63,12 +64,17 @@ pub fn state_folder(state_dir: &Path, config: &Config) -> Check {
     };
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     let (room, most) = (text::bytes(free as f64), config.log.max_size.0);
+    let (access, _) = Access::of(&config.log, state_dir, false);
     if folder == whole && about.mode() & 0o002 != 0 {
         let harm = "every user can write to";
         Check::failed(
             NAME,
             format!("{harm} {shown}, and so replace its keys and baselines; chmod o-w {shown}"),
         )
+    } else if let Some((path, mode)) = access.find_exposed(state_dir) {
+        let fix = "start `sidecar watch`, which closes it, or name the config that opens it with --config";
+        let path = path.display();
+        Check::failed(NAME, format!("{path} is open to other users, with mode {mode:04o}; {fix}"))
     } else if kind.f_type == libc::TMPFS_MAGIC {
         Check::note(
             NAME,

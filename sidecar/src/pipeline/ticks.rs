@@ -55,7 +55,7 @@ impl Totals {
 }
 
 /// How much each rate's signal grew in the sample, and where each gauge stands.
-fn amounts(sample: &Sample, before: &Resources, is_first: bool, sees_calls: bool) -> Readings {
+fn amounts(sample: &Sample, before: &Resources, from_zero: bool, sees_calls: bool) -> Readings {
     let mut amounts: Readings =
         sample.counts.iter().map(|(&signal, &count)| (signal, count as f64)).collect();
     for signal in [
@@ -80,7 +80,7 @@ fn amounts(sample: &Sample, before: &Resources, is_first: bool, sees_calls: bool
     let seconds = |cpu: Option<Duration>| cpu.map(|cpu| cpu.as_secs_f64());
     let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes as f64);
     let growth = |now: Option<f64>, before: Option<f64>| {
-        Some((now? - before.or(is_first.then_some(0.0)).unwrap_or(now?)).max(0.0))
+        Some((now? - before.or(from_zero.then_some(0.0)).unwrap_or(now?)).max(0.0))
     };
     amounts[Signal::Cpu] = growth(seconds(now.cpu), seconds(before.cpu));
     amounts[Signal::DiskRead] = growth(bytes(now.disk_read), bytes(before.disk_read));
@@ -99,7 +99,9 @@ impl Turn<'_> {
             return;
         }
         let sees_calls = sandbox.covers("syscalls") != "unseen";
-        let amounts = amounts(sample, &before, sandbox.totals.signals.is_empty(), sees_calls);
+        // A figure that first shows at the end holds what no sample has counted.
+        let from_zero = sandbox.totals.signals.is_empty() || sandbox.has_ended;
+        let amounts = amounts(sample, &before, from_zero, sees_calls);
         sandbox.totals.opens.seen += sample.opens_seen;
         sandbox.totals.opens.dropped += sample.opens_dropped;
         for (signal, amount) in amounts.iter() {
@@ -128,14 +130,17 @@ impl Turn<'_> {
         }
         let learned_before = self.learned();
         let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
+        let tick = Tick { span: Duration::from_secs_f64(seconds), readings: self.sandbox.readings };
+        if self.sandbox.has_ended && self.sandbox.breaker.trip().is_none() {
+            let sandbox = &mut *self.sandbox;
+            let findings = sandbox.budget.end(&sandbox.profile, &tick, &sandbox.resources);
+            findings.into_iter().for_each(|finding| self.raise(finding));
+        }
         if self.sandbox.state != RunState::Paused
             && self.sandbox.breaker.trip().is_none()
             && !is_empty
         {
-            self.tick(&Tick {
-                span: Duration::from_secs_f64(seconds),
-                readings: self.sandbox.readings,
-            });
+            self.tick(&tick);
         }
         let has_warmed = self.learned() > learned_before;
         self.note_progress(has_warmed);

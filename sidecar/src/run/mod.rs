@@ -83,7 +83,7 @@ pub struct Job {
 /// How a run ended.
 #[derive(Debug, Default, Serialize)]
 pub struct Ending {
-    /// The command's exit status, or 125 if it was contained or ran out of time.
+    /// The command's exit status, or 125 if it was contained, passed a limit or ran out of time.
     pub exit_code: u8,
     /// What stopped it: a rule, a limit, a signal's name, `timeout`, `memory` or `person`.
     pub stopped: Option<String>,
@@ -101,6 +101,9 @@ pub struct Ending {
     pub alerts: Vec<AlertRecord>,
     /// The state folder that has its log.
     pub state_dir: PathBuf,
+    /// The first limit that it passed, and that alert's message.
+    #[serde(skip)]
+    passed_limit: Option<(String, String)>,
 }
 
 /// A command that has started.
@@ -140,6 +143,8 @@ pub async fn run(
     // The rulebook keeps one profile, and the others have secrets too.
     let secrets: Vec<String> = config.secret_variables().map(Into::into).collect();
     let rulebook = rulebook_for(&job, config)?;
+    let observes = |profile: &Arc<Profile>| profile.on_critical == OnCritical::None;
+    let enforces = !job.dry_run && !rulebook.config.profiles.iter().any(observes);
     let hierarchy = daemon::check_host()?;
     let (own_dir, lock) = free_folder(state_dir)?;
     if own_dir != state_dir {
@@ -236,6 +241,10 @@ pub async fn run(
 
     let (status, out_of_memory) = result?;
     let mut ending = ending.take();
+    // The status does not depend on whether a sample fell between passing a limit and the end.
+    if let Some((limit, reason)) = ending.passed_limit.take().filter(|_| enforces) {
+        ending.stop(&limit, &reason);
+    }
     ending.exit_code = if ending.stopped.is_some() { CONTAINED } else { status };
     if out_of_memory && status != 0 {
         ending.stop("memory", "the kernel killed a process at the container's memory limit");
@@ -296,6 +305,10 @@ fn witness(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> imp
             Body::Alert(alert) if alert.level > Level::Info => {
                 if alert.level == Level::Critical && last_critical.is_empty() {
                     last_critical = alert.cause.name().into();
+                }
+                if alert.level == Level::Critical && alert.cause.name().starts_with("limit.") {
+                    let passed = || (alert.cause.name().into(), alert.message.clone());
+                    ending.passed_limit.get_or_insert_with(passed);
                 }
                 if ending.alerts.len() < MOST_ALERTS {
                     ending.alerts.push((**alert).clone());

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -80,6 +80,11 @@ impl Output {
         self.deadline.set(deadline);
     }
 
+    /// Whether the command's output or the result could not be written, though its reader had not left.
+    pub fn has_failed(&self) -> bool {
+        self.writers.iter().any(|writer| writer.has_data.get() && writer.failure.get().is_some())
+    }
+
     /// Waits for what is queued to be read, as long as that goes forward or there is time left, or until a signal.
     pub async fn finish(&self) {
         let [stdout, stderr] = &self.writers;
@@ -87,6 +92,9 @@ impl Output {
             let unread = stdout.flush(self.deadline.get()).await;
             if unread > 0 {
                 self.warn(&format!("nothing read standard output, so {unread} bytes were dropped"));
+            }
+            if let Some(error) = stdout.failure.get() {
+                self.warn(&format!("cannot write to standard output, so output was lost: {error}"));
             }
             stderr.flush(self.deadline.get()).await;
         };
@@ -105,6 +113,8 @@ struct Writer {
     /// The bytes that are not yet written.
     queued: watch::Sender<usize>,
     has_data: Cell<bool>,
+    /// The first error that does not mean that the reader has gone.
+    failure: Arc<OnceLock<io::Error>>,
 }
 
 impl Writer {
@@ -114,17 +124,27 @@ impl Writer {
         let (queue, pieces) = mpsc::channel::<Vec<u8>>();
         let queued = watch::Sender::new(0);
         let left = queued.clone();
+        let failure = Arc::new(OnceLock::new());
+        let (failed, is_terminal) = (Arc::clone(&failure), file.is_terminal());
         std::thread::Builder::new().name("output".into()).spawn(move || {
             for piece in pieces {
                 // A page at a time, so that a slow reader is told from one that has stalled.
                 for page in piece.chunks(4096) {
                     // Once the reader has gone, output is dropped and the command runs on.
-                    let _ = write_all(&file, page);
+                    if let Err(error) = write_all(&file, page)
+                        && !is_terminal
+                        && !matches!(
+                            error.kind(),
+                            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                        )
+                    {
+                        let _ = failed.set(error);
+                    }
                     left.send_modify(|bytes| *bytes -= page.len());
                 }
             }
         })?;
-        Ok(Self { queue, queued, has_data: Cell::new(false) })
+        Ok(Self { queue, queued, has_data: Cell::new(false), failure })
     }
 
     fn push(&self, piece: Vec<u8>, max_queued: usize) {
@@ -156,12 +176,12 @@ impl Writer {
 fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(length) => bytes = &bytes[length..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 let _ = poll(&mut [PollFd::new(file, PollFlags::OUT)], None);
             }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }
     }

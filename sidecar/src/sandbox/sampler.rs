@@ -33,6 +33,10 @@ pub struct Sampler {
     io_is_whole: bool,
     members: Members,
     written_by_ended: u64,
+    /// That count when the cgroup's own was last read.
+    written_by_ended_at_read: u64,
+    /// The CPU time as [`Self::poll_cpu`] last read it.
+    polled_cpu: Option<Duration>,
     /// Samples since the cgroup was first seen with a process in it.
     age: u64,
     last: Resources,
@@ -54,6 +58,8 @@ impl Sampler {
             io_is_whole: false,
             members: Members::default(),
             written_by_ended: 0,
+            written_by_ended_at_read: 0,
+            polled_cpu: None,
             age: 0,
             last: Resources::default(),
             is_at_rest: false,
@@ -69,6 +75,16 @@ impl Sampler {
     /// Takes what the probes have seen ended tasks write. A short command can come and go between two samples.
     pub fn set_written_by_ended(&mut self, bytes: u64) {
         self.written_by_ended = bytes;
+    }
+
+    /// Reads the CPU time between samples, if it has reached `from`. The count goes with the cgroup.
+    pub fn poll_cpu(&mut self, from: Duration) {
+        if self.last.cpu.unwrap_or_default() >= from {
+            if self.cpu.is_none() {
+                self.cpu = Polled::open(&self.cgroup, "cpu.stat");
+            }
+            self.polled_cpu = self.polled_cpu.max(self.cpu());
+        }
     }
 
     /// Whether it has used no CPU since the last sample, so that the next needs to read nothing. Every tenth time
@@ -113,7 +129,7 @@ impl Sampler {
         }
         self.surveyed = if due { cpu } else { self.surveyed };
         if cpu.is_none() && !self.cgroup.exists() {
-            return Resources { memory: None, tasks: None, ..self.last };
+            return self.after_removal();
         }
         let tasks = self
             .read(&self.tasks)
@@ -130,6 +146,21 @@ impl Sampler {
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;
         self.with_room(host)
+    }
+
+    /// The last sample, with what is known of the time after it.
+    fn after_removal(&self) -> Resources {
+        // Tasks also count writes that never reached a disk, so only those that ended since the last reading add to it.
+        let since = self.written_by_ended.saturating_sub(self.written_by_ended_at_read);
+        let written = self.last.disk_written.unwrap_or(0).saturating_add(since);
+        let written = Some(written.min(self.written_by_ended)).filter(|&bytes| bytes > 0);
+        Resources {
+            memory: None,
+            tasks: None,
+            cpu: self.last.cpu.max(self.polled_cpu),
+            disk_written: self.last.disk_written.max(written),
+            ..self.last
+        }
     }
 
     fn with_room(&mut self, host: &Host) -> Resources {
@@ -173,6 +204,7 @@ impl Sampler {
                 Io { read: 0, written: if is_charged { 0 } else { self.written_by_ended } },
                 u64::max,
             );
+            self.written_by_ended_at_read = self.written_by_ended;
             self.last.disk_read = self.last.disk_read.max(Some(io.read));
             self.last.disk_written = self.last.disk_written.max(Some(io.written));
         }

@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
 
@@ -21,6 +21,20 @@ const OWN: [&str; 9] =
     ["names", "log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
 /// How the names begin of what only the owner may read.
 const PRIVATE: [&str; 5] = ["names.json", "log.key", "sinks", "breakers.json", "lock"];
+/// The folders and files whose modes decide who reads the rest.
+const GATES: [&str; 9] = [
+    "keys/log.key",
+    "log",
+    "keys",
+    "baselines",
+    "runs",
+    "sinks",
+    "breakers.json",
+    "names.json",
+    "lock",
+];
+/// The folder that the manual names for recordings.
+pub const RECORDINGS: &str = "recordings";
 /// Deeper than anything that sidecar makes.
 const MAX_DEPTH: u32 = 6;
 
@@ -49,7 +63,9 @@ fn group_file() -> String {
 
 impl Access {
     /// What `settings` ask for. If they name a group that does not exist, that is [`Self::Owner`], with a warning.
-    pub fn of(settings: &LogSettings, state_dir: &Path) -> (Self, Option<String>) {
+    ///
+    /// Where they ask for nothing, the daemon that `owns` the folder sets the default, and a run keeps what it finds.
+    pub fn of(settings: &LogSettings, state_dir: &Path, owns: bool) -> (Self, Option<String>) {
         let named = |wanted: &str| {
             groups(&group_file()).find(|(name, _)| *name == wanted).map(|(_, id)| Self::Group(id))
         };
@@ -71,7 +87,11 @@ impl Access {
                 Ok(log) if log.gid() != 0 => Self::Group(log.gid()),
                 _ => usual(),
             },
-            (None, None) => Self::of_outer_folder(state_dir).unwrap_or_else(usual),
+            (None, None) => Self::of_outer_folder(state_dir)
+                .or_else(|| {
+                    Self::found(state_dir).filter(|&found| !owns && found != Self::Group(0))
+                })
+                .unwrap_or_else(usual),
         };
         (access, None)
     }
@@ -79,9 +99,44 @@ impl Access {
     /// A run that finds the state folder in use works in `runs/N` there, for the same readers.
     fn of_outer_folder(state_dir: &Path) -> Option<Self> {
         let outer = state_dir.parent().filter(|runs| runs.ends_with("runs"))?.parent()?;
-        let log = outer.join("log").metadata().ok().filter(|_| outer.join("lock").exists());
+        Self::found(outer)
+    }
+
+    /// Who may read a state folder that has been closed.
+    fn found(state_dir: &Path) -> Option<Self> {
+        let log = state_dir.join("log").metadata().ok().filter(|_| state_dir.join("lock").exists());
         let log = log.filter(|log| log.mode() & 0o007 == 0)?;
         Some(if log.mode() & 0o040 == 0 { Self::Owner } else { Self::Group(log.gid()) })
+    }
+
+    /// The first folder or file in `state_dir` whose mode lets more people in than this, and that mode.
+    pub fn find_exposed(self, state_dir: &Path) -> Option<(PathBuf, u32)> {
+        GATES.iter().find_map(|gate| {
+            let path = state_dir.join(gate);
+            let access = if is_private(path.file_name()?) { Self::Owner } else { self };
+            // A link is left out, as its target may not be sidecar's to close.
+            let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
+            let mode = found.mode() & 0o777;
+            (mode & !access.mode() != 0).then_some((path, mode))
+        })
+    }
+
+    /// The same, and then the folder itself unless others use it too.
+    pub(super) fn find_any_exposed(self, state_dir: &Path) -> Option<(PathBuf, u32)> {
+        self.find_exposed(state_dir).or_else(|| {
+            let mode = state_dir.metadata().ok()?.mode() & 0o777;
+            (mode & !self.mode() != 0 && !has_other_uses(state_dir).ok()?)
+                .then(|| (state_dir.into(), mode))
+        })
+    }
+
+    /// The mode of a folder.
+    fn mode(self) -> u32 {
+        match self {
+            Self::Everyone => 0o755,
+            Self::Group(_) => 0o750,
+            Self::Owner => 0o700,
+        }
     }
 
     /// Sets the group and mode of all that sidecar keeps in `state_dir`, and of the folder itself unless others use it too.
@@ -110,10 +165,14 @@ impl Access {
         for entry in Dir::read_from(folder)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name == "." || name == ".." || depth == 0 && !is_own(name) {
+            if name == "." || name == ".." {
                 continue;
             }
-            let is_private = PRIVATE.iter().any(|one| name.as_bytes().starts_with(one.as_bytes()));
+            let is_foreign = depth == 0 && !is_own(name);
+            if is_foreign && (!is_for_recordings(&path.join(name)) || has_other_uses(path)?) {
+                continue;
+            }
+            let is_private = is_foreign || is_private(name);
             let (access, path) = (if is_private { Self::Owner } else { self }, path.join(name));
             let result = open_entry(folder, name, depth == 0).and_then(|file| {
                 let Some(file) = file else { return Ok(()) };
@@ -136,11 +195,7 @@ impl Access {
             Self::Group(id) if id != found.gid() => fchown(file, None, Some(id)),
             _ => Ok(()),
         };
-        let mode = match self {
-            Self::Everyone => 0o755,
-            Self::Group(_) if grouped.is_ok() => 0o750,
-            _ => 0o700,
-        };
+        let mode = if grouped.is_ok() { self } else { Self::Owner }.mode();
         let mode = if found.is_dir() { mode } else { mode & 0o666 };
         if found.mode() & 0o777 != mode {
             file.set_permissions(Permissions::from_mode(mode))?;
@@ -155,6 +210,19 @@ fn failure(path: &Path, error: &io::Error) -> String {
     format!("cannot set who may read {}: {error}", path.display())
 }
 
+fn is_private(name: &OsStr) -> bool {
+    PRIVATE.iter().any(|one| name.as_bytes().starts_with(one.as_bytes()))
+}
+
+/// Whether it is a recording, the usual folder for them, or a folder that holds only recordings.
+fn is_for_recordings(path: &Path) -> bool {
+    let is_recording = |path: &Path| path.extension().is_some_and(|ending| ending == "rec");
+    let mut entries = fs::read_dir(path).into_iter().flatten().flatten().peekable();
+    path.ends_with(RECORDINGS)
+        || is_recording(path)
+        || entries.peek().is_some() && entries.all(|entry| is_recording(&entry.path()))
+}
+
 fn is_own(name: &OsStr) -> bool {
     let stem = name.as_bytes().split(|&byte| byte == b'.').next().unwrap_or_default();
     OWN.iter().any(|own| own.as_bytes() == stem)
@@ -167,7 +235,9 @@ fn has_other_uses(state_dir: &Path) -> io::Result<bool> {
         let name = entry.file_name();
         !is_own(&name)
             && name != "lost+found"
-            && entry.metadata().is_ok_and(|found| found.is_dir() || found.uid() != me)
+            && entry.metadata().is_ok_and(|found| {
+                found.uid() != me || found.is_dir() && !is_for_recordings(&entry.path())
+            })
     };
     let is_named_for_it = state_dir.ends_with("sidecar") && state_dir.starts_with("/var/lib");
     let is_sticky = state_dir.metadata()?.mode() & 0o1000 != 0;

@@ -89,15 +89,16 @@ impl Lock {
     pub fn restrict(&self, access: Access) -> Option<String> {
         let mut held = self.held();
         let log = self.state_dir.join("log").metadata();
-        held.was_exposed =
+        held.was_exposed |=
             access != Access::Everyone && log.is_ok_and(|log| log.mode() & 0o001 != 0);
         held.access = Some(access);
         access.apply(&self.state_dir).err()
     }
 
-    /// Whether [`Self::restrict`] closed a log that everyone could read. They can read on in any file that they have open.
-    pub fn was_exposed(&self) -> bool {
-        self.held().was_exposed
+    /// Whether [`Self::restrict`] has closed a log that everyone could read, since the last call. They can read on in any
+    /// file that they have open.
+    pub fn take_was_exposed(&self) -> bool {
+        std::mem::take(&mut self.held().was_exposed)
     }
 
     /// Does that again, after a part of the folder was replaced. It makes the folders that are missing.
@@ -106,6 +107,18 @@ impl Lock {
         if let Some(Err(why)) = access.map(|access| access.apply(&self.state_dir)) {
             tracing::warn!("{why}");
         }
+    }
+
+    /// A part of the folder that has been opened to more people than [`Self::restrict`] allowed, and its mode.
+    pub fn find_exposed(&self) -> Option<(PathBuf, u32)> {
+        let access = self.held().access;
+        access?.find_any_exposed(&self.state_dir)
+    }
+
+    /// Closes the folder again after that, and says what could not be done.
+    pub fn close_again(&self) -> Option<String> {
+        let access = self.held().access;
+        self.restrict(access?)
     }
 
     /// Checks that the lock still guards the folder, and takes it anew once it has not for `delay`.

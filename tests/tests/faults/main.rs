@@ -1,8 +1,10 @@
 //! The daemon on its worst day. `docs/guarantees.md` names these tests.
 
+mod endings;
 mod floods;
 mod hosts;
 mod readers;
+mod recordings;
 mod restarts;
 mod storage;
 mod takeovers;

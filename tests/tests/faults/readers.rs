@@ -64,6 +64,8 @@ fn only_root_and_the_group_read_what_a_container_ran_and_only_root_signs_and_con
         }
     }
     assert!(as_user(&daemon, GROUP, "sidecar baseline show").success().contains("agents"));
+    let refusal = as_user(&daemon, USER, "sidecar suggest");
+    assert!(refusal.stderr.contains("only root and the group responders"), "{refusal:?}");
     assert_eq!(with_any_of(&daemon, "/027"), "");
     for forbidden in [
         &format!("cat {state}/keys/log.key"),
@@ -161,4 +163,66 @@ fn the_config_can_open_the_log_to_everyone_or_to_the_group_that_it_was_given() {
     daemon.run(&["run", "--", "true"]).success();
     as_user(&daemon, USER, "sidecar log show").expect_code(1);
     as_user(&daemon, GROUP, "sidecar log verify").success();
+}
+
+#[test]
+fn a_folder_that_is_opened_under_the_daemon_is_closed_again_and_doctor_sees_an_open_one() {
+    let cgroup = TestCgroup::new("agent");
+    let text = for_cgroups(&[&cgroup], "") + &format!("[log]\ngroup = {GROUP}");
+    let mut daemon = Daemon::new().config(&text).start();
+    let state = daemon.state_dir();
+    let chmod = |mode| Command::new("chmod").args(["-R", mode]).arg(&state).run().success();
+    let opened = fs::File::open(state.join("log/0000000000000000.jsonl")).unwrap();
+    for mode in ["a+rX", "777"] {
+        chmod(mode);
+        wait_until("the folder to be closed", || with_any_of(&daemon, "/027").is_empty());
+        assert_ne!(
+            as_user(&daemon, GROUP, &format!("cat {}/keys/log.key", state.display())).code,
+            0
+        );
+    }
+    daemon.wait_for_record_where("the record of it", |record| {
+        record["message"].as_str().is_some_and(|text| text.contains("was open to other users"))
+    });
+    wait_until("a new segment", || {
+        let names = fs::read_dir(state.join("log")).unwrap().map(|entry| entry.unwrap().path());
+        names.filter(|path| path.to_string_lossy().contains(".jsonl")).count() > 1
+    });
+    daemon.stop().expect_code(0);
+    assert!(!std::io::read_to_string(opened).unwrap().contains("sidecar stopped"));
+    as_user(&daemon, GROUP, "sidecar log verify").success();
+
+    chmod("a+rX");
+    let report = daemon.run(&["doctor"]).expect_code(1).stdout;
+    assert!(report.contains("log.key is open to other users"), "{report}");
+}
+
+#[test]
+fn a_run_that_names_no_readers_keeps_those_that_the_folder_has() {
+    for (setting, may_read) in
+        [(format!("group = {GROUP}"), true), ("readers = 'owner'".into(), false)]
+    {
+        let daemon = Daemon::new().config(&format!("[log]\n{setting}"));
+        daemon.run(&["run", "--", "true"]).success();
+        daemon.write_config("");
+        script(&daemon, &format!("sidecar:x:{USER}:\n"), "sidecar run -- true").success();
+        assert_eq!(as_user(&daemon, GROUP, "sidecar log verify").code == 0, may_read);
+        as_user(&daemon, USER, "sidecar log show").expect_code(1);
+    }
+}
+
+#[test]
+fn a_folder_for_recordings_is_no_other_use_of_the_state_folder() {
+    let cgroup = TestCgroup::new("agent");
+    for name in ["recordings", "tapes"] {
+        let daemon = Daemon::new();
+        let (state, folder) = (daemon.state_dir(), daemon.state_dir().join(name));
+        fs::create_dir_all(&folder).unwrap();
+        Command::new("chmod").args(["-R", "755"]).arg(&state).run().success();
+        let daemon = daemon
+            .config(&for_cgroups(&[&cgroup], ""))
+            .args(&["--record", folder.to_str().unwrap()])
+            .start();
+        assert_eq!(with_any_of(&daemon, "/027"), "");
+    }
 }

@@ -15,11 +15,11 @@ fn wait_until_ready(daemon: &Daemon) {
     wait_until("it to be ready", || daemon.get("/readyz").status == 200);
 }
 
-fn metric(daemon: &Daemon, name: &str) -> f64 {
+pub fn metric(daemon: &Daemon, name: &str) -> f64 {
     daemon.metrics().sum(name, &[]).unwrap()
 }
 
-fn wait_for_warning(daemon: &Daemon, text: &str) {
+pub fn wait_for_warning(daemon: &Daemon, text: &str) {
     wait_until(text, || {
         let body = daemon.get("/readyz").body;
         body.lines().any(|line| line.starts_with("warning: ") && line.contains(text))

@@ -182,6 +182,19 @@ impl Budget {
         shortfall.into_iter().chain(findings).collect()
     }
 
+    /// Takes in the last of a sandbox that has ended, and gives the totals that have passed their limits since the last tick.
+    pub fn end(&mut self, profile: &Profile, tick: &Tick, resources: &Resources) -> Vec<Finding> {
+        self.totals.note(tick, resources);
+        let limits = &profile.limits;
+        let verdicts = [
+            (Check::CpuTime, limits.cpu_time.map(|most| self.totals.cpu_time(most))),
+            (Check::DiskWritten, limits.disk_written.map(|most| self.totals.disk_written(most))),
+            (Check::BytesSent, limits.bytes_sent.map(|most| self.totals.bytes_sent(most))),
+        ];
+        let passed = verdicts.into_iter().filter(|(_, one)| matches!(one, Some(Verdict::Past(_))));
+        passed.filter_map(|(cause, verdict)| self.report(cause, verdict?)).collect()
+    }
+
     /// The limits and guards that cannot be held, or not on all of the sandbox's filesystems.
     pub fn shortfalls(&self) -> impl Iterator<Item = Check> {
         self.blind.iter().copied().chain(self.disk_shortfall)

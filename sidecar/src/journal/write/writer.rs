@@ -85,7 +85,7 @@ impl Writer {
     pub fn run(mut self) {
         let mut entries = Vec::new();
         self.check_room();
-        if self.shared.lock.as_ref().is_some_and(Lock::was_exposed) {
+        if self.take_was_exposed() {
             self.roll(None);
         }
         loop {
@@ -110,7 +110,7 @@ impl Writer {
             self.write();
             if batch.rotate_key {
                 self.rotate_key(now);
-            } else if now >= self.expires {
+            } else if self.take_was_exposed() || now >= self.expires {
                 self.roll(None);
             }
             self.publish();
@@ -120,6 +120,11 @@ impl Writer {
                 return self.shared.writing.stop();
             }
         }
+    }
+
+    /// Whether others may have opened the segment, so that it must get no more records.
+    fn take_was_exposed(&self) -> bool {
+        self.shared.lock.as_ref().is_some_and(Lock::take_was_exposed)
     }
 
     /// Tops up the reserve. While that fails, acts are dropped and the rest live on what is left of it.

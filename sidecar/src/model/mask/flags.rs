@@ -6,7 +6,7 @@ use super::syntax::value;
 use super::{ends_with, in_name, is_secret_name, markup, run};
 
 /// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
-const FLAGS: [(&str, &str, &str); 29] = [
+const FLAGS: [(&str, &str, &str); 33] = [
     ("curl", "", "-u"),
     ("curl", "", "--user"),
     ("curl", "", "--proxy-user"),
@@ -36,6 +36,15 @@ const FLAGS: [(&str, &str, &str); 29] = [
     ("keytool", "", "-storepass"),
     ("keytool", "", "-keypass"),
     ("redis-server", "", "--requirepass"),
+    ("gh", "secret", "--body"),
+    ("gh", "secret", "-b"),
+    ("az", "secret", "--value"),
+    ("aws", "secretsmanager", "--secret-string"),
+];
+/// Programs that store a setting with `config … NAME VALUE`.
+const CONFIGURABLE: [&str; 14] = [
+    "git", "npm", "pnpm", "yarn", "pip", "pip3", "poetry", "composer", "bundle", "aws", "gcloud",
+    "gh", "glab", "pulumi",
 ];
 
 /// Finds the values of flags in text that a shell would split into commands and words.
@@ -66,8 +75,11 @@ pub fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
 /// What the words of a command so far say about the next one.
 #[derive(Default)]
 pub struct Command {
-    /// The last program seen that [`FLAGS`] names, and whether `login` has followed it.
-    program: Option<(&'static str, bool)>,
+    /// The last program seen that [`FLAGS`] names, and the word of its own there that has followed it, such as `login`.
+    program: Option<(&'static str, &'static str)>,
+    /// Whether one of [`CONFIGURABLE`] has been seen, and then its `config`.
+    is_configurable: bool,
+    is_configuring: bool,
     expects: Option<Expected>,
     /// Whether the last word was `--name` or `--key`, and whether one of those has named a secret for `--value`.
     expects_name: bool,
@@ -131,6 +143,13 @@ impl Command {
         self.htpasswd.next_word(word).then_some(0)
     }
 
+    /// Finds the name in `git config NAME SECRET`. `name` is what follows the word's last slash.
+    fn names_secret_setting(&mut self, word: &str, name: &str) -> bool {
+        self.is_configuring |= self.is_configurable && ["config", "configure"].contains(&word);
+        self.is_configurable |= CONFIGURABLE.contains(&name);
+        self.is_configuring && !word.contains('=') && is_secret_name(name)
+    }
+
     /// Takes in a word, and says from where on it is a secret.
     pub fn next_word(&mut self, word: &str) -> Option<usize> {
         let secret = |expected, start: usize| match expected {
@@ -148,9 +167,15 @@ impl Command {
         if !word.starts_with('-') {
             let name = word.rsplit('/').next().unwrap_or(word);
             if let Some((program, ..)) = FLAGS.iter().find(|(program, ..)| *program == name) {
-                self.program = Some((program, false));
-            } else if let Some((_, login)) = &mut self.program {
-                *login |= word == "login";
+                self.program = Some((program, ""));
+            } else if let Some((program, first, _)) = FLAGS
+                .iter()
+                .find(|(program, first, _)| *first == word && self.program == Some((*program, "")))
+            {
+                self.program = Some((program, first));
+            }
+            if self.names_secret_setting(word, name) {
+                self.expects = Some(Expected::Secret);
             }
             // As in `npm config set _authToken X` and `aws configure set aws_secret_access_key X`.
             if word == "Bearer" || ends_with(word, "_authtoken") || word == "aws_secret_access_key"
@@ -163,22 +188,23 @@ impl Command {
             self.expects = Some(Expected::Secret);
             return None;
         }
-        let (program, login) = self.program?;
+        let (program, subcommand) = self.program?;
         let applies = |(known, first, flag): &&(&str, &str, &str)| {
             *known == program
-                && (first.is_empty() || login)
+                && (first.is_empty() || *first == subcommand)
                 && word
                     .strip_prefix(flag)
                     .is_some_and(|rest| flag.len() == 2 || rest.is_empty() || rest.starts_with('='))
         };
         let (.., flag) = FLAGS.iter().find(applies)?;
-        let expected = if flag.contains('u') { Expected::UserAndSecret } else { Expected::Secret };
+        let has_user = *flag == "-u" || flag.ends_with("user");
+        let expected = if has_user { Expected::UserAndSecret } else { Expected::Secret };
         if program == "sshpass" {
             // The next `-p` is the port of the ssh that it runs.
             self.program = None;
         }
         if word.len() > flag.len() {
-            return secret(expected, flag.len());
+            return secret(expected, flag.len() + usize::from(flag.len() > 2));
         }
         // For MySQL's clients a bare `-p` asks for the password, and the next word is the database.
         self.expects =

@@ -76,7 +76,7 @@ pub fn list_inbox(state_dir: &Path) -> Result<Vec<PathBuf>, Error> {
     json_files(&inbox(state_dir))
 }
 
-/// Reads one of those. One that cannot be read is set aside.
+/// Reads one of those. One that cannot be read is set aside, unless only descriptors were lacking.
 pub fn read_change(path: &Path) -> Result<Change, Error> {
     let open = |json: &[u8]| match serde_json::from_slice(json)? {
         Letter::ResetV1(key) => Ok(Change::Reset(key)),
@@ -84,7 +84,11 @@ pub fn read_change(path: &Path) -> Result<Change, Error> {
             stored.restore().map(|(key, more)| Change::Merge(key, more.into()))
         }
     };
-    read(path, open).inspect_err(|_| drop(fs::rename(path, refusal(path))))
+    read(path, open).inspect_err(|error| {
+        if !error.lacks_descriptors() {
+            let _ = fs::rename(path, refusal(path));
+        }
+    })
 }
 
 /// Hands each waiting change to `apply`, oldest first, and returns what went wrong. The caller holds the folder's lock.

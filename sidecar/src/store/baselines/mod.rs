@@ -127,6 +127,14 @@ fn json_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
+impl Error {
+    /// Whether too many files were open, which says nothing of this one.
+    pub fn lacks_descriptors(&self) -> bool {
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+}
+
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, StoredError>) -> Result<T, Error> {
     let mut json = Vec::new();
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
