@@ -53,6 +53,10 @@ impl Daemon {
 
     /// Resumes or kills one. It may still be paused, if the config no longer takes it.
     pub(super) fn free_dormant(&mut self, id: String, order: Order) {
+        // A cgroup that cannot be opened would pass for gone, and stay paused with no breaker to resume it by.
+        if self.is_short_of_descriptors() {
+            return self.refuse(&order, "the daemon has too many files open; try again".into());
+        }
         let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id);
         let (paused, hierarchy) = (dormant.map(Paused::from), self.hierarchy.clone());
         // Under a dry run it is watched, and that handle knows whether its runtime has halted it.
@@ -82,6 +86,10 @@ impl Daemon {
             _ if !is_dormant => "it has started or gone meanwhile; see `sidecar status`".into(),
             _ => return self.pipeline.release_dormant(kernel::now(), id, order, report),
         };
+        self.refuse(&order, why);
+    }
+
+    fn refuse(&mut self, order: &Order, why: String) {
         let reply = order.request.and_then(|request| self.replies.remove(&request));
         let _ = reply.map(|reply| reply.send(Reply::Refused(why)));
     }

@@ -137,3 +137,23 @@ fn a_pause_that_cannot_be_read_is_no_escape_and_a_true_escape_is_caught_afterwar
     assert_eq!([&still, &freed, &late].map(escapes), [0, 1, 0]);
     assert_eq!(daemon.records(of(&still)), responses);
 }
+
+#[test]
+fn a_resume_that_cannot_open_an_unwatched_paused_container_is_refused_and_works_later() {
+    let engine = Engine::start();
+    let mut daemon = Daemon::new().engine(&engine).config(&config("names = 'agent'")).start();
+    let agent = engine.container("agent").idle();
+    daemon.run(&["pause", "agent"]).success();
+    daemon.stop().expect_code(0);
+    daemon.write_config(&config("names = 'other'"));
+    daemon.restart();
+
+    // The call itself takes the last one.
+    limit(&daemon, 1);
+    let refused = daemon.run(&["resume", "agent"]);
+    assert!(refused.stderr.contains("too many files open"), "{refused:?}");
+    restore(&daemon);
+    assert_eq!(agent.state(), "paused");
+    daemon.run(&["resume", "agent"]).success();
+    agent.wait_for_state("running");
+}
