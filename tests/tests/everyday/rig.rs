@@ -75,6 +75,14 @@ pub struct Rig {
     received: Arc<Mutex<Vec<u8>>>,
 }
 
+/// Whether a request's body has all come. Answered before that, curl may never open the file that it was to send.
+fn is_whole(request: &[u8]) -> bool {
+    let Some(end) = request.windows(4).position(|four| four == b"\r\n\r\n") else { return false };
+    let head = String::from_utf8_lossy(&request[..end]).to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length:"));
+    request.len() >= end + 4 + length.map_or(0, |length| length.trim().parse().unwrap())
+}
+
 /// Answers every request with the file of that name in `folder`, or with an empty page.
 fn answer(mut client: TcpStream, folder: &str, received: &Mutex<Vec<u8>>) {
     let (mut request, mut piece, mut is_answered) = (Vec::new(), [0; 4096], false);
@@ -82,7 +90,7 @@ fn answer(mut client: TcpStream, folder: &str, received: &Mutex<Vec<u8>>) {
         received.lock().unwrap().extend(&piece[..size]);
         request.extend(&piece[..size]);
         let text = String::from_utf8_lossy(&request);
-        if !is_answered && text.contains("\r\n\r\n") {
+        if !is_answered && is_whole(&request) {
             let path = text.split(' ').nth(1).unwrap_or_default();
             let body = fs::read(format!("{folder}{path}")).unwrap_or_default();
             let head = format!(
