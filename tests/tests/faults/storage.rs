@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 use sidecar_tests::*;
 
@@ -90,9 +91,12 @@ fn no_alert_or_breaker_is_lost_when_the_state_folder_is_deleted() {
 #[test]
 fn no_alert_or_breaker_is_lost_when_the_state_folder_is_replaced_by_a_copy() {
     loses_no_alert_when(|state| {
-        let moved = state.with_extension("old");
-        fs::rename(state, &moved).unwrap();
-        Command::new("cp").arg("-a").arg(moved).arg(state).run().success();
+        // In one step, or the daemon would be restoring the folder while it is copied into.
+        let copy = state.with_extension("copy");
+        wait_until("a copy", || {
+            Command::new("cp").arg("-aT").arg(state).arg(&copy).run().code == 0
+        });
+        renameat_with(CWD, &copy, CWD, state, RenameFlags::EXCHANGE).unwrap();
     });
 }
 
