@@ -78,7 +78,7 @@ fn the_limit_counts_what_commands_write_that_end_between_two_samples() {
     let engine = Engine::start();
     let daemon = Daemon::new()
         .engine(&engine)
-        .config(&agents("limits = { disk_written = '20MiB' }"))
+        .config(&agents("limits = { disk_written = '21MiB' }"))
         .start();
     let container = engine.container("agent").idle();
     // Each file is gone before the kernel has written it back, so no disk's own count has it.
@@ -86,6 +86,8 @@ fn the_limit_counts_what_commands_write_that_end_between_two_samples() {
     let is_charged = std::fs::exists(cgroup_root().join("io.stat")).unwrap();
     let write =
         if is_charged { write.replace("count=2", "count=2 conv=fsync") } else { write.into() };
-    (0..11).for_each(|_| drop(container.exec(&["sh", "-c", &write])));
+    (0..10).for_each(|_| drop(container.exec(&["sh", "-c", &write]).success()));
+    // The pause may come before this one has ended.
+    engine.docker(&["exec", "--detach", &container.id, "sh", "-c", &write]).success();
     paused_for(&daemon, &container, json!({"rule": "limit.disk_written"}));
 }
