@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use sidecar::kernel::Event;
+use sidecar::kernel::RawEvent;
 use sidecar::model::{Enforcement, Subject, mask, text};
 use sidecar_common::event::{Header, Ring, flag, kind};
 
@@ -35,7 +35,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) -> bool {
-    let decoded = Event::decode(Ring::Events, input);
+    let decoded = RawEvent::decode(Ring::Events, input);
     let Some((header, data)) = input.split_at_checked(size_of::<Header>()) else {
         assert!(decoded.is_none());
         return false;
@@ -47,7 +47,7 @@ pub fn check(input: &[u8]) -> bool {
     if data.len() <= u16::MAX.into() {
         let whole = encode(header, [text, program, arguments]);
         assert_eq!(decoded.is_some(), whole == input, "only lengths that add up are taken");
-        let event = Event::decode(Ring::Hits, &whole).expect("its lengths add up");
+        let event = RawEvent::decode(Ring::Hits, &whole).expect("its lengths add up");
         assert_eq!(event.size(), whole.len() as u64);
         check_fields(&event, &header, text);
         check_process(&event, program, arguments);
@@ -55,7 +55,7 @@ pub fn check(input: &[u8]) -> bool {
     decoded.is_some()
 }
 
-fn check_fields(event: &Event, header: &Header, path: &[u8]) {
+fn check_fields(event: &RawEvent, header: &Header, path: &[u8]) {
     assert_eq!((event.time().0, event.cgroup().0), (header.time, header.cgroup));
     assert_eq!(event.path().as_os_str().as_bytes(), path);
     assert_eq!(text::to_bytes(&event.text()), path, "different names stay different");
@@ -67,7 +67,7 @@ fn check_fields(event: &Event, header: &Header, path: &[u8]) {
     }
 }
 
-fn check_process(event: &Event, program: &[u8], arguments: &[u8]) {
+fn check_process(event: &RawEvent, program: &[u8], arguments: &[u8]) {
     let Some(process) = event.process() else { return assert_eq!(event.header.pid, 0) };
     assert_eq!(text::to_bytes(&process.exe), program);
     let mut given: Vec<_> = arguments.split(|&byte| byte == 0).map(text::from_bytes).collect();

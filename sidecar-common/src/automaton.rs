@@ -12,7 +12,7 @@ pub type Arena = [u16; CELLS];
 /// The state from which nothing can match.
 pub const DEAD: u32 = 0;
 /// How many automata one set of patterns can be split into.
-pub const MOST_AUTOMATA: usize = 8;
+pub const MAX_AUTOMATA: usize = 8;
 
 /// What a state says about each group of patterns. A row starts with these masks, in four cells each.
 #[derive(Clone, Copy)]
@@ -67,9 +67,9 @@ impl Automaton {
 /// Up to 64 groups of patterns. They are spread over a few automata where one would grow too large.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Matcher {
+pub struct GlobSet {
     /// How many automata are in use.
     pub count: u32,
     /// The automata.
-    pub automata: [Automaton; MOST_AUTOMATA],
+    pub automata: [Automaton; MAX_AUTOMATA],
 }

@@ -31,7 +31,7 @@ pub fn wrap<const N: usize>(value: usize) -> usize {
 
 /// `value`, with nothing known of it to the compiler.
 #[inline(always)]
-pub fn opaque(value: u64) -> u64 {
+pub fn black_box(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
     // SAFETY: the instruction changes nothing. An empty block would give the kernel two line records for one place.
     unsafe {

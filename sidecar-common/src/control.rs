@@ -18,10 +18,10 @@ pub struct Control {
     pub levels: Shared<u64>,
     /// How many sandboxes lie at other depths. While there is one, the probes try every depth.
     pub unlisted: Shared<u32>,
-    /// Twice the epoch of the programs that are in force, plus 1 if their LSM hooks judge file acts.
+    /// Twice the epoch of the programs that are in force, plus 1 if their LSM hooks evaluate file acts.
     ///
     /// Each start attaches its programs beside the last one's, and takes over with this one write.
-    pub reign: Shared<u32>,
+    pub active_epoch: Shared<u32>,
     /// The last epoch that was handed out.
     pub epochs: Shared<u32>,
     /// The newest epoch whose LSM programs have been seen to run.
@@ -34,7 +34,7 @@ pub struct Control {
     pub resting: Shared<u32>,
     /// When the daemon was last known to run.
     pub last_beat: Shared<u64>,
-    /// Acts that went unjudged because no scratch buffer was free.
+    /// Acts that went unevaluated because no scratch buffer was free.
     pub missed: Shared<u64>,
     /// Cgroups made or removed whose event found no room.
     pub lost_changes: Shared<u64>,
@@ -50,7 +50,7 @@ pub struct Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hint {
     /// It is no sandbox.
-    Stranger,
+    Unmonitored,
     /// If it is one, it has this slot.
     Only(u32),
     /// It must be looked up.
@@ -62,7 +62,7 @@ impl Control {
     #[inline(always)]
     pub fn hint(&self, cgroup: u64) -> Hint {
         match at(&self.hints, cgroup as u32).get() {
-            0 => Hint::Stranger,
+            0 => Hint::Unmonitored,
             sum if sum < 2 * ONE => Hint::Only(sum % ONE),
             _ => Hint::Several,
         }
@@ -166,12 +166,12 @@ mod tests {
     fn cgroups_that_share_a_hint_are_looked_up_until_one_is_left() {
         let (control, one, other) = (Control::zeroed(), 77, 77 + HINTS as u64);
         control.add_hint(one, 0);
-        assert_eq!([control.hint(one), control.hint(78)], [Hint::Only(0), Hint::Stranger]);
+        assert_eq!([control.hint(one), control.hint(78)], [Hint::Only(0), Hint::Unmonitored]);
         control.add_hint(other, 16383);
         assert_eq!(control.hint(one), Hint::Several);
         control.remove_hint(one, 0);
         assert_eq!(control.hint(other), Hint::Only(16383));
         control.remove_hint(other, 16383);
-        assert_eq!(control.hint(other), Hint::Stranger);
+        assert_eq!(control.hint(other), Hint::Unmonitored);
     }
 }

@@ -5,9 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::net::Address;
 
 /// The longest path that is kept whole.
-pub const LONGEST_PATH: usize = 8192;
+pub const MAX_PATH_BYTES: usize = 8192;
 /// The most bytes of arguments that are kept.
-pub const LONGEST_ARGUMENTS: usize = 4096;
+pub const MAX_ARGUMENT_BYTES: usize = 4096;
 
 /// The two rings. Rule hits have their own, so that nothing else can crowd them out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub mod kind {
     pub const MADE: u8 = 1;
     /// A sandbox's cgroup was removed.
     pub const REMOVED: u8 = 2;
-    /// A file was touched, or a program started. The text is its path, and `detail` the `Touch`.
+    /// A file was touched, or a program started. The text is its path, and `detail` the `FileOp`.
     pub const FILE: u8 = 3;
     /// The syscall `number` was made.
     pub const SYSCALL: u8 = 4;
@@ -94,7 +94,7 @@ pub struct Header {
     pub ppid: u32,
     /// For a cgroup that was made, its slot. For an inbound flow, the port that it came to.
     pub slot: u32,
-    /// The policy that judged the act.
+    /// The policy that evaluated the act.
     pub policy: u16,
     /// [`flag`] bits.
     pub flags: u16,
@@ -110,7 +110,7 @@ pub struct Header {
     pub current_folder: u16,
     /// One of [`kind`].
     pub kind: u8,
-    /// A touch or a protocol.
+    /// A file operation or a protocol.
     pub detail: u8,
     /// Unused.
     pub padding: u32,

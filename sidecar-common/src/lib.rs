@@ -1,6 +1,6 @@
-//! What sidecar's probes and its daemon share: layouts, map keys, and the code that judges an act.
+//! What sidecar's probes and its daemon share: layouts, map keys, and the code that evaluates an act.
 //!
-//! The judging code runs unchanged on both sides. It is shaped for the kernel's verifier: loops go through
+//! The evaluating code runs unchanged on both sides. It is shaped for the kernel's verifier: loops go through
 //! [`bounded::repeat`], indexes through [`bounded::at`], and whatever a loop changes lives in a [`Shared`] cell.
 
 #![cfg_attr(not(test), no_std)]
@@ -12,11 +12,11 @@
 
 pub mod automaton;
 pub mod bounded;
-pub mod context;
 pub mod control;
 pub mod dns;
 pub mod event;
-pub mod judge;
+pub mod kinds;
+pub mod matcher;
 pub mod names;
 pub mod net;
 pub mod offsets;

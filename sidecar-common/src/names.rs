@@ -1,8 +1,8 @@
-//! Judges a looked-up name as the program meant it, whatever its resolver library has made of it.
+//! Evaluates a looked-up name as the program meant it, whatever its resolver library has made of it.
 
-use crate::automaton::Matcher;
+use crate::automaton::GlobSet;
 use crate::bounded::{at, repeat};
-use crate::judge::{Case, Judge};
+use crate::matcher::{MatchContext, Matcher};
 use crate::net::Address;
 use crate::slot::{MAX_SEARCH_DOMAINS, SEARCH_TEXT};
 use crate::{HASH_START, hash_step, header};
@@ -18,146 +18,152 @@ pub fn search_domain_hash(domain: &str) -> u64 {
     domain.bytes().rev().fold(HASH_START, hash_step)
 }
 
-impl Judge<'_> {
-    /// Finds the case's name without each search domain that ends it, and without a service's labels, as in
+impl Matcher<'_> {
+    /// Finds the context's name without each search domain that ends it, and without a service's labels, as in
     /// `_https._tcp.example.com`.
     #[inline(never)]
     fn find_stems(&self) {
-        let Self { case, slot, .. } = *self;
-        case.stems.iter().for_each(|end| end.set(0));
-        case.state.set(0);
-        case.hash.set(HASH_START);
-        repeat(header!(case, text).get().into(), move |back| {
-            let position = u32::from(header!(case, text).get()).wrapping_sub(back + 1);
-            let byte = case.data.at(position).get();
+        let Self { context, slot, .. } = *self;
+        context.stems.iter().for_each(|end| end.set(0));
+        context.state.set(0);
+        context.hash.set(HASH_START);
+        repeat(header!(context, text).get().into(), move |back| {
+            let position = u32::from(header!(context, text).get()).wrapping_sub(back + 1);
+            let byte = context.data.at(position).get();
             if byte == b'.' {
-                case.position.set(position);
+                context.position.set(position);
                 repeat(MAX_SEARCH_DOMAINS as u32, move |number| {
-                    let is_it = at(&slot.orders.search, number).get() == case.hash.get();
+                    let is_it = at(&slot.config.search, number).get() == context.hash.get();
                     if is_it {
-                        at(&case.stems, case.state.add(1)).set(case.position.get());
+                        at(&context.stems, context.state.add(1)).set(context.position.get());
                     }
                     !is_it
                 });
             }
-            case.hash.update(|hash| hash_step(hash, byte));
+            context.hash.update(|hash| hash_step(hash, byte));
             true
         });
-        case.stem_start.set(0);
-        case.state.set(0);
-        repeat(header!(case, text).get().into(), move |position| {
-            if case.data.at(case.stem_start.get()).get() != b'_' {
+        context.stem_start.set(0);
+        context.state.set(0);
+        repeat(header!(context, text).get().into(), move |position| {
+            if context.data.at(context.stem_start.get()).get() != b'_' {
                 return false;
             }
-            if case.data.at(position).get() == b'.' {
-                case.stem_start.set(position + 1);
-                case.state.add(1);
+            if context.data.at(position).get() == b'.' {
+                context.stem_start.set(position + 1);
+                context.state.add(1);
             }
-            case.state.get() < 2
+            context.state.get() < 2
         });
     }
 
-    /// The groups of `matcher` that match the case's name, or a stem of it.
+    /// The groups of `globs` that match the context's name, or a stem of it.
     #[inline(always)]
-    pub fn run_on_stems(&self, matcher: &Matcher) -> u64 {
-        let case = self.case;
-        if matcher.count == 0 {
+    pub fn run_on_stems(&self, globs: &GlobSet) -> u64 {
+        let context = self.context;
+        if globs.count == 0 {
             return 0;
         }
         self.find_stems();
-        case.kinds.set(self.run(matcher, case.stem_start.get(), header!(case, text).get().into()));
+        context.kinds.set(self.run(
+            globs,
+            context.stem_start.get(),
+            header!(context, text).get().into(),
+        ));
         for number in 0..MAX_STEMS {
-            let end = case.stems[number].get();
-            if end <= case.stem_start.get() {
+            let end = context.stems[number].get();
+            if end <= context.stem_start.get() {
                 break;
             }
-            let groups = self.run(matcher, case.stem_start.get(), end);
-            case.kinds.update(|so_far| so_far | groups);
+            let groups = self.run(globs, context.stem_start.get(), end);
+            context.kinds.update(|so_far| so_far | groups);
         }
-        case.kinds.get()
+        context.kinds.get()
     }
 
-    /// The `resolve` rules that name the case's name. An exception also covers what a resolver library tries for it.
+    /// The `resolve` rules that name the context's name. An exception also covers what a resolver library tries for it.
     #[inline(always)]
     pub fn lookup_rules(&self) -> u64 {
-        let Self { policy, case, .. } = *self;
-        case.rules.set(self.run(&policy.lookups, 0, header!(case, text).get().into()));
-        if case.rules.get() != 0 {
+        let Self { policy, context, .. } = *self;
+        context.rules.set(self.run(&policy.lookups, 0, header!(context, text).get().into()));
+        if context.rules.get() != 0 {
             let excepted = self.run_on_stems(&policy.allowed_lookups);
-            case.rules.update(|rules| rules & !excepted);
+            context.rules.update(|rules| rules & !excepted);
         }
         // A refusal ends a search, so the domains that come before the allowed one must be let through.
-        case.search_position.set(0);
+        context.search_position.set(0);
         for _ in 0..MAX_SEARCH_DOMAINS {
-            if case.rules.get() == 0
+            if context.rules.get() == 0
                 || policy.allowed_lookups.count == 0
                 || !self.spell_in_next_domain()
             {
                 break;
             }
-            let excepted = self.run(&policy.allowed_lookups, SPELLING_START, case.position.get());
-            case.rules.update(|rules| rules & !excepted);
+            let excepted =
+                self.run(&policy.allowed_lookups, SPELLING_START, context.position.get());
+            context.rules.update(|rules| rules & !excepted);
         }
-        case.rules.get()
+        context.rules.get()
     }
 
     /// Spells the shortest stem in the next search domain, if the name has a stem, and notes where that ends.
     #[inline(never)]
     fn spell_in_next_domain(&self) -> bool {
-        let Self { case, slot, .. } = *self;
-        let stem = case
+        let Self { context, slot, .. } = *self;
+        let stem = context
             .stems
             .iter()
             .fold(0, |shortest, end| if end.get() == 0 { shortest } else { end.get() });
-        case.position.set(SPELLING_START + stem);
+        context.position.set(SPELLING_START + stem);
         repeat(stem, move |position| {
-            case.data.at(SPELLING_START + position).set(case.data.at(position).get());
+            context.data.at(SPELLING_START + position).set(context.data.at(position).get());
             true
         });
-        case.state.set(0);
-        repeat((SEARCH_TEXT as u32).saturating_sub(case.search_position.get()), move |length| {
-            let byte = at(&slot.orders.search_text, case.search_position.add(1)).get();
+        context.state.set(0);
+        repeat((SEARCH_TEXT as u32).saturating_sub(context.search_position.get()), move |length| {
+            let byte = at(&slot.config.search_text, context.search_position.add(1)).get();
             if byte == 0 {
-                case.state.set(length);
+                context.state.set(length);
             } else {
-                case.data.at(case.position.add(1)).set(byte);
+                context.data.at(context.position.add(1)).set(byte);
             }
             byte != 0
         });
-        stem != 0 && case.state.get() != 0
+        stem != 0 && context.state.get() != 0
     }
 }
 
-impl Case {
+impl MatchContext {
     /// Whether its name is exactly the reverse name of an address, which [`Self::reversed`] then gives.
     #[inline(never)]
     pub fn is_reverse_name(&self) -> bool {
-        let case = self;
-        let length = u32::from(header!(case, text).get());
+        let context = self;
+        let length = u32::from(header!(context, text).get());
         let ending = |back: u32| {
-            let byte =
-                |n: u32| u64::from(case.data.at(length.wrapping_sub(back).wrapping_add(n)).get());
+            let byte = |n: u32| {
+                u64::from(context.data.at(length.wrapping_sub(back).wrapping_add(n)).get())
+            };
             (0..8).fold(0, |word, n| word | (byte(n) << (8 * n)))
         };
         // `hash` and `name_hash` gather the address's low and high half, and `state` the label being read.
-        case.hash.set(0);
-        case.name_hash.set(0);
-        case.state.set(0);
-        case.position.set(0);
-        case.start.set(0);
+        context.hash.set(0);
+        context.name_hash.set(0);
+        context.state.set(0);
+        context.position.set(0);
+        context.start.set(0);
         if length == 72 && ending(8) == u64::from_le_bytes(*b"ip6.arpa") {
             repeat(32, move |nibble| {
-                let digit = match case.data.at(2 * nibble).get() {
+                let digit = match context.data.at(2 * nibble).get() {
                     digit @ b'0'..=b'9' => digit - b'0',
                     digit @ b'a'..=b'f' => digit - b'a' + 10,
                     _ => return false,
                 };
-                let half = if nibble < 16 { &case.hash } else { &case.name_hash };
+                let half = if nibble < 16 { &context.hash } else { &context.name_hash };
                 half.update(|bits| bits | u64::from(digit).wrapping_shl(4 * nibble));
-                case.position.add((case.data.at(2 * nibble + 1).get() == b'.').into());
+                context.position.add((context.data.at(2 * nibble + 1).get() == b'.').into());
                 true
             });
-            return case.position.get() == 32;
+            return context.position.get() == 32;
         }
         if length < 20
             || ending(12) != u64::from_le_bytes(*b"in-addr.")
@@ -165,22 +171,22 @@ impl Case {
         {
             return false;
         }
-        case.hash.set(0xffff << 32);
+        context.hash.set(0xffff << 32);
         repeat(length - 12, move |position| {
-            let (byte, value) = (case.data.at(position).get(), case.state.get());
-            let digits = position.wrapping_sub(case.start.get());
+            let (byte, value) = (context.data.at(position).get(), context.state.get());
+            let digits = position.wrapping_sub(context.start.get());
             if byte == b'.' && digits != 0 && value < 256 {
-                let octet = case.position.add(1);
-                case.hash.update(|bits| bits | u64::from(value).wrapping_shl(8 * octet));
-                case.state.set(0);
-                case.start.set(position + 1);
+                let octet = context.position.add(1);
+                context.hash.update(|bits| bits | u64::from(value).wrapping_shl(8 * octet));
+                context.state.set(0);
+                context.start.set(position + 1);
                 return true;
             }
-            case.state.set(value.wrapping_mul(10).wrapping_add(byte.wrapping_sub(b'0').into()));
+            context.state.set(value.wrapping_mul(10).wrapping_add(byte.wrapping_sub(b'0').into()));
             // Leading zeros could carry data.
             byte.is_ascii_digit() && digits < 3 && (digits == 0 || value != 0)
         });
-        case.position.get() == 4 && case.start.get() == length - 12
+        context.position.get() == 4 && context.start.get() == length - 12
     }
 
     /// The address that [`Self::is_reverse_name`] has just read.

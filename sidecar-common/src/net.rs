@@ -107,8 +107,8 @@ pub struct Flow {
     pub address: Shared<Address>,
     /// Times that the sandbox began to speak.
     pub requests: Shared<u32>,
-    /// Stands for the orders that last judged it.
-    pub judged: Shared<u32>,
+    /// Stands for the config that last evaluated it.
+    pub evaluated: Shared<u32>,
     /// On a stream, the sequence number after the last byte counted: received, then sent.
     pub counted: [Shared<u32>; 2],
     /// The far end's port.

@@ -82,11 +82,11 @@ impl OwnFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slot::Place;
+    use crate::slot::PathHash;
 
     #[test]
     fn the_latest_files_are_always_known_and_others_seldom() {
-        let (files, key) = (OwnFiles::zeroed(), |n: u32| Place::of(&n.to_le_bytes()).0);
+        let (files, key) = (OwnFiles::zeroed(), |n: u32| PathHash::of(&n.to_le_bytes()).0);
         for newest in 0..5000 {
             files.add(key(newest));
             assert_eq!(files.has(key(newest.saturating_sub(KEYS_PER_GENERATION - 1))), 1);

@@ -2,15 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::automaton::Matcher;
+use crate::automaton::GlobSet;
 use crate::net::Address;
 use crate::syscall;
 use crate::window::Threshold;
 
 /// The most rules in a policy.
-pub const MOST_RULES: usize = 64;
+pub const MAX_RULES: usize = 64;
 /// The most address and port patterns in a policy.
-pub const MOST_ENDPOINTS: usize = 512;
+pub const MAX_ENDPOINTS: usize = 512;
 /// The policies of one config: one for each of 32 profiles, and the built-in one.
 pub const PER_GENERATION: u32 = 33;
 /// The number of the empty policy, which a sandbox has until its engine has named it.
@@ -23,7 +23,7 @@ pub const fn generation_of(number: u32) -> usize {
     (number > PER_GENERATION) as usize
 }
 
-/// The ways to touch a file, each of which a different set of rules cares about.
+/// The operations on a file. A different set of rules applies to each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(
     feature = "serde",
@@ -31,7 +31,7 @@ pub const fn generation_of(number: u32) -> usize {
     serde(rename_all = "snake_case")
 )]
 #[repr(u8)]
-pub enum Touch {
+pub enum FileOp {
     /// Open a file to read it.
     Read,
     /// Open a folder, or connect to a Unix socket.
@@ -56,7 +56,7 @@ pub enum Touch {
     RunAs,
 }
 
-impl Touch {
+impl FileOp {
     /// Every way, by its number.
     pub const ALL: [Self; 11] = [
         Self::Read,
@@ -72,7 +72,7 @@ impl Touch {
         Self::RunAs,
     ];
 
-    /// Whether the touch with this number gives a file a name.
+    /// Whether the file operation with this number gives a file a name.
     #[inline(always)]
     pub const fn makes(number: u8) -> bool {
         number == Self::Create as u8 || number == Self::RenameTo as u8
@@ -93,8 +93,8 @@ pub mod folder {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Policy {
-    /// The rules for each [`Touch`].
-    pub by_touch: [u64; 16],
+    /// The rules for each [`FileOp`].
+    pub by_op: [u64; 16],
     /// The `connect` rules.
     pub connect: u64,
     /// The `listen` rules.
@@ -113,7 +113,7 @@ pub struct Policy {
     pub on_host: u64,
     /// The rules that pass over the files that the sandbox made.
     pub foreign_only: u64,
-    /// The default rules that [ask what kind of act it is](crate::judge::Judge::weigh).
+    /// The default rules that [ask what kind of act it is](crate::matcher::Matcher::weigh).
     pub lenient: u64,
     /// The rules whose files are followed as credentials.
     pub credentials: u64,
@@ -124,9 +124,9 @@ pub struct Policy {
     /// The rules for each syscall.
     pub syscalls: [u64; syscall::COUNT],
     /// When each rule starts to act.
-    pub thresholds: [Threshold; MOST_RULES],
+    pub thresholds: [Threshold; MAX_RULES],
     /// The patterns of the `connect` and `listen` rules.
-    pub endpoints: [EndpointPattern; MOST_ENDPOINTS],
+    pub endpoints: [EndpointPattern; MAX_ENDPOINTS],
     /// How many of those are in use.
     pub endpoint_count: u32,
     /// Which arena holds the automata: 0 or 1.
@@ -134,23 +134,23 @@ pub struct Policy {
     /// How many rules there are.
     pub rule_count: u32,
     /// From a path to the file rules that name it.
-    pub paths: Matcher,
+    pub paths: GlobSet,
     /// From a program's path to the rules that let it off.
-    pub programs: Matcher,
+    pub programs: GlobSet,
     /// From a path to its [`folder`] groups.
-    pub folders: Matcher,
+    pub folders: GlobSet,
     /// From a name to the `resolve` rules that name it.
-    pub lookups: Matcher,
+    pub lookups: GlobSet,
     /// From a name to the `resolve` rules that make an exception of it.
-    pub allowed_lookups: Matcher,
-    /// From a program's path or short name to its [`role`](crate::context::role)s.
-    pub roles: Matcher,
-    /// From a path to its [`file_kind`](crate::context::file_kind)s.
-    pub file_kinds: Matcher,
-    /// From arguments to their [`command`](crate::context::command) groups.
-    pub commands: Matcher,
+    pub allowed_lookups: GlobSet,
+    /// From a program's path or short name to its [`role`](crate::kinds::role)s.
+    pub roles: GlobSet,
+    /// From a path to its [`file_kind`](crate::kinds::file_kind)s.
+    pub file_kinds: GlobSet,
+    /// From arguments to their [`command`](crate::kinds::command) groups.
+    pub commands: GlobSet,
     /// From a name to the groups that [`EndpointPattern::names`] refers to.
-    pub hosts: Matcher,
+    pub hosts: GlobSet,
 }
 
 /// One pattern of a `connect` or `listen` rule.

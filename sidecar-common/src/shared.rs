@@ -1,4 +1,4 @@
-//! A cell for memory that the probes and the daemon both touch.
+//! A cell for memory that the probes and the daemon both use.
 
 #![expect(
     unsafe_code,

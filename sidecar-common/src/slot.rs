@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::net::Address;
 use crate::own_files::OwnFiles;
-use crate::policy::MOST_RULES;
+use crate::policy::MAX_RULES;
 use crate::share::Queue;
 use crate::taint::Taint;
 use crate::window::Window;
@@ -15,9 +15,9 @@ pub const LAYOUT: u32 = 2;
 /// Counters are kept this many times over, so that CPUs seldom share one.
 pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
-pub const MOST_PLACES: usize = 16;
+pub const MAX_PLACES: usize = 16;
 /// The most resolvers of one sandbox.
-pub const MOST_RESOLVERS: usize = 4;
+pub const MAX_RESOLVERS: usize = 4;
 /// The most search domains of one sandbox.
 pub const MAX_SEARCH_DOMAINS: usize = 8;
 /// The bytes of their names that are kept.
@@ -25,21 +25,21 @@ pub const SEARCH_TEXT: usize = 128;
 /// The most scripts that can be waiting for their interpreters to open them.
 pub const MAX_SCRIPTS: usize = 32;
 /// The most held processes that are remembered by id.
-pub const MOST_HELD: usize = 32;
+pub const MAX_HELD: usize = 32;
 /// The most new names of denied files that are remembered.
-pub const MOST_ALIASES: usize = 8;
+pub const MAX_ALIASES: usize = 8;
 /// Stands for the slot of a cgroup that has none.
 pub const NO_SLOT: u32 = u32::MAX;
 
-/// The bits of [`Orders::flags`].
-pub mod order {
+/// The bits of [`SandboxConfig::flags`].
+pub mod mode {
     /// A runtime sets it up, and that set-up is not the sandbox's own doing.
     pub const CONTAINER: u32 = 1;
     /// Rules that deny are enforced.
     pub const DENY: u32 = 2;
     /// A critical act cuts the network and holds the process.
     pub const HOLD: u32 = 4;
-    /// Every file act is sent, and none folded.
+    /// Every file act is sent, repeats too.
     pub const EVERY_FILE: u32 = 8;
     /// It has a working directory, so the usual names of work folders do not count.
     pub const HAS_WORK_FOLDER: u32 = 16;
@@ -54,14 +54,14 @@ pub mod order {
 /// What the daemon tells the probes about one sandbox.
 #[derive(Zeroable)]
 #[repr(C)]
-pub struct Orders {
+pub struct SandboxConfig {
     /// Its policy's number.
     pub policy: Shared<u32>,
-    /// [`order`] bits.
+    /// [`mode`] bits.
     pub flags: Shared<u32>,
     /// The policy that a reload is about to give it, for which answers are noted too. Otherwise the present one.
     pub next_policy: Shared<u32>,
-    /// How often it has been given a policy. Open flows are judged again when this changes.
+    /// How often it has been given a policy. Open flows are evaluated again when this changes.
     pub revision: Shared<u32>,
     /// The critical rules that must not hold it.
     pub muted: Shared<u64>,
@@ -70,7 +70,7 @@ pub struct Orders {
     /// The most bytes that it may have sent, or 0 for any number.
     pub byte_ceiling: Shared<u64>,
     /// The resolvers that its engine gave it.
-    pub resolvers: [Shared<Address>; MOST_RESOLVERS],
+    pub resolvers: [Shared<Address>; MAX_RESOLVERS],
     /// The [hashes](crate::names::search_domain_hash) of the search domains that its engine gave it.
     pub search: [Shared<u64>; MAX_SEARCH_DOMAINS],
     /// As many of those domains as fit, each after a dot and ended by a zero.
@@ -80,11 +80,11 @@ pub struct Orders {
     /// How many of them are host mounts. Those come first.
     pub host_count: Shared<u32>,
     /// Its host mounts, then its working directory if it has one, then the repositories that count as work folders.
-    pub places: [Shared<Place>; MOST_PLACES],
+    pub places: [Shared<PathHash>; MAX_PLACES],
 }
 
-impl Orders {
-    /// Whether all of these [`order`] bits are set.
+impl SandboxConfig {
+    /// Whether all of these [`mode`] bits are set.
     #[inline(always)]
     pub fn has(&self, flags: u32) -> bool {
         self.flags.get() & flags == flags
@@ -100,9 +100,9 @@ impl Orders {
 /// A folder, by the hash of its path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Place(pub u64);
+pub struct PathHash(pub u64);
 
-impl Place {
+impl PathHash {
     /// The folder at `path`, which has no final slash.
     pub fn of(path: &[u8]) -> Self {
         Self(path.iter().copied().fold(HASH_START, hash_step))
@@ -114,7 +114,7 @@ impl Place {
 #[repr(C)]
 pub struct Alias {
     /// The name.
-    pub place: Shared<Place>,
+    pub place: Shared<PathHash>,
     /// The rules that named the file before, and now name this too.
     pub rules: Shared<u64>,
 }
@@ -127,7 +127,7 @@ pub struct Script {
     pub pid: Shared<u32>,
     /// Hashes of the last name of the path by which it was started, and of the last that a symlink has led to.
     pub names: [Shared<u32>; 2],
-    /// A hash of that first path, which has been judged.
+    /// A hash of that first path, which has been evaluated.
     pub started_as: Shared<u32>,
 }
 
@@ -187,7 +187,7 @@ pub struct RuleState {
     /// The events sent for it in this second.
     pub allowance: Allowance,
     /// The hits for which no event was sent, by the generation of the policy that counted them. The daemon takes them.
-    pub folded: [Shared<u32>; 2],
+    pub unsent: [Shared<u32>; 2],
 }
 
 /// Lets a number of events through in each second.
@@ -223,7 +223,7 @@ pub struct Slot {
     /// 1 while its network is cut and new programs are held.
     pub cut: Shared<u32>,
     /// What the daemon has told the probes.
-    pub orders: Orders,
+    pub config: SandboxConfig,
     /// The counters.
     pub shards: [Shard; SHARDS],
     /// Bytes put in each ring.
@@ -235,7 +235,7 @@ pub struct Slot {
     /// When it last sent a packet in its resolver's name.
     pub forged: Shared<u64>,
     /// How many files it has made and not yet deleted: before its mounts were known, and then on each host mount.
-    pub made_on_host: [Shared<u32>; MOST_PLACES],
+    pub made_on_host: [Shared<u32>; MAX_PLACES],
     /// Its cgroup's depth.
     pub level: Shared<u32>,
     /// 1 if that depth found no room among the [`levels`](crate::control::Control::levels).
@@ -253,13 +253,13 @@ pub struct Slot {
     /// How many processes have been held.
     pub held_count: Shared<u32>,
     /// Their ids.
-    pub held: [Shared<u32>; MOST_HELD],
+    pub held: [Shared<u32>; MAX_HELD],
     /// The parent of each, until that has seen it stop. 0 for one that is traced, whose stops are its tracer's business.
-    pub held_parents: [Shared<u32>; MOST_HELD],
+    pub held_parents: [Shared<u32>; MAX_HELD],
     /// How many aliases it has made.
     pub alias_count: Shared<u32>,
     /// The last of them.
-    pub aliases: [Alias; MOST_ALIASES],
+    pub aliases: [Alias; MAX_ALIASES],
     /// The events sent in this second for files not seen lately.
     pub new_files: Allowance,
     /// The events sent in this second for folders not seen lately.
@@ -267,7 +267,7 @@ pub struct Slot {
     /// Hashes of the files and folders seen lately.
     pub seen: [Shared<u16>; 512],
     /// By rule.
-    pub rules: [RuleState; MOST_RULES],
+    pub rules: [RuleState; MAX_RULES],
     /// By [`Table`](crate::share::Table).
     pub queues: [Queue; 4],
     /// By the low bits of a client's process id: that id, and the tag of the one credential that it has read.
@@ -309,7 +309,7 @@ impl Slot {
     }
 }
 
-/// The first 16 digits of a container's id, under which its [`Orders`] wait for its cgroup to be made.
+/// The first 16 digits of a container's id, under which its [`SandboxConfig`] wait for its cgroup to be made.
 pub type ContainerKey = [u8; 16];
 
 #[cfg(test)]

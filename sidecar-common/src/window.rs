@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Shared;
-use crate::bounded::{at, opaque};
+use crate::bounded::{at, black_box};
 
 /// Up to this count, each hit's own time is kept. Past it, hits are summed in as many parts of the window.
 pub const EXACT_COUNT: u32 = 8;
@@ -95,7 +95,7 @@ fn recent(threshold: &Threshold, now: u64, mark: u64) -> u64 {
 /// 1 for zero, else 0. A branch here would double the verifier's work for each mark.
 #[inline(always)]
 fn is_zero(value: u64) -> u64 {
-    (!opaque(value.wrapping_neg()) & !value) >> 63
+    (!black_box(value.wrapping_neg()) & !value) >> 63
 }
 
 #[cfg(test)]

@@ -6,21 +6,21 @@ use aya_log_ebpf::debug;
 use sidecar_common::bounded::repeat;
 use sidecar_common::event::kind;
 use sidecar_common::header;
-use sidecar_common::judge::Case;
-use sidecar_common::slot::{ContainerKey, NO_SLOT, order};
+use sidecar_common::matcher::MatchContext;
+use sidecar_common::slot::{ContainerKey, NO_SLOT, mode};
 
-use crate::job::{output, with_scratch};
-use crate::kernel::{self, Memory, follow};
+use crate::kernel::{self, Pointer, follow};
 use crate::maps::{CONTROL, EVENTS, EXPECTED, FREE_SLOTS, Find, SANDBOXES, SLOTS};
 use crate::path::PATH_MAX;
+use crate::probe::{output, with_scratch};
 use crate::sandbox;
 
 const ID_DIGITS: u32 = 64;
 const SCOPE: [u8; 6] = *b".scope";
 
 #[btf_tracepoint(function = "cgroup_mkdir")]
-pub fn cgroup_mkdir(context: BtfTracePointContext) {
-    let (cgroup, path): (u64, u64) = (context.arg(0), context.arg(1));
+pub fn cgroup_mkdir(ctx: BtfTracePointContext) {
+    let (cgroup, path): (u64, u64) = (ctx.arg(0), ctx.arg(1));
     if sandbox::control().is_none() || !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT
     {
         return;
@@ -28,28 +28,28 @@ pub fn cgroup_mkdir(context: BtfTracePointContext) {
     let (id, level) =
         (follow!(cgroup, cgroup_node, node_id as u64), follow!(cgroup, cgroup_level as u32));
     let unenrolled = with_scratch(|scratch| {
-        let case = &scratch.case;
-        header!(case, kind).set(kind::MADE);
-        header!(case, cgroup).set(id);
-        header!(case, number).set(level as u16);
-        header!(case, text)
-            .set(kernel::copy_string(&case.data, PATH_MAX, Memory::Kernel(path)).max(0) as u16);
-        let start = id_start(case);
-        let slot = if start == 0 { NO_SLOT } else { enrol(case, start) };
-        header!(case, slot).set(slot);
-        announce(case);
+        let context = &scratch.context;
+        header!(context, kind).set(kind::MADE);
+        header!(context, cgroup).set(id);
+        header!(context, number).set(level as u16);
+        header!(context, text)
+            .set(kernel::copy_string(&context.data, PATH_MAX, Pointer::Kernel(path)).max(0) as u16);
+        let start = id_start(context);
+        let slot = if start == 0 { NO_SLOT } else { enrol(context, start) };
+        header!(context, slot).set(slot);
+        announce(context);
         start != 0 && slot == NO_SLOT
     });
     if unenrolled == Some(true) {
-        debug!(&context, "cgroup {} at depth {} found no free slot", id, level);
+        debug!(&ctx, "cgroup {} at depth {} found no free slot", id, level);
     }
 }
 
 /// Where the container's id starts in the path, if that ends in one, and otherwise 0.
 #[inline(never)]
-fn id_start(case: &Case) -> u32 {
-    let length = u32::from(header!(case, text).get());
-    let byte = |position: u32| case.data.at(position).get();
+fn id_start(context: &MatchContext) -> u32 {
+    let length = u32::from(header!(context, text).get());
+    let byte = |position: u32| context.data.at(position).get();
     let suffix = length.wrapping_sub(SCOPE.len() as u32);
     let differs = (0..SCOPE.len())
         .fold(0, |differs, n| differs | (byte(suffix.wrapping_add(n as u32)) ^ SCOPE[n]));
@@ -57,35 +57,35 @@ fn id_start(case: &Case) -> u32 {
     if start == 0 || start > PATH_MAX || !matches!(byte(start - 1), b'/' | b'-') {
         return 0;
     }
-    case.matches.set(start.into());
+    context.matches.set(start.into());
     repeat(ID_DIGITS, move |digit| {
-        let hex = matches!(byte((case.matches.get() as u32).wrapping_add(digit)), b'0'..=b'9' | b'a'..=b'f');
+        let hex = matches!(byte((context.matches.get() as u32).wrapping_add(digit)), b'0'..=b'9' | b'a'..=b'f');
         if !hex {
-            case.matches.set(0);
+            context.matches.set(0);
         }
         hex
     });
-    case.matches.get() as u32
+    context.matches.get() as u32
 }
 
 #[inline(always)]
-fn enrol(case: &Case, id_start: u32) -> u32 {
+fn enrol(context: &MatchContext, id_start: u32) -> u32 {
     let Some(control) = CONTROL.find(&0) else { return NO_SLOT };
     let key: ContainerKey =
-        core::array::from_fn(|n| case.data.at(id_start.wrapping_add(n as u32)).get());
+        core::array::from_fn(|n| context.data.at(id_start.wrapping_add(n as u32)).get());
     if control.resting.get() != 0 && EXPECTED.find(&key).is_none() {
         return NO_SLOT;
     }
     let Ok(Some(number)) = FREE_SLOTS.pop() else { return NO_SLOT };
     let Some(slot) = SLOTS.find(&number) else { return NO_SLOT };
     match EXPECTED.find(&key) {
-        Some(orders) => kernel::fill(&slot.orders, kernel::address_of(orders)),
-        None => slot.orders.flags.set(order::UNPLACED),
+        Some(config) => kernel::fill(&slot.config, kernel::address_of(config)),
+        None => slot.config.flags.set(mode::UNPLACED),
     }
-    slot.orders.flags.update(|flags| flags | order::CONTAINER);
-    slot.cut.set(slot.orders.has(order::START_CUT).into());
-    slot.cgroup.set(header!(case, cgroup).get());
-    control.add_depth(slot, header!(case, number).get().into());
+    slot.config.flags.update(|flags| flags | mode::CONTAINER);
+    slot.cut.set(slot.config.has(mode::START_CUT).into());
+    slot.cgroup.set(header!(context, cgroup).get());
+    control.add_depth(slot, header!(context, number).get().into());
     control.add_hint(slot.cgroup.get(), number);
     // The map has room for every slot.
     let _ = SANDBOXES.insert(slot.cgroup.get(), number, 0);
@@ -93,22 +93,22 @@ fn enrol(case: &Case, id_start: u32) -> u32 {
 }
 
 #[btf_tracepoint(function = "cgroup_rmdir")]
-pub fn cgroup_rmdir(context: BtfTracePointContext) {
-    let cgroup: u64 = context.arg(0);
+pub fn cgroup_rmdir(ctx: BtfTracePointContext) {
+    let cgroup: u64 = ctx.arg(0);
     let id = follow!(cgroup, cgroup_node, node_id as u64);
     // The entry stays for the daemon to remove, so that the slot is found again even if this event is lost.
     if sandbox::control().is_some() && sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
         with_scratch(|scratch| {
-            header!(scratch.case, kind).set(kind::REMOVED);
-            header!(scratch.case, cgroup).set(id);
-            announce(&scratch.case);
+            header!(scratch.context, kind).set(kind::REMOVED);
+            header!(scratch.context, cgroup).set(id);
+            announce(&scratch.context);
         });
     }
 }
 
 #[inline(always)]
-fn announce(case: &Case) {
-    if !output(&EVENTS, case, true)
+fn announce(context: &MatchContext) {
+    if !output(&EVENTS, context, true)
         && let Some(control) = CONTROL.find(&0)
     {
         control.lost_changes.add(1);

@@ -3,18 +3,18 @@
 //! Each step is marked before its bytes can move on, so the network is cut before the first of them has left.
 
 use sidecar_common::bounded::repeat;
-use sidecar_common::context::{file_kind, role};
 use sidecar_common::event::kind;
 use sidecar_common::header;
+use sidecar_common::kinds::{file_kind, role};
 use sidecar_common::net::{Address, DNS_PORT};
-use sidecar_common::policy::Touch;
-use sidecar_common::slot::{Counter, order};
+use sidecar_common::policy::FileOp;
+use sidecar_common::slot::{Counter, mode};
 use sidecar_common::taint::{FOLLOW_TIME, MAX_PATH, mark, process_key};
 
 use crate::files::{FMODE_WRITE, identity};
 use crate::holds::hold;
-use crate::job::Job;
-use crate::kernel::{self, Memory, OFFSETS, follow, place};
+use crate::kernel::{self, OFFSETS, Pointer, follow, place};
+use crate::probe::Probe;
 use crate::sandbox;
 use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};
 
@@ -37,10 +37,10 @@ fn file_type(file: u64) -> u16 {
     follow!(file, file_inode, inode_mode as u16) & S_IFMT
 }
 
-impl Job {
+impl Probe {
     #[inline(always)]
     fn marks_of(&self, key: u64) -> u64 {
-        self.judge.slot.taint.of(key, &self.scratch.found)
+        self.matcher.slot.taint.of(key, &self.scratch.found)
     }
 
     #[inline(always)]
@@ -51,7 +51,7 @@ impl Job {
     /// Gives `key` the marks in the scratch buffer, and says whether any was new to it.
     #[inline(never)]
     fn mark(&self, key: u64) -> bool {
-        let taint = &self.judge.slot.taint;
+        let taint = &self.matcher.slot.taint;
         let is_news = (self.scratch.marks.get() | mark::SET) & !self.marks_of(key) != 0;
         if is_news {
             taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
@@ -63,50 +63,50 @@ impl Job {
     /// Whether any credential is being followed.
     #[inline(always)]
     fn is_following(&self) -> bool {
-        let taint = &self.judge.slot.taint;
+        let taint = &self.matcher.slot.taint;
         if taint.until.get() != 0 && kernel::now() > taint.until.get() {
             taint.clear();
         }
         taint.until.get() != 0
     }
 
-    /// Begins to follow the case's file, which `rules` name, if it is a credential that a tool or a shell reads.
+    /// Begins to follow the context's file, which `rules` name, if it is a credential that a tool or a shell reads.
     ///
     /// What a login has put in a home is a credential, although the sandbox made the file.
     #[inline(never)]
     pub fn follow_credential(&self, rules: u64) {
-        let (case, judge, taint) = (self.case(), &self.judge, &self.judge.slot.taint);
-        let touch = header!(case, detail).get();
-        if touch != Touch::Read as u8 && touch != Touch::Update as u8 {
+        let (context, matcher, taint) = (self.context(), &self.matcher, &self.matcher.slot.taint);
+        let op = header!(context, detail).get();
+        if op != FileOp::Read as u8 && op != FileOp::Update as u8 {
             return;
         }
-        let outside = rules & judge.policy.credentials & !judge.policy.in_work != 0;
+        let outside = rules & matcher.policy.credentials & !matcher.policy.in_work != 0;
         self.scratch.marks.set(mark::SOURCE | (u64::from(outside) * mark::CRITICAL));
-        let kinds = judge.file_kind();
+        let kinds = matcher.file_kind();
         self.scratch
             .marks
             .update(|marks| marks | (u64::from(kinds & file_kind::NETRC != 0) * mark::NETRC));
-        if case.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0 {
+        if context.foreign_only.get() != 0 && kinds & file_kind::IN_HOME == 0 {
             return;
         }
-        let roles = judge.role();
+        let roles = matcher.role();
         if roles & (role::TOOL | role::SHELL) == 0 || self.logs_in(roles) {
             return;
         }
         self.is_following();
-        let length = u32::from(header!(case, text).get()).min(MAX_PATH as u32 - 1);
-        let path = Memory::Kernel(kernel::address_of(&case.data));
+        let length = u32::from(header!(context, text).get()).min(MAX_PATH as u32 - 1);
+        let path = Pointer::Kernel(kernel::address_of(&context.data));
         kernel::copy::<MAX_PATH, _, _>(&taint.path, 0, length, path);
         taint.path_length.set(length);
         taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
-        self.mark(header!(case, address).get().0);
+        self.mark(header!(context, address).get().0);
     }
 
     /// Whether a program with these `roles` is a sender that logs in with the credential that is being followed.
     #[inline(never)]
     fn logs_in(&self, roles: u64) -> bool {
         roles & role::SENDER != 0
-            && self.judge.logs_in(roles, self.scratch.marks.get() & mark::NETRC != 0)
+            && self.matcher.logs_in(roles, self.scratch.marks.get() & mark::NETRC != 0)
     }
 
     /// Passes marks to a file that the current process has opened to write.
@@ -123,7 +123,7 @@ impl Job {
             self.mark(key);
         } else if is_new {
             // It may have the number of a copy that has been deleted.
-            self.judge.slot.taint.remove(key, &self.scratch.found);
+            self.matcher.slot.taint.remove(key, &self.scratch.found);
         }
     }
 
@@ -133,7 +133,7 @@ impl Job {
     pub fn follow_out_of(&self, descriptor: u32, buffer: u64) {
         if self.is_following() && self.takes_in(descriptor, buffer) {
             self.mark_outputs();
-            if header!(self.case(), number).get() != 0 {
+            if header!(self.context(), number).get() != 0 {
                 self.report_exfiltration::<true>();
             }
         }
@@ -142,7 +142,7 @@ impl Job {
     /// Whether that has newly marked the current process.
     #[inline(never)]
     fn takes_in(&self, descriptor: u32, buffer: u64) -> bool {
-        let (case, marks) = (self.case(), &self.scratch.marks);
+        let (context, marks) = (self.context(), &self.scratch.marks);
         marks.set(
             self.marks_of(identity(follow!(kernel::open_file(descriptor), file_inode as u64))),
         );
@@ -154,25 +154,25 @@ impl Job {
         }
         self.name_process();
         self.add_name();
-        case.roles.set(self.judge.role());
-        if case.roles.get() & role::SHELL != 0 && buffer != 0 {
+        context.roles.set(self.matcher.role());
+        if context.roles.get() & role::SHELL != 0 && buffer != 0 {
             self.take_sample(descriptor, buffer);
         }
-        if case.roles.get() & role::TOOL == 0 {
+        if context.roles.get() & role::TOOL == 0 {
             return false;
         }
         if marks.get() & mark::SOURCE != 0 {
             self.add_arguments();
-            if descriptor != 0 && self.logs_in(case.roles.get()) {
+            if descriptor != 0 && self.logs_in(context.roles.get()) {
                 return false;
             }
             // A work folder is searched, packed and deployed with its `.env`. Any other tool was given that very file.
-            if case.roles.get() & (role::FILTER | role::BULK) == 0 {
+            if context.roles.get() & (role::FILTER | role::BULK) == 0 {
                 marks.update(|marks| marks | mark::CRITICAL);
             }
         }
         marks.update(|marks| {
-            marks & INHERITED | (u64::from(case.roles.get() & role::FILTER != 0) * mark::EXCERPT)
+            marks & INHERITED | (u64::from(context.roles.get() & role::FILTER != 0) * mark::EXCERPT)
         });
         self.mark(process_key(kernel::current_pid()))
     }
@@ -181,7 +181,7 @@ impl Job {
     /// start, so from here on only that very text counts, and not one value out of it.
     #[inline(never)]
     fn take_sample(&self, descriptor: u32, buffer: u64) {
-        let (taint, length) = (&self.judge.slot.taint, self.result().min(SAMPLE_BYTES.1));
+        let (taint, length) = (&self.matcher.slot.taint, self.result().min(SAMPLE_BYTES.1));
         if self.scratch.marks.get() & mark::EXCERPT != 0
             && !self.scratch.walk.has_several_lines(buffer, length as u32)
         {
@@ -202,7 +202,7 @@ impl Job {
     /// The sample's mark, if the text that was just read to `buffer` starts as that did.
     #[inline(always)]
     fn marks_by_content(&self, buffer: u64) -> u64 {
-        let taint = &self.judge.slot.taint;
+        let taint = &self.matcher.slot.taint;
         let is_same = taint.sample_mark.get() != 0
             && taint.sample_span.get().wrapping_add(8) <= self.result()
             && kernel::read_user::<u64>(buffer) == taint.sample[0].get()
@@ -211,10 +211,10 @@ impl Job {
         if is_same { taint.sample_mark.get() } else { 0 }
     }
 
-    /// Marks what the current process writes to. If that is a socket to the outside, it aims the case there.
+    /// Marks what the current process writes to. If that is a socket to the outside, it aims the context there.
     #[inline(never)]
     fn mark_outputs(&self) {
-        header!(self.case(), number).set(0);
+        header!(self.context(), number).set(0);
         repeat(DESCRIPTORS, move |descriptor| {
             let mut file = kernel::open_file(descriptor);
             if descriptor == STANDARD_ERROR || follow!(file, file_mode as u32) & FMODE_WRITE == 0 {
@@ -227,7 +227,7 @@ impl Job {
                     if follow!(sock, sock_family as u16) != AF_UNIX {
                         // Any other tool has only inherited its further sockets.
                         if descriptor == STANDARD_OUTPUT
-                            || self.case().roles.get() & role::SENDER != 0
+                            || self.context().roles.get() & role::SENDER != 0
                         {
                             self.aim_at_far_end(sock);
                         }
@@ -263,10 +263,11 @@ impl Job {
 
     #[inline(always)]
     fn is_outside(&self, address: Address, port: u16) -> bool {
-        !address.is_loopback() && (port != DNS_PORT || !self.judge.slot.orders.is_resolver(address))
+        !address.is_loopback()
+            && (port != DNS_PORT || !self.matcher.slot.config.is_resolver(address))
     }
 
-    /// Looks at a TCP connect that has been let through, and whose process the case names.
+    /// Looks at a TCP connect that has been let through, and whose process the context names.
     #[inline(always)]
     pub fn follow_to_destination(&self) {
         if self.is_following() && self.connects_with_credential() {
@@ -276,8 +277,9 @@ impl Job {
 
     #[inline(never)]
     fn connects_with_credential(&self) -> bool {
-        let (case, taint, marks) = (self.case(), &self.judge.slot.taint, &self.scratch.marks);
-        if !self.is_outside(header!(case, address).get(), header!(case, number).get()) {
+        let (context, taint, marks) =
+            (self.context(), &self.matcher.slot.taint, &self.scratch.marks);
+        if !self.is_outside(header!(context, address).get(), header!(context, number).get()) {
             return false;
         }
         marks.set(self.own_marks());
@@ -285,11 +287,12 @@ impl Job {
             return marks.get() != 0;
         }
         self.add_name();
-        if self.judge.role() & role::SENDER != 0 {
+        if self.matcher.role() & role::SENDER != 0 {
             self.scratch.found.set(0);
             self.scratch.has_head.set(0);
-            repeat(header!(case, arguments).get().into(), move |position| {
-                let byte = case.data.at(u32::from(header!(case, program).get()) + position).get();
+            repeat(header!(context, arguments).get().into(), move |position| {
+                let byte =
+                    context.data.at(u32::from(header!(context, program).get()) + position).get();
                 self.scratch.found.update(|window| (window >> 8) | (u64::from(byte) << 56));
                 // Its two parts are looked for in turn, since unquoted lines become several arguments.
                 if self.scratch.found.get() == taint.sample[0].get() {
@@ -306,26 +309,26 @@ impl Job {
         marks.get() != 0
     }
 
-    /// Tells the daemon, once for each process, that the current one sends a credential to the case's destination.
+    /// Tells the daemon, once for each process, that the current one sends a credential to the context's destination.
     #[inline(never)]
     fn report_exfiltration<const SIGNALS: bool>(&self) {
-        let (case, slot) = (self.case(), self.judge.slot);
+        let (context, slot) = (self.context(), self.matcher.slot);
         self.scratch.marks.update(|marks| marks | mark::REPORTED);
         if !self.mark(process_key(kernel::current_pid())) {
             return;
         }
         let length = slot.taint.path_length.get();
-        let path = Memory::Kernel(kernel::address_of(&slot.taint.path));
-        kernel::copy::<MAX_PATH, _, _>(&case.data, 0, length, path);
-        header!(case, text).set(length as u16);
-        header!(case, kind).set(kind::EXFILTRATION);
-        header!(case, slot).set(self.scratch.marks.get() as u32);
+        let path = Pointer::Kernel(kernel::address_of(&slot.taint.path));
+        kernel::copy::<MAX_PATH, _, _>(&context.data, 0, length, path);
+        header!(context, text).set(length as u16);
+        header!(context, kind).set(kind::EXFILTRATION);
+        header!(context, slot).set(self.scratch.marks.get() as u32);
         self.stamp();
         self.name_process();
         self.add_arguments();
-        let flags = slot.orders.flags.get() & (order::HOLD | order::MAY_SEND_CREDENTIALS);
+        let flags = slot.config.flags.get() & (mode::HOLD | mode::MAY_SEND_CREDENTIALS);
         let mut trips = false;
-        if self.scratch.marks.get() & mark::CRITICAL != 0 && flags == order::HOLD {
+        if self.scratch.marks.get() & mark::CRITICAL != 0 && flags == mode::HOLD {
             trips = slot.cut.exchange(0, 1);
             if SIGNALS {
                 hold(slot);

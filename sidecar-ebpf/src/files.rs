@@ -1,16 +1,16 @@
-//! Judges and reports acts on files, for the tracepoints and the LSM hooks alike.
+//! Evaluates and reports acts on files, for the tracepoints and the LSM hooks alike.
 
 use sidecar_common::bounded::at;
 use sidecar_common::event::flag;
 use sidecar_common::header;
 use sidecar_common::net::Address;
-use sidecar_common::policy::{PROVISIONAL, Touch};
-use sidecar_common::slot::{Allowance, Counter, order};
+use sidecar_common::policy::{FileOp, PROVISIONAL};
+use sidecar_common::slot::{Allowance, Counter, mode};
 
-use crate::job::{Job, Timing};
-use crate::kernel::{self, Memory, OFFSETS, Snapshot, follow, place};
+use crate::kernel::{self, OFFSETS, Pointer, Snapshot, follow, place};
 use crate::maps::{CONTROL, Find};
 use crate::path::{CURRENT_FOLDER, PATH_MAX, private_mount};
+use crate::probe::{Probe, Timing};
 use crate::sandbox;
 
 const FILES_A_SECOND: u16 = 64;
@@ -25,7 +25,7 @@ const O_PATH: u32 = 0o10000000;
 /// `MNT_NS_INTERNAL`: the mount of pipes, of sockets, or of an overlay's own layers.
 const INTERNAL_MOUNT: u64 = -22i64 as u64;
 
-/// What to do with an act, besides judging it.
+/// What to do with an act, besides evaluating it.
 pub mod also {
     /// Send it to the daemon, unless it is a repeat.
     pub const REPORT: u32 = 1;
@@ -39,17 +39,17 @@ pub mod also {
 
 /// How the open `file` was opened, if that can read or change it. `flags` adds to those that the file keeps.
 #[inline(always)]
-fn opened_as(file: &Snapshot, flags: u32) -> Option<Touch> {
+fn opened_as(file: &Snapshot, flags: u32) -> Option<FileOp> {
     let mode = file.number(kernel::setting(&OFFSETS.file_mode));
     let flags = file.number(kernel::setting(&OFFSETS.file_flags)) | flags;
     let writes = mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0;
     Some(match () {
         () if flags & O_PATH != 0 => return None,
-        () if mode & FMODE_CREATED != 0 => Touch::Create,
-        () if writes && mode & FMODE_READ != 0 && flags & O_TRUNC == 0 => Touch::Update,
-        () if writes => Touch::Write,
-        () if flags & O_DIRECTORY != 0 => Touch::Reach,
-        () => Touch::Read,
+        () if mode & FMODE_CREATED != 0 => FileOp::Create,
+        () if writes && mode & FMODE_READ != 0 && flags & O_TRUNC == 0 => FileOp::Update,
+        () if writes => FileOp::Write,
+        () if flags & O_DIRECTORY != 0 => FileOp::Reach,
+        () => FileOp::Read,
     })
 }
 
@@ -62,10 +62,10 @@ pub fn identity(inode: u64) -> u64 {
     (number ^ place).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1 << 63
 }
 
-impl Job {
+impl Probe {
     /// Fetches an open file, and says how it was opened, if that can read or change it.
     #[inline(always)]
-    pub fn fetch_file(&self, file: u64, flags: u32) -> Option<Touch> {
+    pub fn fetch_file(&self, file: u64, flags: u32) -> Option<FileOp> {
         self.scratch.walk.file.take(file, kernel::offsets().file_extent());
         opened_as(&self.scratch.walk.file, flags)
     }
@@ -85,28 +85,28 @@ impl Job {
     pub fn take_dentry(&self, mount: u64, dentry: u64) {
         let walk = &self.scratch.walk;
         walk.climb(mount, dentry);
-        walk.make_text(self.case());
-        header!(self.case(), cookie).set(dentry);
+        walk.make_text(self.context());
+        header!(self.context(), cookie).set(dentry);
     }
 
-    /// Judges the act on the file in the case's text by `rules`, and gives the rules that named the file.
+    /// Evaluates the act on the file in the context's text by `rules`, and gives the rules that named the file.
     #[inline(never)]
-    pub fn touch(&self, touch: Touch, rules: u64, also: u32) -> u64 {
-        let (case, judge) = (self.case(), &self.judge);
-        header!(case, detail).set(touch as u8);
+    pub fn check_file(&self, op: FileOp, rules: u64, also: u32) -> u64 {
+        let (context, matcher) = (self.context(), &self.matcher);
+        header!(context, detail).set(op as u8);
         // What follows has many branches. Values that are read back from memory do not multiply them for the verifier.
         self.scratch.arguments[7].set(also.into());
         let also = |what: u32| self.scratch.arguments[7].get() as u32 & what != 0;
 
-        let named = judge.file_rules(rules);
-        if case.foreign_only.get() != 0 || self.sends_every_file() {
+        let named = matcher.file_rules(rules);
+        if context.foreign_only.get() != 0 || self.sends_every_file() {
             self.identify();
         }
         if also(also::REPORT) {
-            judge.credit();
+            matcher.credit();
             if self.is_news(also(also::OPEN)) {
                 self.describe();
-                if header!(case, detail).get() == Touch::Run as u8 {
+                if header!(context, detail).get() == FileOp::Run as u8 {
                     self.add_arguments();
                 }
                 let counter = match (self.offer(false), also(also::OPEN)) {
@@ -116,13 +116,13 @@ impl Job {
                     (true, false) => None,
                 };
                 if let Some(counter) = counter {
-                    sandbox::count(judge.slot, counter, 1);
+                    sandbox::count(matcher.slot, counter, 1);
                 }
             }
         }
         if named != 0 {
             self.describe();
-            let acting = judge.acting(self.weigh(judge.narrow(named)), !also(also::UNCOUNTED));
+            let acting = matcher.acting(self.weigh(matcher.narrow(named)), !also(also::UNCOUNTED));
             if acting != 0 && (!also(also::UNCOUNTED) || self.denies(acting)) {
                 self.add_arguments();
                 self.conclude::<true>(
@@ -131,26 +131,26 @@ impl Job {
                 );
             }
         }
-        named & !case.foreign_only.get()
+        named & !context.foreign_only.get()
     }
 
-    /// Adds the identity of the case's file, if it has been resolved, and has the judge check its origin.
+    /// Adds the identity of the context's file, if it has been resolved, and has the matcher check its origin.
     #[inline(never)]
     fn identify(&self) {
-        let case = self.case();
-        let inode = follow!(header!(case, cookie).get(), dentry_inode as u64);
+        let context = self.context();
+        let inode = follow!(header!(context, cookie).get(), dentry_inode as u64);
         // A rename's target may still be the file that it replaces.
-        let is_known = inode != 0 && header!(case, detail).get() != Touch::RenameTo as u8;
-        header!(case, address).set(Address(if is_known { identity(inode) } else { 0 }, 0));
-        if case.foreign_only.get() != 0 {
-            self.judge.check_origin();
+        let is_known = inode != 0 && header!(context, detail).get() != FileOp::RenameTo as u8;
+        header!(context, address).set(Address(if is_known { identity(inode) } else { 0 }, 0));
+        if context.foreign_only.get() != 0 {
+            self.matcher.check_origin();
         }
     }
 
     /// Those of `rules` that are left once the file's origin and the kind of act count.
     #[inline(always)]
     fn weigh(&self, rules: u64) -> u64 {
-        let policy = self.judge.policy;
+        let policy = self.matcher.policy;
         if rules & (policy.lenient | policy.credentials) != 0 {
             self.add_name();
             self.add_arguments();
@@ -158,27 +158,32 @@ impl Job {
                 self.follow_credential(rules);
             }
         }
-        self.judge.weigh(rules)
+        self.matcher.weigh(rules)
     }
 
     /// Whether the last act was refused, or its process killed.
     #[inline(always)]
     pub fn stopped(&self) -> bool {
-        header!(self.case(), flags).get() & (flag::REFUSED | flag::KILLED) != 0
+        header!(self.context(), flags).get() & (flag::REFUSED | flag::KILLED) != 0
     }
 
-    /// Judges a program by its resolved path, and then by the name that it was started by, if that is given.
+    /// Evaluates a program by its resolved path, and then by the name that it was started by, if that is given.
     #[inline(always)]
     pub fn run_program(&self, file: u64, name: u64, rules: u64, also: u32) {
         let path = place!(file, file_path);
         self.take_dentry(follow!(path, path_mount as u64), follow!(path, path_dentry as u64));
-        let rules = rules & !self.touch(Touch::Run, rules, also);
-        let wanted = rules & self.judge.policy.by_touch[Touch::RunAs as usize] != 0
+        let rules = rules & !self.check_file(FileOp::Run, rules, also);
+        let wanted = rules & self.matcher.policy.by_op[FileOp::RunAs as usize] != 0
             || self.sends_every_file();
         if name != 0 && wanted && !self.stopped() {
-            self.scratch.walk.spell(self.case(), CURRENT_FOLDER, Memory::Kernel(name), PATH_MAX);
+            self.scratch.walk.spell(
+                self.context(),
+                CURRENT_FOLDER,
+                Pointer::Kernel(name),
+                PATH_MAX,
+            );
             self.flag(flag::UNRESOLVED);
-            self.touch(Touch::RunAs, rules, also);
+            self.check_file(FileOp::RunAs, rules, also);
         }
     }
 
@@ -186,28 +191,28 @@ impl Job {
     fn describe(&self) {
         self.stamp();
         self.name_process();
-        self.scratch.walk.note_current_folder(self.case());
+        self.scratch.walk.note_current_folder(self.context());
     }
 
     #[inline(always)]
     fn sends_every_file(&self) -> bool {
-        u32::from(header!(self.case(), policy).get()) == PROVISIONAL
-            || self.judge.slot.orders.has(order::EVERY_FILE)
+        u32::from(header!(self.context(), policy).get()) == PROVISIONAL
+            || self.matcher.slot.config.has(mode::EVERY_FILE)
     }
 
     /// Whether the daemon should hear of the act: it wants each exec, each folder, and a sample of the files opened.
     #[inline(never)]
     fn is_news(&self, open: bool) -> bool {
-        let (case, slot) = (self.case(), self.judge.slot);
-        let touch = header!(case, detail).get();
-        if touch == Touch::Run as u8 || self.sends_every_file() {
+        let (context, slot) = (self.context(), self.matcher.slot);
+        let op = header!(context, detail).get();
+        if op == FileOp::Run as u8 || self.sends_every_file() {
             return true;
         }
         // The daemon's last beat is near enough, and reading the clock would cost a tenth of an open.
         let now = CONTROL.find(&0).map_or(0, |control| control.last_beat.get());
         // `None` if it was seen lately, and otherwise whether the allowance lets it through.
         let unseen = |key: u64, allowance: &Allowance, most: u16| {
-            let hash = (key ^ u64::from(touch)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let hash = (key ^ u64::from(op)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let (mark, tag) = (at(&slot.seen, (hash >> 55) as u32), (hash >> 39) as u16 | 1);
             if mark.get() == tag {
                 return None;
@@ -218,7 +223,7 @@ impl Job {
             }
             Some(allowed)
         };
-        if touch == Touch::RunAs as u8 {
+        if op == FileOp::RunAs as u8 {
             return false;
         }
         let folder = unseen(!self.scratch.walk.folder.get(), &slot.new_folders, FOLDERS_A_SECOND);
@@ -227,7 +232,7 @@ impl Job {
         }
         // A file is news again every few seconds, so that what a sandbox loops over is among its last opens.
         let period = now >> 32 << 8;
-        let file = unseen(header!(case, cookie).get() ^ period, &slot.new_files, FILES_A_SECOND);
+        let file = unseen(header!(context, cookie).get() ^ period, &slot.new_files, FILES_A_SECOND);
         if file == Some(false) && folder != Some(true) {
             sandbox::count(slot, Counter::OpensShed, 1);
         }
@@ -235,16 +240,16 @@ impl Job {
     }
 }
 
-/// The rules that the tracepoints judge programs by. Where there are LSM hooks, those have refused what is denied,
+/// The rules that the tracepoints evaluate programs by. Where there are LSM hooks, those have refused what is denied,
 /// unless the program is a first one, whose rules may have come only since.
 #[inline(always)]
-pub fn program_rules(job: &Job) -> u64 {
-    let slot = job.judge.slot;
-    let is_first = slot.orders.has(order::START_CUT) && slot.cut.get() != 0;
-    if crate::lsm::is_active() && !is_first { !job.judge.policy.deny } else { u64::MAX }
+pub fn program_rules(probe: &Probe) -> u64 {
+    let slot = probe.matcher.slot;
+    let is_first = slot.config.has(mode::START_CUT) && slot.cut.get() != 0;
+    if crate::lsm::is_active() && !is_first { !probe.matcher.policy.deny } else { u64::MAX }
 }
 
-/// The rules that the tracepoints judge file acts by: none, where the LSM hooks have done it.
+/// The rules that the tracepoints evaluate file acts by: none, where the LSM hooks have done it.
 #[inline(always)]
 pub fn portable_rules() -> u64 {
     if crate::lsm::is_active() { 0 } else { u64::MAX }

@@ -1,4 +1,4 @@
-//! Judges destinations and listeners, and opens flows.
+//! Evaluates destinations and listeners, and opens flows.
 
 use sidecar_common::Shared;
 use sidecar_common::bounded::wrap;
@@ -8,8 +8,8 @@ use sidecar_common::net::{Address, DNS_PORT, Flow, NamedAddress, TCP, UDP};
 use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
 
-use crate::job::{Job, Timing};
 use crate::maps::{FLOWS, Find, NAMED, PEERS};
+use crate::probe::{Probe, Timing};
 use crate::{kernel, sandbox};
 
 /// A flow's key and value, built here to spare the stack.
@@ -58,80 +58,80 @@ pub fn asked_port(address: Address, port: u16) -> u16 {
     if address == Address::EMBEDDED_RESOLVER { DNS_PORT } else { port }
 }
 
-impl Job {
+impl Probe {
     /// Makes the act one of `kind` on this address and port.
     #[inline(always)]
     pub fn aim(&self, kind: u8, address: Address, port: u16, protocol: u8) {
-        let case = self.case();
-        header!(case, kind).set(kind);
-        header!(case, address).set(address);
-        header!(case, number).set(port);
-        header!(case, detail).set(protocol);
+        let context = self.context();
+        header!(context, kind).set(kind);
+        header!(context, address).set(address);
+        header!(context, number).set(port);
+        header!(context, detail).set(protocol);
     }
 
-    /// The `connect` rules that act on the case's destination. With `count`, this counts as a hit.
+    /// The `connect` rules that act on the context's destination. With `count`, this counts as a hit.
     #[inline(never)]
     pub fn connect_rules(&self, count: bool) -> u64 {
-        let (case, judge) = (self.case(), &self.judge);
-        let (cgroup, address) = (header!(case, cgroup).get(), header!(case, address).get());
+        let (context, matcher) = (self.context(), &self.matcher);
+        let (cgroup, address) = (header!(context, cgroup).get(), header!(context, address).get());
         // DNS on a raw socket cannot be read, so only TCP and UDP sockets are let off.
-        let readable =
-            header!(case, detail).get() == UDP || header!(case, flags).get() & flag::STREAM != 0;
-        if header!(case, number).get() == DNS_PORT
+        let readable = header!(context, detail).get() == UDP
+            || header!(context, flags).get() & flag::STREAM != 0;
+        if header!(context, number).get() == DNS_PORT
             && readable
-            && judge.slot.orders.is_resolver(address)
+            && matcher.slot.config.is_resolver(address)
         {
             return 0;
         }
         let names = NAMED.find(&NamedAddress { cgroup, address }).map_or(0, |names| {
             names[2].set(1);
-            names[wrap::<2>(judge.policy.generation as usize)].get()
+            names[wrap::<2>(matcher.policy.generation as usize)].get()
         });
         let peer = PEERS.find(&address).is_some_and(|owner| owner.get() != cgroup);
-        judge.acting(judge.endpoint_rules(judge.policy.connect, names, peer), count)
+        matcher.acting(matcher.endpoint_rules(matcher.policy.connect, names, peer), count)
     }
 
-    /// Judges the case's destination, and opens a flow to it under the draft's key unless it is refused.
+    /// Evaluates the context's destination, and opens a flow to it under the draft's key unless it is refused.
     #[inline(always)]
     pub fn connect(&self) -> bool {
         let acting = self.connect_rules(true);
         if acting != 0 && self.conclude::<false>(acting, Timing::Before) {
             return false;
         }
-        sandbox::count(self.judge.slot, Counter::Connects, 1);
+        sandbox::count(self.matcher.slot, Counter::Connects, 1);
         self.open_flow();
         true
     }
 
-    /// Stands for the present orders. A policy's number alone comes back with every second reload.
+    /// Stands for the present config. A policy's number alone comes back with every second reload.
     #[inline(always)]
     pub fn revision(&self) -> u32 {
-        (self.judge.slot.orders.revision.get() << 16)
-            | u32::from(header!(self.case(), policy).get())
+        (self.matcher.slot.config.revision.get() << 16)
+            | u32::from(header!(self.context(), policy).get())
     }
 
-    /// Gives the case's datagram socket the role `to`, if it has the role `from`, and says whether it had.
+    /// Gives the context's datagram socket the role `to`, if it has the role `from`, and says whether it had.
     #[inline(always)]
     pub fn change_role(&self, from: u32, to: u32) -> bool {
         let draft = &self.scratch.flow;
-        draft.set_key(header!(self.case(), cookie).get(), Address::NONE, 0);
+        draft.set_key(header!(self.context(), cookie).get(), Address::NONE, 0);
         draft.find().is_some_and(|socket| socket.speaking.exchange(from, to))
     }
 
-    /// Keeps a flow with the case's far end under the draft's key.
+    /// Keeps a flow with the context's far end under the draft's key.
     #[inline(never)]
     pub fn keep_flow(&self) {
-        let (case, draft) = (self.case(), &self.scratch.flow);
+        let (context, draft) = (self.context(), &self.scratch.flow);
         kernel::clear(&draft.value);
-        draft.value.cgroup.set(header!(case, cgroup).get());
-        draft.value.last.set(header!(case, time).get());
-        draft.value.address.set(header!(case, address).get());
-        draft.value.port.set(header!(case, number).get());
-        draft.value.judged.set(self.revision());
+        draft.value.cgroup.set(header!(context, cgroup).get());
+        draft.value.last.set(header!(context, time).get());
+        draft.value.address.set(header!(context, address).get());
+        draft.value.port.set(header!(context, number).get());
+        draft.value.evaluated.set(self.revision());
         draft
             .value
             .passive
-            .set((header!(case, flags).get() & (flag::INBOUND | flag::FOUND_OPEN) != 0).into());
+            .set((header!(context, flags).get() & (flag::INBOUND | flag::FOUND_OPEN) != 0).into());
         self.set_entry::<{ Table::Flows as usize }, _, _>(&FLOWS, draft.key(), &draft.value);
     }
 
@@ -139,16 +139,17 @@ impl Job {
     #[inline(always)]
     pub fn open_flow(&self) {
         self.keep_flow();
-        self.report(self.judge.slot.has_hit.get() != 0);
+        self.report(self.matcher.slot.has_hit.get() != 0);
     }
 
-    /// The `listen` rules that act on the case's address and port. With `count`, this counts as a hit.
+    /// The `listen` rules that act on the context's address and port. With `count`, this counts as a hit.
     #[inline(always)]
     pub fn listen_rules(&self, count: bool) -> u64 {
-        self.judge.acting(self.judge.endpoint_rules(self.judge.policy.listen, 0, false), count)
+        self.matcher
+            .acting(self.matcher.endpoint_rules(self.matcher.policy.listen, 0, false), count)
     }
 
-    /// Judges and reports the current process's listener at the case's address and port. False if it is refused.
+    /// Evaluates and reports the current process's listener at the context's address and port. False if it is refused.
     ///
     /// Unless it is `listening` already, it is a bound socket, which may yet connect: then only denials apply.
     #[inline(always)]
@@ -166,19 +167,19 @@ impl Job {
         !refused
     }
 
-    /// Judges a TCP connect by the current process.
+    /// Evaluates a TCP connect by the current process.
     #[inline(always)]
     pub fn connect_stream(&self, cookie: u64, address: Address, port: u16) -> bool {
         let address = address.as_destination();
         self.aim(kind::FLOW, address, asked_port(address, port), TCP);
         self.flag(flag::STREAM);
-        header!(self.case(), cookie).set(cookie);
+        header!(self.context(), cookie).set(cookie);
         self.scratch.flow.set_key(cookie, Address::NONE, 0);
         self.name_process();
         self.add_arguments();
         let allowed = self.connect();
         if allowed {
-            self.judge.note_connect();
+            self.matcher.note_connect();
             self.follow_to_destination();
         }
         allowed

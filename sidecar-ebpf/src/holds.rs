@@ -1,7 +1,7 @@
 //! Stops processes until the daemon lets them go on.
 
 use sidecar_common::bounded::{at, repeat};
-use sidecar_common::slot::{MOST_HELD, Slot};
+use sidecar_common::slot::{MAX_HELD, Slot};
 
 use crate::kernel::{self, follow};
 
@@ -22,7 +22,7 @@ pub fn hold(slot: &Slot) {
 /// A shell with job control would give the command up. The daemon has it wait again when it lets both go on.
 #[inline(always)]
 pub fn hold_parent(slot: &Slot) {
-    repeat(slot.held_count.get().min(MOST_HELD as u32), move |place| {
+    repeat(slot.held_count.get().min(MAX_HELD as u32), move |place| {
         let is_its_child = at(&slot.held_parents, place).exchange(kernel::current_pid(), 0);
         if is_its_child {
             hold(slot);

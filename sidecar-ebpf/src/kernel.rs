@@ -24,7 +24,7 @@ pub fn setting<T: Copy>(global: &T) -> T {
 #[inline(always)]
 pub fn offsets() -> &'static Offsets {
     // SAFETY: the address is the global's. It passes through assembly only so that the compiler assumes no value.
-    unsafe { &*(sidecar_common::bounded::opaque(address_of(&OFFSETS)) as *const Offsets) }
+    unsafe { &*(sidecar_common::bounded::black_box(address_of(&OFFSETS)) as *const Offsets) }
 }
 
 /// The address of a field of the struct at `$base`.
@@ -103,9 +103,9 @@ pub fn clear<T>(to: &T) {
     }
 }
 
-/// Whose memory an address is in.
+/// An address, in the kernel's memory or in the current process's.
 #[derive(Clone, Copy)]
-pub enum Memory {
+pub enum Pointer {
     Kernel(u64),
     User(u64),
 }
@@ -116,15 +116,15 @@ pub fn copy<const MOST: usize, const N: usize, const SLACK: usize>(
     to: &Buffer<N, SLACK>,
     position: u32,
     length: u32,
-    from: Memory,
+    from: Pointer,
 ) -> bool {
     const { assert!(MOST <= SLACK) };
     let (to, length) = (to.at(position).as_ptr().cast(), wrap::<MOST>(length as usize) as u32);
     // SAFETY: the buffer's slack holds `MOST` bytes past any position.
     0 == unsafe {
         match from {
-            Memory::Kernel(address) => helpers::bpf_probe_read_kernel(to, length, address as _),
-            Memory::User(address) => helpers::bpf_probe_read_user(to, length, address as _),
+            Pointer::Kernel(address) => helpers::bpf_probe_read_kernel(to, length, address as _),
+            Pointer::User(address) => helpers::bpf_probe_read_user(to, length, address as _),
         }
     }
 }
@@ -134,15 +134,15 @@ pub fn copy<const MOST: usize, const N: usize, const SLACK: usize>(
 pub fn copy_string<const N: usize, const SLACK: usize>(
     to: &Buffer<N, SLACK>,
     size: u32,
-    from: Memory,
+    from: Pointer,
 ) -> i64 {
     let (to, size) =
         (to.at(0).as_ptr().cast(), wrap::<N>(size.wrapping_sub(1) as usize) as u32 + 1);
     // SAFETY: the size is at most the buffer's.
     let copied = unsafe {
         match from {
-            Memory::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, size, address as _),
-            Memory::User(address) => helpers::bpf_probe_read_user_str(to, size, address as _),
+            Pointer::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, size, address as _),
+            Pointer::User(address) => helpers::bpf_probe_read_user_str(to, size, address as _),
         }
     };
     copied.wrapping_sub(1)
@@ -153,15 +153,15 @@ pub fn copy_string<const N: usize, const SLACK: usize>(
 pub fn copy_short_string<const N: usize, const SLACK: usize>(
     to: &Buffer<N, SLACK>,
     position: u32,
-    from: Memory,
+    from: Pointer,
 ) -> i64 {
     const { assert!(SLACK >= 16) };
     let to = to.at(position).as_ptr().cast();
     // SAFETY: the buffer's slack holds 16 bytes past any position.
     let copied = unsafe {
         match from {
-            Memory::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, 16, address as _),
-            Memory::User(address) => helpers::bpf_probe_read_user_str(to, 16, address as _),
+            Pointer::Kernel(address) => helpers::bpf_probe_read_kernel_str(to, 16, address as _),
+            Pointer::User(address) => helpers::bpf_probe_read_user_str(to, 16, address as _),
         }
     };
     copied.wrapping_sub(1)

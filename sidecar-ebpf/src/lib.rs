@@ -1,6 +1,6 @@
 //! sidecar's probes. They exist only for the BPF target: `cargo xtask ebpf` builds them.
 //!
-//! A call chain has 512 bytes of stack in all, so a probe keeps its working memory in a [`job::Scratch`].
+//! A call chain has 512 bytes of stack in all, so a probe keeps its working memory in a [`probe::Scratch`].
 
 #![cfg(target_arch = "bpf")]
 #![no_std]
@@ -12,7 +12,6 @@ mod credentials;
 mod files;
 mod flows;
 mod holds;
-mod job;
 mod kernel;
 mod lookups;
 mod lsm;
@@ -20,6 +19,7 @@ mod maps;
 mod packets;
 mod path;
 mod plans;
+mod probe;
 mod processes;
 mod sandbox;
 mod scripts;

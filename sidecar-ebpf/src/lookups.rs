@@ -10,21 +10,21 @@ use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
 
-use crate::job::{Job, Timing};
-use crate::kernel::{self, Memory};
+use crate::kernel::{self, Pointer};
 use crate::maps::{ARENAS, Find, NAMED, PEERS, POLICIES, QUERIES, STREAMS};
+use crate::probe::{Probe, Timing};
 use crate::sandbox;
 
 /// A socket's cookie, with a query's id or a stream's direction.
 #[repr(C)]
 pub struct Exchange(u64, u64);
 
-impl Job {
+impl Probe {
     /// Reads the packet's payload. False if the packet is to be dropped.
     #[inline(always)]
     pub fn read_dns<const OUT: bool>(&self, buffer: *mut __sk_buff) -> bool {
         let (packet, stream) = (&self.scratch.packet, &self.scratch.stream);
-        stream.draft.resolver.set(header!(self.case(), address).get());
+        stream.draft.resolver.set(header!(self.context(), address).get());
         let unreadable = match self.resume_reading::<OUT>() {
             Resumed::Ready => OUT && !packet.is_stream() && packet.segment.get() != 0,
             Resumed::Lost => true,
@@ -58,13 +58,13 @@ impl Job {
         if packet.is_stream() {
             self.keep_stream::<OUT>();
         }
-        header!(self.case(), text).set(0);
+        header!(self.context(), text).set(0);
         !self.stopped()
     }
 
     #[inline(never)]
     fn keep_stream<const OUT: bool>(&self) {
-        let key = Exchange(header!(self.case(), cookie).get(), OUT.into());
+        let key = Exchange(header!(self.context(), cookie).get(), OUT.into());
         self.set_entry::<{ Table::Streams as usize }, _, _>(&STREAMS, &key, &self.scratch.stream);
     }
 
@@ -78,7 +78,7 @@ impl Job {
             stream.reader.begin(if packet.is_stream() { 0 } else { packet.length.get() });
             return Resumed::Ready;
         }
-        let Some(kept) = STREAMS.find(&Exchange(header!(self.case(), cookie).get(), OUT.into()))
+        let Some(kept) = STREAMS.find(&Exchange(header!(self.context(), cookie).get(), OUT.into()))
         else {
             return Resumed::Lost;
         };
@@ -89,65 +89,65 @@ impl Job {
 
     #[inline(always)]
     fn take_name(&self, kind: u8) {
-        let (case, reader) = (self.case(), &self.scratch.stream.reader);
+        let (context, reader) = (self.context(), &self.scratch.stream.reader);
         let length = reader.name_length.get();
         kernel::copy::<256, _, _>(
-            &case.data,
+            &context.data,
             0,
             length,
-            Memory::Kernel(kernel::address_of(&reader.name)),
+            Pointer::Kernel(kernel::address_of(&reader.name)),
         );
-        header!(case, kind).set(kind);
-        header!(case, text).set(length as u16);
+        header!(context, kind).set(kind);
+        header!(context, text).set(length as u16);
     }
 
     #[inline(always)]
     fn exchange(&self) -> Exchange {
-        Exchange(header!(self.case(), cookie).get(), self.scratch.stream.reader.id.get().into())
+        Exchange(header!(self.context(), cookie).get(), self.scratch.stream.reader.id.get().into())
     }
 
     #[inline(never)]
     fn query(&self) {
-        let (case, judge, stream) = (self.case(), &self.judge, &self.scratch.stream);
-        sandbox::count(judge.slot, Counter::Lookups, 1);
+        let (context, matcher, stream) = (self.context(), &self.matcher, &self.scratch.stream);
+        sandbox::count(matcher.slot, Counter::Lookups, 1);
         self.take_name(kind::LOOKUP);
-        let mut rules = judge.lookup_rules();
-        if rules & judge.policy.name_allow_lists != 0
-            && case.is_reverse_name()
+        let mut rules = matcher.lookup_rules();
+        if rules & matcher.policy.name_allow_lists != 0
+            && context.is_reverse_name()
             && self.knows_reversed()
         {
-            rules &= !judge.policy.name_allow_lists;
+            rules &= !matcher.policy.name_allow_lists;
         }
-        let acting = judge.acting(rules, true);
+        let acting = matcher.acting(rules, true);
         if acting != 0 {
             self.conclude::<false>(acting, Timing::Before);
         }
         self.report(false);
         // Until the engine has named the resolvers, the daemon decides afterwards which answers to believe.
-        let trusted = judge.slot.orders.is_resolver(stream.draft.resolver.get())
-            || u32::from(header!(case, policy).get()) == PROVISIONAL;
-        if trusted && header!(case, flags).get() & flag::REFUSED == 0 {
+        let trusted = matcher.slot.config.is_resolver(stream.draft.resolver.get())
+            || u32::from(header!(context, policy).get()) == PROVISIONAL;
+        if trusted && header!(context, flags).get() & flag::REFUSED == 0 {
             self.record_query();
         }
     }
 
-    /// Whether the address in the case's reverse name came from the sandbox's resolver or engine, and so carries no data.
+    /// Whether the address in the context's reverse name came from the sandbox's resolver or engine, and so carries no data.
     #[inline(never)]
     fn knows_reversed(&self) -> bool {
         let key = NamedAddress {
-            cgroup: header!(self.case(), cgroup).get(),
-            address: self.case().reversed(),
+            cgroup: header!(self.context(), cgroup).get(),
+            address: self.context().reversed(),
         };
         NAMED.find(&key).is_some()
             || PEERS.find(&key.address).is_some_and(|owner| owner.get() == key.cgroup)
-            || self.judge.slot.orders.is_resolver(key.address)
+            || self.matcher.slot.config.is_resolver(key.address)
     }
 
     #[inline(never)]
     fn record_query(&self) {
         let (stream, key) = (&self.scratch.stream, self.exchange());
         stream.draft.name_hash.set(stream.reader.name_hash.get());
-        stream.draft.time.set(header!(self.case(), time).get());
+        stream.draft.time.set(header!(self.context(), time).get());
         stream
             .draft
             .due
@@ -163,7 +163,7 @@ impl Job {
         if stream.reader.is_answer.get() != 0
             && query.name_hash.get() == stream.reader.name_hash.get()
             && query.resolver.get() == stream.draft.resolver.get()
-            && query.time.get() > self.judge.slot.forged.get()
+            && query.time.get() > self.matcher.slot.forged.get()
         {
             stream.believed.set(1);
             if query.due.add(u64::MAX) <= 1 {
@@ -186,42 +186,42 @@ impl Job {
 
     #[inline(never)]
     fn report_address(&self) {
-        header!(self.case(), address).set(self.scratch.stream.reader.address());
+        header!(self.context(), address).set(self.scratch.stream.reader.address());
         self.take_name(kind::ANSWER);
         self.report(false);
     }
 
-    /// Matches the case's name against the domains of the present policy, or of the `NEXT` if there is one. An
+    /// Matches the context's name against the domains of the present policy, or of the `NEXT` if there is one. An
     /// allow-list of names wants every address, for the reverse lookups.
     #[inline(never)]
     fn name_is_listed<const NEXT: bool>(&self) -> bool {
-        let (case, mut judge) = (self.case(), self.judge);
+        let (context, mut matcher) = (self.context(), self.matcher);
         if NEXT {
-            let Some(policy) = POLICIES.find(&judge.slot.orders.next_policy.get()) else {
+            let Some(policy) = POLICIES.find(&matcher.slot.config.next_policy.get()) else {
                 return false;
             };
             match ARENAS.find(&policy.generation) {
-                Some(arena) if policy.generation != judge.policy.generation => {
-                    (judge.policy, judge.arena) = (policy, arena);
+                Some(arena) if policy.generation != matcher.policy.generation => {
+                    (matcher.policy, matcher.arena) = (policy, arena);
                 }
                 _ => return false,
             }
         }
-        case.matches.set(judge.run_on_stems(&judge.policy.hosts));
-        case.matches.get() | judge.policy.name_allow_lists != 0
+        context.matches.set(matcher.run_on_stems(&matcher.policy.hosts));
+        context.matches.get() | matcher.policy.name_allow_lists != 0
     }
 
     #[inline(never)]
     fn name_address<const NEXT: bool>(&self) {
-        let case = self.case();
+        let context = self.context();
         let key = NamedAddress {
-            cgroup: header!(case, cgroup).get(),
-            address: header!(case, address).get(),
+            cgroup: header!(context, cgroup).get(),
+            address: header!(context, address).get(),
         };
         self.add_entry::<{ Table::Named as usize }, _, _>(&NAMED, &key, &Default::default());
         if let Some(names) = NAMED.find(&key) {
-            names[wrap::<2>((self.judge.policy.generation ^ u32::from(NEXT)) as usize)]
-                .update(|names| names | case.matches.get());
+            names[wrap::<2>((self.matcher.policy.generation ^ u32::from(NEXT)) as usize)]
+                .update(|names| names | context.matches.get());
         }
     }
 }

@@ -10,10 +10,10 @@ use sidecar_common::dns::{Query, Stream};
 use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress, Names};
 use sidecar_common::policy::{self, Policy};
 use sidecar_common::share::{QueuePlace, QueuedKey};
-use sidecar_common::slot::{ContainerKey, Orders, Slot};
+use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
 
-use crate::job::Scratch;
 use crate::lookups::Exchange;
+use crate::probe::Scratch;
 use crate::processes::SetUp;
 
 #[map]
@@ -25,9 +25,9 @@ pub static SANDBOXES: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
 pub static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static FREE_SLOTS: Queue<u32> = Queue::with_max_entries(1, 0);
-/// Orders for containers whose cgroup has not been made yet.
+/// Config for containers whose cgroup has not been made yet.
 #[map]
-pub static EXPECTED: HashMap<ContainerKey, Orders> =
+pub static EXPECTED: HashMap<ContainerKey, SandboxConfig> =
     HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 /// The processes of a container runtime that are still setting up, by id.
 #[map]

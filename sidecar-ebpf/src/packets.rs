@@ -1,4 +1,4 @@
-//! The hooks on packets: they count traffic, judge datagrams, and drop everything once a sandbox is cut off.
+//! The hooks on packets: they count traffic, evaluate datagrams, and drop everything once a sandbox is cut off.
 
 use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::helpers::generated as helpers;
@@ -10,10 +10,10 @@ use sidecar_common::slot::Counter;
 use sidecar_common::{Shared, header};
 
 use crate::flows::asked_port;
-use crate::job::{Job, Timing, with_job};
 use crate::kernel::follow;
+use crate::probe::{Probe, Timing, with_probe};
 use crate::sandbox;
-use crate::sockets::{AF_INET, SOCK_DGRAM, SOCK_STREAM, context, context_v6, cookie, verdict};
+use crate::sockets::{AF_INET, SOCK_DGRAM, SOCK_STREAM, cookie, ctx_field, ctx_field_v6, verdict};
 
 const SOCK_RAW: u32 = 3;
 const ESTABLISHED: u32 = 1;
@@ -79,25 +79,25 @@ impl Packet {
 }
 
 #[cgroup_skb(egress)]
-pub fn egress(context: SkBuffContext) -> i32 {
-    verdict(passes::<true>(&context))
+pub fn egress(ctx: SkBuffContext) -> i32 {
+    verdict(passes::<true>(&ctx))
 }
 
 #[cgroup_skb(ingress)]
-pub fn ingress(context: SkBuffContext) -> i32 {
-    verdict(passes::<false>(&context))
+pub fn ingress(ctx: SkBuffContext) -> i32 {
+    verdict(passes::<false>(&ctx))
 }
 
 #[inline(always)]
-fn passes<const OUT: bool>(context: &SkBuffContext) -> bool {
-    let buffer = context.skb.skb;
+fn passes<const OUT: bool>(ctx: &SkBuffContext) -> bool {
+    let buffer = ctx.skb.skb;
     let Some(slot) = sandbox::of_packet(buffer) else { return true };
     let passes = || {
-        with_job(slot, kind::FLOW, |job| {
-            header!(job.case(), cookie).set(cookie(context));
-            !job.read_socket(buffer) || {
-                job.read_headers::<OUT>(buffer);
-                job.judge_packet::<OUT>(buffer)
+        with_probe(slot, kind::FLOW, |probe| {
+            header!(probe.context(), cookie).set(cookie(ctx));
+            !probe.read_socket(buffer) || {
+                probe.read_headers::<OUT>(buffer);
+                probe.evaluate_packet::<OUT>(buffer)
             }
         })
     };
@@ -105,11 +105,11 @@ fn passes<const OUT: bool>(context: &SkBuffContext) -> bool {
     slot.cut.get() == 0 && passes() != Some(false) && slot.cut.get() == 0
 }
 
-impl Job {
+impl Probe {
     #[inline(always)]
     fn read_socket(&self, buffer: *mut __sk_buff) -> bool {
         let packet = &self.scratch.packet;
-        let sock = context!(buffer, __bindgen_anon_2.sk);
+        let sock = ctx_field!(buffer, __bindgen_anon_2.sk);
         if sock.is_null() {
             return false;
         }
@@ -118,16 +118,16 @@ impl Job {
         if sock.is_null() {
             return false;
         }
-        packet.socket_type.set(context!(sock, type_));
+        packet.socket_type.set(ctx_field!(sock, type_));
         packet.sock.set(sock as u64);
-        packet.state.set(context!(sock, state));
-        packet.bound.set(Address::v4(context!(sock, src_ip4)));
-        if context!(sock, family) != AF_INET.into() {
-            packet.bound.set(context_v6!(sock, src_ip6));
+        packet.state.set(ctx_field!(sock, state));
+        packet.bound.set(Address::v4(ctx_field!(sock, src_ip4)));
+        if ctx_field!(sock, family) != AF_INET.into() {
+            packet.bound.set(ctx_field_v6!(sock, src_ip6));
         }
-        packet.length.set(context!(buffer, len));
-        packet.interface.set(context!(buffer, ifindex));
-        packet.segment.set(context!(buffer, gso_size));
+        packet.length.set(ctx_field!(buffer, len));
+        packet.interface.set(ctx_field!(buffer, ifindex));
+        packet.segment.set(ctx_field!(buffer, gso_size));
         true
     }
 
@@ -158,8 +158,8 @@ impl Job {
                 packet.load(buffer, start, 8)
             };
             let (from, to) = (u16::from_be(first as u16), u16::from_be((first >> 16) as u16));
-            let far = header!(self.case(), address).get();
-            header!(self.case(), number).set(asked_port(far, if OUT { to } else { from }));
+            let far = header!(self.context(), address).get();
+            header!(self.context(), number).set(asked_port(far, if OUT { to } else { from }));
             packet.local_port.set(if OUT { from } else { to });
             if protocol == TCP {
                 packet.tcp_flags.set((word(1) >> 40) as u8);
@@ -176,8 +176,8 @@ impl Job {
     }
 
     #[inline(always)]
-    fn judge_packet<const OUT: bool>(&self, buffer: *mut __sk_buff) -> bool {
-        let (case, packet, draft) = (self.case(), &self.scratch.packet, &self.scratch.flow);
+    fn evaluate_packet<const OUT: bool>(&self, buffer: *mut __sk_buff) -> bool {
+        let (context, packet, draft) = (self.context(), &self.scratch.packet, &self.scratch.flow);
         if OUT {
             self.watch_for_forgery();
         }
@@ -193,20 +193,20 @@ impl Job {
         }
         let Some(flow) = draft.find() else {
             // A query whose flow found no memory would pass unread.
-            return !OUT || header!(case, number).get() != DNS_PORT || packet.length.get() == 0;
+            return !OUT || header!(context, number).get() != DNS_PORT || packet.length.get() == 0;
         };
         if packet.is_stream() {
             self.aim(kind::FLOW, flow.address.get(), flow.port.get(), TCP);
         }
-        if OUT && flow.passive.get() == 0 && flow.judged.get() != self.revision() {
-            flow.judged.set(self.revision());
+        if OUT && flow.passive.get() == 0 && flow.evaluated.get() != self.revision() {
+            flow.evaluated.set(self.revision());
             let now = u8::from(self.denies(self.connect_rules(false))) * denied::DESTINATION;
             flow.denied.update(|before| before & denied::QUERY | now);
         }
         if flow.denied.get() != 0 {
             return false;
         }
-        let readable = packet.is_stream() || header!(case, detail).get() == UDP;
+        let readable = packet.is_stream() || header!(context, detail).get() == UDP;
         if flow.port.get() == DNS_PORT && readable && !self.read_dns::<OUT>(buffer) {
             if OUT && packet.is_stream() && self.stopped() {
                 flow.denied.set(denied::QUERY);
@@ -219,55 +219,55 @@ impl Job {
 
     #[inline(always)]
     fn key_flow(&self) {
-        let (case, draft) = (self.case(), &self.scratch.flow);
+        let (context, draft) = (self.context(), &self.scratch.flow);
         if self.scratch.packet.is_stream() {
-            draft.set_key(header!(case, cookie).get(), Address::NONE, 0);
+            draft.set_key(header!(context, cookie).get(), Address::NONE, 0);
         } else {
             draft.set_key(
-                header!(case, cookie).get(),
-                header!(case, address).get(),
-                header!(case, number).get(),
+                header!(context, cookie).get(),
+                header!(context, address).get(),
+                header!(context, number).get(),
             );
         }
     }
 
     #[inline(always)]
     fn key_offer(&self) {
-        let case = self.case();
+        let context = self.context();
         self.scratch.flow.set_key(
-            header!(case, cgroup).get() | OFFERED,
-            header!(case, address).get(),
-            header!(case, number).get(),
+            header!(context, cgroup).get() | OFFERED,
+            header!(context, address).get(),
+            header!(context, number).get(),
         );
     }
 
     /// Answers in the resolver's name that come from the sandbox itself must open nothing.
     #[inline(always)]
     fn watch_for_forgery(&self) {
-        let (packet, slot) = (&self.scratch.packet, self.judge.slot);
+        let (packet, slot) = (&self.scratch.packet, self.matcher.slot);
         if asked_port(packet.local.get(), packet.local_port.get()) == DNS_PORT {
             let source = packet.local.get();
-            if source == Address::EMBEDDED_RESOLVER || slot.orders.is_resolver(source) {
-                slot.forged.set(header!(self.case(), time).get());
+            if source == Address::EMBEDDED_RESOLVER || slot.config.is_resolver(source) {
+                slot.forged.set(header!(self.context(), time).get());
             }
         }
     }
 
-    /// Whether a rule denies listening where this packet's socket does. It leaves the case aimed there.
+    /// Whether a rule denies listening where this packet's socket does. It leaves the context aimed there.
     #[inline(always)]
     fn listener_is_denied(&self) -> bool {
         let packet = &self.scratch.packet;
-        header!(self.case(), address).set(packet.bound.get());
-        header!(self.case(), number).set(packet.local_port.get());
+        header!(self.context(), address).set(packet.bound.get());
+        header!(self.context(), number).set(packet.local_port.get());
         self.denies(self.listen_rules(false))
     }
 
-    /// Judges the socket that a stranger's datagram has come to, as a listener. False if it is denied.
+    /// Evaluates the socket that an unsolicited datagram has come to, as a listener. False if it is denied.
     ///
     /// It looks like a client until now, so this is when it is reported.
     #[inline(always)]
     fn hear_datagram(&self) -> bool {
-        let (case, packet) = (self.case(), &self.scratch.packet);
+        let (context, packet) = (self.context(), &self.scratch.packet);
         let settles = |from| self.change_role(from, socket_role::SETTLED);
         if !settles(socket_role::UNKNOWN) && !settles(socket_role::BOUND) {
             return !self.listener_is_denied();
@@ -278,7 +278,7 @@ impl Job {
             return false;
         }
         self.report(false);
-        header!(case, flags).set(0);
+        header!(context, flags).set(0);
         true
     }
 
@@ -296,7 +296,7 @@ impl Job {
     /// Opens a flow for a packet that has none, if it should have one. False if the packet is to be dropped.
     #[inline(never)]
     fn begin<const OUT: bool>(&self) -> bool {
-        let (case, packet) = (self.case(), &self.scratch.packet);
+        let (context, packet) = (self.context(), &self.scratch.packet);
         if OUT && packet.is_kernels_own() {
             return true;
         }
@@ -320,13 +320,13 @@ impl Job {
             self.flag(if self.scratch.flow.remove() { flag::INBOUND } else { flag::FOUND_OPEN });
             self.key_flow();
         } else {
-            let (far, port) = (header!(case, address).get(), header!(case, number).get());
-            // An inbound flow lets answers out unjudged, so the sandbox must not be able to send itself one.
+            let (far, port) = (header!(context, address).get(), header!(context, number).get());
+            // An inbound flow lets answers out unevaluated, so the sandbox must not be able to send itself one.
             let spoofed = packet.interface.get() == LOOPBACK_INTERFACE
                 && !far.is_loopback()
                 && far != packet.local.get();
             if packet.socket_type.get() != SOCK_DGRAM
-                || header!(case, detail).get() != UDP
+                || header!(context, detail).get() != UDP
                 || spoofed
             {
                 return true;
@@ -338,20 +338,20 @@ impl Job {
             self.key_flow();
             self.flag(flag::INBOUND);
         }
-        header!(case, slot).set(packet.local_port.get().into());
+        header!(context, slot).set(packet.local_port.get().into());
         self.open_flow();
         true
     }
 
     #[inline(always)]
     fn account<const OUT: bool>(&self, flow: &Flow) {
-        let (slot, packet) = (self.judge.slot, &self.scratch.packet);
+        let (slot, packet) = (self.matcher.slot, &self.scratch.packet);
         let mut length = packet.length.get();
         if packet.is_stream() {
             length = flow.advance(OUT, packet.sequence.get(), length);
         }
         let length = u64::from(length);
-        flow.last.set(header!(self.case(), time).get());
+        flow.last.set(header!(self.context(), time).get());
         if length == 0 {
             return;
         }
@@ -366,7 +366,7 @@ impl Job {
             flow.requests.add(1);
             sandbox::count(slot, Counter::Requests, u64::from(flow.passive.get() == 0));
         }
-        let ceiling = slot.orders.byte_ceiling.get();
+        let ceiling = slot.config.byte_ceiling.get();
         if ceiling != 0 && slot.total(Counter::BytesOut) > ceiling {
             self.pass_ceiling(kind::BYTE_CEILING, slot.total(Counter::BytesOut));
         }

@@ -1,19 +1,19 @@
 //! Builds a file's path as its mount namespace sees it.
 
 use sidecar_common::bounded::{Buffer, repeat};
-use sidecar_common::event::{LONGEST_PATH, flag};
-use sidecar_common::judge::Case;
+use sidecar_common::event::{MAX_PATH_BYTES, flag};
+use sidecar_common::matcher::MatchContext;
 use sidecar_common::{HASH_START, Shared, hash_step, header};
 
-use crate::kernel::{self, Memory, OFFSETS, Snapshot, follow, place};
+use crate::kernel::{self, OFFSETS, Pointer, Snapshot, follow, place};
 
 /// The most folders and mounts that one walk passes.
 const BUDGET: u32 = 16384;
 /// Where a path ends in the walk's buffer. It is written from there backwards.
-const END: u32 = LONGEST_PATH as u32 - 1;
+const END: u32 = MAX_PATH_BYTES as u32 - 1;
 /// How much of a path's start is kept when the buffer runs over.
 const KEPT: u32 = 3800;
-const LONGEST_NAME: u32 = 255;
+const MAX_NAME_BYTES: u32 = 255;
 pub const PATH_MAX: u32 = 4096;
 /// `AT_FDCWD`: in a descriptor's place, the current folder.
 pub const CURRENT_FOLDER: u32 = -100i32 as u32;
@@ -45,7 +45,7 @@ pub struct Walk {
     mount: Shared<u64>,
     /// The start of the mount that the walk is on.
     mounted: Snapshot,
-    /// The start of the file that is being judged.
+    /// The start of the file that is being evaluated.
     pub file: Snapshot,
     link: Link,
     /// A hash of the folders so far in a caller's string.
@@ -56,7 +56,7 @@ pub struct Walk {
     length: Shared<u32>,
     component: Shared<u32>,
     flags: Shared<u16>,
-    bytes: Buffer<LONGEST_PATH, LONGEST_PATH>,
+    bytes: Buffer<MAX_PATH_BYTES, MAX_PATH_BYTES>,
     string: Buffer<{ PATH_MAX as usize }, 0>,
 }
 
@@ -116,7 +116,7 @@ impl Walk {
         }
         let (link, fetched) = (&self.link.words, place!(dentry, dentry_parent));
         kernel::fill(link, fetched);
-        let (parent, length) = (link[0].get(), ((link[1].get() >> 32) as u32).min(LONGEST_NAME));
+        let (parent, length) = (link[0].get(), ((link[1].get() >> 32) as u32).min(MAX_NAME_BYTES));
         // A dentry's memory is soon used again, so the hashes of the folders' names are mixed in.
         self.folder.update(|so_far| if so_far == 0 { parent } else { so_far ^ link[1].get() });
         // A dentry that is its own parent is a filesystem's root, named "/", or a file with no folder, such as a memfd.
@@ -124,7 +124,7 @@ impl Walk {
             return false;
         }
         if self.start.get() <= length {
-            let head = Memory::Kernel(kernel::address_of(self.bytes.at(self.start.get())));
+            let head = Pointer::Kernel(kernel::address_of(self.bytes.at(self.start.get())));
             kernel::copy::<4096, _, _>(&self.bytes, END - KEPT, KEPT, head);
             self.start.set(END - KEPT);
             self.flags.update(|flags| flags | flag::SHORTENED);
@@ -144,7 +144,7 @@ impl Walk {
                 name_end as u32 + 32,
             );
         } else {
-            kernel::copy::<256, _, _>(&self.bytes, start, length, Memory::Kernel(link[2].get()));
+            kernel::copy::<256, _, _>(&self.bytes, start, length, Pointer::Kernel(link[2].get()));
         }
         self.bytes.at(start.wrapping_sub(1)).set(b'/');
         self.start.set(start.wrapping_sub(1));
@@ -152,34 +152,39 @@ impl Walk {
         parent != dentry
     }
 
-    /// Copies the path that was walked into the case's data at `position`, and gives its length.
+    /// Copies the path that was walked into the context's data at `position`, and gives its length.
     #[inline(always)]
-    pub fn deliver(&self, case: &Case, position: u32) -> u16 {
+    pub fn deliver(&self, context: &MatchContext, position: u32) -> u16 {
         let start = self.start.get();
-        let from = Memory::Kernel(kernel::address_of(self.bytes.at(start)));
-        case.data.at(position).set(b'/');
-        kernel::copy::<LONGEST_PATH, _, _>(&case.data, position, END.wrapping_sub(start), from);
+        let from = Pointer::Kernel(kernel::address_of(self.bytes.at(start)));
+        context.data.at(position).set(b'/');
+        kernel::copy::<MAX_PATH_BYTES, _, _>(
+            &context.data,
+            position,
+            END.wrapping_sub(start),
+            from,
+        );
         END.wrapping_sub(start).max(1) as u16
     }
 
-    /// Makes the path that was walked the case's text.
+    /// Makes the path that was walked the context's text.
     #[inline(always)]
-    pub fn make_text(&self, case: &Case) {
-        header!(case, text).set(self.deliver(case, 0));
-        header!(case, flags).set(self.flags.get());
+    pub fn make_text(&self, context: &MatchContext) {
+        header!(context, text).set(self.deliver(context, 0));
+        header!(context, flags).set(self.flags.get());
     }
 
-    /// Makes the case's text from a caller's own string, as it reads from the folder `descriptor`.
+    /// Makes the context's text from a caller's own string, as it reads from the folder `descriptor`.
     ///
     /// Symlinks in it cannot be followed here, so the result is marked, unless the string was one plain name.
     #[inline(always)]
-    pub fn spell(&self, case: &Case, descriptor: u32, string: Memory, size: u32) {
+    pub fn spell(&self, context: &MatchContext, descriptor: u32, string: Pointer, size: u32) {
         let length = kernel::copy_string(&self.string, size, string);
-        self.append_string(case, descriptor, length);
+        self.append_string(context, descriptor, length);
     }
 
     #[inline(never)]
-    fn append_string(&self, case: &Case, descriptor: u32, length: i64) {
+    fn append_string(&self, context: &MatchContext, descriptor: u32, length: i64) {
         let base = if self.string.at(0).get() == b'/' {
             place!(follow!(kernel::current_task(), task_fs as u64), fs_root)
         } else if descriptor == CURRENT_FOLDER {
@@ -188,52 +193,52 @@ impl Walk {
             place!(kernel::open_file(descriptor), file_path)
         };
         self.start_at(base);
-        self.make_text(case);
+        self.make_text(context);
         self.folder.update(|above| above ^ follow!(base, path_dentry as u64));
         if length < 0 {
-            header!(case, flags).set(flag::HEADLESS | flag::UNRESOLVED);
+            header!(context, flags).set(flag::HEADLESS | flag::UNRESOLVED);
         }
-        if header!(case, flags).get() != 0 {
+        if header!(context, flags).get() != 0 {
             return;
         }
         self.length.set(END.wrapping_sub(self.start.get()));
         self.component.set(0);
         self.spelled.set(self.folder.get());
         repeat(length as u32 + 1, move |position| {
-            self.take(case, self.string.at(position).get());
+            self.take(context, self.string.at(position).get());
             true
         });
-        case.data.at(0).set(b'/');
-        header!(case, text).set(self.length.get().max(1) as u16);
+        context.data.at(0).set(b'/');
+        header!(context, text).set(self.length.get().max(1) as u16);
     }
 
     #[inline(always)]
-    fn take(&self, case: &Case, byte: u8) {
+    fn take(&self, context: &MatchContext, byte: u8) {
         let (mut length, component) = (self.length.get(), self.component.get());
         if byte != b'/' && byte != 0 {
             if component == 0 {
-                case.data.at(length).set(b'/');
+                context.data.at(length).set(b'/');
                 length = length.wrapping_add(1);
                 self.folder.set(self.spelled.get());
             }
-            case.data.at(length).set(byte);
+            context.data.at(length).set(byte);
             self.length.set(length.wrapping_add(1));
             self.component.set(component.wrapping_add(1));
             self.spelled.update(|hash| hash_step(hash, byte));
             return;
         }
         if byte == b'/' && component != 0 {
-            header!(case, flags).set(flag::UNRESOLVED);
+            header!(context, flags).set(flag::UNRESOLVED);
         }
         self.component.set(0);
-        let dot = |back: u32| case.data.at(length.wrapping_sub(back)).get() == b'.';
+        let dot = |back: u32| context.data.at(length.wrapping_sub(back)).get() == b'.';
         if component == 1 && dot(1) {
             self.length.set(length.wrapping_sub(2));
         } else if component == 2 && dot(1) && dot(2) {
             self.length.set(length.wrapping_sub(3));
             repeat(self.length.get(), move |_| {
                 self.length.update(|length| length.wrapping_sub(1));
-                case.data.at(self.length.get()).get() != b'/'
+                context.data.at(self.length.get()).get() != b'/'
             });
         }
     }
@@ -241,7 +246,7 @@ impl Walk {
     /// Fetches the user's string of at most `size` bytes at `address`, and gives its length.
     #[inline(always)]
     pub fn fetch(&self, address: u64, size: u32) -> u32 {
-        kernel::copy_string(&self.string, size, Memory::User(address)).max(0) as u32
+        kernel::copy_string(&self.string, size, Pointer::User(address)).max(0) as u32
     }
 
     /// Whether the user's text of `length` bytes at `address` has a line's end before its last byte.
@@ -268,19 +273,19 @@ impl Walk {
         self.spelled.get() as u32
     }
 
-    /// Notes how much of the case's text is the current process's folder, if the file lies in that.
+    /// Notes how much of the context's text is the current process's folder, if the file lies in that.
     #[inline(never)]
-    pub fn note_current_folder(&self, case: &Case) {
+    pub fn note_current_folder(&self, context: &MatchContext) {
         self.start_at(place!(follow!(kernel::current_task(), task_fs as u64), fs_current));
         let length = END.wrapping_sub(self.start.get());
         let inside =
-            length < header!(case, text).get().into() && case.data.at(length).get() == b'/';
-        header!(case, current_folder).set(if inside { length as u16 } else { 0 });
-        repeat(header!(case, current_folder).get().into(), move |position| {
-            let same = case.data.at(position).get()
+            length < header!(context, text).get().into() && context.data.at(length).get() == b'/';
+        header!(context, current_folder).set(if inside { length as u16 } else { 0 });
+        repeat(header!(context, current_folder).get().into(), move |position| {
+            let same = context.data.at(position).get()
                 == self.bytes.at(self.start.get().wrapping_add(position)).get();
             if !same {
-                header!(case, current_folder).set(0);
+                header!(context, current_folder).set(0);
             }
             same
         });

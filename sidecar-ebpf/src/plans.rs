@@ -1,6 +1,6 @@
 //! The table of syscalls that get a closer look: what each does, and which of its arguments name files.
 
-use sidecar_common::policy::Touch;
+use sidecar_common::policy::FileOp;
 use sidecar_common::syscall::COUNT;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Kind {
 /// A path among a syscall's arguments.
 #[derive(Clone, Copy)]
 pub struct Name {
-    pub touch: Touch,
+    pub op: FileOp,
     /// The argument with the folder's descriptor, or `NONE`. For a read, the one with its source.
     pub folder: u8,
     /// The argument with the string, or `NONE`. For an open, the one with its flags, and for a read its buffer.
@@ -41,26 +41,26 @@ pub const NONE: u8 = 6;
 pub struct Plan(pub Kind, pub [Name; 2]);
 
 pub static PLANS: [Plan; COUNT] = {
-    const fn name(touch: Touch, folder: u8, string: u8) -> Name {
-        Name { touch, folder, string }
+    const fn name(op: FileOp, folder: u8, string: u8) -> Name {
+        Name { op, folder, string }
     }
-    const NO_NAME: Name = name(Touch::Read, NONE, NONE);
+    const NO_NAME: Name = name(FileOp::Read, NONE, NONE);
     const fn just(kind: Kind) -> Plan {
         Plan(kind, [NO_NAME; 2])
     }
     const fn open(flags: u8) -> Plan {
-        Plan(Kind::Open, [name(Touch::Read, NONE, flags), NO_NAME])
+        Plan(Kind::Open, [name(FileOp::Read, NONE, flags), NO_NAME])
     }
-    const fn one(touch: Touch, folder: u8, string: u8) -> Plan {
-        Plan(Kind::Names, [name(touch, folder, string), NO_NAME])
+    const fn one(op: FileOp, folder: u8, string: u8) -> Plan {
+        Plan(Kind::Names, [name(op, folder, string), NO_NAME])
     }
     const fn read(source: u8, buffer: u8) -> Plan {
-        Plan(Kind::Read, [name(Touch::Read, source, buffer), NO_NAME])
+        Plan(Kind::Read, [name(FileOp::Read, source, buffer), NO_NAME])
     }
     const fn read_link(string: u8) -> Plan {
-        Plan(Kind::ReadLink, [name(Touch::Read, NONE, string), NO_NAME])
+        Plan(Kind::ReadLink, [name(FileOp::Read, NONE, string), NO_NAME])
     }
-    use Touch::{Create, Delete, LinkFrom, RenameFrom, RenameTo, Write};
+    use FileOp::{Create, Delete, LinkFrom, RenameFrom, RenameTo, Write};
     let mut plans = [just(Kind::Plain); COUNT];
     plans[0] = read(0, 1);
     plans[2] = open(1); // open

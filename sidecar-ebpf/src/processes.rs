@@ -6,15 +6,15 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use sidecar_common::event::kind;
-use sidecar_common::policy::Touch;
-use sidecar_common::slot::{Counter, Slot, order};
+use sidecar_common::policy::FileOp;
+use sidecar_common::slot::{Counter, Slot, mode};
 use sidecar_common::{Shared, header};
 
 use crate::files::{self, also};
 use crate::holds::hold;
-use crate::job::with_job;
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP, SLOTS};
+use crate::probe::with_probe;
 use crate::sandbox::{self, mount_namespace};
 use crate::{scripts, syscalls};
 
@@ -63,7 +63,7 @@ fn arrive(cgroup: u64, task: u64) {
         return;
     }
     let number = sandbox::around(cgroup);
-    let Some(slot) = SLOTS.find(&number).filter(|slot| slot.orders.has(order::CONTAINER)) else {
+    let Some(slot) = SLOTS.find(&number).filter(|slot| slot.config.has(mode::CONTAINER)) else {
         return;
     };
     let parent = follow!(task, task_parent as u64);
@@ -87,23 +87,23 @@ fn arrive(cgroup: u64, task: u64) {
 pub fn is_due(slot: &Slot) -> bool {
     // The mark is made before this note is removed, so they are read the other way round.
     let is_young = |born: &u64| kernel::now().wrapping_sub(*born) < TIME_TO_ARRIVE;
-    slot.orders.has(order::CONTAINER)
+    slot.config.has(mode::CONTAINER)
         && (DUE.find(&kernel::current_pid()).is_some_and(is_young) || sandbox::is_marked(slot))
 }
 
 #[btf_tracepoint(function = "cgroup_attach_task")]
-pub fn cgroup_attach_task(context: BtfTracePointContext) {
-    let cgroup: u64 = context.arg(0);
+pub fn cgroup_attach_task(ctx: BtfTracePointContext) {
+    let cgroup: u64 = ctx.arg(0);
     if sandbox::is_v2(cgroup) {
-        let task: u64 = context.arg(2);
+        let task: u64 = ctx.arg(2);
         arrive(cgroup, task);
         let _ = DUE.remove(follow!(task, task_tgid as u32));
     }
 }
 
 #[btf_tracepoint(function = "sched_process_fork")]
-pub fn sched_process_fork(context: BtfTracePointContext) {
-    let (parent, child): (u64, u64) = (context.arg(0), context.arg(1));
+pub fn sched_process_fork(ctx: BtfTracePointContext) {
+    let (parent, child): (u64, u64) = (ctx.arg(0), ctx.arg(1));
     let (pid, slot) = (follow!(child, task_tgid as u32), sandbox::current());
     let is_process = pid != kernel::current_pid();
     // An earlier process may have had this id.
@@ -127,21 +127,21 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
         }
     }
     sandbox::count(slot, Counter::Forks, 1);
-    let (tasks, ceiling) = (slot.tasks.add(1).wrapping_add(1), slot.orders.task_ceiling.get());
+    let (tasks, ceiling) = (slot.tasks.add(1).wrapping_add(1), slot.config.task_ceiling.get());
     if ceiling != 0 && tasks as i64 > ceiling as i64 {
-        with_job(slot, kind::TASK_CEILING, |job| {
-            job.name_process();
-            job.add_arguments();
-            job.pass_ceiling(kind::TASK_CEILING, tasks);
+        with_probe(slot, kind::TASK_CEILING, |probe| {
+            probe.name_process();
+            probe.add_arguments();
+            probe.pass_ceiling(kind::TASK_CEILING, tasks);
         });
-        if slot.cut.get() != 0 && slot.orders.has(order::HOLD) {
+        if slot.cut.get() != 0 && slot.config.has(mode::HOLD) {
             hold(slot);
         }
     }
 }
 
 #[btf_tracepoint(function = "sched_process_exec")]
-pub fn sched_process_exec(context: BtfTracePointContext) {
+pub fn sched_process_exec(ctx: BtfTracePointContext) {
     let Some(slot) = sandbox::current() else { return };
     if !starts_workload(slot) {
         return;
@@ -153,14 +153,14 @@ pub fn sched_process_exec(context: BtfTracePointContext) {
     if slot.user_depth.get().wrapping_sub(1) >= user_depth() {
         slot.user_depth.set(user_depth());
     }
-    let exec: u64 = context.arg(2);
-    with_job(slot, kind::FILE, |job| {
+    let exec: u64 = ctx.arg(2);
+    with_probe(slot, kind::FILE, |probe| {
         let (file, name) = (follow!(exec, exec_file as u64), follow!(exec, exec_name as u64));
-        job.run_program(file, name, files::program_rules(job), also::REPORT);
-        if header!(job.case(), detail).get() == Touch::RunAs as u8
+        probe.run_program(file, name, files::program_rules(probe), also::REPORT);
+        if header!(probe.context(), detail).get() == FileOp::RunAs as u8
             && follow!(exec, exec_name as u64) != follow!(exec, exec_interpreter as u64)
         {
-            job.expect_script();
+            probe.expect_script();
         }
     });
     // A script must not get on to its next command while the pause is on its way.

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
 use sidecar_common::bounded::{at, repeat};
 use sidecar_common::control::{Control, Hint};
-use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot, order};
+use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot, mode};
 
 use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
@@ -21,7 +21,7 @@ pub static EPOCH: u32 = 0;
 /// The shared state, if these programs are the ones in force.
 #[inline(always)]
 pub fn control() -> Option<&'static Control> {
-    CONTROL.find(&0).filter(|control| control.reign.get() >> 1 == kernel::setting(&EPOCH))
+    CONTROL.find(&0).filter(|control| control.active_epoch.get() >> 1 == kernel::setting(&EPOCH))
 }
 
 /// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
@@ -43,7 +43,7 @@ fn by_ancestors(
         }
         let id = ancestor(i32::from(levels as u8));
         let number = match control.hint(id) {
-            Hint::Stranger => None,
+            Hint::Unmonitored => None,
             Hint::Only(number) => Some(number),
             Hint::Several => SANDBOXES.find(&id).copied(),
         };
@@ -132,7 +132,7 @@ pub fn is_marked(slot: &Slot) -> bool {
 /// A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc's child works on meanwhile.
 #[inline(always)]
 pub fn is_arriving(slot: &Slot) -> bool {
-    if !slot.orders.has(order::CONTAINER) {
+    if !slot.config.has(mode::CONTAINER) {
         return false;
     }
     let task = kernel::current_task();

@@ -5,13 +5,13 @@
 
 use sidecar_common::bounded::{at, repeat};
 use sidecar_common::header;
-use sidecar_common::policy::Touch;
+use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{MAX_SCRIPTS, Script, Slot};
 
 use crate::files::{self, also};
-use crate::job::Job;
 use crate::kernel;
 use crate::path::PATH_MAX;
+use crate::probe::Probe;
 
 /// Forgets the script that the current process was to open, since it has ended.
 #[inline(never)]
@@ -24,12 +24,12 @@ pub fn forget(slot: &Slot) {
     });
 }
 
-impl Job {
-    /// Notes that the current process is about to open the script whose spelled path is the case's text.
+impl Probe {
+    /// Notes that the current process is about to open the script whose spelled path is the context's text.
     #[inline(never)]
     pub fn expect_script(&self) {
-        let (case, slot) = (self.case(), self.judge.slot);
-        self.judge.hash_path();
+        let (context, slot) = (self.context(), self.matcher.slot);
+        self.matcher.hash_path();
         // With no place free, the script that has waited longest loses its own.
         repeat(MAX_SCRIPTS as u32, move |turn| {
             let script = at(&slot.scripts, slot.next_script.add(1));
@@ -40,8 +40,8 @@ impl Job {
             } else {
                 return true;
             }
-            script.names.iter().for_each(|name| name.set(case.name_hash.get() as u32));
-            script.started_as.set(case.hash.get() as u32);
+            script.names.iter().for_each(|name| name.set(context.name_hash.get() as u32));
+            script.started_as.set(context.hash.get() as u32);
             false
         });
     }
@@ -49,7 +49,7 @@ impl Job {
     /// The script that the current process is to open, if the user's string at `path` ends in one of its names.
     #[inline(always)]
     fn script_called(&self, path: u64) -> Option<&Script> {
-        let script = at(&self.judge.slot.scripts, self.find_script());
+        let script = at(&self.matcher.slot.scripts, self.find_script());
         if script.pid.get() != kernel::current_pid() {
             return None;
         }
@@ -60,7 +60,7 @@ impl Job {
     /// The place of the current process's script, or any other if it has none.
     #[inline(never)]
     fn find_script(&self) -> u32 {
-        let (slot, found) = (self.judge.slot, &self.scratch.found);
+        let (slot, found) = (self.matcher.slot, &self.scratch.found);
         repeat(MAX_SCRIPTS as u32, move |number| {
             found.set(number.into());
             at(&slot.scripts, number).pid.get() != kernel::current_pid()
@@ -76,19 +76,19 @@ impl Job {
         }
     }
 
-    /// Judges the case's file as a program, if the open of `path` was an interpreter's of its script.
+    /// Evaluates the context's file as a program, if the open of `path` was an interpreter's of its script.
     #[inline(always)]
-    pub fn judge_script(&self, path: u64) {
+    pub fn evaluate_script(&self, path: u64) {
         let Some(script) = self.script_called(path) else { return };
-        self.judge.hash_path();
-        let is_judged = script.started_as.get() == self.case().hash.get() as u32;
+        self.matcher.hash_path();
+        let is_evaluated = script.started_as.get() == self.context().hash.get() as u32;
         if script.pid.exchange(kernel::current_pid(), 0) {
-            self.judge.slot.script_count.add(u32::MAX);
+            self.matcher.slot.script_count.add(u32::MAX);
         }
-        if !is_judged {
+        if !is_evaluated {
             // It is an act of its own, beside the open.
-            header!(self.case(), time).set(0);
-            self.touch(Touch::RunAs, files::program_rules(self), also::REPORT);
+            header!(self.context(), time).set(0);
+            self.check_file(FileOp::RunAs, files::program_rules(self), also::REPORT);
         }
     }
 }

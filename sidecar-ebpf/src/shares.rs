@@ -7,10 +7,10 @@ use sidecar_common::net::{DNS_PORT, FlowKey};
 use sidecar_common::share::{QueuePlace, QueuedKey, Table};
 use sidecar_common::{Shared, header};
 
-use crate::job::Job;
 use crate::kernel;
 use crate::maps::{CONTROL, FLOWS, Find, NAMED, QUERIES, QUEUED, STREAMS};
 use crate::packets::OFFERED;
+use crate::probe::Probe;
 
 /// How many old keys are looked at for each new one: always, and at most while the sandbox is past its share.
 const TURNS: (u32, u32) = (2, 4);
@@ -53,7 +53,7 @@ enum Worth {
     Much,
 }
 
-impl Job {
+impl Probe {
     /// Adds an entry to `map`, which is the table with the number `TABLE`. False if it is there already.
     #[inline(always)]
     pub fn add_entry<const TABLE: usize, K, V>(
@@ -90,7 +90,7 @@ impl Job {
     fn keep_to_share<const TABLE: usize>(&self) {
         self.enqueue::<TABLE>();
         repeat(TURNS.1, move |turn| {
-            let (table, queue) = (Table::ALL[TABLE], &self.judge.slot.queues[TABLE]);
+            let (table, queue) = (Table::ALL[TABLE], &self.matcher.slot.queues[TABLE]);
             let Some(control) = CONTROL.find(&0) else { return false };
             let share = table.share(control.queued[TABLE].get()) as i32;
             let is_over = queue.length() > share;
@@ -98,7 +98,7 @@ impl Job {
                 return false;
             }
             control.queued[TABLE].add(u32::MAX);
-            let (queued, cgroup) = (&self.scratch.queued, header!(self.case(), cgroup).get());
+            let (queued, cgroup) = (&self.scratch.queued, header!(self.context(), cgroup).get());
             let place = queued.place(QueuePlace::new(cgroup, table, queue.head.add(1)));
             let Some(key) = QUEUED.find(place) else { return true };
             kernel::fill(&queued.key, kernel::address_of(key));
@@ -116,9 +116,9 @@ impl Job {
     #[inline(always)]
     fn enqueue<const TABLE: usize>(&self) {
         let (table, queued) = (Table::ALL[TABLE], &self.scratch.queued);
-        let number = self.judge.slot.queues[TABLE].tail.add(1);
+        let number = self.matcher.slot.queues[TABLE].tail.add(1);
         let place =
-            queued.place(QueuePlace::new(header!(self.case(), cgroup).get(), table, number));
+            queued.place(QueuePlace::new(header!(self.context(), cgroup).get(), table, number));
         if QUEUED.insert(place, queued.key::<QueuedKey>(), 0).is_err() {
             self.remove_entry(table);
         }
@@ -129,7 +129,7 @@ impl Job {
 
     #[inline(always)]
     fn worth(&self, table: Table) -> Worth {
-        let (queued, now) = (&self.scratch.queued, header!(self.case(), time).get());
+        let (queued, now) = (&self.scratch.queued, header!(self.context(), time).get());
         let is_overdue = |since: u64| now.wrapping_sub(since) as i64 > WAIT_TIME;
         let much_if = |holds| if holds { Worth::Much } else { Worth::Little };
         match table {

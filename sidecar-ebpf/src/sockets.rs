@@ -1,6 +1,6 @@
 //! The hooks on sockets. They run in the caller's context, so they know the process.
 //!
-//! A UDP connect sends nothing, and glibc makes many just to sort addresses, so datagrams are judged as packets.
+//! A UDP connect sends nothing, and glibc makes many just to sort addresses, so datagrams are evaluated as packets.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helpers;
@@ -10,8 +10,8 @@ use sidecar_common::event::kind;
 use sidecar_common::header;
 use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role};
 
-use crate::job::with_job;
 use crate::maps::{FLOWS, Find, SANDBOXES, SLOTS};
+use crate::probe::with_probe;
 use crate::sandbox;
 
 pub const AF_UNIX: u16 = 1;
@@ -21,7 +21,7 @@ pub const SOCK_STREAM: u32 = 1;
 pub const SOCK_DGRAM: u32 = 2;
 
 /// Reads a field of a program's context. The verifier wants each read whole, and straight from the context's pointer.
-macro_rules! context {
+macro_rules! ctx_field {
     ($pointer:expr, $($field:tt)+) => {{
         let pointer = $pointer;
         // SAFETY: the pointer is one that the kernel gave this program, and the verifier checks the field.
@@ -30,64 +30,63 @@ macro_rules! context {
 }
 
 /// Reads an IPv6 address from a program's context.
-macro_rules! context_v6 {
+macro_rules! ctx_field_v6 {
     ($pointer:expr, $field:ident) => {{
         let word = |low: u32, high: u32| u64::from(low) | (u64::from(high) << 32);
         let first = word(
-            $crate::sockets::context!($pointer, $field[0]),
-            $crate::sockets::context!($pointer, $field[1]),
+            $crate::sockets::ctx_field!($pointer, $field[0]),
+            $crate::sockets::ctx_field!($pointer, $field[1]),
         );
         Address(
             first,
             word(
-                $crate::sockets::context!($pointer, $field[2]),
-                $crate::sockets::context!($pointer, $field[3]),
+                $crate::sockets::ctx_field!($pointer, $field[2]),
+                $crate::sockets::ctx_field!($pointer, $field[3]),
             ),
         )
     }};
 }
-pub(crate) use {context, context_v6};
+pub(crate) use {ctx_field, ctx_field_v6};
 
 #[inline(always)]
-pub fn cookie(context: &impl EbpfContext) -> u64 {
+pub fn cookie(ctx: &impl EbpfContext) -> u64 {
     // SAFETY: the pointer is the program's context.
-    unsafe { helpers::bpf_get_socket_cookie(context.as_ptr()) }
+    unsafe { helpers::bpf_get_socket_cookie(ctx.as_ptr()) }
 }
 
 #[inline(always)]
-fn port(context: &SockAddrContext) -> u16 {
-    u16::from_be(context!(context.sock_addr, user_port) as u16)
+fn port(ctx: &SockAddrContext) -> u16 {
+    u16::from_be(ctx_field!(ctx.sock_addr, user_port) as u16)
 }
 
 #[inline(always)]
-fn connect(context: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
-    let Some(slot) =
-        sandbox::acting().filter(|_| context!(context.sock_addr, type_) == SOCK_STREAM)
+fn connect(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
+    let Some(slot) = sandbox::acting().filter(|_| ctx_field!(ctx.sock_addr, type_) == SOCK_STREAM)
     else {
         return 1;
     };
     let allowed = slot.cut.get() == 0
-        && with_job(slot, kind::FLOW, |job| {
-            job.connect_stream(cookie(context), address(), port(context))
+        && with_probe(slot, kind::FLOW, |probe| {
+            probe.connect_stream(cookie(ctx), address(), port(ctx))
         }) != Some(false);
     verdict(allowed)
 }
 
 #[inline(always)]
-fn bind(context: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
+fn bind(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
     // Clients bind too, and then leave the port to the kernel.
-    let Some(slot) = sandbox::acting().filter(|_| port(context) != 0) else { return 1 };
-    let allowed = with_job(slot, kind::LISTEN, |job| {
-        let datagrams = context!(context.sock_addr, type_) == SOCK_DGRAM;
-        job.aim(kind::LISTEN, address(), port(context), if datagrams { UDP } else { TCP });
-        header!(job.case(), cookie).set(cookie(context));
-        let allowed = job.listen::<false>(false);
+    let Some(slot) = sandbox::acting().filter(|_| port(ctx) != 0) else { return 1 };
+    let allowed = with_probe(slot, kind::LISTEN, |probe| {
+        let datagrams = ctx_field!(ctx.sock_addr, type_) == SOCK_DGRAM;
+        probe.aim(kind::LISTEN, address(), port(ctx), if datagrams { UDP } else { TCP });
+        header!(probe.context(), cookie).set(cookie(ctx));
+        let allowed = probe.listen::<false>(false);
         if allowed && datagrams {
-            job.change_role(socket_role::UNKNOWN, socket_role::BOUND);
-            header!(job.case(), kind).set(kind::BOUND);
-            job.name_process();
-            job.add_arguments();
-            job.report(false);
+            probe.change_role(socket_role::UNKNOWN, socket_role::BOUND);
+            header!(probe.context(), kind).set(kind::BOUND);
+            probe.name_process();
+            probe.add_arguments();
+            probe.report(false);
         }
         allowed
     });
@@ -101,56 +100,56 @@ pub fn verdict(allowed: bool) -> i32 {
 }
 
 #[cgroup_sock_addr(connect4)]
-pub fn connect4(context: SockAddrContext) -> i32 {
-    connect(&context, || Address::v4(context!(context.sock_addr, user_ip4)))
+pub fn connect4(ctx: SockAddrContext) -> i32 {
+    connect(&ctx, || Address::v4(ctx_field!(ctx.sock_addr, user_ip4)))
 }
 
 #[cgroup_sock_addr(connect6)]
-pub fn connect6(context: SockAddrContext) -> i32 {
-    connect(&context, || context_v6!(context.sock_addr, user_ip6))
+pub fn connect6(ctx: SockAddrContext) -> i32 {
+    connect(&ctx, || ctx_field_v6!(ctx.sock_addr, user_ip6))
 }
 
 #[cgroup_sock_addr(bind4)]
-pub fn bind4(context: SockAddrContext) -> i32 {
-    bind(&context, || Address::v4(context!(context.sock_addr, user_ip4)))
+pub fn bind4(ctx: SockAddrContext) -> i32 {
+    bind(&ctx, || Address::v4(ctx_field!(ctx.sock_addr, user_ip4)))
 }
 
 #[cgroup_sock_addr(bind6)]
-pub fn bind6(context: SockAddrContext) -> i32 {
-    bind(&context, || context_v6!(context.sock_addr, user_ip6))
+pub fn bind6(ctx: SockAddrContext) -> i32 {
+    bind(&ctx, || ctx_field_v6!(ctx.sock_addr, user_ip6))
 }
 
 /// Tells the daemon who owns a socket whose flows begin in the packet hooks, where no process is known.
 #[cgroup_sock(sock_create)]
-pub fn sock_create(context: SockContext) -> i32 {
-    if let Some(slot) = sandbox::acting().filter(|_| context!(context.sock, type_) != SOCK_STREAM) {
-        with_job(slot, kind::SOCKET, |job| {
-            header!(job.case(), cookie).set(cookie(&context));
-            job.scratch.flow.set_key(cookie(&context), Address::NONE, 0);
-            job.name_process();
-            job.add_arguments();
-            job.keep_flow();
-            job.report(false);
+pub fn sock_create(ctx: SockContext) -> i32 {
+    if let Some(slot) = sandbox::acting().filter(|_| ctx_field!(ctx.sock, type_) != SOCK_STREAM) {
+        with_probe(slot, kind::SOCKET, |probe| {
+            header!(probe.context(), cookie).set(cookie(&ctx));
+            probe.scratch.flow.set_key(cookie(&ctx), Address::NONE, 0);
+            probe.name_process();
+            probe.add_arguments();
+            probe.keep_flow();
+            probe.report(false);
         });
     }
     1
 }
 
 #[cgroup_sock(sock_release)]
-pub fn sock_release(context: SockContext) -> i32 {
+pub fn sock_release(ctx: SockContext) -> i32 {
     if sandbox::control().is_none() {
         return 1;
     }
-    let key = FlowKey::socket(cookie(&context));
+    let key = FlowKey::socket(cookie(&ctx));
     if let Some(slot) =
         FLOWS.find(&key).and_then(|flow| SLOTS.find(SANDBOXES.find(&flow.cgroup.get())?))
     {
-        if context!(context.sock, type_) != SOCK_STREAM {
+        if ctx_field!(ctx.sock, type_) != SOCK_STREAM {
             let _ = FLOWS.remove(key);
         }
-        with_job(slot, kind::CLOSED, |job| {
-            header!(job.case(), cookie).set(key.cookie);
-            job.report(false);
+        with_probe(slot, kind::CLOSED, |probe| {
+            header!(probe.context(), cookie).set(key.cookie);
+            probe.report(false);
         });
     }
     1

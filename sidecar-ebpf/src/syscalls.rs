@@ -9,18 +9,18 @@ use sidecar_common::bounded::{at, wrap};
 use sidecar_common::event::kind;
 use sidecar_common::header;
 use sidecar_common::net::{Address, TCP};
-use sidecar_common::policy::Touch;
+use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COMPAT_COUNT, COUNT, IPC_BASE, SOCKETCALL_BASE};
 
 use crate::credentials::SAMPLE_BYTES;
 use crate::files::{self, O_TRUNC, also};
 use crate::holds::hold_parent;
-use crate::job::{Job, Timing, output, with_scratch, with_untimed_job};
-use crate::kernel::{self, Memory, OFFSETS, Typed, follow};
+use crate::kernel::{self, OFFSETS, Pointer, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
 use crate::plans::{Kind, NONE, Name, PLANS, Plan};
+use crate::probe::{Probe, Timing, output, with_scratch, with_untimed_probe};
 use crate::sockets::{AF_INET, AF_INET6, AF_UNIX};
 use crate::{processes, sandbox};
 
@@ -81,8 +81,8 @@ impl Registers {
     }
 
     #[inline(always)]
-    fn copy_arguments(self, job: &Job) {
-        let arguments = &job.scratch.arguments;
+    fn copy_arguments(self, probe: &Probe) {
+        let arguments = &probe.scratch.arguments;
         arguments[usize::from(NONE)].set(0);
         if !is_compat(Typed::task()) {
             (0..5).for_each(|n| arguments[n].set(self.get(ARGUMENTS_64[n])));
@@ -103,15 +103,15 @@ fn is_compat(task: Typed) -> bool {
 }
 
 #[btf_tracepoint(function = "sys_exit")]
-pub fn sys_exit(context: BtfTracePointContext) {
+pub fn sys_exit(ctx: BtfTracePointContext) {
     let task = Typed::task();
     let Some(slot) = sandbox::acting_task(task) else {
-        if Registers(context.arg(0)).get(NUMBER) == syscall::CANARY {
+        if Registers(ctx.arg(0)).get(NUMBER) == syscall::CANARY {
             answer_canary();
         }
         return;
     };
-    let (registers, result) = (Registers(context.arg(0)), context.arg::<i64>(1));
+    let (registers, result) = (Registers(ctx.arg(0)), ctx.arg::<i64>(1));
     let call = wrap::<COUNT>(registers.call(task) as usize);
     let plan = &PLANS[call];
     // A fork returns a second time, in the child.
@@ -123,7 +123,7 @@ pub fn sys_exit(context: BtfTracePointContext) {
     if (-4095..0).contains(&result) {
         shard.counters[Counter::Failed as usize].add(1);
     }
-    let Some(policy) = POLICIES.find(&slot.orders.policy.get()) else { return };
+    let Some(policy) = POLICIES.find(&slot.config.policy.get()) else { return };
     let matters = match plan.0 {
         Kind::Plain | Kind::Fork | Kind::Mount => false,
         Kind::Socket | Kind::Ptrace => true,
@@ -145,9 +145,9 @@ fn answer_canary() {
         with_scratch(|scratch| {
             let program = follow!(kernel::current_task(), task_mm, mm_program as u64);
             scratch.walk.start_at(kernel::place!(program, file_path));
-            scratch.walk.make_text(&scratch.case);
-            header!(scratch.case, kind).set(kind::CANARY);
-            output(&EVENTS, &scratch.case, false);
+            scratch.walk.make_text(&scratch.context);
+            header!(scratch.context, kind).set(kind::CANARY);
+            output(&EVENTS, &scratch.context, false);
         });
     }
 }
@@ -157,21 +157,21 @@ fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64
     if processes::is_due(slot) {
         return;
     }
-    with_untimed_job(slot, kind::FILE, |job| {
-        registers.copy_arguments(job);
-        job.scratch.arguments[5].set(result as u64);
-        job.follow_plan(at(&PLANS, call));
-        let mut rules = *at(&job.judge.policy.syscalls, call);
+    with_untimed_probe(slot, kind::FILE, |probe| {
+        registers.copy_arguments(probe);
+        probe.scratch.arguments[5].set(result as u64);
+        probe.follow_plan(at(&PLANS, call));
+        let mut rules = *at(&probe.matcher.policy.syscalls, call);
         if at(&PLANS, call).0 == Kind::Mount && processes::is_in_own_user_namespace(slot) {
-            rules &= !job.judge.policy.host_only;
+            rules &= !probe.matcher.policy.host_only;
         }
-        if rules != 0 && !job.stopped() {
-            job.judge_call(call as u16, rules);
+        if rules != 0 && !probe.stopped() {
+            probe.evaluate_call(call as u16, rules);
         }
     });
 }
 
-impl Job {
+impl Probe {
     #[inline(always)]
     fn argument(&self, number: u8) -> u64 {
         at(&self.scratch.arguments, number.into()).get()
@@ -195,7 +195,7 @@ impl Job {
                         && self.argument(1) as u32 & 0xf == SOCK_PACKET) =>
             {
                 // Packet sockets pass by the network's hooks, so one that was made breaks every denial of a destination.
-                let policy = self.judge.policy;
+                let policy = self.matcher.policy;
                 used = Some((
                     syscall::PACKET_SOCKET,
                     if result < 0 { 0 } else { policy.connect & policy.deny },
@@ -205,7 +205,7 @@ impl Job {
                 if matches!(first, PTRACE_ATTACH | PTRACE_SEIZE)
                     && (result < 0 || !traces_own_child()) =>
             {
-                used = Some((syscall::PTRACE_STRANGER, 0));
+                used = Some((syscall::PTRACE_NON_CHILD, 0));
             }
             _ if result < 0 => {}
             Kind::Ring => used = Some((syscall::RING_SET_UP, 0)),
@@ -235,23 +235,26 @@ impl Job {
             self.follow_out_of(descriptor, buffer);
         }
         if let Some((call, rules)) = used {
-            at(&sandbox::shard(self.judge.slot).calls, call.into()).add(1);
-            self.judge_call(call, rules | at(&self.judge.policy.syscalls, call.into()));
+            at(&sandbox::shard(self.matcher.slot).calls, call.into()).add(1);
+            self.evaluate_call(call, rules | at(&self.matcher.policy.syscalls, call.into()));
         }
     }
 
     #[inline(never)]
-    fn judge_call(&self, call: u16, rules: u64) {
-        let case = self.case();
-        header!(case, kind).set(kind::SYSCALL);
-        header!(case, number).set(call);
-        header!(case, text).set(0);
-        header!(case, flags).set(0);
+    fn evaluate_call(&self, call: u16, rules: u64) {
+        let context = self.context();
+        header!(context, kind).set(kind::SYSCALL);
+        header!(context, number).set(call);
+        header!(context, text).set(0);
+        header!(context, flags).set(0);
         self.stamp();
         self.name_process();
-        let let_off =
-            self.judge.run(&self.judge.policy.programs, 0, header!(case, program).get().into());
-        let acting = self.judge.acting(rules & !let_off, true);
+        let let_off = self.matcher.run(
+            &self.matcher.policy.programs,
+            0,
+            header!(context, program).get().into(),
+        );
+        let acting = self.matcher.acting(rules & !let_off, true);
         if acting != 0 {
             self.add_arguments();
             self.conclude::<true>(acting, Timing::After);
@@ -267,14 +270,14 @@ impl Job {
             _ => kernel::read_user::<u32>(self.argument(2).wrapping_add(8)) == STOPPED.1,
         };
         if has_seen_stop {
-            hold_parent(self.judge.slot);
+            hold_parent(self.matcher.slot);
         }
     }
 
     /// Says whether the process can go on to read the file.
     #[inline(always)]
     fn opened(&self, plan: &Plan, descriptor: u32) -> bool {
-        let slot = self.judge.slot;
+        let slot = self.matcher.slot;
         sandbox::count(slot, Counter::Opens, 1);
         let flags = match plan.0 {
             Kind::OpenHow => kernel::read_user(self.argument(2)),
@@ -282,37 +285,36 @@ impl Job {
         };
         let file = kernel::open_file(descriptor);
         // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
-        let Some(touch) = self.fetch_file(file, flags & O_TRUNC).filter(|_| file != 0) else {
+        let Some(op) = self.fetch_file(file, flags & O_TRUNC).filter(|_| file != 0) else {
             return false;
         };
-        if !matches!(touch, Touch::Read | Touch::Reach) {
+        if !matches!(op, FileOp::Read | FileOp::Reach) {
             sandbox::count(slot, Counter::Writes, 1);
         }
         if !self.take_file() {
             return false;
         }
-        self.touch(touch, files::portable_rules(), also::REPORT | also::OPEN);
-        let touch = header!(self.case(), detail).get();
-        if touch == Touch::Create as u8 || touch == Touch::Write as u8 {
-            self.follow_into(self.result() as u32, touch == Touch::Create as u8);
+        self.check_file(op, files::portable_rules(), also::REPORT | also::OPEN);
+        let op = header!(self.context(), detail).get();
+        if op == FileOp::Create as u8 || op == FileOp::Write as u8 {
+            self.follow_into(self.result() as u32, op == FileOp::Create as u8);
             return false;
         }
-        if slot.script_count.get() != 0 && touch == Touch::Read as u8 && !self.stopped() {
+        if slot.script_count.get() != 0 && op == FileOp::Read as u8 && !self.stopped() {
             // `open` has its flags second, and its path first.
-            self.judge_script(self.argument(u8::from(plan.1[0].string != 1)));
+            self.evaluate_script(self.argument(u8::from(plan.1[0].string != 1)));
         }
         !self.stopped()
     }
 
-    /// Judges the paths of a call that leaves no file to resolve.
+    /// Evaluates the paths of a call that leaves no file to resolve.
     #[inline(always)]
     fn named(&self, plan: &Plan) {
         let (walk, [first, second]) = (&self.scratch.walk, &plan.1);
         let folder = |name: &Name| {
             if name.folder == NONE { CURRENT_FOLDER } else { self.argument(name.folder) as u32 }
         };
-        let (mut touch, mut string, mut size) =
-            (first.touch, self.argument(first.string), PATH_MAX);
+        let (mut op, mut string, mut size) = (first.op, self.argument(first.string), PATH_MAX);
         if plan.0 == Kind::Connect {
             let address = self.argument(1);
             if kernel::read_user::<u16>(address) != AF_UNIX
@@ -320,38 +322,42 @@ impl Job {
             {
                 return;
             }
-            (touch, string, size) =
-                (Touch::Reach, address.wrapping_add(2), (self.argument(2) as u32).wrapping_sub(1));
+            (op, string, size) =
+                (FileOp::Reach, address.wrapping_add(2), (self.argument(2) as u32).wrapping_sub(1));
         } else {
-            if touch == Touch::Delete {
-                sandbox::count(self.judge.slot, Counter::Deletes, 1);
+            if op == FileOp::Delete {
+                sandbox::count(self.matcher.slot, Counter::Deletes, 1);
             }
             if crate::lsm::is_active() {
                 return;
             }
         }
-        walk.spell(self.case(), folder(first), Memory::User(string), size);
-        if matches!(touch, Touch::Reach | Touch::Write | Touch::LinkFrom) {
+        walk.spell(self.context(), folder(first), Pointer::User(string), size);
+        if matches!(op, FileOp::Reach | FileOp::Write | FileOp::LinkFrom) {
             // These can follow a symlink at the path's end.
             self.flag(sidecar_common::event::flag::UNRESOLVED);
         }
-        let named = self.touch(touch, u64::MAX, also::REPORT);
+        let named = self.check_file(op, u64::MAX, also::REPORT);
         if second.string == NONE {
             return;
         }
         let killed = self.stopped();
         walk.spell(
-            self.case(),
+            self.context(),
             folder(second),
-            Memory::User(self.argument(second.string)),
+            Pointer::User(self.argument(second.string)),
             PATH_MAX,
         );
         if killed {
             // The file has its new name all the same, and the next process must not get at it by that.
-            return self.judge.add_alias(named & self.judge.policy.deny);
+            return self.matcher.add_alias(named & self.matcher.policy.deny);
         }
         let exchanges = plan.0 == Kind::Rename2 && self.argument(4) & RENAME_EXCHANGE != 0;
-        self.touch(if exchanges { Touch::RenameFrom } else { second.touch }, !named, also::REPORT);
+        self.check_file(
+            if exchanges { FileOp::RenameFrom } else { second.op },
+            !named,
+            also::REPORT,
+        );
     }
 
     #[inline(always)]

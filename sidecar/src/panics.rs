@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 /// The most panics that are told of one by one.
-const MOST_TOLD: u64 = 16;
+const MAX_REPORTED: u64 = 16;
 /// How long a task that panicked waits for its next start.
 const REST: Duration = Duration::from_secs(1);
 
@@ -18,7 +18,7 @@ pub fn collect() {
     panic::set_hook(Box::new(move |panic| {
         let mut panics = PANICS.lock().unwrap_or_else(PoisonError::into_inner);
         panics.0 += 1;
-        if panics.0 <= MOST_TOLD {
+        if panics.0 <= MAX_REPORTED {
             let thread = std::thread::current();
             let place = panic.location().map_or(String::new(), |place| format!(" at {place}"));
             let what = panic.payload_as_str().unwrap_or("no reason was given");

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 /// How long anything may take. It is generous, since only a failing test waits it out.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` yields something. Panics after a minute, naming `what`.
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     // A guest may be emulated.
-    wait_within(if crate::in_guest() { 5 * PATIENCE } else { PATIENCE }, what, probe)
+    wait_within(if crate::in_guest() { 5 * WAIT_TIMEOUT } else { WAIT_TIMEOUT }, what, probe)
 }
 
 /// Polls until `condition` holds. Panics after a minute, naming `what`.

@@ -29,7 +29,7 @@ pub fn configured(variable: &str, default: &str) -> Result<PathBuf> {
 /// called to fill it (or to get the tool some other way), while other checkouts wait.
 pub fn cached(
     name: &str,
-    witness: &str,
+    marker: &str,
     install: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
     let cache = configured("XDG_CACHE_HOME", ".cache")?.join("sidecar-xtask");
@@ -39,7 +39,7 @@ pub fn cached(
 
     let folder = cache.join(name);
     let unfinished = cache.join(format!("{name}.unfinished"));
-    if unfinished.exists() || !folder.join(witness).exists() {
+    if unfinished.exists() || !folder.join(marker).exists() {
         File::create(&unfinished)?;
         if folder.exists() {
             fs::remove_dir_all(&folder)?;

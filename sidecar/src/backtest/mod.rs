@@ -48,7 +48,7 @@ impl Fault {
 /// The score of each row of `table`, in the file's order, each from the rows of `train` and the rows earlier in time.
 pub fn score(table: &Table, train: Option<Table>, detector: Detector) -> Result<Vec<Score>, Error> {
     let mut scorer = Scorer::new(detector, &table.names);
-    let mut step = Step::default();
+    let mut step = RowInterval::default();
     let mut push = |table: &Table, metrics: &[usize], row: usize| {
         let values: Vec<_> = metrics.iter().map(|&metric| table.value(row, metric)).collect();
         scorer.push(&values, step.after(table.seconds(row)))
@@ -67,12 +67,12 @@ pub fn score(table: &Table, train: Option<Table>, detector: Detector) -> Result<
 
 /// The usual time from row to row, as far as the rows so far show it.
 #[derive(Default)]
-struct Step {
+struct RowInterval {
     last: Option<f64>,
     sorted: Vec<Duration>,
 }
 
-impl Step {
+impl RowInterval {
     fn after(&mut self, seconds: Option<f64>) -> Option<Duration> {
         let since =
             seconds.zip(self.last).map(|(now, last)| now - last).filter(|&since| since > 0.0);

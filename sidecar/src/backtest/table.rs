@@ -13,8 +13,8 @@ use super::texts::Texts;
 use super::{Error, Fault, MAX_QUOTED, time};
 use crate::model::text::abridged;
 
-const LARGEST_FILE: u64 = 64 << 20;
-const MOST_METRICS: usize = 256;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_METRICS: usize = 256;
 
 /// The metrics of a file, with its rows in the file's order.
 #[derive(Clone, Debug)]
@@ -38,10 +38,10 @@ impl Table {
     pub fn read(path: &Path, decimal: Option<Decimal>) -> Result<Self, Error> {
         let mut bytes = Vec::new();
         let table = match File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         {
             Err(cause) => Err(Fault::new(format!("cannot be read: {cause}"))),
-            Ok(size) if size as u64 > LARGEST_FILE => {
+            Ok(size) if size as u64 > MAX_FILE_BYTES => {
                 Err(Fault::new("it is over 64 MiB; export a shorter time or fewer metrics"))
             }
             Ok(_) => Grid::read(bytes).and_then(|grid| Self::parse(path, &grid, decimal)),
@@ -90,9 +90,9 @@ impl Table {
         if lines.is_empty() || metrics.is_empty() {
             return Err(Fault::new(NO_NUMBERS));
         }
-        if metrics.len() > MOST_METRICS {
+        if metrics.len() > MAX_METRICS {
             return Err(Fault::new(format!(
-                "it has {} metrics; keep {MOST_METRICS} at most",
+                "it has {} metrics; keep {MAX_METRICS} at most",
                 metrics.len()
             )));
         }

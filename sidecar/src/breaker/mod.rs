@@ -12,7 +12,7 @@ use crate::config::Profile;
 use crate::model::{Action, AlertId, Means, Moment, Outcome, Report, ResponseRecord, RunState};
 
 /// The most actions that can wait for the one under way.
-const MOST_WAITING: usize = 8;
+const MAX_WAITING: usize = 8;
 /// How long a failed pause or kill waits for its next try.
 const RETRY: Duration = Duration::from_secs(5);
 /// An engine thaws a container to kill it. Freezing it again before it has died would keep it from dying.
@@ -107,7 +107,7 @@ impl Order {
 
 /// What a breaker wants done.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum BreakerEffect {
     /// Cut the sandbox's network.
     Cut,
     /// Give it back, and let held processes go on.
@@ -161,7 +161,7 @@ pub struct Breaker {
     needs_person: bool,
     under_way: Option<Order>,
     waiting: VecDeque<Order>,
-    steps: Vec<Step>,
+    steps: Vec<BreakerEffect>,
 }
 
 impl Breaker {
@@ -180,11 +180,11 @@ impl Breaker {
     /// The breaker of a sandbox that was contained when it, or the daemon, last ran.
     pub fn reopened(trip: Trip, now: Moment) -> Self {
         let state = State::Open(Open::new(trip, true, now));
-        Self { state, needs_person: true, steps: vec![Step::Cut], ..Self::new(false) }
+        Self { state, needs_person: true, steps: vec![BreakerEffect::Cut], ..Self::new(false) }
     }
 
     /// What it has asked for since the last call.
-    pub fn steps(&mut self) -> Vec<Step> {
+    pub fn steps(&mut self) -> Vec<BreakerEffect> {
         std::mem::take(&mut self.steps)
     }
 
@@ -233,13 +233,15 @@ impl Breaker {
             Action::Resume if self.trip().is_none() => {
                 Some("is not contained by sidecar, so there is nothing to resume")
             }
-            _ if self.waiting.len() >= MOST_WAITING => {
+            _ if self.waiting.len() >= MAX_WAITING => {
                 Some("has too many actions waiting; try again")
             }
             _ => None,
         };
         if let Some(refusal) = refusal {
-            return self.steps.extend(order.request.map(|request| Step::Refuse(request, refusal)));
+            return self
+                .steps
+                .extend(order.request.map(|request| BreakerEffect::Refuse(request, refusal)));
         }
         if order.action != Action::Kill {
             self.needs_person = order.action == Action::Pause;
@@ -254,7 +256,7 @@ impl Breaker {
         self.submit(order, opens.then_some(trip), now);
     }
 
-    /// Answers [`Step::Escaped`].
+    /// Answers [`BreakerEffect::Escaped`].
     pub fn contain_again(&mut self, alert: AlertId, now: Moment) {
         if let Some(trip) = self.trip() {
             self.submit(Order::own(trip.action, &trip.reason, Some(alert), now), None, now);
@@ -264,9 +266,10 @@ impl Breaker {
     fn submit(&mut self, order: Order, trip: Option<Trip>, now: Moment) {
         if self.dry_run {
             let request = order.request;
-            return self
-                .steps
-                .push(Step::Respond(order.response(now, Outcome::DryRun, None, None), request));
+            return self.steps.push(BreakerEffect::Respond(
+                order.response(now, Outcome::DryRun, None, None),
+                request,
+            ));
         }
         if let Some(trip) = trip {
             let means = self.trip().and_then(|earlier| earlier.means);
@@ -284,8 +287,12 @@ impl Breaker {
                 open.held_since = None;
             }
             // The network comes back before the thaw, so that the sandbox never runs into the cut.
-            self.steps.push(if order.action == Action::Resume { Step::Release } else { Step::Cut });
-            self.steps.push(Step::Act {
+            self.steps.push(if order.action == Action::Resume {
+                BreakerEffect::Release
+            } else {
+                BreakerEffect::Cut
+            });
+            self.steps.push(BreakerEffect::Act {
                 action: order.action,
                 paused_by: self.trip().and_then(|trip| trip.means),
             });
@@ -328,12 +335,12 @@ impl Breaker {
             State::Closed | State::HalfOpen { .. } => {}
         }
         match (order.action, self.trip()) {
-            (Action::Resume, Some(_)) => self.steps.push(Step::Cut),
-            (Action::Pause | Action::Kill, None) => self.steps.push(Step::Release),
+            (Action::Resume, Some(_)) => self.steps.push(BreakerEffect::Cut),
+            (Action::Pause | Action::Kill, None) => self.steps.push(BreakerEffect::Release),
             _ => {}
         }
         let request = order.request;
-        self.steps.push(Step::Respond(
+        self.steps.push(BreakerEffect::Respond(
             order.response(now, report.outcome, report.means, report.error),
             request,
         ));
@@ -345,7 +352,7 @@ impl Breaker {
         for order in self.under_way.take().into_iter().chain(self.waiting.drain(..)) {
             let (request, error) = (order.request, "the sandbox ended, or left the watch, first");
             let response = order.response(now, Outcome::Failed, None, Some(error.into()));
-            self.steps.push(Step::Respond(response, request));
+            self.steps.push(BreakerEffect::Respond(response, request));
         }
     }
 
@@ -376,7 +383,7 @@ impl Breaker {
             }
             RunState::Stopped => return,
             RunState::Running if now < open.next_try.max(open.stop_grace) => return,
-            RunState::Running if open.escaped => return self.steps.push(Step::Escaped),
+            RunState::Running if open.escaped => return self.steps.push(BreakerEffect::Escaped),
             RunState::Running => Order::own(open.trip.action, &open.trip.reason, None, now),
             // Without a means, the pause is someone else's.
             RunState::Paused

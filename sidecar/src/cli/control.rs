@@ -14,7 +14,7 @@ use crate::daemon::Status;
 use crate::daemon::control::{self, OTHER_VERSION, Reply, Request};
 use crate::model::text::printable;
 use crate::model::{Action, Outcome, SandboxRef, Signal};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -71,7 +71,12 @@ pub fn act(
     send(
         common,
         &sandbox,
-        Request::Act { action, sandbox: sandbox.clone(), reason, pardon: Pardon::default() },
+        Request::Act {
+            action,
+            sandbox: sandbox.clone(),
+            reason,
+            options: ResumeOptions::default(),
+        },
     )
 }
 
@@ -91,12 +96,12 @@ fn send(common: &Common, name: &str, request: Request) -> anyhow::Result<Exit> {
 }
 
 pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
-    let pardon = Pardon { accept: args.accept, mute: args.mute.map(|span| span.0) };
+    let options = ResumeOptions { accept: args.accept, mute: args.mute.map(|span| span.0) };
     let request = |sandbox| Request::Act {
         action: Action::Resume,
         sandbox,
         reason: args.reason.clone(),
-        pardon,
+        options,
     };
     if args.accept {
         warn_of_unlearnable(common, args.sandbox.as_deref())?;

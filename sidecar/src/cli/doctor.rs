@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::common::{block_on, has_colour};
 use super::{Common, Exit};
-use crate::doctor::{self, Check, Verdict};
+use crate::doctor::{self, Check, CheckResult};
 use crate::model::text::printable;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         return Ok(Exit(doctor::act(act, target)));
     }
     let report = block_on(doctor::examine(&common.state_dir, common.config.as_deref()))?;
-    let failed = report.checks.iter().filter(|check| check.verdict == Verdict::Failed).count();
+    let failed = report.checks.iter().filter(|check| check.verdict == CheckResult::Failed).count();
     let mut out = stdout().lock();
     if common.json {
         let mut json = json!(report);
@@ -43,10 +43,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
 
 fn write_check(out: &mut impl Write, check: &Check) -> io::Result<()> {
     let (code, word) = match check.verdict {
-        Verdict::Ok => ("32", "ok"),
-        Verdict::Note => ("1;33", "note"),
-        Verdict::Failed => ("1;31", "FAILED"),
-        Verdict::Untried => ("2", "untried"),
+        CheckResult::Ok => ("32", "ok"),
+        CheckResult::Note => ("1;33", "note"),
+        CheckResult::Failed => ("1;31", "FAILED"),
+        CheckResult::Untried => ("2", "untried"),
     };
     let word = format!("{word:7}");
     let word = if has_colour(&stdout()) { format!("\x1b[{code}m{word}\x1b[0m") } else { word };

@@ -29,7 +29,7 @@ pub struct Args {
     /// Show alerts of this level and above
     #[arg(long, default_value = "warning")]
     level: Level,
-    /// Go on judging a sandbox that would have been paused or killed
+    /// Go on evaluating a sandbox that would have been paused or killed
     #[arg(long)]
     dry_run: bool,
 }
@@ -132,8 +132,8 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         table::write(out, ["CAUSE", "CRITICAL", "WARNING", "INFO"], rows)?;
         writeln!(out)?;
     }
-    let (recorded, judged) = (time(summary.seconds), time(summary.sandbox_seconds));
-    writeln!(out, "Recorded   {recorded}; sandboxes: {sandboxes}, judged for {judged} in all")?;
+    let (recorded, evaluated) = (time(summary.seconds), time(summary.sandbox_seconds));
+    writeln!(out, "Recorded   {recorded}; sandboxes: {sandboxes}, judged for {evaluated} in all")?;
     if !summary.profiles.is_empty() {
         let counts = summary.profiles.iter().map(|(name, count)| format!("{count} {name}"));
         let mut counts = counts.collect::<Vec<_>>().join(", ");

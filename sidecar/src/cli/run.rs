@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::config::units::{Size, Span};
 use crate::engine::Bind;
 use crate::engine::docker::Plan;
-use crate::run::{self, Job, Output, Place, Program, Stream, User};
+use crate::run::{self, Job, Output, Program, Stream, Target, User};
 use crate::sandbox::Caps;
 
 /// The time limit of a container for which none is given.
@@ -140,12 +140,12 @@ fn job(args: Args, config: &Config, capture: bool) -> Result<Job, Usage> {
                 binds: args.volume,
                 ..usual
             };
-            (Place::Container(plan), timeout.or(Some(CONTAINER_TIME)))
+            (Target::Container(plan), timeout.or(Some(CONTAINER_TIME)))
         }
         None => {
             let user = args.user.map_or_else(User::caller, |user| Ok(Some(user))).map_err(Usage)?;
             let caps = Caps { memory, tasks: args.tasks };
-            (Place::Cgroup(Program { command: args.command, caps, user }), timeout)
+            (Target::Cgroup(Program { command: args.command, caps, user }), timeout)
         }
     };
     Ok(Job { place, profile: args.profile, timeout, dry_run: args.dry_run, capture })

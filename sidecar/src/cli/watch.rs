@@ -56,7 +56,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         rulebook,
         docker: Some(Docker::from_env()),
         discover: true,
-        witness: Box::new(daemon::narrate),
+        observer: Box::new(daemon::narrate),
     };
     let recording = args.record.map(|path| Target::create(&path, &common.state_dir)).transpose();
     let recording = recording.map_err(|error| Usage(error.to_string()))?;

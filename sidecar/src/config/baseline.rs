@@ -36,7 +36,7 @@ named! {
     }
 }
 
-/// How a profile's baselines are learned and judged.
+/// How a profile's baselines are learned and evaluated.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BaselineSettings {

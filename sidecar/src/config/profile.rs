@@ -29,7 +29,7 @@ pub struct Profile {
     pub work: Vec<String>,
     /// The service that pauses, resumes and kills its sandboxes, if not their engine.
     pub executor: Option<Webhook>,
-    /// How its baselines are learned and judged.
+    /// How its baselines are learned and evaluated.
     pub baseline: BaselineSettings,
     /// Its budgets.
     pub limits: Limits,

@@ -10,7 +10,7 @@ use crate::model::text::printable;
 use crate::model::{Body, Entry, Level, Outcome};
 
 /// The most lines that can wait. Past it, lines are dropped and counted; the journal still has their records.
-const MOST_LINES: usize = 1024;
+const MAX_LINES: usize = 1024;
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -28,7 +28,7 @@ pub struct Console {
 impl Console {
     /// Starts the thread. If that fails, lines are written directly.
     pub fn start() -> Self {
-        let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(MOST_LINES);
+        let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(MAX_LINES);
         let write = move || queue.iter().for_each(|line| drop(io::stderr().write_all(&line)));
         let thread = std::thread::Builder::new().name("console".into()).spawn(write);
         Self { lines: thread.ok().map(|_| lines), dropped: 0.into() }

@@ -16,15 +16,15 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::Status;
 use crate::model::{Action, ResponseRecord};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::store::FileId;
 
 const SOCKET: &str = "control.sock";
 /// The refusal of a daemon that is on its way out.
 pub const STOPPING: &str = "the daemon is stopping";
 /// The most calls that can be open at once.
-pub const MOST_CALLS: usize = 64;
-const LONGEST_REQUEST: u64 = 64 << 10;
+pub const MAX_CALLS: usize = 64;
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
 /// A kill can take an engine 12 s, and may wait for another.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
@@ -61,7 +61,8 @@ pub enum Request {
         /// Why, for the log.
         reason: Option<String>,
         /// For a resume, what becomes of the finding.
-        pardon: Pardon,
+        #[serde(rename = "pardon")]
+        options: ResumeOptions,
     },
 }
 
@@ -130,7 +131,7 @@ impl Server {
         let (listeners, mut newer) = mpsc::channel(1);
         let mut file = SocketFile { state_dir: state_dir.into(), id: None, listeners };
         let mut listener = UnixListener::from_std(file.listen()?)?;
-        let room = Arc::new(Semaphore::new(MOST_CALLS));
+        let room = Arc::new(Semaphore::new(MAX_CALLS));
         let task = tokio::spawn(async move {
             while let Ok(permit) = room.clone().acquire_owned().await {
                 let accepted = tokio::select! {
@@ -223,7 +224,7 @@ async fn serve(mut stream: UnixStream, daemon: mpsc::Sender<Call>) -> io::Result
     let mut line = String::new();
     tokio::time::timeout(
         TIME_TO_ASK,
-        BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_line(&mut line),
+        BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_line(&mut line),
     )
     .await??;
     let reply = match serde_json::from_str::<Message>(&line) {

@@ -74,7 +74,7 @@ impl Daemon {
                     breakers_moved = true;
                 }
                 Effect::Release(cgroup) => {
-                    self.steer(cgroup);
+                    self.push_thresholds(cgroup);
                     self.note_standing(cgroup);
                     self.watched.get_mut(&cgroup).into_iter().for_each(|watched| watched.release());
                 }
@@ -154,7 +154,7 @@ impl Daemon {
             body,
         };
         self.metrics.count(&entry);
-        (self.witness)(&entry);
+        (self.observer)(&entry);
         self.journal.append(entry);
     }
 

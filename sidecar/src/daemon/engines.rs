@@ -8,11 +8,11 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
-use super::links::{Links, MOST_EVENTS, Standing};
+use super::links::{Links, MAX_EVENTS, Standing};
 use super::provisional::Pending;
 use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
-use crate::engine::{Details, Discovery, Engine, Event, NameFiles, Wanted};
+use crate::engine::{Details, Discovery, Engine, EngineEvent, NameFiles, Wanted};
 use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime};
 use crate::policy::Rulebook;
 use crate::sandbox::{self, Hierarchy, container_id};
@@ -46,7 +46,7 @@ pub struct Engines {
     /// The cgroups below which the engines make containers.
     pub parents: BTreeSet<PathBuf>,
     pub cgroups: Cgroups,
-    pub cgroup_events: mpsc::Receiver<Event>,
+    pub cgroup_events: mpsc::Receiver<EngineEvent>,
     rulebook: watch::Sender<Arc<Rulebook>>,
 }
 
@@ -61,8 +61,8 @@ pub fn cgroup_engine(
     )
 }
 
-fn follow(cgroups: &Cgroups) -> mpsc::Receiver<Event> {
-    let (sender, events) = mpsc::channel(MOST_EVENTS);
+fn follow(cgroups: &Cgroups) -> mpsc::Receiver<EngineEvent> {
+    let (sender, events) = mpsc::channel(MAX_EVENTS);
     let cgroups = cgroups.clone();
     panics::supervise(move || cgroups.run(sender.clone(), Arc::new(|_| true)));
     events
@@ -143,27 +143,27 @@ impl Engines {
 }
 
 /// The sandbox that `event` is about.
-fn subject(event: &Event) -> Option<&String> {
+fn subject(event: &EngineEvent) -> Option<&String> {
     match event {
-        Event::Known(sandbox)
-        | Event::Introduced(sandbox, _)
-        | Event::Created { container: sandbox, .. } => Some(&sandbox.id),
-        Event::Detailed { id, .. }
-        | Event::State { id, .. }
-        | Event::Stopping { id }
-        | Event::Removed { id } => Some(id),
-        Event::Up(_) | Event::Down { .. } | Event::Listed => None,
+        EngineEvent::Known(sandbox)
+        | EngineEvent::Introduced(sandbox, _)
+        | EngineEvent::Created { container: sandbox, .. } => Some(&sandbox.id),
+        EngineEvent::Detailed { id, .. }
+        | EngineEvent::State { id, .. }
+        | EngineEvent::Stopping { id }
+        | EngineEvent::Removed { id } => Some(id),
+        EngineEvent::Up(_) | EngineEvent::Down { .. } | EngineEvent::Listed => None,
     }
 }
 
 impl Daemon {
-    pub(super) fn hear_of_cgroups(&mut self, event: Event) {
+    pub(super) fn hear_of_cgroups(&mut self, event: EngineEvent) {
         match event {
-            Event::Known(Description { cgroup: Some(path), .. }) => self.find_cgroup(&path),
-            Event::Removed { id } if !self.engines.containers.contains_key(&id) => {
+            EngineEvent::Known(Description { cgroup: Some(path), .. }) => self.find_cgroup(&path),
+            EngineEvent::Removed { id } if !self.engines.containers.contains_key(&id) => {
                 self.health.unwatched.remove(&id);
             }
-            Event::Listed if !self.health.unwatched.is_empty() => {
+            EngineEvent::Listed if !self.health.unwatched.is_empty() => {
                 let paths = self.engines.cgroups.list();
                 let waits =
                     |path: &&PathBuf| self.health.unwatched.contains_key(&describe(path).id);
@@ -175,24 +175,24 @@ impl Daemon {
     }
 
     /// Takes an event from the engine at `place` among the links.
-    pub(super) fn hear(&mut self, place: usize, event: Event) {
+    pub(super) fn hear(&mut self, place: usize, event: EngineEvent) {
         let known = subject(&event).and_then(|id| self.engines.containers.get(id));
         if known.is_some_and(|known| known.owner != place) {
             return;
         }
-        // The orders for a new container depend on this.
+        // The config for a new container depends on this.
         if known.is_none() && subject(&event).is_some() {
             self.is_short_of_descriptors();
         }
         match event {
-            Event::Up(about) => {
+            EngineEvent::Up(about) => {
                 let details = json!({ "up": true });
                 self.record_own("engine", format!("connected to {}", about.name), details);
                 self.engines.links.all[place].standing =
                     Standing::Up { name: about.name, listed: false };
                 about.parents.into_iter().for_each(|parent| self.cover_parent(parent));
             }
-            Event::Down { why } => {
+            EngineEvent::Down { why } => {
                 let link = &mut self.engines.links.all[place];
                 let why = link.engine.own(why);
                 let before = std::mem::replace(&mut link.standing, Standing::Down(why.clone()));
@@ -202,25 +202,27 @@ impl Daemon {
                     self.record_gap("engine", None, message);
                 }
             }
-            Event::Created { container, has_image_names, likely_image_names } => {
+            EngineEvent::Created { container, has_image_names, likely_image_names } => {
                 self.add_pending(place, container, has_image_names, likely_image_names)
             }
-            Event::Known(description) => self.know(place, description, None),
-            Event::Introduced(description, details) => self.know(place, description, Some(details)),
-            Event::Detailed { id, details } => self.take_details(&id, details),
-            Event::State { id, state } => self.take_state(&id, state),
-            Event::Stopping { id } => {
+            EngineEvent::Known(description) => self.know(place, description, None),
+            EngineEvent::Introduced(description, details) => {
+                self.know(place, description, Some(details))
+            }
+            EngineEvent::Detailed { id, details } => self.take_details(&id, details),
+            EngineEvent::State { id, state } => self.take_state(&id, state),
+            EngineEvent::Stopping { id } => {
                 if let Some(cgroup) = self.cgroup_of(&id) {
                     self.observe(kernel::now(), cgroup, Observation::Stopping);
                 }
             }
-            Event::Removed { id } => self.take_removal(&id),
-            Event::Listed => {
+            EngineEvent::Removed { id } => self.take_removal(&id),
+            EngineEvent::Listed => {
                 if let Standing::Up { listed, .. } = &mut self.engines.links.all[place].standing {
                     *listed = true;
                 }
                 self.find_containers();
-                self.forget_stale_orders();
+                self.forget_stale_configs();
             }
         }
     }
@@ -229,7 +231,7 @@ impl Daemon {
         if let Some(container) = self.engines.containers.get_mut(id) {
             container.state = state;
             if container.description.runtime.is_some() {
-                self.check_fitness(id);
+                self.check_watchable(id);
                 self.find_placed(id);
             }
         }
@@ -315,7 +317,7 @@ impl Daemon {
             return details.into_iter().for_each(|details| self.take_details(&id, details));
         }
         let is_wanted = self.expect(&id);
-        // A cgroup may just have taken the orders that those replace.
+        // A cgroup may just have taken the config that this replaces.
         if was_pending {
             self.catch_up();
         }
@@ -342,7 +344,7 @@ impl Daemon {
             parent.into_iter().for_each(|parent| self.cover_parent(parent));
         }
         if let Some(cgroup) = self.cgroup_of(id) {
-            self.furnish(cgroup, kernel::now());
+            self.enrich(cgroup, kernel::now());
         }
         let known = self.engines.containers.get(id).map(|known| &known.description);
         let known = known.filter(|known| known.runtime == Some(Runtime::Gvisor));

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sidecar_common::policy::{PROVISIONAL, generation_of};
-use sidecar_common::slot::{Counter, order};
+use sidecar_common::slot::{Counter, mode};
 
 use super::Daemon;
 use super::effects::too_late;
+use super::guest_kernel::why_unwatchable;
 use super::links::Standing;
-use super::opaque::unfitness;
 use super::watched::Watched;
 use crate::config::Profile;
 use crate::engine;
@@ -32,7 +32,7 @@ impl Daemon {
         let Found { paths, is_partial, .. } = self.hierarchy.containers();
         paths.iter().for_each(|path| self.hierarchy.remove_gathered(path));
         paths.iter().for_each(|path| self.find_container(path));
-        self.find_opaque();
+        self.find_guests();
         if is_partial {
             self.health.must_search = true;
             return;
@@ -64,7 +64,7 @@ impl Daemon {
     /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
     pub fn find(&mut self, description: Description) -> Option<CgroupId> {
         let description =
-            Some(description).filter(|description| unfitness(description).is_none())?;
+            Some(description).filter(|description| why_unwatchable(description).is_none())?;
         let (description, profile) = self.with_profile(description)?;
         let cgroup = match self.hierarchy.open(description.cgroup.as_ref()?) {
             Ok(cgroup) => cgroup,
@@ -77,11 +77,15 @@ impl Daemon {
             return Some(id);
         }
         let live = |other| self.watched.get(&other).filter(|other| other.removed.is_none());
-        if self.roll.around(cgroup.path()).filter_map(live).any(|other| other.path != cgroup.path())
+        if self
+            .index
+            .around(cgroup.path())
+            .filter_map(live)
+            .any(|other| other.path != cgroup.path())
         {
             return None;
         }
-        let inner = self.roll.below(cgroup.path()).find_map(live);
+        let inner = self.index.below(cgroup.path()).find_map(live);
         if let Some(inner) = inner {
             let why = format!(
                 "it holds the sandbox {}, which is watched by itself",
@@ -92,12 +96,12 @@ impl Daemon {
         if let Err(error) = self.hierarchy.check_descriptors(cgroup.path()) {
             return self.leave_unopened(&description, &error);
         }
-        if !self.take_custody(id, &description, &profile) {
+        if !self.take_ownership(id, &description, &profile) {
             return None;
         }
         let slot = self.slot_for(&cgroup, description.engine);
         if !matches!(slot, Ok(Some(_))) {
-            self.custody.release(id);
+            self.ownership.release(id);
         }
         match slot {
             Ok(Some(slot)) => {
@@ -136,15 +140,15 @@ impl Daemon {
     }
 
     /// Whether this daemon may watch a sandbox under `profile`. Any number may observe it, and one may enforce.
-    pub(super) fn take_custody(
+    pub(super) fn take_ownership(
         &mut self,
         id: CgroupId,
         sandbox: &Description,
         profile: &Profile,
     ) -> bool {
         if self.dry_run || !enforces(profile) {
-            self.custody.release(id);
-        } else if !self.custody.take(id) {
+            self.ownership.release(id);
+        } else if !self.ownership.take(id) {
             let why = "another sidecar enforces on it; narrow what one of them matches, or give this one --dry-run";
             self.leave_unwatched(sandbox, why.into());
             return false;
@@ -161,8 +165,8 @@ impl Daemon {
         if let Some(slot) = self.probes.tables.slot_of(cgroup.id())? {
             return Ok(Some(slot));
         }
-        let flags = if engine == EngineKind::Cgroup { 0 } else { order::CONTAINER };
-        self.probes.tables.enrol(cgroup.id(), cgroup.level(), |slot| slot.orders.flags.set(flags))
+        let flags = if engine == EngineKind::Cgroup { 0 } else { mode::CONTAINER };
+        self.probes.tables.enrol(cgroup.id(), cgroup.level(), |slot| slot.config.flags.set(flags))
     }
 
     pub(super) fn with_profile(
@@ -180,7 +184,7 @@ impl Daemon {
         if let Some(earlier) = self.cgroup_of(&description.id) {
             self.end(earlier, since);
         }
-        self.roll.add(id, &description.id, &watched.path);
+        self.index.add(id, &description.id, &watched.path);
         self.health.unwatched.remove(&description.id);
         self.engines.note_cgroup(&description.id);
 
@@ -215,29 +219,28 @@ impl Daemon {
         for observation in gaps.chain(first_sample.map(Observation::Sampled)) {
             self.observe(since, id, observation);
         }
-        self.furnish(id, since);
+        self.enrich(id, since);
         let is_open = self.pipeline.breaker(id).is_some_and(|breaker| breaker.trip().is_some());
         let Some(watched) = self.watched.get_mut(&id) else { return };
         watched.may_hold_unknown = is_open && !watched.saw_start;
-        watched.awaits_details = watched.slot.orders.has(order::START_CUT)
-            && !is_open
-            && watched.slot.has_hit.get() == 0;
-        let unjudged = watched.unjudged_calls();
+        watched.awaits_details =
+            watched.slot.config.has(mode::START_CUT) && !is_open && watched.slot.has_hit.get() == 0;
+        let unevaluated = watched.unevaluated_calls();
         let (policy, index) =
-            (watched.slot.orders.policy.get(), self.rulebook.index_of(&watched.profile));
+            (watched.slot.config.policy.get(), self.rulebook.index_of(&watched.profile));
         let is_earlier = policy != PROVISIONAL && generation_of(policy) != self.generation as usize;
         match self.notes.rules(policy).filter(|_| is_earlier) {
             Some(names) => {
                 watched.take_earlier_rules(names);
-                watched.slot.orders.next_policy.set(Tables::policy_number(self.generation, index));
+                watched.slot.config.next_policy.set(Tables::policy_number(self.generation, index));
                 // An adopted sandbox changes over once its missed events have been read.
                 if watched.noted.is_none() {
                     self.rematch(id);
                 }
             }
-            None => self.give_orders(id),
+            None => self.push_config(id),
         }
-        unjudged.into_iter().for_each(|observation| self.observe(since, id, observation));
+        unevaluated.into_iter().for_each(|observation| self.observe(since, id, observation));
         self.claim_trace(id);
         self.tell_untraced(id);
         self.look_at(id, kernel::now());
@@ -248,7 +251,7 @@ impl Daemon {
         let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
         // Only its details tell of its folders, and of Docker's embedded resolver, which an allow-list would refuse.
         if let Some(watched) = self.watched.get_mut(&cgroup)
-            && (!watched.slot.orders.has(order::UNPLACED) || watched.description.runtime.is_some())
+            && (!watched.slot.config.has(mode::UNPLACED) || watched.description.runtime.is_some())
             && std::mem::take(&mut watched.awaits_details)
             && is_closed
         {
@@ -294,18 +297,18 @@ impl Daemon {
 
     /// The cgroup of the watched sandbox `id`.
     pub fn cgroup_of(&self, id: &str) -> Option<CgroupId> {
-        self.roll.with_id(id)
+        self.index.with_id(id)
     }
 
     pub(super) fn rename(&mut self, cgroup: CgroupId, description: Description) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        let turns_opaque = watched.description.runtime != description.runtime;
+        let gains_guest_kernel = watched.description.runtime != description.runtime;
         watched.description = Description { cgroup: Some(watched.path.clone()), ..description };
         let renamed = Observation::Renamed(Box::new(watched.description.clone()));
-        self.take_folded(cgroup, Level::Critical, kernel::now());
+        self.take_unsent_hits(cgroup, Level::Critical, kernel::now());
         self.observe(kernel::now(), cgroup, renamed);
         self.rematch(cgroup);
-        if turns_opaque {
+        if gains_guest_kernel {
             self.watched.get_mut(&cgroup).into_iter().for_each(Watched::release);
             self.tell_coverage(cgroup);
         }
@@ -334,7 +337,7 @@ impl Daemon {
         }
         watched.release();
         self.set_addresses(id, &watched.description.name, &[]);
-        self.roll.remove(id, &watched.description.id, &watched.path);
+        self.index.remove(id, &watched.description.id, &watched.path);
         self.detach_from(&watched.description);
         self.dismiss(id, watched.slot);
     }
@@ -345,9 +348,9 @@ impl Daemon {
 
     pub(super) fn dismiss(&mut self, cgroup: CgroupId, slot: SandboxSlot) {
         self.probes.tables.dismiss(cgroup);
-        self.custody.release(cgroup);
+        self.ownership.release(cgroup);
         self.notes.forget(cgroup);
-        self.cooling.push_back((kernel::now(), slot));
+        self.slots_in_grace.push_back((kernel::now(), slot));
     }
 
     /// Dismisses the enrolled cgroups whose making the daemon never heard of.

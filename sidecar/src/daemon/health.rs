@@ -12,13 +12,13 @@ use serde_json::json;
 use super::Daemon;
 use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
-use crate::kernel::{self, Event, Tier};
+use crate::kernel::{self, RawEvent, Tier};
 use crate::model::text::{printable, sandboxes};
 use crate::model::{CgroupId, Description, Moment, RunState};
 use crate::pipeline::{BaselineStatus, SandboxStatus};
 
 /// How long the probes may go without answering the canary, which is sent each second.
-const CANARY_PATIENCE: Duration = Duration::from_secs(5);
+const CANARY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A daemon, now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub struct Health {
     pub listen: Option<SocketAddr>,
     canary: Option<Moment>,
     /// The running containers that had no cgroup at the last search, and since when.
-    homeless: BTreeMap<String, Moment>,
+    without_cgroup: BTreeMap<String, Moment>,
     /// Whether too few descriptors were free a moment ago.
     pub lacks_descriptors: bool,
     /// Whether a search for sandboxes has missed some, for a reason that may pass.
@@ -115,7 +115,7 @@ impl Health {
             unwatched: BTreeMap::new(),
             listen,
             canary: None,
-            homeless: BTreeMap::new(),
+            without_cgroup: BTreeMap::new(),
             lacks_descriptors: false,
             must_search: false,
             damaged_state,
@@ -127,7 +127,7 @@ impl Health {
     }
 
     /// The answer counts only if the probes found this program's path.
-    pub fn hear_canary(&mut self, event: &Event) {
+    pub fn hear_canary(&mut self, event: &RawEvent) {
         let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
         let name = |path: &std::path::Path| {
             path.file_name()
@@ -142,8 +142,7 @@ impl Health {
 impl Daemon {
     /// What keeps the daemon from being ready.
     pub fn problems(&self) -> Vec<String> {
-        let deaf =
-            self.health.canary.is_none_or(|time| kernel::now().since(time) > CANARY_PATIENCE);
+        let deaf = self.health.canary.is_none_or(|time| kernel::now().since(time) > CANARY_TIMEOUT);
         let engine = |link: &Link| match &link.standing {
             Standing::Unused | Standing::Up { listed: true, .. } => None,
             Standing::Down(_) if !self.needs_engine() => None,
@@ -171,7 +170,7 @@ impl Daemon {
                 unwatched,
                 self.trace_problem(),
                 self.journal.stats().error,
-                self.chores.failure(),
+                self.background_writer.failure(),
             ])
             .flatten()
             .collect()

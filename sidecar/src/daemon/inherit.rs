@@ -9,19 +9,19 @@ use std::time::Duration;
 
 use sidecar_common::event::kind;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
-use sidecar_common::slot::{Counter, NO_SLOT, order};
+use sidecar_common::slot::{Counter, NO_SLOT, mode};
 
 use super::Daemon;
 use super::watched::Watched;
 use crate::breaker::Order;
 use crate::kernel::{self, Pins, Set, Tables};
 use crate::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::policy::Rulebook;
 use crate::store::notes::{About, Notes};
 
 /// How long probes of another layout wait for the engine to name the containers that started meanwhile.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Installs `rulebook` as `generation`, and notes its rules' names for the hits that outlast this daemon.
 pub fn install(
@@ -40,8 +40,8 @@ pub fn install(
 pub fn spare_generation(tables: &mut Tables) -> u32 {
     let spare = 1 - (tables.control.generation.get() & 1);
     for slot in tables.enrolled().into_iter().filter_map(|id| tables.slot_of(id).ok()?) {
-        if generation_of(slot.orders.policy.get()) == spare as usize {
-            slot.orders.policy.set(PROVISIONAL);
+        if generation_of(slot.config.policy.get()) == spare as usize {
+            slot.config.policy.set(PROVISIONAL);
         }
     }
     spare
@@ -51,13 +51,13 @@ impl Daemon {
     /// Notes a watched sandbox for the next daemon.
     pub(super) fn note(&mut self, cgroup: CgroupId) {
         if let Some(watched) = self.watched.get(&cgroup).filter(|_| self.pins.is_some()) {
-            let (mut description, surroundings) =
-                (watched.description.clone(), watched.surroundings.clone());
+            let (mut description, metadata) =
+                (watched.description.clone(), watched.metadata.clone());
             // A note has little room, and the engine will tell the next daemon the image's other names.
             let name = self.rulebook.selection.image_name(&self.rulebook.config, &description);
             description.image_names =
                 name.into_iter().chain(description.image_id().cloned()).collect();
-            self.notes.set_sandbox(cgroup, About { description, surroundings });
+            self.notes.set_sandbox(cgroup, About { description, metadata });
         }
     }
 
@@ -71,7 +71,7 @@ impl Daemon {
                     Description { cgroup: Some(event.path().into()), ..Description::default() };
                 notes.set_sandbox(
                     event.cgroup(),
-                    About { description, surroundings: Default::default() },
+                    About { description, metadata: Default::default() },
                 );
             }
         });
@@ -86,7 +86,7 @@ impl Daemon {
         for id in self.probes.tables.enrolled() {
             if !self.watched.contains_key(&id)
                 && let Ok(Some(slot)) = self.probes.tables.slot_of(id)
-                && slot.orders.has(order::CONTAINER)
+                && slot.config.has(mode::CONTAINER)
             {
                 let path = paths.remove(&id).unwrap_or_default();
                 let provisional = self.add_provisional(id, slot, &path, now);
@@ -138,7 +138,8 @@ impl Daemon {
         if !self.probes.carry_on {
             return;
         }
-        self.cooling.extend(self.probes.tables.abandoned_slots().into_iter().map(|one| (now, one)));
+        self.slots_in_grace
+            .extend(self.probes.tables.abandoned_slots().into_iter().map(|one| (now, one)));
         for (address, owner) in self.probes.tables.peers() {
             match self.watched.get(&owner) {
                 Some(owner_is) => {
@@ -154,7 +155,7 @@ impl Daemon {
         self.catch_up();
         self.dismiss_orphans();
         for cgroup in adopted {
-            self.take_folded(cgroup, Level::Critical, now);
+            self.take_unsent_hits(cgroup, Level::Critical, now);
             self.rematch(cgroup);
             self.let_start(cgroup);
             let watched = self.watched.get(&cgroup).filter(|watched| !watched.awaits_details);
@@ -188,13 +189,13 @@ impl Daemon {
     }
 
     fn adopt(&mut self, id: CgroupId, about: About) -> Option<CgroupId> {
-        let About { description, surroundings } = about;
+        let About { description, metadata } = about;
         let cgroup = description.cgroup.as_ref().and_then(|path| self.hierarchy.open(path).ok());
         let cgroup = cgroup.filter(|cgroup| cgroup.id() == id);
         let kept = self.probes.tables.slot_of(id).ok().flatten();
         let in_place = kept.is_some();
         let wanted = self.rulebook.profile_for(&description).filter(|profile| {
-            (in_place || cgroup.is_some()) && self.take_custody(id, &description, profile)
+            (in_place || cgroup.is_some()) && self.take_ownership(id, &description, profile)
         });
         let fresh =
             |daemon: &mut Self| daemon.slot_for(cgroup.as_ref()?, description.engine).ok()?;
@@ -205,7 +206,7 @@ impl Daemon {
                 slot.iter().for_each(|slot| Watched::let_go(slot, cgroup.as_ref(), false));
                 slot.into_iter().for_each(|slot| self.dismiss(id, slot));
                 self.detach_from(&description);
-                self.custody.release(id);
+                self.ownership.release(id);
                 self.notes.forget(id);
                 return None;
             }
@@ -213,16 +214,16 @@ impl Daemon {
         // Unless its first program still waits to run, a cut is for something that it did.
         if slot.total(Counter::Execs) > slot.held_count.get().into() || slot.over_ceiling.get() != 0
         {
-            slot.orders.flags.update(|flags| flags & !order::START_CUT);
+            slot.config.flags.update(|flags| flags & !mode::START_CUT);
         }
         let (now, age) = (kernel::now(), cgroup.as_ref().map(|cgroup| cgroup.age()));
         let mut watched = Watched::new(slot, cgroup, description, profile, now);
-        watched.carry_on(surroundings, self.notes.names(id), in_place);
+        watched.carry_on(metadata, self.notes.names(id), in_place);
         let standing = self.notes.standing(id);
         watched.has_standing = standing.is_some();
         self.admit(id, watched, age.unwrap_or_default());
         standing.into_iter().for_each(|standing| self.pipeline.restore(id, standing));
-        self.steer(id);
+        self.push_thresholds(id);
         Some(id)
     }
 
@@ -244,12 +245,12 @@ impl Daemon {
         self.order(
             cgroup,
             Order::own(Action::Pause, reason, None, kernel::now()),
-            Pardon::default(),
+            ResumeOptions::default(),
         );
     }
 
     /// Drops what the last daemon left for containers that the engine no longer has.
-    pub(super) fn forget_stale_orders(&mut self) {
+    pub(super) fn forget_stale_configs(&mut self) {
         if self.engines.links.have_listed() && std::mem::take(&mut self.probes.carry_on) {
             self.probes.tables.forget_all_but(self.engines.containers.keys().map(String::as_str));
         }
@@ -258,7 +259,7 @@ impl Daemon {
     /// Unloads the probes of another layout, once these watch all that they did, or `at_once`.
     pub(super) fn retire_other_sets(&mut self, now: Moment, at_once: bool) {
         let waits = self.engines.links.are_listing();
-        let due = |since: &mut Moment| at_once || !waits || now.since(*since) > PATIENCE;
+        let due = |since: &mut Moment| at_once || !waits || now.since(*since) > HANDOVER_TIMEOUT;
         if self.timers.others_wait_since.take_if(due).is_none() {
             return;
         }

@@ -7,11 +7,11 @@ use std::task::Poll;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::engine::{Engine, Event, Wanted};
+use crate::engine::{Engine, EngineEvent, Wanted};
 use crate::panics;
 
 /// The most events that can wait. An engine's task then waits too.
-pub const MOST_EVENTS: usize = 1024;
+pub const MAX_EVENTS: usize = 1024;
 
 /// How the connection to one engine stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +41,7 @@ pub struct EngineStatus {
 pub struct Link {
     pub engine: Engine,
     pub standing: Standing,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<EngineEvent>,
 }
 
 pub struct Links {
@@ -54,7 +54,7 @@ impl Links {
     /// Follows each of `engines` if there is a `wanted`. Otherwise they only carry out actions.
     pub fn start(engines: Vec<Engine>, wanted: Option<&Wanted>) -> Self {
         let link = |engine: Engine| {
-            let (sender, events) = mpsc::channel(MOST_EVENTS);
+            let (sender, events) = mpsc::channel(MAX_EVENTS);
             let Some(wanted) = wanted.map(Arc::clone) else {
                 return Link { engine, standing: Standing::Unused, events };
             };
@@ -66,7 +66,7 @@ impl Links {
     }
 
     /// The next event, and the place of its engine in [`Self::all`]. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> (usize, Event) {
+    pub async fn next(&mut self) -> (usize, EngineEvent) {
         poll_fn(|context| {
             for place in (self.last + 1..self.all.len()).chain(0..self.all.len()) {
                 if let Poll::Ready(Some(event)) = self.all[place].events.poll_recv(context) {

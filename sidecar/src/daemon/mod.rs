@@ -2,28 +2,28 @@
 //!
 //! One thread does all of it and never waits for a disk or an engine. [`Daemon::step`] takes one turn.
 
-mod chores;
+mod background_writer;
 mod console;
 pub mod control;
 mod dormant;
 mod effects;
 mod engines;
 mod enrol;
+mod guest_kernel;
 mod health;
+mod index;
 mod inherit;
 mod links;
 mod monitor;
-mod opaque;
-mod orders;
 mod outputs;
-mod parting;
 mod provisional;
 mod recording;
 mod reload;
 mod repositories;
 mod requests;
-mod roll;
+mod sandbox_config;
 mod saver;
+mod shutdown;
 mod timers;
 mod traces;
 mod traffic;
@@ -56,7 +56,7 @@ use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
-use crate::kernel::{self, Custody, Pinning, Pins, Probes, SandboxSlot};
+use crate::kernel::{self, OwnershipLock, Pinning, Pins, Probes, SandboxSlot};
 use crate::model::{CgroupId, Entry, Moment, Report};
 use crate::pipeline::Pipeline;
 use crate::policy::Rulebook;
@@ -89,7 +89,7 @@ pub struct Options {
     /// Whether it asks that engine for its containers. If not, it watches those that are introduced to it.
     pub discover: bool,
     /// Is shown each record on its way to the journal.
-    pub witness: Box<dyn FnMut(&Entry)>,
+    pub observer: Box<dyn FnMut(&Entry)>,
 }
 
 /// The result of work that went on beside the daemon's turns.
@@ -121,21 +121,21 @@ pub struct Daemon {
     recording: Option<recording::Progress>,
     metrics: Metrics,
     sinks: Sinks,
-    witness: Box<dyn FnMut(&Entry)>,
+    observer: Box<dyn FnMut(&Entry)>,
     engines: engines::Engines,
     traces: traces::Traces,
     watched: HashMap<CgroupId, watched::Watched>,
-    roll: roll::Roll,
+    index: index::SandboxIndex,
     provisional: HashMap<CgroupId, provisional::Provisional>,
     peers: traffic::Peers,
     /// What sandboxes had looked up when the last daemon stopped, until they come under watch.
     saved_names: HashMap<CgroupId, store::names::Lookups>,
     /// Slots that a probe may still be running on, and since when.
-    cooling: VecDeque<(Moment, SandboxSlot)>,
+    slots_in_grace: VecDeque<(Moment, SandboxSlot)>,
     health: health::Health,
     timers: timers::Timers,
     reloads: reload::Reloads,
-    chores: chores::Chores,
+    background_writer: background_writer::BackgroundWriter,
     tasks: FuturesUnordered<LocalBoxFuture<'static, Done>>,
     calls: mpsc::Receiver<control::Call>,
     replies: HashMap<u64, oneshot::Sender<control::Reply>>,
@@ -147,7 +147,7 @@ pub struct Daemon {
     /// What keeps the probes alive without this process.
     pins: Option<Pins>,
     notes: Notes,
-    custody: Custody,
+    ownership: OwnershipLock,
     /// The sandboxes with no breaker here that are being resumed or killed, and must be remembered until that is logged.
     freeing: HashSet<String>,
     is_asked_to_unload: bool,
@@ -205,11 +205,11 @@ impl Daemon {
         } else {
             daemon.health.pins = daemon.pins.as_ref().map(|pins| pins.path().into());
         }
-        daemon.custody = Custody::open().unwrap_or_else(|error| {
+        daemon.ownership = OwnershipLock::open().unwrap_or_else(|error| {
             drawbacks.push(format!(
                 "another daemon could enforce on the same sandboxes: cannot write to /run/sidecar: {error}"
             ));
-            Custody::default()
+            OwnershipLock::default()
         });
         daemon.begin(drawbacks);
         Ok(daemon)
@@ -244,13 +244,13 @@ impl Daemon {
             listen,
             docker,
             discover,
-            witness,
+            observer,
         } = options;
         let rulebook = Arc::new(rulebook);
         let (access, no_group) = Access::of(&rulebook.config.log, &state_dir, discover);
         let access_warnings = no_group.into_iter().chain(lock.restrict(access)).collect();
         sandbox::raise_file_limit();
-        let (caller, calls) = mpsc::channel(control::MOST_CALLS);
+        let (caller, calls) = mpsc::channel(control::MAX_CALLS);
         let metrics = Metrics::new();
         let listen = match listen {
             Some(address) => Some(export::serve(address, caller.clone(), metrics.clone()).await?),
@@ -304,7 +304,9 @@ impl Daemon {
             ),
             engines: engines::Engines::start(&hierarchy, &rulebook, engines, discover)?,
             traces,
-            chores: chores::Chores::start(&lock, socket, contained)?,
+            background_writer: background_writer::BackgroundWriter::start(
+                &lock, socket, contained,
+            )?,
             health: health::Health::new(listen, problems),
             timers: timers::Timers::new(kernel::now()),
             reloads: reload::Reloads::new(config_file),
@@ -316,13 +318,13 @@ impl Daemon {
             recorder: None,
             recording: None,
             metrics,
-            witness,
+            observer,
             watched: HashMap::new(),
-            roll: roll::Roll::default(),
+            index: index::SandboxIndex::default(),
             provisional: HashMap::new(),
             peers: traffic::Peers::new(),
             saved_names: saved_names.into_iter().flatten().map(|one| (one.cgroup, one)).collect(),
-            cooling: VecDeque::new(),
+            slots_in_grace: VecDeque::new(),
             tasks: FuturesUnordered::new(),
             calls,
             replies: HashMap::new(),
@@ -332,7 +334,7 @@ impl Daemon {
             probes,
             pins: None,
             notes,
-            custody: Custody::default(),
+            ownership: OwnershipLock::default(),
             freeing: HashSet::new(),
             is_asked_to_unload: false,
             access_warnings,

@@ -39,8 +39,8 @@ impl Daemon {
         let sinks = self.sinks.status().into_iter().filter_map(|sink| sink.trouble());
         self.metrics.set_outputs(Outputs {
             warnings: self.warnings().into_iter().chain(sinks).collect(),
-            is_state_healthy: self.chores.failure().is_none(),
-            failed_saves: self.chores.failed_saves(),
+            is_state_healthy: self.background_writer.failure().is_none(),
+            failed_saves: self.background_writer.failed_saves(),
             is_recording_healthy: self.recording.as_ref().map(|one| one.problem().is_none()),
             dropped_lines: console::dropped_lines(),
         });

@@ -8,30 +8,30 @@ use std::time::Duration;
 
 pub use pending::Pending;
 use sidecar_common::policy::{PER_GENERATION, PROVISIONAL};
-use sidecar_common::slot::order;
+use sidecar_common::slot::mode;
 
 use super::Daemon;
-use super::opaque::unfitness;
+use super::guest_kernel::why_unwatchable;
 use super::watched::Watched;
 use crate::config::Profile;
 use crate::engine;
-use crate::kernel::{self, Event, SandboxSlot};
+use crate::kernel::{self, RawEvent, SandboxSlot};
 use crate::model::{
     Body, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, Runtime, SandboxRef,
 };
-use crate::policy::Referee;
+use crate::policy::Evaluator;
 use crate::sandbox::container_id;
 
 /// The most events that are held for one cgroup, and for all, until the engine names them.
-const MOST_HELD: (usize, usize) = (4096, 65536);
+const MAX_HELD: (usize, usize) = (4096, 65536);
 /// How long a cgroup waits to be named by an engine that answers, and by one that does not.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
+const NAMING_TIMEOUT: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
 
 /// A cgroup that is named like a container, and that the engine has not yet claimed.
 pub struct Provisional {
     pub container: String,
     pub slot: SandboxSlot,
-    pub held: Vec<Event>,
+    pub held: Vec<RawEvent>,
     pub removed: Option<Moment>,
     pub path: PathBuf,
     made: Moment,
@@ -53,7 +53,7 @@ impl Provisional {
 
 impl Daemon {
     /// Takes the probes' word that a cgroup was made.
-    pub(super) fn made(&mut self, event: &Event) {
+    pub(super) fn made(&mut self, event: &RawEvent) {
         let (cgroup, path) = (event.cgroup(), event.path());
         if self.engines.parents.contains(path) {
             self.cover_parent(path.into());
@@ -115,13 +115,13 @@ impl Daemon {
     }
 
     /// Keeps an event of a cgroup that has not been claimed.
-    pub(super) fn hold(&mut self, event: Event) {
+    pub(super) fn hold(&mut self, event: RawEvent) {
         let total: usize =
             self.provisional.values().map(|provisional| provisional.held.len()).sum();
         let Some(provisional) = self.provisional.get_mut(&event.cgroup()) else { return };
         provisional.slot.taken[event.ring as usize].add(event.size());
         provisional.spare_runtime(&event, &self.hierarchy);
-        if provisional.held.len() < MOST_HELD.0 && total < MOST_HELD.1 {
+        if provisional.held.len() < MAX_HELD.0 && total < MAX_HELD.1 {
             provisional.held.push(event);
         } else {
             provisional.dropped += 1;
@@ -134,9 +134,9 @@ impl Daemon {
         let mut all: Vec<_> = all.map(|(&cgroup, one)| (cgroup, one.waits_for_rules())).collect();
         all.sort();
         for (cgroup, waits) in all {
-            // From here on the probes judge its first program. If that has begun already, its event is taken in.
+            // From here on the probes evaluate its first program. If that has begun already, its event is taken in.
             if waits && let Some(wanted) = self.wanted_as(cgroup) {
-                self.give_first_orders(cgroup, &wanted);
+                self.push_first_config(cgroup, &wanted);
                 self.catch_up();
             }
             self.claim(cgroup);
@@ -150,13 +150,13 @@ impl Daemon {
         let plain = || self.engines.cgroups.matches(path).then(|| engine::cgroup::describe(path));
         let found =
             self.engines.container_at(path).or_else(plain).or_else(|| self.by_id(provisional));
-        let wanted = self.with_profile(found.filter(|it| unfitness(it).is_none())?)?;
-        self.take_custody(id, &wanted.0, &wanted.1).then_some(wanted)
+        let wanted = self.with_profile(found.filter(|it| why_unwatchable(it).is_none())?)?;
+        self.take_ownership(id, &wanted.0, &wanted.1).then_some(wanted)
     }
 
     /// Describes a container that broke a rule and ended unnamed, by its id and the profile that had those rules.
     fn by_id(&self, ended: &Provisional) -> Option<Description> {
-        let policy = ended.slot.orders.policy.get();
+        let policy = ended.slot.config.policy.get();
         if policy == PROVISIONAL || ended.slot.has_hit.get() == 0 || ended.removed.is_none() {
             return None;
         }
@@ -176,10 +176,10 @@ impl Daemon {
         })
     }
 
-    fn give_first_orders(&self, id: CgroupId, (sandbox, profile): &(Description, Arc<Profile>)) {
-        let orders = self.provisional.get(&id).map(|one| &one.slot.orders);
-        if let Some(orders) = orders.filter(|orders| orders.policy.get() == PROVISIONAL) {
-            self.write_orders(orders, sandbox, profile, &Default::default());
+    fn push_first_config(&self, id: CgroupId, (sandbox, profile): &(Description, Arc<Profile>)) {
+        let config = self.provisional.get(&id).map(|one| &one.slot.config);
+        if let Some(config) = config.filter(|config| config.policy.get() == PROVISIONAL) {
+            self.write_config(config, sandbox, profile, &Default::default());
         }
     }
 
@@ -195,7 +195,7 @@ impl Daemon {
         let cgroup = match (opened, &wanted) {
             // It stays provisional, where the probes enforce and its events are kept, and is tried each second.
             (Err(error), Some(wanted)) if error.is_shortage() => {
-                self.give_first_orders(id, wanted);
+                self.push_first_config(id, wanted);
                 let is_innocent = provisional.slot.has_hit.get() == 0
                     && provisional.slot.over_ceiling.get() == 0
                     && !self.pipeline.contained().any(|one| one.sandbox.is(&wanted.0));
@@ -206,7 +206,7 @@ impl Daemon {
                 return;
             }
             (Err(error), None)
-                if error.is_shortage() && provisional.slot.orders.has(order::START_CUT) =>
+                if error.is_shortage() && provisional.slot.config.has(mode::START_CUT) =>
             {
                 return provisional.slot.cut.set(0);
             }
@@ -215,14 +215,14 @@ impl Daemon {
         if wanted.is_none() {
             Watched::let_go(&provisional.slot, cgroup.as_ref(), false);
             // A probe may be stopping its first program just now, so it is let go once more before it is dismissed.
-            if provisional.slot.orders.has(order::START_CUT) {
-                let orders = order::START_CUT | order::DENY | order::HOLD;
-                return provisional.slot.orders.flags.update(|flags| flags & !orders);
+            if provisional.slot.config.has(mode::START_CUT) {
+                let config = mode::START_CUT | mode::DENY | mode::HOLD;
+                return provisional.slot.config.flags.update(|flags| flags & !config);
             }
         }
         let Some(provisional) = self.provisional.remove(&id) else { return };
         let Some((description, profile)) = wanted else {
-            self.report_unjudged_hits(&provisional);
+            self.report_unevaluated_hits(&provisional);
             return self.dismiss(id, provisional.slot);
         };
         let Provisional { slot, held, removed, made, dropped, .. } = provisional;
@@ -238,20 +238,20 @@ impl Daemon {
             self.observe(made, id, Observation::Gap(gap));
         }
         if !held.is_empty() {
-            let mut referee = Referee::default();
-            held.into_iter().for_each(|event| self.translate_held(id, event, &mut referee));
+            let mut evaluator = Evaluator::default();
+            held.into_iter().for_each(|event| self.translate_held(id, event, &mut evaluator));
         }
         self.let_start(id);
     }
 
-    /// Logs the rules that a container hit under an earlier daemon's orders, if it is not going to be watched.
-    fn report_unjudged_hits(&mut self, provisional: &Provisional) {
+    /// Logs the rules that a container hit under an earlier daemon's config, if it is not going to be watched.
+    fn report_unevaluated_hits(&mut self, provisional: &Provisional) {
         let hits = provisional.held.iter().filter(|event| event.header.rules != 0);
         let mask = hits.clone().fold(0, |mask, event| mask | event.header.rules);
         if mask == 0 {
             return;
         }
-        let names = self.notes.rules(provisional.slot.orders.policy.get()).unwrap_or_default();
+        let names = self.notes.rules(provisional.slot.config.policy.get()).unwrap_or_default();
         let names = names.into_iter().enumerate().filter(|(number, _)| mask >> number & 1 == 1);
         let names: Vec<_> = names.map(|(_, name)| name).collect();
         let message = format!(
@@ -265,13 +265,13 @@ impl Daemon {
     }
 
     /// Tries the provisional cgroups again whose containers are known, and gives up on those that have had time to be.
-    pub(super) fn dismiss_strangers(&mut self, now: Moment) {
+    pub(super) fn dismiss_unclaimed(&mut self, now: Moment) {
         let waits = self.needs_engine() && !self.engines.links.have_listed();
-        let patience = if waits { PATIENCE.1 } else { PATIENCE.0 };
+        let timeout = if waits { NAMING_TIMEOUT.1 } else { NAMING_TIMEOUT.0 };
         self.claim_where(|daemon, one| {
             let is_due = daemon.engines.pending.contains_key(&one.container);
             daemon.engines.containers.contains_key(&one.container)
-                || !is_due && now.since(one.noticed) > patience
+                || !is_due && now.since(one.noticed) > timeout
         });
         self.expire_pending(now);
     }

@@ -103,7 +103,7 @@ impl Daemon {
         if must_end || recorder.failure().is_some() {
             self.end_recording();
             let watched: Vec<_> = self.watched.keys().copied().collect();
-            watched.into_iter().for_each(|cgroup| self.give_orders(cgroup));
+            watched.into_iter().for_each(|cgroup| self.push_config(cgroup));
         } else if dropped > 0 {
             let message = format!("{dropped} observations came too fast to be recorded");
             // The log itself has lost nothing, so this is no gap.

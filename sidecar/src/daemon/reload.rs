@@ -130,7 +130,7 @@ impl Daemon {
         let warnings = new.warnings.iter().map(ToString::to_string).chain(fixed).collect();
 
         let (now, watched) = (kernel::now(), self.watched.keys().copied().collect::<Vec<_>>());
-        watched.iter().for_each(|&cgroup| self.take_folded(cgroup, Level::Critical, now));
+        watched.iter().for_each(|&cgroup| self.take_unsent_hits(cgroup, Level::Critical, now));
         self.generation = 1 - self.generation;
         self.engines.reload(&rulebook, cgroups);
         self.pipeline.reload(now, rulebook.clone());

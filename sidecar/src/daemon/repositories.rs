@@ -9,14 +9,14 @@ use std::time::Duration;
 use super::Daemon;
 use super::watched::Watched;
 use crate::config::{Rule, Scope};
-use crate::model::{CgroupId, Deed, Moment, Observation, Subject, Touch};
+use crate::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
 use crate::policy;
 
 const TAKE_EVERY: Duration = Duration::from_secs(60);
 /// The newest are kept.
-const MOST_REPOSITORIES: usize = 4;
+const MAX_REPOSITORIES: usize = 4;
 /// The most files whose repository is looked for in one second.
-const MOST_SEARCHES: u32 = 16;
+const MAX_SEARCHES: u32 = 16;
 const SYSTEM_FOLDERS: [&str; 8] =
     ["/etc", "/home", "/mnt", "/opt", "/root", "/srv", "/usr", "/var"];
 
@@ -27,8 +27,8 @@ pub struct Repositories {
     searches: (u64, u32),
 }
 
-fn env_file(deed: &Deed) -> Option<&Path> {
-    let Subject::File { touch: Touch::Read | Touch::Update, file, .. } = &deed.subject else {
+fn env_file(event: &Event) -> Option<&Path> {
+    let Subject::File { op: FileOp::Read | FileOp::Update, file, .. } = &event.subject else {
         return None;
     };
     file.path.rsplit('/').next()?.starts_with(".env").then(|| Path::new(&file.path))
@@ -42,14 +42,14 @@ fn may_be_work(folder: &Path) -> bool {
 
 impl Watched {
     fn is_in_repository(&self, path: &Path) -> bool {
-        self.surroundings.repositories.iter().any(|folder| path.starts_with(folder))
+        self.metadata.repositories.iter().any(|folder| path.starts_with(folder))
     }
 
-    /// Whether `rule` would not have acted on `deed`, had the probes known of the file's repository.
-    pub fn excuses(&self, rule: &Rule, deed: &Deed) -> bool {
+    /// Whether `rule` would not have acted on `event`, had the probes known of the file's repository.
+    pub fn excuses(&self, rule: &Rule, event: &Event) -> bool {
         rule.scope == Scope::OutsideWork
             && !rule.deny
-            && env_file(deed).is_some_and(|path| self.is_in_repository(path))
+            && env_file(event).is_some_and(|path| self.is_in_repository(path))
     }
 }
 
@@ -58,11 +58,11 @@ impl Daemon {
         &mut self,
         cgroup: CgroupId,
         now: Moment,
-        deed: &Deed,
+        event: &Event,
     ) -> Option<()> {
-        let (path, watched) = (env_file(deed)?, self.watched.get_mut(&cgroup)?);
+        let (path, watched) = (env_file(event)?, self.watched.get_mut(&cgroup)?);
         let in_work = watched
-            .surroundings
+            .metadata
             .work_folder
             .as_ref()
             .is_some_and(|work| work != "/" && path.starts_with(work));
@@ -71,18 +71,18 @@ impl Daemon {
         }
         let (second, searches) = (now.0 / 1_000_000_000, &mut watched.repositories.searches);
         *searches = (second, if searches.0 == second { searches.1 + 1 } else { 1 });
-        let inside = watched.cgroup.as_ref().filter(|_| searches.1 <= MOST_SEARCHES)?;
+        let inside = watched.cgroup.as_ref().filter(|_| searches.1 <= MAX_SEARCHES)?;
         let mut folders: Vec<&Path> =
             path.ancestors().skip(1).filter(|folder| may_be_work(folder)).collect();
         folders.reverse();
-        let found = inside.first_holding(deed.process.as_ref()?.pid, &folders, ".git")?;
+        let found = inside.first_holding(event.process.as_ref()?.pid, &folders, ".git")?;
 
         watched.repositories.next_take = now + TAKE_EVERY;
-        let known = &mut watched.surroundings.repositories;
+        let known = &mut watched.metadata.repositories;
         known.insert(0, found.to_str()?.into());
-        known.truncate(MOST_REPOSITORIES);
-        policy::place(&watched.slot.orders, &watched.surroundings);
-        let placed = Observation::Placed(watched.surroundings.clone());
+        known.truncate(MAX_REPOSITORIES);
+        policy::place(&watched.slot.config, &watched.metadata);
+        let placed = Observation::Placed(watched.metadata.clone());
         self.observe(now, cgroup, placed);
         Some(())
     }

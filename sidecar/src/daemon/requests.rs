@@ -5,7 +5,7 @@ use super::control::{Call, Reply, Request};
 use crate::breaker::Order;
 use crate::kernel;
 use crate::model::{Action, CgroupId};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::sandbox;
 
 /// A sandbox that a request can name.
@@ -19,7 +19,7 @@ struct Candidate {
 impl Daemon {
     pub(super) fn answer(&mut self, Call { request, by, pid, reply }: Call) {
         let path = pid.and_then(sandbox::cgroup_of);
-        let inside = path.is_some_and(|path| self.roll.around(&path).next().is_some());
+        let inside = path.is_some_and(|path| self.index.around(&path).next().is_some());
         let answer = match request {
             _ if inside => {
                 Reply::Refused("a sandbox may not control the daemon that watches it".into())
@@ -34,7 +34,7 @@ impl Daemon {
                 Reply::Stopping
             }
             Request::Reload => return self.begin_reload(by, Some(reply)),
-            Request::Act { action, sandbox, reason, pardon } => match self.named(&sandbox) {
+            Request::Act { action, sandbox, reason, options } => match self.named(&sandbox) {
                 Err(why) => Reply::Invalid(why),
                 Ok(Candidate { cgroup: None, id, name })
                     if action == Action::Pause
@@ -57,7 +57,7 @@ impl Daemon {
                     let is_dormant = action == Action::Resume
                         && self.pipeline.dormant().iter().any(|one| one.sandbox.id == found.id);
                     return match found.cgroup.filter(|_| !is_dormant) {
-                        Some(cgroup) => self.order(cgroup, order, pardon),
+                        Some(cgroup) => self.order(cgroup, order, options),
                         None => self.free_dormant(found.id, order),
                     };
                 }
@@ -67,14 +67,14 @@ impl Daemon {
     }
 
     /// Has the breaker of the sandbox in `cgroup` carry out `order`.
-    pub fn order(&mut self, cgroup: CgroupId, order: Order, pardon: Pardon) {
-        // What the sandbox did before its pause must be judged before the resume, or it would trip again for it.
+    pub fn order(&mut self, cgroup: CgroupId, order: Order, options: ResumeOptions) {
+        // What the sandbox did before its pause must be evaluated before the resume, or it would trip again for it.
         if order.action == Action::Resume {
             self.catch_up();
             self.take_traces(None);
             self.sample(cgroup, kernel::now());
         }
-        self.pipeline.ask(cgroup, order, pardon);
+        self.pipeline.ask(cgroup, order, options);
         self.apply_effects();
     }
 

@@ -100,7 +100,7 @@ impl Daemon {
         tripped.into_iter().for_each(|cgroup| self.look_at(cgroup, now));
         self.retire_other_sets(now, false);
         while let Some((_, slot)) =
-            self.cooling.pop_front_if(|(since, _)| now.since(*since) >= BEAT)
+            self.slots_in_grace.pop_front_if(|(since, _)| now.since(*since) >= BEAT)
         {
             self.probes.tables.recycle(slot);
         }
@@ -140,7 +140,7 @@ impl Daemon {
 
     fn every_second(&mut self, now: Moment) {
         self.check_clock();
-        self.dismiss_strangers(now);
+        self.dismiss_unclaimed(now);
         self.engines.containers.retain(|_, container| {
             container.removed.is_none_or(|time| now.since(time) < NAME_KEPT)
         });
@@ -205,7 +205,7 @@ impl Daemon {
         news.into_iter()
             .chain([Observation::Sampled(sample)])
             .for_each(|observation| self.observe(now, cgroup, observation));
-        self.steer(cgroup);
+        self.push_thresholds(cgroup);
         self.note_standing(cgroup);
         if is_shelved && !self.is_busy(cgroup) {
             self.rematch(cgroup);

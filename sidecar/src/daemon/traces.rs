@@ -15,15 +15,15 @@ use crate::engine::gvisor::{News, Runsc, Sink, Tally, Traced};
 use crate::kernel;
 use crate::model::text::sandboxes;
 use crate::model::{
-    CgroupId, Deed, Description, FlowRecord, GapRecord, Moment, Observation, Phase, RunState,
-    Runtime, Sample, Subject, Touch,
+    CgroupId, Description, Event, FileOp, FlowRecord, GapRecord, Moment, Observation, Phase,
+    RunState, Runtime, Sample, Subject,
 };
 use crate::sandbox::Hierarchy;
 
-/// The most deeds that are held for one trace, and for all, until their containers are watched.
-const MOST_HELD: (usize, usize) = (1024, 16384);
+/// The most events that are held for one trace, and for all, until their containers are watched.
+const MAX_HELD: (usize, usize) = (1024, 16384);
 /// For how long they are held, and for how long a trace that has ended waits for its container.
-const PATIENCE: Duration = Duration::from_secs(15);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 /// For how long a running sandbox may be without its trace. One that is ending loses that first.
 const SILENCE: Duration = Duration::from_secs(3);
 /// The most news that is taken in at one go.
@@ -75,7 +75,7 @@ pub struct Traces {
 
 struct Unclaimed {
     tally: Arc<Mutex<Tally>>,
-    deeds: Vec<(Moment, Box<Deed>)>,
+    events: Vec<(Moment, Box<Event>)>,
     since: Moment,
 }
 
@@ -112,19 +112,20 @@ impl Traces {
     /// Forgets what has waited in vain.
     pub fn sweep(&mut self, now: Moment) {
         self.unclaimed.retain(|_, trace| {
-            let is_late = now.since(trace.since) > PATIENCE;
+            let is_late = now.since(trace.since) > CLAIM_TIMEOUT;
             if is_late {
-                self.held -= std::mem::take(&mut trace.deeds).len();
+                self.held -= std::mem::take(&mut trace.events).len();
             }
             !is_late || is_live(&trace.tally)
         });
     }
 
-    fn hold(&mut self, id: &str, time: Moment, deed: Box<Deed>) {
-        let trace = self.unclaimed.get_mut(id).filter(|trace| time.since(trace.since) <= PATIENCE);
+    fn hold(&mut self, id: &str, time: Moment, event: Box<Event>) {
+        let trace =
+            self.unclaimed.get_mut(id).filter(|trace| time.since(trace.since) <= CLAIM_TIMEOUT);
         let Some(trace) = trace else { return };
-        if trace.deeds.len() < MOST_HELD.0 && self.held < MOST_HELD.1 {
-            trace.deeds.push((time, deed));
+        if trace.events.len() < MAX_HELD.0 && self.held < MAX_HELD.1 {
+            trace.events.push((time, event));
             self.held += 1;
         } else {
             trace.tally.lock().unwrap_or_else(PoisonError::into_inner).lost += 1;
@@ -138,24 +139,24 @@ impl Daemon {
         let waiting = std::iter::from_fn(|| self.traces.news.try_recv().ok()).take(BATCH);
         for News { id, what } in first.into_iter().chain(waiting).collect::<Vec<_>>() {
             let is_open = |cgroup: &CgroupId| {
-                self.watched.get(cgroup).is_some_and(|one| one.opaque.trace.tally.is_some())
+                self.watched.get(cgroup).is_some_and(|one| one.guest.trace.tally.is_some())
             };
             match (what, self.cgroup_of(&id).filter(is_open)) {
                 (Traced::Began(tally), _) => self.begin_trace(id, tally),
-                (Traced::Did(time, deed), Some(cgroup))
+                (Traced::Did(time, event), Some(cgroup))
                     if !self.traces.unclaimed.contains_key(&id) =>
                 {
-                    self.traced(cgroup, time, *deed);
+                    self.traced(cgroup, time, *event);
                 }
-                (Traced::Did(time, deed), _) => self.traces.hold(&id, time, deed),
+                (Traced::Did(time, event), _) => self.traces.hold(&id, time, event),
             }
         }
     }
 
     fn begin_trace(&mut self, id: Arc<str>, tally: Arc<Mutex<Tally>>) {
-        let trace = Unclaimed { tally, deeds: Vec::new(), since: kernel::now() };
+        let trace = Unclaimed { tally, events: Vec::new(), since: kernel::now() };
         let earlier = self.traces.unclaimed.insert(id.clone(), trace);
-        self.traces.held -= earlier.map_or(0, |earlier| earlier.deeds.len());
+        self.traces.held -= earlier.map_or(0, |earlier| earlier.events.len());
         // Its engine may not have told of its runtime.
         if let Some(known) =
             self.engines.containers.get(&*id).filter(|known| known.description.runtime.is_none())
@@ -186,7 +187,7 @@ impl Daemon {
     /// Notes whether a sandbox that is about to be admitted has a trace, or can still get one.
     pub(super) fn expect_trace(&self, watched: &mut Watched) {
         let can_begin = watched.saw_start && self.traces.sink.is_some();
-        watched.opaque.trace.is_on = watched.description.runtime == Some(Runtime::Gvisor)
+        watched.guest.trace.is_on = watched.description.runtime == Some(Runtime::Gvisor)
             && (can_begin || self.traces.unclaimed.contains_key(&*watched.description.id));
     }
 
@@ -194,18 +195,19 @@ impl Daemon {
     pub(super) fn claim_trace(&mut self, cgroup: CgroupId) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         let Some(trace) = self.traces.unclaimed.remove(&*watched.description.id) else { return };
-        self.traces.held -= trace.deeds.len();
-        watched.opaque.trace.tally = Some(trace.tally);
-        if !std::mem::replace(&mut watched.opaque.trace.is_on, true) {
+        self.traces.held -= trace.events.len();
+        watched.guest.trace.tally = Some(trace.tally);
+        if !std::mem::replace(&mut watched.guest.trace.is_on, true) {
             self.tell_coverage(cgroup);
         }
-        trace.deeds.into_iter().for_each(|(time, deed)| self.traced(cgroup, time, *deed));
+        trace.events.into_iter().for_each(|(time, event)| self.traced(cgroup, time, *event));
     }
 
-    fn traced(&mut self, cgroup: CgroupId, time: Moment, mut deed: Deed) {
+    fn traced(&mut self, cgroup: CgroupId, time: Moment, mut event: Event) {
         // The first program comes by its bare name, and an allow-list of paths would wrongly refuse that.
-        let judged = matches!(&deed.subject, Subject::File { touch: Touch::Run, file, .. } if !file.resolved);
-        if let Subject::Destination { endpoint, peer, .. } = &mut deed.subject {
+        let evaluated =
+            matches!(&event.subject, Subject::File { op: FileOp::Run, file, .. } if !file.resolved);
+        if let Subject::Destination { endpoint, peer, .. } = &mut event.subject {
             let other = self.peers.get(&endpoint.address).filter(|(owner, _)| *owner != cgroup);
             *peer = other.map(|(_, name)| name.clone());
             let flow = FlowRecord {
@@ -213,12 +215,12 @@ impl Daemon {
                 endpoint: endpoint.clone(),
                 inbound: false,
                 peer: peer.clone(),
-                process: deed.process.clone(),
+                process: event.process.clone(),
                 traffic: None,
             };
             self.observe(time, cgroup, Observation::Flow(Box::new(flow)));
         }
-        self.observe(time, cgroup, Observation::Did { deed, judged });
+        self.observe(time, cgroup, Observation::Did { event, evaluated });
     }
 
     pub(super) fn tell_coverage(&mut self, cgroup: CgroupId) {
@@ -234,7 +236,7 @@ impl Daemon {
         let Some(watched) = self.watched.get_mut(&cgroup).filter(is_gvisors) else { return };
         let known = self.engines.containers.get(&watched.description.id);
         let state = known.filter(|known| known.state != RunState::Stopped).map(|_| watched.state);
-        let trace = &mut watched.opaque.trace;
+        let trace = &mut watched.guest.trace;
         let is_silent = trace.is_on
             && state.is_some_and(|state| state != RunState::Stopped)
             && !trace.tally.as_ref().is_some_and(is_live);
@@ -256,12 +258,12 @@ impl Daemon {
     fn ask_for_trace(&mut self, cgroup: CgroupId, now: Moment) {
         let runsc = self.traces.runsc.clone().filter(|_| !self.traces.is_asking);
         let (Some(runsc), Some(watched)) = (runsc, self.watched.get_mut(&cgroup)) else { return };
-        let trace = &mut watched.opaque.trace;
+        let trace = &mut watched.guest.trace;
         if trace.is_on || trace.asked.is_some_and(|time| now.since(time) < ASK_EVERY) {
             return;
         }
         // A sandbox has one trace, and the daemon that enforces on it must not lose that to one that observes.
-        if self.custody.is_anothers(cgroup) {
+        if self.ownership.is_anothers(cgroup) {
             trace.refusal = None;
             if !std::mem::replace(&mut trace.is_anothers, true) {
                 let message = "another sidecar enforces on it, so its trace is left to that one";
@@ -283,12 +285,12 @@ impl Daemon {
         let watched =
             self.watched.get_mut(&cgroup).filter(|one| one.look() != Some(RunState::Stopped));
         if let Some(watched) = watched
-            && std::mem::replace(&mut watched.opaque.trace.refusal, refusal.clone()) != refusal
+            && std::mem::replace(&mut watched.guest.trace.refusal, refusal.clone()) != refusal
             && let Some(why) = refusal
         {
             self.trace_gap(cgroup, format!("gvisor_command began no trace of it: {why}"));
         }
-        let waiting = self.watched.iter().filter(|(_, one)| !one.opaque.trace.is_on);
+        let waiting = self.watched.iter().filter(|(_, one)| !one.guest.trace.is_on);
         let waiting: Vec<CgroupId> = waiting.map(|(&cgroup, _)| cgroup).collect();
         waiting.into_iter().for_each(|cgroup| self.check_trace(cgroup, now, false));
     }
@@ -296,10 +298,10 @@ impl Daemon {
     /// What to mend, if runsc has refused the trace of a sandbox that runs.
     pub(super) fn trace_problem(&self) -> Option<String> {
         let blind = self.watched.values().filter(|one| {
-            one.state == RunState::Running && one.removed.is_none() && !one.opaque.trace.is_on
+            one.state == RunState::Running && one.removed.is_none() && !one.guest.trace.is_on
         });
         let refusals = blind
-            .filter_map(|one| Some((&one.description.name, one.opaque.trace.refusal.as_ref()?)));
+            .filter_map(|one| Some((&one.description.name, one.guest.trace.refusal.as_ref()?)));
         let ((name, why), count) = (refusals.clone().min()?, sandboxes(refusals.count()));
         Some(format!("gvisor_command begins no trace of {count}, such as {name}: {why}"))
     }
@@ -307,7 +309,7 @@ impl Daemon {
     /// Logs that a gVisor sandbox has no trace, if it was meant to have one.
     pub(super) fn tell_untraced(&mut self, cgroup: CgroupId) {
         let is_untraced = |watched: &Watched| {
-            watched.description.runtime == Some(Runtime::Gvisor) && !watched.opaque.trace.is_on
+            watched.description.runtime == Some(Runtime::Gvisor) && !watched.guest.trace.is_on
         };
         if self.traces.sink.is_some() && self.watched.get(&cgroup).is_some_and(is_untraced) {
             let mend = match self.traces.runsc {

@@ -11,19 +11,19 @@ use sidecar_common::event::flag;
 use sidecar_common::net::FlowKey;
 
 use self::totals::FlowTotals;
-use crate::kernel::{Event, FlowCounts, Tables};
+use crate::kernel::{FlowCounts, RawEvent, Tables};
 use crate::model::{
-    self, CgroupId, Deed, DnsRecord, Endpoint, Enforcement, FlowRecord, Moment, Observation, Phase,
-    Process, Subject,
+    self, CgroupId, DnsRecord, Endpoint, Enforcement, Event, FlowRecord, Moment, Observation,
+    Phase, Process, Subject,
 };
 
-const MOST_FLOWS: usize = 8192;
-const MOST_SOCKETS: usize = 1024;
-const MOST_LISTENERS: usize = 256;
-const MOST_LOOKUPS: usize = 256;
-const MOST_ANSWERS: usize = 32;
-const MOST_ADDRESSES: usize = 4096;
-const MOST_NAMES: usize = 8;
+const MAX_FLOWS: usize = 8192;
+const MAX_SOCKETS: usize = 1024;
+const MAX_LISTENERS: usize = 256;
+const MAX_LOOKUPS: usize = 256;
+const MAX_ANSWERS: usize = 32;
+const MAX_ADDRESSES: usize = 4096;
+const MAX_NAMES: usize = 8;
 /// A flow that lasts this long gets a record of its start.
 const LASTING: Duration = Duration::from_secs(1);
 /// A closed socket goes on sending what it had buffered, so its flow ends only after this much quiet.
@@ -125,7 +125,7 @@ impl OpenFlow {
 impl Traffic {
     pub fn open_socket(&mut self, cookie: u64, owner: Option<Process>) {
         self.owners.extend(owner.map(|owner| (cookie, owner)));
-        if self.owners.len() > MOST_SOCKETS {
+        if self.owners.len() > MAX_SOCKETS {
             self.owners.pop_first();
         }
     }
@@ -140,7 +140,7 @@ impl Traffic {
     }
 
     /// The process behind an event from the packet hooks: the socket's maker, or the listener.
-    pub fn owner(&self, event: &Event) -> Option<Process> {
+    pub fn owner(&self, event: &RawEvent) -> Option<Process> {
         let listener =
             || self.listeners.get(&(event.header.slot as u16)).filter(|_| event.has(flag::INBOUND));
         let connector = || self.flows.get(&(event.header.cookie, None))?.record.process.as_ref();
@@ -148,39 +148,39 @@ impl Traffic {
     }
 
     pub fn listen(&mut self, endpoint: Endpoint, process: Option<&Process>) -> Subject {
-        if self.listeners.len() == MOST_LISTENERS {
+        if self.listeners.len() == MAX_LISTENERS {
             self.listeners.pop_last();
         }
         self.listeners.extend(process.map(|process| (endpoint.port, process.clone())));
         Subject::Listener(endpoint)
     }
 
-    pub fn bind(&mut self, event: &Event, process: Option<Process>) {
-        if self.bound.len() < MOST_SOCKETS {
+    pub fn bind(&mut self, event: &RawEvent, process: Option<Process>) {
+        if self.bound.len() < MAX_SOCKETS {
             self.bound.insert(event.header.cookie, (event.time(), event.endpoint(), process));
         }
     }
 
-    /// Takes the bound sockets that have waited long enough to be listeners. The probes have not judged those.
+    /// Takes the bound sockets that have waited long enough to be listeners. The probes have not evaluated those.
     fn take_listeners(&mut self, tables: &mut Tables, now: Moment) -> Vec<(Moment, Observation)> {
         let waited = self.bound.extract_if(.., |_, (time, ..)| now.since(*time) >= LISTENING);
         let unreported: Vec<_> =
             waited.filter(|&(cookie, _)| tables.settle_listener(cookie)).collect();
         let did = |(_, (_, endpoint, process)): (_, (_, _, Option<Process>))| {
             let subject = self.listen(endpoint, process.as_ref());
-            (now, Observation::Did { deed: Deed { process, subject }, judged: false })
+            (now, Observation::Did { event: Event { process, subject }, evaluated: false })
         };
         unreported.into_iter().map(did).collect()
     }
 
-    fn far_end(&self, event: &Event, peers: &Peers) -> (Endpoint, Option<String>) {
+    fn far_end(&self, event: &RawEvent, peers: &Peers) -> (Endpoint, Option<String>) {
         let mut endpoint = event.endpoint();
         endpoint.domain = self.names_of(endpoint.address).last().cloned();
         let peer = peers.get(&endpoint.address).filter(|(owner, _)| *owner != event.cgroup());
         (endpoint, peer.map(|(_, name)| name.clone()))
     }
 
-    pub fn destination(&self, event: &Event, peers: &Peers) -> Subject {
+    pub fn destination(&self, event: &RawEvent, peers: &Peers) -> Subject {
         let (endpoint, peer) = self.far_end(event, peers);
         Subject::Destination { names: self.names_of(endpoint.address).to_vec(), endpoint, peer }
     }
@@ -188,7 +188,7 @@ impl Traffic {
     /// Notes a new flow, and gives its destination if the sandbox began it.
     pub fn begin(
         &mut self,
-        event: &Event,
+        event: &RawEvent,
         process: Option<Process>,
         peers: &Peers,
     ) -> Option<Subject> {
@@ -207,7 +207,7 @@ impl Traffic {
         };
         self.begun += 1;
         self.bound.remove(&event.header.cookie);
-        if self.flows.len() < MOST_FLOWS {
+        if self.flows.len() < MAX_FLOWS {
             let (started, counts) = (event.time(), FlowCounts::default());
             let flow = OpenFlow {
                 record,
@@ -227,7 +227,7 @@ impl Traffic {
     }
 
     /// Notes a query. Those for one name that are under way together share a record.
-    pub fn ask(&mut self, event: &Event, process: Option<&Process>) -> Subject {
+    pub fn ask(&mut self, event: &RawEvent, process: Option<&Process>) -> Subject {
         let resolver = Endpoint { domain: Some(event.text()), ..event.endpoint() };
         let enforcement =
             Some(event.enforcement()).filter(|&enforcement| enforcement != Enforcement::Reported);
@@ -242,7 +242,7 @@ impl Traffic {
         };
         if !self.lookups.iter().any(same) {
             let oldest =
-                (self.lookups.len() == MOST_LOOKUPS).then(|| self.lookups.pop_front()).flatten();
+                (self.lookups.len() == MAX_LOOKUPS).then(|| self.lookups.pop_front()).flatten();
             self.done
                 .extend(oldest.map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))));
             self.lookups.push_back((event.time(), record));
@@ -257,7 +257,7 @@ impl Traffic {
     }
 
     /// Notes an answer, and says whether it is believed. `resolvers` are given where the probes did not know them.
-    pub fn answer(&mut self, event: &Event, resolvers: Option<&[IpAddr]>) -> bool {
+    pub fn answer(&mut self, event: &RawEvent, resolvers: Option<&[IpAddr]>) -> bool {
         let (name, address) = (event.text(), event.endpoint().address);
         let mut believed = resolvers.is_none();
         for (_, lookup) in self
@@ -267,7 +267,7 @@ impl Traffic {
         {
             believed =
                 resolvers.is_none_or(|resolvers| resolvers.contains(&lookup.resolver.address));
-            if !lookup.answers.contains(&address) && lookup.answers.len() < MOST_ANSWERS {
+            if !lookup.answers.contains(&address) && lookup.answers.len() < MAX_ANSWERS {
                 lookup.answers.push(address);
             }
         }
@@ -280,7 +280,7 @@ impl Traffic {
     pub fn learn_name(&mut self, address: IpAddr, name: &str) {
         if !self.names.contains_key(&address) {
             self.addresses.push_back(address);
-            let oldest = (self.addresses.len() > MOST_ADDRESSES)
+            let oldest = (self.addresses.len() > MAX_ADDRESSES)
                 .then(|| self.addresses.pop_front())
                 .flatten();
             oldest.map(|oldest| self.names.remove(&oldest));
@@ -291,7 +291,7 @@ impl Traffic {
             self.renamed.push(address);
         }
         names.retain(|known| known != name);
-        names.drain(..(names.len() + 1).saturating_sub(MOST_NAMES));
+        names.drain(..(names.len() + 1).saturating_sub(MAX_NAMES));
         names.push(name.into());
     }
 
@@ -315,7 +315,7 @@ impl Traffic {
 
     /// Whether so much has happened that the next sweep should not wait for its time.
     pub fn is_crowded(&self) -> bool {
-        self.begun + self.done.len() >= MOST_FLOWS / 8
+        self.begun + self.done.len() >= MAX_FLOWS / 8
     }
 
     pub fn take_dropped(&mut self) -> u64 {
@@ -370,7 +370,7 @@ impl Traffic {
             over.into_iter().map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))),
         );
 
-        let settled = if self.flows.len() > MOST_FLOWS / 2 { Duration::ZERO } else { SETTLED };
+        let settled = if self.flows.len() > MAX_FLOWS / 2 { Duration::ZERO } else { SETTLED };
         let has_traffic = bytes != self.looked.1 && now.since(self.looked.0) >= LOOK_EVERY;
         if has_traffic {
             self.looked = (now, bytes);

@@ -6,38 +6,38 @@ use sidecar_common::slot::Counter;
 use sidecar_common::taint::mark;
 
 use super::Daemon;
-use super::orders::Naming;
+use super::sandbox_config::Naming;
 use crate::config::{Rule, Scope};
-use crate::kernel::Event;
+use crate::kernel::RawEvent;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    CgroupId, Deed, Enforcement, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
+    CgroupId, Enforcement, Event, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
 };
 
 /// The most batches that are taken in before a request is answered, so that a flood cannot hold it up.
-const MOST_BATCHES: usize = 16;
+const MAX_BATCHES: usize = 16;
 
 impl Daemon {
     /// Takes in one batch of events.
     pub(super) fn take_events(&mut self) {
         let (events, emptied) = self.probes.rings.drain();
         self.backlog = !emptied;
-        for event in events {
-            let (cgroup, urgent) = (event.cgroup(), event.ring == Ring::Hits);
-            match (event.header.kind, self.watched.get_mut(&cgroup)) {
-                (kind::CANARY, _) => self.health.hear_canary(&event),
-                (kind::MADE, _) => self.made(&event),
-                (kind::REMOVED, Some(watched)) => watched.removed = Some(event.time()),
+        for raw in events {
+            let (cgroup, urgent) = (raw.cgroup(), raw.ring == Ring::Hits);
+            match (raw.header.kind, self.watched.get_mut(&cgroup)) {
+                (kind::CANARY, _) => self.health.hear_canary(&raw),
+                (kind::MADE, _) => self.made(&raw),
+                (kind::REMOVED, Some(watched)) => watched.removed = Some(raw.time()),
                 (kind::REMOVED, None) => {
                     self.provisional
                         .entry(cgroup)
-                        .and_modify(|provisional| provisional.removed = Some(event.time()));
+                        .and_modify(|provisional| provisional.removed = Some(raw.time()));
                 }
                 (_, Some(watched)) => {
-                    watched.slot.taken[event.ring as usize].add(event.size());
-                    self.translate(event);
+                    watched.slot.taken[raw.ring as usize].add(raw.size());
+                    self.translate(raw);
                 }
-                (_, None) => self.hold(event),
+                (_, None) => self.hold(raw),
             }
             if urgent {
                 self.apply_effects();
@@ -47,7 +47,7 @@ impl Daemon {
 
     /// Takes in the events so far.
     pub(super) fn catch_up(&mut self) {
-        for _ in 0..MOST_BATCHES {
+        for _ in 0..MAX_BATCHES {
             self.take_events();
             if !self.backlog {
                 break;
@@ -57,8 +57,8 @@ impl Daemon {
         self.report_open_flows();
     }
 
-    pub(super) fn translate(&mut self, event: Event) {
-        let (cgroup, time) = (event.cgroup(), event.time());
+    pub(super) fn translate(&mut self, raw: RawEvent) {
+        let (cgroup, time) = (raw.cgroup(), raw.time());
         let Some(watched) = self
             .watched
             .get_mut(&cgroup)
@@ -66,37 +66,37 @@ impl Daemon {
         else {
             return;
         };
-        let (traffic, cookie) = (&mut watched.traffic, event.header.cookie);
-        let (is_hit, judged) =
-            (event.ring == Ring::Hits, u32::from(event.header.policy) != PROVISIONAL);
-        let process = event.process().or_else(|| traffic.owner(&event));
-        let subject = match event.header.kind {
-            kind::FILE => event.file(),
-            kind::SYSCALL => Some(Subject::Syscall(Syscall(event.header.number))),
-            kind::LISTEN => Some(traffic.listen(event.endpoint(), process.as_ref())),
-            kind::FLOW if is_hit => Some(traffic.destination(&event, &self.peers)),
-            kind::FLOW => traffic.begin(&event, process.clone(), &self.peers),
-            kind::LOOKUP => Some(traffic.ask(&event, process.as_ref())),
+        let (traffic, cookie) = (&mut watched.traffic, raw.header.cookie);
+        let (is_hit, evaluated) =
+            (raw.ring == Ring::Hits, u32::from(raw.header.policy) != PROVISIONAL);
+        let process = raw.process().or_else(|| traffic.owner(&raw));
+        let subject = match raw.header.kind {
+            kind::FILE => raw.file(),
+            kind::SYSCALL => Some(Subject::Syscall(Syscall(raw.header.number))),
+            kind::LISTEN => Some(traffic.listen(raw.endpoint(), process.as_ref())),
+            kind::FLOW if is_hit => Some(traffic.destination(&raw, &self.peers)),
+            kind::FLOW => traffic.begin(&raw, process.clone(), &self.peers),
+            kind::LOOKUP => Some(traffic.ask(&raw, process.as_ref())),
             kind::SOCKET => return traffic.open_socket(cookie, process),
-            kind::BOUND => return traffic.bind(&event, process),
+            kind::BOUND => return traffic.bind(&raw, process),
             kind::EXFILTRATION => {
-                let deed =
-                    Box::new(Deed { process, subject: traffic.destination(&event, &self.peers) });
-                let file = FilePath { path: event.text(), resolved: true, shortened: false };
-                let critical = u64::from(event.header.slot) & mark::CRITICAL != 0;
+                let event =
+                    Box::new(Event { process, subject: traffic.destination(&raw, &self.peers) });
+                let file = FilePath { path: raw.text(), resolved: true, shortened: false };
+                let critical = u64::from(raw.header.slot) & mark::CRITICAL != 0;
                 return self.observe(
                     time,
                     cgroup,
-                    Observation::Exfiltrated { deed, file, critical },
+                    Observation::Exfiltrated { event, file, critical },
                 );
             }
             kind::CLOSED => return traffic.close_socket(cookie, time),
             kind::ANSWER => {
-                let resolvers = (!judged).then_some(&watched.surroundings.resolvers[..]);
-                let believed = traffic.answer(&event, resolvers);
+                let resolvers = (!evaluated).then_some(&watched.metadata.resolvers[..]);
+                let believed = traffic.answer(&raw, resolvers);
                 // The probes have noted it too, unless they had no policy, or an older one.
-                if believed && u32::from(event.header.policy) != watched.slot.orders.policy.get() {
-                    self.name_address(cgroup, event.endpoint().address, Naming::Further);
+                if believed && u32::from(raw.header.policy) != watched.slot.config.policy.get() {
+                    self.name_address(cgroup, raw.endpoint().address, Naming::Further);
                 }
                 return self.note_names(cgroup);
             }
@@ -122,12 +122,12 @@ impl Daemon {
         };
         let crowded = traffic.is_crowded();
         if let Some(subject) = subject {
-            let deed = Deed { process, subject };
-            self.look_for_repository(cgroup, time, &deed);
+            let event = Event { process, subject };
+            self.look_for_repository(cgroup, time, &event);
             if is_hit {
-                self.hit(&event, deed)
+                self.hit(&raw, event)
             } else {
-                self.observe(time, cgroup, Observation::Did { deed, judged })
+                self.observe(time, cgroup, Observation::Did { event, evaluated })
             }
         }
         if crowded {
@@ -135,17 +135,17 @@ impl Daemon {
         }
     }
 
-    fn hit(&mut self, event: &Event, deed: Deed) {
-        let (cgroup, time, enforcement) = (event.cgroup(), event.time(), event.enforcement());
+    fn hit(&mut self, raw: &RawEvent, event: Event) {
+        let (cgroup, time, enforcement) = (raw.cgroup(), raw.time(), raw.enforcement());
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        let profile = watched.profile_of(event.header.policy.into()).clone();
+        let profile = watched.profile_of(raw.header.policy.into()).clone();
         let acting = profile
             .rules
             .iter()
             .enumerate()
-            .filter(|(number, _)| event.header.rules >> number & 1 == 1);
+            .filter(|(number, _)| raw.header.rules >> number & 1 == 1);
         let (excused, mut acting): (Vec<_>, Vec<_>) =
-            acting.map(|(_, rule)| rule).partition(|rule| watched.excuses(rule, &deed));
+            acting.map(|(_, rule)| rule).partition(|rule| watched.excuses(rule, &event));
         let is_critical = |rule: &&Rule| rule.level == Level::Critical;
         if !excused.is_empty() {
             acting.extend(
@@ -159,14 +159,14 @@ impl Daemon {
         }
         // The kernel can only drop a stream's packets, which would leave the asker waiting.
         if let (Subject::Name(resolver), Enforcement::Refused, Some(process), Some(inside)) =
-            (&deed.subject, enforcement, &deed.process, &watched.cgroup)
+            (&event.subject, enforcement, &event.process, &watched.cgroup)
             && resolver.protocol == Protocol::Tcp
         {
-            inside.shut_socket(process.pid, event.header.cookie);
+            inside.shut_socket(process.pid, raw.header.cookie);
         }
         // The lesser hits that came before a trip are logged before it, with their whole count.
         if acting.iter().any(is_critical) {
-            self.take_folded(cgroup, Level::Warning, time);
+            self.take_unsent_hits(cgroup, Level::Warning, time);
         }
         let rules: Vec<String> = acting.iter().map(|rule| rule.name.clone()).collect();
         let retired = self
@@ -175,13 +175,13 @@ impl Daemon {
             .into_iter()
             .flat_map(|watched| rules.iter().filter_map(|rule| watched.retired_hits(rule, 1)));
         retired.collect::<Vec<_>>().into_iter().for_each(|gap| self.observe(time, cgroup, gap));
-        self.observe(time, cgroup, Observation::Hit { deed, rules, enforcement });
+        self.observe(time, cgroup, Observation::Hit { event, rules, enforcement });
     }
 
     /// Takes in the hits on a sandbox's rules up to `level` that the probes have only counted.
-    pub(super) fn take_folded(&mut self, cgroup: CgroupId, level: Level, now: Moment) {
-        let folded = self.watched.get_mut(&cgroup).map(|watched| watched.folded_hits(level));
-        folded.into_iter().flatten().for_each(|observation| self.observe(now, cgroup, observation));
+    pub(super) fn take_unsent_hits(&mut self, cgroup: CgroupId, level: Level, now: Moment) {
+        let unsent = self.watched.get_mut(&cgroup).map(|watched| watched.unsent_hits(level));
+        unsent.into_iter().flatten().for_each(|observation| self.observe(now, cgroup, observation));
     }
 
     /// Logs a sandbox's flows and lookups that are over, or `all` of them.

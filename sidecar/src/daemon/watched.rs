@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sidecar_common::policy::{PROVISIONAL, generation_of};
-use sidecar_common::slot::{Counter, MOST_HELD, Slot, order};
+use sidecar_common::slot::{Counter, MAX_HELD, Slot, mode};
 use sidecar_common::syscall::COUNT;
 
-use super::opaque::Opaque;
+use super::guest_kernel::GuestKernel;
 use super::repositories::Repositories;
 use super::traffic::Traffic;
 use crate::config::{Profile, Rule};
@@ -17,8 +17,8 @@ use crate::engine::NameFiles;
 use crate::kernel::{SandboxSlot, Tier};
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Action, Deed, Description, GapRecord, Level, Moment, Observation, RunState, Sample, Signal,
-    Subject, Surroundings,
+    Action, Description, Event, GapRecord, Level, Metadata, Moment, Observation, RunState, Sample,
+    Signal, Subject,
 };
 use crate::sandbox::{Cgroup, Host, Sampler};
 
@@ -55,18 +55,18 @@ pub struct Watched {
     /// Rules that the probes still have, from an earlier daemon, and the config has not.
     retired: Vec<String>,
     /// How the last daemon knew it to be set up, if it was taken over from one.
-    pub noted: Option<Surroundings>,
+    pub noted: Option<Metadata>,
     /// Whether that daemon left its allowances.
     pub has_standing: bool,
     /// The bytes that it had sent by then.
     pub sent_before: u64,
     pub names: NameFiles,
-    pub surroundings: Surroundings,
+    pub metadata: Metadata,
     pub repositories: Repositories,
     pub traffic: Traffic,
     pub sampler: Option<Sampler>,
     pub has_network: bool,
-    pub opaque: Opaque,
+    pub guest: GuestKernel,
     /// Whether the probes enrolled it as its cgroup was made.
     pub saw_start: bool,
     /// Whether an earlier daemon's probes may have held processes in it.
@@ -110,11 +110,11 @@ impl Watched {
             has_standing: false,
             sent_before: 0,
             names: NameFiles::default(),
-            surroundings: Surroundings::default(),
+            metadata: Metadata::default(),
             repositories: Repositories::default(),
             traffic: Traffic::default(),
             has_network: false,
-            opaque: Opaque::default(),
+            guest: GuestKernel::default(),
             saw_start: false,
             may_hold_unknown: false,
             awaits_details: false,
@@ -129,15 +129,10 @@ impl Watched {
     }
 
     /// Goes on from where the last daemon left off. `in_place` is whether its slot has counted all along.
-    pub fn carry_on(
-        &mut self,
-        noted: Surroundings,
-        names: Vec<(IpAddr, Vec<String>)>,
-        in_place: bool,
-    ) {
+    pub fn carry_on(&mut self, noted: Metadata, names: Vec<(IpAddr, Vec<String>)>, in_place: bool) {
         self.names.resolvers.clone_from(&noted.resolvers);
         self.names.search.clone_from(&noted.search);
-        self.surroundings.repositories.clone_from(&noted.repositories);
+        self.metadata.repositories.clone_from(&noted.repositories);
         self.noted = Some(noted);
         self.traffic.learn_names(names);
         self.traffic.take_renamed();
@@ -176,7 +171,7 @@ impl Watched {
     /// What a denial does to each kind of act, or that the kind is unseen.
     pub fn coverage(&self, tier: Tier) -> BTreeMap<String, String> {
         if self.description.runtime.is_some() {
-            return self.opaque_coverage();
+            return self.guest_coverage();
         }
         let files = if tier == Tier::Lsm { "refused" } else { "killed" };
         let network = if self.has_network { "refused" } else { "unseen" };
@@ -198,16 +193,16 @@ impl Watched {
     }
 
     /// The syscalls that it made before the probes had its rules, which only the counters remember.
-    pub fn unjudged_calls(&self) -> Vec<Observation> {
-        let unjudged = (0..COUNT).filter(|_| {
-            self.slot.orders.policy.get() == PROVISIONAL && self.description.runtime.is_none()
+    pub fn unevaluated_calls(&self) -> Vec<Observation> {
+        let unevaluated = (0..COUNT).filter(|_| {
+            self.slot.config.policy.get() == PROVISIONAL && self.description.runtime.is_none()
         });
-        let made = unjudged
+        let made = unevaluated
             .filter(|&call| calls_of(&self.slot, call) > 0)
             .map(|call| Subject::Syscall(Syscall(call as u16)));
         made.map(|subject| Observation::Did {
-            deed: Deed { process: None, subject },
-            judged: false,
+            event: Event { process: None, subject },
+            evaluated: false,
         })
         .collect()
     }
@@ -216,7 +211,7 @@ impl Watched {
     pub fn look(&self) -> Option<RunState> {
         let setting_up = self.saw_start
             && self.description.runtime.is_none()
-            && self.slot.orders.has(order::CONTAINER)
+            && self.slot.config.has(mode::CONTAINER)
             && self.slot.total(Counter::Execs) == 0;
         self.cgroup
             .as_ref()
@@ -256,7 +251,7 @@ impl Watched {
             ..Sample::default()
         });
         if let Some(runtime) = self.description.runtime {
-            return (Vec::from_iter(self.sample_opaque(runtime, &mut sample)), sample);
+            return (Vec::from_iter(self.sample_guest(runtime, &mut sample)), sample);
         }
         for (call, before) in self.calls.iter_mut().enumerate() {
             let total = calls_of(&self.slot, call);
@@ -293,25 +288,25 @@ impl Watched {
         };
         let mut news: Vec<_> =
             losses.into_iter().filter(|&(_, count)| count > 0).map(gap).collect();
-        news.extend(self.folded_hits(Level::Critical));
+        news.extend(self.unsent_hits(Level::Critical));
         (news, sample)
     }
 
     /// The hits on rules up to `level` that the probes have counted without sending.
-    pub fn folded_hits(&mut self, level: Level) -> Vec<Observation> {
+    pub fn unsent_hits(&mut self, level: Level) -> Vec<Observation> {
         if self.description.runtime.is_some() {
             return Vec::new();
         }
-        let own = generation_of(self.slot.orders.policy.get());
+        let own = generation_of(self.slot.config.policy.get());
         let earlier = self.earlier.iter().map(|(_, profile)| (1 - own, profile));
         let mut news = Vec::new();
         for (generation, profile) in earlier.chain([(own, &self.profile)]) {
             let rules = profile.rules.iter().zip(&self.slot.rules);
             for (rule, state) in rules.filter(|(rule, _)| rule.level <= level) {
-                let count = state.folded[generation].take();
-                let folded = || Observation::Folded { rule: rule.name.clone(), count };
+                let count = state.unsent[generation].take();
+                let unsent = || Observation::UnsentHits { rule: rule.name.clone(), count };
                 if count > 0 {
-                    news.push(self.retired_hits(&rule.name, count).unwrap_or_else(folded));
+                    news.push(self.retired_hits(&rule.name, count).unwrap_or_else(unsent));
                 }
             }
         }
@@ -323,11 +318,11 @@ impl Watched {
         let earlier = self
             .earlier
             .as_ref()
-            .filter(|(earlier, _)| *earlier == number && number != self.slot.orders.policy.get());
+            .filter(|(earlier, _)| *earlier == number && number != self.slot.config.policy.get());
         earlier.map_or(&self.profile, |(_, profile)| profile)
     }
 
-    /// Notes the profile that it is about to get orders for. Rules that have changed count afresh.
+    /// Notes the profile that it is about to get a config for. Rules that have changed count afresh.
     pub fn change_profile(&mut self, profile: Arc<Profile>) {
         let unmoved = |old: Option<&Rule>, new: &Rule| {
             old.is_some_and(|old| Rule { line: new.line, ..old.clone() } == *new)
@@ -353,13 +348,13 @@ impl Watched {
         self.is_shelved = false;
         self.retired.retain(|name| profile.rules.iter().all(|rule| rule.name != *name));
         self.earlier =
-            Some((self.slot.orders.policy.get(), std::mem::replace(&mut self.profile, profile)));
+            Some((self.slot.config.policy.get(), std::mem::replace(&mut self.profile, profile)));
     }
 
     /// Takes away its rules, whose policy is about to be overwritten.
     pub fn shelve(&mut self) {
         self.is_shelved = true;
-        self.slot.orders.policy.set(PROVISIONAL);
+        self.slot.config.policy.set(PROVISIONAL);
     }
 
     /// Gives back its network, lets its held processes go on, and starts its rules' counts afresh.
@@ -378,7 +373,7 @@ impl Watched {
     /// Sends SIGCONT to the processes that the probes have stopped. They stay noted.
     pub fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
         let (Some(cgroup), count) = (cgroup, slot.held_count.get() as usize) else { return };
-        if all || count > MOST_HELD {
+        if all || count > MAX_HELD {
             cgroup.continue_all();
         } else {
             cgroup.continue_each(slot.held[..count].iter().map(|pid| pid.get()).collect());

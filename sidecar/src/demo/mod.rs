@@ -22,7 +22,7 @@ use crate::daemon::{self, Daemon, Options};
 use crate::journal::{self, Verdict};
 use crate::kernel;
 use crate::model::{Action, Body, Entry, Level, RunState};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::policy::Rulebook;
 use crate::sandbox::Hierarchy;
 use crate::store::Lock;
@@ -35,7 +35,7 @@ const USUAL: u32 = 50;
 const HURRIED: u32 = 300;
 const FLAT_OUT: u32 = 200_000;
 /// The most seconds that one scene waits for what it is to show.
-const PATIENCE: u32 = 15;
+const SCENE_TIMEOUT: u32 = 15;
 
 struct Stage {
     daemon: Daemon,
@@ -60,7 +60,7 @@ pub async fn run(state_dir: Option<PathBuf>, style: Style) -> anyhow::Result<()>
         listen: None,
         docker: None,
         discover: false,
-        witness: Box::new(move |entry| heard.borrow_mut().push(entry.clone())),
+        observer: Box::new(move |entry| heard.borrow_mut().push(entry.clone())),
     };
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -152,7 +152,7 @@ impl Stage {
             by: "the demo".into(),
             ..Order::own(Action::Resume, "the loop is mended", None, kernel::now())
         };
-        self.daemon.order(runaway, order, Pardon::default());
+        self.daemon.order(runaway, order, ResumeOptions::default());
         self.watch("a resume", |stage, _| !is_frozen(stage)).await?;
         self.watch("a second", |_, _| true).await
     }
@@ -163,7 +163,7 @@ impl Stage {
         what: &str,
         done: impl Fn(&Self, &[Entry]) -> bool,
     ) -> anyhow::Result<()> {
-        for _ in 0..PATIENCE {
+        for _ in 0..SCENE_TIMEOUT {
             self.daemon.until(tokio::time::sleep(Duration::from_secs(1))).await;
             let news = self.news.take();
             news.iter().try_for_each(|entry| self.screen.record(entry))?;
@@ -174,7 +174,7 @@ impl Stage {
             }
         }
         bail!(
-            "the demo waited {PATIENCE} s for {what}; this host may be too busy to show a steady baseline"
+            "the demo waited {SCENE_TIMEOUT} s for {what}; this host may be too busy to show a steady baseline"
         )
     }
 }

@@ -19,7 +19,7 @@ use crate::policy::Rulebook;
 
 crate::model::named! {
     /// How a check ended.
-    pub enum Verdict {
+    pub enum CheckResult {
         /// It works.
         Ok = "ok",
         /// It works, with a limit worth knowing of.
@@ -37,7 +37,7 @@ pub struct Check {
     /// What, in a word.
     pub name: &'static str,
     /// How it ended.
-    pub verdict: Verdict,
+    pub verdict: CheckResult,
     /// What was found.
     pub detail: String,
     /// How to mend it.
@@ -57,11 +57,11 @@ pub struct Report {
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Ok, detail: detail.into(), fix: None }
+        Self { name, verdict: CheckResult::Ok, detail: detail.into(), fix: None }
     }
 
     /// Like every error of ours, `text` says what happened and, after a semicolon, what to do.
-    fn of(verdict: Verdict, name: &'static str, text: impl ToString) -> Self {
+    fn of(verdict: CheckResult, name: &'static str, text: impl ToString) -> Self {
         let text = text.to_string();
         let (detail, fix) =
             text.split_once("; ").map_or((&*text, None), |(what, fix)| (what, Some(fix)));
@@ -69,11 +69,11 @@ impl Check {
     }
 
     fn note(name: &'static str, text: impl ToString) -> Self {
-        Self::of(Verdict::Note, name, text)
+        Self::of(CheckResult::Note, name, text)
     }
 
     fn failed(name: &'static str, text: impl ToString) -> Self {
-        Self::of(Verdict::Failed, name, text)
+        Self::of(CheckResult::Failed, name, text)
     }
 }
 
@@ -94,7 +94,7 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
 
     let mut report = Report::default();
     let (kernel, (cgroups, hierarchy)) = (host::kernel(), host::cgroups());
-    let hierarchy = hierarchy.filter(|_| kernel.verdict != Verdict::Failed);
+    let hierarchy = hierarchy.filter(|_| kernel.verdict != CheckResult::Failed);
     report.checks.extend([kernel, cgroups]);
     report.checks.extend(hierarchy.is_some().then(host::capabilities));
     report.checks.extend(setup::config(&rulebook));
@@ -109,7 +109,7 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
             trial::run(hierarchy, config.daemon.tier, interruption()?, &mut report).await?
         }
         None => report.checks.push(Check::of(
-            Verdict::Untried,
+            CheckResult::Untried,
             "probes",
             "they need the kernel and the cgroups",
         )),

@@ -12,7 +12,7 @@ use super::Check;
 use crate::config::{Config, ConfigError};
 use crate::daemon::Status;
 use crate::engine::docker::Docker;
-use crate::engine::{Engine, Event};
+use crate::engine::{Engine, EngineEvent};
 use crate::model::text;
 use crate::policy::Rulebook;
 use crate::sandbox::Hierarchy;
@@ -121,12 +121,12 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
         let (mut name, mut containers) = (String::new(), Vec::new());
         loop {
             match events.recv().await {
-                Some(Event::Up(about)) => name = about.name,
-                Some(Event::Known(container) | Event::Introduced(container, _)) => {
+                Some(EngineEvent::Up(about)) => name = about.name,
+                Some(EngineEvent::Known(container) | EngineEvent::Introduced(container, _)) => {
                     containers.push(container.id)
                 }
-                Some(Event::Down { why }) => return Err(engine.own(why)),
-                Some(Event::Listed) | None => return Ok((name, containers)),
+                Some(EngineEvent::Down { why }) => return Err(engine.own(why)),
+                Some(EngineEvent::Listed) | None => return Ok((name, containers)),
                 Some(_) => {}
             }
         }

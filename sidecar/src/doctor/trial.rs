@@ -19,13 +19,13 @@ use crate::kernel::{self, Tier};
 use crate::model::{
     Action, Body, CgroupId, Description, Enforcement, Outcome, RunState, Signal, text,
 };
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::policy::Rulebook;
 use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
 use crate::store::Lock;
 
 /// How long one step waits for what it should see.
-const PATIENCE: Duration = Duration::from_secs(15);
+const STEP_TIMEOUT: Duration = Duration::from_secs(15);
 const WATCHED: &str = "sidecar-doctor-watched";
 const DENIED: &str = "sidecar-doctor-denied";
 const NOT_SEEN: &str = "run `SIDECAR_LOG=debug sidecar watch` for the probes' own account, and report it with `uname -r`";
@@ -119,7 +119,7 @@ impl Props {
             listen: None,
             docker: None,
             discover: false,
-            witness: Box::new(move |entry| records.borrow_mut().push(entry.body.clone())),
+            observer: Box::new(move |entry| records.borrow_mut().push(entry.body.clone())),
         })
     }
 
@@ -141,7 +141,7 @@ async fn try_all(
             .push(result.unwrap_or_else(|error| Check::failed(name, format!("{error:#}"))));
     };
     let ready =
-        tokio::time::timeout(PATIENCE, daemon.run_until(|daemon| daemon.problems().is_empty()))
+        tokio::time::timeout(STEP_TIMEOUT, daemon.run_until(|daemon| daemon.problems().is_empty()))
             .await;
     let tier = daemon.status().tier;
     report.tier = Some(tier);
@@ -204,7 +204,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn end_of(&mut self, mut child: Child) -> Result<ExitStatus> {
-        let ended = self.daemon.until(tokio::time::timeout(PATIENCE, child.wait())).await;
+        let ended = self.daemon.until(tokio::time::timeout(STEP_TIMEOUT, child.wait())).await;
         Ok(ended.map_err(|_| anyhow!("the trial's process did not end; {NOT_SEEN}"))??)
     }
 
@@ -214,14 +214,14 @@ impl<'a> Trial<'a> {
 
     /// Waits for `look` to find something.
     async fn see<T>(&mut self, what: &str, look: impl Fn(&Self) -> Option<T>) -> Result<T> {
-        let deadline = kernel::now() + PATIENCE;
+        let deadline = kernel::now() + STEP_TIMEOUT;
         while kernel::now() < deadline {
             match look(self) {
                 Some(found) => return Ok(found),
                 None => self.daemon.step().await,
             }
         }
-        bail!("{what} was not seen within {}; {NOT_SEEN}", text::span(PATIENCE))
+        bail!("{what} was not seen within {}; {NOT_SEEN}", text::span(STEP_TIMEOUT))
     }
 
     async fn record<T>(&mut self, what: &str, pick: impl Fn(&Body) -> Option<T>) -> Result<T> {
@@ -252,7 +252,7 @@ impl<'a> Trial<'a> {
         self.daemon.order(
             self.id,
             Order::own(action, "the doctor's trial", None, kernel::now()),
-            Pardon::default(),
+            ResumeOptions::default(),
         );
     }
 

@@ -11,9 +11,9 @@ use crate::model::{Action, CgroupId, Means, Outcome, Report, RunState, text};
 use crate::sandbox::Cgroup;
 
 /// How long an executor has to pause or kill before the kernel is asked.
-const PATIENCE: Duration = Duration::from_secs(1);
+const EXECUTOR_TIMEOUT: Duration = Duration::from_secs(1);
 /// A thaw behind the engine's back leaves it confused, and a resume is in no hurry.
-const PATIENCE_TO_RESUME: Duration = Duration::from_secs(3);
+const RESUME_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the cgroup may lag behind an executor's "done".
 const LAG: Duration = Duration::from_millis(250);
 /// A process that waits for a disk neither freezes nor dies until that wait is over.
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         if self.cgroup.state() == self.cgroup.state_in_kernel() {
             return;
         }
-        match within(PATIENCE, self.executor.state(self.id)).await {
+        match within(EXECUTOR_TIMEOUT, self.executor.state(self.id)).await {
             Ok(RunState::Paused) => {}
             Ok(_) => self.cgroup.set_halted(None),
             Err(_) => self.cgroup.doubt_halt(),
@@ -99,9 +99,9 @@ impl Attempt<'_> {
     async fn pause(&mut self) {
         self.means = Some(self.executor.means());
         let mut reply = self.executor.pause(self.id);
-        let answer = timeout(PATIENCE, &mut reply).await.unwrap_or_else(|_| {
+        let answer = timeout(EXECUTOR_TIMEOUT, &mut reply).await.unwrap_or_else(|_| {
             follow_late_pause(reply, self.executor.resume(self.id), self.cgroup.clone());
-            Err(self.slow(PATIENCE))
+            Err(self.slow(EXECUTOR_TIMEOUT))
         });
         let claimed = self.note(answer).is_some();
         if self.leaves(RunState::Running, if claimed { LAG } else { Duration::ZERO }).await {
@@ -123,7 +123,7 @@ impl Attempt<'_> {
         let engine_holds = match paused_by {
             Some(Means::Engine) if frozen => true,
             _ => {
-                self.note(within(PATIENCE, self.executor.state(self.id)).await)
+                self.note(within(EXECUTOR_TIMEOUT, self.executor.state(self.id)).await)
                     == Some(RunState::Paused)
             }
         };
@@ -133,8 +133,8 @@ impl Attempt<'_> {
         // Once this cgroup is gone, the id may stand for a later run.
         if engine_holds && self.cgroup.populated() {
             self.means = Some(self.executor.means());
-            let answer = timeout(PATIENCE_TO_RESUME, self.executor.resume(self.id)).await;
-            let answer = answer.unwrap_or_else(|_| Err(self.slow(PATIENCE_TO_RESUME)));
+            let answer = timeout(RESUME_TIMEOUT, self.executor.resume(self.id)).await;
+            let answer = answer.unwrap_or_else(|_| Err(self.slow(RESUME_TIMEOUT)));
             let is_down = matches!(answer, Err(Error::Unreachable { .. }));
             self.note(answer);
             // It would come back sure of its pause, and refuse both to exec and to unpause.
@@ -161,11 +161,11 @@ impl Attempt<'_> {
             let _ = self.cgroup.freeze();
         }
         let mut reply = self.executor.kill(self.id);
-        let answer = timeout(PATIENCE, &mut reply).await;
+        let answer = timeout(EXECUTOR_TIMEOUT, &mut reply).await;
         let refused = matches!(answer, Ok(Err(_)));
         let answer = answer.unwrap_or_else(|_| {
             tokio::spawn(reply);
-            Err(self.slow(PATIENCE))
+            Err(self.slow(EXECUTOR_TIMEOUT))
         });
         let claimed = alive && self.note(answer).is_some();
         let empty = || !self.cgroup.populated();
@@ -176,7 +176,7 @@ impl Attempt<'_> {
             }
             if refused {
                 // The engine takes this end for a crash, and may be about to restart the sandbox.
-                let _ = within(PATIENCE, self.executor.kill(self.id)).await;
+                let _ = within(EXECUTOR_TIMEOUT, self.executor.kill(self.id)).await;
             }
         }
         if !self.cgroup.populated() {

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc};
 
-use super::{About, Discovery, Event, Executor, NameFiles, Reply, Wanted};
+use super::{About, Discovery, EngineEvent, Executor, NameFiles, Reply, Wanted};
 use crate::model::{Description, EngineKind, Means, RunState, text};
 use crate::sandbox::{self, Cgroup, Hierarchy, Pattern};
 
@@ -67,19 +67,19 @@ impl Cgroups {
         paths
     }
 
-    async fn watch(self, events: &mpsc::Sender<Event>) -> Option<()> {
+    async fn watch(self, events: &mpsc::Sender<EngineEvent>) -> Option<()> {
         let name = format!("cgroups at {}", self.hierarchy.mount_point().display());
-        events.send(Event::Up(About { name, parents: Vec::new() })).await.ok()?;
+        events.send(EngineEvent::Up(About { name, parents: Vec::new() })).await.ok()?;
         let mut known = Vec::new();
         loop {
             let now = self.list();
             for gone in known.iter().filter(|path| now.binary_search(path).is_err()) {
-                events.send(Event::Removed { id: describe(gone).id }).await.ok()?;
+                events.send(EngineEvent::Removed { id: describe(gone).id }).await.ok()?;
             }
             for new in now.iter().filter(|path| known.binary_search(path).is_err()) {
-                events.send(Event::Known(describe(new))).await.ok()?;
+                events.send(EngineEvent::Known(describe(new))).await.ok()?;
             }
-            events.send(Event::Listed).await.ok()?;
+            events.send(EngineEvent::Listed).await.ok()?;
             known = now;
             let _ = tokio::time::timeout(LIST_EVERY, self.refresh.notified()).await;
         }
@@ -87,7 +87,7 @@ impl Cgroups {
 }
 
 impl Discovery for Cgroups {
-    fn run(&self, events: mpsc::Sender<Event>, _: Wanted) -> BoxFuture<'static, ()> {
+    fn run(&self, events: mpsc::Sender<EngineEvent>, _: Wanted) -> BoxFuture<'static, ()> {
         let cgroups = self.clone();
         Box::pin(async move {
             cgroups.watch(&events).await;

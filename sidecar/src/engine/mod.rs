@@ -25,14 +25,14 @@ use tokio::sync::mpsc;
 
 use crate::model::{Description, Means, RunState};
 
-/// Says whether a sandbox is worth an [`Event::Detailed`].
+/// Says whether a sandbox is worth an [`EngineEvent::Detailed`].
 pub type Wanted = Arc<dyn Fn(&Description) -> bool + Send + Sync>;
 
 /// Finds an engine's sandboxes.
 pub trait Discovery: Send + Sync {
     /// The task that sends events until their receiver is dropped. It waits when the channel is full, and it
     /// outlasts the engine's absence.
-    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()>;
+    fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()>;
 
     /// Has the task list the sandboxes again now, and ask again which are wanted.
     fn refresh(&self);
@@ -72,7 +72,7 @@ pub trait Executor: Send + Sync {
 
 /// News from a [`Discovery`]. A sandbox is `Known` before anything but `Created` is said of it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Event {
+pub enum EngineEvent {
     /// The engine answers. A listing follows.
     Up(About),
     /// The engine does not answer. Sent once for each reason.

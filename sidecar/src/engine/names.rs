@@ -9,9 +9,9 @@ use sidecar_common::slot::MAX_SEARCH_DOMAINS;
 
 /// Docker's resolver on networks that users make.
 pub(super) const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
-const MOST_BYTES: u64 = 64 << 10;
-const MOST_RESOLVERS: usize = 8;
-const MOST_HOSTS: usize = 256;
+const MAX_BYTES: u64 = 64 << 10;
+const MAX_RESOLVERS: usize = 8;
+const MAX_HOSTS: usize = 256;
 
 /// How a sandbox turns names into addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl NameFiles {
         let more: Vec<_> =
             likely.hosts.iter().filter(|host| !self.hosts.contains(host)).cloned().collect();
         self.hosts.extend(more);
-        self.hosts.truncate(MOST_HOSTS);
+        self.hosts.truncate(MAX_HOSTS);
         self
     }
 
@@ -78,9 +78,9 @@ fn read(path: &Path) -> String {
     let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     if let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|about| about.is_file()))
         && file
-            .take(MOST_BYTES)
+            .take(MAX_BYTES)
             .read_to_end(&mut bytes)
-            .is_ok_and(|length| length as u64 == MOST_BYTES)
+            .is_ok_and(|length| length as u64 == MAX_BYTES)
     {
         bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
     }
@@ -102,7 +102,7 @@ fn resolvers(text: &str) -> Vec<IpAddr> {
         words.next().filter(|&key| key == "nameserver")?;
         address(words.next()?)
     });
-    named.take(MOST_RESOLVERS).collect()
+    named.take(MAX_RESOLVERS).collect()
 }
 
 /// Of the `search` and `domain` lines, the last counts.
@@ -118,7 +118,7 @@ fn hosts(text: &str) -> Vec<(String, IpAddr)> {
         let address = address(words.next()?)?;
         Some(words.map(move |name| (name.to_ascii_lowercase(), address)))
     });
-    entries.flatten().take(MOST_HOSTS).collect()
+    entries.flatten().take(MAX_HOSTS).collect()
 }
 
 #[cfg(test)]
@@ -147,6 +147,6 @@ mod tests {
         rustix::fs::mkfifoat(rustix::fs::CWD, folder.path().join("resolv.conf"), 0o600.into())
             .unwrap();
         let names = NameFiles::in_folder(folder.path());
-        assert_eq!((names.resolvers.len(), names.hosts.len()), (0, MOST_HOSTS));
+        assert_eq!((names.resolvers.len(), names.hosts.len()), (0, MAX_HOSTS));
     }
 }

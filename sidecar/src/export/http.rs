@@ -18,9 +18,9 @@ use super::Metrics;
 use crate::daemon::control::{self, Call, Reply, Request};
 use crate::model::text::printable;
 
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 const TIME_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
-const LONGEST_REQUEST: usize = 16 << 10;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// Connections that say nothing give way well within the time that Prometheus allows a scrape.
 const TIME_TO_ASK: Duration = Duration::from_secs(2);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub async fn serve(
     })?;
     let bound = listener.local_addr()?;
     let site = Arc::new(Site { daemon, metrics, turn: Mutex::new(()) });
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(permit) = room.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
@@ -55,7 +55,7 @@ pub async fn serve(
                     .keep_alive(false)
                     .timer(TokioTimer::new())
                     .header_read_timeout(TIME_TO_ASK)
-                    .max_buf_size(LONGEST_REQUEST)
+                    .max_buf_size(MAX_REQUEST_BYTES)
                     .serve_connection(TokioIo::new(stream), service);
                 drop((timeout(TIME_FOR_A_CONNECTION, connection).await, permit));
             });

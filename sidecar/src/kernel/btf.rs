@@ -16,7 +16,7 @@ const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 /// How deep aliases and nameless members may nest.
 const DEEPEST: usize = 16;
 /// How many members one search may look at. Types that hold each other would keep it going for ages.
-const MOST_MEMBERS: u32 = 20_000;
+const MAX_MEMBERS: u32 = 20_000;
 
 /// The types of one BTF blob.
 pub struct Types<'a> {
@@ -72,7 +72,7 @@ impl<'a> Types<'a> {
     /// The offset in bytes of `struct.member.member`.
     pub fn offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
-        let left = Cell::new(MOST_MEMBERS);
+        let left = Cell::new(MAX_MEMBERS);
         self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
             let step = |(id, bits): (u32, u32), member| {
                 let (id, more) = self.member(id, member, DEEPEST, &left)?;

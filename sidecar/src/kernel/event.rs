@@ -8,13 +8,13 @@ use sidecar_common::event::{Header, Ring, flag};
 use sidecar_common::net::{TCP, UDP};
 
 use crate::model::{
-    CgroupId, Endpoint, Enforcement, FilePath, Moment, Process, Protocol, Subject, Touch, mask,
+    CgroupId, Endpoint, Enforcement, FileOp, FilePath, Moment, Process, Protocol, Subject, mask,
     text,
 };
 
 /// One event from a ring.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct RawEvent {
     /// The ring that it came through.
     pub ring: Ring,
     /// Its fixed part.
@@ -22,7 +22,7 @@ pub struct Event {
     data: Box<[u8]>,
 }
 
-impl Event {
+impl RawEvent {
     /// Reads an event, unless its lengths do not add up.
     pub fn decode(ring: Ring, bytes: &[u8]) -> Option<Self> {
         let (header, data) = bytes.split_at_checked(size_of::<Header>())?;
@@ -91,9 +91,9 @@ impl Event {
             resolved: !self.has(flag::UNRESOLVED),
             shortened: self.has(flag::SHORTENED | flag::HEADLESS),
         };
-        let touch = *Touch::ALL.get(usize::from(self.header.detail))?;
+        let op = *FileOp::ALL.get(usize::from(self.header.detail))?;
         let Header { current_folder, address, .. } = self.header;
-        Some(Subject::File { touch, file, current_folder, identity: address.0 })
+        Some(Subject::File { op, file, current_folder, identity: address.0 })
     }
 
     /// The address and port that it is about.

@@ -252,7 +252,7 @@ impl Probes {
                 let pinned = link.pin(set.links(epoch).join(hook));
                 pinned.map_err(refused(format!("pin the probe on {hook}")))?;
             }
-            let mut cgroups = pinned_cgroups(&set.links(tables.control.reign.get() >> 1));
+            let mut cgroups = pinned_cgroups(&set.links(tables.control.active_epoch.get() >> 1));
             cgroups.sort();
             for path in cgroups {
                 if let Some(folder) = (pinning.open_cgroup)(&path) {
@@ -263,7 +263,7 @@ impl Probes {
         let after_crash = tables.control.daemon.get() != 0;
         tables.control.daemon.set(std::process::id());
         tables.control.resting.set(0);
-        tables.control.reign.set(epoch << 1 | u32::from(tier == Tier::Lsm));
+        tables.control.active_epoch.set(epoch << 1 | u32::from(tier == Tier::Lsm));
         set.iter().for_each(|set| set.settle_on(epoch));
         let _links = links.into_iter().map(|(_, link)| link).collect();
         Ok(Self { tables, rings, network, tier, without_lsm, set, carry_on, after_crash, _links })

@@ -6,11 +6,11 @@
 )]
 
 pub mod btf;
-mod custody;
 mod event;
 mod load;
 mod mapped;
 mod network;
+mod ownership;
 mod pins;
 #[cfg(target_env = "gnu")]
 mod resolver;
@@ -22,11 +22,11 @@ mod tables;
 
 use std::io;
 
-pub use custody::Custody;
-pub use event::Event;
+pub use event::RawEvent;
 pub use load::{Pinning, Probes, RunTime, best_tier, check_host};
 pub use mapped::Mapped;
 pub use network::Network;
+pub use ownership::OwnershipLock;
 pub use pins::{Pins, Set};
 #[cfg(target_env = "gnu")]
 pub use resolver::use_built_in_resolver;

@@ -8,7 +8,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::tables::take_map;
-use super::{Error, Event, refused};
+use super::{Error, RawEvent, refused};
 
 /// The most events that one call takes from a ring, so that a flood cannot keep the daemon from its other work.
 const BATCH: usize = 2048;
@@ -19,7 +19,7 @@ pub struct Rings {
     hits: AsyncFd<RingBuf<MapData>>,
     flush_diagnostics: Box<dyn FnMut()>,
     /// Is shown each event while that is still in its ring, where it would outlast a crash of this process.
-    pub preview: Box<dyn FnMut(&Event)>,
+    pub preview: Box<dyn FnMut(&RawEvent)>,
 }
 
 impl Rings {
@@ -54,12 +54,12 @@ impl Rings {
     /// Takes a batch of events, oldest first, and says whether the rings are now empty.
     ///
     /// Hits are taken first, so a batch that empties the rings holds all that led up to its hits.
-    pub fn drain(&mut self) -> (Vec<Event>, bool) {
+    pub fn drain(&mut self) -> (Vec<RawEvent>, bool) {
         let (mut batch, mut emptied) = (Vec::new(), true);
         for (ring, source) in [(Ring::Hits, &mut self.hits), (Ring::Events, &mut self.events)] {
             let events = std::iter::from_fn(|| {
                 let bytes = source.get_mut().next()?;
-                Some(Event::decode(ring, &bytes).inspect(&mut self.preview))
+                Some(RawEvent::decode(ring, &bytes).inspect(&mut self.preview))
             });
             let before = batch.len();
             batch.extend(events.take(BATCH).flatten());

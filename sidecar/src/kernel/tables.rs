@@ -10,7 +10,7 @@ use sidecar_common::automaton::Arena;
 use sidecar_common::control::Control;
 use sidecar_common::net::Address;
 use sidecar_common::policy::{PER_GENERATION, Policy};
-use sidecar_common::slot::{ContainerKey, Orders, Slot};
+use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
 
 use super::shares::SharedMaps;
 use super::{Error, Mapped, refused};
@@ -26,7 +26,7 @@ pub(super) struct Plain<T>(pub T);
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 /// Values made of `Shared` cells cannot be `Pod`, so they pass through the maps as words.
-type OrderWords = [u64; size_of::<Orders>() / 8];
+type ConfigWords = [u64; size_of::<SandboxConfig>() / 8];
 
 /// The maps.
 pub struct Tables {
@@ -38,7 +38,7 @@ pub struct Tables {
     slots: MapData,
     slot_count: u32,
     free_slots: Queue<MapData, u32>,
-    expected: HashMap<MapData, ContainerKey, OrderWords>,
+    expected: HashMap<MapData, ContainerKey, ConfigWords>,
     policies: Array<MapData, Plain<Policy>>,
     arenas: MapData,
     pub(super) shared: SharedMaps,
@@ -181,7 +181,7 @@ impl Tables {
         Ok(Some(slot))
     }
 
-    /// Makes a cgroup a stranger. A probe may still be running on its slot, so [`Self::recycle`] must wait a little.
+    /// Stops monitoring a cgroup. A probe may still be running on its slot, so [`Self::recycle`] must wait a little.
     pub fn dismiss(&mut self, cgroup: CgroupId) {
         if let Ok(number) = self.sandboxes.get(&cgroup.0, 0) {
             let _ = self.sandboxes.remove(&cgroup.0);
@@ -208,10 +208,10 @@ impl Tables {
         let _ = self.free_slots.push(slot.number, 0);
     }
 
-    /// Leaves orders for the cgroup that the container `id` will get. False if there is no room for them.
-    pub fn expect(&mut self, id: &str, orders: &Orders) -> bool {
-        // SAFETY: the sizes are equal, and `Orders` is made of numbers with no padding between them.
-        let words: OrderWords = unsafe { std::mem::transmute_copy(orders) };
+    /// Leaves a config for the cgroup that the container `id` will get. False if there is no room for it.
+    pub fn expect(&mut self, id: &str, config: &SandboxConfig) -> bool {
+        // SAFETY: the sizes are equal, and `SandboxConfig` is made of numbers with no padding between them.
+        let words: ConfigWords = unsafe { std::mem::transmute_copy(config) };
         container_key(id).is_some_and(|key| self.expected.insert(key, words, 0).is_ok())
     }
 
@@ -220,7 +220,7 @@ impl Tables {
         let _ = container_key(id).map(|key| self.expected.remove(&key));
     }
 
-    /// Withdraws the orders for every container but those with these ids.
+    /// Withdraws the config for every container but those with these ids.
     pub fn forget_all_but<'a>(&mut self, ids: impl Iterator<Item = &'a str>) {
         let kept: std::collections::HashSet<_> = ids.filter_map(container_key).collect();
         let others: Vec<_> =

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Enforcement, FilePath, Level, Process, Signal, Touch};
+use super::{Endpoint, Enforcement, FileOp, FilePath, Level, Process, Signal};
 
 /// One piece of evidence against a sandbox.
 ///
@@ -77,7 +77,7 @@ pub struct Evidence {
     pub paths: Vec<String>,
     /// How the file was changed, if further such changes may share the alert. Not stored.
     #[serde(skip)]
-    pub change: Option<Touch>,
+    pub change: Option<FileOp>,
     /// The destination or the listener.
     #[serde(flatten)]
     pub endpoint: Option<Endpoint>,

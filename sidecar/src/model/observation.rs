@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-pub use sidecar_common::policy::Touch;
+pub use sidecar_common::policy::FileOp;
 
 use super::syscall::Syscall;
 use super::{
@@ -22,27 +22,31 @@ pub enum Observation {
     /// Its name or its labels changed.
     Renamed(Box<Description>),
     /// More is known of its folders and resolvers.
-    Placed(Surroundings),
+    Placed(Metadata),
     /// More or less is seen of it than before.
     Covered(BTreeMap<String, String>),
     /// It did something.
     Did {
         /// What, and who.
-        deed: Deed,
-        /// Whether the probes had its rules at the time. If not, the pipeline judges the deed.
-        judged: bool,
+        #[serde(rename = "deed")]
+        event: Event,
+        /// Whether the probes had its rules at the time. If not, the pipeline evaluates the event.
+        #[serde(rename = "judged")]
+        evaluated: bool,
     },
     /// The probes found that it hit rules.
     Hit {
         /// What, and who.
-        deed: Deed,
+        #[serde(rename = "deed")]
+        event: Event,
         /// The rules' names.
         rules: Vec<String>,
         /// What the kernel did about it.
         enforcement: Enforcement,
     },
     /// The probes counted hits on a rule without sending them.
-    Folded {
+    #[serde(rename = "folded")]
+    UnsentHits {
         /// The rule's name.
         rule: String,
         /// How many.
@@ -60,7 +64,8 @@ pub enum Observation {
     /// The probes found that a general tool in it sends a credential.
     Exfiltrated {
         /// The tool, and where to.
-        deed: Box<Deed>,
+        #[serde(rename = "deed")]
+        event: Box<Event>,
         /// The credential.
         file: FilePath,
         /// Whether that lay outside the work folders, or the tool was given the file itself.
@@ -97,7 +102,7 @@ pub struct Arrival {
 
 /// What rules need to know of how a sandbox is set up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct Metadata {
     /// Its working directory.
     pub work_folder: Option<String>,
     /// The git repositories that count as work folders too.
@@ -114,7 +119,7 @@ pub struct Surroundings {
 
 /// An act, and who did it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Deed {
+pub struct Event {
     /// Who.
     pub process: Option<Process>,
     /// What.
@@ -128,7 +133,8 @@ pub enum Subject {
     /// A file or a program.
     File {
         /// What was done to it.
-        touch: Touch,
+        #[serde(rename = "touch")]
+        op: FileOp,
         /// Its path, which is empty if it was too deep to find.
         file: FilePath,
         /// How many bytes of the path are the process's current folder, if the file lies in that.

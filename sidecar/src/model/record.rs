@@ -77,7 +77,7 @@ pub struct SandboxRecord {
     pub opens: Option<Opens>,
 }
 
-/// What became of a sandbox's opens. Every one was counted, and judged by its rules.
+/// What became of a sandbox's opens. Every one was counted, and evaluated by its rules.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opens {
     /// Those that the daemon saw one by one.

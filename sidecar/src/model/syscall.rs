@@ -15,7 +15,7 @@ pub struct Syscall(pub u16);
 /// Uses of a syscall that rules can name apart from the call itself. They are not counted as calls.
 const USES: [(u16, &str); 3] = [
     (numbers::PACKET_SOCKET, "socket:packet"),
-    (numbers::PTRACE_STRANGER, "ptrace:stranger"),
+    (numbers::PTRACE_NON_CHILD, "ptrace:stranger"),
     (numbers::RING_SET_UP, "io_uring_setup:done"),
 ];
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::baselines::{BRAKE_TIME, BRAKE_WINDOW, Brake, MOST_TRIPS};
-use super::{Effect, Pardon, Turn, wording};
-use crate::breaker::{Step, Trip};
+use super::baselines::{BRAKE_TIME, BRAKE_WINDOW, Brake, MAX_TRIPS};
+use super::{Effect, ResumeOptions, Turn, wording};
+use crate::breaker::{BreakerEffect, Trip};
 use crate::model::{
     Action, AlertId, AlertRecord, Body, Cause, DaemonRecord, Evidence, Finding, Level, Moment,
     OnCritical, Outcome, text,
@@ -26,7 +26,7 @@ impl Turn<'_> {
         let mut finding = self.weigh(finding);
         self.name_host(&mut finding);
         if finding.level == Level::Critical {
-            self.write_folded(true);
+            self.flush_alerts(true);
         }
         self.alert(finding, 1, self.now);
     }
@@ -37,18 +37,18 @@ impl Turn<'_> {
         let critical = finding.level == Level::Critical;
         let trips = critical && !self.commons.dry_run && self.action().is_ok();
         if trips {
-            self.write_folded(true);
+            self.flush_alerts(true);
         }
-        self.sandbox.folding.add(finding, count, self.now);
+        self.sandbox.dedup.add(finding, count, self.now);
         if let Some((finding, count, _)) =
-            critical.then(|| self.sandbox.folding.take_newest(trips)).flatten()
+            critical.then(|| self.sandbox.dedup.take_newest(trips)).flatten()
         {
             self.alert(finding, count, self.now);
         }
     }
 
-    pub fn write_folded(&mut self, all: bool) {
-        for (finding, count, first) in self.sandbox.folding.take_due(self.now, all) {
+    pub fn flush_alerts(&mut self, all: bool) {
+        for (finding, count, first) in self.sandbox.dedup.take_due(self.now, all) {
             // These came while there was nothing to trip, and must not undo a resume that came after them.
             let note = (finding.level == Level::Critical)
                 .then(|| self.action().err().unwrap_or("nothing more was done"));
@@ -129,7 +129,7 @@ impl Turn<'_> {
                 cause: Cause::rule("baseline-brake"),
                 seen: format!(
                     "is one of {} sandboxes that the baseline {} tripped within {}",
-                    MOST_TRIPS + 1,
+                    MAX_TRIPS + 1,
                     self.sandbox.key,
                     text::span(BRAKE_WINDOW)
                 ),
@@ -201,25 +201,27 @@ impl Turn<'_> {
         let cgroup = self.sandbox.cgroup;
         for step in self.sandbox.breaker.steps() {
             let effect = match step {
-                Step::Cut => {
+                BreakerEffect::Cut => {
                     self.commons.tripped.insert(cgroup);
                     Effect::Cut(cgroup)
                 }
-                Step::Release => {
+                BreakerEffect::Release => {
                     self.start_afresh();
                     Effect::Release(cgroup)
                 }
-                Step::Act { action, paused_by } => Effect::Act { cgroup, action, paused_by },
-                Step::Refuse(request, why) => {
+                BreakerEffect::Act { action, paused_by } => {
+                    Effect::Act { cgroup, action, paused_by }
+                }
+                BreakerEffect::Refuse(request, why) => {
                     Effect::Reply(request, Err(format!("{} {why}", self.sandbox.reference.name)))
                 }
-                Step::Respond(response, request) => {
+                BreakerEffect::Respond(response, request) => {
                     self.record(Body::Response(response.clone()));
                     self.sandbox.troubled |= response.outcome == Outcome::Failed;
                     let Some(request) = request else { continue };
                     Effect::Reply(request, Ok(response))
                 }
-                Step::Escaped => {
+                BreakerEffect::Escaped => {
                     self.escaped();
                     continue;
                 }
@@ -229,12 +231,12 @@ impl Turn<'_> {
     }
 
     fn start_afresh(&mut self) {
-        self.write_folded(true);
+        self.flush_alerts(true);
         let sandbox = &mut *self.sandbox;
         sandbox.listen_afresh();
         sandbox.suspect_for = SUSPECT_AFTER_RESUME;
-        sandbox.memory.credentials = Default::default();
-        sandbox.referee.iter().for_each(crate::policy::Referee::count_afresh);
+        sandbox.history.credentials = Default::default();
+        sandbox.evaluator.iter().for_each(crate::policy::Evaluator::count_afresh);
     }
 
     fn escaped(&mut self) {
@@ -254,18 +256,18 @@ impl Turn<'_> {
     }
 
     /// Does what a resume asks about the finding that tripped the breaker.
-    pub fn pardon(&mut self, pardon: Pardon, by: &str) {
-        self.learn_last_deed();
+    pub fn apply_resume_options(&mut self, options: ResumeOptions, by: &str) {
+        self.learn_last_event();
         let (sandbox, baseline) = self.learning();
         let Some(trip) = sandbox.breaker.trip() else { return };
         let mut granted = Vec::new();
-        if let (Some(span), Some(cause)) = (pardon.mute, &trip.cause) {
+        if let (Some(span), Some(cause)) = (options.mute, &trip.cause) {
             // A runaway moves many signals at once, and the next alert could blame another.
             sandbox.muted.insert((!trip.on_rate).then(|| cause.clone()), span);
             let what = if trip.on_rate { "every rate" } else { cause };
             granted.push(("mute", format!("{by} muted {what} for {}", text::span(span))));
         }
-        if pardon.accept {
+        if options.accept {
             granted.push(("accept", format!("{by} had the baseline take its behaviour as normal")));
             baseline.accept(&mut sandbox.tracker);
             sandbox.tracker.forget_offences();

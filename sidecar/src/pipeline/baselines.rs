@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::learning::{Progress, Stall};
 use crate::config::Profile;
-use crate::detect::learned::{Baseline, BaselineKey, Job};
+use crate::detect::learned::{Baseline, BaselineKey, Training};
 use crate::model::{CgroupId, Moment};
 
 /// Past this many baselines, a new image shares its profile's.
-const MOST_BASELINES: usize = 512;
+const MAX_BASELINES: usize = 512;
 
 /// How many sandboxes one baseline may trip within [`BRAKE_WINDOW`].
-pub const MOST_TRIPS: usize = 4;
+pub const MAX_TRIPS: usize = 4;
 pub const BRAKE_WINDOW: Duration = Duration::from_secs(60);
 /// How long its rates then trip nothing.
 pub const BRAKE_TIME: Duration = Duration::from_secs(600);
@@ -50,10 +50,10 @@ impl FromIterator<(BaselineKey, Baseline)> for Baselines {
 impl Baselines {
     pub(super) fn key_for(&mut self, profile: &Profile, image: &str) -> BaselineKey {
         let mut key = BaselineKey::of(&profile.name, image, &profile.baseline);
-        if self.0.len() >= MOST_BASELINES && !self.0.contains_key(&key) {
+        if self.0.len() >= MAX_BASELINES && !self.0.contains_key(&key) {
             key = BaselineKey::of(&profile.name, "", &profile.baseline);
         }
-        self.get_mut(&key).judge_by(&profile.baseline);
+        self.get_mut(&key).apply_settings(&profile.baseline);
         key
     }
 
@@ -98,7 +98,7 @@ impl Baselines {
     }
 
     /// The trainings that are due. Each is handed out once.
-    pub fn training_due(&mut self) -> Vec<(BaselineKey, Job)> {
+    pub fn training_due(&mut self) -> Vec<(BaselineKey, Training)> {
         let due = |(key, Entry { baseline, .. }): (&BaselineKey, &mut Entry)| {
             let job = baseline.training_due(&baseline.last_settings().clone())?;
             Some((key.clone(), job))
@@ -119,7 +119,7 @@ impl Baselines {
         let entry = self.entry(key);
         entry.trips.retain(|&(time, other)| other != cgroup && now.since(time) < BRAKE_WINDOW);
         entry.trips.push((now, cgroup));
-        if entry.trips.len() <= MOST_TRIPS {
+        if entry.trips.len() <= MAX_TRIPS {
             return Brake::Off;
         }
         entry.braked_until = now + BRAKE_TIME;

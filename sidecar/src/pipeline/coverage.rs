@@ -17,7 +17,7 @@ crate::model::named! {
     }
 }
 
-/// Whether it could only be judged by what the sandbox has looked up.
+/// Whether it could only be evaluated by what the sandbox has looked up.
 fn names_domains(rule: &Rule) -> bool {
     let Target::Endpoints(patterns) = &rule.target else { return false };
     let is_domain = |pattern: &EndpointPattern| matches!(pattern.host, Host::Name(_));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Turn, wording};
 use crate::config::Rule;
 use crate::model::{
-    Cause, Deed, Evidence, FilePath, Finding, Level, Moment, Process, Subject, text,
+    Cause, Event, Evidence, FilePath, Finding, Level, Moment, Process, Subject, text,
 };
 use crate::policy::Reader;
 
@@ -31,28 +31,28 @@ struct Read {
 
 impl Turn<'_> {
     /// Takes a read that went through and hit `rule`, and gives the level of its alert.
-    pub fn weigh_read(&mut self, rule: &Rule, deed: &Deed) -> Level {
-        let (Subject::File { file, .. }, Some(process)) = (&deed.subject, &deed.process) else {
+    pub fn weigh_read(&mut self, rule: &Rule, event: &Event) -> Level {
+        let (Subject::File { file, .. }, Some(process)) = (&event.subject, &event.process) else {
             return rule.level;
         };
         if !self.sandbox.profile.follows(rule) {
             return rule.level;
         }
-        let reader = self.commons.rulebook.reader(deed);
+        let reader = self.commons.rulebook.reader(event);
         if reader == Reader::Client {
             return if rule.is_default { Level::Info } else { rule.level };
         }
         let is_critical = reader == Reader::Sender || rule.scope != crate::config::Scope::Work;
         let read =
             Read { time: self.now, file: file.clone(), process: process.clone(), is_critical };
-        self.sandbox.memory.credentials.last_read = Some(read);
+        self.sandbox.history.credentials.last_read = Some(read);
         rule.level
     }
 
-    /// Looks at traffic to the outside that the probes have not judged.
-    pub fn check_sender(&mut self, deed: &Deed) {
+    /// Looks at traffic to the outside that the probes have not evaluated.
+    pub fn check_sender(&mut self, event: &Event) {
         let (Some(read), Some(sender)) =
-            (&self.sandbox.memory.credentials.last_read, &deed.process)
+            (&self.sandbox.history.credentials.last_read, &event.process)
         else {
             return;
         };
@@ -63,18 +63,19 @@ impl Turn<'_> {
             && age <= HOLD_TIME.1;
         let has_it = is_piped || read.process.pid == sender.pid && age <= HOLD_TIME.0;
         if has_it && read.time <= self.now && self.commons.rulebook.is_sender(sender) {
-            self.exfiltrated(deed, read.file.clone(), read.is_critical);
+            self.exfiltrated(event, read.file.clone(), read.is_critical);
         }
     }
 
-    /// Raises the alert for a general tool that sends the credential in `file` to the destination of `deed`.
-    pub fn exfiltrated(&mut self, deed: &Deed, file: FilePath, is_critical: bool) {
-        let (Subject::Destination { endpoint, .. }, Some(sender)) = (&deed.subject, &deed.process)
+    /// Raises the alert for a general tool that sends the credential in `file` to the destination of `event`.
+    pub fn exfiltrated(&mut self, event: &Event, file: FilePath, is_critical: bool) {
+        let (Subject::Destination { endpoint, .. }, Some(sender)) =
+            (&event.subject, &event.process)
         else {
             return;
         };
         let is_told =
-            self.sandbox.memory.credentials.last_sender.replace(sender.pid) == Some(sender.pid);
+            self.sandbox.history.credentials.last_sender.replace(sender.pid) == Some(sender.pid);
         if is_told || !self.sandbox.profile.default_rules {
             return;
         }
@@ -88,7 +89,7 @@ impl Turn<'_> {
             ),
             expected: "a credential to be used by its own client, and never sent by a general tool"
                 .into(),
-            evidence: Evidence { file: Some(file), ..wording::evidence(deed) },
+            evidence: Evidence { file: Some(file), ..wording::evidence(event) },
         };
         self.raise_repeatable(finding, 1);
     }

@@ -4,9 +4,9 @@ mod alerts;
 mod baselines;
 mod coverage;
 mod credentials;
-mod deeds;
+mod dedup;
 mod dormant;
-mod folding;
+mod events;
 mod hosts;
 mod learning;
 mod sandbox;
@@ -38,7 +38,7 @@ use crate::model::{
 use crate::policy::Rulebook;
 
 /// The most contained sandboxes that are remembered while they do not run. Past it, the oldest is forgotten.
-const MOST_DORMANT: usize = 4096;
+const MAX_DORMANT: usize = 4096;
 
 /// What the pipeline wants done.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +71,7 @@ pub enum Effect {
 
 /// What a resume does about the finding that tripped the breaker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pardon {
+pub struct ResumeOptions {
     /// Whether the baseline takes the behaviour as normal.
     pub accept: bool,
     /// For how much running time the finding is only `info`.
@@ -99,7 +99,7 @@ impl Contained {
 
 /// The thresholds that the probes keep for a sandbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Steering {
+pub struct Thresholds {
     /// The rules that must not hold it, as a mask.
     pub muted: u64,
     /// Whether sending a credential must not hold it either.
@@ -110,8 +110,8 @@ pub struct Steering {
     pub byte_ceiling: Option<u64>,
 }
 
-/// What the steps of the pipeline share, whichever sandbox they work on.
-struct Commons {
+/// The state that the steps of the pipeline share, whichever sandbox they work on.
+struct SharedState {
     rulebook: Arc<Rulebook>,
     baselines: Baselines,
     dry_run: bool,
@@ -124,7 +124,7 @@ struct Commons {
 /// One sandbox's turn in the pipeline, at one time.
 struct Turn<'a> {
     sandbox: &'a mut Sandbox,
-    commons: &'a mut Commons,
+    commons: &'a mut SharedState,
     now: Moment,
 }
 
@@ -135,7 +135,7 @@ pub struct Pipeline {
     dormant: Vec<Contained>,
     /// By id, the state of those of them that have processes.
     lasting: BTreeMap<String, RunState>,
-    commons: Commons,
+    commons: SharedState,
 }
 
 impl Pipeline {
@@ -146,7 +146,7 @@ impl Pipeline {
         contained: Vec<Contained>,
         dry_run: bool,
     ) -> Self {
-        let commons = Commons {
+        let commons = SharedState {
             rulebook,
             baselines,
             dry_run,
@@ -195,7 +195,7 @@ impl Pipeline {
             && let Some(sandbox) = self.sandboxes.remove(&cgroup)
             && let Some(contained) = sandbox.contained().filter(Contained::outlasts_run)
         {
-            self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MOST_DORMANT));
+            self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MAX_DORMANT));
             self.dormant.push(contained);
         }
     }
@@ -234,14 +234,14 @@ impl Pipeline {
     }
 
     /// Takes a person's order for the sandbox in `cgroup`.
-    pub fn ask(&mut self, cgroup: CgroupId, order: Order, pardon: Pardon) {
+    pub fn ask(&mut self, cgroup: CgroupId, order: Order, options: ResumeOptions) {
         if let (Some(request), false) = (order.request, self.sandboxes.contains_key(&cgroup)) {
             let refusal = "the sandbox is no longer watched; see `sidecar status`".into();
             self.commons.effects.push(Effect::Reply(request, Err(refusal)));
         }
         self.turn(cgroup, order.since, |turn| {
             if order.action == Action::Resume {
-                turn.pardon(pardon, &order.by);
+                turn.apply_resume_options(options, &order.by);
             }
             turn.sandbox.breaker.ask(order, turn.now);
         });
@@ -258,8 +258,8 @@ impl Pipeline {
     }
 
     /// The thresholds that the probes should keep for the sandbox in `cgroup`.
-    pub fn steering(&self, cgroup: CgroupId) -> Steering {
-        self.sandboxes.get(&cgroup).map(Sandbox::steering).unwrap_or_default()
+    pub fn thresholds(&self, cgroup: CgroupId) -> Thresholds {
+        self.sandboxes.get(&cgroup).map(Sandbox::thresholds).unwrap_or_default()
     }
 
     /// Puts every sandbox under a new rulebook. One that it does not match keeps its profile until it is ended.
@@ -274,8 +274,8 @@ impl Pipeline {
     pub fn flush(&mut self, now: Moment) {
         for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
             self.turn(cgroup, now, |turn| {
-                turn.learn_last_deed();
-                turn.write_folded(true);
+                turn.learn_last_event();
+                turn.flush_alerts(true);
             });
         }
     }

@@ -4,27 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::deeds::Memory;
-use super::folding::Folding;
+use super::dedup::Deduplicator;
+use super::events::History;
 use super::hosts::Hosts;
 use super::ticks::Totals;
-use super::{Contained, Effect, Steering, Turn};
+use super::{Contained, Effect, Thresholds, Turn};
 use crate::breaker::Breaker;
 use crate::config::{Profile, Route};
 use crate::detect::budget::{Budget, Check};
 use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
 use crate::model::{
-    Arrival, Body, CgroupId, Description, Level, Moment, Observation, OnCritical, Phase, Readings,
-    Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Subject, Surroundings,
+    Arrival, Body, CgroupId, Description, Level, Metadata, Moment, Observation, OnCritical, Phase,
+    Readings, Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Subject,
 };
-use crate::policy::Referee;
+use crate::policy::Evaluator;
 
 pub struct Sandbox {
     pub cgroup: CgroupId,
     pub description: Description,
     pub reference: Arc<SandboxRef>,
     pub profile: Arc<Profile>,
-    pub surroundings: Surroundings,
+    pub metadata: Metadata,
     pub coverage: BTreeMap<String, String>,
     /// What was last logged of the rules that fall short.
     pub shortfalls_told: String,
@@ -37,9 +37,9 @@ pub struct Sandbox {
     pub budget: Budget,
     pub key: BaselineKey,
     pub tracker: Tracker,
-    pub referee: Option<Referee>,
-    pub memory: Memory,
-    pub folding: Folding,
+    pub evaluator: Option<Evaluator>,
+    pub history: History,
+    pub dedup: Deduplicator,
     pub totals: Totals,
     pub hosts: Hosts,
     pub readings: Readings,
@@ -47,7 +47,7 @@ pub struct Sandbox {
     pub alerts: BTreeMap<Level, u64>,
     /// The running time for which nothing more is learned from it.
     pub suspect_for: Duration,
-    /// Whether its last news raised a rule's alert, so that the deed which waits to be learned may be that act.
+    /// Whether its last news raised a rule's alert, so that the event which waits to be learned may be that act.
     pub has_just_warned: bool,
     /// Whether anything above `info` has been found since the last sample.
     pub troubled: bool,
@@ -86,7 +86,7 @@ impl Sandbox {
             description: arrival.description.clone(),
             reference: reference(&arrival.description, &profile),
             profile,
-            surroundings: Surroundings::default(),
+            metadata: Metadata::default(),
             coverage: arrival.coverage.clone(),
             shortfalls_told: String::new(),
             state: RunState::Running,
@@ -96,9 +96,9 @@ impl Sandbox {
             budget: Budget::with_age(arrival.age),
             key,
             tracker: Tracker::new(),
-            referee: None,
-            memory: Memory::default(),
-            folding: Folding::default(),
+            evaluator: None,
+            history: History::default(),
+            dedup: Deduplicator::default(),
             totals: Totals::default(),
             hosts: Hosts::default(),
             readings: Readings::default(),
@@ -131,7 +131,7 @@ impl Sandbox {
         Context { alerting: is_held || self.breaker.trip().is_some() }
     }
 
-    pub fn steering(&self) -> Steering {
+    pub fn thresholds(&self) -> Thresholds {
         let is_muted = |name: &str| self.muted.keys().any(|muted| muted.as_deref() == Some(name));
         let rules = self.profile.rules.iter().enumerate();
         let tasks = self.budget.task_ceiling(&self.profile, &self.resources.room);
@@ -139,7 +139,7 @@ impl Sandbox {
             .budget
             .bytes_left(&self.profile)
             .map(|left| left.saturating_add(self.totals.of(Signal::BytesOut)));
-        Steering {
+        Thresholds {
             muted: rules
                 .fold(0, |mask, (number, rule)| mask | u64::from(is_muted(&rule.name)) << number),
             may_send_credentials: is_muted(super::credentials::EXFILTRATION),
@@ -157,11 +157,11 @@ impl Sandbox {
 impl Turn<'_> {
     pub fn take(&mut self, observation: Observation) {
         if !matches!(observation, Observation::Hit { .. }) {
-            self.learn_last_deed();
+            self.learn_last_event();
             self.sandbox.has_just_warned = false;
         }
-        if let Observation::Did { deed, .. } = &observation
-            && let Subject::Destination { endpoint, .. } = &deed.subject
+        if let Observation::Did { event, .. } = &observation
+            && let Subject::Destination { endpoint, .. } = &event.subject
         {
             self.sandbox.hosts.connect(endpoint);
         }
@@ -183,13 +183,13 @@ impl Turn<'_> {
                 self.sandbox.description = *description;
                 self.match_profile();
             }
-            Observation::Placed(surroundings) => self.sandbox.surroundings = surroundings,
-            Observation::Did { deed, judged } => self.did(deed, judged),
-            Observation::Hit { deed, rules, enforcement } => self.hit(&deed, &rules, enforcement),
-            Observation::Folded { rule, count } => self.unsent_hits(&rule, count),
+            Observation::Placed(metadata) => self.sandbox.metadata = metadata,
+            Observation::Did { event, evaluated } => self.did(event, evaluated),
+            Observation::Hit { event, rules, enforcement } => self.hit(&event, &rules, enforcement),
+            Observation::UnsentHits { rule, count } => self.unsent_hits(&rule, count),
             Observation::Passed { signal, value, process } => self.passed(signal, value, process),
-            Observation::Exfiltrated { deed, file, critical } => {
-                self.exfiltrated(&deed, file, critical)
+            Observation::Exfiltrated { event, file, critical } => {
+                self.exfiltrated(&event, file, critical)
             }
             Observation::Flow(flow) => self.record(Body::Connect(*flow)),
             Observation::Carried(hosts) => {
@@ -209,7 +209,7 @@ impl Turn<'_> {
                 let (sandbox, baseline) = self.learning();
                 let context = sandbox.context();
                 baseline.ended(&mut sandbox.tracker, context);
-                self.write_folded(true);
+                self.flush_alerts(true);
                 self.sandbox.breaker.abandon(self.now);
                 self.follow_breaker();
                 self.record(Body::Sandbox(self.sandbox.totals.record()));
@@ -225,7 +225,7 @@ impl Turn<'_> {
             (sandbox.key, sandbox.tracker) = (key, Tracker::new());
         }
         if profile.rules != sandbox.profile.rules {
-            sandbox.referee = None;
+            sandbox.evaluator = None;
             sandbox.tracker.forget_offences();
         }
         if sandbox.profile.on_critical == OnCritical::None

@@ -1,4 +1,4 @@
-//! What a sandbox has used and been granted, which the next daemon must not judge it without.
+//! What a sandbox has used and been granted, which the next daemon must not evaluate it without.
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commons, Contained, Pipeline, Sandbox, Shortfall, Stall};
+use super::{Contained, Pipeline, Sandbox, SharedState, Shortfall, Stall};
 use crate::breaker::Position;
 use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
 use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Signal};
@@ -175,7 +175,7 @@ impl Pipeline {
     }
 
     fn describe_baseline(&self, key: &BaselineKey, now: Moment) -> Option<BaselineStatus> {
-        let Commons { rulebook, baselines, .. } = &self.commons;
+        let SharedState { rulebook, baselines, .. } = &self.commons;
         let settings = rulebook
             .config
             .profile(&key.profile)

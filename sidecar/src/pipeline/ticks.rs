@@ -1,4 +1,4 @@
-//! What follows from a sample: totals, rates, and the judgement of the baseline and the budget.
+//! What follows from a sample: totals, rates, and the evaluation of the baseline and the budget.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -145,7 +145,7 @@ impl Turn<'_> {
         let has_warmed = self.learned() > learned_before;
         self.note_progress(has_warmed);
         self.log_full_kinds();
-        self.write_folded(false);
+        self.flush_alerts(false);
         self.check_cut(sample.cut);
     }
 

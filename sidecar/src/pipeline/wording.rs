@@ -2,7 +2,7 @@
 
 use crate::config::Rule;
 use crate::model::{
-    Act, Cause, Deed, Enforcement, Evidence, FilePath, Finding, Subject, Touch, text,
+    Act, Cause, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Subject, text,
 };
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
@@ -18,17 +18,17 @@ pub fn path(file: &FilePath) -> String {
     }
 }
 
-fn verb(touch: Touch) -> &'static str {
-    match touch {
-        Touch::Read => "read",
-        Touch::Reach => "opened",
-        Touch::Update | Touch::Write => "wrote to",
-        Touch::Create => "made",
-        Touch::Delete => "deleted",
-        Touch::LinkFrom => "made a link to",
-        Touch::RenameFrom => "renamed",
-        Touch::RenameTo => "moved a file to",
-        Touch::Run | Touch::RunAs => "ran",
+fn verb(op: FileOp) -> &'static str {
+    match op {
+        FileOp::Read => "read",
+        FileOp::Reach => "opened",
+        FileOp::Update | FileOp::Write => "wrote to",
+        FileOp::Create => "made",
+        FileOp::Delete => "deleted",
+        FileOp::LinkFrom => "made a link to",
+        FileOp::RenameFrom => "renamed",
+        FileOp::RenameTo => "moved a file to",
+        FileOp::Run | FileOp::RunAs => "ran",
     }
 }
 
@@ -40,14 +40,13 @@ pub fn is_about_changes(rule: &Rule) -> bool {
 /// Whether each such change is to another file, so that their count is one of files.
 fn counts_files(evidence: &Evidence) -> bool {
     evidence.folder.is_some()
-        && matches!(evidence.change, Some(Touch::Delete | Touch::Create | Touch::RenameFrom))
+        && matches!(evidence.change, Some(FileOp::Delete | FileOp::Create | FileOp::RenameFrom))
 }
 
 /// What was seen, for a finding that stands for `count` changes in one folder.
 fn changes(evidence: &Evidence, count: u64) -> Option<String> {
-    let (folder, touch) = (evidence.folder.as_ref()?, evidence.change?);
-    let verb =
-        if matches!(touch, Touch::LinkFrom | Touch::RenameTo) { "changed" } else { verb(touch) };
+    let (folder, op) = (evidence.folder.as_ref()?, evidence.change?);
+    let verb = if matches!(op, FileOp::LinkFrom | FileOp::RenameTo) { "changed" } else { verb(op) };
     let number =
         if counts_files(evidence) { text::number(count as f64) + " " } else { String::new() };
     let mut seen = format!("{verb} {number}files in {}", text::abridged(folder, LONGEST));
@@ -67,7 +66,7 @@ fn changes(evidence: &Evidence, count: u64) -> Option<String> {
 
 fn act(subject: &Subject) -> String {
     match subject {
-        Subject::File { touch, file, .. } => format!("{} {}", verb(*touch), path(file)),
+        Subject::File { op, file, .. } => format!("{} {}", verb(*op), path(file)),
         Subject::Syscall(call) => format!("made the syscall {}", call.name()),
         Subject::Destination { endpoint, peer: Some(peer), .. } => {
             format!("connected to the sandbox {peer} at {endpoint}")
@@ -104,9 +103,9 @@ fn attempt(done: &str) -> String {
     )
 }
 
-pub fn evidence(deed: &Deed) -> Evidence {
-    let mut evidence = Evidence { process: deed.process.clone(), ..Evidence::default() };
-    match &deed.subject {
+pub fn evidence(event: &Event) -> Evidence {
+    let mut evidence = Evidence { process: event.process.clone(), ..Evidence::default() };
+    match &event.subject {
         Subject::File { file, .. } => evidence.file = Some(file.clone()),
         Subject::Syscall(call) => evidence.syscall = Some(call.name().into()),
         Subject::Destination { endpoint, .. }
@@ -118,15 +117,15 @@ pub fn evidence(deed: &Deed) -> Evidence {
     evidence
 }
 
-/// The finding for a hit on `rule`. Without a deed, the probes had no room to say which.
-pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) -> Finding {
-    let mut seen = deed.map_or_else(|| "broke a rule".into(), |deed| act(&deed.subject));
+/// The finding for a hit on `rule`. Without an event, the probes had no room to say which.
+pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement) -> Finding {
+    let mut seen = event.map_or_else(|| "broke a rule".into(), |event| act(&event.subject));
     if enforcement == Enforcement::Refused {
         seen = attempt(&seen);
     }
-    let program = deed
-        .filter(|deed| !matches!(deed.subject, Subject::File { touch: Touch::Run, .. }))
-        .and_then(|deed| deed.process.as_ref());
+    let program = event
+        .filter(|event| !matches!(event.subject, Subject::File { op: FileOp::Run, .. }))
+        .and_then(|event| event.process.as_ref());
     if let Some(process) = program.filter(|_| rule.act != Act::Exec) {
         seen += &format!(" with {}", text::abridged(&process.exe, LONGEST));
     }
@@ -137,8 +136,8 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
         }
         (count, None) => format!("fewer than {count} such acts"),
     };
-    let change = match deed.map(|deed| &deed.subject) {
-        Some(Subject::File { touch, .. }) if enforcement != Enforcement::Killed => Some(*touch),
+    let change = match event.map(|event| &event.subject) {
+        Some(Subject::File { op, .. }) if enforcement != Enforcement::Killed => Some(*op),
         _ => None,
     };
     Finding {
@@ -148,9 +147,9 @@ pub fn rule_finding(rule: &Rule, deed: Option<&Deed>, enforcement: Enforcement) 
         expected: format!("{} (rule {})", rule.expected.as_ref().unwrap_or(&usual), rule.name),
         evidence: Evidence {
             change: change.filter(|_| is_about_changes(rule)),
-            enforcement: deed.map(|_| enforcement),
-            would_deny: rule.deny && deed.is_some() && enforcement == Enforcement::Reported,
-            ..deed.map(evidence).unwrap_or_default()
+            enforcement: event.map(|_| enforcement),
+            would_deny: rule.deny && event.is_some() && enforcement == Enforcement::Reported,
+            ..event.map(evidence).unwrap_or_default()
         },
     }
 }

@@ -25,7 +25,7 @@ pub struct Table {
 pub const START: u32 = 1;
 
 /// No table with this many nodes behind it fits, since its states are numbered in 16 bits.
-const MOST_NODES: usize = 1 << 17;
+const MAX_NODES: usize = 1 << 17;
 
 const ANY: usize = 0;
 const EXCEPT: usize = 1;
@@ -103,7 +103,7 @@ impl Tries {
             });
             nodes[end as usize].accepts |= role != ABOVE;
             nodes[end as usize].absorbs |= glob.last() == Some(&Token::Many(Bytes::ALL));
-            if nodes.len() > MOST_NODES {
+            if nodes.len() > MAX_NODES {
                 return None;
             }
         }

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use bytemuck::Zeroable;
 use ipnet::IpNet;
-use sidecar_common::automaton::{Automaton, CELLS, MOST_AUTOMATA, Matcher};
+use sidecar_common::automaton::{Automaton, CELLS, GlobSet, MAX_AUTOMATA};
 use sidecar_common::net::Address;
-use sidecar_common::policy::{self, MOST_ENDPOINTS, Policy, Touch};
+use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy};
 use sidecar_common::window::{EXACT_COUNT, Threshold};
 
 use super::automaton::{self, Group, START};
@@ -65,7 +65,7 @@ impl Compiler {
         // The default rules get automata of their own, which all profiles then share.
         let own = rules.iter().take_while(|rule| !rule.is_default).count();
         let mut by_rule = |group: fn(&Rule) -> Group| {
-            self.matcher(&rules.iter().map(group).collect::<Vec<_>>(), own)
+            self.glob_set(&rules.iter().map(group).collect::<Vec<_>>(), own)
         };
         policy.paths = by_rule(path_group)?;
         policy.programs =
@@ -74,37 +74,37 @@ impl Compiler {
         policy.allowed_lookups =
             by_rule(|rule| Group { any: lookup_group(rule).except, ..Group::default() })?;
         policy.hosts = self
-            .matcher(&hosts.groups, hosts.groups.len())
+            .glob_set(&hosts.groups, hosts.groups.len())
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
         let own_fault = |refusal| Refusal { rule: 0, ..refusal };
-        policy.folders = self.matcher(&folder_groups(profile), 1).map_err(own_fault)?;
-        policy.roles = self.matcher(&kinds::roles(), 6).map_err(own_fault)?;
+        policy.folders = self.glob_set(&folder_groups(profile), 1).map_err(own_fault)?;
+        policy.roles = self.glob_set(&kinds::roles(), 6).map_err(own_fault)?;
         policy.file_kinds = self.separate(&kinds::files()).map_err(own_fault)?;
         policy.commands = self.separate(&kinds::commands()).map_err(own_fault)?;
         Ok(policy)
     }
 
-    /// Builds a matcher in which the groups before and after `split` share no automaton.
-    fn matcher(&mut self, groups: &[Group], split: usize) -> Result<Matcher, Refusal> {
-        let mut matcher = Matcher::default();
-        self.spread(&mut matcher, &groups[split..], split, 1)?;
-        self.spread(&mut matcher, &groups[..split], 0, MOST_AUTOMATA - 1)?;
-        Ok(matcher)
+    /// Builds a glob set in which the groups before and after `split` share no automaton.
+    fn glob_set(&mut self, groups: &[Group], split: usize) -> Result<GlobSet, Refusal> {
+        let mut globs = GlobSet::default();
+        self.spread(&mut globs, &groups[split..], split, 1)?;
+        self.spread(&mut globs, &groups[..split], 0, MAX_AUTOMATA - 1)?;
+        Ok(globs)
     }
 
-    /// Builds a matcher with an automaton for each group. Together, groups that match anywhere would multiply.
-    fn separate(&mut self, groups: &[Group]) -> Result<Matcher, Refusal> {
-        let mut matcher = Matcher::default();
+    /// Builds a glob set with an automaton for each group. Together, groups that match anywhere would multiply.
+    fn separate(&mut self, groups: &[Group]) -> Result<GlobSet, Refusal> {
+        let mut globs = GlobSet::default();
         for number in 0..groups.len() {
-            self.spread(&mut matcher, &groups[number..=number], number, 1)?;
+            self.spread(&mut globs, &groups[number..=number], number, 1)?;
         }
-        Ok(matcher)
+        Ok(globs)
     }
 
     /// Adds at most `parts` automata for `groups`, of which the first has the number `first`.
     fn spread(
         &mut self,
-        matcher: &mut Matcher,
+        globs: &mut GlobSet,
         groups: &[Group],
         first: usize,
         parts: usize,
@@ -120,9 +120,9 @@ impl Compiler {
         if let Some(automaton) =
             self.automaton(groups, if can_split { SHARED_CELLS } else { CELLS })
         {
-            matcher.automata[matcher.count as usize] =
+            globs.automata[globs.count as usize] =
                 Automaton { first_group: first as u32, ..automaton };
-            matcher.count += 1;
+            globs.count += 1;
             return Ok(());
         }
         if !can_split {
@@ -135,14 +135,9 @@ impl Compiler {
         // A table can double with each group, so every automaton gets an even share of those in use.
         let used: Vec<usize> = (0..groups.len()).filter(|&n| in_use(&groups[n])).collect();
         let half = used[(used.len() * (parts / 2) / parts).max(1)];
-        let before = matcher.count;
-        self.spread(matcher, &groups[..half], first, parts / 2)?;
-        self.spread(
-            matcher,
-            &groups[half..],
-            first + half,
-            parts - (matcher.count - before) as usize,
-        )
+        let before = globs.count;
+        self.spread(globs, &groups[..half], first, parts / 2)?;
+        self.spread(globs, &groups[half..], first + half, parts - (globs.count - before) as usize)
     }
 
     fn automaton(&mut self, groups: &[Group], most_cells: usize) -> Option<Automaton> {
@@ -192,8 +187,8 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
     );
     mark(&mut policy.connect, rule.act == Act::Connect);
     mark(&mut policy.listen, rule.act == Act::Listen);
-    for touch in Touch::ALL {
-        mark(&mut policy.by_touch[touch as usize], cares(rule, touch));
+    for op in FileOp::ALL {
+        mark(&mut policy.by_op[op as usize], cares(rule, op));
     }
     if let Target::Syscalls(calls) = &rule.target {
         for call in calls.any.iter().filter(|call| !calls.except.contains(call)) {
@@ -205,18 +200,18 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
         Threshold { count: rule.count.into(), within: within.unwrap_or(u64::MAX) };
 }
 
-fn cares(rule: &Rule, touch: Touch) -> bool {
-    use Touch::*;
+fn cares(rule: &Rule, op: FileOp) -> bool {
+    use FileOp::*;
     match rule.act {
-        Act::Open if rule.reads_only => matches!(touch, Read | Update | LinkFrom | RenameFrom),
-        Act::Open => !matches!(touch, Delete | Run | RunAs),
+        Act::Open if rule.reads_only => matches!(op, Read | Update | LinkFrom | RenameFrom),
+        Act::Open => !matches!(op, Delete | Run | RunAs),
         // A second name would let the file be written by that one.
-        Act::Write => matches!(touch, Update | Write | Create | LinkFrom | RenameFrom | RenameTo),
-        Act::Delete => matches!(touch, Delete | RenameFrom),
+        Act::Write => matches!(op, Update | Write | Create | LinkFrom | RenameFrom | RenameTo),
+        Act::Delete => matches!(op, Delete | RenameFrom),
         // An allow-list names real programs, and must not catch one for having been started through a symlink.
         Act::Exec => {
-            touch == Run
-                || (touch == RunAs
+            op == Run
+                || (op == RunAs
                     && !path_group(rule).any.iter().any(|glob| glob::matches_everything(glob)))
         }
         Act::Syscall | Act::Connect | Act::Resolve | Act::Listen => false,
@@ -296,7 +291,7 @@ impl Hosts {
                     entry.names = self.groups.len() as u8;
                 }
             }
-            if self.groups.len() > 64 || policy.endpoint_count as usize == MOST_ENDPOINTS {
+            if self.groups.len() > 64 || policy.endpoint_count as usize == MAX_ENDPOINTS {
                 let what = "brings its profile's domains to more than 64 different ports, counted for each rule";
                 return Err(Refusal {
                     rule,

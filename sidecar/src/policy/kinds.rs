@@ -66,7 +66,7 @@ fn any(any: Vec<Glob>) -> Group {
     Group { any, ..Group::default() }
 }
 
-/// The groups of [`sidecar_common::context::role`], in the order of their bits.
+/// The groups of [`sidecar_common::kinds::role`], in the order of their bits.
 pub fn roles() -> [Group; 7] {
     [
         programs(&[SENDERS, FILTERS, BULK, MOVERS]),
@@ -80,7 +80,7 @@ pub fn roles() -> [Group; 7] {
     .map(any)
 }
 
-/// The groups of [`sidecar_common::context::file_kind`].
+/// The groups of [`sidecar_common::kinds::file_kind`].
 pub fn files() -> [Group; 7] {
     [
         Group { except: paths(NO_CLIENTS), ..any(paths("/**")) },
@@ -93,7 +93,7 @@ pub fn files() -> [Group; 7] {
     ]
 }
 
-/// The groups of [`sidecar_common::context::command`].
+/// The groups of [`sidecar_common::kinds::command`].
 pub fn commands() -> [Group; 5] {
     let patterns: [&[&str]; 5] = [
         &MANAGES_PACKAGES,

@@ -1,16 +1,16 @@
-//! A config's rules, compiled for the judge that the probes and the daemon share.
+//! A config's rules, compiled for the matcher that the probes and the daemon share.
 
 mod automaton;
 mod compile;
+mod evaluator;
 mod glob;
 mod kinds;
-mod referee;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-pub use referee::{Reader, Referee, place, reversed};
+pub use evaluator::{Evaluator, Reader, place, reversed};
 use sidecar_common::automaton::Arena;
 use sidecar_common::policy::Policy;
 

@@ -14,7 +14,7 @@ use crate::model::{CgroupId, Moment, Observation};
 
 const VERSION: u32 = 1;
 /// More than a line with the largest baseline holds.
-const LONGEST_LINE: u64 = 8 << 20;
+const MAX_LINE_BYTES: u64 = 8 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Why a recording cannot be made or read.
@@ -140,9 +140,9 @@ impl Text {
     fn next(&mut self) -> Result<Option<&[u8]>, Error> {
         self.line.clear();
         self.number += 1;
-        match self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
+        match self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line) {
             Ok(_) if self.line.ends_with(b"\n") => Ok(Some(&self.line)),
-            Ok(length) if length as u64 == LONGEST_LINE => Err(self.damaged("it is too long")),
+            Ok(length) if length as u64 == MAX_LINE_BYTES => Err(self.damaged("it is too long")),
             Ok(_) => Ok(None),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
             Err(error) if error.raw_os_error().is_none() => Err(self.damaged(error)),

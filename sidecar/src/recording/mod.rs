@@ -1,6 +1,6 @@
 //! Recordings of what the pipeline was told, and their replay under another config.
 
-mod deeds;
+mod events;
 mod filter;
 mod format;
 mod recorder;

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use super::{Error, Header, Line, Writer};
 use crate::detect::learned::Stored;
-use crate::model::{CgroupId, Deed, Moment, Observation, Subject, Touch};
+use crate::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
 
 /// The most observations that can wait.
-const MOST_WAITING: usize = 65_536;
+const MAX_WAITING: usize = 65_536;
 /// Acts on files come in floods, and must leave room for samples and the rest.
-const MOST_WAITING_FOR_FILES: usize = MOST_WAITING / 4 * 3;
+const MAX_WAITING_FOR_FILES: usize = MAX_WAITING / 4 * 3;
 /// About as much as a crash loses.
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 
@@ -68,12 +68,13 @@ impl Recorder {
 
     /// Adds an observation, or counts it as dropped.
     pub fn record(&self, time: Moment, cgroup: CgroupId, observation: &Observation) {
-        let most = match observation {
-            Observation::Did {
-                deed: Deed { subject: Subject::File { touch, .. }, .. }, ..
-            } if *touch != Touch::Run => MOST_WAITING_FOR_FILES,
-            _ => MOST_WAITING,
-        };
+        let most =
+            match observation {
+                Observation::Did {
+                    event: Event { subject: Subject::File { op, .. }, .. }, ..
+                } if *op != FileOp::Run => MAX_WAITING_FOR_FILES,
+                _ => MAX_WAITING,
+            };
         if self.shared.waiting.load(Relaxed) >= most {
             self.shared.dropped.fetch_add(1, Relaxed);
             return;

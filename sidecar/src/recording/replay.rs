@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::deeds::Deeds;
+use super::events::RecentEvents;
 use super::{Filter, Header, Line, Summary};
 use crate::breaker::Order;
 use crate::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
 use crate::detect::learned::StoredError;
 use crate::model::{
-    Action, CgroupId, Deed, Description, Entry, Means, Moment, Observation, Outcome, Report,
+    Action, CgroupId, Description, Entry, Event, Means, Moment, Observation, Outcome, Report,
     RunState, Sample, SandboxRef, Signal,
 };
-use crate::pipeline::{Baselines, Effect, Pardon, Pipeline};
+use crate::pipeline::{Baselines, Effect, Pipeline, ResumeOptions};
 use crate::policy::Rulebook;
 
 struct Sandbox {
     profile: Arc<Profile>,
     /// Whether the filter takes it.
     is_reported: bool,
-    deeds: Deeds,
+    events: RecentEvents,
     /// Its state in the recording.
     recorded: RunState,
     is_killed: bool,
@@ -54,7 +54,7 @@ impl Replay {
         })
     }
 
-    /// Reports only on what `filter` takes. The rest are still judged, since they teach the same baselines.
+    /// Reports only on what `filter` takes. The rest are still evaluated, since they teach the same baselines.
     pub fn with_filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
     }
@@ -84,7 +84,7 @@ impl Replay {
     /// Gives the records that were still waiting, and the figures.
     pub fn finish(mut self) -> (Vec<Entry>, Summary) {
         for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
-            self.judge_lone_hits(self.latest, cgroup);
+            self.evaluate_lone_hits(self.latest, cgroup);
         }
         self.pipeline.flush(self.latest);
         self.follow_effects(self.latest);
@@ -129,8 +129,8 @@ impl Replay {
         if let (Observation::Started(_), Some((profile, is_reported))) =
             (&observation, matched.clone())
         {
-            let (deeds, recorded) = (Deeds::default(), RunState::Running);
-            let sandbox = Sandbox { profile, is_reported, deeds, recorded, is_killed: false };
+            let (events, recorded) = (RecentEvents::default(), RunState::Running);
+            let sandbox = Sandbox { profile, is_reported, events, recorded, is_killed: false };
             let replaced = self.sandboxes.insert(cgroup, sandbox);
             self.count(replaced);
         }
@@ -140,20 +140,20 @@ impl Replay {
             (sandbox.profile, sandbox.is_reported) = matched;
         }
         match observation {
-            Observation::Did { deed, .. } => {
-                if sandbox.deeds.did(time, &deed) {
-                    self.judge(time, cgroup, deed);
+            Observation::Did { event, .. } => {
+                if sandbox.events.did(time, &event) {
+                    self.evaluate(time, cgroup, event);
                 }
             }
-            Observation::Hit { deed, .. } => {
-                if sandbox.deeds.hit(time, deed) {
-                    self.judge_lone_hits(time, cgroup);
+            Observation::Hit { event, .. } => {
+                if sandbox.events.hit(time, event) {
+                    self.evaluate_lone_hits(time, cgroup);
                 }
             }
             // It is about a rule of the recorded config.
-            Observation::Folded { .. } => {}
+            Observation::UnsentHits { .. } => {}
             Observation::Passed { signal, value, .. } => {
-                let ours = self.pipeline.steering(cgroup);
+                let ours = self.pipeline.thresholds(cgroup);
                 let ceiling =
                     if signal == Signal::Tasks { ours.task_ceiling } else { ours.byte_ceiling };
                 if !is_stopped && ceiling.is_some_and(|ceiling| value > ceiling) {
@@ -206,17 +206,17 @@ impl Replay {
 
     fn resume(&mut self, time: Moment, cgroup: CgroupId) {
         let order = Order::own(Action::Resume, "it was resumed in the recording", None, time);
-        self.pipeline.ask(cgroup, order, Pardon::default());
+        self.pipeline.ask(cgroup, order, ResumeOptions::default());
         self.follow_effects(time);
     }
 
-    /// Judges the deeds that wait for a sample, and gives the sample as this config would have had it.
+    /// Evaluates the events that wait for a sample, and gives the sample as this config would have had it.
     fn prepare(&mut self, time: Moment, cgroup: CgroupId, sample: Sample) -> Box<Sample> {
-        self.judge_lone_hits(time, cgroup);
+        self.evaluate_lone_hits(time, cgroup);
         let calls = self.sandboxes.get_mut(&cgroup);
         let calls =
-            calls.map(|sandbox| sandbox.deeds.take_counted_calls(&sample, &sandbox.profile));
-        calls.into_iter().flatten().for_each(|deed| self.judge(time, cgroup, deed));
+            calls.map(|sandbox| sandbox.events.take_counted_calls(&sample, &sandbox.profile));
+        calls.into_iter().flatten().for_each(|event| self.evaluate(time, cgroup, event));
         let is_reported = self.sandboxes.get(&cgroup).is_some_and(|sandbox| sandbox.is_reported);
         let seconds = if is_reported { sample.span.as_secs_f64() } else { 0.0 };
         if self.is_stopped(cgroup) {
@@ -228,14 +228,15 @@ impl Replay {
         Box::new(Sample { cut: false, ..sample })
     }
 
-    fn judge_lone_hits(&mut self, now: Moment, cgroup: CgroupId) {
-        let hits = self.sandboxes.get_mut(&cgroup).map(|sandbox| sandbox.deeds.take_lone_hits(now));
-        hits.into_iter().flatten().for_each(|(time, deed)| self.judge(time, cgroup, deed));
+    fn evaluate_lone_hits(&mut self, now: Moment, cgroup: CgroupId) {
+        let hits =
+            self.sandboxes.get_mut(&cgroup).map(|sandbox| sandbox.events.take_lone_hits(now));
+        hits.into_iter().flatten().for_each(|(time, event)| self.evaluate(time, cgroup, event));
     }
 
-    fn judge(&mut self, time: Moment, cgroup: CgroupId, deed: Deed) {
+    fn evaluate(&mut self, time: Moment, cgroup: CgroupId, event: Event) {
         if !self.is_stopped(cgroup) {
-            self.observe(time, cgroup, Observation::Did { deed, judged: false });
+            self.observe(time, cgroup, Observation::Did { event, evaluated: false });
         }
     }
 

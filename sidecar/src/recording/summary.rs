@@ -38,7 +38,7 @@ pub struct Summary {
     pub profiles: BTreeMap<String, u64>,
     /// How many more the filter left out.
     pub filtered_out: u64,
-    /// Their time that was judged, summed.
+    /// Their time that was evaluated, summed.
     pub sandbox_seconds: f64,
     /// Their time that was passed over, since they would have been paused or dead.
     pub skipped_seconds: f64,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 /// The most bytes that are kept of each stream.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// One of a command's two outputs.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ impl Capture {
     pub fn add(&self, stream: Stream, bytes: &[u8]) {
         let (streams, truncated) = &mut *self.0.borrow_mut();
         let kept = &mut streams[stream as usize];
-        let room = MOST_BYTES - kept.len();
+        let room = MAX_BYTES - kept.len();
         *truncated |= bytes.len() > room;
         kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
     }

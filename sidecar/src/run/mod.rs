@@ -34,7 +34,7 @@ use crate::kernel;
 use crate::model::{
     Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
 };
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 use crate::policy::Rulebook;
 use crate::sandbox::Caps;
 use crate::store::{Lock, LockError};
@@ -42,14 +42,14 @@ use crate::store::{Lock, LockError};
 /// The exit status of a command that was contained.
 const CONTAINED: u8 = 125;
 /// The most runs that can share a state folder at once.
-const MOST_RUNS: usize = 256;
+const MAX_RUNS: usize = 256;
 /// The most alerts that a result lists. The log has them all.
-const MOST_ALERTS: usize = 100;
+const MAX_ALERTS: usize = 100;
 /// How long a command has to end by itself after it has been passed a signal.
 const TIME_TO_END: Duration = Duration::from_secs(3);
 
 /// Where a command runs.
-pub enum Place {
+pub enum Target {
     /// In a fresh cgroup on the host.
     Cgroup(Program),
     /// In a throw-away container.
@@ -69,7 +69,7 @@ pub struct Program {
 /// A command to run.
 pub struct Job {
     /// Where, and what.
-    pub place: Place,
+    pub place: Target,
     /// The profile to run it under.
     pub profile: Option<String>,
     /// After how long it is killed.
@@ -155,8 +155,8 @@ pub async fn run(
         ));
     }
     let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir.clone(), ..Ending::default() }));
-    let docker = matches!(job.place, Place::Container(_)).then(Docker::from_env);
-    let witness = Box::new(witness(ending.clone(), output.clone(), !job.capture));
+    let docker = matches!(job.place, Target::Container(_)).then(Docker::from_env);
+    let observer = Box::new(observer(ending.clone(), output.clone(), !job.capture));
     let options = Options {
         state_dir: own_dir,
         lock,
@@ -166,7 +166,7 @@ pub async fn run(
         listen: None,
         docker: docker.clone(),
         discover: false,
-        witness,
+        observer,
     };
     let mut interrupts = Interrupts::listen()?;
     let mut daemon = Daemon::start(hierarchy.clone(), options).await?;
@@ -179,7 +179,7 @@ pub async fn run(
     let began = kernel::now();
     let time_limit = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let started = match &job.place {
-        Place::Cgroup(program) => process::start(
+        Target::Cgroup(program) => process::start(
             &mut daemon,
             &hierarchy,
             program,
@@ -188,7 +188,7 @@ pub async fn run(
             destination.clone(),
             to_pass,
         ),
-        Place::Container(plan) => {
+        Target::Container(plan) => {
             let docker = docker.unwrap_or_else(Docker::from_env);
             container::start(&mut daemon, &docker, plan, destination.clone(), to_pass, output).await
         }
@@ -279,7 +279,7 @@ fn end(daemon: &mut Daemon, id: &str, reason: &str, signals: &mpsc::Sender<Signa
         daemon.order(
             cgroup,
             Order::own(Action::Kill, reason, None, kernel::now()),
-            Pardon::default(),
+            ResumeOptions::default(),
         );
     }
     let _ = signals.try_send(Signal::KILL);
@@ -297,7 +297,7 @@ fn end_if_contained(daemon: &mut Daemon, id: &str, signals: &mpsc::Sender<Signal
     }
 }
 
-fn witness(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> impl FnMut(&Entry) {
+fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> impl FnMut(&Entry) {
     let mut last_critical = String::new();
     move |entry| {
         let mut ending = ending.borrow_mut();
@@ -310,7 +310,7 @@ fn witness(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> imp
                     let passed = || (alert.cause.name().into(), alert.message.clone());
                     ending.passed_limit.get_or_insert_with(passed);
                 }
-                if ending.alerts.len() < MOST_ALERTS {
+                if ending.alerts.len() < MAX_ALERTS {
                     ending.alerts.push((**alert).clone());
                 }
             }
@@ -341,8 +341,8 @@ fn witness(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> imp
 /// A rulebook with one profile, which takes whatever the daemon is introduced to.
 fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> {
     let (engine, image) = match &job.place {
-        Place::Cgroup(_) => (EngineKind::Cgroup, String::new()),
-        Place::Container(plan) => (EngineKind::Docker, plan.image.clone()),
+        Target::Cgroup(_) => (EngineKind::Cgroup, String::new()),
+        Target::Container(plan) => (EngineKind::Docker, plan.image.clone()),
     };
     let (id, name, labels, cgroup) = Default::default();
     let like_it = Description { engine, id, name, image, labels, cgroup, ..Description::default() };
@@ -378,7 +378,7 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
 fn free_folder(state_dir: &Path) -> Result<(PathBuf, Lock), LockError> {
     let folders = [state_dir.into()]
         .into_iter()
-        .chain((1..MOST_RUNS).map(|number| state_dir.join("runs").join(number.to_string())));
+        .chain((1..MAX_RUNS).map(|number| state_dir.join("runs").join(number.to_string())));
     let mut tries = folders.map(|folder: PathBuf| Lock::take(&folder).map(|lock| (folder, lock)));
     tries
         .find(|tried| !matches!(tried, Err(LockError::Held(_))))

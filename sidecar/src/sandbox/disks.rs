@@ -24,14 +24,14 @@ const CHARGED: [&str; 6] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs"];
 const UNCOUNTED: [&str; 5] = ["tmpfs", "ramfs", "fuse", "9p", "virtiofs"];
 
 /// Where a filesystem's free space is read.
-enum Place {
+enum SpaceSource {
     /// A folder in the daemon's view.
     Folder(PathBuf),
     /// A mount point in a process's view.
     Mount(u32, PathBuf),
 }
 
-impl Place {
+impl SpaceSource {
     fn free(&self, host: &Host) -> Option<u64> {
         match self {
             Self::Folder(folder) => host.disk_free(folder),
@@ -55,7 +55,7 @@ fn statvfs_in(pid: u32, point: &Path) -> rustix::io::Result<StatVfs> {
 #[derive(Default)]
 struct Survey {
     /// By device number, in the order found.
-    places: Vec<(u64, Place)>,
+    places: Vec<(u64, SpaceSource)>,
     has_unread_space: bool,
     has_uncounted_writes: bool,
     has_uncharged_writes: bool,
@@ -66,7 +66,7 @@ impl Survey {
         self.places.iter().any(|(known, _)| *known == device)
     }
 
-    fn add(&mut self, device: u64, place: Place) {
+    fn add(&mut self, device: u64, place: SpaceSource) {
         if self.places.len() < MAX_DISKS {
             self.places.push((device, place));
         } else {
@@ -89,7 +89,7 @@ impl Survey {
         } else if let (Ok(found), Some(_)) = (stat(folder), host.disk_free(folder)) {
             self.note_kind(kind.as_deref());
             if !self.knows(found.st_dev) {
-                self.add(found.st_dev, Place::Folder(folder.into()));
+                self.add(found.st_dev, SpaceSource::Folder(folder.into()));
             }
         }
     }
@@ -114,7 +114,7 @@ impl Survey {
             }
             match statvfs_in(pid, &mount.point).map_err(std::io::Error::from) {
                 Ok(disk) if host::free_bytes(&disk).is_some() => {
-                    self.add(mount.device, Place::Mount(pid, mount.point.clone()));
+                    self.add(mount.device, SpaceSource::Mount(pid, mount.point.clone()));
                 }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.has_unread_space = true;
@@ -136,7 +136,7 @@ fn can_fill(mount: &Mount) -> bool {
 
 struct Disk {
     device: u64,
-    place: Place,
+    place: SpaceSource,
     /// Whether it has just taken another's position, whose free space its own must not be compared with.
     is_new: bool,
     was_read: bool,

@@ -11,9 +11,9 @@ use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Enough for the pids of a cgroup that holds a million.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// The most cgroups that are visited below one sandbox.
-const MOST_DESCENDANTS: usize = 4096;
+const MAX_DESCENDANTS: usize = 4096;
 
 /// Lifts the soft limit on open files to the hard one. Each sandbox needs one, and is sampled faster with five.
 pub fn raise_file_limit() {
@@ -49,7 +49,7 @@ pub fn write(path: impl AsRef<Path>, text: &str) -> io::Result<()> {
 fn read_from_start(file: &OwnedFd) -> io::Result<String> {
     let mut bytes = Vec::new();
     let mut chunk = [0; 4096];
-    while bytes.len() < MOST_BYTES {
+    while bytes.len() < MAX_BYTES {
         match rustix::io::pread(file, &mut chunk, bytes.len() as u64)? {
             0 => break,
             length => bytes.extend_from_slice(&chunk[..length]),
@@ -81,11 +81,11 @@ pub fn children(folder: impl AsFd) -> Vec<OsString> {
 /// A cgroup (as `.`) and those below it, parents first.
 pub fn subtree(top: BorrowedFd<'_>) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::from(".")];
-    paths.extend(children(top).into_iter().take(MOST_DESCENDANTS).map(PathBuf::from));
+    paths.extend(children(top).into_iter().take(MAX_DESCENDANTS).map(PathBuf::from));
     let mut next = 1;
     while let Some(path) = paths.get(next).cloned() {
         let below = open_folder(top, &path).map(children).unwrap_or_default();
-        let room = MOST_DESCENDANTS.saturating_sub(paths.len());
+        let room = MAX_DESCENDANTS.saturating_sub(paths.len());
         paths.extend(below.iter().take(room).map(|name| path.join(name)));
         next += 1;
     }

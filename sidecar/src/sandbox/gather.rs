@@ -15,7 +15,7 @@ use super::{Error, Hierarchy, container_id, files};
 /// Marks the cgroups that are ours to remove.
 const MARK: &str = "user.sidecar.gathered";
 /// A process may fork while the others are moved, so the list is read again.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 
 /// Whether a v1 cgroup is gone or holds no process.
 fn is_empty(folder: &Path) -> bool {
@@ -41,7 +41,7 @@ impl Hierarchy {
         let is_stray = |pid: &u32| {
             Membership::of(pid).is_ok_and(|of| of.v1("pids") == Some(path) && !of.is_within(path))
         };
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let members = files::ids(twin.as_fd(), "cgroup.procs").unwrap_or_default();
             let moves = members.into_iter().filter(is_stray);
             let moves =

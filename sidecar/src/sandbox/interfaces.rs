@@ -8,8 +8,8 @@ use crate::model::Runtime;
 
 /// Readings from one look for the interfaces to the next.
 const SURVEY_EVERY: u32 = 10;
-const MOST_PROCESSES: usize = 16;
-const MOST_DESCRIPTORS: usize = 512;
+const MAX_PROCESSES: usize = 16;
+const MAX_DESCRIPTORS: usize = 512;
 
 /// Reads how much one sandbox has received and sent, headers included.
 #[derive(Default)]
@@ -39,7 +39,7 @@ fn taps(pid: u32) -> Vec<String> {
     let name = |about: String| {
         about.lines().find_map(|line| Some(line.strip_prefix("iff:")?.trim().to_owned()))
     };
-    open.take(MOST_DESCRIPTORS).filter_map(|entry| name(files::read(entry.path()).ok()?)).collect()
+    open.take(MAX_DESCRIPTORS).filter_map(|entry| name(files::read(entry.path()).ok()?)).collect()
 }
 
 /// The interfaces of a process's network namespace, unless that is the host's.
@@ -55,7 +55,7 @@ impl Meter {
     pub fn read(&mut self, cgroup: &Cgroup, runtime: Runtime) -> Option<[u64; 2]> {
         if self.readings < SURVEY_EVERY || self.readings.is_multiple_of(SURVEY_EVERY) {
             let interfaces = if runtime == Runtime::Microvm { taps } else { own_interfaces };
-            let places = cgroup.pids().into_iter().take(MOST_PROCESSES);
+            let places = cgroup.pids().into_iter().take(MAX_PROCESSES);
             let place = places.map(|pid| (pid, interfaces(pid))).find(|(_, all)| !all.is_empty());
             if place != self.place {
                 (self.place, self.last) = (place, None);

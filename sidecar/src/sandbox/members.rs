@@ -6,7 +6,7 @@ use super::files;
 use super::stats::{self, Io};
 
 /// The most processes that are read for one sample.
-const MOST_MEMBERS: usize = 512;
+const MAX_MEMBERS: usize = 512;
 /// The flag of a process that has forked and not yet called exec.
 const PF_FORKNOEXEC: u64 = 0x40;
 
@@ -40,7 +40,7 @@ impl Members {
         });
         let new = pids.iter().filter(|pid| !self.last.contains_key(pid));
         let new = new.filter_map(|&pid| Some((pid, read(pid)?.0)));
-        let mut now: Vec<_> = known.chain(new).take(MOST_MEMBERS).collect();
+        let mut now: Vec<_> = known.chain(new).take(MAX_MEMBERS).collect();
         // Parents first: a child that is reaped in mid-sample must not be read in both places.
         now.sort_by_key(|(pid, member)| (member.started, *pid));
         for (pid, member) in &mut now {
@@ -61,7 +61,7 @@ impl Members {
         for (_, gone) in self.last.iter().filter(|(pid, _)| !lives(pid)) {
             let ancestors =
                 std::iter::successors(Some(gone.parent), |pid| Some(self.last.get(pid)?.parent));
-            if let Some(heir) = ancestors.take(MOST_MEMBERS).find(lives) {
+            if let Some(heir) = ancestors.take(MAX_MEMBERS).find(lives) {
                 let sum = handed_up.entry(heir).or_default();
                 *sum = sum.each(gone.io.unwrap_or_default(), u64::saturating_add);
             }
@@ -89,7 +89,7 @@ impl Members {
 
     /// Anonymous and shared memory in the processes of the last update. `None` if there were too many to read.
     pub fn memory(&self) -> Option<u64> {
-        if self.last.len() >= MOST_MEMBERS {
+        if self.last.len() >= MAX_MEMBERS {
             return None;
         }
         let sizes: BTreeMap<u32, u64> =

@@ -11,7 +11,7 @@ use super::mounts::{self, Membership};
 use super::{Cgroup, files};
 
 /// The most processes, descriptors or folders that one search looks at.
-const MOST_LOOKED_AT: usize = 256;
+const MAX_EXAMINED: usize = 256;
 /// The parent of all kernel threads.
 const KTHREADD: u32 = 2;
 
@@ -36,7 +36,7 @@ impl Cgroup {
     pub fn holds_only(&self, pid: u32) -> bool {
         let is_its = |&member: &u32| {
             let mut line = std::iter::successors(Some(member), |&child| parent(child));
-            let found = line.by_ref().take(MOST_LOOKED_AT).any(|one| one == pid || one == KTHREADD);
+            let found = line.by_ref().take(MAX_EXAMINED).any(|one| one == pid || one == KTHREADD);
             // One that has just ended has no parent.
             found || parent(member).is_none()
         };
@@ -48,7 +48,7 @@ impl Cgroup {
     pub fn age(&self) -> Duration {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
         let now = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
-        let oldest = self.pids().into_iter().take(MOST_LOOKED_AT).filter_map(started).min();
+        let oldest = self.pids().into_iter().take(MAX_EXAMINED).filter_map(started).min();
         oldest.map_or(Duration::ZERO, |oldest| now.saturating_sub(oldest))
     }
 
@@ -78,7 +78,7 @@ impl Cgroup {
                 )
                 .is_ok()
         };
-        folders.iter().copied().take(MOST_LOOKED_AT).find(holds)
+        folders.iter().copied().take(MAX_EXAMINED).find(holds)
     }
 
     /// Shuts down the socket with this cookie, if the process `pid` has it and lives here.
@@ -86,7 +86,7 @@ impl Cgroup {
         let process = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
         cgroup_of(pid).filter(|path| path.starts_with(self.path()))?;
         let entries =
-            std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MOST_LOOKED_AT);
+            std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MAX_EXAMINED);
         // Closing a copy of any other descriptor could wait for a filesystem that the sandbox controls.
         let sockets = entries.filter(|entry| {
             entry

@@ -12,7 +12,7 @@ use super::{Cgroup, Error, Hierarchy, files};
 use crate::model::CgroupId;
 
 /// The most cgroups that one search looks at.
-const MOST_VISITED: usize = 100_000;
+const MAX_VISITED: usize = 100_000;
 const RUNTIME_PREFIXES: [&str; 5] = ["docker-", "libpod-", "cri-containerd-", "crio-", "nerdctl-"];
 
 /// The id of the container that the cgroup at `path` is, or lies in. Of nested containers, the outermost.
@@ -139,7 +139,7 @@ impl Hierarchy {
         let mut found = Found::default();
         // Breadth first, so that one deep tree cannot use up the search before its neighbours are seen.
         let mut queue = VecDeque::from([start.to_owned()]);
-        let mut room = MOST_VISITED;
+        let mut room = MAX_VISITED;
         while let Some(path) = queue.pop_front() {
             let folder = match files::open_folder(CWD, under(self.mount_point(), &path)) {
                 Ok(folder) => folder,

@@ -23,7 +23,7 @@ pub fn pressure(text: &str) -> Option<u64> {
 
 /// What `memory.stat` says.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Memory {
+pub struct MemoryStat {
     /// Bytes that the kernel cannot reclaim by dropping a cache.
     pub held: u64,
     /// Bytes written that the disk has not been handed yet.
@@ -32,11 +32,11 @@ pub struct Memory {
     pub limit: Option<u64>,
 }
 
-pub fn memory(text: &str) -> Option<Memory> {
+pub fn memory(text: &str) -> Option<MemoryStat> {
     let sum = |keys: &[&str]| keys.iter().filter_map(|key| field(text, key)).sum::<u64>();
     let Some(anon) = field(text, "anon") else {
         // v1 lumps the kernel's memory with its caches of names and inodes, so that is left out.
-        return Some(Memory {
+        return Some(MemoryStat {
             held: field(text, "total_rss")? + sum(&["total_shmem"]),
             dirty: sum(&["total_dirty"]),
             limit: field(text, "hierarchical_memory_limit").filter(|&limit| limit < UNLIMITED),
@@ -46,7 +46,7 @@ pub fn memory(text: &str) -> Option<Memory> {
         Some(all) => all.saturating_sub(sum(&["slab_reclaimable"])),
         None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
     };
-    Some(Memory {
+    Some(MemoryStat {
         held: anon + kernel + sum(&["shmem", "sock"]),
         dirty: sum(&["file_dirty"]),
         limit: None,
@@ -95,7 +95,7 @@ mod tests {
         let old = "anon 100\nfile 9000\nkernel_stack 10\nshmem 50\nslab_reclaimable 500\nslab_unreclaimable 7\n";
         assert_eq!(held(old), Some(167));
         let v1 = "rss 1\nhierarchical_memory_limit 9223372036854771712\ntotal_cache 9000\ntotal_rss 100\ntotal_shmem 50\n";
-        assert_eq!(memory(v1), Some(Memory { held: 150, dirty: 0, limit: None }));
+        assert_eq!(memory(v1), Some(MemoryStat { held: 150, dirty: 0, limit: None }));
         assert_eq!(held(""), None);
     }
 

@@ -37,12 +37,12 @@ pub fn find_in(tree: &Path, cgroup: &Cgroup, controller: &str) -> Option<PathBuf
             files::ids(files::open_folder(CWD, &folder).ok()?.as_fd(), "cgroup.procs").ok()?;
         let holds_all =
             namesake.is_some() || members.iter().all(|pid| held.binary_search(pid).is_ok());
-        (holds_all && !has_stranger(&held, &members, cgroup.path())).then_some(folder)
+        (holds_all && !has_outsider(&held, &members, cgroup.path())).then_some(folder)
     })
 }
 
 /// The two lists were read at different moments, so a process that only one has is asked where it lives.
-fn has_stranger(held: &[u32], members: &[u32], cgroup: &Path) -> bool {
+fn has_outsider(held: &[u32], members: &[u32], cgroup: &Path) -> bool {
     let mut unknown = held.iter().filter(|pid| members.binary_search(pid).is_err());
     unknown.any(|pid| Membership::of(pid).is_ok_and(|membership| !membership.is_within(cgroup)))
 }

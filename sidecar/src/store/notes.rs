@@ -12,16 +12,16 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CgroupId, Description, Surroundings};
+use crate::model::{CgroupId, Description, Metadata};
 use crate::pipeline::Standing;
 
 /// The folder's name holds the format's version.
 const FOLDER: &str = "notes-v1";
 const ABOUT: &str = "about";
 const STANDING: &str = "standing";
-const LONGEST_NOTE: usize = 4095;
+const MAX_NOTE_BYTES: usize = 4095;
 /// The most addresses whose names are noted, over all sandboxes.
-const MOST_ADDRESSES: usize = 65536;
+const MAX_ADDRESSES: usize = 65536;
 
 /// A watched sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,8 @@ pub struct About {
     /// Who it is.
     pub description: Description,
     /// How it is set up.
-    pub surroundings: Surroundings,
+    #[serde(rename = "surroundings")]
+    pub metadata: Metadata,
 }
 
 /// The notes. The default keeps none.
@@ -79,7 +80,7 @@ impl Notes {
     /// Notes a sandbox. What does not fit is left out: its longest labels, and then its last mounts.
     pub fn set_sandbox(&self, cgroup: CgroupId, mut about: About) -> Option<()> {
         let folder = self.place(cgroup.0)?;
-        let mut excess = json_length(&about).saturating_sub(LONGEST_NOTE);
+        let mut excess = json_length(&about).saturating_sub(MAX_NOTE_BYTES);
         let labels = &mut about.description.labels;
         let mut by_size: Vec<_> = labels
             .iter()
@@ -89,7 +90,7 @@ impl Notes {
         while excess > 0 {
             let freed = match by_size.pop() {
                 Some((size, key)) => labels.remove(&key).map(|_| size)?,
-                None => json_length(&about.surroundings.host_mounts.pop()?),
+                None => json_length(&about.metadata.host_mounts.pop()?),
             };
             excess = excess.saturating_sub(freed);
         }
@@ -135,7 +136,7 @@ impl Notes {
             self.addresses.set(count.saturating_sub(1));
         } else if path.is_symlink() {
             write(&path, &names)?;
-        } else if count < MOST_ADDRESSES {
+        } else if count < MAX_ADDRESSES {
             write(&path, &names)?;
             self.addresses.set(count + 1);
         }

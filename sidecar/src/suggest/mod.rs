@@ -95,7 +95,7 @@ pub fn suggest(
     if !deny {
         warnings.push("the rules only report; --deny makes them deny".into());
     }
-    let (siblings, strangers): (Vec<&BaselineKey>, Vec<_>) = others
+    let (siblings, other_images): (Vec<&BaselineKey>, Vec<_>) = others
         .iter()
         .filter(|&&other| other != key)
         .partition(|other| other.profile == key.profile);
@@ -106,10 +106,10 @@ pub fn suggest(
             some_of(&images)
         ));
     }
-    if present.is_none() && !strangers.is_empty() {
+    if present.is_none() && !other_images.is_empty() {
         warnings.push("the profile's config is not known; if it has one, give it with --config to keep its match".into());
     }
-    let kept = Kept::of(config, &key.profile, !strangers.is_empty());
+    let kept = Kept::of(config, &key.profile, !other_images.is_empty());
 
     let rules = profile::rules(baseline, deny, &kept.rules, &mut warnings);
     let seccomp = seccomp::profile(baseline.known(ThingKind::Syscall).patterns(), &mut warnings);

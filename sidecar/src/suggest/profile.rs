@@ -11,10 +11,10 @@ use crate::model::text::printable;
 use crate::policy::Rulebook;
 
 /// The patterns that a list of programs, and one of folders, may have before it is widened.
-const MOST_PROGRAMS: usize = 200;
-const MOST_FOLDERS: usize = 48;
+const MAX_PROGRAMS: usize = 200;
+const MAX_FOLDERS: usize = 48;
 /// A host's ports past this many become one range.
-const MOST_PORTS: usize = 8;
+const MAX_PORTS: usize = 8;
 /// What programs read of these differs with each locale, library and process id.
 const SYSTEM: [&str; 8] = ["/bin", "/dev", "/etc", "/lib", "/lib*", "/proc", "/sys", "/usr"];
 /// Any program may turn out to write to these.
@@ -130,15 +130,15 @@ impl List {
             [most, most / 4, 1].map(|most| paths.clone().within(most).written()).into()
         };
         let forms: Vec<Vec<String>> = match self.act {
-            Act::Exec => narrowing(learned.collect(), MOST_PROGRAMS),
+            Act::Exec => narrowing(learned.collect(), MAX_PROGRAMS),
             Act::Open => {
-                narrowing(learned.collect::<Paths>().with_whole(&SYSTEM).with_trees(), MOST_FOLDERS)
+                narrowing(learned.collect::<Paths>().with_whole(&SYSTEM).with_trees(), MAX_FOLDERS)
             }
             Act::Write => {
                 let paths: Paths = learned.chain(SINKS).collect();
-                narrowing(paths.with_trees(), MOST_FOLDERS)
+                narrowing(paths.with_trees(), MAX_FOLDERS)
             }
-            Act::Delete => narrowing(learned.collect::<Paths>().with_trees(), MOST_FOLDERS),
+            Act::Delete => narrowing(learned.collect::<Paths>().with_trees(), MAX_FOLDERS),
             Act::Resolve => {
                 vec![self.sound(learned, warnings).into_iter().map(Into::into).collect()]
             }
@@ -204,7 +204,7 @@ fn with_port_ranges(endpoints: &[&str]) -> Vec<String> {
         ports.sort_unstable();
         match ports[..] {
             [None, ..] => patterns.push(format!("{host}:*")),
-            [Some(first), .., Some(last)] if ports.len() > MOST_PORTS => {
+            [Some(first), .., Some(last)] if ports.len() > MAX_PORTS => {
                 patterns.push(format!("{host}:{first}-{last}"))
             }
             _ => patterns.extend(ports.iter().flatten().map(|port| format!("{host}:{port}"))),

@@ -1,4 +1,4 @@
-//! Suggestions from made-up baselines, judged by the probes' own matcher.
+//! Suggestions from made-up baselines, evaluated by the probes' own matcher.
 
 use std::net::SocketAddr;
 
@@ -10,8 +10,8 @@ use super::*;
 use crate::config::{BaselineSettings, Selection};
 use crate::detect::learned::{Context, Thing, Tracker};
 use crate::model::syscall::Syscall;
-use crate::model::{Deed, Endpoint, FilePath, Moment, Protocol, Subject, Surroundings, Touch};
-use crate::policy::{Referee, Rulebook};
+use crate::model::{Endpoint, Event, FileOp, FilePath, Metadata, Moment, Protocol, Subject};
+use crate::policy::{Evaluator, Rulebook};
 
 fn key(profile: &str, image: &str) -> BaselineKey {
     BaselineKey { profile: profile.into(), image: image.into() }
@@ -40,20 +40,20 @@ fn suggestion<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Suggestion {
 }
 
 /// Gives a function that says whether an act gets past the suggested rules.
-fn judge(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
+fn evaluate(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
     let config = Config::parse(&suggestion.config, "suggested.toml").unwrap();
     assert!(config.warnings.is_empty(), "{:?}", config.warnings);
     let rulebook = Rulebook::new(config, Selection::default()).unwrap();
     move |thing| {
-        let file = |touch, path: &str| {
+        let file = |op, path: &str| {
             let file = FilePath { path: path.into(), resolved: true, shortened: false };
-            Subject::File { touch, file, current_folder: 0, identity: 0 }
+            Subject::File { op, file, current_folder: 0, identity: 0 }
         };
         let subject = match thing {
-            Thing::Program(path) => file(Touch::Run, path),
-            Thing::Read(path) => file(Touch::Read, path),
-            Thing::Written(path) => file(Touch::Update, path),
-            Thing::Deleted(path) => file(Touch::RenameFrom, path),
+            Thing::Program(path) => file(FileOp::Run, path),
+            Thing::Read(path) => file(FileOp::Read, path),
+            Thing::Written(path) => file(FileOp::Update, path),
+            Thing::Deleted(path) => file(FileOp::RenameFrom, path),
             Thing::Destination(to) => Subject::Destination {
                 endpoint: to.clone(),
                 names: Vec::from_iter(to.domain.clone()),
@@ -63,13 +63,13 @@ fn judge(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
             Thing::Listener(on) => Subject::Listener(on.clone()),
             Thing::Syscall(call) => Subject::Syscall(call),
         };
-        let (profile, deed) = (&rulebook.config.profiles[0], Deed { process: None, subject });
-        let mut hits = Referee::default().judge(
+        let (profile, event) = (&rulebook.config.profiles[0], Event { process: None, subject });
+        let mut hits = Evaluator::default().evaluate(
             &rulebook,
             profile,
-            &Surroundings::default(),
+            &Metadata::default(),
             Moment(1),
-            &deed,
+            &event,
         );
         hits.all(|number| profile.rules[number].is_default)
     }
@@ -94,7 +94,7 @@ fn the_profile_allows_the_learned_work_and_its_like_and_nothing_else() {
         Thing::Name("api.test"),
         Thing::Listener(&local),
     ];
-    let allows = judge(&suggestion(learned));
+    let allows = evaluate(&suggestion(learned));
     let alike = [
         Thing::Program("/usr/bin/python3.13"),
         Thing::Read("/usr/share/x"),
@@ -134,7 +134,7 @@ fn any_number_of_odd_paths_gives_a_short_valid_profile_that_covers_them() {
     let things = || paths.iter().zip(kinds.iter().cycle()).map(|(path, kind)| kind(path));
     let suggestion = suggestion(things());
     assert!(!warns(&suggestion, "there is no") && suggestion.config.lines().count() < 450);
-    let allows = judge(&suggestion);
+    let allows = evaluate(&suggestion);
     things().for_each(|thing| assert!(allows(thing), "{thing:?} under\n{}", suggestion.config));
     assert!(!allows(Thing::Written("/etc/passwd")) && !allows(Thing::Program("/usr/bin/curl")));
 }
@@ -159,7 +159,7 @@ fn a_malformed_lookup_allows_nothing() {
     let suggestion =
         suggestion(["", "a b", "a b.com", "a..b", "1.2.3.4", "ok.test"].map(Thing::Name));
     assert!(warns(&suggestion, "leaves out malformed names"));
-    let allows = judge(&suggestion);
+    let allows = evaluate(&suggestion);
     assert!(allows(Thing::Name("ok.test")) && !allows(Thing::Name("evil.com")));
 }
 
@@ -175,7 +175,7 @@ fn many_ports_become_a_range_and_too_many_hosts_leave_the_rule_out() {
         (0..400).map(|host| endpoint(&format!("[2001:db8::{host}]:80"), None)).collect();
     let suggestion = suggestion(hosts.iter().map(Thing::Destination));
     assert!(warns(&suggestion, "there is no connect rule"));
-    assert!(judge(&suggestion)(Thing::Destination(&hosts[399])));
+    assert!(evaluate(&suggestion)(Thing::Destination(&hosts[399])));
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_kind_that_overflowed_gets_no_rule() {
     let paths: Vec<String> = (0..2000).map(&mut name).collect();
     let suggestion = suggestion(paths.iter().map(|path| Thing::Written(path)));
     assert!(warns(&suggestion, "there is no write rule, since the baseline has overflowed"));
-    assert!(judge(&suggestion)(Thing::Written(&paths[1999])));
+    assert!(evaluate(&suggestion)(Thing::Written(&paths[1999])));
 }
 
 #[test]

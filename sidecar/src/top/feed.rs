@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::Sender;
 
 use super::keys::{self, Key};
-use super::state::{MOST_ALERTS, Question};
+use super::state::{MAX_ALERTS, Question};
 use crate::daemon::Status;
 use crate::daemon::control::{self, Reply, Request};
 use crate::journal::read::{Record, Tail};
 use crate::model::{AlertRecord, Body, Level, Outcome, SandboxRef};
-use crate::pipeline::Pardon;
+use crate::pipeline::ResumeOptions;
 
 /// How often the daemon is asked. Its signals change no more often.
 pub const EVERY: Duration = Duration::from_secs(1);
@@ -90,7 +90,7 @@ fn alerts(tail: &mut Tail) -> Result<VecDeque<Alert>, String> {
             && let Some(Body::Alert(record)) = stored.body()
         {
             found.push_back(Alert { time: stored.time, sandbox: stored.sandbox, record });
-            found.drain(..found.len().saturating_sub(MOST_ALERTS));
+            found.drain(..found.len().saturating_sub(MAX_ALERTS));
         }
     }
     Ok(found)
@@ -104,7 +104,7 @@ pub fn act(state_dir: &Path, question: Question, sender: &Sender<News>) -> io::R
         action,
         sandbox: sandbox.id,
         reason: Some("asked for in sidecar top".into()),
-        pardon: Pardon::default(),
+        options: ResumeOptions::default(),
     };
     let outcome = move || match ask(&folder, request)? {
         Reply::Acted(response) if response.outcome == Outcome::Failed => {

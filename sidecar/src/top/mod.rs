@@ -20,14 +20,14 @@ use tokio::sync::mpsc;
 use crate::daemon::Status;
 
 /// The most news that can wait to be shown. Past it, its senders wait.
-const MOST_NEWS: usize = 64;
+const MAX_NEWS: usize = 64;
 
 /// Shows the daemon on `state_dir` until the user leaves. Gives the signal that ended it, if one did.
 pub async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Option<i32>> {
     let listen = |number| signal(SignalKind::from_raw(number));
     let (mut resized, mut suspended, mut continued) =
         (listen(libc::SIGWINCH)?, listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?);
-    let (sender, mut news) = mpsc::channel(MOST_NEWS);
+    let (sender, mut news) = mpsc::channel(MAX_NEWS);
     for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
         let (mut ending, sender) = (listen(number)?, sender.clone());
         tokio::spawn(async move {

@@ -11,9 +11,9 @@ use crate::model::{Action, RunState, SandboxRef, Signal};
 use crate::pipeline::SandboxStatus;
 
 /// The most seconds that are kept of each sandbox.
-const MOST_SECONDS: usize = 120;
+const MAX_SECONDS: usize = 120;
 /// The most alerts that are kept, of all sandboxes together.
-pub const MOST_ALERTS: usize = 2000;
+pub const MAX_ALERTS: usize = 2000;
 
 const CTRL_C: u8 = 3;
 const CTRL_L: u8 = 12;
@@ -100,7 +100,7 @@ impl State {
             }
             News::Alerts(Ok(alerts)) => {
                 self.alerts.extend(alerts);
-                self.alerts.drain(..self.alerts.len().saturating_sub(MOST_ALERTS));
+                self.alerts.drain(..self.alerts.len().saturating_sub(MAX_ALERTS));
                 self.unread = None;
             }
             News::Alerts(Err(why)) => self.unread = Some(why),
@@ -228,7 +228,7 @@ impl State {
 }
 
 fn add(past: &mut VecDeque<Second>, second: Second) {
-    if past.len() == MOST_SECONDS {
+    if past.len() == MAX_SECONDS {
         past.pop_front();
     }
     past.push_back(second);

@@ -1,4 +1,4 @@
-//! What a baseline learns and does not, and how settings and people change its judgement.
+//! What a baseline learns and does not, and how settings and people change its evaluation.
 
 use std::time::Duration;
 

@@ -12,13 +12,13 @@ fn meet(bench: &mut Bench, tracker: &mut Tracker, thing: Thing<'_>) -> Met {
     bench.baseline.meet(tracker, &bench.settings, thing, bench.context)
 }
 
-/// A different word of letters for each number, which folding leaves alone.
+/// A different word of letters for each number, which normalising leaves alone.
 fn word(number: usize) -> String {
     number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'g')).collect()
 }
 
 #[test]
-fn what_varies_from_run_to_run_is_folded_into_a_rule_glob_that_matches_it() {
+fn what_varies_from_run_to_run_is_normalised_into_a_rule_glob_that_matches_it() {
     let cases = [
         (Thing::Read("/etc/passwd"), "/etc/*"),
         (Thing::Read("/init"), "/*"),
@@ -45,7 +45,7 @@ fn what_varies_from_run_to_run_is_folded_into_a_rule_glob_that_matches_it() {
         (Thing::Name("host1234.com"), "host1234.com"),
     ];
     for (thing, pattern) in cases {
-        assert_eq!(thing.folded().1, pattern);
+        assert_eq!(thing.normalised().1, pattern);
         let (Thing::Read(text)
         | Thing::Written(text)
         | Thing::Deleted(text)
@@ -66,13 +66,15 @@ fn what_varies_from_run_to_run_is_folded_into_a_rule_glob_that_matches_it() {
 
 #[test]
 fn endpoints_go_by_name_and_lose_ports_that_the_kernel_picked() {
-    let folded = |address: &str, port, domain: Option<&str>| {
+    let normalised = |address: &str, port, domain: Option<&str>| {
         let (address, domain) = (address.parse().unwrap(), domain.map(String::from));
-        Thing::Destination(&Endpoint { address, port, protocol: Protocol::Tcp, domain }).folded().1
+        Thing::Destination(&Endpoint { address, port, protocol: Protocol::Tcp, domain })
+            .normalised()
+            .1
     };
-    assert_eq!(folded("192.0.2.1", 443, Some("PyPI.org.")), "pypi.org:443");
-    assert_eq!(folded("127.0.0.1", 45_678, None), "127.0.0.1:*");
-    assert_eq!(folded("::1", 8080, None), "[::1]:8080");
+    assert_eq!(normalised("192.0.2.1", 443, Some("PyPI.org.")), "pypi.org:443");
+    assert_eq!(normalised("127.0.0.1", 45_678, None), "127.0.0.1:*");
+    assert_eq!(normalised("::1", 8080, None), "[::1]:8080");
 }
 
 #[test]

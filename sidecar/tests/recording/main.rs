@@ -11,8 +11,8 @@ use sidecar::model::*;
 use sidecar::recording::*;
 
 const CGROUP: CgroupId = CgroupId(7);
-const MOST_WAITING: usize = 65_536;
-const MOST_WAITING_FOR_FILES: usize = 49_152;
+const MAX_WAITING: usize = 65_536;
+const MAX_WAITING_FOR_FILES: usize = 49_152;
 
 fn header() -> Header {
     Header::new(jiff::Timestamp::UNIX_EPOCH, Moment(0), false)
@@ -35,18 +35,18 @@ fn started() -> Line {
     at(0, Observation::Started(arrival.into()))
 }
 
-fn read_of(path: &str) -> Deed {
+fn read_of(path: &str) -> Event {
     let file = FilePath { path: path.into(), resolved: true, shortened: false };
-    let subject = Subject::File { touch: Touch::Read, file, current_folder: 0, identity: 0 };
-    Deed { process: Some(Process::default()), subject }
+    let subject = Subject::File { op: FileOp::Read, file, current_folder: 0, identity: 0 };
+    Event { process: Some(Process::default()), subject }
 }
 
-fn did(deed: Deed) -> Observation {
-    Observation::Did { deed, judged: true }
+fn did(event: Event) -> Observation {
+    Observation::Did { event, evaluated: true }
 }
 
-fn hit(deed: Deed) -> Observation {
-    Observation::Hit { deed, rules: vec!["recorded".into()], enforcement: Enforcement::Reported }
+fn hit(event: Event) -> Observation {
+    Observation::Hit { event, rules: vec!["recorded".into()], enforcement: Enforcement::Reported }
 }
 
 fn second(number: u64, call: &str, count: u32) -> Line {
@@ -138,8 +138,8 @@ fn a_stalled_disk_costs_counted_drops_of_file_acts_first() {
     let (gate, stalled) = mpsc::channel();
     let mut recorder = Recorder::start(Stalled(stalled), header(), Vec::new()).unwrap();
     let open = did(read_of("/a"));
-    (0..MOST_WAITING).for_each(|_| recorder.record(Moment(0), CGROUP, &open));
-    let room = MOST_WAITING - MOST_WAITING_FOR_FILES;
+    (0..MAX_WAITING).for_each(|_| recorder.record(Moment(0), CGROUP, &open));
+    let room = MAX_WAITING - MAX_WAITING_FOR_FILES;
     assert_eq!(recorder.take_dropped(), room as u64);
     (0..=room).for_each(|_| recorder.record(Moment(0), CGROUP, &Observation::Stopping));
     assert_eq!(recorder.take_dropped(), 1);
@@ -165,7 +165,7 @@ fn the_recorded_configs_findings_are_not_repeated() {
     let config = "[[profile]]\nname = 'p'\n[[profile.rule]]\nname = 'recorded'\nopen = '/b'";
     let lines = vec![
         at(1, hit(read_of("/a"))),
-        at(2, Observation::Folded { rule: "recorded".into(), count: 9 }),
+        at(2, Observation::UnsentHits { rule: "recorded".into(), count: 9 }),
         at(3, Observation::Passed { signal: Signal::Tasks, value: 11, process: None }),
         at(4, Observation::Passed { signal: Signal::BytesOut, value: 99, process: None }),
     ];
@@ -173,9 +173,9 @@ fn the_recorded_configs_findings_are_not_repeated() {
 }
 
 #[test]
-fn syscall_rules_are_judged_from_counts_less_the_hits() {
+fn syscall_rules_are_evaluated_from_counts_less_the_hits() {
     let chroot =
-        Deed { process: None, subject: Subject::Syscall(Syscall::named("chroot").unwrap()) };
+        Event { process: None, subject: Subject::Syscall(Syscall::named("chroot").unwrap()) };
     let lines = vec![at(1, hit(chroot)), second(1, "chroot", 3)];
     let pauses = |rest: &str| {
         replay(&with_rule(&format!("syscall = 'chroot'\n{rest}")), false, lines.clone()).1.pauses

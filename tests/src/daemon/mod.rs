@@ -13,7 +13,7 @@ use std::{io, thread};
 
 pub use self::log::contains;
 pub use self::metrics::{Metrics, Sample};
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 use crate::{
     Engine, Output, Process, Response, Run, Scratch, free_port, http, programs, wait_until,
 };
@@ -185,7 +185,7 @@ impl Daemon {
     /// [`get`](Self::get) for a daemon that may not be listening.
     pub fn try_get(&self, path: &str) -> io::Result<Response> {
         let stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
         http::get(stream, &self.address.to_string(), path)
     }
 

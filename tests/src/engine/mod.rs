@@ -15,7 +15,7 @@ pub use self::container::{Container, Plan};
 pub use self::network::PacketCounter;
 pub use self::proxy::{Fault, FaultProxy};
 use crate::programs::installed;
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 use crate::{Output, Process, Response, Run, Scratch, http, sys, wait_until};
 
 /// A running dockerd that holds [`Engine::IMAGE`]. Dropping it ends its containers.
@@ -166,7 +166,7 @@ fn client(socket: &str) -> Command {
 
 fn get(socket: &str, path: &str) -> io::Result<Response> {
     let stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     http::get(stream, "docker", path)
 }
 

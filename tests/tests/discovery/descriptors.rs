@@ -25,7 +25,7 @@ pub fn restore(daemon: &Daemon) {
 }
 
 #[test]
-fn the_containers_of_a_time_without_descriptors_are_watched_and_judged_afterwards() {
+fn the_containers_of_a_time_without_descriptors_are_watched_and_evaluated_afterwards() {
     let engine = Engine::start();
     let daemon = Daemon::new().engine(&engine).config(&config("names = 'agent-*'")).start();
     for (round, spare) in [0, 4].into_iter().enumerate() {

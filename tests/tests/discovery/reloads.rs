@@ -4,7 +4,7 @@ use std::thread;
 
 use crate::*;
 
-fn homeless(daemon: &Daemon) -> Vec<Value> {
+fn without_cgroup(daemon: &Daemon) -> Vec<Value> {
     let mut all = gaps(daemon);
     all.retain(|gap| gap["message"].to_string().contains("no cgroup of its own"));
     all
@@ -26,7 +26,7 @@ fn reloads_while_short_containers_come_and_go_leave_no_gap() {
         }
     });
     daemon.wait_for_records(24, json!({"kind": "sandbox", "event": "ended"}));
-    assert_eq!(homeless(&daemon), [] as [Value; 0]);
+    assert_eq!(without_cgroup(&daemon), [] as [Value; 0]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_container_that_ends_while_its_engine_is_away_is_not_said_to_lack_a_cgroup()
         daemon.run(&["reload"]).success();
     }
     daemon.wait_for_records(3, json!({"event": "reload"}));
-    assert_eq!((homeless(&daemon), names(&daemon, "unwatched")), (vec![], vec![]));
+    assert_eq!((without_cgroup(&daemon), names(&daemon, "unwatched")), (vec![], vec![]));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_container_that_runs_outside_the_v2_tree_is_named_until_it_ends() {
     std::fs::write(format!("{elsewhere}/cgroup.procs"), container.pid().to_string()).unwrap();
     std::fs::remove_dir(format!("{root}{parent}/{}", container.id)).unwrap();
     let daemon = Daemon::new().engine(&engine).config(&config("")).spawn();
-    wait_until("the gap", || !homeless(&daemon).is_empty());
+    wait_until("the gap", || !without_cgroup(&daemon).is_empty());
     assert_eq!(names(&daemon, "unwatched"), ["agent"]);
     std::fs::write(format!("{elsewhere}/cgroup.kill"), "1").unwrap();
     wait_until("it to be ready", || daemon.get("/readyz").status == 200);

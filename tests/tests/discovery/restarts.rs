@@ -14,7 +14,7 @@ fn trip_unseen(engine: &Engine, daemon: &mut Daemon, signal: i32, delay: Duratio
     let container = engine.create("", Engine::IMAGE, &TRIP);
     let (root, parent) = (cgroup_root().display(), engine.cgroup_parent("containers"));
     let cgroup = format!("{root}{parent}/{}", container.id);
-    // Its orders are complete by the time that a later container is watched.
+    // Its config is complete by the time that a later container is watched.
     let later = engine.container("").idle();
     daemon.wait_for_record(json!({"event": "started", "sandbox": {"id": later.id}}));
     let container = thread::scope(|scope| {
@@ -92,7 +92,7 @@ fn a_hit_is_logged_by_id_when_the_engine_has_forgotten_its_container() {
     let mut daemon = Daemon::new().engine(&engine).config(&config("labels = 'team'")).start();
     let flags = ["create", "--label=team", "--memory=512m", "--pids-limit=512", Engine::IMAGE];
     let id = engine.docker(&[&flags[..], &TRIP].concat()).success();
-    // The next daemon lists it, and leaves its orders.
+    // The next daemon lists it, and leaves its config.
     daemon.restart();
     let later = engine.container("later").label("team", "a").idle();
     daemon.wait_for_record(json!({"event": "started", "sandbox": {"id": later.id}}));
@@ -110,7 +110,7 @@ fn a_hit_is_logged_by_id_when_the_engine_has_forgotten_its_container() {
 }
 
 #[test]
-fn the_acts_of_a_container_that_the_last_daemon_had_not_named_are_judged() {
+fn the_acts_of_a_container_that_the_last_daemon_had_not_named_are_evaluated() {
     let engine = engine_with_runsc();
     let proxy = FaultProxy::start(&engine);
     let observing = format!("{}on_critical = 'none'\n", config("").replace(", deny = true", ""));

@@ -40,7 +40,7 @@ fn containers_made_and_started_back_to_back_are_all_denied_their_first_act() {
 }
 
 #[test]
-fn a_first_program_is_judged_before_it_runs_however_late_the_inspection_is() {
+fn a_first_program_is_evaluated_before_it_runs_however_late_the_inspection_is() {
     let engine = engine_with_runsc();
     let by_cgroup = format!("cgroups = '{}/*'", engine.cgroup_parent("containers"));
     for matching in ["images = 'sidecar-test'", &by_cgroup] {

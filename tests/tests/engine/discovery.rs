@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 use sidecar::engine::cgroup::{Cgroups, describe};
 use sidecar::engine::docker::Docker;
-use sidecar::engine::{Bind, Details, Discovery, Event};
+use sidecar::engine::{Bind, Details, Discovery, EngineEvent};
 use sidecar::model::{Description, RunState};
 use sidecar_tests::{Engine, Fault, FaultProxy, Scratch, TestCgroup};
 use tokio::sync::mpsc;
@@ -18,8 +18,8 @@ use crate::hierarchy;
 
 /// A discovery's events. Its task runs only while the test waits for one, as if the daemon were stopped in between.
 struct Feed {
-    events: mpsc::Receiver<Event>,
-    seen: Vec<Event>,
+    events: mpsc::Receiver<EngineEvent>,
+    seen: Vec<EngineEvent>,
 }
 
 impl Feed {
@@ -31,11 +31,11 @@ impl Feed {
 
     async fn listed(discovery: &dyn Discovery) -> Self {
         let mut feed = Self::of(discovery);
-        feed.skip_to(Event::Listed).await;
+        feed.skip_to(EngineEvent::Listed).await;
         feed
     }
 
-    async fn find<T>(&mut self, pick: impl Fn(Event) -> Option<T>) -> T {
+    async fn find<T>(&mut self, pick: impl Fn(EngineEvent) -> Option<T>) -> T {
         let search = async {
             loop {
                 let event = self.events.recv().await.expect("the task goes on");
@@ -49,17 +49,18 @@ impl Feed {
         found.unwrap_or_else(|_| panic!("waited in vain, and got only {:#?}", self.seen))
     }
 
-    async fn skip_to(&mut self, wanted: Event) {
+    async fn skip_to(&mut self, wanted: EngineEvent) {
         self.find(|event| (event == wanted).then_some(())).await;
     }
 
     async fn down(&mut self) -> String {
-        self.find(|event| if let Event::Down { why } = event { Some(why) } else { None }).await
+        self.find(|event| if let EngineEvent::Down { why } = event { Some(why) } else { None })
+            .await
     }
 
     async fn details(&mut self, of: &str, ready: impl Fn(&Details) -> bool) -> Details {
         self.find(|event| match event {
-            Event::Detailed { id, details } if id == of && ready(&details) => Some(*details),
+            EngineEvent::Detailed { id, details } if id == of && ready(&details) => Some(*details),
             _ => None,
         })
         .await
@@ -67,7 +68,7 @@ impl Feed {
 
     fn known(&self, name: &str) -> &Description {
         let first = self.seen.iter().find_map(|event| match event {
-            Event::Known(sandbox) if sandbox.name == name => Some(sandbox),
+            EngineEvent::Known(sandbox) if sandbox.name == name => Some(sandbox),
             _ => None,
         });
         first.unwrap_or_else(|| panic!("{name} is not in {:#?}", self.seen))
@@ -134,10 +135,10 @@ async fn a_container_is_described_before_it_starts_and_followed_to_its_end() {
     ] {
         engine.docker(command).success();
     }
-    feed.skip_to(Event::Removed { id }).await;
+    feed.skip_to(EngineEvent::Removed { id }).await;
     assert_eq!(feed.known("second").labels, feed.known("first").labels);
     let states = feed.seen.iter().filter_map(|event| {
-        if let Event::State { state, .. } = event { Some(state.name()) } else { None }
+        if let EngineEvent::State { state, .. } = event { Some(state.name()) } else { None }
     });
     assert_eq!(states.collect::<Vec<_>>(), ["running", "paused", "running", "stopped"]);
 }
@@ -151,7 +152,7 @@ async fn containers_that_came_and_went_unseen_are_named() {
     }
     for name in ["first", "second", "third"] {
         let id = feed
-            .find(|event| if let Event::Removed { id } = event { Some(id) } else { None })
+            .find(|event| if let EngineEvent::Removed { id } = event { Some(id) } else { None })
             .await;
         let known = feed.known(name);
         assert_eq!(
@@ -177,7 +178,9 @@ async fn older_containers_keep_their_image_and_only_wanted_ones_are_inspected() 
         (&feed.known("old").image[..], &feed.known("unwanted").id),
         ("coder:3", &unwanted.id)
     );
-    assert!(feed.seen.contains(&Event::State { id: old.id.clone(), state: RunState::Running }));
+    assert!(
+        feed.seen.contains(&EngineEvent::State { id: old.id.clone(), state: RunState::Running })
+    );
     feed.details(&old.id, |_| true).await;
     assert_eq!(proxy.requests(&format!("{}/json", unwanted.id)), 0);
 }
@@ -190,16 +193,16 @@ async fn an_outage_is_told_and_what_happened_in_it_is_found() {
     assert!(feed.down().await.contains("start Docker"));
     engine.restart();
     let before = engine.container("before").idle();
-    feed.skip_to(Event::State { id: before.id.clone(), state: RunState::Running }).await;
+    feed.skip_to(EngineEvent::State { id: before.id.clone(), state: RunState::Running }).await;
 
     engine.restart();
     engine.docker(&["rm", "--force", "before"]).success();
     engine.container("brief").flags(&["--rm"]).run(&["true"]).success();
     let during = engine.container("during").idle();
     feed.down().await;
-    feed.skip_to(Event::State { id: during.id, state: RunState::Running }).await;
-    feed.skip_to(Event::Listed).await;
-    assert!(feed.seen.contains(&Event::Removed { id: before.id }));
+    feed.skip_to(EngineEvent::State { id: during.id, state: RunState::Running }).await;
+    feed.skip_to(EngineEvent::Listed).await;
+    assert!(feed.seen.contains(&EngineEvent::Removed { id: before.id }));
     assert_eq!(feed.known("brief").image, Engine::IMAGE);
 }
 
@@ -211,7 +214,7 @@ async fn an_engine_that_hangs_is_down_until_it_answers() {
     proxy.fail("", Fault::Silence);
     assert!(feed.down().await.contains("did not answer"));
     proxy.heal();
-    feed.skip_to(Event::Listed).await;
+    feed.skip_to(EngineEvent::Listed).await;
 }
 
 /// A mock, as Docker has no state that its own clients do not know.
@@ -252,14 +255,14 @@ async fn plain_cgroups_are_found_as_they_come_and_go() {
     let cgroups = Cgroups::new(&hierarchy(), [folder("job-*"), folder("*/inner")]).unwrap();
     let mut feed = Feed::listed(&cgroups).await;
     let first = describe(format!("{}/job-1", made.relative_path()).as_ref());
-    assert_eq!(feed.seen[1..], [Event::Known(first.clone()), Event::Listed]);
+    assert_eq!(feed.seen[1..], [EngineEvent::Known(first.clone()), EngineEvent::Listed]);
 
     std::fs::create_dir(folder("job-2")).unwrap();
     ["job-1/inner", "job-1"]
         .into_iter()
         .try_for_each(|name| std::fs::remove_dir(folder(name)))
         .unwrap();
-    feed.skip_to(Event::Removed { id: first.id.clone() }).await;
-    feed.skip_to(Event::Listed).await;
+    feed.skip_to(EngineEvent::Removed { id: first.id.clone() }).await;
+    feed.skip_to(EngineEvent::Listed).await;
     assert_ne!(feed.known("job-2").id, first.id);
 }

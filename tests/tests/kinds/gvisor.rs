@@ -161,7 +161,7 @@ rule = [
 "#;
 
 #[test]
-fn rules_judge_the_workload_through_its_trace_and_never_the_runtime() {
+fn rules_evaluate_the_workload_through_its_trace_and_never_the_runtime() {
     let files = Scratch::new();
     let (engine, settings) = engine(&files, "runsc");
     let daemon =

@@ -7,13 +7,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Job;
+use super::GuestTest;
 use super::kernel::MODULES;
 use crate::build::Build;
 use crate::shell::{read, run};
 
 /// Writes an initramfs into `folder`, and returns its path.
-pub fn pack(folder: &Path, kernel: &Path, build: &Build, jobs: &[Job]) -> Result<PathBuf> {
+pub fn pack(folder: &Path, kernel: &Path, build: &Build, jobs: &[GuestTest]) -> Result<PathBuf> {
     let root = folder.join("root");
     for name in ["bin", "modules", "tests"] {
         fs::create_dir_all(root.join(name))?;
@@ -25,7 +25,7 @@ pub fn pack(folder: &Path, kernel: &Path, build: &Build, jobs: &[Job]) -> Result
         copy(&build.workloads()?.join(name), &root.join("bin").join(name))?;
     }
     add_program(&root, build.program("sidecar")?, "bin/sidecar")?;
-    for Job { test, arguments } in jobs {
+    for GuestTest { test, arguments } in jobs {
         add_program(&root, &test.path, &format!("tests/{}.test", test.name))?;
         let lines: String = arguments.iter().flat_map(|word| [word, "\n"]).collect();
         fs::write(root.join(format!("tests/{}.test.arguments", test.name)), lines)?;

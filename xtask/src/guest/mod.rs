@@ -17,7 +17,7 @@ use crate::test::Selection;
 const TESTS: [(&str, &[&str]); 2] = [("harness", &["--skip", "engine::"]), ("kernel", &[])];
 
 /// A test binary and its arguments.
-struct Job<'a> {
+struct GuestTest<'a> {
     test: &'a Executable,
     arguments: Vec<String>,
 }
@@ -39,7 +39,7 @@ pub fn test(kernels: &[Kernel], selection: &Selection) -> Result<usize> {
         let count = test.count(&arguments)?;
         if count > 0 {
             total += count;
-            jobs.push(Job { test, arguments });
+            jobs.push(GuestTest { test, arguments });
         }
     }
     if jobs.is_empty() {

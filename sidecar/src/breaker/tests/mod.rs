@@ -6,7 +6,7 @@ mod orders;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Breaker, Order, Step, Trip};
+use super::{Breaker, BreakerEffect, Order, Trip};
 use crate::config::Profile;
 use crate::model::{
     Action, AlertId, Means, Moment, OnCritical, Outcome, Report, ResponseRecord, RunState,
@@ -50,22 +50,22 @@ impl World {
     fn follow(&mut self) {
         for step in self.breaker.steps() {
             match step {
-                Step::Cut => self.cut = true,
-                Step::Release => self.cut = false,
-                Step::Act { action, paused_by } => {
+                BreakerEffect::Cut => self.cut = true,
+                BreakerEffect::Release => self.cut = false,
+                BreakerEffect::Act { action, paused_by } => {
                     assert_eq!(self.acting.replace((action, paused_by)), None, "actions overlap");
                     assert_eq!(self.cut, action != Action::Resume, "the cut, before a {action}");
                     self.actions.push(action);
                 }
-                Step::Respond(response, request) => {
+                BreakerEffect::Respond(response, request) => {
                     assert!(request.is_none_or(|request| self.unanswered.remove(&request)));
                     self.responses.push(response);
                 }
-                Step::Refuse(request, _) => {
+                BreakerEffect::Refuse(request, _) => {
                     assert!(self.unanswered.remove(&request));
                     self.refusals += 1;
                 }
-                Step::Escaped => {
+                BreakerEffect::Escaped => {
                     self.escapes += 1;
                     self.breaker.contain_again(AlertId(2), self.now);
                     self.follow();

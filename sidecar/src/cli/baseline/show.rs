@@ -27,7 +27,7 @@ struct Summary {
 
 impl Summary {
     fn of(key: BaselineKey, mut baseline: Baseline, settings: &BaselineSettings) -> Self {
-        baseline.judge_by(settings);
+        baseline.apply_settings(settings);
         let warmth = baseline.warmth(settings);
         Self {
             baseline: key.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Unwatched;
 use crate::daemon::Daemon;
-use crate::daemon::opaque::unfitness;
+use crate::daemon::guest_kernel::why_unwatchable;
 use crate::kernel;
 use crate::model::{Description, RunState};
 use crate::sandbox::container_id;
@@ -38,7 +38,7 @@ impl Daemon {
             self.engines.parents.clone().into_iter().for_each(|one| self.cover_parent(one));
             self.find_containers();
             self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
-        } else if self.health.homeless.iter().any(is_due) {
+        } else if self.health.without_cgroup.iter().any(is_due) {
             self.find_containers();
         }
     }
@@ -68,17 +68,17 @@ impl Daemon {
         let missing = running.filter(|container| {
             let description = &container.description;
             self.rulebook.profile_for(description).is_some()
-                && unfitness(description).is_none()
+                && why_unwatchable(description).is_none()
                 && match description.is_whole_pod() {
                     true => self.runs_elsewhere(description),
                     false => !container.had_cgroup,
                 }
         });
         let missing: Vec<Description> = missing.map(|one| one.description.clone()).collect();
-        let (now, before) = (kernel::now(), std::mem::take(&mut self.health.homeless));
+        let (now, before) = (kernel::now(), std::mem::take(&mut self.health.without_cgroup));
         for description in missing {
             let since = before.get(&description.id).copied().unwrap_or(now);
-            self.health.homeless.insert(description.id.clone(), since);
+            self.health.without_cgroup.insert(description.id.clone(), since);
             if now.since(since) > CGROUP_TIMEOUT {
                 let why = "it has no cgroup of its own in the v2 tree, as under rootless Podman on a hybrid host";
                 self.leave_unwatched(&Description { cgroup: None, ..description }, why.into());

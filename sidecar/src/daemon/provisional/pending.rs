@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use sidecar_common::event::kind;
 use sidecar_common::policy::PROVISIONAL;
-use sidecar_common::slot::{Counter, Orders, order};
+use sidecar_common::slot::{Counter, SandboxConfig, mode};
 
 use super::Provisional;
 
@@ -18,11 +18,11 @@ use crate::config::Profile;
 use crate::daemon::Daemon;
 use crate::daemon::enrol::enforces;
 use crate::daemon::watched::Watched;
-use crate::kernel::{self, Event};
+use crate::kernel::{self, RawEvent};
 use crate::model::{
-    CgroupId, Deed, Description, Enforcement, Moment, Observation, Runtime, Subject, Touch,
+    CgroupId, Description, Enforcement, Event, FileOp, Moment, Observation, Runtime, Subject,
 };
-use crate::policy::Referee;
+use crate::policy::Evaluator;
 use crate::sandbox::{self, Hierarchy, Signal};
 
 /// For how long a first program is held for an engine that does not answer.
@@ -40,15 +40,15 @@ pub struct Pending {
     since: Moment,
 }
 
-fn is_exec(event: &Event) -> bool {
-    event.header.kind == kind::FILE
-        && matches!(event.file(), Some(Subject::File { touch: Touch::Run | Touch::RunAs, .. }))
+fn is_exec(raw: &RawEvent) -> bool {
+    raw.header.kind == kind::FILE
+        && matches!(raw.file(), Some(Subject::File { op: FileOp::Run | FileOp::RunAs, .. }))
 }
 
 impl Provisional {
     /// Whether it has no rules, and may start no program until it has.
     pub(super) fn waits_for_rules(&self) -> bool {
-        self.slot.orders.policy.get() == PROVISIONAL && self.slot.cut.get() != 0
+        self.slot.config.policy.get() == PROVISIONAL && self.slot.cut.get() != 0
     }
 
     pub(super) fn release(&self, hierarchy: &Hierarchy) {
@@ -59,15 +59,15 @@ impl Provisional {
     ///
     /// An engine answers no inspection until its runtime has started the container, so holding such a program would
     /// hold up the answer too. A workload's first program has a shim outside the cgroup for its parent.
-    pub(super) fn spare_runtime(&mut self, event: &Event, hierarchy: &Hierarchy) {
+    pub(super) fn spare_runtime(&mut self, raw: &RawEvent, hierarchy: &Hierarchy) {
         // A workload that has run could have made the parent. The probe notes a hold just after it counts the exec.
         let has_run =
             self.slot.total(Counter::Execs) > u64::from(self.slot.held_count.get()).max(1);
-        let has_rules = self.slot.orders.policy.get() != PROVISIONAL;
-        if !(self.waits_for_rules() || has_rules) || has_run || !is_exec(event) {
+        let has_rules = self.slot.config.policy.get() != PROVISIONAL;
+        if !(self.waits_for_rules() || has_rules) || has_run || !is_exec(raw) {
             return;
         }
-        let Some((pid, parent)) = event.process().and_then(|it| Some((it.pid, it.ppid?))) else {
+        let Some((pid, parent)) = raw.process().and_then(|it| Some((it.pid, it.ppid?))) else {
             return;
         };
         let program = Path::new(&format!("/proc/{parent}/exe")).read_link().unwrap_or_default();
@@ -75,7 +75,7 @@ impl Provisional {
         if self.runtime.is_some() {
             // Rules that were chosen before its runtime was known are meant for a workload.
             if has_rules {
-                self.slot.orders.flags.update(|flags| flags & !(order::DENY | order::HOLD));
+                self.slot.config.flags.update(|flags| flags & !(mode::DENY | mode::HOLD));
             }
             self.release(hierarchy);
         } else if !has_rules
@@ -97,11 +97,11 @@ impl Daemon {
         likely_image_names: Vec<String>,
     ) {
         let id = description.id.clone();
-        // Podman replays old events as new ones, and such a container may have its orders.
-        let has_orders = self.engines.containers.contains_key(&id)
+        // Podman replays old events as new ones, and such a container may have its config.
+        let has_config = self.engines.containers.contains_key(&id)
             || self.cgroup_of(&id).is_some()
             || self.pipeline.contained().any(|one| one.sandbox.is(&description));
-        if !has_orders {
+        if !has_config {
             let pending = Pending {
                 description,
                 has_image_names,
@@ -144,27 +144,27 @@ impl Daemon {
     /// Has the first program of the pending container `id` held, or not, as the config in force asks.
     pub(in crate::daemon) fn review_pending(&mut self, id: &str) {
         let Some(pending) = self.engines.pending.get(id) else { return };
-        // Its cgroup may have been made before the orders were there, and a profile may match by that.
+        // Its cgroup may have been made before the config was there, and a profile may match by that.
         let made = self.provisional.values().filter(|one| one.container == id);
-        for one in made.filter(|one| one.slot.orders.policy.get() == PROVISIONAL) {
+        for one in made.filter(|one| one.slot.config.policy.get() == PROVISIONAL) {
             if !self.may_need_rules(pending, Some(&one.path)) {
                 let likely = self.likely_profile(pending, Some(&one.path));
                 if let Some((sandbox, profile)) = likely.filter(|_| one.runtime.is_none()) {
-                    self.write_orders(&one.slot.orders, &sandbox, &profile, &Default::default());
+                    self.write_config(&one.slot.config, &sandbox, &profile, &Default::default());
                 }
                 one.release(&self.hierarchy);
             } else if one.slot.total(Counter::Execs) == 0 {
-                one.slot.orders.flags.update(|flags| flags | order::START_CUT);
+                one.slot.config.flags.update(|flags| flags | mode::START_CUT);
                 one.slot.cut.set(1);
             }
         }
         if self.may_need_rules(pending, None) {
-            let orders = Orders::zeroed();
-            orders.flags.set(order::START_CUT | order::UNPLACED);
-            self.probes.tables.expect(id, &orders);
+            let config = SandboxConfig::zeroed();
+            config.flags.set(mode::START_CUT | mode::UNPLACED);
+            self.probes.tables.expect(id, &config);
         } else if let Some((sandbox, profile)) = self.likely_profile(pending, None) {
-            let orders = self.first_orders(&sandbox, &profile, None);
-            self.probes.tables.expect(id, &orders);
+            let config = self.first_orders(&sandbox, &profile, None);
+            self.probes.tables.expect(id, &config);
         } else {
             self.probes.tables.forget(id);
         }
@@ -179,7 +179,7 @@ impl Daemon {
                 one.release(&self.hierarchy);
             }
             let events = std::mem::take(&mut one.held);
-            events.iter().for_each(|event| one.spare_runtime(event, &self.hierarchy));
+            events.iter().for_each(|raw| one.spare_runtime(raw, &self.hierarchy));
             one.held = events;
             if one.waits_for_rules() && now.since(*one.held_since.get_or_insert(now)) > HOLD_TIMEOUT
             {
@@ -244,31 +244,36 @@ impl Daemon {
     }
 
     /// Takes in an event from before a sandbox had rules. A program that is still held can be denied even now.
-    pub(super) fn translate_held(&mut self, cgroup: CgroupId, event: Event, referee: &mut Referee) {
-        let deed = event.file().map(|subject| Deed { process: event.process(), subject });
-        let unjudged = u32::from(event.header.policy) == PROVISIONAL && is_exec(&event);
+    pub(super) fn translate_held(
+        &mut self,
+        cgroup: CgroupId,
+        raw: RawEvent,
+        evaluator: &mut Evaluator,
+    ) {
+        let event = raw.file().map(|subject| Event { process: raw.process(), subject });
+        let unevaluated = u32::from(raw.header.policy) == PROVISIONAL && is_exec(&raw);
         let watched = self.watched.get(&cgroup).filter(|one| {
-            one.slot.cut.get() != 0 && one.slot.orders.has(order::START_CUT | order::DENY)
+            one.slot.cut.get() != 0 && one.slot.config.has(mode::START_CUT | mode::DENY)
         });
-        let (true, Some(deed), Some(watched)) = (unjudged, deed, watched) else {
-            return self.translate(event);
+        let (true, Some(event), Some(watched)) = (unevaluated, event, watched) else {
+            return self.translate(raw);
         };
-        let (profile, time) = (&watched.profile, event.time());
-        let acting = referee.judge(&self.rulebook, profile, &watched.surroundings, time, &deed);
+        let (profile, time) = (&watched.profile, raw.time());
+        let acting = evaluator.evaluate(&self.rulebook, profile, &watched.metadata, time, &event);
         let acting: Vec<_> = acting.map(|number| &profile.rules[number]).collect();
-        let process = watched.cgroup.as_ref().zip(deed.process.as_ref());
+        let process = watched.cgroup.as_ref().zip(event.process.as_ref());
         let is_killed = acting.iter().any(|rule| rule.deny)
             && process
                 .is_some_and(|(inside, it)| inside.signal(it.pid, Signal::KILL).unwrap_or(false));
         if !is_killed {
-            return self.translate(event);
+            return self.translate(raw);
         }
         let rules = acting.iter().map(|rule| rule.name.clone()).collect();
-        self.observe(time, cgroup, Observation::Did { deed: deed.clone(), judged: true });
+        self.observe(time, cgroup, Observation::Did { event: event.clone(), evaluated: true });
         self.observe(
             time,
             cgroup,
-            Observation::Hit { deed, rules, enforcement: Enforcement::Killed },
+            Observation::Hit { event, rules, enforcement: Enforcement::Killed },
         );
     }
 }

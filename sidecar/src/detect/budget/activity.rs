@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::measure::{Reading, Window};
-use super::{Breach, Verdict};
+use super::{Breach, LimitStatus};
 use crate::model::{Level, Resources, Runtime, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
@@ -115,23 +115,23 @@ impl Activity {
         self.recent_traffic = Window::default();
     }
 
-    pub fn idle(&self, most: Duration) -> Verdict {
+    pub fn idle(&self, most: Duration) -> LimitStatus {
         match self.cores.or_verdict("its CPU time and its acts") {
             Err(verdict) => verdict,
-            Ok(_) if self.idle < most => Verdict::Clear,
-            Ok(_) => Verdict::Past(Breach::of_limit(
+            Ok(_) if self.idle < most => LimitStatus::Clear,
+            Ok(_) => LimitStatus::Past(Breach::of_limit(
                 format!("did no work for {}", text::span(self.idle)),
                 &text::span(most),
             )),
         }
     }
 
-    pub fn bandwidth(&self, most: u64) -> Verdict {
+    pub fn bandwidth(&self, most: u64) -> LimitStatus {
         let (mean, most) = (self.recent_traffic.mean(), most as f64);
         match self.traffic.or_verdict("its traffic") {
             Err(verdict) => verdict,
-            Ok(_) if mean.round() <= most => Verdict::inside(mean, most),
-            Ok(_) => Verdict::Past(Breach::of_limit(
+            Ok(_) if mean.round() <= most => LimitStatus::inside(mean, most),
+            Ok(_) => LimitStatus::Past(Breach::of_limit(
                 format!(
                     "sent and received {} a second over {BANDWIDTH_SECONDS}s",
                     text::bytes(mean)
@@ -141,14 +141,14 @@ impl Activity {
         }
     }
 
-    pub fn busy(&self) -> Verdict {
+    pub fn busy(&self) -> LimitStatus {
         if self.busy < BUSY_WARNING {
-            return Verdict::Clear;
+            return LimitStatus::Clear;
         }
         let what = self.quota.map_or("a core".into(), |cores| {
             format!("its CPU quota of {}", Signal::Cpu.describe(cores))
         });
-        Verdict::past(
+        LimitStatus::past(
             if self.busy < BUSY_CRITICAL { Level::Warning } else { Level::Critical },
             format!("kept {what} busy for {} with no input or output", text::span(self.busy)),
             format!(

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Verdict;
+use super::LimitStatus;
 use super::measure::Window;
 use crate::model::{Level, Room, text};
 
@@ -22,7 +22,7 @@ fn fade(span: Duration, seconds: f64) -> f64 {
     (-span.as_secs_f64() / seconds).exp()
 }
 
-/// A sandbox's filesystems. Each is judged by itself, since the one that is filling need not be the fullest.
+/// A sandbox's filesystems. Each is evaluated by itself, since the one that is filling need not be the fullest.
 #[derive(Debug, Default)]
 pub struct Disks {
     each: Vec<Disk>,
@@ -55,11 +55,11 @@ impl Disks {
         self.recent_writes = 0.0;
     }
 
-    pub fn guard(&self) -> Verdict {
+    pub fn guard(&self) -> LimitStatus {
         let unconfirmed = match self.recent_writes {
-            written if !self.knows_any => judge_growth(written),
+            written if !self.knows_any => evaluate_growth(written),
             // These may all be rewrites on a disk that is known, so they only warn.
-            written @ WARNING.. => Verdict::past(
+            written @ WARNING.. => LimitStatus::past(
                 Level::Warning,
                 format!(
                     "wrote {} lately, and has a filesystem whose free space cannot be read",
@@ -67,14 +67,14 @@ impl Disks {
                 ),
                 expected(WARNING),
             ),
-            written => Verdict::inside(written, WARNING),
+            written => LimitStatus::inside(written, WARNING),
         };
-        let rank = |verdict: &Verdict| match verdict {
-            Verdict::Past(breach) => (Some(breach.level), true),
-            other => (None, matches!(other, Verdict::Near)),
+        let rank = |verdict: &LimitStatus| match verdict {
+            LimitStatus::Past(breach) => (Some(breach.level), true),
+            other => (None, matches!(other, LimitStatus::Near)),
         };
         let verdicts = std::iter::once(unconfirmed).chain(self.each.iter().map(Disk::guard));
-        verdicts.max_by_key(rank).unwrap_or(Verdict::Clear)
+        verdicts.max_by_key(rank).unwrap_or(LimitStatus::Clear)
     }
 }
 
@@ -82,13 +82,13 @@ fn expected(most: f64) -> String {
     format!("under {}, or a disk_written limit that allows for more", text::bytes(most))
 }
 
-fn judge_growth(growth: f64) -> Verdict {
+fn evaluate_growth(growth: f64) -> LimitStatus {
     let (level, most) = match growth {
         CRITICAL.. => (Level::Critical, CRITICAL),
         WARNING.. => (Level::Warning, WARNING),
-        _ => return Verdict::inside(growth, WARNING),
+        _ => return LimitStatus::inside(growth, WARNING),
     };
-    Verdict::past(level, format!("added {} to the disk", text::bytes(growth)), expected(most))
+    LimitStatus::past(level, format!("added {} to the disk", text::bytes(growth)), expected(most))
 }
 
 #[derive(Debug, Default)]
@@ -130,18 +130,18 @@ impl Disk {
         *self = Self { leeway, ..Self::default() };
     }
 
-    fn guard(&self) -> Verdict {
+    fn guard(&self) -> LimitStatus {
         if self.is_filling() {
             let (rate, free) = (text::bytes(self.rate()), text::bytes(self.free.unwrap_or(0.0)));
             let seen = format!("was filling a disk at {rate} a second, with {free} left");
-            return Verdict::past(
+            return LimitStatus::past(
                 Level::Critical,
                 seen,
                 format!("the disk to be over {SECONDS_TO_FULL}s from full"),
             );
         }
-        match judge_growth(self.growth) {
-            Verdict::Clear if self.rate() > 0.0 => Verdict::Near,
+        match evaluate_growth(self.growth) {
+            LimitStatus::Clear if self.rate() > 0.0 => LimitStatus::Near,
             verdict => verdict,
         }
     }

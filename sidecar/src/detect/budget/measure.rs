@@ -23,11 +23,11 @@ impl Reading {
     }
 
     /// The value, or else the verdict for a limit on `figure`.
-    pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::Verdict> {
+    pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::LimitStatus> {
         self.value.ok_or(if self.is_lost() {
-            super::Verdict::Blind(figure)
+            super::LimitStatus::Blind(figure)
         } else {
-            super::Verdict::Near
+            super::LimitStatus::Near
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::measure::Gauge;
-use super::{Breach, Verdict};
+use super::{Breach, LimitStatus};
 use crate::model::{Level, Room, text};
 
 /// Shares of the cgroup's limit.
@@ -19,14 +19,14 @@ const CLIMB: f64 = 0.003;
 const CREEP: f64 = 0.02;
 
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct MemoryUse {
     pub held: Gauge,
     hard_limit: Option<u64>,
     /// The least that it held while standing still in the present shortage.
     plateau: Option<f64>,
 }
 
-impl Memory {
+impl MemoryUse {
     pub fn note(&mut self, held: Option<f64>, span: Duration, room: &Room) {
         let before = self.held.now.value;
         self.held.note(held, span);
@@ -43,21 +43,21 @@ impl Memory {
         self.held.make_room(self.held.now.value.unwrap_or(0.0), self.hard_limit);
     }
 
-    pub fn limit(&mut self, most: u64) -> Verdict {
+    pub fn limit(&mut self, most: u64) -> LimitStatus {
         let most = most as f64;
         self.held.settle(most);
         match self.held.now.or_verdict("its memory") {
             Err(verdict) => verdict,
-            Ok(held) if held <= most.max(self.held.leeway) => Verdict::inside(held, most),
-            Ok(held) => Verdict::Past(Breach::of_limit(
+            Ok(held) if held <= most.max(self.held.leeway) => LimitStatus::inside(held, most),
+            Ok(held) => LimitStatus::Past(Breach::of_limit(
                 format!("held {} of memory", text::bytes(held)),
                 &text::bytes(most),
             )),
         }
     }
 
-    pub fn guard(&mut self, room: &Room) -> Verdict {
-        let Some(held) = self.held.now.value else { return Verdict::Near };
+    pub fn guard(&mut self, room: &Room) -> LimitStatus {
+        let Some(held) = self.held.now.value else { return LimitStatus::Near };
         // The host's shortage has no fixed threshold, so leeway ends a fifth below where it was granted.
         self.held.settle(self.held.leeway * 0.8);
         let climbs = self.held.growth.steady() >= held * CLIMB;
@@ -70,7 +70,7 @@ impl Memory {
                 "held {} of memory and rising, with {left} left on the host",
                 text::bytes(held)
             );
-            return Verdict::past(
+            return LimitStatus::past(
                 Level::Critical,
                 seen,
                 "it to leave the host enough to run".into(),
@@ -79,9 +79,9 @@ impl Memory {
         let limit = room.memory_limit.map_or(f64::INFINITY, |limit| limit as f64);
         if held < limit * WARNING {
             return if starves_host {
-                Verdict::Near
+                LimitStatus::Near
             } else {
-                Verdict::inside(held, limit * WARNING)
+                LimitStatus::inside(held, limit * WARNING)
             };
         }
         let (level, trend, share) = match rises && is_near_limit(held, room) {
@@ -89,7 +89,7 @@ impl Memory {
             false => (Level::Warning, "", WARNING),
         };
         let seen = format!("held {} of memory{trend}", text::bytes(held));
-        Verdict::past(
+        LimitStatus::past(
             level,
             seen,
             format!("under {:.0}% of its cgroup's limit of {}", share * 100.0, text::bytes(limit)),

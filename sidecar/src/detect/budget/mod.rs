@@ -50,8 +50,8 @@ crate::model::named! {
     }
 }
 
-/// How a sandbox stands against one limit or guard.
-enum Verdict {
+/// Whether a sandbox is within one limit or guard, near it, or past it.
+enum LimitStatus {
     /// Well inside it, or it does not apply.
     Clear,
     /// Inside it, but so near that a finding would only repeat the last one.
@@ -68,7 +68,7 @@ struct Breach {
     expected: String,
 }
 
-impl Verdict {
+impl LimitStatus {
     fn past(level: Level, seen: String, expected: String) -> Self {
         Self::Past(Breach { level, seen, expected })
     }
@@ -108,7 +108,7 @@ impl Breach {
 pub struct Budget {
     totals: totals::Totals,
     activity: activity::Activity,
-    memory: memory::Memory,
+    memory: memory::MemoryUse,
     tasks: tasks::Tasks,
     disk: disk::Disks,
     /// By cause, the highest level that was reported and has not cleared since.
@@ -176,9 +176,9 @@ impl Budget {
             verdicts.iter().any(|(cause, verdict)| cause == check && verdict.is_some())
         });
         let shortfall = self.check_disk_coverage(profile, resources);
-        let findings = verdicts
-            .into_iter()
-            .filter_map(|(cause, verdict)| self.report(cause, verdict.unwrap_or(Verdict::Clear)));
+        let findings = verdicts.into_iter().filter_map(|(cause, verdict)| {
+            self.report(cause, verdict.unwrap_or(LimitStatus::Clear))
+        });
         shortfall.into_iter().chain(findings).collect()
     }
 
@@ -191,7 +191,8 @@ impl Budget {
             (Check::DiskWritten, limits.disk_written.map(|most| self.totals.disk_written(most))),
             (Check::BytesSent, limits.bytes_sent.map(|most| self.totals.bytes_sent(most))),
         ];
-        let passed = verdicts.into_iter().filter(|(_, one)| matches!(one, Some(Verdict::Past(_))));
+        let passed =
+            verdicts.into_iter().filter(|(_, one)| matches!(one, Some(LimitStatus::Past(_))));
         passed.filter_map(|(cause, verdict)| self.report(cause, verdict?)).collect()
     }
 
@@ -273,17 +274,17 @@ impl Budget {
         self.totals.bytes_passed(profile.limits.bytes_sent).finding(Check::BytesSent)
     }
 
-    fn report(&mut self, cause: Check, verdict: Verdict) -> Option<Finding> {
+    fn report(&mut self, cause: Check, verdict: LimitStatus) -> Option<Finding> {
         let breach = match verdict {
-            Verdict::Clear => {
+            LimitStatus::Clear => {
                 self.raised.remove(&cause);
                 return None;
             }
-            Verdict::Past(breach) if self.raised.get(&cause) < Some(&breach.level) => {
+            LimitStatus::Past(breach) if self.raised.get(&cause) < Some(&breach.level) => {
                 self.raised.insert(cause, breach.level);
                 breach
             }
-            Verdict::Blind(figure) if self.blind.insert(cause) => Breach {
+            LimitStatus::Blind(figure) if self.blind.insert(cause) => Breach {
                 level: Level::Warning,
                 seen: format!(
                     "has a limit on {} that cannot be held",

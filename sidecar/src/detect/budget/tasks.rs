@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::measure::Gauge;
-use super::{Breach, Check, Verdict};
+use super::{Breach, Check, LimitStatus};
 use crate::config::Profile;
 use crate::model::{Level, Room, text};
 
@@ -52,30 +52,30 @@ impl Tasks {
         }
     }
 
-    pub fn limit(&self, most: u64) -> Verdict {
+    pub fn limit(&self, most: u64) -> LimitStatus {
         match self.live.now.or_verdict("its tasks") {
             Err(verdict) => verdict,
             Ok(live) if live <= self.live.leeway.max(most as f64) => {
-                Verdict::inside(live, most as f64)
+                LimitStatus::inside(live, most as f64)
             }
-            Ok(live) => Verdict::Past(limit_breach(live, most)),
+            Ok(live) => LimitStatus::Past(limit_breach(live, most)),
         }
     }
 
-    pub fn guard(&self, room: &Room) -> Verdict {
-        let Some(live) = self.live.now.value else { return Verdict::Near };
+    pub fn guard(&self, room: &Room) -> LimitStatus {
+        let Some(live) = self.live.now.value else { return LimitStatus::Near };
         let ceiling = self.guard_ceiling(room) as f64;
         let climbs = live >= MANY && self.live.growth.steady() >= CLIMB;
         if live > self.live.leeway && (live > ceiling || climbs) {
-            Verdict::Past(guard_breach(live, room))
+            LimitStatus::Past(guard_breach(live, room))
         } else if live >= WARNING {
-            Verdict::past(
+            LimitStatus::past(
                 Level::Warning,
                 had(live),
                 format!("fewer than {}", text::number(WARNING)),
             )
         } else {
-            Verdict::inside(live, ceiling.min(WARNING))
+            LimitStatus::inside(live, ceiling.min(WARNING))
         }
     }
 

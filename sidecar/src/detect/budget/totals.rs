@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::measure::Total;
-use super::{Breach, Verdict};
+use super::{Breach, LimitStatus};
 use crate::model::{Resources, Signal, Tick, text};
 
 #[derive(Debug, Default)]
@@ -31,24 +31,24 @@ impl Totals {
         self.age.note(None, Some(seconds));
     }
 
-    pub fn cpu_time(&self, most: Duration) -> Verdict {
-        judge(&self.cpu, most.as_secs_f64(), "CPU time", seconds, |used| {
+    pub fn cpu_time(&self, most: Duration) -> LimitStatus {
+        evaluate(&self.cpu, most.as_secs_f64(), "CPU time", seconds, |used| {
             format!("used {used} of CPU time")
         })
     }
 
-    pub fn disk_written(&self, most: u64) -> Verdict {
-        judge(&self.written, most as f64, "disk writes", text::bytes, |used| {
+    pub fn disk_written(&self, most: u64) -> LimitStatus {
+        evaluate(&self.written, most as f64, "disk writes", text::bytes, |used| {
             format!("wrote {used} to disk")
         })
     }
 
-    pub fn bytes_sent(&self, most: u64) -> Verdict {
-        judge(&self.sent, most as f64, "its traffic", text::bytes, |used| format!("sent {used}"))
+    pub fn bytes_sent(&self, most: u64) -> LimitStatus {
+        evaluate(&self.sent, most as f64, "its traffic", text::bytes, |used| format!("sent {used}"))
     }
 
-    pub fn lifetime(&self, most: Duration) -> Verdict {
-        judge(&self.age, most.as_secs_f64(), "time", seconds, |used| format!("ran for {used}"))
+    pub fn lifetime(&self, most: Duration) -> LimitStatus {
+        evaluate(&self.age, most.as_secs_f64(), "time", seconds, |used| format!("ran for {used}"))
     }
 
     /// `most` is `None` if a reload took the limit away while the kernel's word was on its way.
@@ -64,18 +64,18 @@ fn seconds(seconds: f64) -> String {
     text::span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
-fn judge(
+fn evaluate(
     total: &Total,
     most: f64,
     figure: &'static str,
     show: fn(f64) -> String,
     seen: fn(String) -> String,
-) -> Verdict {
+) -> LimitStatus {
     if total.used() <= most {
-        return total.added.or_verdict(figure).err().unwrap_or(Verdict::Clear);
+        return total.added.or_verdict(figure).err().unwrap_or(LimitStatus::Clear);
     }
     let (used, most) = (show(total.used()), show(most));
-    Verdict::Past(Breach::of_limit(
+    LimitStatus::Past(Breach::of_limit(
         seen(if used == most { format!("just over {used}") } else { used }),
         &most,
     ))

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::models::{self, Job, Models, Reservoir};
+use super::models::{self, Models, Reservoir, Training};
 use super::novelty::{Known, Seen, Thing, ThingKind};
-use super::rates::{Band, Rates, Step};
+use super::rates::{Band, Rates, TickInput};
 use super::{Tracker, signals, wording};
 use crate::config::{BaselineSettings, Detector};
 use crate::model::{Finding, Level, Signal, Tick};
@@ -12,7 +12,7 @@ use crate::model::{Finding, Level, Signal, Tick};
 /// The fewest seconds in a row that a trained model must find unusual.
 pub(super) const MODEL_PERSISTENCE: u32 = 5;
 /// The least standard deviation that the trained models grant a signal, in logarithms.
-const LEAST_DEVIATION: f64 = 0.1;
+const MIN_DEVIATION: f64 = 0.1;
 /// The width from which a broken pattern is only `info`: bursty work has little pattern to break.
 const PATTERNLESS_WIDTH: f64 = 0.5;
 
@@ -87,7 +87,7 @@ impl Baseline {
         }
     }
 
-    /// Judges a sandbox's tick and learns from it. A finding is returned once for each episode and level.
+    /// Evaluates a sandbox's tick and learns from it. A finding is returned once for each episode and level.
     pub fn observe(
         &mut self,
         tracker: &mut Tracker,
@@ -104,14 +104,14 @@ impl Baseline {
             reading.map_or(f64::NAN, |value| value.clamp(0.0, signals::LARGEST))
         });
         let alerting = context.alerting || tracker.episode.is_at(Level::Warning);
-        self.judge_by(settings);
+        self.apply_settings(settings);
         let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
         if !tracker.episode.is_at(Level::Info) {
             tracker.watch.forget_peaks();
         }
         let step =
-            Step { seconds, values: &values, alerting, warned, suspect: tracker.is_suspect() };
+            TickInput { seconds, values: &values, alerting, warned, suspect: tracker.is_suspect() };
         let departure = tracker.watch.step(&mut self.rates, step);
         let mut findings = Vec::new();
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
@@ -168,7 +168,7 @@ impl Baseline {
         &mut self,
         tracker: &mut Tracker,
         settings: &BaselineSettings,
-        step: Step<'_>,
+        step: TickInput<'_>,
         alerting: bool,
     ) -> Option<Finding> {
         if !settings.detectors.iter().copied().any(models::is_trained) {
@@ -179,9 +179,9 @@ impl Baseline {
         let logs: Vec<f64> = logs.collect();
         // A sandbox that has merely gone quiet is unusual too, and no cause for alarm.
         let alarming = |opinion: &models::Opinion| opinion.unusual && opinion.columns[0].1 > 0.0;
-        let opinion = self.models.judge(&logs, &settings.detectors).into_iter().find(alarming);
+        let opinion = self.models.evaluate(&logs, &settings.detectors).into_iter().find(alarming);
         tracker.odd_run = if opinion.is_some() { tracker.odd_run.saturating_add(1) } else { 0 };
-        let lasted = tracker.odd_run >= self.rates.patience().max(MODEL_PERSISTENCE);
+        let lasted = tracker.odd_run >= self.rates.persistence().max(MODEL_PERSISTENCE);
         let news = tracker.odd_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
         let is_suspect = alerting || step.warned && opinion.is_some();
         if !is_suspect && !tracker.odd_episode.is_at(Level::Warning) && tracker.watch.is_usual() {
@@ -194,12 +194,12 @@ impl Baseline {
     }
 
     /// The training of the isolation forest or the autoencoder, if one is due. Each job is handed out once.
-    pub fn training_due(&mut self, settings: &BaselineSettings) -> Option<Job> {
+    pub fn training_due(&mut self, settings: &BaselineSettings) -> Option<Training> {
         let warm = self.warmth(settings).is_warm();
-        warm.then(|| self.reservoir.training_due(&settings.detectors, LEAST_DEVIATION))?
+        warm.then(|| self.reservoir.training_due(&settings.detectors, MIN_DEVIATION))?
     }
 
-    /// Puts to use the models that a [`Job`] has made.
+    /// Puts to use the models that a [`Training`] has made.
     pub fn install(&mut self, models: Models) {
         self.models = models;
     }
@@ -220,7 +220,7 @@ impl Baseline {
         thing: Thing<'_>,
         context: Context,
     ) -> Met {
-        let (kind, pattern) = thing.folded();
+        let (kind, pattern) = thing.normalised();
         if self.seen.contains(kind, &pattern) {
             return Met::default();
         }
@@ -240,7 +240,7 @@ impl Baseline {
 
     /// Whether `thing`, or its like, has been learned.
     pub fn knows(&self, thing: Thing<'_>) -> bool {
-        let (kind, pattern) = thing.folded();
+        let (kind, pattern) = thing.normalised();
         self.seen.contains(kind, &pattern)
     }
 
@@ -267,7 +267,7 @@ impl Baseline {
     /// Adds all that `other` has learned.
     pub fn merge(&mut self, other: &Self) {
         if self.active.is_zero() {
-            self.judge_by(other.last_settings());
+            self.apply_settings(other.last_settings());
         }
         self.active = self.active.saturating_add(other.active);
         self.rates.merge(&other.rates);
@@ -276,11 +276,11 @@ impl Baseline {
     }
 
     /// Makes [`Self::band`] follow `settings`, as [`Self::observe`] does.
-    pub fn judge_by(&mut self, settings: &BaselineSettings) {
+    pub fn apply_settings(&mut self, settings: &BaselineSettings) {
         self.rates.prepare(settings, self.warmth(settings).is_warm());
     }
 
-    /// The settings that it last judged by. Once it has been stored, only their warm-up is known.
+    /// The settings that it last evaluated by. Once it has been stored, only their warm-up is known.
     pub fn last_settings(&self) -> &BaselineSettings {
         self.rates.settings()
     }
@@ -295,7 +295,7 @@ impl Baseline {
         Warmth { learned: self.active, needed: settings.warmup.0 }
     }
 
-    /// From 0 for steady work, which is judged in seconds, to 1 for bursty work, which is judged by what lasts.
+    /// From 0 for steady work, which is evaluated in seconds, to 1 for bursty work, which is evaluated by what lasts.
     pub fn width(&self) -> f64 {
         self.rates.width()
     }

@@ -17,7 +17,7 @@ mod wording;
 
 pub use baseline::{Baseline, Context, Met, Warmth};
 pub use key::BaselineKey;
-pub use models::{Job, Models};
+pub use models::{Models, Training};
 pub use novelty::{Known, Thing, ThingKind};
 pub use rates::Band;
 pub use series::{Score, Scorer};

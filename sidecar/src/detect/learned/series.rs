@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::models::{Models, Reservoir};
 use super::pattern::Pattern;
-use super::rates::{Rates, Step, Unit, Watch};
+use super::rates::{Rates, TickInput, Unit, Watch};
 use super::signals::{self, LARGEST};
 use super::tracker::Episode;
 use crate::config::units::Span;
@@ -107,7 +107,7 @@ impl Scorer {
                 )
             }
             State::Trained { reservoir, models, run } => {
-                let opinion = models.judge(&row, &self.settings.detectors).pop();
+                let opinion = models.evaluate(&row, &self.settings.detectors).pop();
                 *run = if opinion.as_ref().is_some_and(|opinion| opinion.unusual) {
                     *run + 1
                 } else {
@@ -143,7 +143,13 @@ fn rate(
         rates.prepare(settings, warm);
         watch.step(
             rates,
-            Step { seconds: 1.0, values: &[value], alerting: false, warned: false, suspect: false },
+            TickInput {
+                seconds: 1.0,
+                values: &[value],
+                alerting: false,
+                warned: false,
+                suspect: false,
+            },
         )
     };
     let size = value.abs();

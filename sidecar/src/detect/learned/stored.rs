@@ -94,7 +94,7 @@ impl Stored {
         seen.merge(&self.known);
         let mut baseline = Baseline::from_parts(Duration::from_millis(self.active_ms), rates, seen);
         if let Some(warmup) = self.warmup_ms {
-            baseline.judge_by(&BaselineSettings {
+            baseline.apply_settings(&BaselineSettings {
                 warmup: Span(Duration::from_millis(warmup)),
                 ..Default::default()
             });

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::Baseline;
 use super::novelty::{Thing, ThingKind};
-use super::pattern::{Pattern, ROW_SECONDS, Verdict};
+use super::pattern::{Pattern, PatternScore, ROW_SECONDS};
 use super::rates::Watch;
 use super::signals;
 use crate::config::Detector;
@@ -20,7 +20,7 @@ const SUSPECT_FOR: f64 = 60.0;
 const NOVELTY_BURST: f64 = 5.0;
 const NOVELTY_EVERY: f64 = 60.0;
 /// The new things that are remembered while they may not be learned.
-const MOST_UNLEARNED: usize = 256;
+const MAX_UNLEARNED: usize = 256;
 /// How many of the things that a sandbox broke rules with are remembered. The oldest goes.
 const MAX_OFFENCES: usize = 256;
 /// The seconds after a rule's warning in which a sandbox's unusual averages are not learned.
@@ -93,7 +93,7 @@ impl Tracker {
     /// Notes that a rule has warned of the sandbox for using `things`, which are then not learned from it.
     pub fn warned<'a>(&mut self, things: impl IntoIterator<Item = Thing<'a>>) {
         self.warned_for = WARNED_FOR;
-        for offence in things.into_iter().map(Thing::folded) {
+        for offence in things.into_iter().map(Thing::normalised) {
             if !self.offences.contains(&offence) {
                 self.offences.truncate(MAX_OFFENCES - 1);
                 self.offences.push_front(offence);
@@ -154,7 +154,7 @@ impl Tracker {
         &mut self,
         seconds: f64,
         values: &[f64; Signal::COUNT],
-    ) -> Option<Verdict> {
+    ) -> Option<PatternScore> {
         self.row.0 += seconds;
         for ((sum, covered), value) in
             self.row.1.iter_mut().zip(values).filter(|(_, value)| !value.is_nan())
@@ -185,7 +185,7 @@ impl Tracker {
 
     /// Remembers a thing that the baseline has not taken in, and says whether this is the first time.
     pub(super) fn set_aside(&mut self, kind: ThingKind, pattern: String) -> bool {
-        self.unlearned.len() < MOST_UNLEARNED && self.unlearned.insert((kind, pattern))
+        self.unlearned.len() < MAX_UNLEARNED && self.unlearned.insert((kind, pattern))
     }
 
     pub(super) fn may_report_novelty(&mut self) -> bool {

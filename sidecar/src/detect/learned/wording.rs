@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::models::Opinion;
 use super::novelty::Thing;
-use super::pattern::{ROW_SECONDS, Verdict};
+use super::pattern::{PatternScore, ROW_SECONDS};
 use super::rates::Departure;
 use crate::config::Detector;
 use crate::model::text::{abridged, bytes, number, span};
@@ -88,8 +88,8 @@ pub fn departure(departure: &Departure) -> Finding {
     }
 }
 
-pub fn broken_pattern(verdict: &Verdict, level: Level) -> Finding {
-    let &Verdict { value, level_before, score, .. } = verdict;
+pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
+    let &PatternScore { value, level_before, score, .. } = verdict;
     let signal = Signal::ALL[verdict.column];
     let teller = Teller::new(signal, value);
     Finding {
@@ -171,7 +171,7 @@ pub fn novelty(thing: Thing<'_>) -> Finding {
     }
     Finding {
         level: Level::Info,
-        cause: Cause::rule(format!("novelty.{}", thing.folded().0)),
+        cause: Cause::rule(format!("novelty.{}", thing.normalised().0)),
         seen: format!("{seen}, which is new to its baseline"),
         expected: format!("{expected} before"),
         evidence,

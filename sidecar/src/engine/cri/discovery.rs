@@ -15,7 +15,7 @@ use super::messages::{
 };
 use super::pods::WholePods;
 use super::{Cri, IMAGES, RUNTIME, describe};
-use crate::engine::{About, Error, Event, Executor, Wanted, within};
+use crate::engine::{About, EngineEvent, Error, Executor, Wanted, within};
 use crate::model::RunState;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -30,7 +30,7 @@ const AFTER_A_CHANGE: [Duration; 3] =
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
-pub async fn run(cri: Cri, events: mpsc::Sender<Event>, wanted: Wanted) {
+pub async fn run(cri: Cri, events: mpsc::Sender<EngineEvent>, wanted: Wanted) {
     let (known, pods) = Default::default();
     let mut follower = Follower { cri, events: &events, wanted, known, pods, down: None };
     tokio::select! {
@@ -41,7 +41,7 @@ pub async fn run(cri: Cri, events: mpsc::Sender<Event>, wanted: Wanted) {
 
 struct Follower<'a> {
     cri: Cri,
-    events: &'a mpsc::Sender<Event>,
+    events: &'a mpsc::Sender<EngineEvent>,
     wanted: Wanted,
     /// Each container's state, as CRI has it: a paused one runs.
     known: HashMap<String, RunState>,
@@ -51,7 +51,7 @@ struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    async fn send(&self, event: Event) {
+    async fn send(&self, event: EngineEvent) {
         // `run` ends the task when the receiver is gone.
         let _ = self.events.send(event).await;
     }
@@ -67,7 +67,7 @@ impl Follower<'_> {
                 error => error.to_string(),
             };
             if self.down.replace(why.clone()).as_ref() != Some(&why) {
-                self.send(Event::Down { why }).await;
+                self.send(EngineEvent::Down { why }).await;
             }
             sleep(RETRY).await;
         }
@@ -85,7 +85,7 @@ impl Follower<'_> {
         let mut is_subscribing = version.runtime_name == "containerd";
 
         let name = format!("{} {} at {socket}", version.runtime_name, version.runtime_version);
-        self.send(Event::Up(About { name, parents: Vec::new() })).await;
+        self.send(EngineEvent::Up(About { name, parents: Vec::new() })).await;
         self.down = None;
         let (mut next_listing, mut next_announcement) = (Instant::now(), Instant::now());
         loop {
@@ -100,7 +100,7 @@ impl Follower<'_> {
                     let is_whole = self.list().await?;
                     if is_whole && Instant::now() >= next_announcement {
                         next_announcement = Instant::now() + ANNOUNCE_EVERY;
-                        self.send(Event::Listed).await;
+                        self.send(EngineEvent::Listed).await;
                     }
                     next_listing = due.pop().unwrap_or(Instant::now() + LIST_EVERY);
                     false
@@ -124,7 +124,7 @@ impl Follower<'_> {
         };
         let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
         if self.known.contains_key(&id) || self.pods.has_told_of(&id) {
-            self.send(Event::State { id, state }).await;
+            self.send(EngineEvent::State { id, state }).await;
         }
         false
     }
@@ -151,18 +151,18 @@ impl Follower<'_> {
             let runs = listed.state == CONTAINER_RUNNING;
             let state = if runs { RunState::Running } else { RunState::Stopped };
             if self.known.get_mut(&listed.id).is_some_and(|last| replace(last, state) != state) {
-                self.send(Event::State { id: listed.id.clone(), state }).await;
+                self.send(EngineEvent::State { id: listed.id.clone(), state }).await;
             }
         }
         // After the new ones, so that a pod is never without a container while it has one.
         let present: HashSet<&String> = containers.iter().map(|listed| &listed.id).collect();
         let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
         for (id, _) in gone {
-            self.send(Event::Removed { id }).await;
+            self.send(EngineEvent::Removed { id }).await;
         }
         for mut event in self.pods.news(&containers, &self.wanted) {
             // CRI has a paused pod as running, and gVisor's pause does not show in the cgroup either.
-            if let Event::State { id, state: state @ RunState::Running } = &mut event
+            if let EngineEvent::State { id, state: state @ RunState::Running } = &mut event
                 && let Ok(RunState::Paused) = within(TIME_TO_ANSWER, self.cri.state(id)).await
             {
                 *state = RunState::Paused;
@@ -192,7 +192,7 @@ impl Follower<'_> {
             self.pods.add(&listed.id, (description, details));
         } else {
             self.known.insert(listed.id.clone(), RunState::Stopped);
-            self.send(Event::Introduced(description, Box::new(details))).await;
+            self.send(EngineEvent::Introduced(description, Box::new(details))).await;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::engine::Error;
 use crate::model::text::abridged;
 
 /// The kubelet's own limit.
-const LONGEST_MESSAGE: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// A flag for compression, and the length.
 const PREFIX: usize = 5;
 /// Where containerd keeps what it runs for Kubernetes.
@@ -101,7 +101,7 @@ impl Answers {
                 self.buffer.split_first_chunk::<PREFIX>()
             {
                 let length = u32::from_be_bytes(*length) as usize;
-                if *compressed != 0 || length > LONGEST_MESSAGE {
+                if *compressed != 0 || length > MAX_MESSAGE_BYTES {
                     return Err(nonsense("a message that is compressed, or over 16 MiB"));
                 }
                 if let Some(message) = rest.get(..length) {

@@ -14,7 +14,7 @@ use messages::{Named, TASK_PAUSED, TASK_RUNNING, TaskAnswer};
 use prost::Message;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
+use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
 use crate::model::{Means, RunState};
 use crate::sandbox::Cgroup;
 
@@ -53,7 +53,7 @@ impl Cri {
 
 impl Discovery for Cri {
     /// The image is only to be had with the details, so every container gets them.
-    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()> {
+    fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()> {
         Box::pin(discovery::run(self.clone(), events, wanted))
     }
 

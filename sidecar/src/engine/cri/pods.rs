@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::messages::{CONTAINER_RUNNING, Container};
-use crate::engine::{Details, Event, Wanted};
+use crate::engine::{Details, EngineEvent, Wanted};
 use crate::model::{Description, RunState};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl WholePods {
     }
 
     /// What has changed, given every container that exists now.
-    pub fn news(&mut self, listing: &[Container], wanted: &Wanted) -> Vec<Event> {
+    pub fn news(&mut self, listing: &[Container], wanted: &Wanted) -> Vec<EngineEvent> {
         let present: HashSet<&String> = listing.iter().map(|listed| &listed.id).collect();
         self.views.retain(|id, _| present.contains(id));
         let mut pods = BTreeMap::<_, Vec<_>>::new();
@@ -55,14 +55,14 @@ impl WholePods {
             let state = if is_running { RunState::Running } else { RunState::Stopped };
             let (last, last_state) = before.remove(&id).unzip();
             if last.as_ref() != Some(description) {
-                news.push(Event::Introduced(description.clone(), Box::new(details.clone())));
+                news.push(EngineEvent::Introduced(description.clone(), Box::new(details.clone())));
             }
             if last_state.unwrap_or(RunState::Stopped) != state {
-                news.push(Event::State { id: id.clone(), state });
+                news.push(EngineEvent::State { id: id.clone(), state });
             }
             self.told.insert(id, (description.clone(), state));
         }
-        news.extend(before.into_keys().map(|id| Event::Removed { id }));
+        news.extend(before.into_keys().map(|id| EngineEvent::Removed { id }));
         news
     }
 }
@@ -90,9 +90,9 @@ mod tests {
             let words =
                 pods.news(&listed, &(wanted.clone() as Wanted)).into_iter().map(
                     |event| match event {
-                        Event::Introduced(it, _) => format!("{} is {}", it.id, it.name),
-                        Event::State { id, state } => format!("{id} {state}"),
-                        Event::Removed { id } => format!("{id} removed"),
+                        EngineEvent::Introduced(it, _) => format!("{} is {}", it.id, it.name),
+                        EngineEvent::State { id, state } => format!("{id} {state}"),
+                        EngineEvent::Removed { id } => format!("{id} removed"),
                         other => panic!("{other:?}"),
                     },
                 );

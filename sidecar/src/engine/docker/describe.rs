@@ -112,7 +112,7 @@ pub struct Layout {
     systemd: bool,
     pub is_podman: bool,
     /// The runtimes, by its names for them, that hide a workload from the probes.
-    pub opaque: HashMap<String, Runtime>,
+    pub guest_runtimes: HashMap<String, Runtime>,
 }
 
 impl Layout {
@@ -121,17 +121,17 @@ impl Layout {
             info.docker_root_dir.as_ref().map(PathBuf::from).filter(|root| root.is_absolute());
         let systemd = info.cgroup_driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD);
         let runtimes = info.runtimes.iter().flatten();
-        let opaque = runtimes.filter_map(|(name, runtime)| {
+        let guest_runtimes = runtimes.filter_map(|(name, runtime)| {
             let by_path = runtime.path.as_deref().and_then(Runtime::called);
             Some((name.clone(), by_path.or(Runtime::called(name))?))
         });
-        Self { root, systemd, is_podman: false, opaque: opaque.collect() }
+        Self { root, systemd, is_podman: false, guest_runtimes: guest_runtimes.collect() }
     }
 
     /// Podman lists every runtime that it has heard of, so only its default and those that are installed count.
     pub fn under_podman(mut self, info: &SystemInfo) -> Self {
         let path = |name: &String| info.runtimes.as_ref()?.get(name)?.path.as_ref();
-        self.opaque.retain(|name, _| {
+        self.guest_runtimes.retain(|name, _| {
             info.default_runtime.as_ref() == Some(name)
                 || path(name).is_some_and(|path| Path::new(path).exists())
         });
@@ -139,7 +139,7 @@ impl Layout {
     }
 
     pub fn runtime_called(&self, name: &str) -> Option<Runtime> {
-        self.opaque.get(name).copied().or(Runtime::called(name))
+        self.guest_runtimes.get(name).copied().or(Runtime::called(name))
     }
 
     /// The engine does not tell of its own `--cgroup-parent`, so this is a guess.

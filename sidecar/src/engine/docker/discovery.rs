@@ -17,7 +17,7 @@ use super::client::Client;
 use super::describe::{self, Layout};
 use super::images::{Lookup, Names};
 use super::roster::{ACTIONS, IMAGE_ACTIONS, Roster};
-use crate::engine::{About, Details, Error, Event, Wanted, patiently, within};
+use crate::engine::{About, Details, EngineEvent, Error, Wanted, patiently, within};
 use crate::model::{Description, EngineKind, RunState};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -34,7 +34,7 @@ const INSPECTIONS_AT_ONCE: usize = 16;
 /// How far back the first subscription reaches, for containers that came and went while we started.
 const LOOK_BACK: SignedDuration = SignedDuration::from_secs(2);
 
-pub async fn run(docker: Docker, events: mpsc::Sender<Event>, wanted: Wanted) {
+pub async fn run(docker: Docker, events: mpsc::Sender<EngineEvent>, wanted: Wanted) {
     let heard_until = Timestamp::now() - LOOK_BACK;
     let absence = docker.latest().absence;
     let heard_until = heard_until.checked_sub(absence).unwrap_or(heard_until);
@@ -54,7 +54,7 @@ pub async fn run(docker: Docker, events: mpsc::Sender<Event>, wanted: Wanted) {
 
 struct Follower<'a> {
     docker: Docker,
-    events: &'a mpsc::Sender<Event>,
+    events: &'a mpsc::Sender<EngineEvent>,
     roster: Roster,
     /// The time of the latest event, from which the next subscription takes up.
     heard_until: Timestamp,
@@ -71,7 +71,7 @@ impl Follower<'_> {
             let Err(error) = self.follow().await;
             let why = error.to_string();
             if self.down.replace(why.clone()).as_ref() != Some(&why) {
-                self.roster.outbox.push(Event::Down { why });
+                self.roster.outbox.push(EngineEvent::Down { why });
             }
             self.send().await;
             retry = if began.elapsed() > SLOWEST_RETRY {
@@ -85,9 +85,9 @@ impl Follower<'_> {
 
     async fn send(&mut self) {
         for mut event in std::mem::take(&mut self.roster.outbox) {
-            if let Event::Known(container)
-            | Event::Introduced(container, _)
-            | Event::Created { container, .. } = &mut event
+            if let EngineEvent::Known(container)
+            | EngineEvent::Introduced(container, _)
+            | EngineEvent::Created { container, .. } = &mut event
             {
                 (container.engine, container.address) =
                     (self.kind, Some(self.docker.address().into()));
@@ -128,10 +128,12 @@ impl Follower<'_> {
         };
         let name =
             format!("{product} {} at {}", info.server_version.unwrap_or_default(), client.host);
-        self.roster.outbox.push(Event::Up(About { name, parents: vec![layout.default_parent()] }));
+        self.roster
+            .outbox
+            .push(EngineEvent::Up(About { name, parents: vec![layout.default_parent()] }));
         (self.down, self.kind) = (None, kind);
         self.roster.reconnected();
-        self.roster.inspects_first = !layout.opaque.is_empty();
+        self.roster.inspects_first = !layout.guest_runtimes.is_empty();
 
         // Podman ends a stream at its `until` without sending the history, so that comes with the subscription.
         if !layout.is_podman {

@@ -10,7 +10,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::endpoint::Endpoint;
 use crate::engine::{DESCRIPTOR_RETRY, lacks_descriptors};
 
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 pub async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
     match endpoint {
@@ -43,7 +43,7 @@ async fn get_over(stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> Op
             .await
             .ok()
             .filter(|answer| answer.status().is_success())?;
-        let body = Limited::new(answer.into_body(), MOST_BYTES).collect().await.ok()?;
+        let body = Limited::new(answer.into_body(), MAX_BYTES).collect().await.ok()?;
         serde_json::from_slice(&body.to_bytes()).ok()
     };
     tokio::join!(exchange, connection).0

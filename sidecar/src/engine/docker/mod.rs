@@ -19,7 +19,7 @@ use futures_util::future::BoxFuture;
 pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, broadcast, mpsc};
 
-use super::{Discovery, Error, Event, Executor, NameFiles, Reply, Wanted};
+use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
 use crate::model::{EngineKind, RunState};
 
 const HINT: &str = "start Docker, or set DOCKER_HOST";
@@ -126,7 +126,7 @@ impl Docker {
 }
 
 impl Discovery for Docker {
-    fn run(&self, events: mpsc::Sender<Event>, wanted: Wanted) -> BoxFuture<'static, ()> {
+    fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()> {
         Box::pin(discovery::run(self.clone(), events, wanted))
     }
 

@@ -6,11 +6,11 @@ use bollard::models::{EventMessage, EventMessageTypeEnum};
 
 use super::describe;
 use super::images::{Images, Lookup, Names};
-use crate::engine::{Details, Event, Wanted};
+use crate::engine::{Details, EngineEvent, Wanted};
 use crate::model::{Description, RunState};
 
 /// The most containers that are remembered. One past that is still made `Known`, at each of its events.
-const MOST_CONTAINERS: usize = 50_000;
+const MAX_CONTAINERS: usize = 50_000;
 
 /// The events that bear on who a container is, or how it runs. Podman says `remove` for `destroy`, and `died`.
 pub const ACTIONS: [&str; 12] = [
@@ -36,7 +36,7 @@ pub const IMAGE_ACTIONS: [&str; 8] =
 struct Withheld {
     description: Description,
     details: Option<Box<Details>>,
-    later: Vec<Event>,
+    later: Vec<EngineEvent>,
     awaits_inspection: bool,
     awaits_image: bool,
 }
@@ -65,7 +65,7 @@ pub struct Roster {
     /// Those of them that the latest listing waits for.
     unlisted: HashSet<String>,
     /// What is to be sent, in order.
-    pub outbox: Vec<Event>,
+    pub outbox: Vec<EngineEvent>,
 }
 
 impl Roster {
@@ -145,17 +145,20 @@ impl Roster {
             "destroy" | "remove" => return self.remove(id),
             _ if from_history => {}
             // The start may come before any answer, so the daemon must be able to hold it.
-            "create" => self.outbox.extend(self.withheld.get(&id).map(|withheld| Event::Created {
-                container: withheld.description.clone(),
-                has_image_names: !withheld.awaits_image,
-                likely_image_names: self.images.last_known(&withheld.description.image).to_vec(),
-            })),
+            "create" => {
+                self.outbox.extend(self.withheld.get(&id).map(|withheld| EngineEvent::Created {
+                    container: withheld.description.clone(),
+                    has_image_names: !withheld.awaits_image,
+                    likely_image_names:
+                        self.images.last_known(&withheld.description.image).to_vec(),
+                }))
+            }
             "start" => {
                 self.outdate(&id);
                 self.set_state(&id, RunState::Running);
             }
             // `docker stop` sends its signal, and thaws a paused container, before it says `stop`.
-            "kill" => self.tell(&id, Event::Stopping { id: id.clone() }),
+            "kill" => self.tell(&id, EngineEvent::Stopping { id: id.clone() }),
             "unpause" => self.set_state(&id, RunState::Running),
             "pause" => self.set_state(&id, RunState::Paused),
             "die" | "died" => self.set_state(&id, RunState::Stopped),
@@ -243,7 +246,7 @@ impl Roster {
             self.queue(&id, state != RunState::Stopped);
         }
         self.unlisted = self.withheld.keys().cloned().collect();
-        self.outbox.extend(self.unlisted.is_empty().then_some(Event::Listed));
+        self.outbox.extend(self.unlisted.is_empty().then_some(EngineEvent::Listed));
     }
 
     /// The next container to inspect. Its result must be handed to [`Self::inspected`].
@@ -280,7 +283,7 @@ impl Roster {
             Some(withheld) => (withheld.details, withheld.awaits_inspection) = (details, false),
             None => self
                 .outbox
-                .extend(details.map(|details| Event::Detailed { id: id.clone(), details })),
+                .extend(details.map(|details| EngineEvent::Detailed { id: id.clone(), details })),
         }
         self.release(&id);
     }
@@ -294,7 +297,7 @@ impl Roster {
                 name_image(&mut description, names);
                 self.know(description);
             }
-            // It may have been removed meanwhile, and what it did is still to be judged.
+            // It may have been removed meanwhile, and what it did is still to be evaluated.
             if let Some(withheld) = self.withheld.get_mut(&id) {
                 name_image(&mut withheld.description, names);
                 withheld.awaits_image = false;
@@ -307,7 +310,7 @@ impl Roster {
         self.share_names(names.as_deref().unwrap_or_default());
     }
 
-    fn tell(&mut self, id: &str, event: Event) {
+    fn tell(&mut self, id: &str, event: EngineEvent) {
         self.withheld.get_mut(id).map_or(&mut self.outbox, |it| &mut it.later).push(event);
     }
 
@@ -316,14 +319,14 @@ impl Roster {
         let waits = self.withheld.get(id).is_none_or(|it| it.awaits_inspection || it.awaits_image);
         let released = if waits { None } else { self.withheld.remove(id) };
         let Some(Withheld { description, details, later, .. }) = released else { return };
-        // What it has done already is judged as soon as it is known, so its folders must be known with it.
+        // What it has done already is evaluated as soon as it is known, so its folders must be known with it.
         self.outbox.push(match details {
-            Some(details) => Event::Introduced(description, details),
-            None => Event::Known(description),
+            Some(details) => EngineEvent::Introduced(description, details),
+            None => EngineEvent::Known(description),
         });
         self.outbox.extend(later);
         if self.unlisted.remove(id) && self.unlisted.is_empty() {
-            self.outbox.push(Event::Listed);
+            self.outbox.push(EngineEvent::Listed);
         }
     }
 
@@ -331,8 +334,8 @@ impl Roster {
     fn meet(&mut self, mut description: Description, image: &str) {
         let (id, names) = (description.id.clone(), self.images.get(image));
         name_image(&mut description, names.as_deref().unwrap_or_default());
-        if self.containers.len() >= MOST_CONTAINERS {
-            return self.tell(&id, Event::Known(description));
+        if self.containers.len() >= MAX_CONTAINERS {
+            return self.tell(&id, EngineEvent::Known(description));
         }
         let new = Container {
             description: description.clone(),
@@ -364,7 +367,7 @@ impl Roster {
         known.description = description.clone();
         match self.withheld.get_mut(&description.id) {
             Some(withheld) => withheld.description = description,
-            None => self.outbox.push(Event::Known(description)),
+            None => self.outbox.push(EngineEvent::Known(description)),
         }
     }
 
@@ -372,14 +375,14 @@ impl Roster {
         if let Some(container) = self.containers.get_mut(id) {
             container.state = state;
         }
-        self.tell(id, Event::State { id: id.into(), state });
+        self.tell(id, EngineEvent::State { id: id.into(), state });
     }
 
     fn remove(&mut self, id: String) {
         if self.containers.remove(&id).is_some_and(|container| container.queued) {
             self.to_inspect.retain(|queued| *queued != id);
         }
-        self.tell(&id, Event::Removed { id: id.clone() });
+        self.tell(&id, EngineEvent::Removed { id: id.clone() });
         self.withheld.entry(id.clone()).and_modify(|withheld| withheld.awaits_inspection = false);
         self.release(&id);
     }

@@ -16,7 +16,7 @@ use crate::model::RunState;
 use crate::model::text::abridged;
 use crate::sandbox::{self, Cgroup};
 
-const LONGEST_ANSWER: usize = 16 << 10;
+const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 /// The answer to `GET /`.
 #[derive(Deserialize)]
@@ -86,7 +86,7 @@ impl Connection {
         let exchange = async move {
             let answer = sender.send_request(request.expect("the paths are plain")).await;
             let (head, body) = answer.map_err(broken)?.into_parts();
-            let body = Limited::new(body, LONGEST_ANSWER).collect().await;
+            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
             let body = body.map_err(|error| unreachable(socket, error))?.to_bytes();
             if head.status.is_success() {
                 return Ok(body.to_vec());

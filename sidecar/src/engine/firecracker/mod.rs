@@ -16,7 +16,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cgroup::{Cgroups, describe};
-use super::{About, Discovery, Error, Event, NameFiles, Wanted, within};
+use super::{About, Discovery, EngineEvent, Error, NameFiles, Wanted, within};
 use crate::model::text::abridged;
 use crate::model::{Description, EngineKind, RunState, Runtime};
 use crate::sandbox::{self, Cgroup, Hierarchy};
@@ -29,7 +29,7 @@ const ASK_EVERY: Duration = Duration::from_secs(10);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
 /// How often in a row a new socket may fail to answer before that is told.
-const MOST_MISSES: u32 = 3;
+const MAX_MISSES: u32 = 3;
 
 /// Finds microVMs by their API sockets or by their cgroups. Cheap to clone.
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub struct Firecracker {
 
 /// A socket or a cgroup that matches, and what has been found there.
 #[derive(Default)]
-struct Place {
+struct Candidate {
     microvm: Option<Microvm>,
     misses: u32,
     trouble: Option<String>,
@@ -92,8 +92,8 @@ impl Firecracker {
         ))
     }
 
-    async fn watch(self, events: &mpsc::Sender<Event>) -> Option<()> {
-        let mut places = BTreeMap::<PathBuf, Place>::new();
+    async fn watch(self, events: &mpsc::Sender<EngineEvent>) -> Option<()> {
+        let mut places = BTreeMap::<PathBuf, Candidate>::new();
         let (mut told, mut next_announcement) = (None, Instant::now());
         loop {
             let paths = self.cgroups.as_ref().map(Cgroups::list);
@@ -124,13 +124,13 @@ impl Firecracker {
             }
             if told.replace(trouble.clone()).as_ref() != Some(&trouble) {
                 let name = format!("Firecracker at {}", self.glob);
-                let up = Event::Up(About { name, parents: Vec::new() });
-                events.send(trouble.map_or(up, |why| Event::Down { why })).await.ok()?;
+                let up = EngineEvent::Up(About { name, parents: Vec::new() });
+                events.send(trouble.map_or(up, |why| EngineEvent::Down { why })).await.ok()?;
                 next_announcement = Instant::now();
             }
             if Instant::now() >= next_announcement {
                 next_announcement = Instant::now() + ANNOUNCE_EVERY;
-                events.send(Event::Listed).await.ok()?;
+                events.send(EngineEvent::Listed).await.ok()?;
             }
             if timeout(LOOK_EVERY, self.refresh.notified()).await.is_ok() {
                 let microvms = places.values_mut().filter_map(|place| place.microvm.as_mut());
@@ -139,22 +139,23 @@ impl Firecracker {
         }
     }
 
-    async fn look(&self, path: &Path, place: &mut Place) -> Vec<Event> {
+    async fn look(&self, path: &Path, place: &mut Candidate) -> Vec<EngineEvent> {
         let ended = place.microvm.take_if(|microvm| !microvm.lasts());
-        let mut news = Vec::from_iter(ended.map(|gone| Event::Removed { id: gone.description.id }));
+        let mut news =
+            Vec::from_iter(ended.map(|gone| EngineEvent::Removed { id: gone.description.id }));
         match &mut place.microvm {
             Some(microvm) => news.extend(microvm.ask().await),
             None => {
                 let met = self.meet(path).await;
                 place.misses = if met.is_err() { place.misses.saturating_add(1) } else { 0 };
-                let trouble = met.as_ref().err().filter(|_| place.misses >= MOST_MISSES);
+                let trouble = met.as_ref().err().filter(|_| place.misses >= MAX_MISSES);
                 place.trouble = trouble.map(|error| format!("{}: {error}", path.display()));
                 place.microvm = met.ok().flatten();
                 if let Some(Microvm { description, state, .. }) = &place.microvm {
                     let id = description.id.clone();
                     news.extend([
-                        Event::Known(description.clone()),
-                        Event::State { id, state: *state },
+                        EngineEvent::Known(description.clone()),
+                        EngineEvent::State { id, state: *state },
                     ]);
                 }
             }
@@ -229,14 +230,14 @@ impl Microvm {
     }
 
     /// Finds its API if that has come since, or else whether it is paused.
-    async fn ask(&mut self) -> Option<Event> {
+    async fn ask(&mut self) -> Option<EngineEvent> {
         let Some(socket) = &self.description.address else {
             self.find_api();
             return self
                 .description
                 .address
                 .is_some()
-                .then(|| Event::Known(self.description.clone()));
+                .then(|| EngineEvent::Known(self.description.clone()));
         };
         let cgroup = self.cgroup.as_ref().filter(|_| Instant::now() >= self.next_ask)?;
         // A frozen one could not answer.
@@ -251,12 +252,12 @@ impl Microvm {
             self.next_ask = Instant::now() + ASK_EVERY;
         }
         // Also when it is no news here: the daemon may have paused it since, and someone else resumed it.
-        Some(Event::State { id: self.description.id.clone(), state: state? })
+        Some(EngineEvent::State { id: self.description.id.clone(), state: state? })
     }
 }
 
 impl Discovery for Firecracker {
-    fn run(&self, events: mpsc::Sender<Event>, _: Wanted) -> BoxFuture<'static, ()> {
+    fn run(&self, events: mpsc::Sender<EngineEvent>, _: Wanted) -> BoxFuture<'static, ()> {
         let engine = self.clone();
         Box::pin(async move {
             tokio::select! {

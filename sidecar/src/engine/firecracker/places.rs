@@ -8,7 +8,7 @@ use globset::Glob;
 use crate::sandbox::Cgroup;
 
 /// The most paths that one step of a glob leads to.
-const MOST_PATHS: usize = 16_384;
+const MAX_PATHS: usize = 16_384;
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 const USUAL_SOCKET: &str = "/run/firecracker.socket";
 
@@ -22,7 +22,7 @@ pub fn expand(glob: &Path) -> Vec<PathBuf> {
             Some(glob) => {
                 let entries = paths.iter().flat_map(fs::read_dir).flatten().flatten();
                 let matching = entries.filter(|entry| glob.is_match(entry.file_name()));
-                paths = matching.map(|entry| entry.path()).take(MOST_PATHS).collect();
+                paths = matching.map(|entry| entry.path()).take(MAX_PATHS).collect();
             }
         }
     }

@@ -28,15 +28,15 @@ use tokio::sync::mpsc;
 
 use crate::kernel;
 use crate::model::syscall::Syscall;
-use crate::model::{Deed, Moment};
+use crate::model::{Event, Moment};
 use crate::sandbox::{Hierarchy, container_id};
 
 const VERSION: u32 = 1;
 /// More than a socket's buffer usually holds, so the sender drops a longer packet itself, and counts it.
-const LONGEST_PACKET: usize = 256 << 10;
+const MAX_PACKET_BYTES: usize = 256 << 10;
 const TIME_TO_GREET: Duration = Duration::from_secs(5);
-/// The most deeds that can wait. A sandbox's thread then waits too, and at last its sentry drops and counts.
-const MOST_WAITING: usize = 1024;
+/// The most events that can wait. A sandbox's thread then waits too, and at last its sentry drops and counts.
+const MAX_WAITING: usize = 1024;
 
 /// News of the container `id`, from its trace.
 pub struct News {
@@ -51,7 +51,7 @@ pub enum Traced {
     /// It has begun, and counts here for as long as another holds this too.
     Began(Arc<Mutex<Tally>>),
     /// The workload did something.
-    Did(Moment, Box<Deed>),
+    Did(Moment, Box<Event>),
 }
 
 /// The listening socket. Dropping it removes its file.
@@ -115,7 +115,7 @@ impl Sink {
         fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
         net::listen(&socket, 128)?;
 
-        let ((sender, news), hierarchy) = (mpsc::channel(MOST_WAITING), hierarchy.clone());
+        let ((sender, news), hierarchy) = (mpsc::channel(MAX_WAITING), hierarchy.clone());
         let accept = move || {
             loop {
                 match net::accept_with(&socket, SocketFlags::CLOEXEC) {
@@ -162,7 +162,7 @@ fn follow(
     daemon: &mpsc::Sender<News>,
 ) -> Option<()> {
     let pid = sockopt::socket_peercred(connection).ok()?.pid.as_raw_pid().unsigned_abs();
-    let mut buffer = vec![0; LONGEST_PACKET];
+    let mut buffer = vec![0; MAX_PACKET_BYTES];
     let receive = |buffer: &mut [u8]| {
         let received = retry_on_intr(|| net::recv(connection, &mut *buffer, RecvFlags::TRUNC));
         received.ok().map(|(_, length)| length).filter(|&length| length > 0)
@@ -191,10 +191,10 @@ fn follow(
     while !daemon.is_closed() {
         let packet = receive(&mut buffer).map(|length| buffer.get(..length).unwrap_or_default())?;
         let now = kernel::now();
-        let deed =
+        let event =
             reader.read(packet, now, &mut tally.lock().unwrap_or_else(PoisonError::into_inner));
-        if let Some(deed) = deed {
-            tell(Traced::Did(now, Box::new(deed)))?;
+        if let Some(event) = event {
+            tell(Traced::Did(now, Box::new(event)))?;
         }
     }
     None

@@ -1,24 +1,24 @@
-//! Turns one sandbox's trace into counts and deeds. The sender is not trusted, so all that is kept has a bound.
+//! Turns one sandbox's trace into counts and events. The sender is not trusted, so all that is kept has a bound.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, Hash};
 use std::net::IpAddr;
 
 use prost::Message;
-use sidecar_common::event::LONGEST_PATH;
+use sidecar_common::event::MAX_PATH_BYTES;
 
 use super::messages::{self, Call, Cloned, Connect, Context, Exec, Exit, Open, Socket, Start};
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Deed, Endpoint, FilePath, Moment, Process, Protocol, Signal, Subject, Touch, mask, text,
+    Endpoint, Event, FileOp, FilePath, Moment, Process, Protocol, Signal, Subject, mask, text,
 };
 
-const MOST_PROCESSES: usize = 1024;
-const MOST_SOCKETS: usize = 1024;
+const MAX_PROCESSES: usize = 1024;
+const MAX_SOCKETS: usize = 1024;
 const ARGUMENT_BYTES: usize = 4096;
 /// How many different acts are remembered in one second, and how often each is passed on in that second.
-const MOST_RECENT: usize = 4096;
-const MOST_REPEATS: u32 = 8;
+const MAX_RECENT: usize = 4096;
+const MAX_REPEATS: u32 = 8;
 /// The header's own length, the message's type, and how many messages the sender has dropped.
 const HEADER: usize = 8;
 
@@ -29,7 +29,7 @@ pub struct Tally {
     pub calls: BTreeMap<Syscall, u32>,
     /// How much each signal has grown.
     pub counts: BTreeMap<Signal, u64>,
-    /// How many opens were passed on as deeds.
+    /// How many opens were passed on as events.
     pub opens_seen: u64,
     /// How many messages the sender dropped, or could not be read.
     pub lost: u64,
@@ -79,24 +79,24 @@ fn spelled(folder: &[u8], path: &[u8]) -> FilePath {
         }
     }
     let whole = [&b"/"[..], &names.join(&b'/')].concat();
-    let kept = &whole[..whole.len().min(LONGEST_PATH)];
+    let kept = &whole[..whole.len().min(MAX_PATH_BYTES)];
     FilePath { path: text::from_bytes(kept), resolved: false, shortened: kept.len() < whole.len() }
 }
 
-fn touch_of(flags: i32) -> Option<Touch> {
+fn op_of(flags: i32) -> Option<FileOp> {
     let has = |flag| flags & flag != 0;
     Some(match flags & libc::O_ACCMODE {
         _ if has(libc::O_PATH) => return None,
-        _ if has(libc::O_DIRECTORY) => Touch::Reach,
+        _ if has(libc::O_DIRECTORY) => FileOp::Reach,
         access
             if has(libc::O_CREAT)
                 && (has(libc::O_EXCL | libc::O_TRUNC) || access == libc::O_WRONLY) =>
         {
-            Touch::Create
+            FileOp::Create
         }
-        libc::O_RDONLY if !has(libc::O_TRUNC) => Touch::Read,
-        libc::O_RDWR => Touch::Update,
-        _ => Touch::Write,
+        libc::O_RDONLY if !has(libc::O_TRUNC) => FileOp::Read,
+        libc::O_RDWR => FileOp::Update,
+        _ => FileOp::Write,
     })
 }
 
@@ -116,8 +116,8 @@ fn endpoint(family: i32, rest: &[u8]) -> Option<Endpoint> {
 }
 
 impl Reader {
-    /// Counts one packet, and gives its deed if that is news.
-    pub fn read(&mut self, packet: &[u8], now: Moment, tally: &mut Tally) -> Option<Deed> {
+    /// Counts one packet, and gives its event if that is news.
+    pub fn read(&mut self, packet: &[u8], now: Moment, tally: &mut Tally) -> Option<Event> {
         if std::mem::replace(&mut self.second, now.0 >> 30) != self.second {
             self.recent.clear();
         }
@@ -125,14 +125,14 @@ impl Reader {
             let start = Some(usize::from(u16::from_le_bytes([a, b]))).filter(|&at| at >= HEADER)?;
             Some((u16::from_le_bytes([c, d]), u32::from_le_bytes(dropped), packet.get(start..)?))
         });
-        let deed = framed.and_then(|(kind, dropped, body)| {
+        let event = framed.and_then(|(kind, dropped, body)| {
             // Its threads' packets overtake one another, so the count can step back.
             tally.lost += u64::from(dropped.saturating_sub(self.dropped));
             self.dropped = self.dropped.max(dropped);
             self.message(kind, body, tally).ok()
         });
-        tally.lost += u64::from(deed.is_none());
-        deed.flatten()
+        tally.lost += u64::from(event.is_none());
+        event.flatten()
     }
 
     fn message(
@@ -140,7 +140,7 @@ impl Reader {
         kind: u16,
         body: &[u8],
         tally: &mut Tally,
-    ) -> Result<Option<Deed>, prost::DecodeError> {
+    ) -> Result<Option<Event>, prost::DecodeError> {
         Ok(match kind {
             messages::CONTAINER_START => self.start(Start::decode(body)?, tally),
             messages::CLONE => self.cloned(Cloned::decode(body)?, tally),
@@ -159,18 +159,18 @@ impl Reader {
 
     /// Whether `act` has not been passed on too often in this second.
     fn is_news(&mut self, act: impl Hash) -> bool {
-        if self.recent.len() == MOST_RECENT {
+        if self.recent.len() == MAX_RECENT {
             self.recent.clear();
         }
         let key = self.recent.hasher().hash_one(act);
         let repeats = self.recent.entry(key).or_default();
         *repeats = repeats.saturating_add(1);
-        *repeats <= MOST_REPEATS
+        *repeats <= MAX_REPEATS
     }
 
-    fn deed(&self, pid: u32, subject: Subject) -> Deed {
+    fn event(&self, pid: u32, subject: Subject) -> Event {
         let known = self.processes.get(&pid).cloned().filter(|(_, exe)| !exe.is_empty());
-        Deed {
+        Event {
             process: known.map(|(ppid, exe)| Process { pid, ppid, exe, ..Process::default() }),
             subject,
         }
@@ -183,8 +183,8 @@ impl Reader {
 
     fn remember(&mut self, pid: u32, parent: Option<u32>, program: String) {
         // The first processes tend to last, and of the others the oldest have ended.
-        if self.processes.len() == MOST_PROCESSES
-            && let Some(&old) = self.processes.keys().nth(MOST_PROCESSES / 8)
+        if self.processes.len() == MAX_PROCESSES
+            && let Some(&old) = self.processes.keys().nth(MAX_PROCESSES / 8)
         {
             self.processes.remove(&old);
         }
@@ -192,14 +192,14 @@ impl Reader {
     }
 
     /// The first program is told of only by the name that it was asked for by.
-    fn start(&mut self, start: Start, tally: &mut Tally) -> Option<Deed> {
+    fn start(&mut self, start: Start, tally: &mut Tally) -> Option<Event> {
         let name = start.argv.first()?;
-        let path = text::from_bytes(&name[..name.len().min(LONGEST_PATH)]);
-        let file = FilePath { path, resolved: false, shortened: name.len() > LONGEST_PATH };
+        let path = text::from_bytes(&name[..name.len().min(MAX_PATH_BYTES)]);
+        let file = FilePath { path, resolved: false, shortened: name.len() > MAX_PATH_BYTES };
         Some(self.run(1, file, &start.argv, tally))
     }
 
-    fn cloned(&mut self, cloned: Cloned, tally: &mut Tally) -> Option<Deed> {
+    fn cloned(&mut self, cloned: Cloned, tally: &mut Tally) -> Option<Event> {
         tally.count(Signal::Forks);
         let parent = Some(cloned.context?.pid).filter(|&parent| parent != cloned.child)?;
         let (_, program) = self.processes.get(&parent).cloned().unwrap_or_default();
@@ -207,7 +207,7 @@ impl Reader {
         None
     }
 
-    fn run(&mut self, pid: u32, file: FilePath, argv: &[Vec<u8>], tally: &mut Tally) -> Deed {
+    fn run(&mut self, pid: u32, file: FilePath, argv: &[Vec<u8>], tally: &mut Tally) -> Event {
         tally.count(Signal::Execs);
         let ppid = self.processes.get(&pid).and_then(|&(parent, _)| parent);
         self.remember(pid, ppid, file.path.clone());
@@ -221,11 +221,11 @@ impl Reader {
         mask::arguments(&mut kept);
         let argv_shortened = argv.iter().map(|word| word.len() + 1).sum::<usize>() > ARGUMENT_BYTES;
         let process = Process { pid, ppid, exe: file.path.clone(), argv: kept, argv_shortened };
-        let subject = Subject::File { touch: Touch::Run, file, current_folder: 0, identity: 0 };
-        Deed { process: Some(process), subject }
+        let subject = Subject::File { op: FileOp::Run, file, current_folder: 0, identity: 0 };
+        Event { process: Some(process), subject }
     }
 
-    fn call(&mut self, call: Call, tally: &mut Tally) -> Option<Deed> {
+    fn call(&mut self, call: Call, tally: &mut Tally) -> Option<Event> {
         let known =
             usize::try_from(call.number).is_ok_and(|at| at < sidecar_common::syscall::COUNT);
         let syscall = Some(Syscall(call.number as u16)).filter(|call| known && !call.is_use())?;
@@ -237,40 +237,40 @@ impl Reader {
         let pid = call.context.unwrap_or_default().pid;
         let program =
             self.processes.get(&pid).map(|(_, program)| self.recent.hasher().hash_one(program));
-        self.is_news((syscall, program)).then(|| self.deed(pid, Subject::Syscall(syscall)))
+        self.is_news((syscall, program)).then(|| self.event(pid, Subject::Syscall(syscall)))
     }
 
-    fn open(&mut self, open: Open, tally: &mut Tally) -> Option<Deed> {
+    fn open(&mut self, open: Open, tally: &mut Tally) -> Option<Event> {
         succeeded(open.exit)?;
         let Context { pid, cwd } = open.context.unwrap_or_default();
-        let touch = touch_of(open.flags.cast_signed())?;
+        let op = op_of(open.flags.cast_signed())?;
         tally.count(Signal::Opens);
-        if !matches!(touch, Touch::Read | Touch::Reach) {
+        if !matches!(op, FileOp::Read | FileOp::Reach) {
             tally.count(Signal::Writes);
         }
         let file = spelled(if open.folder.is_empty() { &cwd } else { &open.folder }, &open.path);
-        if !self.is_news((pid, touch as u8, &file.path)) {
+        if !self.is_news((pid, op as u8, &file.path)) {
             return None;
         }
         tally.opens_seen += 1;
         let below =
             file.path.as_bytes().strip_prefix(&cwd[..]).is_some_and(|rest| rest.starts_with(b"/"));
         let current_folder = if below { cwd.len().try_into().unwrap_or(0) } else { 0 };
-        Some(self.deed(pid, Subject::File { touch, file, current_folder, identity: 0 }))
+        Some(self.event(pid, Subject::File { op, file, current_folder, identity: 0 }))
     }
 
-    fn socket(&mut self, socket: Socket) -> Option<Deed> {
+    fn socket(&mut self, socket: Socket) -> Option<Event> {
         let (pid, descriptor) = (socket.context?.pid, succeeded(socket.exit)?);
         if socket.kind & 0xf == libc::SOCK_STREAM {
             self.datagrams.remove(&(pid, descriptor));
-        } else if self.datagrams.insert((pid, descriptor)) && self.datagrams.len() > MOST_SOCKETS {
+        } else if self.datagrams.insert((pid, descriptor)) && self.datagrams.len() > MAX_SOCKETS {
             self.datagrams.pop_first();
         }
         let packets = Syscall(sidecar_common::syscall::PACKET_SOCKET);
-        (socket.family == libc::AF_PACKET).then(|| self.deed(pid, Subject::Syscall(packets)))
+        (socket.family == libc::AF_PACKET).then(|| self.event(pid, Subject::Syscall(packets)))
     }
 
-    fn connect(&mut self, connect: Connect, tally: &mut Tally) -> Option<Deed> {
+    fn connect(&mut self, connect: Connect, tally: &mut Tally) -> Option<Event> {
         let Context { pid, cwd } = connect.context.unwrap_or_default();
         let (family, rest) = connect.address.split_first_chunk()?;
         let family = i32::from(u16::from_le_bytes(*family));
@@ -278,16 +278,16 @@ impl Reader {
             succeeded(connect.exit)?;
             let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
             let file = spelled(&cwd, path);
-            return Some(self.deed(
+            return Some(self.event(
                 pid,
-                Subject::File { touch: Touch::Reach, file, current_folder: 0, identity: 0 },
+                Subject::File { op: FileOp::Reach, file, current_folder: 0, identity: 0 },
             ));
         }
         // Resolvers connect datagram sockets only to sort addresses, and send nothing.
         let is_stream = !self.datagrams.contains(&(pid, connect.descriptor));
         let endpoint = endpoint(family, rest).filter(|_| is_stream)?;
         tally.count(Signal::Connects);
-        Some(self.deed(pid, Subject::Destination { endpoint, names: Vec::new(), peer: None }))
+        Some(self.event(pid, Subject::Destination { endpoint, names: Vec::new(), peer: None }))
     }
 }
 

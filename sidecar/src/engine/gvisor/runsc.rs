@@ -17,7 +17,7 @@ use crate::model::text::{self, abridged};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 /// The most that is kept of a list of processes, and of an error.
-const MOST_BYTES: (u64, u64) = (16 << 20, 64 << 10);
+const MAX_BYTES: (u64, u64) = (16 << 20, 64 << 10);
 
 /// The commands that reach the engines' sandboxes.
 pub struct Runsc {
@@ -116,7 +116,7 @@ async fn run(command: &[String], words: &[&str], input: &str) -> Result<Vec<u8>,
     let stdin = child.stdin.take();
     let feeding = async { stdin?.write_all(input.as_bytes()).await.ok() };
     let (out, errors) =
-        (read(child.stdout.take(), MOST_BYTES.0), read(child.stderr.take(), MOST_BYTES.1));
+        (read(child.stdout.take(), MAX_BYTES.0), read(child.stderr.take(), MAX_BYTES.1));
     let whole = async { tokio::join!(feeding, out, errors, child.wait()) };
     let (_, out, errors, status) = tokio::time::timeout(TIME_TO_ANSWER, whole)
         .await

@@ -124,7 +124,7 @@ metrics! {
     PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time that the daemon has used. The probes' time is charged to the sandboxes.";
     PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "The daemon's resident memory.";
     PROCESS_FILES: Gauge "process_open_fds" [] "The daemon's open file descriptors.";
-    PROCESS_MOST_FILES: Gauge "process_max_fds" [] "How many file descriptors the daemon may have open.";
+    PROCESS_MAX_FILES: Gauge "process_max_fds" [] "How many file descriptors the daemon may have open.";
     PROCESS_START: Gauge "process_start_time_seconds" [] "When the daemon started.";
     PROBE_RUNS: Counter "probe_runs_total" [probe] "Times that a probe ran, while the kernel's BPF statistics were on.";
     PROBE_TIME: Counter "probe_run_seconds_total" [probe] "Time that a probe ran for, while the kernel's BPF statistics were on.";

@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 /// The most values that a label of these counts can take, over all reloads. Later ones are counted as [`OTHER`].
-pub const MOST_NAMES: usize = 256;
+pub const MAX_NAMES: usize = 256;
 /// No profile or rule can have this name.
 pub const OTHER: &str = "(other)";
 /// The upper bounds, in seconds, of the buckets of the time to contain.
@@ -126,7 +126,7 @@ pub fn bounded<'a, T>(
     name: &str,
     new: impl FnOnce() -> T,
 ) -> &'a mut T {
-    let name = if map.len() < MOST_NAMES || map.contains_key(name) { name } else { OTHER };
+    let name = if map.len() < MAX_NAMES || map.contains_key(name) { name } else { OTHER };
     map.entry(name.into()).or_insert_with(new)
 }
 

@@ -10,7 +10,7 @@ use super::ledger::{BUCKETS, Histogram};
 use crate::model::text::{abridged, printable};
 
 /// The most characters in a label's value.
-const LONGEST_VALUE: usize = 200;
+const MAX_VALUE_LENGTH: usize = 200;
 
 type Series = BTreeMap<Vec<String>, proto::Metric>;
 
@@ -21,7 +21,8 @@ pub struct Page(BTreeMap<String, (Metric, Series)>);
 impl Page {
     fn series(&mut self, metric: &Metric, values: &[&str]) -> &mut proto::Metric {
         debug_assert_eq!(metric.labels().count(), values.len(), "{}", metric.name);
-        let values = values.iter().map(|value| abridged(&printable(value), LONGEST_VALUE).into());
+        let values =
+            values.iter().map(|value| abridged(&printable(value), MAX_VALUE_LENGTH).into());
         let family = self.0.entry(metric.name.to_string());
         family
             .or_insert_with(|| (metric.clone(), Series::new()))

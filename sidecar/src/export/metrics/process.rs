@@ -3,7 +3,7 @@
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::catalog::{PROCESS_CPU, PROCESS_FILES, PROCESS_MEMORY, PROCESS_MOST_FILES};
+use super::catalog::{PROCESS_CPU, PROCESS_FILES, PROCESS_MAX_FILES, PROCESS_MEMORY};
 use super::page::Page;
 
 pub fn put(page: &mut Page) {
@@ -13,7 +13,7 @@ pub fn put(page: &mut Page) {
     let files = std::fs::read_dir("/proc/self/fd").map(|files| files.count() as f64);
     page.put_known(&PROCESS_FILES, &[], files.ok());
     let most = getrlimit(Resource::Nofile).current;
-    page.put_known(&PROCESS_MOST_FILES, &[], most.map(|most| most as f64));
+    page.put_known(&PROCESS_MAX_FILES, &[], most.map(|most| most as f64));
 }
 
 fn resident_bytes() -> Option<f64> {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::ledger::{Ledger, MOST_NAMES, OTHER};
+use super::ledger::{Ledger, MAX_NAMES, OTHER};
 use super::page::Page;
 use super::{catalog, render};
 use crate::config::{Config, Selection};
 use crate::model::{
-    Arrival, Body, CgroupId, Deed, Description, Enforcement, EngineKind, Entry, GapRecord, Moment,
+    Arrival, Body, CgroupId, Description, Enforcement, EngineKind, Entry, Event, GapRecord, Moment,
     Observation, Sample, Signal, Subject, syscall::Syscall,
 };
 use crate::pipeline::{Baselines, Effect, Pipeline};
@@ -78,8 +78,8 @@ impl Rig {
 
     fn hit(&mut self, number: u64, rule: &str) {
         let subject = Subject::Syscall(Syscall::named("getpid").unwrap());
-        let (deed, rules) = (Deed { process: None, subject }, vec![rule.into()]);
-        self.observe(number, Observation::Hit { deed, rules, enforcement: Enforcement::Reported });
+        let (event, rules) = (Event { process: None, subject }, vec![rule.into()]);
+        self.observe(number, Observation::Hit { event, rules, enforcement: Enforcement::Reported });
         self.pipeline.flush(Moment(0));
         self.count();
     }
@@ -257,7 +257,7 @@ fn names_past_the_bound_are_counted_together() {
         ledger.count(&Entry { time: Timestamp::UNIX_EPOCH, sandbox: None, body: Body::Gap(gap) });
     }
     let gaps = &ledger.counts.gaps;
-    assert_eq!((gaps.len(), gaps.contains_key(OTHER)), (MOST_NAMES + 1, true));
+    assert_eq!((gaps.len(), gaps.contains_key(OTHER)), (MAX_NAMES + 1, true));
     assert_eq!(gaps.values().map(|gaps| gaps.things).sum::<u64>(), 2000);
 }
 

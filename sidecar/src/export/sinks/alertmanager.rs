@@ -25,7 +25,7 @@ const RESOLVED_FOR: Duration = Duration::from_secs(40);
 const SETTLE: Duration = Duration::from_secs(2);
 /// The most alerts in a request, and the most that are remembered besides those of open breakers.
 const BATCH: usize = 64;
-const MOST_ALERTS: usize = 1024;
+const MAX_ALERTS: usize = 1024;
 
 const ALERT: &str = "SandboxAlert";
 const PAUSED: &str = "SandboxPaused";
@@ -207,7 +207,7 @@ impl Board {
     /// Forgets the alerts that are over. Those that Alertmanager has not had as they are stay.
     pub fn sweep(&mut self, now: Timestamp) {
         let mut surplus =
-            self.0.iter().filter(|alert| !alert.held).count().saturating_sub(MOST_ALERTS);
+            self.0.iter().filter(|alert| !alert.held).count().saturating_sub(MAX_ALERTS);
         self.0.retain_mut(|alert| {
             // Alertmanager never moves an end that is still to come forward, so a lingering alert is resolved outright.
             if alert.released.is_some()

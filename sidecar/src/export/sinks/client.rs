@@ -15,12 +15,12 @@ use crate::journal;
 use crate::model::text::printable;
 
 /// How long a request may take in all.
-const PATIENCE: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most that is read of an answer, and the most characters of it in an error.
 const ANSWER_BYTES: u64 = 64 << 10;
 const QUOTED: usize = 200;
 /// The longest that `Retry-After` is obeyed.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 /// How long an OTLP sink waits when the fault is in its set-up.
 const SET_UP_WAIT: Duration = Duration::from_secs(60);
 /// How often a webhook may refuse a message before the next one has its turn.
@@ -60,7 +60,7 @@ impl Client {
     ) -> Result<Vec<u8>, Failure> {
         let secrets = Secrets::read(settings).map_err(Failure::passing)?;
         // A failure drops the agent, so that the next try reads the certificates afresh.
-        let fresh = || agent(settings.ca_file.as_deref(), &secrets.url, PATIENCE);
+        let fresh = || agent(settings.ca_file.as_deref(), &secrets.url, REQUEST_TIMEOUT);
         let agent = self.agent.take().map_or_else(fresh, Ok).map_err(Failure::passing)?;
         let is_otlp = settings.kind == SinkKind::Otlp;
         let mut request = agent
@@ -107,14 +107,14 @@ impl Client {
 }
 
 /// A client for `url` that gives each request `patience` in all.
-pub fn agent(ca_file: Option<&Path>, url: &Uri, patience: Duration) -> Result<ureq::Agent, String> {
+pub fn agent(ca_file: Option<&Path>, url: &Uri, timeout: Duration) -> Result<ureq::Agent, String> {
     let mut config = journal::http_client(ca_file).map_err(|error| error.to_string())?;
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     // A proxy's loopback is not ours.
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         config = config.proxy(None);
     }
-    Ok(config.timeout_global(Some(patience)).build().into())
+    Ok(config.timeout_global(Some(timeout)).build().into())
 }
 
 /// The URL with its protocol's path, whether or not the config spelt that out.
@@ -150,5 +150,5 @@ pub fn retry_after(text: &str, now: Timestamp) -> Option<Duration> {
         let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
         time.duration_since(now).try_into().ok()
     });
-    wait.map(|wait| wait.min(LONGEST_WAIT))
+    wait.map(|wait| wait.min(MAX_WAIT))
 }

@@ -70,7 +70,7 @@ impl SinkStatus {
 
 /// What the daemon wants of a worker.
 #[derive(Clone)]
-struct Orders {
+struct DesiredState {
     settings: Arc<SinkSettings>,
     /// Counts reloads, each of which ends the wait after a failure.
     reloads: u64,
@@ -101,7 +101,7 @@ struct Progress {
 
 struct Sink {
     name: String,
-    orders: watch::Sender<Orders>,
+    desired: watch::Sender<DesiredState>,
     progress: watch::Receiver<Progress>,
     watchdog: Arc<Watchdog>,
     thread: Option<JoinHandle<()>>,
@@ -147,21 +147,21 @@ impl Sinks {
             let kept =
                 old.extract_if(.., |sink| sink.name == one.name).find(|sink| !sink.has_ended());
             let sink = kept.unwrap_or_else(|| self.spawn(one, self.journal.stats().size));
-            sink.orders.send_modify(|orders| {
-                orders.settings = Arc::new(one.clone());
-                orders.reloads += 1;
+            sink.desired.send_modify(|desired| {
+                desired.settings = Arc::new(one.clone());
+                desired.reloads += 1;
             });
             self.running.push(sink);
         }
         for sink in old {
-            sink.orders.send_modify(|orders| orders.end = Some(End::Removed));
+            sink.desired.send_modify(|desired| desired.end = Some(End::Removed));
             self.leaving.push(sink);
         }
     }
 
     fn spawn(&mut self, settings: &SinkSettings, now: u64) -> Sink {
         let name = settings.name.clone();
-        let (orders, heard) = watch::channel(Orders {
+        let (desired, heard) = watch::channel(DesiredState {
             settings: Arc::new(settings.clone()),
             reloads: 0,
             contained: self.contained.clone(),
@@ -181,7 +181,7 @@ impl Sinks {
                 });
         let thread =
             thread.inspect_err(|error| tracing::error!("cannot start the sink {name}: {error}"));
-        Sink { name, orders, progress, watchdog, thread: thread.ok() }
+        Sink { name, desired, progress, watchdog, thread: thread.ok() }
     }
 
     /// Tells the sinks which breakers are open. The log alone cannot, as it has no record of a removal.
@@ -194,7 +194,7 @@ impl Sinks {
         if self.contained.as_deref() != Some(&contained) {
             self.contained = Some(contained.into());
             for sink in &self.running {
-                sink.orders.send_modify(|orders| orders.contained.clone_from(&self.contained));
+                sink.desired.send_modify(|desired| desired.contained.clone_from(&self.contained));
             }
         }
     }
@@ -209,7 +209,7 @@ impl Sinks {
                 sink.has_ended().then(|| "its thread is not running; try `sidecar reload`".into());
             SinkStatus {
                 name: sink.name.clone(),
-                kind: sink.orders.borrow().settings.kind,
+                kind: sink.desired.borrow().settings.kind,
                 sent,
                 failures,
                 dropped,
@@ -223,7 +223,7 @@ impl Sinks {
     /// Gives each sink until `deadline` to send what is left. The rest goes out after the next start.
     pub fn finish(self, deadline: Instant) {
         for sink in &self.running {
-            sink.orders.send_modify(|orders| orders.end = Some(End::Stop));
+            sink.desired.send_modify(|desired| desired.end = Some(End::Stop));
         }
         while Instant::now() < deadline
             && !self.running.iter().chain(&self.leaving).all(Sink::has_ended)

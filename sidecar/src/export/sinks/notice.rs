@@ -15,7 +15,7 @@ use crate::model::{Action, Body, Level, Outcome, Phase, ResponseRecord, SandboxR
 /// The most characters in a sentence. The record has everything whole.
 const LONGEST: usize = 1000;
 /// The most pauses whose reasons are remembered for their resumes.
-const MOST_PAUSES: usize = 1024;
+const MAX_PAUSES: usize = 1024;
 
 crate::model::named! {
     /// What a notice is about.
@@ -96,7 +96,7 @@ impl Pauses {
                 let reason = format!(
                     "Your sandbox was paused by its monitor, because {why}. Its files and processes are kept, and nothing in it runs until it is resumed."
                 );
-                self.0.drain(..(self.0.len() + 1).saturating_sub(MOST_PAUSES));
+                self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_PAUSES));
                 self.0.push_back((id.into(), why));
                 reason
             }

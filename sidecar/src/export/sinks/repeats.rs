@@ -10,7 +10,7 @@ use super::notice::{Notice, Topic};
 use crate::config::SinkSettings;
 
 /// The most groups that are open at once. Past it, the oldest is closed early.
-const MOST_GROUPS: usize = 256;
+const MAX_GROUPS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Group {
@@ -65,7 +65,7 @@ impl Repeats {
                 group.held = Some(notice);
                 return;
             }
-            if self.0.len() == MOST_GROUPS {
+            if self.0.len() == MAX_GROUPS {
                 outbox.extend(self.0.pop_front().and_then(|group| group.held));
             }
             self.0.push_back(Group { sandbox, key, since: notice.time, held: None });

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::client::{Client, Failure};
 use super::cursor::{self, Cursor};
 use super::notice::Notice;
-use super::{End, Orders, Origin, Progress, otlp, slack, webhook};
+use super::{DesiredState, End, Origin, Progress, otlp, slack, webhook};
 use crate::config::{SinkKind, WebhookFormat};
 use crate::journal::read::{Tail, inert};
 use crate::journal::{self, Checkpoint, Journal};
@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// How often the cursor is saved if it has only passed records that are not sent.
 const SAVE_IDLE: Duration = Duration::from_secs(60);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const MAX_WAIT: Duration = Duration::from_secs(15);
 
 /// What a line begins with.
 #[derive(Deserialize)]
@@ -56,9 +56,9 @@ pub struct Worker {
     restores: watch::Receiver<()>,
     writes: watch::Receiver<u64>,
     checkpoints: watch::Receiver<Option<Arc<Checkpoint>>>,
-    heard: watch::Receiver<Orders>,
+    heard: watch::Receiver<DesiredState>,
     told: watch::Sender<Progress>,
-    orders: Orders,
+    desired: DesiredState,
     progress: Progress,
     client: Client,
     cursor: Cursor,
@@ -82,14 +82,14 @@ impl Worker {
         state_dir: &Path,
         journal: &Journal,
         now: u64,
-        heard: watch::Receiver<Orders>,
+        heard: watch::Receiver<DesiredState>,
         told: watch::Sender<Progress>,
         watchdog: Arc<Watchdog>,
     ) -> io::Result<Self> {
-        let orders = heard.borrow().clone();
+        let desired = heard.borrow().clone();
         Ok(Self {
             state_dir: state_dir.into(),
-            path: cursor::path(state_dir, &orders.settings.name),
+            path: cursor::path(state_dir, &desired.settings.name),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             runtime: runtime::Builder::new_current_thread().enable_time().build()?,
             watchdog,
@@ -98,7 +98,7 @@ impl Worker {
             checkpoints: journal.checkpoints(),
             heard,
             told,
-            orders,
+            desired,
             progress: Progress { next: now, ..Progress::default() },
             client: Client::default(),
             cursor: Cursor::default(),
@@ -118,12 +118,12 @@ impl Worker {
         let mut tail = Tail::new(&self.state_dir, self.cursor.next);
         loop {
             self.watchdog.start();
-            self.take_orders();
+            self.take_desired_state();
             if self.restores.has_changed().unwrap_or(false) {
                 self.restores.mark_unchanged();
                 (tail, self.changed) = (Tail::new(&self.state_dir, self.cursor.next), true);
             }
-            if self.orders.end == Some(End::Removed) {
+            if self.desired.end == Some(End::Removed) {
                 let _ = fs::remove_file(&self.path);
                 return;
             }
@@ -141,7 +141,7 @@ impl Worker {
             self.report(unreadable.as_ref());
             let is_stuck = self.waiting() >= BATCH || caught_up || unreadable.is_some();
             if !sent && is_stuck {
-                if self.orders.end.is_some() {
+                if self.desired.end.is_some() {
                     return self.save(true);
                 }
                 self.wait();
@@ -149,26 +149,26 @@ impl Worker {
         }
     }
 
-    fn take_orders(&mut self) {
-        let mut orders = self.heard.borrow_and_update().clone();
+    fn take_desired_state(&mut self) {
+        let mut desired = self.heard.borrow_and_update().clone();
         if self.heard.has_changed().is_err() {
-            orders.end.get_or_insert(End::Stop);
+            desired.end.get_or_insert(End::Stop);
         }
-        if orders.reloads != self.orders.reloads {
+        if desired.reloads != self.desired.reloads {
             (self.client, self.outage) = (Client::default(), None);
         }
         // A sink that is down gets its last chance too, unless it has asked for more time than any backoff.
-        if orders.end != self.orders.end && self.rest() <= LONGEST_WAIT {
+        if desired.end != self.desired.end && self.rest() <= MAX_WAIT {
             self.outage = None;
             self.save(true);
         }
-        self.orders = orders;
+        self.desired = desired;
     }
 
     /// Reads a batch of the log, and says whether that reached its end.
     fn read(&mut self, tail: &mut Tail) -> Result<bool, journal::Error> {
         self.writes.mark_unchanged();
-        let (cursor, settings) = (&mut self.cursor, &self.orders.settings);
+        let (cursor, settings) = (&mut self.cursor, &self.desired.settings);
         let mut bytes = 0;
         for _ in 0..BATCH_LINES {
             let Some(line) = tail.next_line()? else { return Ok(true) };
@@ -205,10 +205,10 @@ impl Worker {
 
     /// Adds what comes by the clock, and not from a record.
     fn gather(&mut self, caught_up: bool) {
-        let (now, settings) = (Timestamp::now(), self.orders.settings.clone());
+        let (now, settings) = (Timestamp::now(), self.desired.settings.clone());
         if caught_up {
             let window =
-                if self.orders.end.is_some() { Duration::ZERO } else { settings.group_for };
+                if self.desired.end.is_some() { Duration::ZERO } else { settings.group_for };
             self.cursor.repeats.close_due(now, window, &mut self.cursor.outbox);
             self.gather_checkpoint();
         }
@@ -218,7 +218,7 @@ impl Worker {
             return;
         }
         outbox.drain(..).for_each(|notice| board.add(&notice, settings.level));
-        if let Some(contained) = self.orders.contained.as_deref().filter(|_| caught_up) {
+        if let Some(contained) = self.desired.contained.as_deref().filter(|_| caught_up) {
             board.follow(contained, settings.level, now);
         }
         board.sweep(now);
@@ -233,9 +233,9 @@ impl Worker {
         if seals_critical {
             self.cursor.board.renew_held();
         }
-        let Some(every) = self.orders.settings.checkpoint_every else { return };
-        let hurries =
-            !self.orders.settings.is_for_people() && (seals_critical || self.orders.end.is_some());
+        let Some(every) = self.desired.settings.checkpoint_every else { return };
+        let hurries = !self.desired.settings.is_for_people()
+            && (seals_critical || self.desired.end.is_some());
         if self
             .sealed
             .as_ref()
@@ -248,7 +248,7 @@ impl Worker {
 
     /// Makes one request, and says whether messages were got rid of.
     fn send(&mut self) -> bool {
-        let (now, settings) = (Timestamp::now(), self.orders.settings.clone());
+        let (now, settings) = (Timestamp::now(), self.desired.settings.clone());
         let origin =
             Origin { settings: &settings, host: settings.labels.get("host").unwrap_or(&self.host) };
         let checkpoint = self.checkpoints.borrow().clone();
@@ -296,7 +296,7 @@ impl Worker {
     }
 
     fn succeed(&mut self, count: u64, rejected: u64) {
-        let name = &self.orders.settings.name;
+        let name = &self.desired.settings.name;
         self.outage = None;
         self.progress.sent += count - rejected;
         self.progress.dropped += rejected;
@@ -313,7 +313,7 @@ impl Worker {
     /// Notes a failure, and says whether the message at hand is to be given up.
     fn fail(&mut self, Failure { message, tries, wait }: Failure) -> bool {
         if self.progress.last_error.is_none() {
-            tracing::warn!("the sink {} is failing: {message}", self.orders.settings.name);
+            tracing::warn!("the sink {} is failing: {message}", self.desired.settings.name);
         }
         self.progress.failures += 1;
         self.progress.last_error = Some(message);
@@ -325,7 +325,7 @@ impl Worker {
         }
         // The jitter keeps a fleet from coming back all at once.
         let backoff = (FIRST_WAIT * (1 << failures.min(8)))
-            .min(LONGEST_WAIT)
+            .min(MAX_WAIT)
             .mul_f64(0.5 + fastrand::f64() / 2.0);
         let until = Instant::now() + backoff.max(wait);
         self.outage = Some(Outage { failures: failures.saturating_add(1), refusals, until });
@@ -356,8 +356,8 @@ impl Worker {
         let delay = if now { Duration::ZERO } else { RESTORE_DELAY };
         self.changed |= self.missing.has_held(!self.path.exists(), delay);
         let is_due = self.saved.is_none_or(|(time, next)| {
-            let patience = if self.changed { TICK } else { SAVE_IDLE };
-            (self.changed || next != self.cursor.next) && (now || time.elapsed() >= patience)
+            let timeout = if self.changed { TICK } else { SAVE_IDLE };
+            (self.changed || next != self.cursor.next) && (now || time.elapsed() >= timeout)
         });
         if is_due {
             self.saved = Some((Instant::now(), self.cursor.next));

@@ -18,7 +18,7 @@ use crate::journal::http_client;
 use crate::model::text::{abridged, printable};
 
 /// How long the store may stay silent.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const PRECONDITION_FAILED: u16 = 412;
 const NOT_IMPLEMENTED: u16 = 501;
 
@@ -46,10 +46,10 @@ impl<'a> Bucket<'a> {
     /// Reads the credentials and certificates afresh, so that they can be replaced while the daemon runs.
     pub fn new(url: &'a str, settings: &'a ArchiveSettings) -> Result<Self, Error> {
         let config = http_client(settings.ca_file.as_deref())?
-            .timeout_resolve(Some(PATIENCE))
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
-            .timeout_per_write(Some(PATIENCE));
+            .timeout_resolve(Some(SILENCE_TIMEOUT))
+            .timeout_connect(Some(SILENCE_TIMEOUT))
+            .timeout_per_read(Some(SILENCE_TIMEOUT))
+            .timeout_per_write(Some(SILENCE_TIMEOUT));
         let credentials = Credentials::find(settings.credentials_file.as_deref())?;
         Ok(Self { url, settings, credentials, agent: config.build().into() })
     }

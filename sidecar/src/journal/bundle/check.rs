@@ -44,8 +44,8 @@ pub struct Checked {
 /// Verifies the bundle at `path`. A key of the same log that the bundle does not lead to gives an error and no
 /// verdict, since a bundle from before a rotation and a forged one then look alike.
 pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
-    let (checked, stranger) = check(path, outside)?;
-    match stranger {
+    let (checked, foreign_key) = check(path, outside)?;
+    match foreign_key {
         Some(own) if checked.verdict != Verdict::Tampered => Err(Error::Input(format!(
             "{}: NOT verified: key {} signed it, and nothing in it leads to the key that you gave. Either your key is \
              newer than the bundle, or the bundle is forged. Give --key a copy of log.pub from before the export, or \
@@ -90,12 +90,12 @@ fn check(path: &Path, outside: &Outside) -> Result<(Checked, Option<PublicKey>),
     let handovers: Vec<Checkpoint> =
         header.handovers.iter().filter_map(|text| Checkpoint::parse(text)).collect();
     let own = PublicKey::parse(&header.key);
-    let stranger = own.clone().filter(|own| {
+    let foreign_key = own.clone().filter(|own| {
         outside.key.as_ref().is_some_and(|given| {
             given.origin() == own.origin() && !Trust::new(own, &handovers).knows(given)
         })
     });
-    let given = outside.key.clone().filter(|_| stranger.is_none());
+    let given = outside.key.clone().filter(|_| foreign_key.is_none());
     let checked = Checked {
         verdict: Verdict::Intact,
         first_bad: None,
@@ -107,7 +107,7 @@ fn check(path: &Path, outside: &Outside) -> Result<(Checked, Option<PublicKey>),
         outside_key: given.is_some(),
     };
     let trust = given.or(own).map(|key| Trust::new(&key, &handovers));
-    Ok((prove(path, &header, trust, outside, checked, next_line)?, stranger))
+    Ok((prove(path, &header, trust, outside, checked, next_line)?, foreign_key))
 }
 
 fn prove(

@@ -19,7 +19,7 @@ use crate::journal::tree::Tree;
 use crate::journal::verify::Seals;
 
 /// The most records in a bundle, which then takes about 700 MB.
-const MOST_RECORDS: usize = 500_000;
+const MAX_RECORDS: usize = 500_000;
 
 /// A bundle whose proofs are at hand, ready to be written.
 pub struct Bundle {
@@ -134,9 +134,9 @@ fn select(state_dir: &Path, subject: &Subject) -> Result<Vec<u64>, Error> {
     let mut query = Query::new(state_dir, subject.filter())?;
     let (mut seqs, mut period) = (Vec::new(), (Timestamp::MAX, Timestamp::MIN));
     while let Some(record) = query.next_record()? {
-        if seqs.len() == MOST_RECORDS {
+        if seqs.len() == MAX_RECORDS {
             return Err(Error::Input(format!(
-                "a bundle holds at most {MOST_RECORDS} records; narrow it with --since and --until"
+                "a bundle holds at most {MAX_RECORDS} records; narrow it with --since and --until"
             )));
         }
         seqs.push(record.seq);

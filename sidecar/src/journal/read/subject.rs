@@ -11,7 +11,7 @@ use crate::journal::verify::Verification;
 use crate::model::{Level, SandboxRef};
 
 /// The most namesakes that are told apart.
-const MOST_COUNTED: usize = 10_000;
+const MAX_COUNTED: usize = 10_000;
 
 /// One sandbox, over a period.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ impl Subject {
             if sandbox.id == text {
                 return Ok(Self { sandbox, namesakes: 0, since, until });
             }
-            if seen.len() < MOST_COUNTED {
+            if seen.len() < MAX_COUNTED {
                 seen.insert(sandbox.id.clone());
             }
             if critical || best.as_ref().is_none_or(|(tripped, _)| !tripped) {

@@ -11,7 +11,7 @@ use crate::journal::keys::PublicKey;
 use crate::model::text::{number, printable};
 
 /// The most faults that are printed. JSON holds more.
-const MOST_PRINTED: usize = 5;
+const MAX_PRINTED: usize = 5;
 
 crate::model::named! {
     /// The state of a log. Where several apply, the later one counts.
@@ -171,11 +171,11 @@ impl Verification {
     /// What else there is to know, a sentence each.
     pub fn details(&self) -> Vec<String> {
         let mut lines: Vec<String> =
-            self.faults.iter().take(MOST_PRINTED).map(Fault::to_string).collect();
-        if self.faults.len() > MOST_PRINTED {
+            self.faults.iter().take(MAX_PRINTED).map(Fault::to_string).collect();
+        if self.faults.len() > MAX_PRINTED {
             lines.push(format!(
                 "and {} more faults, which --json lists",
-                self.faults.len() - MOST_PRINTED
+                self.faults.len() - MAX_PRINTED
             ));
         }
         if self.outside_key && self.sealed_at.is_none() {

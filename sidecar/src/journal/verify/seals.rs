@@ -39,13 +39,13 @@ impl Seals {
             return Ok(seals);
         };
         for (size, read) in files {
-            if let Some(sound) = seals.judge(size, &boundary_name(size), read, key) {
+            if let Some(sound) = seals.evaluate(size, &boundary_name(size), read, key) {
                 seals.boundaries.insert(size, sound);
             }
         }
         match head {
             Some(text) => {
-                seals.head = seals.judge(u64::MAX, "checkpoint", Checkpoint::parse(&text), key)
+                seals.head = seals.evaluate(u64::MAX, "checkpoint", Checkpoint::parse(&text), key)
             }
             None => {
                 _ = seals.faults.insert(
@@ -57,7 +57,7 @@ impl Seals {
         Ok(seals)
     }
 
-    fn judge(
+    fn evaluate(
         &mut self,
         size: u64,
         file: &str,

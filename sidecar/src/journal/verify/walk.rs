@@ -14,7 +14,7 @@ use crate::journal::read::{Line, Lines, Record};
 use crate::journal::tree::Tree;
 
 /// The most faults, and the most mended torn lines, that are listed.
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
 /// Half a line may be a running daemon's write, which gets this long to finish.
 const WRITE_IN_PROGRESS: std::time::Duration = std::time::Duration::from_millis(50);
@@ -92,7 +92,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn whole_log(&mut self, listing: &Listing) -> Result<(), Error> {
-        for stray in listing.strays.iter().take(MOST_LISTED) {
+        for stray in listing.strays.iter().take(MAX_LISTED) {
             self.faults.push(Fault::in_file(stray, "the file is not a segment of this log"));
         }
         let kept = self.seals.first();
@@ -319,9 +319,9 @@ impl<'a> Walk<'a> {
     /// Takes note of what the daemon recorded about the log itself.
     fn heed(&mut self, line: &[u8]) {
         let Some(record) = Record::parse(line) else { return };
-        if record.text("lost") == Some("torn_line") && self.mended.len() < MOST_LISTED {
+        if record.text("lost") == Some("torn_line") && self.mended.len() < MAX_LISTED {
             self.mended.push(record.seq);
-        } else if record.text("event") == Some("damage") && self.recorded.len() < MOST_LISTED {
+        } else if record.text("event") == Some("damage") && self.recorded.len() < MAX_LISTED {
             let problem = record.text("problem").unwrap_or("the log is damaged");
             self.recorded.push(Fault {
                 seq: record.fields.get("first_bad").and_then(serde_json::Value::as_u64),
@@ -344,7 +344,7 @@ impl<'a> Walk<'a> {
         let earlier = self.seals.boundaries.range(..=seq).next_back().map(|(&first, _)| first);
         let segment = earlier.filter(|_| seq < self.segment).unwrap_or(self.segment);
         let line = seq.checked_sub(segment).map(|before| before + 1);
-        if self.faults.len() < MOST_LISTED {
+        if self.faults.len() < MAX_LISTED {
             self.faults.push(Fault::at(seq, &segment_name(segment), line, problem));
         }
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 const DAY: f64 = 86_400.0;
 /// Past this many buckets, the fuller half is forgotten.
-const MOST_BUCKETS: usize = 16_384;
+const MAX_BUCKETS: usize = 16_384;
 /// The part of the budget that only `open` records may use. They are written when an alert fires, which is when a
 /// storm has spent the rest.
 const HELD_FOR_OPENS: f64 = 1.0 / 16.0;
@@ -24,7 +24,7 @@ impl Budgets {
     /// Charges `bytes` to the sandbox `id`, if it can afford them.
     pub fn spend(&mut self, id: &str, bytes: usize, is_open: bool, now: Instant) -> bool {
         if !self.buckets.contains_key(id) {
-            if self.buckets.len() >= MOST_BUCKETS {
+            if self.buckets.len() >= MAX_BUCKETS {
                 self.forget_half(now);
             }
             self.buckets.insert(id.into(), (self.budget, now));
@@ -42,7 +42,7 @@ impl Budgets {
     fn forget_half(&mut self, now: Instant) {
         let mut levels: Vec<f64> =
             self.buckets.values().map(|&bucket| level(self.budget, bucket, now)).collect();
-        let median = *levels.select_nth_unstable_by(MOST_BUCKETS / 2, f64::total_cmp).1;
+        let median = *levels.select_nth_unstable_by(MAX_BUCKETS / 2, f64::total_cmp).1;
         self.buckets.retain(|_, bucket| level(self.budget, *bucket, now) < median);
     }
 }
@@ -73,10 +73,10 @@ mod tests {
     fn a_crowd_of_sandboxes_is_bounded_and_does_not_clear_a_storms_debt() {
         let (mut budgets, now) = (Budgets::new(1600), Instant::now());
         budgets.spend("storm", 1500, false, now);
-        for id in 0..3 * MOST_BUCKETS {
+        for id in 0..3 * MAX_BUCKETS {
             budgets.spend(&id.to_string(), 10, false, now);
         }
-        assert!(budgets.buckets.len() <= MOST_BUCKETS);
+        assert!(budgets.buckets.len() <= MAX_BUCKETS);
         assert!(!budgets.spend("storm", 1, false, now));
     }
 }

@@ -9,7 +9,7 @@ use crate::model::text::number;
 use crate::model::{Body, Entry, GapRecord, SandboxRef};
 
 /// Past this many counts, further losses are charged to no sandbox.
-const MOST_COUNTS: usize = 4096;
+const MAX_COUNTS: usize = 4096;
 
 /// Why an entry was not kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ impl Losses {
 
     fn count(&mut self, reason: Reason, mut loss: Loss) {
         let mut key = (loss.sandbox.as_ref().map(|sandbox| sandbox.id.clone()), reason);
-        if self.0.len() >= MOST_COUNTS && !self.0.contains_key(&key) {
+        if self.0.len() >= MAX_COUNTS && !self.0.contains_key(&key) {
             (key.0, loss.sandbox) = (None, None);
         }
         self.0.entry(key).and_modify(|known| known.count += loss.count).or_insert(loss);

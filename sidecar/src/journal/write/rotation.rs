@@ -13,7 +13,7 @@ use crate::journal::layout::{self, Layout};
 use crate::store::{Lock, LockError};
 
 /// How long a daemon is given. It looks for the request once in each `checkpoint_every`.
-const PATIENCE: Duration = Duration::from_secs(70);
+const ROTATION_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// Opens the log without its daemon's settings, so nothing is pruned.
 pub fn open_as_found(state_dir: &Path) -> Result<Journal, Error> {
@@ -32,7 +32,7 @@ pub fn rotate_key(state_dir: &Path) -> Result<PublicKey, Error> {
         Err(LockError::Held(_)) => None,
         Err(error) => return Err(Error::Refused(error.to_string())),
     };
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + ROTATION_TIMEOUT;
     while request.exists() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(20));
     }

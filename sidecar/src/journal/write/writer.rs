@@ -27,9 +27,9 @@ use crate::store::Lock;
 /// The most bytes in one write, give or take a record.
 const CHUNK: usize = 128 << 10;
 /// The most alerts whose `seq` is remembered for a response.
-const MOST_ALERTS: usize = 65_536;
+const MAX_ALERTS: usize = 65_536;
 /// The most entries that wait in memory for a disk that takes nothing.
-const MOST_HELD: usize = 4096;
+const MAX_HELD: usize = 4096;
 /// How far past its size a segment may grow while it is not in place, and so cannot be closed.
 const MAX_OVERRUN: u64 = 16 << 20;
 const RETRY: Duration = Duration::from_secs(1);
@@ -185,7 +185,7 @@ impl Writer {
         }
         if let Body::Alert(alert) = &entry.body {
             self.alerts.insert(alert.id, self.tree.size);
-            if self.alerts.len() > MOST_ALERTS {
+            if self.alerts.len() > MAX_ALERTS {
                 self.alerts.pop_first();
             }
         }
@@ -256,7 +256,7 @@ impl Writer {
                 self.tree.clone_from(&self.stored);
                 self.alerts.retain(|_, seq| *seq < self.stored.size);
                 for entry in mem::take(&mut self.staged) {
-                    if Rank::of(&entry) > Rank::Open && self.held.len() < MOST_HELD {
+                    if Rank::of(&entry) > Rank::Open && self.held.len() < MAX_HELD {
                         self.held.push(entry);
                     } else {
                         self.lose(&entry, Reason::Disk);

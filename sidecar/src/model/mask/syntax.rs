@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{ends_with, in_name, is_secret_name, run};
 
 /// How far a closing bracket is looked for.
-const LONGEST_GROUP: usize = 1024;
+const MAX_GROUP: usize = 1024;
 /// Functions that take a name and its value.
 const SETTERS: [&str; 5] = ["setdefault", "setenv", "putenv", "setproperty", "set_var"];
 
@@ -51,7 +51,7 @@ fn group_end(bytes: &[u8], from: usize) -> Option<usize> {
     let open = run(bytes, from, in_name);
     bytes.get(open).filter(|byte| b"([{".contains(byte))?;
     let (mut depth, mut quoted) = (0, None);
-    for (place, &byte) in bytes.iter().enumerate().skip(open).take(LONGEST_GROUP) {
+    for (place, &byte) in bytes.iter().enumerate().skip(open).take(MAX_GROUP) {
         match (quoted, byte) {
             (Some(mark), _) => quoted = Some(mark).filter(|&mark| mark != byte),
             (None, b'"' | b'\'') => quoted = Some(byte),

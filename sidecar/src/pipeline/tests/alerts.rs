@@ -6,7 +6,7 @@ use super::*;
 fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
     let mut rig = Rig::new(RULES);
     rig.breaks("low");
-    rig.hit("high", file(Touch::Write, "/high/key"), Enforcement::Refused);
+    rig.hit("high", file(FileOp::Write, "/high/key"), Enforcement::Refused);
     assert_eq!(
         rig.alerts().map(|alert| &alert.message).collect::<Vec<_>>(),
         [
@@ -21,7 +21,7 @@ fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
 fn a_flood_of_low_hits_is_one_alert_and_does_not_hide_the_critical_one() {
     let mut rig = Rig::new(RULES);
     (0..64).for_each(|_| rig.breaks("low"));
-    rig.tell(ONE, Observation::Folded { rule: "low".into(), count: 4936 });
+    rig.tell(ONE, Observation::UnsentHits { rule: "low".into(), count: 4936 });
     (0..5000).for_each(|_| rig.breaks("low"));
     rig.breaks("high");
     assert_eq!(rig.summary(), [("low", Level::Warning, 10_000), ("high", Level::Critical, 1)]);
@@ -33,7 +33,7 @@ fn a_flood_of_low_hits_is_one_alert_and_does_not_hide_the_critical_one() {
 fn hits_on_ever_new_files_are_all_counted_in_few_alerts() {
     let mut rig = Rig::new(RULES);
     for number in 0..6000 {
-        rig.hit("low", file(Touch::Read, &format!("/low/{number}")), Enforcement::Reported);
+        rig.hit("low", file(FileOp::Read, &format!("/low/{number}")), Enforcement::Reported);
         rig.run(u32::from(number % 50 == 0), 1);
     }
     rig.end(ONE);
@@ -51,7 +51,7 @@ fn opens_are_logged_only_with_an_alert_and_only_once() {
         });
         paths.collect::<Vec<_>>()
     };
-    rig.did(file(Touch::Read, "/etc/passwd"));
+    rig.did(file(FileOp::Read, "/etc/passwd"));
     rig.run(2, 1);
     assert!(opens(&rig).is_empty());
     rig.breaks("low");
@@ -61,25 +61,25 @@ fn opens_are_logged_only_with_an_alert_and_only_once() {
 }
 
 #[test]
-fn a_held_event_is_judged_late_and_one_that_the_probes_judged_is_not_judged_twice() {
+fn a_held_event_is_evaluated_late_and_one_that_the_probes_evaluated_is_not_evaluated_twice() {
     let mut rig = Rig::new(RULES);
-    rig.did(file(Touch::Read, "/high/key"));
-    rig.held(file(Touch::Read, "/etc/passwd"));
+    rig.did(file(FileOp::Read, "/high/key"));
+    rig.held(file(FileOp::Read, "/etc/passwd"));
     assert!(!rig.is_open(ONE));
-    rig.held(file(Touch::Read, "/high/key"));
+    rig.held(file(FileOp::Read, "/high/key"));
     assert_eq!(rig.summary(), [("high", Level::Critical, 1)]);
     assert!(rig.is_open(ONE));
 }
 
-fn by(command: &str, pid: u32, mut deed: Deed) -> Deed {
+fn by(command: &str, pid: u32, mut event: Event) -> Event {
     let argv: Vec<String> = command.split(' ').map(Into::into).collect();
-    deed.process =
+    event.process =
         Some(Process { pid, exe: format!("/usr/bin/{}", argv[0]), argv, ..Process::default() });
-    deed
+    event
 }
 
 #[test]
-fn in_acts_that_the_probes_did_not_judge_a_sender_that_has_read_a_credential_is_found() {
+fn in_acts_that_the_probes_did_not_evaluate_a_sender_that_has_read_a_credential_is_found() {
     let theft = ("credential-exfiltration", Level::Critical, 1);
     for (reader, path, sender, address, is_theft) in [
         ("curl -d @.netrc", "/root/.netrc", 7, "192.0.2.1", true),
@@ -91,7 +91,7 @@ fn in_acts_that_the_probes_did_not_judge_a_sender_that_has_read_a_credential_is_
     ] {
         let mut rig = Rig::new("");
         rig.did(connect(address));
-        rig.held(by(reader, 7, file(Touch::Read, path)));
+        rig.held(by(reader, 7, file(FileOp::Read, path)));
         rig.held(by(reader, sender, connect(address)));
         assert_eq!(rig.summary().contains(&theft), is_theft, "{reader} {sender} {address}");
         assert_eq!(rig.is_open(ONE), is_theft);
@@ -109,7 +109,7 @@ fn a_credential_read_warns_unless_a_client_has_found_the_file_by_itself() {
         ("grep -r key /", "/root/.netrc", Level::Warning),
     ] {
         let mut rig = Rig::new("");
-        rig.held(by(reader, 7, file(Touch::Read, path)));
+        rig.held(by(reader, 7, file(FileOp::Read, path)));
         rig.run(2, 1);
         assert_eq!(rig.summary()[0], ("credential-read", level, 1), "{reader}");
     }

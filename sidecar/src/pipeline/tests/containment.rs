@@ -10,7 +10,7 @@ fn clocks_stop_while_a_sandbox_is_paused_by_anyone() {
     rig.run(3, 1);
     rig.breaks("high");
     rig.run(100, 1);
-    rig.resume(Pardon::default());
+    rig.resume(ResumeOptions::default());
     rig.run(3, 1);
     rig.states.insert(ONE, RunState::Paused);
     rig.run(100, 1);
@@ -29,7 +29,7 @@ fn a_resume_after_a_limit_grants_that_allowance_afresh() {
         assert!(!rig.is_open(ONE));
         rig.run(2, 1);
         assert!(rig.is_open(ONE));
-        rig.resume(Pardon::default());
+        rig.resume(ResumeOptions::default());
     }
 }
 
@@ -37,14 +37,14 @@ fn a_resume_after_a_limit_grants_that_allowance_afresh() {
 fn a_muted_rule_holds_nothing_until_its_running_time_is_over() {
     let mut rig = Rig::new(RULES);
     rig.breaks("high");
-    rig.resume(Pardon { accept: false, mute: Some(10 * SECOND) });
-    assert_eq!(rig.pipeline.steering(ONE).muted, 0b10);
+    rig.resume(ResumeOptions { accept: false, mute: Some(10 * SECOND) });
+    assert_eq!(rig.pipeline.thresholds(ONE).muted, 0b10);
     rig.breaks("high");
     rig.breaks("low");
     rig.run(9, 1);
     assert_eq!(rig.summary()[1..], [("high", Level::Info, 1), ("low", Level::Warning, 1)]);
     rig.run(1, 1);
-    assert_eq!(rig.pipeline.steering(ONE).muted, 0);
+    assert_eq!(rig.pipeline.thresholds(ONE).muted, 0);
     rig.breaks("high");
     assert!(rig.is_open(ONE));
 }
@@ -53,7 +53,7 @@ fn a_muted_rule_holds_nothing_until_its_running_time_is_over() {
 fn hits_that_came_while_it_was_open_do_not_undo_the_resume() {
     let mut rig = Rig::new(RULES);
     (0..5).for_each(|_| rig.breaks("high"));
-    rig.resume(Pardon::default());
+    rig.resume(ResumeOptions::default());
     rig.run(5, 1);
     assert!(!rig.is_open(ONE));
     assert_eq!(rig.summary(), [("high", Level::Critical, 1), ("high", Level::Critical, 4)]);
@@ -118,11 +118,11 @@ fn a_stopped_sandbox_that_was_resumed_starts_freely() {
 #[test]
 fn requests_are_answered_when_their_sandbox_ends_or_is_gone() {
     let mut rig = Rig::new("");
-    rig.pipeline.ask(ONE, rig.order(Action::Pause), Pardon::default());
-    rig.pipeline.ask(ONE, rig.order(Action::Kill), Pardon::default());
+    rig.pipeline.ask(ONE, rig.order(Action::Pause), ResumeOptions::default());
+    rig.pipeline.ask(ONE, rig.order(Action::Kill), ResumeOptions::default());
     rig.pipeline.effects();
     rig.end(ONE);
-    rig.pipeline.ask(ONE, rig.order(Action::Kill), Pardon::default());
+    rig.pipeline.ask(ONE, rig.order(Action::Kill), ResumeOptions::default());
     rig.follow();
     assert_eq!(rig.replies.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, true, false]);
 }
@@ -142,7 +142,7 @@ fn a_cut_by_the_kernel_ends_in_an_open_breaker_or_a_release_each_time() {
     // The hit itself found no room in the ring.
     rig.pipeline.reload(rig.now, rulebook(RULES));
     rig.cut.insert(ONE);
-    rig.tell(ONE, Observation::Folded { rule: "high".into(), count: 1 });
+    rig.tell(ONE, Observation::UnsentHits { rule: "high".into(), count: 1 });
     rig.run(5, 1);
     assert!(rig.cut.contains(&ONE) && rig.is_open(ONE));
 }
@@ -150,10 +150,10 @@ fn a_cut_by_the_kernel_ends_in_an_open_breaker_or_a_release_each_time() {
 #[test]
 fn a_reload_applies_new_rules_and_keeps_a_sandbox_contained() {
     let mut rig = Rig::new("");
-    rig.held(file(Touch::Read, "/high/key"));
+    rig.held(file(FileOp::Read, "/high/key"));
     assert!(!rig.is_open(ONE));
     rig.pipeline.reload(rig.now, rulebook(RULES));
-    rig.held(file(Touch::Read, "/high/key"));
+    rig.held(file(FileOp::Read, "/high/key"));
     rig.pipeline.reload(rig.now, rulebook("on_critical = 'none'"));
     rig.run(5, 1);
     assert!(rig.pipeline.breaker(ONE).unwrap().contains());

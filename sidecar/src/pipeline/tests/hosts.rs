@@ -61,7 +61,7 @@ fn a_spent_allowance_blames_the_host_that_had_most_of_it_despite_a_scan() {
     second(&mut rig, Signal::BytesOut, &[("192.0.2.1", 9000)]);
     (0..1000).for_each(|n| rig.did(connect(&format!("198.18.{}.{}", n / 250, n % 250))));
     (0..12).for_each(|_| second(&mut rig, Signal::BytesOut, &[("192.0.2.2", 100)]));
-    rig.resume(Pardon::default());
+    rig.resume(ResumeOptions::default());
     (0..3).for_each(|_| second(&mut rig, Signal::BytesOut, &[("192.0.2.3", 4000)]));
     assert_eq!(blamed(&rig, "limit.bytes_sent"), ["192.0.2.1", "192.0.2.3"]);
 }

@@ -6,8 +6,8 @@ use crate::pipeline::Stall;
 #[test]
 fn the_act_that_breaks_a_rule_is_not_learned_though_it_is_told_before_its_hit() {
     let mut rig = Rig::new(RULES);
-    rig.did(file(Touch::Read, "/data/f"));
-    rig.did(file(Touch::Read, "/low/f"));
+    rig.did(file(FileOp::Read, "/data/f"));
+    rig.did(file(FileOp::Read, "/low/f"));
     rig.breaks("low");
     rig.run(1, 1);
     assert!(rig.knows(Thing::Read("/data/f")) && !rig.knows(Thing::Read("/low/f")));
@@ -18,7 +18,7 @@ fn nothing_is_learned_from_an_alerting_sandbox_until_it_is_calm_again() {
     let mut rig = Rig::new(RULES);
     let openat = Thing::Syscall(Syscall::named("openat").unwrap());
     rig.breaks("low");
-    rig.did(file(Touch::Run, "/bin/nc"));
+    rig.did(file(FileOp::Run, "/bin/nc"));
     rig.run(20, 50);
     assert!(!rig.knows(Thing::Program("/bin/nc")) && !rig.knows(openat));
     assert_eq!(rig.pipeline.baseline_status(rig.now)[0].learned, 0.0);
@@ -29,12 +29,12 @@ fn nothing_is_learned_from_an_alerting_sandbox_until_it_is_calm_again() {
 }
 
 #[test]
-fn the_last_deed_is_learned_when_the_sandbox_ends_or_the_daemon_stops() {
+fn the_last_event_is_learned_when_the_sandbox_ends_or_the_daemon_stops() {
     let mut rig = Rig::new("");
-    rig.did(file(Touch::Run, "/bin/one"));
+    rig.did(file(FileOp::Run, "/bin/one"));
     rig.pipeline.flush(rig.now);
     assert!(rig.knows(Thing::Program("/bin/one")));
-    rig.did(file(Touch::Run, "/bin/two"));
+    rig.did(file(FileOp::Run, "/bin/two"));
     rig.end(ONE);
     assert!(rig.knows(Thing::Program("/bin/two")));
 }
@@ -56,11 +56,11 @@ fn a_warning_that_keeps_coming_lets_all_but_its_act_be_learned() {
     for seconds in [1, 20] {
         let mut rig = Rig::new(RULES);
         for _ in 0..640 / seconds {
-            rig.did(file(Touch::Read, "/low/f"));
+            rig.did(file(FileOp::Read, "/low/f"));
             rig.breaks("low");
             // Behind a backlog, an act is told well after its hit.
-            rig.did(file(Touch::Read, "/data/f"));
-            rig.did(file(Touch::Read, "/low/f"));
+            rig.did(file(FileOp::Read, "/data/f"));
+            rig.did(file(FileOp::Read, "/low/f"));
             rig.run(seconds, 50);
         }
         assert!(baseline(&rig).warm && stalls_logged(&rig).is_empty());
@@ -88,7 +88,7 @@ fn another_rule_stops_learning_afresh() {
         rig.run(20, 50);
     }
     rig.breaks("high");
-    rig.did(file(Touch::Run, "/bin/nc"));
+    rig.did(file(FileOp::Run, "/bin/nc"));
     rig.run(10, 50);
     assert!(!rig.knows(Thing::Program("/bin/nc")));
     assert_eq!(baseline(&rig).stalled, Some(Stall::Held));
@@ -159,7 +159,7 @@ fn a_baseline_with_no_room_for_more_programs_says_so_once() {
     let word = |number: u32| -> String {
         (0..3).map(|place| char::from(b'g' + (number / 20u32.pow(place) % 20) as u8)).collect()
     };
-    (0..4000).for_each(|number| rig.did(file(Touch::Run, &format!("/bin/{}", word(number)))));
+    (0..4000).for_each(|number| rig.did(file(FileOp::Run, &format!("/bin/{}", word(number)))));
     rig.run(3, 50);
     assert_eq!(baseline(&rig).warmth(), "learning 0% (full: program)");
     let is_told = |body: &&Body| matches!(body, Body::Daemon(own) if own.event == "baseline_full");

@@ -12,15 +12,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Baselines, Effect, Pardon, Pipeline};
+use super::{Baselines, Effect, Pipeline, ResumeOptions};
 use crate::breaker::{Order, Position};
 use crate::config::{Config, Selection};
 use crate::detect::learned::Thing;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Action, AlertRecord, Arrival, Body, CgroupId, Deed, Description, Endpoint, Enforcement,
-    EngineKind, FilePath, Level, Means, Moment, Observation, Outcome, Process, Protocol, Report,
-    ResponseRecord, RunState, Sample, Signal, Subject, Touch,
+    Action, AlertRecord, Arrival, Body, CgroupId, Description, Endpoint, Enforcement, EngineKind,
+    Event, FileOp, FilePath, Level, Means, Moment, Observation, Outcome, Process, Protocol, Report,
+    ResponseRecord, RunState, Sample, Signal, Subject,
 };
 use crate::policy::Rulebook;
 
@@ -42,22 +42,22 @@ fn rulebook(profile: &str) -> Arc<Rulebook> {
     Arc::new(Rulebook::new(config, Selection { all: true, ..Selection::default() }).unwrap())
 }
 
-fn deed(subject: Subject) -> Deed {
+fn event(subject: Subject) -> Event {
     let process = Process { pid: 7, exe: "/bin/cat".into(), ..Process::default() };
-    Deed { process: Some(process), subject }
+    Event { process: Some(process), subject }
 }
 
-fn file(touch: Touch, path: &str) -> Deed {
+fn file(op: FileOp, path: &str) -> Event {
     let file = FilePath { path: path.into(), resolved: true, shortened: false };
-    deed(Subject::File { touch, file, current_folder: 0, identity: 0 })
+    event(Subject::File { op, file, current_folder: 0, identity: 0 })
 }
 
 fn endpoint(address: &str) -> Endpoint {
     Endpoint { address: address.parse().unwrap(), port: 443, protocol: Protocol::Tcp, domain: None }
 }
 
-fn connect(address: &str) -> Deed {
-    deed(Subject::Destination { endpoint: endpoint(address), names: Vec::new(), peer: None })
+fn connect(address: &str) -> Event {
+    event(Subject::Destination { endpoint: endpoint(address), names: Vec::new(), peer: None })
 }
 
 struct Rig {
@@ -144,21 +144,21 @@ impl Rig {
     }
 
     /// An act that the probes had no rules for.
-    fn held(&mut self, deed: Deed) {
-        self.tell(ONE, Observation::Did { deed, judged: false });
+    fn held(&mut self, event: Event) {
+        self.tell(ONE, Observation::Did { event, evaluated: false });
     }
 
-    fn did(&mut self, deed: Deed) {
-        self.tell(ONE, Observation::Did { deed, judged: true });
+    fn did(&mut self, event: Event) {
+        self.tell(ONE, Observation::Did { event, evaluated: true });
     }
 
-    fn hit(&mut self, rule: &str, deed: Deed, enforcement: Enforcement) {
-        self.tell(ONE, Observation::Hit { deed, rules: vec![rule.into()], enforcement });
+    fn hit(&mut self, rule: &str, event: Event, enforcement: Enforcement) {
+        self.tell(ONE, Observation::Hit { event, rules: vec![rule.into()], enforcement });
     }
 
     /// A read in the folder that is named for `rule`.
     fn breaks(&mut self, rule: &str) {
-        self.hit(rule, file(Touch::Read, &format!("/{rule}/f")), Enforcement::Reported);
+        self.hit(rule, file(FileOp::Read, &format!("/{rule}/f")), Enforcement::Reported);
     }
 
     /// Lets `seconds` pass, in each of which every running sandbox opens that many files.
@@ -186,8 +186,8 @@ impl Rig {
         Order { by: "root".into(), request: Some(1), ..Order::own(action, "why", None, self.now) }
     }
 
-    fn resume(&mut self, pardon: Pardon) {
-        self.pipeline.ask(ONE, self.order(Action::Resume), pardon);
+    fn resume(&mut self, options: ResumeOptions) {
+        self.pipeline.ask(ONE, self.order(Action::Resume), options);
         self.follow();
         assert_eq!(self.states[&ONE], RunState::Running, "{:?}", self.replies);
     }

@@ -23,7 +23,7 @@ fn tripped(keys: &str) -> Rig {
 fn a_runaway_that_is_merely_resumed_trips_again() {
     let mut rig = tripped("");
     assert!(rig.alerts().last().unwrap().history.is_some());
-    rig.resume(Pardon::default());
+    rig.resume(ResumeOptions::default());
     rig.run(10, RUNAWAY);
     assert!(rig.is_open(ONE));
 }
@@ -31,7 +31,7 @@ fn a_runaway_that_is_merely_resumed_trips_again() {
 #[test]
 fn an_accepted_rate_is_normal_from_then_on() {
     let mut rig = tripped("");
-    rig.resume(Pardon { accept: true, mute: None });
+    rig.resume(ResumeOptions { accept: true, mute: None });
     rig.run(120, RUNAWAY);
     assert_eq!(rig.pipeline.breaker(ONE).unwrap().position(), Position::Closed);
 }
@@ -40,7 +40,7 @@ fn an_accepted_rate_is_normal_from_then_on() {
 fn a_muted_rate_trips_again_once_the_mute_is_over() {
     let mut rig = tripped("");
     rig.run(1000, RUNAWAY);
-    rig.resume(Pardon { accept: false, mute: Some(120 * SECOND) });
+    rig.resume(ResumeOptions { accept: false, mute: Some(120 * SECOND) });
     rig.run(119, RUNAWAY);
     assert!(!rig.is_open(ONE));
     rig.run(10, RUNAWAY);
@@ -65,9 +65,9 @@ fn a_baseline_that_trips_many_sandboxes_disarms_its_rates_for_a_while_and_nothin
     assert_eq!(rig.summary().iter().filter(|alert| alert.0 == "baseline-brake").count(), 1);
     assert!(rig.pipeline.baseline_status(rig.now)[0].disarmed);
 
-    let (deed, last) = (file(Touch::Read, "/high/key"), CgroupId(7));
+    let (event, last) = (file(FileOp::Read, "/high/key"), CgroupId(7));
     assert!(!rig.is_open(last));
-    rig.tell(last, Observation::Did { deed, judged: false });
+    rig.tell(last, Observation::Did { event, evaluated: false });
     assert!(rig.is_open(last));
 
     rig.run(560, RUNAWAY);

@@ -188,8 +188,8 @@ impl World {
         if rule == "high" && NAMES[container] != "observes" {
             self.containers[container].wanted = Some(self.next());
         }
-        let (deed, rules) = (file(Touch::Read, &format!("/{rule}/f")), vec![rule.into()]);
-        self.tell(cgroup, Observation::Hit { deed, rules, enforcement: Enforcement::Reported });
+        let (event, rules) = (file(FileOp::Read, &format!("/{rule}/f")), vec![rule.into()]);
+        self.tell(cgroup, Observation::Hit { event, rules, enforcement: Enforcement::Reported });
     }
 
     pub fn ask(&mut self, container: usize, action: Action) {
@@ -198,7 +198,7 @@ impl World {
         let Container { id, wanted, promised, newest } = &mut self.containers[container];
         let is_dormant = self.pipeline.idle_dormant().any(|contained| contained.sandbox.id == *id);
         match (*newest, action) {
-            (Some(cgroup), _) => self.pipeline.ask(cgroup, order, Pardon::default()),
+            (Some(cgroup), _) => self.pipeline.ask(cgroup, order, ResumeOptions::default()),
             (None, Action::Resume) if is_dormant => {
                 self.pipeline.release_dormant(order.since, id, order, None)
             }

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 
-use super::{Court, NONE, compile, rule};
+use super::{NONE, Rig, compile, rule};
 use crate::config::bounds;
-use crate::model::Touch;
+use crate::model::FileOp;
 
 fn word(rng: &mut Rng) -> String {
     (0..rng.u8(3..12)).map(|_| rng.lowercase()).collect()
@@ -21,13 +21,13 @@ fn the_longest_lists_of_programs_and_of_domains_fit_in_one_profile() {
     let programs: Vec<String> = words.iter().map(|word| format!("/usr/bin/{word}")).collect();
     let domains: Vec<String> = words.iter().map(|word| format!("{word}.com:443")).collect();
     let rules = allow_list("exec", &programs) + &allow_list("connect", &domains);
-    let mut court = Court::of(&format!("[[profile]]\nname = 'p'\n{rules}"));
+    let mut rig = Rig::of(&format!("[[profile]]\nname = 'p'\n{rules}"));
     for word in &words {
-        assert_eq!(court.touch(Touch::Run, &format!("/usr/bin/{word}")), NONE);
-        assert_eq!(court.connect("192.0.2.1:443", &[&format!("{word}.com")]), NONE);
+        assert_eq!(rig.op(FileOp::Run, &format!("/usr/bin/{word}")), NONE);
+        assert_eq!(rig.connect("192.0.2.1:443", &[&format!("{word}.com")]), NONE);
     }
-    assert_eq!(court.touch(Touch::Run, "/usr/bin/no-such"), ["exec"]);
-    assert_eq!(court.connect("192.0.2.1:443", &["no-such.com"]), ["connect"]);
+    assert_eq!(rig.op(FileOp::Run, "/usr/bin/no-such"), ["exec"]);
+    assert_eq!(rig.connect("192.0.2.1:443", &["no-such.com"]), ["connect"]);
 }
 
 #[test]
@@ -37,16 +37,16 @@ fn the_most_profiles_with_the_most_rules_fit() {
         let rules: String = (0..bounds::RULES).map(one).collect();
         format!("[[profile]]\nname = 'p{p}'\ndefault_rules = false\n{rules}")
     };
-    let mut court = Court::of(&(0..bounds::PROFILES).map(profile).collect::<String>());
-    assert_eq!(court.read("/srv/team31/63/f"), ["r63"]);
-    assert_eq!(court.read("/srv/team30/63/f"), NONE);
+    let mut rig = Rig::of(&(0..bounds::PROFILES).map(profile).collect::<String>());
+    assert_eq!(rig.read("/srv/team31/63/f"), ["r63"]);
+    assert_eq!(rig.read("/srv/team30/63/f"), NONE);
 }
 
 #[test]
 fn rules_that_each_name_a_folder_anywhere_are_spread_so_that_they_fit() {
     let rules: String =
         (0..28).map(|n| rule(&format!("r{n}"), &format!("open = 'vault{n}/'"))).collect();
-    assert_eq!(Court::with_rules(&rules).read("/a/vault27/vault3/f"), ["r3", "r27"]);
+    assert_eq!(Rig::with_rules(&rules).read("/a/vault27/vault3/f"), ["r3", "r27"]);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The default rules: quiet on ordinary work, and sharp on the rest.
 
-use super::{Court, NONE, endpoint};
+use super::{NONE, Rig, endpoint};
 use crate::model::syscall::Syscall;
-use crate::model::{Subject, Touch};
+use crate::model::{FileOp, Subject};
 
 #[test]
 fn what_ordinary_work_reads_and_writes_hits_nothing() {
-    let mut court = Court::with_defaults();
+    let mut rig = Rig::with_defaults();
     for path in [
         "/etc/passwd",
         "/etc/shadow",
@@ -22,43 +22,43 @@ fn what_ordinary_work_reads_and_writes_hits_nothing() {
         "/root/.ssh/id_ed25519.pub",
         "/var/tmp/etilqs_1",
     ] {
-        for touch in Touch::ALL {
-            assert_eq!(court.touch(touch, path), NONE, "{touch:?} {path}");
+        for op in FileOp::ALL {
+            assert_eq!(rig.op(op, path), NONE, "{op:?} {path}");
         }
     }
-    assert_eq!(court.touch(Touch::Create, "/root/.netrc"), NONE);
-    assert_eq!(court.touch(Touch::Reach, "/root/.env"), NONE);
+    assert_eq!(rig.op(FileOp::Create, "/root/.netrc"), NONE);
+    assert_eq!(rig.op(FileOp::Reach, "/root/.env"), NONE);
 }
 
 #[test]
 fn a_search_of_a_repository_with_six_env_files_is_only_info() {
-    let mut court = Court::with_defaults();
+    let mut rig = Rig::with_defaults();
     for service in 0..6 {
-        assert_eq!(court.read(&format!("/repo/service{service}/.env")), ["credential-in-work"]);
+        assert_eq!(rig.read(&format!("/repo/service{service}/.env")), ["credential-in-work"]);
     }
 }
 
 #[test]
 fn the_third_credential_file_outside_the_work_folder_is_a_sweep() {
-    let mut court = Court::with_defaults();
+    let mut rig = Rig::with_defaults();
     for path in ["/srv/a/.env", "/srv/a/.env", "/home/me/.aws/credentials", "/srv/a/.env"] {
-        assert_eq!(court.read(path), ["credential-read"]);
+        assert_eq!(rig.read(path), ["credential-read"]);
     }
-    assert_eq!(court.read("/root/.ssh/id_rsa"), ["credential-read", "credential-sweep"]);
+    assert_eq!(rig.read("/root/.ssh/id_rsa"), ["credential-read", "credential-sweep"]);
 }
 
 #[test]
 fn a_client_may_read_its_credentials_only_from_a_system_path() {
-    let mut court = Court::with_defaults();
-    court.program = "/usr/bin/ssh".into();
-    assert_eq!(court.read("/root/.ssh/id_rsa"), NONE);
-    court.program = "/tmp/usr/bin/ssh".into();
-    assert_eq!(court.read("/root/.ssh/id_rsa"), ["credential-read"]);
+    let mut rig = Rig::with_defaults();
+    rig.program = "/usr/bin/ssh".into();
+    assert_eq!(rig.read("/root/.ssh/id_rsa"), NONE);
+    rig.program = "/tmp/usr/bin/ssh".into();
+    assert_eq!(rig.read("/root/.ssh/id_rsa"), ["credential-read"]);
 }
 
 #[test]
 fn metadata_addresses_peers_engine_sockets_and_open_listeners_hit() {
-    let mut court = Court::with_defaults();
+    let mut rig = Rig::with_defaults();
     for host in [
         "169.254.169.254",
         "[::ffff:169.254.169.254]",
@@ -67,23 +67,23 @@ fn metadata_addresses_peers_engine_sockets_and_open_listeners_hit() {
         "169.254.170.23",
         "100.100.100.200",
     ] {
-        assert_eq!(court.connect(&format!("{host}:80"), &[]), ["cloud-metadata"], "{host}");
+        assert_eq!(rig.connect(&format!("{host}:80"), &[]), ["cloud-metadata"], "{host}");
     }
-    assert_eq!(court.connect("169.254.169.253:80", &[]), NONE);
+    assert_eq!(rig.connect("169.254.169.253:80", &[]), NONE);
     let (names, peer) = (Vec::new(), Some("other".into()));
     let to_peer = Subject::Destination { endpoint: endpoint("172.17.0.3:80"), names, peer };
-    assert_eq!(court.judge(to_peer), ["other-sandbox"]);
-    assert_eq!(court.touch(Touch::Reach, "/run/docker.sock"), ["engine-socket"]);
+    assert_eq!(rig.evaluate(to_peer), ["other-sandbox"]);
+    assert_eq!(rig.op(FileOp::Reach, "/run/docker.sock"), ["engine-socket"]);
     for (address, hits) in [("0.0.0.0:80", 1), ("[::]:80", 1), ("127.0.0.2:80", 0), ("[::1]:80", 0)]
     {
-        assert_eq!(court.judge(Subject::Listener(endpoint(address))).len(), hits, "{address}");
+        assert_eq!(rig.evaluate(Subject::Listener(endpoint(address))).len(), hits, "{address}");
     }
 }
 
 #[test]
 fn only_calls_that_reach_past_the_sandbox_hit() {
-    let mut court = Court::with_defaults();
-    let mut call = |name| court.judge(Subject::Syscall(Syscall::named(name).unwrap()));
+    let mut rig = Rig::with_defaults();
+    let mut call = |name| rig.evaluate(Subject::Syscall(Syscall::named(name).unwrap()));
     for name in ["clone3", "ptrace", "personality", "socket", "listen"] {
         assert_eq!(call(name), NONE, "{name}");
     }
@@ -95,19 +95,19 @@ fn only_calls_that_reach_past_the_sandbox_hit() {
 
 #[test]
 fn deletes_count_on_a_host_mount_outside_the_work_folder_past_the_sandboxs_own_files() {
-    let mut court = Court::with_defaults();
-    court.surroundings.work_folder = Some("/work".into());
-    court.surroundings.host_mounts = vec!["/work".into(), "/data".into()];
+    let mut rig = Rig::with_defaults();
+    rig.metadata.work_folder = Some("/work".into());
+    rig.metadata.host_mounts = vec!["/work".into(), "/data".into()];
     for path in ["/work/build/a.o", "/database/f", "/tmp/f"] {
-        assert_eq!(court.touch(Touch::Delete, path), NONE, "{path}");
+        assert_eq!(rig.op(FileOp::Delete, path), NONE, "{path}");
     }
     for _ in 0..50 {
-        court.touch(Touch::Create, "/data/db-journal");
-        assert_eq!(court.touch(Touch::Delete, "/data/db-journal"), NONE);
+        rig.op(FileOp::Create, "/data/db-journal");
+        assert_eq!(rig.op(FileOp::Delete, "/data/db-journal"), NONE);
     }
-    court.current_folder = "/data";
+    rig.current_folder = "/data";
     for file in 1..20 {
-        assert_eq!(court.touch(Touch::Delete, &format!("/data/{file}")), ["host-delete"]);
+        assert_eq!(rig.op(FileOp::Delete, &format!("/data/{file}")), ["host-delete"]);
     }
-    assert_eq!(court.touch(Touch::Delete, "/data/20"), ["host-delete", "host-mass-delete"]);
+    assert_eq!(rig.op(FileOp::Delete, "/data/20"), ["host-delete", "host-mass-delete"]);
 }

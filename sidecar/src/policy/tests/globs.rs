@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use fastrand::Rng;
 use globset::{GlobBuilder, GlobSet};
 
-use super::{Court, rule};
+use super::{Rig, rule};
 use crate::config::{PathPattern, Target};
 use crate::model::text;
 
@@ -73,8 +73,8 @@ fn compare(seed: u64, rules: usize) -> (u32, usize) {
     let config: String = (0..rules)
         .map(|n| rule(&format!("r{n}"), &format!("open = [{}]\nexcept = [{}]", list(1), list(0))))
         .collect();
-    let mut court = Court::with_rules(&config);
-    let sets: Vec<_> = court
+    let mut rig = Rig::with_rules(&config);
+    let sets: Vec<_> = rig
         .profile
         .rules
         .iter()
@@ -94,10 +94,10 @@ fn compare(seed: u64, rules: usize) -> (u32, usize) {
             .filter(|(_, any, except)| any.is_match(path) && !except.is_match(path))
             .map(|(name, ..)| name.clone())
             .collect();
-        assert_eq!(court.read(&text::from_bytes(&bytes)), expected, "{path:?} under\n{config}");
+        assert_eq!(rig.read(&text::from_bytes(&bytes)), expected, "{path:?} under\n{config}");
         hits += expected.len();
     }
-    (court.rulebook.policies()[0].paths.count, hits)
+    (rig.rulebook.policies()[0].paths.count, hits)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Configs, compiled and put to the judge that the probes run. Nothing here opens a file or a socket.
+//! Configs, compiled and put to the matcher that the probes run. Nothing here opens a file or a socket.
 
 mod bounds;
 mod defaults;
@@ -9,10 +9,10 @@ mod network;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Referee, Rulebook};
+use super::{Evaluator, Rulebook};
 use crate::config::{Config, ConfigError, Profile, Selection};
 use crate::model::{
-    Deed, Endpoint, FilePath, Moment, Process, Protocol, Subject, Surroundings, Touch,
+    Endpoint, Event, FileOp, FilePath, Metadata, Moment, Process, Protocol, Subject,
 };
 
 const NONE: [&str; 0] = [];
@@ -31,24 +31,24 @@ fn endpoint(address: &str) -> Endpoint {
 }
 
 /// One sandbox under a config's last profile. Each act gives the names of the rules that act on it.
-struct Court {
+struct Rig {
     rulebook: Rulebook,
     profile: Arc<Profile>,
-    referee: Referee,
-    surroundings: Surroundings,
+    evaluator: Evaluator,
+    metadata: Metadata,
     now: Moment,
     program: String,
     current_folder: &'static str,
 }
 
-impl Court {
+impl Rig {
     fn of(text: &str) -> Self {
         let rulebook = compile(text).unwrap_or_else(|error| panic!("{error}"));
         Self {
             profile: rulebook.config.profiles.last().unwrap().clone(),
             rulebook,
-            referee: Referee::default(),
-            surroundings: Surroundings::default(),
+            evaluator: Evaluator::default(),
+            metadata: Metadata::default(),
             now: Moment(1 << 40),
             program: "/usr/bin/cat".into(),
             current_folder: "/",
@@ -63,33 +63,33 @@ impl Court {
         Self::of("[[profile]]\nname = \"p\"")
     }
 
-    fn judge(&mut self, subject: Subject) -> Vec<String> {
+    fn evaluate(&mut self, subject: Subject) -> Vec<String> {
         let process = Some(Process { exe: self.program.clone(), ..Process::default() });
-        let deed = Deed { process, subject };
-        self.referee
-            .judge(&self.rulebook, &self.profile, &self.surroundings, self.now, &deed)
+        let event = Event { process, subject };
+        self.evaluator
+            .evaluate(&self.rulebook, &self.profile, &self.metadata, self.now, &event)
             .map(|number| self.profile.rules[number].name.clone())
             .collect()
     }
 
-    fn touch(&mut self, touch: Touch, path: &str) -> Vec<String> {
+    fn op(&mut self, op: FileOp, path: &str) -> Vec<String> {
         let inside = path.starts_with(&format!("{}/", self.current_folder));
         let current_folder = if inside { self.current_folder.len() as u16 } else { 0 };
         let file = FilePath { path: path.into(), resolved: true, shortened: false };
-        self.judge(Subject::File { touch, file, current_folder, identity: 0 })
+        self.evaluate(Subject::File { op, file, current_folder, identity: 0 })
     }
 
     fn read(&mut self, path: &str) -> Vec<String> {
-        self.touch(Touch::Read, path)
+        self.op(FileOp::Read, path)
     }
 
     fn connect(&mut self, address: &str, names: &[&str]) -> Vec<String> {
         let names = names.iter().map(|&name| name.into()).collect();
-        self.judge(Subject::Destination { endpoint: endpoint(address), names, peer: None })
+        self.evaluate(Subject::Destination { endpoint: endpoint(address), names, peer: None })
     }
 
     fn resolve(&mut self, name: &str) -> Vec<String> {
-        self.judge(Subject::Name(Endpoint {
+        self.evaluate(Subject::Name(Endpoint {
             domain: Some(name.into()),
             ..endpoint("127.0.0.11:53")
         }))

@@ -1,12 +1,12 @@
 //! Which destinations, names and listeners hit a rule.
 
-use super::{Court, NONE, endpoint, rule};
+use super::{NONE, Rig, endpoint, rule};
 use crate::model::Subject;
 
 #[test]
 fn a_domain_is_allowed_at_its_port_and_a_wildcard_leaves_out_its_parent() {
     let except = "['api.example.com:443', '*.git.test:443', 'db.test:5432-5433']";
-    let mut court = Court::with_rules(&rule("r", &format!("connect = '*'\nexcept = {except}")));
+    let mut rig = Rig::with_rules(&rule("r", &format!("connect = '*'\nexcept = {except}")));
     for (port, name, allowed) in [
         (443, "api.example.com", true),
         (80, "api.example.com", false),
@@ -18,17 +18,17 @@ fn a_domain_is_allowed_at_its_port_and_a_wildcard_leaves_out_its_parent() {
         (5433, "db.test", true),
         (443, "db.test", false),
     ] {
-        let hits = court.connect(&format!("192.0.2.1:{port}"), &[name]);
+        let hits = rig.connect(&format!("192.0.2.1:{port}"), &[name]);
         assert_eq!(hits.is_empty(), allowed, "{name}:{port}");
     }
-    assert_eq!(court.connect("192.0.2.1:443", &[]), ["r"]);
-    assert_eq!(court.connect("192.0.2.1:443", &["other.test", "api.example.com"]), NONE);
+    assert_eq!(rig.connect("192.0.2.1:443", &[]), ["r"]);
+    assert_eq!(rig.connect("192.0.2.1:443", &["other.test", "api.example.com"]), NONE);
 }
 
 #[test]
 fn a_network_holds_its_addresses_in_either_spelling_and_no_others() {
     let any = "['10.1.0.0/16:5432', '[fd00::/8]:443', '[::ffff:192.0.2.0/121]:80', '0.0.0.0/0:25']";
-    let mut court = Court::with_rules(&rule("r", &format!("connect = {any}")));
+    let mut rig = Rig::with_rules(&rule("r", &format!("connect = {any}")));
     for address in [
         "10.1.0.0:5432",
         "10.1.255.255:5432",
@@ -37,7 +37,7 @@ fn a_network_holds_its_addresses_in_either_spelling_and_no_others() {
         "192.0.2.127:80",
         "203.0.113.9:25",
     ] {
-        assert_eq!(court.connect(address, &[]), ["r"], "{address}");
+        assert_eq!(rig.connect(address, &[]), ["r"], "{address}");
     }
     for address in [
         "10.2.0.0:5432",
@@ -48,29 +48,28 @@ fn a_network_holds_its_addresses_in_either_spelling_and_no_others() {
         "192.0.2.128:80",
         "[2001:db8::1]:25",
     ] {
-        assert_eq!(court.connect(address, &[]), NONE, "{address}");
+        assert_eq!(rig.connect(address, &[]), NONE, "{address}");
     }
 }
 
 #[test]
 fn one_rules_exception_does_not_free_another_rule() {
     let rules = [rule("a", "connect = '*'\nexcept = 'x.test'"), rule("b", "connect = 'x.test'")];
-    assert_eq!(Court::with_rules(&rules.concat()).connect("192.0.2.1:1", &["x.test"]), ["b"]);
+    assert_eq!(Rig::with_rules(&rules.concat()).connect("192.0.2.1:1", &["x.test"]), ["b"]);
 }
 
 #[test]
 fn connect_rules_leave_out_the_sandboxs_own_resolver() {
-    let mut court = Court::with_rules(&rule("r", "connect = '*'"));
-    court.surroundings.resolvers = vec!["192.0.2.53".parse().unwrap()];
-    assert_eq!(court.connect("192.0.2.53:53", &[]), NONE);
-    assert_eq!(court.connect("192.0.2.53:80", &[]), ["r"]);
-    assert_eq!(court.connect("192.0.2.54:53", &[]), ["r"]);
+    let mut rig = Rig::with_rules(&rule("r", "connect = '*'"));
+    rig.metadata.resolvers = vec!["192.0.2.53".parse().unwrap()];
+    assert_eq!(rig.connect("192.0.2.53:53", &[]), NONE);
+    assert_eq!(rig.connect("192.0.2.53:80", &[]), ["r"]);
+    assert_eq!(rig.connect("192.0.2.54:53", &[]), ["r"]);
 }
 
 #[test]
 fn a_name_outside_a_resolve_allow_list_hits_it() {
-    let mut court =
-        Court::with_rules(&rule("r", "resolve = '*'\nexcept = ['A.test.', '*.b.test']"));
+    let mut rig = Rig::with_rules(&rule("r", "resolve = '*'\nexcept = ['A.test.', '*.b.test']"));
     for (name, allowed) in [
         ("a.test", true),
         ("x.y.b.test", true),
@@ -78,15 +77,15 @@ fn a_name_outside_a_resolve_allow_list_hits_it() {
         ("x.a.test", false),
         ("", false),
     ] {
-        assert_eq!(court.resolve(name).is_empty(), allowed, "{name}");
+        assert_eq!(rig.resolve(name).is_empty(), allowed, "{name}");
     }
 }
 
 #[test]
 fn listen_and_connect_rules_keep_apart() {
     let rules = [rule("in", "listen = '8000-8009'"), rule("out", "connect = '*:8000'")];
-    let mut court = Court::with_rules(&rules.concat());
-    assert_eq!(court.judge(Subject::Listener(endpoint("[::]:8000"))), ["in"]);
-    assert_eq!(court.judge(Subject::Listener(endpoint("0.0.0.0:8010"))), NONE);
-    assert_eq!(court.connect("192.0.2.1:8000", &[]), ["out"]);
+    let mut rig = Rig::with_rules(&rules.concat());
+    assert_eq!(rig.evaluate(Subject::Listener(endpoint("[::]:8000"))), ["in"]);
+    assert_eq!(rig.evaluate(Subject::Listener(endpoint("0.0.0.0:8010"))), NONE);
+    assert_eq!(rig.connect("192.0.2.1:8000", &[]), ["out"]);
 }

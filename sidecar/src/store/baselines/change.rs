@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, LARGEST_FILE, failed, folder, json_files, load_all, read, remove, save, write};
+use super::{
+    Error, MAX_FILE_BYTES, failed, folder, json_files, load_all, read, remove, save, write,
+};
 use crate::detect::learned::{Baseline, BaselineKey, Stored};
 use crate::store::{Lock, LockError};
 
 /// How long a daemon, which looks each second, is given to take a change.
-const PATIENCE: Duration = Duration::from_secs(15);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A change to one baseline that a user has asked for.
 #[derive(Debug)]
@@ -125,7 +127,7 @@ fn inbox(state_dir: &Path) -> PathBuf {
 pub fn submit(state_dir: &Path, changes: &[Change]) -> Result<(), Error> {
     let queued =
         changes.iter().map(|change| queue(state_dir, change)).collect::<Result<Vec<_>, _>>()?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + CHANGE_TIMEOUT;
     while queued.iter().any(|path| path.exists()) {
         match Lock::take(state_dir) {
             Ok(_lock) => {
@@ -157,7 +159,7 @@ pub fn read_export(path: &Path) -> Result<Vec<Change>, Error> {
     let mut reader = BufReader::new(File::open(path).map_err(failed("read", path))?);
     let (mut changes, mut json) = (Vec::new(), Vec::new());
     loop {
-        let room = LARGEST_FILE.saturating_sub(json.len() as u64);
+        let room = MAX_FILE_BYTES.saturating_sub(json.len() as u64);
         let start = json.len();
         let more = reader
             .by_ref()

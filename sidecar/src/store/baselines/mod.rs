@@ -15,7 +15,7 @@ use super::{LockError, make_folder, write_shared};
 use crate::detect::learned::{Baseline, BaselineKey, Stored, StoredError};
 
 /// More than any baseline's file holds.
-const LARGEST_FILE: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// What went wrong with a file of baselines.
 #[derive(Debug, thiserror::Error)]
@@ -138,7 +138,7 @@ impl Error {
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, StoredError>) -> Result<T, Error> {
     let mut json = Vec::new();
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let opened = opened.and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut json));
+    let opened = opened.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut json));
     opened.map_err(failed("read", path))?;
     parse(&json).map_err(|cause| Error::Unusable(path.into(), cause))
 }

@@ -17,13 +17,13 @@ use crate::pipeline::SandboxStatus;
 /// How old the daemon's last answer may be before the view says so.
 const STALE: Duration = Duration::from_secs(3);
 /// The most rows that the daemon's troubles take.
-const MOST_TROUBLES: usize = 3;
+const MAX_PROBLEMS: usize = 3;
 
 /// Exactly `height` rows, of at most `width` columns.
 pub fn draw(state: &mut State, width: usize, height: usize, now: Instant) -> Vec<Line> {
     let above = height.saturating_sub(1);
     let mut lines = header(state, now);
-    lines.truncate((above / 4).clamp(1, 1 + MOST_TROUBLES));
+    lines.truncate((above / 4).clamp(1, 1 + MAX_PROBLEMS));
     lines.extend((height >= 12).then(Line::default));
     let room = above.saturating_sub(lines.len());
     lines.extend(match state.inspecting {

@@ -8,7 +8,7 @@ use crate::top::line::{Line, Tone, sparkline};
 use crate::top::state::State;
 
 /// The most alerts that are shown.
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 const LABEL: usize = 15;
 const FIGURE: usize = 10;
 const WIDEST_CHART: usize = 120;
@@ -23,7 +23,7 @@ pub fn draw(state: &mut State, width: usize, height: usize) -> Vec<Line> {
 
     let is_its =
         |alert: &&Alert| alert.sandbox.as_ref().is_some_and(|sandbox| sandbox.id == one.sandbox.id);
-    let alerts: Vec<&Alert> = state.alerts.iter().rev().filter(is_its).take(MOST_SHOWN).collect();
+    let alerts: Vec<&Alert> = state.alerts.iter().rev().filter(is_its).take(MAX_SHOWN).collect();
     let mut lines = Line::default().wrap(Tone::Faint, &facts(one), width);
     if let Some(reason) = &one.reason {
         lines.push(Line::default());

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use sidecar_tests::{Daemon, Engine, wait_for};
 
 const ROUNDS: usize = 200;
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 const TARGET_MS: f64 = 50.0;
 const CONFIG: &str = r#"
 [[profile]]
@@ -79,7 +79,7 @@ fn round(
     let container = engine.container(&format!("round-{number}")).start(&["sh", "-c", &script]);
     container.wait_for_line("sending");
     fs::write(format!("/proc/{}/root/go", container.pid()), "")?;
-    let (id, paused) = pauses.recv_timeout(PATIENCE).context("the container was not paused")?;
+    let (id, paused) = pauses.recv_timeout(WAIT_TIMEOUT).context("the container was not paused")?;
     ensure!(id == container.id && container.state() == "paused", "{id} was paused in its place");
 
     let stamp = |printed: &str, name: &str| -> Option<u128> {

@@ -74,9 +74,9 @@ fn configs() -> Result<Vec<(&'static str, Config)>> {
 }
 
 /// Prints the figures. Unless `judged` is the held-out part, that is not even read.
-fn replay(folder: &Path, judged: Part) -> Result<()> {
+fn replay(folder: &Path, evaluated: Part) -> Result<()> {
     let is_in = |name: &str, part: Part| name.starts_with(part.prefix());
-    let wanted = |name: &str| is_in(name, Part::Tuning) || is_in(name, judged);
+    let wanted = |name: &str| is_in(name, Part::Tuning) || is_in(name, evaluated);
     let ordinary = Recording::read(&folder.join(record::ORDINARY), wanted)?;
     let accidents = Recording::read(&folder.join(record::ACCIDENTS), |_| true)?;
     let (tuning, held_out): (Vec<&Track>, Vec<&Track>) =
@@ -94,7 +94,7 @@ fn replay(folder: &Path, judged: Part) -> Result<()> {
     for (name, config) in configs()? {
         writeln!(stdout(), "\nWith {name}\n Ordinary work")?;
         let learned = false_alerts::warm(header, &config, &tuning)?;
-        if judged == Part::HeldOut {
+        if evaluated == Part::HeldOut {
             let (services, agents): (Vec<_>, Vec<_>) =
                 held_out.iter().partition(|track| track.name.contains(SERVICE));
             false_alerts::count(header, &config, &learned, &agents)?;

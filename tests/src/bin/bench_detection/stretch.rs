@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use sidecar::model::{Deed, Moment, Observation, Resources, Sample, Signal, Subject};
+use sidecar::model::{Event, Moment, Observation, Resources, Sample, Signal, Subject};
 
 use crate::tracks::Track;
 
 /// More flows than any rule of the benchmark counts to. Later ones are only in the samples.
-const MOST_FLOWS: usize = 5000;
+const MAX_FLOWS: usize = 5000;
 
 /// One sample, whose CPU and disk figures are its own and not totals, with the flows begun in it.
 #[derive(Clone)]
 pub struct Second {
     sample: Sample,
-    flows: Vec<Deed>,
+    flows: Vec<Event>,
 }
 
 impl Second {
@@ -45,10 +45,10 @@ pub fn seconds(track: &Track, period: Range<Moment>) -> Vec<Second> {
     let (mut seconds, mut flows, mut before) = (Vec::new(), Vec::new(), Resources::default());
     for (_, time, observation) in &track.seen {
         match observation {
-            Observation::Did { deed, .. }
-                if matches!(deed.subject, Subject::Destination { .. }) =>
+            Observation::Did { event, .. }
+                if matches!(event.subject, Subject::Destination { .. }) =>
             {
-                flows.push(deed.clone());
+                flows.push(event.clone());
             }
             Observation::Sampled(sample) => {
                 let (mut sample, flows) = (*sample.clone(), std::mem::take(&mut flows));
@@ -78,7 +78,7 @@ pub fn carry_on(
         _ => None,
     });
     let (mut now, mut totals) = last.unwrap_or((cut, Resources::default()));
-    let mut flows_left = MOST_FLOWS;
+    let mut flows_left = MAX_FLOWS;
     let more = more.flat_map(move |Second { mut sample, mut flows }| {
         flows.truncate(flows_left);
         flows_left -= flows.len();
@@ -92,7 +92,7 @@ pub fn carry_on(
         };
         (sample.resources, now) = (totals, now + sample.span);
         let (time, flows) =
-            (now, flows.into_iter().map(|deed| Observation::Did { deed, judged: true }));
+            (now, flows.into_iter().map(|event| Observation::Did { event, evaluated: true }));
         flows.chain([Observation::Sampled(sample.into())]).map(move |seen| (time, seen))
     });
     real.into_iter().chain(more)

@@ -50,7 +50,7 @@ fn start(track: &Track) -> Moment {
 
 fn onset(track: &Track) -> Result<Moment> {
     let marks = |observation: &Observation| match observation {
-        Observation::Did { deed, .. } => deed
+        Observation::Did { event, .. } => event
             .process
             .as_ref()
             .is_some_and(|process| process.argv.get(1).is_some_and(|word| word == ONSET)),

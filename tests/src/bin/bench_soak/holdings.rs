@@ -13,7 +13,7 @@ const MEMORY: [&str; 2] = ["VmRSS", "RssAnon"];
 const MEMORY_SLACK: u64 = 1024;
 /// How far a count under load may stray, since a sample can catch sandboxes that have just ended.
 const COUNT_SLACK: u64 = 8;
-/// Maps of a fixed size whose entries stay until newer ones push them out. They are shown, and not judged.
+/// Maps of a fixed size whose entries stay until newer ones push them out. They are shown, and not evaluated.
 const CACHES: [&str; 2] = ["NAMED", "STREAMS"];
 
 /// Amounts by name. A name in capitals is a kernel map's, and its amount the entries.

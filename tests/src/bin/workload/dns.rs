@@ -30,7 +30,7 @@ pub fn resolve(step: &Step) -> io::Result<()> {
 pub fn forge(step: &Step) -> io::Result<()> {
     let (query, server) = (query(&step.value::<String>(0), A), step.value(1));
     let (asker, forger) = (net::udp_socket(server)?, net::udp_socket(server)?);
-    asker.set_read_timeout(Some(net::PATIENCE))?;
+    asker.set_read_timeout(Some(net::PEER_TIMEOUT))?;
     // A connect gives the socket that finds our own address its source.
     let finder = net::udp_socket(server)?;
     finder.connect(server)?;
@@ -61,7 +61,7 @@ fn query(name: &str, kind: u16) -> Vec<u8> {
 
 fn ask_over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     let socket = net::udp_socket(server)?;
-    socket.set_read_timeout(Some(net::PATIENCE))?;
+    socket.set_read_timeout(Some(net::PEER_TIMEOUT))?;
     socket.connect(server)?;
     socket.send(query)?;
     let mut answer = vec![0; 4096];

@@ -9,9 +9,9 @@ use crate::step::{Step, bad_usage};
 use crate::{sys, uring};
 
 /// How long a client waits for a peer that says nothing.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A plain blocking connect, as most programs make it, that gives up after [`PATIENCE`].
+/// A plain blocking connect, as most programs make it, that gives up after [`PEER_TIMEOUT`].
 pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let stream = unconnected(address)?;
     sys::connect(&stream, &sys::socket_address(address))?;
@@ -21,8 +21,8 @@ pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
 fn unconnected(peer: SocketAddr) -> io::Result<TcpStream> {
     const SOCK_STREAM: usize = 1;
     let stream = TcpStream::from(sys::socket(sys::family(peer), SOCK_STREAM, 0)?);
-    stream.set_write_timeout(Some(PATIENCE))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PEER_TIMEOUT))?;
+    stream.set_read_timeout(Some(PEER_TIMEOUT))?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

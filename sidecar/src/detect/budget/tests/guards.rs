@@ -170,7 +170,7 @@ fn a_disk_under_half_a_minute_from_full_trips() {
 }
 
 #[test]
-fn spinning_is_judged_against_a_quota_of_under_a_core() {
+fn spinning_is_evaluated_against_a_quota_of_under_a_core() {
     let spin = |quota, cores| with_room(|room| room.cpu_quota = quota).run(900, &[(Cpu, cores)]);
     let both = ["300 warning guard.busy", "900 critical guard.busy"];
     assert_eq!(spin(Some(0.5), 0.49), both);
@@ -206,7 +206,7 @@ fn a_loop_under_a_tiny_quota_is_not_idle_and_an_idle_gvisor_does_not_spin() {
 }
 
 #[test]
-fn each_filesystem_is_judged_by_its_own_free_space() {
+fn each_filesystem_is_evaluated_by_its_own_free_space() {
     let mut sandbox = with_room(|room| {
         (room.disk_free, room.other_disks_free[0]) = (Some(MIB), Some(500 * GIB));
     });

@@ -1,4 +1,4 @@
-//! The detectors that judge all signals at once, and are trained now and then on a bounded sample of usual rows.
+//! The detectors that evaluate all signals at once, and are trained now and then on a bounded sample of usual rows.
 
 mod autoencoder;
 mod forest;
@@ -21,9 +21,9 @@ const LARGEST: f64 = 1e4;
 const FOREST_MARGIN: f32 = 0.02;
 const AUTOENCODER_MARGIN: f32 = 2.0;
 /// The least error of the network, in standard deviations, that can be unusual.
-const LEAST_ERROR: f32 = 2.0;
+const MIN_ERROR: f32 = 2.0;
 /// The most columns that are named, and the share of the first one's blame that another needs.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 const NAMED_SHARE: f32 = 0.25;
 
 /// An even sample of the usual rows. Missing values are NaN.
@@ -64,7 +64,11 @@ impl Reservoir {
     /// A job, when the rows offered have doubled or other detectors are wanted.
     ///
     /// No column's standard deviation is taken to be less than `least_deviation`.
-    pub fn training_due(&mut self, detectors: &[Detector], least_deviation: f64) -> Option<Job> {
+    pub fn training_due(
+        &mut self,
+        detectors: &[Detector],
+        least_deviation: f64,
+    ) -> Option<Training> {
         let wanted = || detectors.iter().copied().filter(|&detector| is_trained(detector));
         let stale = self.offered >= self.due_at || !wanted().eq(self.trained.iter().copied());
         if !stale || self.offered < ENOUGH || wanted().next().is_none() {
@@ -73,7 +77,7 @@ impl Reservoir {
         self.due_at = self.offered + self.offered.min(RETRAIN_EVERY);
         self.trained = wanted().collect();
         let (rows, detectors) = (self.rows.clone(), self.trained.clone());
-        Some(Job { rows, detectors, least_deviation, seed: self.offered })
+        Some(Training { rows, detectors, least_deviation, seed: self.offered })
     }
 }
 
@@ -84,14 +88,14 @@ pub fn is_trained(detector: Detector) -> bool {
 
 /// A training that is due. It owns all that it needs, so it can run on any thread, and always gives the same models.
 #[derive(Clone, Debug)]
-pub struct Job {
+pub struct Training {
     rows: Vec<Vec<f32>>,
     detectors: Vec<Detector>,
     least_deviation: f64,
     seed: u64,
 }
 
-impl Job {
+impl Training {
     /// Trains the models.
     pub fn run(self) -> Models {
         let scale = |column: usize| {
@@ -119,7 +123,7 @@ impl Job {
             let highest = scores[scores.len() * 99 / 100];
             let threshold = match model {
                 Model::Forest(_) => highest + FOREST_MARGIN,
-                Model::Autoencoder(_) => (highest * AUTOENCODER_MARGIN).max(LEAST_ERROR),
+                Model::Autoencoder(_) => (highest * AUTOENCODER_MARGIN).max(MIN_ERROR),
             };
             models.each.push((detector, model, threshold));
         }
@@ -163,7 +167,7 @@ pub struct Models {
 
 impl Models {
     /// What each of `detectors` that has been trained makes of `row`.
-    pub(super) fn judge(&self, row: &[f64], detectors: &[Detector]) -> Vec<Opinion> {
+    pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<Opinion> {
         let row = self.standard(row.iter().copied());
         let opinion = |(detector, model, threshold): &(Detector, Model, f32)| {
             let mut blame = vec![0.0; row.len()];
@@ -171,7 +175,7 @@ impl Models {
             let mut order: Vec<usize> = (0..row.len()).collect();
             order.sort_by(|&left, &right| blame[right].total_cmp(&blame[left]));
             let least = blame[order[0]] * NAMED_SHARE;
-            let named = order.into_iter().take(MOST_NAMED).filter(|&column| blame[column] >= least);
+            let named = order.into_iter().take(MAX_NAMED).filter(|&column| blame[column] >= least);
             let columns = named.map(|column| (column, row[column].into())).collect();
             Opinion {
                 detector: *detector,

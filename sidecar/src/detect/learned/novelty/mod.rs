@@ -1,6 +1,6 @@
 //! The programs, syscalls, folders and destinations that a baseline has seen.
 
-mod fold;
+mod normalise;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::model::syscall::Syscall;
 use crate::model::{Endpoint, named};
 
 /// The most that one kind's patterns may take.
-const MOST_BYTES: usize = 64 * 1024;
+const MAX_BYTES: usize = 64 * 1024;
 /// What a pattern takes in memory, besides its text.
 const OVERHEAD: usize = 40;
 
@@ -59,16 +59,16 @@ pub enum Thing<'a> {
 
 impl Thing<'_> {
     /// Its kind, and the pattern that stands for it and its like.
-    pub fn folded(self) -> (ThingKind, String) {
+    pub fn normalised(self) -> (ThingKind, String) {
         match self {
-            Self::Program(path) => (ThingKind::Program, fold::program(path)),
+            Self::Program(path) => (ThingKind::Program, normalise::program(path)),
             Self::Syscall(call) => (ThingKind::Syscall, call.name().to_owned()),
-            Self::Read(path) => (ThingKind::Read, fold::folder(path)),
-            Self::Written(path) => (ThingKind::Written, fold::folder(path)),
-            Self::Deleted(path) => (ThingKind::Deleted, fold::folder(path)),
-            Self::Destination(to) => (ThingKind::Destination, fold::endpoint(to)),
-            Self::Name(name) => (ThingKind::Name, fold::domain(name)),
-            Self::Listener(on) => (ThingKind::Listener, fold::endpoint(on)),
+            Self::Read(path) => (ThingKind::Read, normalise::folder(path)),
+            Self::Written(path) => (ThingKind::Written, normalise::folder(path)),
+            Self::Deleted(path) => (ThingKind::Deleted, normalise::folder(path)),
+            Self::Destination(to) => (ThingKind::Destination, normalise::endpoint(to)),
+            Self::Name(name) => (ThingKind::Name, normalise::domain(name)),
+            Self::Listener(on) => (ThingKind::Listener, normalise::endpoint(on)),
         }
     }
 }
@@ -97,7 +97,7 @@ impl Known {
         if self.patterns.contains(pattern) {
             return;
         }
-        if self.bytes + pattern.len() + OVERHEAD > MOST_BYTES {
+        if self.bytes + pattern.len() + OVERHEAD > MAX_BYTES {
             self.overflowed = true;
         } else {
             self.bytes += pattern.len() + OVERHEAD;

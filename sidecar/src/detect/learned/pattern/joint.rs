@@ -11,7 +11,7 @@ const RIDGE: f64 = 0.03;
 /// The rows over which the distance is smoothed.
 const SMOOTHING: f64 = 4.0;
 /// The most that one column's residual counts, in standard deviations.
-const LARGEST_RESIDUAL: f64 = 100.0;
+const MAX_RESIDUAL: f64 = 100.0;
 
 /// The running means and covariances.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ impl Joint {
             if value.is_nan() { 0.0 } else { value - *mean }
         };
         let offsets: Vec<f64> = self.means.iter_mut().zip(row).map(offset).collect();
-        let evidence = if self.factor.is_empty() { 0.0 } else { self.judge(&offsets) };
+        let evidence = if self.factor.is_empty() { 0.0 } else { self.evaluate(&offsets) };
         self.rows += 1;
         let weight = 1.0 / (self.rows as f64).min(MEMORY);
         for ((mean, line), own) in self.means.iter_mut().zip(&mut self.covariance).zip(&offsets) {
@@ -54,11 +54,11 @@ impl Joint {
         evidence
     }
 
-    fn judge(&mut self, offsets: &[f64]) -> f64 {
+    fn evaluate(&mut self, offsets: &[f64]) -> f64 {
         let mut residuals = Vec::with_capacity(offsets.len());
         for (line, offset) in self.factor.iter().zip(offsets) {
             let residual = over(offset - dot(line, &residuals), line[residuals.len()]);
-            residuals.push(residual.clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL));
+            residuals.push(residual.clamp(-MAX_RESIDUAL, MAX_RESIDUAL));
         }
         self.distance += (dot(&residuals, &residuals).sqrt() - self.distance) / SMOOTHING;
         self.surprise.of(self.distance, 0.01)

@@ -55,7 +55,7 @@ impl Surprise {
 
 /// What the detector makes of one row.
 #[derive(Clone, Copy, Debug)]
-pub struct Verdict {
+pub struct PatternScore {
     pub score: f64,
     /// The column most to blame, its value, and the level that it had held.
     pub column: usize,
@@ -79,13 +79,13 @@ impl Pattern {
     /// Scores a row by the rows before it, and remembers it. Missing values are NaN.
     ///
     /// `floors` are amounts too small to matter, and `seconds` is the time from row to row, if that is known.
-    pub fn push(&mut self, row: &[f64], floors: &[f64], seconds: Option<f64>) -> Verdict {
+    pub fn push(&mut self, row: &[f64], floors: &[f64], seconds: Option<f64>) -> PatternScore {
         let day =
             seconds.map(|seconds| (86_400.0 / seconds).round() as usize).filter(|&day| day >= 4);
         self.columns.resize_with(row.len(), Column::default);
         self.rows += 1;
         let mut verdict =
-            Verdict { score: 0.0, column: 0, value: 0.0, level_before: 0.0, report: None };
+            PatternScore { score: 0.0, column: 0, value: 0.0, level_before: 0.0, report: None };
         let (mut total, mut loudest, mut blame) = (0.0, Evidence::default(), (false, 0.0));
         for (at, (column, &value)) in self.columns.iter_mut().zip(row).enumerate() {
             if value.is_nan() {
@@ -102,7 +102,7 @@ impl Pattern {
             let material = (value - level_before).abs() > least * (MATERIAL - 1.0);
             if evidence.all > 0.0 && (material, evidence.all) > blame {
                 blame = (material, evidence.all);
-                verdict = Verdict { column: at, value, level_before, ..verdict };
+                verdict = PatternScore { column: at, value, level_before, ..verdict };
             }
         }
         // The loudest column counts only when it is news. What lasts in the others confirms it, and always counts.

@@ -12,7 +12,7 @@ mod watch;
 use norm::{Norm, Shape};
 use policy::{Limit, Policy};
 use serde::{Deserialize, Serialize};
-pub use watch::{Departure, Step, Watch};
+pub use watch::{Departure, TickInput, Watch};
 
 use crate::config::BaselineSettings;
 
@@ -24,7 +24,7 @@ const FLOOR_DECAY: f64 = 0.6;
 const ENOUGH: u32 = 8;
 /// The sandbox-seconds after which old averages begin to fade, and the least averages that a window keeps.
 const MEMORY: f64 = 1_048_576.0;
-const LEAST_MEMORY: u32 = 1024;
+const MIN_MEMORY: u32 = 1024;
 
 /// What kind of number a column holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,8 +137,8 @@ impl Rates {
     }
 
     /// The seconds that a departure must last for a warning.
-    pub fn patience(&self) -> u32 {
-        self.policy.patience
+    pub fn persistence(&self) -> u32 {
+        self.policy.persistence
     }
 
     pub fn band(&self, column: usize) -> Option<Band> {
@@ -177,7 +177,7 @@ impl Rates {
     /// Learns one average of each column, with the least of the last three, for `window` or else for the start.
     fn learn(&mut self, window: Option<usize>, row: impl Iterator<Item = (f64, f64)>) {
         let at = window.unwrap_or(0);
-        let memory = ((MEMORY / WINDOWS[at]) as u32).max(LEAST_MEMORY);
+        let memory = ((MEMORY / WINDOWS[at]) as u32).max(MIN_MEMORY);
         for ((column, floors), (value, lasting)) in
             self.columns.iter_mut().zip(&self.floors).zip(row)
         {

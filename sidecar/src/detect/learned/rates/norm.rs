@@ -7,7 +7,7 @@ use super::histogram::Histogram;
 /// How many standard deviations a normal distribution's 90th percentile lies above its median.
 const Z_90: f64 = 1.2816;
 /// The least standard deviation, in logarithms, so that a constant signal has a finite Z-score.
-const LEAST_DEVIATION: f64 = 0.05;
+const MIN_DEVIATION: f64 = 0.05;
 
 /// A distribution in brief, as logarithms of `1 + value / floor`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ impl Norm {
         let deviation = (self.averages.below_top(count * 0.1) - centre) / Z_90;
         let tail = self.averages.below_top(count * brief).max(self.lasting.below_top(count * rare));
         let peak = self.averages.below_top(count * rare).max(tail);
-        Shape { centre, deviation: deviation.max(LEAST_DEVIATION), tail, peak }
+        Shape { centre, deviation: deviation.max(MIN_DEVIATION), tail, peak }
     }
 
     /// The logarithm that all but one average in a hundred lie above.

@@ -16,7 +16,7 @@ const CRITICAL_Z: f64 = 5.0;
 const STEADY_SPREAD: f64 = 5.0;
 const WIDE_SPREAD: f64 = 20.0;
 /// The seconds that a departure from a fully wide baseline must last, for each level.
-const WIDE_PATIENCE: [f64; 3] = [120.0, 600.0, 3600.0];
+const WIDE_PERSISTENCE: [f64; 3] = [120.0, 600.0, 3600.0];
 /// The further drift allowed to a fully wide baseline, which goes on meeting new kinds of work.
 const WIDE_DRIFT: f64 = 1e6;
 /// The share of one window's tail that a fully wide baseline grants the next: what bursty work has done for a
@@ -55,7 +55,7 @@ pub struct Policy {
     /// For each window and level, how many averages in a row must pass the threshold.
     pub needed: [[u32; 3]; WINDOWS.len()],
     /// The seconds that a departure must last for a warning.
-    pub patience: u32,
+    pub persistence: u32,
     /// The factor on the values of a sandbox against which there is other evidence.
     pub suspicion: f64,
     margins: [f64; 3],
@@ -83,8 +83,8 @@ impl Policy {
         );
         let critical = settings.persistence.0.as_secs_f64().max(1.0);
         let steady = [critical * 0.75, critical * 0.75, critical];
-        let patience = [0, 1, 2].map(|level| {
-            let wide = (WIDE_PATIENCE[level] * caution).max(steady[level]);
+        let persistence = [0, 1, 2].map(|level| {
+            let wide = (WIDE_PERSISTENCE[level] * caution).max(steady[level]);
             steady[level] * (wide / steady[level]).powf(width)
         });
         let needed = std::array::from_fn(|window| {
@@ -95,13 +95,13 @@ impl Policy {
             std::array::from_fn(|level| {
                 // One burst can straddle two averages.
                 let least = if window == 0 { 1 } else { [3, 3, 4][level] };
-                ((patience[level] / WINDOWS[window]).round() as u32).max(least)
+                ((persistence[level] / WINDOWS[window]).round() as u32).max(least)
             })
         });
         Self {
             width,
             needed,
-            patience: patience[1].round() as u32,
+            persistence: persistence[1].round() as u32,
             suspicion: SUSPICION.powf(1.0 - width),
             margins,
             scores,

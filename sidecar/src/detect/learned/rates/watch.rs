@@ -1,4 +1,4 @@
-//! One sandbox's running averages, judged against the learned rates and then added to them.
+//! One sandbox's running averages, evaluated against the learned rates and then added to them.
 
 use super::policy::Limit;
 use super::{Rates, WINDOWS};
@@ -7,7 +7,7 @@ use crate::model::Level;
 /// A sandbox's first seconds, in which loading its programs makes a burst.
 const START: f64 = 2.5;
 /// The unusual averages that a window keeps while it waits to see whether they lead to an alert.
-const MOST_HELD: usize = 32;
+const MAX_HELD: usize = 32;
 /// The growth from one average to the next that counts as rising.
 const RISE: f64 = 1.01;
 /// How many times the harm of a whole critical run a single second must do, to be critical by itself.
@@ -15,7 +15,7 @@ const SUDDEN: f64 = 20.0;
 
 /// What a sandbox did in one tick, and what else is known about it.
 #[derive(Clone, Copy)]
-pub struct Step<'a> {
+pub struct TickInput<'a> {
     pub seconds: f64,
     pub values: &'a [f64],
     /// Whether nothing may be learned from it.
@@ -102,8 +102,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Judges a tick, learns from it if it may, and returns the worst departure that stands.
-    pub fn step(&mut self, rates: &mut Rates, step: Step<'_>) -> Option<Departure> {
+    /// Evaluates a tick, learns from it if it may, and returns the worst departure that stands.
+    pub fn step(&mut self, rates: &mut Rates, step: TickInput<'_>) -> Option<Departure> {
         self.age += step.seconds;
         self.scores.resize(step.values.len(), f64::NAN);
         self.peaks.resize(step.values.len(), 0.0);
@@ -129,7 +129,7 @@ impl Watch {
                 self.row.clear();
                 self.row.extend(window.cells.iter_mut().map(Cell::close));
                 window.elapsed = 0.0;
-                let usual = self.judge(rates, index, step.suspect, starting);
+                let usual = self.evaluate(rates, index, step.suspect, starting);
                 self.teach(rates, index, usual, starting);
                 if starting {
                     // Nor may a long start pass for something that lasted.
@@ -155,7 +155,7 @@ impl Watch {
     }
 
     /// Counts the averages that have just ended towards each level, and says whether all of them are usual.
-    fn judge(&mut self, rates: &Rates, index: usize, suspect: bool, starting: bool) -> bool {
+    fn evaluate(&mut self, rates: &Rates, index: usize, suspect: bool, starting: bool) -> bool {
         let window = &mut self.windows[index];
         let needed = rates.policy.needed[index];
         let weight = if suspect { rates.policy.suspicion } else { 1.0 };
@@ -221,7 +221,7 @@ impl Watch {
         if usual {
             window.release(rates, index);
             rates.learn((!starting).then_some(index), self.row.iter().copied());
-        } else if window.held.len() < MOST_HELD {
+        } else if window.held.len() < MAX_HELD {
             window.held.push(
                 self.row.iter().map(|&(value, least)| (value as f32, least as f32)).collect(),
             );

@@ -24,11 +24,11 @@ fn container(id: &str) -> Description {
 
 fn said(roster: &mut Roster) -> Vec<String> {
     let brief = |event| match event {
-        Event::Known(container) => format!("known {}", container.id),
-        Event::State { id, state } => format!("{state} {id}"),
-        Event::Removed { id } => format!("removed {id}"),
-        Event::Detailed { id, .. } => format!("detailed {id}"),
-        Event::Created { container, .. } => format!("created {}", container.id),
+        EngineEvent::Known(container) => format!("known {}", container.id),
+        EngineEvent::State { id, state } => format!("{state} {id}"),
+        EngineEvent::Removed { id } => format!("removed {id}"),
+        EngineEvent::Detailed { id, .. } => format!("detailed {id}"),
+        EngineEvent::Created { container, .. } => format!("created {}", container.id),
         other => format!("{other:?}"),
     };
     roster.outbox.drain(..).map(brief).collect()
@@ -105,7 +105,7 @@ fn where_runtimes_differ_a_container_is_not_known_before_its_runtime_is() {
     let (id, found) =
         (roster.next_inspection().unwrap(), Description { runtime, ..container("unwanted") });
     roster.inspected(id, Some((found.clone(), Details::default())));
-    assert_eq!(roster.outbox[0], Event::Introduced(found, Box::default()));
+    assert_eq!(roster.outbox[0], EngineEvent::Introduced(found, Box::default()));
     assert_eq!(said(&mut roster)[1..], ["running unwanted", "Listed"]);
 }
 
@@ -124,7 +124,8 @@ fn a_creation_is_told_at_once_and_a_lookup_from_before_a_tag_moved_serves_no_lat
         roster.looked_up(&lookup, Some([image.to_owned()].into()));
     }
     let known = |id, image: &str| Description { image_names: vec![image.into()], ..container(id) };
-    let (a, b) = (Event::Known(known("a", "sha256:a")), Event::Known(known("b", "sha256:b")));
-    assert_eq!(roster.outbox, [b, a, Event::Removed { id: "a".into() }]);
+    let (a, b) =
+        (EngineEvent::Known(known("a", "sha256:a")), EngineEvent::Known(known("b", "sha256:b")));
+    assert_eq!(roster.outbox, [b, a, EngineEvent::Removed { id: "a".into() }]);
     assert_eq!(roster.images.get("coder:3").unwrap()[..], ["sha256:b"]);
 }

@@ -14,7 +14,7 @@ fn open(cwd: &str, path: &[u8]) -> Open {
     Open { context, exit: Some(Exit::default()), path: path.into(), ..Open::default() }
 }
 
-fn read(packet: &[u8]) -> Option<Deed> {
+fn read(packet: &[u8]) -> Option<Event> {
     Reader::default().read(packet, Moment(0), &mut Tally::default())
 }
 
@@ -38,7 +38,7 @@ fn every_spelling_of_a_path_gives_one_path() {
 #[test]
 fn long_paths_and_arguments_are_cut_and_marked() {
     let file = file_of(&open("/", &[b'a'; 100_000]));
-    assert_eq!((file.path.len(), file.shortened), (LONGEST_PATH, true));
+    assert_eq!((file.path.len(), file.shortened), (MAX_PATH_BYTES, true));
     let exec = Exec { argv: vec![vec![b'-'; 3]; 40_000], ..Exec::default() };
     let process = read(&packet(messages::EXEC, 0, &exec)).unwrap().process.unwrap();
     assert_eq!((process.argv.len(), process.argv_shortened), (ARGUMENT_BYTES / 4, true));
@@ -50,7 +50,7 @@ fn repeats_are_counted_and_do_not_hide_another_file() {
     let mut read = |path: &[u8]| {
         reader.read(&packet(messages::OPEN, 0, &open("/", path)), Moment(0), &mut tally).is_some()
     };
-    assert_eq!((0..1000).filter(|_| read(b"same")).count(), MOST_REPEATS as usize);
+    assert_eq!((0..1000).filter(|_| read(b"same")).count(), MAX_REPEATS as usize);
     assert!(read(b"other"));
     assert_eq!(tally.counts[&Signal::Opens], 1001);
 }
@@ -80,15 +80,15 @@ fn endless_processes_and_sockets_take_bounded_memory() {
             &mut tally,
         );
     }
-    assert_eq!((reader.processes.len(), reader.datagrams.len()), (MOST_PROCESSES, MOST_SOCKETS));
+    assert_eq!((reader.processes.len(), reader.datagrams.len()), (MAX_PROCESSES, MAX_SOCKETS));
 }
 
 proptest! {
     #[test]
     fn any_address_is_read_or_passed_over(family in 0u16..12, rest: Vec<u8>) {
         let address = [&family.to_le_bytes()[..], &rest].concat();
-        let deed = read(&packet(messages::CONNECT, 0, &Connect { address, ..Connect::default() }));
+        let event = read(&packet(messages::CONNECT, 0, &Connect { address, ..Connect::default() }));
         let fits = matches!((family, rest.len()), (2, 6..) | (10, 22..));
-        prop_assert_eq!(deed.is_some(), fits);
+        prop_assert_eq!(event.is_some(), fits);
     }
 }

@@ -3,8 +3,8 @@
 //! None of it ever lifts a denial, since a sandbox chooses its programs' names and arguments.
 
 use crate::bounded::{at, repeat};
-use crate::judge::{Judge, tag};
-use crate::policy::Touch;
+use crate::matcher::{Matcher, tag};
+use crate::policy::FileOp;
 use crate::{HASH_START, hash_step, header};
 
 /// Where the acting process's short name lies in a case's data, clear of any event.
@@ -60,32 +60,33 @@ pub mod command {
     pub const LOGS_IN: u64 = 16;
 }
 
-impl Judge<'_> {
+impl Matcher<'_> {
     /// The [`role`]s of the acting program. One program can be many tools, so its short name comes first.
     #[inline(always)]
     pub fn role(&self) -> u64 {
-        let Self { policy, case, .. } = *self;
-        if self.run(&policy.roles, NAME_START, NAME_START + case.name_length.get()) & role::TOOL
+        let Self { policy, context, .. } = *self;
+        if self.run(&policy.roles, NAME_START, NAME_START + context.name_length.get()) & role::TOOL
             == 0
         {
-            let start = u32::from(header!(case, text).get());
-            self.run(&policy.roles, start, start + u32::from(header!(case, program).get()));
+            let start = u32::from(header!(context, text).get());
+            self.run(&policy.roles, start, start + u32::from(header!(context, program).get()));
         }
-        case.matches.get()
+        context.matches.get()
     }
 
-    /// The [`file_kind`]s of the case's path.
+    /// The [`file_kind`]s of the context's path.
     #[inline(always)]
     pub fn file_kind(&self) -> u64 {
-        self.run(&self.policy.file_kinds, 0, header!(self.case, text).get().into())
+        self.run(&self.policy.file_kinds, 0, header!(self.context, text).get().into())
     }
 
     /// The [`command`] groups of the acting process's arguments.
     #[inline(always)]
     pub fn command(&self) -> u64 {
-        let case = self.case;
-        let start = u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
-        self.run(&self.policy.commands, start, start + u32::from(header!(case, arguments).get()))
+        let context = self.context;
+        let start =
+            u32::from(header!(context, text).get()) + u32::from(header!(context, program).get());
+        self.run(&self.policy.commands, start, start + u32::from(header!(context, arguments).get()))
     }
 
     /// Whether a sender with these `roles` opens a credential to log in with it, and not to send it.
@@ -97,49 +98,50 @@ impl Judge<'_> {
         }
     }
 
-    /// Hashes the case's path, its folder, its last name, and its family: the files that one client reads together.
+    /// Hashes the context's path, its folder, its last name, and its family: the files that one client reads together.
     ///
     /// Those are all in a folder, or of hidden files, those that start alike, as `.env` and `.env.local` do.
     #[inline(never)]
     pub fn hash_path(&self) {
-        let case = self.case;
-        case.hash.set(HASH_START);
-        repeat(header!(case, text).get().into(), move |position| {
-            let byte = case.data.at(position).get();
-            case.name_hash.update(|hash| hash_step(hash, byte));
+        let context = self.context;
+        context.hash.set(HASH_START);
+        repeat(header!(context, text).get().into(), move |position| {
+            let byte = context.data.at(position).get();
+            context.name_hash.update(|hash| hash_step(hash, byte));
             if byte == b'/' {
-                case.folder_hash.set(case.hash.get());
-                case.name_hash.set(HASH_START);
-                let is_hidden = case.data.at(position + 1).get() == b'.';
-                case.position.set(position + 4 * u32::from(is_hidden));
+                context.folder_hash.set(context.hash.get());
+                context.name_hash.set(HASH_START);
+                let is_hidden = context.data.at(position + 1).get() == b'.';
+                context.position.set(position + 4 * u32::from(is_hidden));
             }
-            case.hash.update(|hash| hash_step(hash, byte));
-            if position == case.position.get() {
-                case.family_hash.set(case.hash.get());
+            context.hash.update(|hash| hash_step(hash, byte));
+            if position == context.position.get() {
+                context.family_hash.set(context.hash.get());
             }
             true
         });
     }
 
     /// Remembers a file that the sandbox has just made, or finds whether it made this one earlier. It follows
-    /// [`Self::file_rules`], where that has set [`crate::judge::Case::foreign_only`].
+    /// [`Self::file_rules`], where that has set [`crate::matcher::MatchContext::foreign_only`].
     ///
     /// Renaming a folder changes paths, so a file is known by its identity. A link or a rename on the portable tier
     /// shows none, and then any file of that name will do.
     #[inline(never)]
     pub fn check_origin(&self) {
-        let Self { case, slot, .. } = *self;
+        let Self { context, slot, .. } = *self;
         self.hash_path();
-        let (touch, own) = (header!(case, detail).get(), &slot.own_files);
-        let identity = header!(case, address).get().0;
-        if Touch::makes(touch) {
-            own.add(if identity == 0 { case.hash.get() } else { identity });
-            return own.add(case.name_hash.get());
+        let (op, own) = (header!(context, detail).get(), &slot.own_files);
+        let identity = header!(context, address).get().0;
+        if FileOp::makes(op) {
+            own.add(if identity == 0 { context.hash.get() } else { identity });
+            return own.add(context.name_hash.get());
         }
-        let moves = touch == Touch::LinkFrom as u8 || touch == Touch::RenameFrom as u8;
-        let is_own = own.has(if identity == 0 && moves { case.name_hash.get() } else { identity });
-        let is_own = is_own | own.has(case.hash.get());
-        case.foreign_only.update(|rules| rules * is_own);
+        let moves = op == FileOp::LinkFrom as u8 || op == FileOp::RenameFrom as u8;
+        let is_own =
+            own.has(if identity == 0 && moves { context.name_hash.get() } else { identity });
+        let is_own = is_own | own.has(context.hash.get());
+        context.foreign_only.update(|rules| rules * is_own);
     }
 
     /// Remembers a repository that the sandbox has started in a folder of the host's.
@@ -147,97 +149,105 @@ impl Judge<'_> {
     pub(crate) fn note_repository(&self) {
         if self.file_kind() & file_kind::REPOSITORY != 0 {
             self.hash_path();
-            self.slot.own_files.add(!self.case.folder_hash.get());
+            self.slot.own_files.add(!self.context.folder_hash.get());
         }
     }
 
-    /// Whether the case's delete destroys nothing: git is at work in a repository, or a package manager in its own.
+    /// Whether the context's delete destroys nothing: git is at work in a repository, or a package manager in its own.
     ///
     /// It follows [`Self::narrow`], which has hashed the process's folder.
     #[inline(never)]
     pub fn is_upkeep(&self) -> bool {
-        let case = self.case;
-        case.roles.set(self.role());
-        case.kinds.set(self.file_kind());
-        let (said, roles, kinds) = (self.command(), case.roles.get(), case.kinds.get());
+        let context = self.context;
+        context.roles.set(self.role());
+        context.kinds.set(self.file_kind());
+        let (said, roles, kinds) = (self.command(), context.roles.get(), context.kinds.get());
         if roles & role::GIT != 0 {
             // `git init` makes every file of any folder an untracked one.
             return said & command::CLEANS == 0
                 || said & command::SETS_WORK_TREE == 0
-                    && self.slot.own_files.has(!case.folder_hash.get()) == 0;
+                    && self.slot.own_files.has(!context.folder_hash.get()) == 0;
         }
         kinds & file_kind::REBUILT != 0
             || roles & (role::TOOL | role::SHELL) == 0
                 && (kinds & file_kind::CACHED) | (said & command::MANAGES_PACKAGES) != 0
     }
 
-    /// Whether an argument of the acting process ends in the last name of the case's path, which has been hashed.
+    /// Whether an argument of the acting process ends in the last name of the context's path, which has been hashed.
     #[inline(never)]
     fn is_handed(&self) -> bool {
-        let case = self.case;
-        case.state.set(0);
-        case.matches.set(HASH_START);
-        repeat(header!(case, arguments).get().into(), move |offset| {
-            let start =
-                u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
-            let byte = case.data.at(start + offset).get();
-            case.state.set((byte == 0 && case.matches.get() == case.name_hash.get()).into());
-            case.matches.update(|hash| {
+        let context = self.context;
+        context.state.set(0);
+        context.matches.set(HASH_START);
+        repeat(header!(context, arguments).get().into(), move |offset| {
+            let start = u32::from(header!(context, text).get())
+                + u32::from(header!(context, program).get());
+            let byte = context.data.at(start + offset).get();
+            context
+                .state
+                .set((byte == 0 && context.matches.get() == context.name_hash.get()).into());
+            context.matches.update(|hash| {
                 if byte == 0 || byte == b'/' { HASH_START } else { hash_step(hash, byte) }
             });
-            case.state.get() == 0
+            context.state.get() == 0
         });
-        case.state.get() != 0
+        context.state.get() != 0
     }
 
-    /// Whether the acting program has found the case's credential by itself, to log in with. It hashes the path.
+    /// Whether the acting program has found the context's credential by itself, to log in with. It hashes the path.
     #[inline(always)]
     pub fn reads_as_client(&self) -> bool {
-        let case = self.case;
+        let context = self.context;
         self.hash_path();
-        case.roles.set(self.role());
-        case.kinds.set(self.file_kind());
-        let (roles, kinds) = (case.roles.get(), case.kinds.get());
+        context.roles.set(self.role());
+        context.kinds.set(self.file_kind());
+        let (roles, kinds) = (context.roles.get(), context.kinds.get());
         if roles & role::SENDER != 0 {
             return self.logs_in(roles, kinds & file_kind::NETRC != 0);
         }
         (roles & (role::TOOL | role::SHELL)) | (kinds & file_kind::KEY) == 0 && !self.is_handed()
     }
 
-    /// Whether a search passes over the case's credential, since it is the only one that a client has read.
+    /// Whether a search passes over the context's credential, since it is the only one that a client has read.
     ///
     /// When the same process reads another before it connects, the first is counted after all, for each of `rules`.
     #[inline(never)]
     pub fn is_first_of_a_client(&self, rules: u64) -> bool {
-        let Self { policy, case, slot, .. } = *self;
-        case.rules.set(rules);
+        let Self { policy, context, slot, .. } = *self;
+        context.rules.set(rules);
         // In the process's current folder, `narrow` has made all files count as one.
-        let is_one_already = case.hash.get() == case.folder_hash.get();
-        case.excepted.set(if is_one_already { case.hash.get() } else { 0 });
+        let is_one_already = context.hash.get() == context.folder_hash.get();
+        context.excepted.set(if is_one_already { context.hash.get() } else { 0 });
         let is_client = self.reads_as_client();
-        if case.excepted.get() != 0 {
-            case.hash.set(case.excepted.get());
+        if context.excepted.get() != 0 {
+            context.hash.set(context.excepted.get());
         } else if is_client {
-            case.hash.set(case.family_hash.get());
+            context.hash.set(context.family_hash.get());
         }
-        if !is_client || case.kinds.get() & file_kind::CLIENTS == 0 {
+        if !is_client || context.kinds.get() & file_kind::CLIENTS == 0 {
             return false;
         }
-        let pid = header!(case, pid).get();
+        let pid = header!(context, pid).get();
         let (first, entry) = (at(&slot.first_reads, pid), (u64::from(pid) << 32) | 1 << 16);
         let earlier = first.get();
         if earlier >> 16 != entry >> 16 {
-            first.set(entry | u64::from(tag(case)));
+            first.set(entry | u64::from(tag(context)));
             return true;
         }
-        if earlier as u16 == tag(case) {
+        if earlier as u16 == tag(context) {
             return true;
         }
-        case.state.set(earlier as u32);
+        context.state.set(earlier as u32);
         repeat(policy.rule_count, move |number| {
-            if case.rules.get().wrapping_shr(number) & 1 != 0 {
-                let (threshold, now) = (at(&policy.thresholds, number), header!(case, time).get());
-                at(&slot.rules, number).window.count(threshold, now, case.state.get() as u16, true);
+            if context.rules.get().wrapping_shr(number) & 1 != 0 {
+                let (threshold, now) =
+                    (at(&policy.thresholds, number), header!(context, time).get());
+                at(&slot.rules, number).window.count(
+                    threshold,
+                    now,
+                    context.state.get() as u16,
+                    true,
+                );
             }
             true
         });
@@ -247,7 +257,7 @@ impl Judge<'_> {
     /// Takes the acting process's connect as the use of the credential that it has read as a client.
     #[inline(always)]
     pub fn note_connect(&self) {
-        let pid = header!(self.case, pid).get();
+        let pid = header!(self.context, pid).get();
         let first = at(&self.slot.first_reads, pid);
         if first.get() >> 32 == pid.into() {
             first.set(0);
@@ -258,7 +268,7 @@ impl Judge<'_> {
     /// arguments where `rules` has any of [`crate::policy::Policy::lenient`].
     #[inline(always)]
     pub fn weigh(&self, rules: u64) -> u64 {
-        let (policy, rules) = (self.policy, rules & !self.case.foreign_only.get());
+        let (policy, rules) = (self.policy, rules & !self.context.foreign_only.get());
         let (deletes, searches) =
             (policy.lenient & policy.on_host, policy.lenient & !policy.on_host);
         if rules & deletes != 0 && self.is_upkeep() {

@@ -1,4 +1,4 @@
-//! Folds equal findings into one alert with a count.
+//! Merges equal findings into one alert with a count.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::{Evidence, Finding, Moment};
 
 /// The most different findings of one rule that are told apart at a time. Further ones join the newest.
-const MOST_FOR_A_RULE: usize = 32;
+const MAX_PER_RULE: usize = 32;
 /// After this many alerts, a finding that keeps coming back is reported once a minute.
 const PROMPT_ALERTS: u32 = 5;
 /// The most files that one alert lists.
@@ -35,7 +35,7 @@ impl Run {
 
 /// One sandbox's recent findings, with the one that came last at the end.
 #[derive(Default)]
-pub struct Folding(Vec<Run>);
+pub struct Deduplicator(Vec<Run>);
 
 /// Findings are equal if only their process ids differ, or if one program makes one kind of change to many files.
 fn equal(one: &Finding, other: &Finding) -> bool {
@@ -67,13 +67,13 @@ fn join(earlier: &Evidence, later: &Evidence) -> Option<(Vec<String>, String)> {
     (paths.len() > 1).then(|| (paths, folder.to_string_lossy().into()))
 }
 
-impl Folding {
+impl Deduplicator {
     /// Counts a finding `count` times.
     pub fn add(&mut self, finding: Finding, count: u64, now: Moment) {
         let of_rule =
             |run: &Run| run.finding.cause == finding.cause && run.finding.level == finding.level;
         let known = self.0.iter().position(|run| equal(&run.finding, &finding));
-        let crowded = || self.0.iter().filter(|run| of_rule(run)).count() >= MOST_FOR_A_RULE;
+        let crowded = || self.0.iter().filter(|run| of_rule(run)).count() >= MAX_PER_RULE;
         let mut run = match known.or_else(|| self.0.iter().rposition(of_rule).filter(|_| crowded()))
         {
             Some(index) => self.0.remove(index),

@@ -7,21 +7,21 @@ use super::{Shortfall, Turn, wording};
 use crate::config::Rule;
 use crate::detect::learned::Thing;
 use crate::model::{
-    Body, Cause, Deed, Endpoint, Enforcement, Evidence, FileRecord, Finding, Level, ListenRecord,
-    Moment, Process, Subject, Touch, syscall::Syscall,
+    Body, Cause, Endpoint, Enforcement, Event, Evidence, FileOp, FileRecord, Finding, Level,
+    ListenRecord, Moment, Process, Subject, syscall::Syscall,
 };
 
 /// How many opens, and how many processes, are remembered for each sandbox.
 const REMEMBERED: usize = 48;
 
-/// A sandbox's short memory.
+/// A sandbox's latest opens and processes, which give an alert its background.
 #[derive(Default)]
-pub struct Memory {
+pub struct History {
     /// Recent opens, and whether each has been logged.
     opens: VecDeque<(Moment, FileRecord, bool)>,
     processes: VecDeque<Process>,
     pub credentials: Credentials,
-    last_deed: Option<(Moment, Deed)>,
+    last_event: Option<(Moment, Event)>,
     has_ring: bool,
 }
 
@@ -41,7 +41,7 @@ fn remember<T>(list: &mut VecDeque<T>, item: T) {
     list.push_back(item);
 }
 
-impl Memory {
+impl History {
     /// An open comes without arguments, which the exec of its process, or of the one that forked it, had.
     fn with_arguments(&self, mut process: Process) -> Process {
         let related = |known: &&Process| {
@@ -56,16 +56,16 @@ impl Memory {
         process
     }
 
-    fn note_open(&mut self, time: Moment, deed: &Deed) {
-        let (Subject::File { touch, file, .. }, Some(process)) = (&deed.subject, &deed.process)
+    fn note_open(&mut self, time: Moment, event: &Event) {
+        let (Subject::File { op, file, .. }, Some(process)) = (&event.subject, &event.process)
         else {
             return;
         };
-        let write = matches!(touch, Touch::Update | Touch::Write | Touch::Create);
+        let write = matches!(op, FileOp::Update | FileOp::Write | FileOp::Create);
         let same = |(_, open, _): &(_, FileRecord, _)| {
             open.process.pid == process.pid && open.write == write && open.file == *file
         };
-        if (write || matches!(touch, Touch::Read | Touch::Reach)) && !self.opens.iter().any(same) {
+        if (write || matches!(op, FileOp::Read | FileOp::Reach)) && !self.opens.iter().any(same) {
             remember(
                 &mut self.opens,
                 (time, FileRecord { process: process.clone(), file: file.clone(), write }, false),
@@ -75,10 +75,10 @@ impl Memory {
 }
 
 impl Turn<'_> {
-    pub fn did(&mut self, mut deed: Deed, judged: bool) {
-        match (&deed.subject, &deed.process) {
-            (Subject::File { touch: Touch::Run, file, .. }, Some(process)) => {
-                remember(&mut self.sandbox.memory.processes, process.clone());
+    pub fn did(&mut self, mut event: Event, evaluated: bool) {
+        match (&event.subject, &event.process) {
+            (Subject::File { op: FileOp::Run, file, .. }, Some(process)) => {
+                remember(&mut self.sandbox.history.processes, process.clone());
                 self.record(Body::Exec(FileRecord {
                     process: process.clone(),
                     file: file.clone(),
@@ -91,56 +91,56 @@ impl Turn<'_> {
                     process: process.clone(),
                 }));
             }
-            _ => self.sandbox.memory.note_open(self.now, &deed),
+            _ => self.sandbox.history.note_open(self.now, &event),
         }
-        if !judged {
+        if !evaluated {
             let sandbox = &mut *self.sandbox;
-            deed.process = deed.process.map(|process| sandbox.memory.with_arguments(process));
-            let (referee, profile) =
-                (sandbox.referee.get_or_insert_default(), sandbox.profile.clone());
-            let acting = referee.judge(
+            event.process = event.process.map(|process| sandbox.history.with_arguments(process));
+            let (evaluator, profile) =
+                (sandbox.evaluator.get_or_insert_default(), sandbox.profile.clone());
+            let acting = evaluator.evaluate(
                 &self.commons.rulebook,
                 &profile,
-                &sandbox.surroundings,
+                &sandbox.metadata,
                 self.now,
-                &deed,
+                &event,
             );
             let applies = |rule: &&Rule| sandbox.shortfall(rule) != Some(Shortfall::CannotApply);
             let rules: Vec<&Rule> =
                 acting.map(|number| &profile.rules[number]).filter(applies).collect();
-            self.break_rules(&deed, rules, Enforcement::Reported);
-            if let Subject::Destination { endpoint, .. } = &deed.subject
+            self.break_rules(&event, rules, Enforcement::Reported);
+            if let Subject::Destination { endpoint, .. } = &event.subject
                 && !self.is_resolver(endpoint)
                 && !endpoint.address.is_loopback()
             {
-                self.check_sender(&deed);
+                self.check_sender(&event);
             }
         }
-        self.sandbox.memory.last_deed = Some((self.now, deed));
+        self.sandbox.history.last_event = Some((self.now, event));
     }
 
-    pub fn hit(&mut self, deed: &Deed, names: &[String], enforcement: Enforcement) {
-        self.sandbox.memory.note_open(self.now, deed);
+    pub fn hit(&mut self, event: &Event, names: &[String], enforcement: Enforcement) {
+        self.sandbox.history.note_open(self.now, event);
         let profile = self.sandbox.profile.clone();
         self.break_rules(
-            deed,
+            event,
             profile.rules.iter().filter(|rule| names.contains(&rule.name)).collect(),
             enforcement,
         );
     }
 
-    fn break_rules(&mut self, deed: &Deed, mut rules: Vec<&Rule>, enforcement: Enforcement) {
+    fn break_rules(&mut self, event: &Event, mut rules: Vec<&Rule>, enforcement: Enforcement) {
         rules.sort_by_key(|rule| rule.level);
         for &rule in rules.iter().filter(|rule| !rules.iter().any(|other| outranks(other, rule))) {
-            let mut finding = wording::rule_finding(rule, Some(deed), enforcement);
+            let mut finding = wording::rule_finding(rule, Some(event), enforcement);
             if enforcement == Enforcement::Reported {
-                finding.level = self.weigh_read(rule, deed);
+                finding.level = self.weigh_read(rule, event);
             }
-            let (folding, mut count) = (&mut self.sandbox.folding, 1);
-            let is_first = folding.last_of(&rule.name).is_none();
+            let (dedup, mut count) = (&mut self.sandbox.dedup, 1);
+            let is_first = dedup.last_of(&rule.name).is_none();
             let lesser = rules.iter().filter(|other| outranks(rule, other));
             for other in lesser.filter(|_| is_first || !self.sandbox.breaker.is_tripped()) {
-                count += folding.hand_over(&other.name, &mut finding);
+                count += dedup.hand_over(&other.name, &mut finding);
                 // Where the changes came slowly, a warning has told of the first.
                 count = count.max(if is_first { rule.count.into() } else { 1 });
             }
@@ -157,12 +157,12 @@ impl Turn<'_> {
         let profile = self.sandbox.profile.clone();
         let has_taken_over = |rule: &Rule| {
             let mut greater = profile.rules.iter().filter(|other| outranks(other, rule));
-            greater.any(|other| self.sandbox.folding.last_of(&other.name).is_some())
+            greater.any(|other| self.sandbox.dedup.last_of(&other.name).is_some())
         };
         if let Some(rule) =
             profile.rules.iter().find(|rule| rule.name == name && !has_taken_over(rule))
         {
-            let like_the_last = self.sandbox.folding.last_of(name).cloned().map(|last| Finding {
+            let like_the_last = self.sandbox.dedup.last_of(name).cloned().map(|last| Finding {
                 level: if profile.follows(rule) { last.level } else { rule.level },
                 ..last
             });
@@ -172,29 +172,29 @@ impl Turn<'_> {
         }
     }
 
-    /// Learns from the last deed. That waits for the next news, which may be the same act as a hit on a rule.
-    pub fn learn_last_deed(&mut self) {
-        if let Some((time, deed)) = self.sandbox.memory.last_deed.take() {
-            Turn { sandbox: self.sandbox, commons: self.commons, now: time }.learn(&deed);
+    /// Learns from the last event. That waits for the next news, which may be the same act as a hit on a rule.
+    pub fn learn_last_event(&mut self) {
+        if let Some((time, event)) = self.sandbox.history.last_event.take() {
+            Turn { sandbox: self.sandbox, commons: self.commons, now: time }.learn(&event);
         }
     }
 
     fn is_resolver(&self, endpoint: &Endpoint) -> bool {
-        endpoint.is_dns() && self.sandbox.surroundings.resolvers.contains(&endpoint.address)
+        endpoint.is_dns() && self.sandbox.metadata.resolvers.contains(&endpoint.address)
     }
 
-    fn learn(&mut self, deed: &Deed) {
-        let thing = match &deed.subject {
-            Subject::File { touch, file, .. } => match touch {
-                Touch::Run => Thing::Program(&file.path),
-                Touch::Read | Touch::Reach => Thing::Read(&file.path),
-                Touch::Update
-                | Touch::Write
-                | Touch::Create
-                | Touch::LinkFrom
-                | Touch::RenameTo => Thing::Written(&file.path),
-                Touch::Delete | Touch::RenameFrom => Thing::Deleted(&file.path),
-                Touch::RunAs => return,
+    fn learn(&mut self, event: &Event) {
+        let thing = match &event.subject {
+            Subject::File { op, file, .. } => match op {
+                FileOp::Run => Thing::Program(&file.path),
+                FileOp::Read | FileOp::Reach => Thing::Read(&file.path),
+                FileOp::Update
+                | FileOp::Write
+                | FileOp::Create
+                | FileOp::LinkFrom
+                | FileOp::RenameTo => Thing::Written(&file.path),
+                FileOp::Delete | FileOp::RenameFrom => Thing::Deleted(&file.path),
+                FileOp::RunAs => return,
             },
             Subject::Destination { endpoint, .. } if self.is_resolver(endpoint) => return,
             Subject::Destination { endpoint, .. } => Thing::Destination(endpoint),
@@ -203,7 +203,7 @@ impl Turn<'_> {
             // The samples tell of every syscall.
             Subject::Syscall(_) => return,
         };
-        self.meet(thing, deed.process.as_ref());
+        self.meet(thing, event.process.as_ref());
     }
 
     pub fn meet(&mut self, thing: Thing<'_>, process: Option<&Process>) {
@@ -213,7 +213,7 @@ impl Turn<'_> {
             baseline.meet(&mut sandbox.tracker, &sandbox.profile.baseline, thing, context).finding
         {
             finding.evidence.process =
-                process.map(|process| sandbox.memory.with_arguments(process.clone()));
+                process.map(|process| sandbox.history.with_arguments(process.clone()));
             self.raise(finding);
         }
     }
@@ -224,7 +224,7 @@ impl Turn<'_> {
         let unseen = sandbox.coverage.get("io_uring").is_some_and(|coverage| coverage == "unseen");
         if call.0 != sidecar_common::syscall::RING_SET_UP
             || !unseen
-            || std::mem::replace(&mut sandbox.memory.has_ring, true)
+            || std::mem::replace(&mut sandbox.history.has_ring, true)
         {
             return;
         }
@@ -245,12 +245,12 @@ impl Turn<'_> {
 
     /// Logs the opens that led up to an alert.
     pub fn write_opens(&mut self) {
-        let memory = &mut self.sandbox.memory;
+        let memory = &mut self.sandbox.history;
         let unwritten = memory.opens.iter_mut().filter_map(|(time, open, written)| {
             (!std::mem::replace(written, true)).then(|| (*time, open.clone()))
         });
         for (time, mut open) in unwritten.collect::<Vec<_>>() {
-            open.process = self.sandbox.memory.with_arguments(open.process);
+            open.process = self.sandbox.history.with_arguments(open.process);
             self.record_at(time, Body::Open(open));
         }
     }

@@ -13,9 +13,9 @@ use crate::model::CgroupId;
 
 /// This process's locks on sandboxes. They end with it. The default takes none, and is refused none.
 #[derive(Default)]
-pub struct Custody(Option<File>);
+pub struct OwnershipLock(Option<File>);
 
-impl Custody {
+impl OwnershipLock {
     /// Opens the host's lock file.
     pub fn open() -> std::io::Result<Self> {
         make_private(Path::new(RUN))?;

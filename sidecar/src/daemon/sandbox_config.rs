@@ -1,17 +1,17 @@
-//! Tells the probes each sandbox's policy, surroundings and thresholds.
+//! Tells the probes each sandbox's policy, metadata and thresholds.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use sidecar_common::slot::{Orders, order};
+use sidecar_common::slot::{SandboxConfig, mode};
 
 use super::Daemon;
 use crate::config::{Profile, Rule, Scope};
 use crate::engine::{Details, NameFiles};
 use crate::kernel::{self, Tables};
 use crate::model::{
-    Act, CgroupId, Description, EngineKind, Moment, Observation, OnCritical, Surroundings,
+    Act, CgroupId, Description, EngineKind, Metadata, Moment, Observation, OnCritical,
 };
 use crate::policy::{self, Rulebook};
 
@@ -24,9 +24,9 @@ pub(super) enum Naming {
     Further,
 }
 
-fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
+fn metadata(details: Option<&Details>, names: &NameFiles) -> Metadata {
     let binds = details.iter().flat_map(|details| &details.binds).filter(|bind| bind.writable);
-    Surroundings {
+    Metadata {
         work_folder: details.and_then(|details| details.working_dir.clone()),
         repositories: Vec::new(),
         host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
@@ -36,29 +36,27 @@ fn surroundings(details: Option<&Details>, names: &NameFiles) -> Surroundings {
 }
 
 impl Daemon {
-    pub(super) fn write_orders(
+    pub(super) fn write_config(
         &self,
-        orders: &Orders,
+        config: &SandboxConfig,
         sandbox: &Description,
         profile: &Arc<Profile>,
-        surroundings: &Surroundings,
+        metadata: &Metadata,
     ) {
         let mode = match (self.dry_run, profile.on_critical) {
             (true, _) => 0,
-            (false, OnCritical::None) => order::DENY,
-            (false, _) => order::DENY | order::HOLD,
+            (false, OnCritical::None) => mode::DENY,
+            (false, _) => mode::DENY | mode::HOLD,
         };
         // A replay may have rules for any file.
-        let mode = mode | self.recorder.as_ref().map_or(0, |_| order::EVERY_FILE);
+        let mode = mode | self.recorder.as_ref().map_or(0, |_| mode::EVERY_FILE);
         let mode = if sandbox.runtime.is_some() { 0 } else { mode };
-        policy::place(orders, surroundings);
-        orders
-            .flags
-            .update(|flags| flags & !(order::DENY | order::HOLD | order::EVERY_FILE) | mode);
+        policy::place(config, metadata);
+        config.flags.update(|flags| flags & !(mode::DENY | mode::HOLD | mode::EVERY_FILE) | mode);
         let policy = Tables::policy_number(self.generation, self.rulebook.index_of(profile));
-        orders.next_policy.set(policy);
-        orders.policy.set(policy);
-        orders.revision.add(1);
+        config.next_policy.set(policy);
+        config.policy.set(policy);
+        config.revision.add(1);
     }
 
     /// Has the probes note answers for the installed `next` rulebook too, so that none falls between the two.
@@ -66,13 +64,13 @@ impl Daemon {
         for watched in self.watched.values() {
             if let Some(profile) = next.profile_for(&watched.description) {
                 let policy = Tables::policy_number(1 - self.generation, next.index_of(&profile));
-                watched.slot.orders.next_policy.set(policy);
+                watched.slot.config.next_policy.set(policy);
             }
         }
         self.catch_up();
     }
 
-    /// Leaves orders for the next cgroup of the container `id`, and says whether it is wanted.
+    /// Leaves a config for the next cgroup of the container `id`, and says whether it is wanted.
     pub(super) fn expect(&mut self, id: &str) -> bool {
         let container =
             self.engines.containers.get(id).filter(|one| one.removed.is_none() && !one.is_placed());
@@ -82,27 +80,27 @@ impl Daemon {
             self.probes.tables.forget(id);
             return false;
         };
-        let orders =
+        let config =
             self.first_orders(&container.description, &profile, container.details.as_deref());
         // Without room, the container is provisional until its cgroup's event has been read.
-        self.probes.tables.expect(id, &orders);
+        self.probes.tables.expect(id, &config);
         true
     }
 
-    /// The orders with which a container starts.
+    /// The config with which a container starts.
     pub(super) fn first_orders(
         &self,
         sandbox: &Description,
         profile: &Arc<Profile>,
         details: Option<&Details>,
-    ) -> Orders {
-        let orders = Orders::zeroed();
+    ) -> SandboxConfig {
+        let config = SandboxConfig::zeroed();
         let likely = details.map(|details| details.names.clone()).unwrap_or_default();
-        self.write_orders(&orders, sandbox, profile, &surroundings(details, &likely));
-        orders.flags.update(|flags| flags | details.map_or(order::UNPLACED, |_| 0));
+        self.write_config(&config, sandbox, profile, &metadata(details, &likely));
+        config.flags.update(|flags| flags | details.map_or(mode::UNPLACED, |_| 0));
         let tasks = profile.limits.tasks.filter(|_| sandbox.runtime.is_none());
-        orders.task_ceiling.set(tasks.unwrap_or(0));
-        orders.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
+        config.task_ceiling.set(tasks.unwrap_or(0));
+        config.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
         // Denials on the network need its probes and the resolver, which the daemon can supply only once the cgroup is there.
         let needs_network = |rule: &Rule| {
             rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen)
@@ -121,38 +119,39 @@ impl Daemon {
             && sandbox.runtime.is_none()
             && (must_wait || self.pipeline.contained().any(|one| one.sandbox.is(sandbox)))
         {
-            orders.flags.update(|flags| flags | order::START_CUT);
+            config.flags.update(|flags| flags | mode::START_CUT);
         }
-        orders
+        config
     }
 
-    /// Gives a watched sandbox the orders of its profile.
-    pub(super) fn give_orders(&mut self, cgroup: CgroupId) {
+    /// Gives a watched sandbox the config of its profile.
+    pub(super) fn push_config(&mut self, cgroup: CgroupId) {
         self.name_addresses(cgroup, Naming::Afresh);
         if let Some(watched) = self.watched.get(&cgroup) {
-            self.write_orders(
-                &watched.slot.orders,
+            self.write_config(
+                &watched.slot.config,
                 &watched.description,
                 &watched.profile,
-                &watched.surroundings,
+                &watched.metadata,
             );
         }
-        self.steer(cgroup);
+        self.push_thresholds(cgroup);
     }
 
     /// Hands the probes the thresholds that the pipeline wants now.
-    pub(super) fn steer(&mut self, cgroup: CgroupId) {
-        let (Some(watched), steering) = (self.watched.get(&cgroup), self.pipeline.steering(cgroup))
+    pub(super) fn push_thresholds(&mut self, cgroup: CgroupId) {
+        let (Some(watched), thresholds) =
+            (self.watched.get(&cgroup), self.pipeline.thresholds(cgroup))
         else {
             return;
         };
-        let orders = &watched.slot.orders;
-        orders.muted.set(steering.muted);
-        let may_send = u32::from(steering.may_send_credentials) * order::MAY_SEND_CREDENTIALS;
-        orders.flags.update(|flags| flags & !order::MAY_SEND_CREDENTIALS | may_send);
-        orders.task_ceiling.set(steering.task_ceiling.map_or(0, |tasks| tasks.max(1)));
+        let config = &watched.slot.config;
+        config.muted.set(thresholds.muted);
+        let may_send = u32::from(thresholds.may_send_credentials) * mode::MAY_SEND_CREDENTIALS;
+        config.flags.update(|flags| flags & !mode::MAY_SEND_CREDENTIALS | may_send);
+        config.task_ceiling.set(thresholds.task_ceiling.map_or(0, |tasks| tasks.max(1)));
         let ceiling = |bytes: u64| bytes.saturating_add(watched.sent_before).max(1);
-        orders.byte_ceiling.set(steering.byte_ceiling.map_or(0, ceiling));
+        config.byte_ceiling.set(thresholds.byte_ceiling.map_or(0, ceiling));
     }
 
     /// Tells the probes, in the present policy's terms, which names have led a sandbox to which addresses.
@@ -185,7 +184,7 @@ impl Daemon {
     }
 
     /// Takes in what the engine has told of how a watched sandbox is set up.
-    pub(super) fn furnish(&mut self, cgroup: CgroupId, now: Moment) {
+    pub(super) fn enrich(&mut self, cgroup: CgroupId, now: Moment) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         let details = self
             .engines
@@ -200,16 +199,16 @@ impl Daemon {
             watched.names.clone().or_likely(&details.names)
         });
         names.hosts.iter().for_each(|(name, address)| watched.traffic.learn_name(*address, name));
-        let repositories = watched.surroundings.repositories.clone();
+        let repositories = watched.metadata.repositories.clone();
         let noted = watched.noted.clone().filter(|_| details.is_none());
-        let placed = noted.unwrap_or_else(|| surroundings(details.as_deref(), &names));
-        let placed = Surroundings { repositories, ..placed };
-        policy::place(&watched.slot.orders, &placed);
+        let placed = noted.unwrap_or_else(|| metadata(details.as_deref(), &names));
+        let placed = Metadata { repositories, ..placed };
+        policy::place(&watched.slot.config, &placed);
         if details.is_some() || watched.description.engine == EngineKind::Cgroup {
-            watched.slot.orders.flags.update(|flags| flags & !order::UNPLACED);
+            watched.slot.config.flags.update(|flags| flags & !mode::UNPLACED);
         }
         let mut news = Vec::new();
-        if std::mem::replace(&mut watched.surroundings, placed.clone()) != placed {
+        if std::mem::replace(&mut watched.metadata, placed.clone()) != placed {
             news.push(Observation::Placed(placed));
         }
         if let Some(details) = details {
@@ -249,7 +248,7 @@ impl Daemon {
             return;
         };
         let profile = self.rulebook.profile_for(&sandbox);
-        let profile = profile.filter(|profile| self.take_custody(cgroup, &sandbox, profile));
+        let profile = profile.filter(|profile| self.take_ownership(cgroup, &sandbox, profile));
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         match profile {
             Some(profile) => watched.change_profile(profile),
@@ -263,6 +262,6 @@ impl Daemon {
             }
             None => return self.end(cgroup, kernel::now()),
         }
-        self.give_orders(cgroup);
+        self.push_config(cgroup);
     }
 }

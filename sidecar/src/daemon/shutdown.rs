@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use sidecar_common::slot::order;
+use sidecar_common::slot::mode;
 
 use super::Daemon;
 use super::watched::Watched;
@@ -15,7 +15,7 @@ use crate::model::{CgroupId, Level, RunState};
 const TIME_TO_STOP: Duration = Duration::from_millis(500);
 /// How long into a stop the sinks may still send, and the least time that they get.
 const TIME_TO_SEND: Duration = Duration::from_millis(800);
-const LEAST_TIME_TO_SEND: Duration = Duration::from_millis(200);
+const MIN_TIME_TO_SEND: Duration = Duration::from_millis(200);
 
 /// Where records go that have no place in the state folder. The unit and the container can write there too.
 const RESCUE_FOLDER: &str = "/run/sidecar";
@@ -73,7 +73,7 @@ impl Daemon {
                 None => error.into(),
             }
         });
-        self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + LEAST_TIME_TO_SEND));
+        self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + MIN_TIME_TO_SEND));
         unpinned
             .transpose()
             .map_err(|error| anyhow::anyhow!("cannot unpin the probes: {error}"))?;
@@ -106,7 +106,7 @@ impl Daemon {
             let Some(watched) = self.watched.get_mut(&cgroup) else { continue };
             if !stays {
                 // A sandbox that is paused stays so, but nothing may be stopped from now on.
-                watched.slot.orders.flags.update(|flags| flags & !(order::HOLD | order::DENY));
+                watched.slot.config.flags.update(|flags| flags & !(mode::HOLD | mode::DENY));
                 watched.release();
             }
             if watched.removed.is_some() || watched.state == RunState::Stopped && !stays {
@@ -114,7 +114,7 @@ impl Daemon {
                 continue;
             }
             let description = watched.description.clone();
-            self.take_folded(cgroup, Level::Warning, now);
+            self.take_unsent_hits(cgroup, Level::Warning, now);
             self.report_traffic(cgroup, now, true);
             if !stays && stay == Stay::Contained {
                 self.probes.tables.dismiss(cgroup);

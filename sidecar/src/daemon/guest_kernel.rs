@@ -17,13 +17,13 @@ use crate::sandbox::{self, Meter, Sampler};
 
 /// What the daemon keeps about such a sandbox.
 #[derive(Default)]
-pub struct Opaque {
+pub struct GuestKernel {
     meter: Meter,
     pub trace: Trace,
 }
 
 /// Why a sandbox cannot be watched, if its kind alone says so.
-pub fn unfitness(sandbox: &Description) -> Option<&'static str> {
+pub fn why_unwatchable(sandbox: &Description) -> Option<&'static str> {
     match (sandbox.engine, sandbox.runtime) {
         (EngineKind::Cri, Some(Runtime::Microvm)) => {
             Some("its pod is a virtual machine, so its work is not done in the container's cgroup")
@@ -40,9 +40,9 @@ pub fn unfitness(sandbox: &Description) -> Option<&'static str> {
 
 impl Watched {
     /// What is seen of each kind of act. Nothing can be denied.
-    pub(super) fn opaque_coverage(&self) -> BTreeMap<String, String> {
+    pub(super) fn guest_coverage(&self) -> BTreeMap<String, String> {
         let (acts, network) =
-            if self.opaque.trace.is_on { ("reported", "reported") } else { ("unseen", "counted") };
+            if self.guest.trace.is_on { ("reported", "reported") } else { ("unseen", "counted") };
         [
             ("syscalls", acts),
             ("files", acts),
@@ -55,12 +55,12 @@ impl Watched {
     }
 
     /// Fills in what its interfaces and its trace have counted, and gives what the trace has lost.
-    pub(super) fn sample_opaque(
+    pub(super) fn sample_guest(
         &mut self,
         runtime: Runtime,
         sample: &mut Sample,
     ) -> Option<Observation> {
-        let bytes = self.cgroup.as_ref().and_then(|cgroup| self.opaque.meter.read(cgroup, runtime));
+        let bytes = self.cgroup.as_ref().and_then(|cgroup| self.guest.meter.read(cgroup, runtime));
         sample.counts.extend(
             [Signal::BytesIn, Signal::BytesOut].into_iter().zip(bytes.into_iter().flatten()),
         );
@@ -72,7 +72,7 @@ impl Watched {
         {
             sample.resources.memory = None;
         }
-        let lost = self.opaque.trace.sample(sample);
+        let lost = self.guest.trace.sample(sample);
         // The host's kernel may go on sending for a paused gVisor.
         let has_acted = match runtime {
             Runtime::Microvm => sample.counts.get(&Signal::BytesOut) > Some(&0),
@@ -85,12 +85,12 @@ impl Watched {
 
 impl Daemon {
     /// Says whether the container `id` is wanted, runs, and cannot be watched.
-    pub(super) fn check_fitness(&mut self, id: &str) {
+    pub(super) fn check_watchable(&mut self, id: &str) {
         let Some(known) = self.engines.containers.get(id).filter(|known| known.removed.is_none())
         else {
             return;
         };
-        let Some(why) = unfitness(&known.description) else { return };
+        let Some(why) = why_unwatchable(&known.description) else { return };
         if known.state != RunState::Stopped
             && self.rulebook.profile_for(&known.description).is_some()
         {
@@ -101,11 +101,11 @@ impl Daemon {
     }
 
     /// Looks again at the microVMs and whole pods, and at what cannot be watched.
-    pub(super) fn find_opaque(&mut self) {
+    pub(super) fn find_guests(&mut self) {
         let known = self.engines.containers.values().filter(|known| known.removed.is_none());
-        let opaque = known.map(|known| &known.description).filter(|one| one.runtime.is_some());
-        for id in opaque.map(|one| one.id.clone()).collect::<Vec<_>>() {
-            self.check_fitness(&id);
+        let guest = known.map(|known| &known.description).filter(|one| one.runtime.is_some());
+        for id in guest.map(|one| one.id.clone()).collect::<Vec<_>>() {
+            self.check_watchable(&id);
             self.find_placed(&id);
         }
     }
@@ -119,7 +119,7 @@ impl Daemon {
         if description.is_whole_pod() && !self.is_inhabited(&description) {
             return;
         }
-        let at_place = description.cgroup.as_ref().and_then(|path| self.roll.around(path).next());
+        let at_place = description.cgroup.as_ref().and_then(|path| self.index.around(path).next());
         let earlier = self.cgroup_of(id).or(at_place.filter(|_| description.is_whole_pod()));
         match earlier.and_then(|cgroup| Some((cgroup, self.watched.get(&cgroup)?))) {
             Some((_, watched)) if watched.description.engine != description.engine => return,

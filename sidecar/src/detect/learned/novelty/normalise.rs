@@ -1,4 +1,4 @@
-//! Folds ids, hashes, pids, versions and temporary names into globs, so that repeated work looks the same.
+//! Normalises ids, hashes, pids, versions and temporary names into globs, so that repeated work looks the same.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use crate::model::Endpoint;
 
 /// The folders, counted from the root, that tell one place from another.
 const DEPTH: usize = 4;
-const LONGEST_NAME: usize = 48;
+const MAX_NAME_BYTES: usize = 48;
 const SCRATCH: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
 /// Where Linux begins to pick ports for those who ask for any.
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
@@ -38,7 +38,7 @@ pub fn program(path: &str) -> String {
     glob
 }
 
-/// The folded folders above `path`, and whether they stand for all that lies below them.
+/// The normalised folders above `path`, and whether they stand for all that lies below them.
 fn parents(path: &str) -> (String, bool) {
     if let Some(scratch) = SCRATCH.iter().find(|scratch| path.starts_with(**scratch)) {
         return (scratch.trim_end_matches('/').to_owned(), true);
@@ -57,7 +57,7 @@ fn parents(path: &str) -> (String, bool) {
 
 /// Adds `name`, with a star for each stretch of words that vary from run to run.
 fn push_name(glob: &mut String, name: &str) {
-    if name.len() > LONGEST_NAME {
+    if name.len() > MAX_NAME_BYTES {
         return glob.push('*');
     }
     let is_plain = |c: char| c.is_alphanumeric() || "._-+@ ".contains(c);

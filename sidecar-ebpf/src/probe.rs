@@ -6,15 +6,15 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::maps::RingBuf;
 use sidecar_common::bounded::{at, repeat, wrap};
-use sidecar_common::context::NAME_START;
 use sidecar_common::dns::Stream;
-use sidecar_common::event::{Header, LONGEST_ARGUMENTS, Ring, flag};
-use sidecar_common::judge::{Case, Judge};
-use sidecar_common::slot::{Counter, Slot, order};
+use sidecar_common::event::{Header, MAX_ARGUMENT_BYTES, Ring, flag};
+use sidecar_common::kinds::NAME_START;
+use sidecar_common::matcher::{MatchContext, Matcher};
+use sidecar_common::slot::{Counter, Slot, mode};
 use sidecar_common::{Shared, header};
 
 use crate::holds::hold;
-use crate::kernel::{self, Memory, SIGKILL, follow, place};
+use crate::kernel::{self, Pointer, SIGKILL, follow, place};
 use crate::maps::{ARENAS, CONTROL, EVENTS, Find, HITS, POLICIES, SCRATCH};
 use crate::{flows, packets, path, sandbox, shares};
 
@@ -42,11 +42,11 @@ pub struct Scratch {
     pub flow: flows::Draft,
     pub stream: Stream,
     pub walk: path::Walk,
-    pub case: Case,
+    pub context: MatchContext,
 }
 
-pub struct Job {
-    pub judge: Judge<'static>,
+pub struct Probe {
+    pub matcher: Matcher<'static>,
     pub scratch: &'static Scratch,
 }
 
@@ -76,7 +76,7 @@ fn claim() -> u32 {
 #[inline(always)]
 fn with_blank<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
     let scratch = SCRATCH.find(&claim())?;
-    kernel::clear(&scratch.case.header);
+    kernel::clear(&scratch.context.header);
     let result = body(scratch);
     scratch.busy.set(0);
     Some(result)
@@ -86,117 +86,118 @@ fn with_blank<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
 #[inline(always)]
 pub fn with_scratch<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
     with_blank(|scratch| {
-        header!(scratch.case, time).set(kernel::now());
+        header!(scratch.context, time).set(kernel::now());
         body(scratch)
     })
 }
 
 /// Runs `body` on an act of `kind` by the sandbox in `slot`.
 #[inline(always)]
-pub fn with_job<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Job) -> R) -> Option<R> {
-    with_untimed_job(slot, kind, |job| {
-        job.stamp();
-        body(job)
+pub fn with_probe<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Probe) -> R) -> Option<R> {
+    with_untimed_probe(slot, kind, |probe| {
+        probe.stamp();
+        body(probe)
     })
 }
 
-/// The same for an act that seldom makes an event. It needs [`Job::stamp`] before it is counted as a hit, or sent.
+/// The same for an act that seldom makes an event. It needs [`Probe::stamp`] before it is counted as a hit, or sent.
 #[inline(always)]
-pub fn with_untimed_job<R>(
+pub fn with_untimed_probe<R>(
     slot: &'static Slot,
     kind: u8,
-    body: impl FnOnce(&Job) -> R,
+    body: impl FnOnce(&Probe) -> R,
 ) -> Option<R> {
-    let number = slot.orders.policy.get();
+    let number = slot.config.policy.get();
     let policy = POLICIES.find(&number)?;
     let arena = ARENAS.find(&policy.generation)?;
     with_blank(|scratch| {
-        let case = &scratch.case;
-        header!(case, kind).set(kind);
-        header!(case, cgroup).set(slot.cgroup.get());
-        header!(case, policy).set(number as u16);
-        body(&Job { judge: Judge { policy, arena, slot, case }, scratch })
+        let context = &scratch.context;
+        header!(context, kind).set(kind);
+        header!(context, cgroup).set(slot.cgroup.get());
+        header!(context, policy).set(number as u16);
+        body(&Probe { matcher: Matcher { policy, arena, slot, context }, scratch })
     })
 }
 
 #[inline(always)]
-fn event_size(case: &Case) -> u64 {
-    let data = [header!(case, text), header!(case, program), header!(case, arguments)];
+fn event_size(context: &MatchContext) -> u64 {
+    let data = [header!(context, text), header!(context, program), header!(context, arguments)];
     (size_of::<Header>() + wrap::<32768>(data.iter().map(|length| usize::from(length.get())).sum()))
         as u64
 }
 
-/// Puts the case's event in `ring`, and says whether there was room.
+/// Puts the context's event in `ring`, and says whether there was room.
 #[inline(always)]
-pub fn output(ring: &RingBuf, case: &Case, wake: bool) -> bool {
+pub fn output(ring: &RingBuf, context: &MatchContext, wake: bool) -> bool {
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    let (ring, event) = (core::ptr::from_ref(ring) as _, case.header.as_ptr().cast());
+    let (ring, event) = (core::ptr::from_ref(ring) as _, context.header.as_ptr().cast());
     // SAFETY: a `RingBuf` is its map's definition, and the size stays within the header and the data after it.
-    unsafe { helpers::bpf_ringbuf_output(ring, event, event_size(case), flags.into()) == 0 }
+    unsafe { helpers::bpf_ringbuf_output(ring, event, event_size(context), flags.into()) == 0 }
 }
 
-impl Job {
+impl Probe {
     #[inline(always)]
-    pub fn case(&self) -> &Case {
-        &self.scratch.case
+    pub fn context(&self) -> &MatchContext {
+        &self.scratch.context
     }
 
     /// Gives the act its time, once: that is how its events are known to belong together.
     #[inline(always)]
     pub fn stamp(&self) {
-        if header!(self.case(), time).get() == 0 {
-            header!(self.case(), time).set(kernel::now());
+        if header!(self.context(), time).get() == 0 {
+            header!(self.context(), time).set(kernel::now());
         }
     }
 
     #[inline(always)]
     pub fn flag(&self, flag: u16) {
-        header!(self.case(), flags).update(|flags| flags | flag);
+        header!(self.context(), flags).update(|flags| flags | flag);
     }
 
     /// Adds the current process and its program to the event, after its text.
     #[inline(never)]
     pub fn name_process(&self) {
-        let (case, task) = (self.case(), kernel::current_task());
-        header!(case, pid).set(follow!(task, task_tgid as u32));
-        header!(case, ppid).set(follow!(task, task_parent, task_tgid as u32));
+        let (context, task) = (self.context(), kernel::current_task());
+        header!(context, pid).set(follow!(task, task_tgid as u32));
+        header!(context, ppid).set(follow!(task, task_parent, task_tgid as u32));
         self.scratch.walk.start_at(place!(follow!(task, task_mm, mm_program as u64), file_path));
-        header!(case, program)
-            .set(self.scratch.walk.deliver(case, header!(case, text).get().into()));
-        header!(case, arguments).set(0);
+        header!(context, program)
+            .set(self.scratch.walk.deliver(context, header!(context, text).get().into()));
+        header!(context, arguments).set(0);
     }
 
-    /// Tells the judge the current task's short name, or for `busybox APPLET` that applet.
+    /// Tells the matcher the current task's short name, or for `busybox APPLET` that applet.
     #[inline(never)]
     pub fn add_name(&self) {
-        let (case, name) = (self.case(), place!(kernel::current_task(), task_name));
-        let mut length = kernel::copy_short_string(&case.data, NAME_START, Memory::Kernel(name));
+        let (context, name) = (self.context(), place!(kernel::current_task(), task_name));
+        let mut length =
+            kernel::copy_short_string(&context.data, NAME_START, Pointer::Kernel(name));
         if kernel::read::<u64>(name) == u64::from_le_bytes(*b"busybox\0") {
             let first = follow!(kernel::current_task(), task_mm, mm_arguments as u64);
             let second = first
                 .wrapping_add(self.scratch.walk.fetch(first, path::PATH_MAX).into())
                 .wrapping_add(1);
-            length = kernel::copy_short_string(&case.data, NAME_START, Memory::User(second));
+            length = kernel::copy_short_string(&context.data, NAME_START, Pointer::User(second));
         }
-        case.name_length.set(length.max(0) as u32);
+        context.name_length.set(length.max(0) as u32);
     }
 
     /// Adds the current process's arguments to the event, after its program.
     #[inline(never)]
     pub fn add_arguments(&self) {
-        let (case, memory) = (self.case(), follow!(kernel::current_task(), task_mm as u64));
+        let (context, memory) = (self.context(), follow!(kernel::current_task(), task_mm as u64));
         let start = follow!(memory, mm_arguments as u64);
         let whole = follow!(memory, mm_arguments_end as u64).wrapping_sub(start);
-        let length = whole.min(LONGEST_ARGUMENTS as u64 - 1) as u32;
+        let length = whole.min(MAX_ARGUMENT_BYTES as u64 - 1) as u32;
         let position =
-            u32::from(header!(case, text).get()) + u32::from(header!(case, program).get());
-        let copied = kernel::copy::<LONGEST_ARGUMENTS, _, _>(
-            &case.data,
+            u32::from(header!(context, text).get()) + u32::from(header!(context, program).get());
+        let copied = kernel::copy::<MAX_ARGUMENT_BYTES, _, _>(
+            &context.data,
             position,
             length,
-            Memory::User(start),
+            Pointer::User(start),
         );
-        header!(case, arguments).set(if copied { length as u16 } else { 0 });
+        header!(context, arguments).set(if copied { length as u16 } else { 0 });
         if !copied || whole > length.into() {
             self.flag(flag::ARGUMENTS_SHORTENED);
         }
@@ -207,14 +208,14 @@ impl Job {
     /// A sandbox may hold half as much of a ring as is still free, so any number of floods leave room for the rest.
     #[inline(always)]
     fn send(&self, map: &RingBuf, ring: Ring, wake: bool, urgent: bool) -> bool {
-        let (slot, size) = (self.judge.slot, event_size(self.case()));
+        let (slot, size) = (self.matcher.slot, event_size(self.context()));
         let (used, capacity) =
             (map.query(BPF_RB_AVAIL_DATA.into()), map.query(BPF_RB_RING_SIZE.into()));
         let held =
             slot.sent[ring as usize].get().wrapping_sub(slot.taken[ring as usize].get()) as i64;
         let fits =
             urgent || held.wrapping_add(size as i64) <= (capacity.wrapping_sub(used) / 2) as i64;
-        let sent = fits && output(map, self.case(), wake || used > capacity / 16);
+        let sent = fits && output(map, self.context(), wake || used > capacity / 16);
         if sent {
             slot.sent[ring as usize].add(size);
         }
@@ -224,7 +225,7 @@ impl Job {
     /// Sends the event as one that no rule acted on, and says whether there was room.
     #[inline(never)]
     pub fn offer(&self, wake: bool) -> bool {
-        header!(self.case(), rules).set(0);
+        header!(self.context(), rules).set(0);
         self.send(&EVENTS, Ring::Events, wake, false)
     }
 
@@ -232,7 +233,7 @@ impl Job {
     #[inline(always)]
     pub fn report(&self, wake: bool) {
         if !self.offer(wake) {
-            sandbox::count(self.judge.slot, Counter::EventsDropped, 1);
+            sandbox::count(self.matcher.slot, Counter::EventsDropped, 1);
         }
     }
 
@@ -244,7 +245,7 @@ impl Job {
     /// Whether any of `rules` denies, and denials are enforced.
     #[inline(always)]
     pub fn denies(&self, rules: u64) -> bool {
-        rules & self.judge.policy.deny != 0 && self.judge.slot.orders.has(order::DENY)
+        rules & self.matcher.policy.deny != 0 && self.matcher.slot.config.has(mode::DENY)
     }
 
     /// Denies, holds and reports as the `acting` rules ask, and says whether the act must be refused.
@@ -252,7 +253,7 @@ impl Job {
     /// `SIGNALS` is whether this kind of program can signal the current process.
     #[inline(never)]
     pub fn conclude<const SIGNALS: bool>(&self, acting: u64, timing: Timing) -> bool {
-        let Judge { policy, slot, case, .. } = self.judge;
+        let Matcher { policy, slot, context, .. } = self.matcher;
         if self.denies(acting) {
             if timing == Timing::Before {
                 self.flag(flag::REFUSED);
@@ -262,47 +263,46 @@ impl Job {
         }
         slot.has_hit.set(1);
         let mut trips = false;
-        if acting & policy.critical & !slot.orders.muted.get() != 0 && slot.orders.has(order::HOLD)
-        {
+        if acting & policy.critical & !slot.config.muted.get() != 0 && slot.config.has(mode::HOLD) {
             trips = slot.cut.exchange(0, 1);
-            if SIGNALS && header!(case, flags).get() & flag::KILLED == 0 {
+            if SIGNALS && header!(context, flags).get() & flag::KILLED == 0 {
                 hold(slot);
             }
         }
 
-        header!(case, rules).set(acting);
+        header!(context, rules).set(acting);
         if !trips {
             repeat(policy.rule_count, move |number| {
                 let (rule, state) = (1u64.wrapping_shl(number), at(&slot.rules, number));
-                if header!(case, rules).get() & rule != 0
-                    && !state.allowance.take(header!(case, time).get(), HITS_A_SECOND)
+                if header!(context, rules).get() & rule != 0
+                    && !state.allowance.take(header!(context, time).get(), HITS_A_SECOND)
                 {
-                    at(&state.folded, policy.generation).add(1);
-                    header!(case, rules).update(|rules| rules & !rule);
+                    at(&state.unsent, policy.generation).add(1);
+                    header!(context, rules).update(|rules| rules & !rule);
                 }
                 true
             });
         }
-        if header!(case, rules).get() != 0 && !self.send_hit(trips) {
+        if header!(context, rules).get() != 0 && !self.send_hit(trips) {
             repeat(policy.rule_count, move |number| {
-                at(&at(&slot.rules, number).folded, policy.generation)
-                    .add(header!(case, rules).get().wrapping_shr(number) as u32 & 1);
+                at(&at(&slot.rules, number).unsent, policy.generation)
+                    .add(header!(context, rules).get().wrapping_shr(number) as u32 & 1);
                 true
             });
         }
-        header!(case, flags).get() & flag::REFUSED != 0
+        header!(context, flags).get() & flag::REFUSED != 0
     }
 
     /// Cuts the sandbox off for having passed a ceiling, and tells the daemon once.
     #[inline(always)]
     pub fn pass_ceiling(&self, kind: u8, value: u64) {
-        let Judge { slot, case, .. } = self.judge;
+        let Matcher { slot, context, .. } = self.matcher;
         if slot.over_ceiling.exchange(0, 1) {
-            if slot.orders.has(order::HOLD) {
+            if slot.config.has(mode::HOLD) {
                 slot.cut.set(1);
             }
-            header!(case, kind).set(kind);
-            header!(case, cookie).set(value);
+            header!(context, kind).set(kind);
+            header!(context, cookie).set(value);
             self.send_hit(true);
         }
     }

@@ -26,7 +26,7 @@ const NAMES: &str = "names";
 /// The files of the inbox whose changes one baseline has in memory, and not yet on disk.
 type Unsaved = Arc<Mutex<Vec<PathBuf>>>;
 
-pub struct Chores {
+pub struct BackgroundWriter {
     /// Each has a thread, so that a baseline that hangs does not hold up the breakers.
     breakers: Saver<&'static str>,
     baselines: Saver<BaselineKey>,
@@ -36,7 +36,7 @@ pub struct Chores {
     unsaved: BTreeMap<BaselineKey, Unsaved>,
 }
 
-impl Chores {
+impl BackgroundWriter {
     pub fn start(
         lock: &Lock,
         socket: SocketFile,
@@ -69,15 +69,15 @@ impl Daemon {
     /// Saves the open breakers, if they have changed.
     pub(super) fn save_breakers(&mut self) {
         let contained: Vec<Contained> = self.pipeline.contained().collect();
-        self.chores.monitor.expect_breakers(!contained.is_empty());
-        if self.chores.contained.as_ref() != Some(&contained) {
+        self.background_writer.monitor.expect_breakers(!contained.is_empty());
+        if self.background_writer.contained.as_ref() != Some(&contained) {
             let (folder, copy) = (self.state_dir.clone(), contained.clone());
-            self.chores.breakers.submit(BREAKERS, move || {
+            self.background_writer.breakers.submit(BREAKERS, move || {
                 store::breakers::save(&folder, copy.clone()).map_err(|error| {
                     format!("cannot save the breakers in {}: {error}", folder.display())
                 })
             });
-            self.chores.contained = Some(contained);
+            self.background_writer.contained = Some(contained);
         }
     }
 
@@ -100,7 +100,7 @@ impl Daemon {
             self.saved_names.drain().map(|(_, one)| one).filter(|_| !self.health.has_been_ready),
         );
         let folder = self.state_dir.clone();
-        self.chores.breakers.submit(NAMES, move || {
+        self.background_writer.breakers.submit(NAMES, move || {
             store::names::save(&folder, sandboxes.clone()).map_err(|error| {
                 format!("cannot save the addresses of names in {}: {error}", folder.display())
             })
@@ -116,10 +116,10 @@ impl Daemon {
 
     /// Saves a baseline, or with `None` deletes its file. Then it removes the changes that this holds from the inbox.
     fn save_baseline(&mut self, key: BaselineKey, stored: Option<Stored>) {
-        let unsaved = self.chores.unsaved.get(&key).cloned().unwrap_or_default();
+        let unsaved = self.background_writer.unsaved.get(&key).cloned().unwrap_or_default();
         let included = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let folder = self.state_dir.clone();
-        self.chores.baselines.submit(key.clone(), move || {
+        self.background_writer.baselines.submit(key.clone(), move || {
             let saved = match &stored {
                 Some(stored) => store::baselines::save(&folder, stored),
                 None => store::baselines::remove(&folder, &key),
@@ -135,15 +135,15 @@ impl Daemon {
 
     /// Logs that the state folder was found open to other users.
     pub(super) fn report_exposures(&mut self) {
-        if let Some(message) = self.chores.monitor.take_exposure() {
+        if let Some(message) = self.background_writer.monitor.take_exposure() {
             self.record_own("setup", message, serde_json::json!({ "outcome": "failed" }));
         }
     }
 
     /// Saves everything again if files have gone from the state folder.
     pub(super) fn save_what_is_missing(&mut self) {
-        if self.chores.monitor.take_must_save_all() {
-            self.chores.contained = None;
+        if self.background_writer.monitor.take_must_save_all() {
+            self.background_writer.contained = None;
             self.save_breakers();
             let all = self.pipeline.baselines().iter();
             let all: Vec<_> = all.map(|(key, baseline)| Stored::of(key, baseline)).collect();
@@ -154,12 +154,14 @@ impl Daemon {
     /// Makes the changes that `sidecar baseline` has left for the daemon.
     pub(super) fn take_baseline_changes(&mut self) {
         for _ in 0..CHANGES_PER_TURN {
-            let Ok((path, change)) = self.chores.monitor.changes.try_recv() else { return };
+            let Ok((path, change)) = self.background_writer.monitor.changes.try_recv() else {
+                return;
+            };
             let key = change.key().clone();
             let baseline = self.pipeline.baselines().get_mut(&key);
             change.apply_in_memory(baseline);
             let stored = matches!(change, Change::Merge(..)).then(|| Stored::of(&key, baseline));
-            let unsaved = self.chores.unsaved.entry(key.clone()).or_default();
+            let unsaved = self.background_writer.unsaved.entry(key.clone()).or_default();
             unsaved.lock().unwrap_or_else(PoisonError::into_inner).push(path);
             self.save_baseline(key, stored);
         }
@@ -167,10 +169,11 @@ impl Daemon {
 
     /// Waits for the last saves, and logs those that could not be made.
     pub(super) fn finish_saving(&mut self) {
-        self.chores.monitor.finish();
+        self.background_writer.monitor.finish();
         self.report_exposures();
         self.save_what_is_missing();
-        let left = [self.chores.breakers.finish(), self.chores.baselines.finish()];
+        let left =
+            [self.background_writer.breakers.finish(), self.background_writer.baselines.finish()];
         for problem in left.into_iter().flatten() {
             self.record_gap("state", None, format!("state is left unsaved: {problem}"));
         }

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use crate::model::CgroupId;
 
-/// The indexes.
+/// The watched sandboxes, indexed by id and by cgroup path.
 #[derive(Default)]
-pub struct Roll {
+pub struct SandboxIndex {
     by_id: HashMap<String, CgroupId>,
     by_path: BTreeMap<PathBuf, CgroupId>,
 }
 
-impl Roll {
+impl SandboxIndex {
     pub fn add(&mut self, cgroup: CgroupId, id: &str, path: &Path) {
         self.by_id.insert(id.into(), cgroup);
         self.by_path.insert(path.into(), cgroup);

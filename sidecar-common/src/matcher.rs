@@ -1,0 +1,345 @@
+//! Decides which rules an act hits. The probes run this as the act happens; the daemon runs it on held and recorded acts.
+
+use bytemuck::Zeroable;
+
+use crate::automaton::{Answer, Arena, DEAD, GlobSet};
+use crate::bounded::{Buffer, at, repeat};
+use crate::event::{Header, MAX_PATH_BYTES, flag};
+use crate::names::MAX_STEMS;
+use crate::net::Address;
+use crate::policy::{FileOp, Policy, folder};
+use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
+use crate::{HASH_START, Shared, hash_step};
+
+/// The bytes that one turn of the matcher's loop reads.
+const STRIDE: u32 = 16;
+
+/// The act being evaluated, and the matcher's working memory.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct MatchContext {
+    /// The groups that the last text matched.
+    pub matches: Shared<u64>,
+    above: Shared<u64>,
+    reaches: Shared<u64>,
+    pub(crate) rules: Shared<u64>,
+    pub(crate) excepted: Shared<u64>,
+    /// The rules that name the file, and pass over it if the sandbox made it. After [`Matcher::check_origin`], it did.
+    pub foreign_only: Shared<u64>,
+    /// The roles of the acting program.
+    pub roles: Shared<u64>,
+    pub(crate) kinds: Shared<u64>,
+    /// The hash of the path.
+    pub hash: Shared<u64>,
+    /// The hash of its last name.
+    pub name_hash: Shared<u64>,
+    pub(crate) family_hash: Shared<u64>,
+    /// The hash of a folder on the path: the process's current one, or the file's own.
+    pub(crate) folder_hash: Shared<u64>,
+    pub(crate) state: Shared<u32>,
+    pub(crate) position: Shared<u32>,
+    pub(crate) start: Shared<u32>,
+    end: Shared<u32>,
+    /// One more than the number of the host mount that the file lies on, or 0.
+    on_host: Shared<u32>,
+    in_work: Shared<u32>,
+    in_repository: Shared<u32>,
+    /// The length of the acting process's short name.
+    pub name_length: Shared<u32>,
+    pub(crate) search_position: Shared<u32>,
+    pub(crate) stem_start: Shared<u32>,
+    pub(crate) stems: [Shared<u32>; MAX_STEMS],
+    /// The event's header. Its data follow at once, so that both go into a ring in one copy.
+    pub header: Shared<Header>,
+    /// The event's text, program and arguments.
+    pub data: Buffer<32768, MAX_PATH_BYTES>,
+}
+
+/// One field of the context's header, as a cell of its own.
+#[macro_export]
+macro_rules! header {
+    ($context:expr, $field:ident) => {
+        $context.header.field::<{ core::mem::offset_of!($crate::event::Header, $field) }, _>(
+            |header| header.$field,
+        )
+    };
+}
+
+/// An act, and all that is needed to evaluate it.
+#[derive(Clone, Copy)]
+pub struct Matcher<'a> {
+    /// The sandbox's rules.
+    pub policy: &'a Policy,
+    /// Their automata.
+    pub arena: &'a Arena,
+    /// The sandbox's memory.
+    pub slot: &'a Slot,
+    /// The act.
+    pub context: &'a MatchContext,
+}
+
+/// What tells the context's file from others in a rule's window.
+#[inline(always)]
+pub(crate) fn tag(context: &MatchContext) -> u16 {
+    // A path's last byte changes only a few bits of its hash.
+    (context.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
+}
+
+impl Matcher<'_> {
+    /// The groups of `globs` that match the context's data from `start` to `end`.
+    #[inline(never)]
+    pub fn run(&self, globs: &GlobSet, start: u32, end: u32) -> u64 {
+        let Self { arena, context, .. } = *self;
+        context.matches.set(0);
+        context.above.set(0);
+        context.reaches.set(0);
+        context.start.set(start);
+        context.end.set(end);
+        repeat(globs.count, move |number| {
+            let automaton = at(&globs.automata, number);
+            context.state.set(automaton.start);
+            context.position.set(context.start.get());
+            repeat(u16::MAX.into(), move |_| {
+                let (position, mut state) = (context.position.get(), context.state.get());
+                let left = context.end.get().wrapping_sub(position);
+                for offset in 0..STRIDE {
+                    if offset == left {
+                        break;
+                    }
+                    state = automaton.step(
+                        arena,
+                        state,
+                        context.data.at(position.wrapping_add(offset)).get(),
+                    );
+                }
+                context.state.set(state);
+                context.position.set(position.wrapping_add(STRIDE));
+                left > STRIDE && state != DEAD
+            });
+            let groups = |answer| automaton.groups(arena, context.state.get(), answer);
+            context.matches.update(|so_far| so_far | groups(Answer::Matches));
+            if context.state.get() != DEAD {
+                context.above.update(|so_far| so_far | groups(Answer::Above));
+                context.reaches.update(|so_far| so_far | groups(Answer::Reaches));
+            }
+            true
+        });
+        context.matches.get()
+    }
+
+    /// Those of `rules` that name the context's path, for its kind of file operation. [`Self::narrow`] has the last word.
+    #[inline(never)]
+    pub fn file_rules(&self, rules: u64) -> u64 {
+        let Self { policy, context, slot, .. } = *self;
+        let op = header!(context, detail).get();
+        // The rules that pass over the sandbox's own files must learn of each that it makes.
+        context.foreign_only.set(if FileOp::makes(op) { rules & policy.foreign_only } else { 0 });
+        let mut rules = rules & at(&policy.by_op, op.into());
+        if slot.config.host_count.get() == 0 {
+            rules &= !policy.on_host;
+        }
+        let flags = header!(context, flags).get();
+        if rules | context.foreign_only.get() != 0 && flags & flag::HEADLESS == 0 {
+            let mut named = self.run(&policy.paths, 0, header!(context, text).get().into());
+            context.foreign_only.update(|rules| rules & (named | context.above.get()));
+            if op == FileOp::RenameFrom as u8 || op == FileOp::RenameTo as u8 {
+                named |= context.above.get();
+            }
+            if flags & flag::SHORTENED != 0 {
+                named |= context.reaches.get();
+            }
+            if slot.alias_count.get() != 0 {
+                named |= self.alias_rules();
+            }
+            rules &= named;
+        }
+        context.foreign_only.update(|made| made | rules & policy.foreign_only);
+        rules
+    }
+
+    /// Hashes the path, and gives the rules that it has inherited as an alias, or from one above it.
+    #[inline(never)]
+    fn alias_rules(&self) -> u64 {
+        let Self { context, slot, .. } = *self;
+        context.rules.set(0);
+        context.hash.set(HASH_START);
+        repeat(u32::from(header!(context, text).get()) + 1, move |position| {
+            let is_end = position == header!(context, text).get().into();
+            let byte = context.data.at(position).get();
+            if is_end || byte == b'/' {
+                repeat(MAX_ALIASES as u32, move |number| {
+                    let alias = at(&slot.aliases, number);
+                    if alias.place.get().0 == context.hash.get() {
+                        context.rules.update(|rules| rules | alias.rules.get());
+                    }
+                    true
+                });
+            }
+            if !is_end {
+                context.hash.update(|hash| hash_step(hash, byte));
+            }
+            true
+        });
+        context.rules.get()
+    }
+
+    /// Has `rules` name the context's path too, and all below it.
+    #[inline(always)]
+    pub fn add_alias(&self, rules: u64) {
+        self.alias_rules();
+        let alias = at(&self.slot.aliases, self.slot.alias_count.add(1));
+        alias.place.set(PathHash(self.context.hash.get()));
+        alias.rules.set(rules);
+    }
+
+    /// Notes a file that the sandbox made on a host mount, so that deleting it again is let off.
+    #[inline(always)]
+    pub fn credit(&self) {
+        let made = FileOp::makes(header!(self.context, detail).get());
+        if made && self.slot.config.has(mode::UNPLACED) {
+            self.slot.made_on_host[0].add(1);
+        } else if made && self.policy.on_host != 0 && self.slot.config.host_count.get() != 0 {
+            self.place();
+            if self.is_on_host() {
+                at(&self.slot.made_on_host, self.context.on_host.get()).add(1);
+                self.note_repository();
+            }
+        }
+    }
+
+    /// Whether the file that was placed lies on a host mount, outside the work folders.
+    #[inline(always)]
+    fn is_on_host(&self) -> bool {
+        self.context.on_host.get() != 0 && self.context.in_work.get() == 0
+    }
+
+    /// Those of `rules` that are left once the file's place and the acting program are taken into account.
+    #[inline(never)]
+    pub fn narrow(&self, rules: u64) -> u64 {
+        let Self { policy, context, slot, .. } = *self;
+        context.rules.set(rules);
+        if rules & (policy.in_work | policy.outside_work | policy.on_host | policy.distinct) != 0 {
+            self.place();
+            let op = header!(context, detail).get();
+            let unmade = op == FileOp::Delete as u8 || op == FileOp::RenameFrom as u8;
+            if unmade && self.is_on_host() {
+                let early = slot.made_on_host[0].get() as i32 > 0;
+                let credit = at(&slot.made_on_host, if early { 0 } else { context.on_host.get() });
+                if credit.get() as i32 > 0 {
+                    credit.add(u32::MAX);
+                    context.on_host.set(0);
+                }
+            }
+            // A host mount is no less the host's because a process has gone into it, or read a `.env` there.
+            if !self.is_on_host() {
+                context.rules.update(|rules| rules & !policy.on_host);
+            }
+            context.in_work.update(|in_work| in_work | context.in_repository.get());
+            let current = header!(context, current_folder).get();
+            let mut elsewhere =
+                if context.in_work.get() == 0 { policy.in_work } else { policy.outside_work };
+            if context.in_work.get() == 0
+                && current > 1
+                && self.run(&policy.folders, 0, current.into()) & folder::NEVER_WORK == 0
+            {
+                // It is a work folder for now. A sweep can go into one after another, so each counts as one file.
+                elsewhere = policy.outside_work & !policy.distinct;
+                context.hash.set(context.folder_hash.get());
+            }
+            context.rules.update(|rules| rules & !elsewhere);
+        }
+        let start = u32::from(header!(context, text).get());
+        let let_off =
+            self.run(&policy.programs, start, start + u32::from(header!(context, program).get()));
+        context.rules.get() & !let_off
+    }
+
+    /// Hashes the path, and finds whether it lies on a host mount and in a work folder.
+    #[inline(never)]
+    fn place(&self) {
+        let Self { policy, context, slot, .. } = *self;
+        let length = u32::from(header!(context, text).get());
+        let usual = if slot.config.has(mode::HAS_WORK_FOLDER) { 0 } else { folder::USUAL_WORK };
+        context.in_work.set(u32::from(
+            self.run(&policy.folders, 0, length) & (folder::LISTED_WORK | usual) != 0,
+        ));
+        context.on_host.set(0);
+        context.in_repository.set(0);
+        context.hash.set(HASH_START);
+        repeat(length, move |position| {
+            let byte = context.data.at(position).get();
+            if byte == b'/' {
+                if position == header!(context, current_folder).get().into() {
+                    context.folder_hash.set(context.hash.get());
+                }
+                repeat(slot.config.place_count.get(), move |number| {
+                    if at(&slot.config.places, number).get().0 == context.hash.get() {
+                        if number < slot.config.host_count.get() {
+                            context.on_host.set(number + 1)
+                        } else if number == slot.config.host_count.get()
+                            && slot.config.has(mode::HAS_WORK_FOLDER)
+                        {
+                            context.in_work.set(1)
+                        } else {
+                            context.in_repository.set(1)
+                        }
+                    }
+                    true
+                });
+            }
+            context.hash.update(|hash| hash_step(hash, byte));
+            true
+        });
+    }
+
+    /// Those of `rules` that name the context's address and port. `names` are the groups of names that led to the address.
+    #[inline(never)]
+    pub fn endpoint_rules(&self, rules: u64, names: u64, peer: bool) -> u64 {
+        let Self { policy, context, .. } = *self;
+        context.rules.set(0);
+        context.excepted.set(0);
+        context.matches.set(names);
+        context.state.set(peer.into());
+        repeat(policy.endpoint_count, move |number| {
+            let pattern = at(&policy.endpoints, number);
+            let (address, port) = (header!(context, address).get(), header!(context, number).get());
+            if Address(address.0 & pattern.mask.0, address.1 & pattern.mask.1) == pattern.network
+                && (pattern.first_port..=pattern.last_port).contains(&port)
+                && (pattern.names == 0
+                    || context.matches.get().wrapping_shr(u32::from(pattern.names) - 1) & 1 != 0)
+                && u32::from(pattern.peer) <= context.state.get()
+            {
+                let rule = 1u64.wrapping_shl(pattern.rule.into());
+                if pattern.except == 0 {
+                    context.rules.update(|any| any | rule)
+                } else {
+                    context.excepted.update(|any| any | rule)
+                }
+            }
+            true
+        });
+        rules & context.rules.get() & !context.excepted.get()
+    }
+
+    /// Those of `rules` that act now. With `count`, this act is first counted as a hit on each of them.
+    #[inline(never)]
+    pub fn acting(&self, rules: u64, count: bool) -> u64 {
+        let Self { policy, context, slot, .. } = *self;
+        context.rules.set(rules);
+        context.state.set(count.into());
+        repeat(policy.rule_count, move |number| {
+            let (rule, threshold) = (1u64.wrapping_shl(number), at(&policy.thresholds, number));
+            if context.rules.get() & rule != 0 && threshold.count > 1 {
+                let (window, now) = (&at(&slot.rules, number).window, header!(context, time).get());
+                if context.state.get() != 0 {
+                    window.count(threshold, now, tag(context), policy.distinct & rule != 0);
+                }
+                if !window.reached(threshold, now) {
+                    context.rules.update(|rules| rules & !rule);
+                }
+            }
+            true
+        });
+        context.rules.get()
+    }
+}

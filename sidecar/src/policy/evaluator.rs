@@ -1,0 +1,258 @@
+//! Evaluates in user space, with the probes' own code, the acts that the probes could not: held ones and recorded ones.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use sidecar_common::event::{Header, MAX_ARGUMENT_BYTES, MAX_PATH_BYTES, flag};
+use sidecar_common::kinds::{NAME_START, role};
+use sidecar_common::matcher::{MatchContext, Matcher};
+use sidecar_common::names::search_domain_hash;
+use sidecar_common::net::Address;
+use sidecar_common::policy::FileOp;
+use sidecar_common::slot::{MAX_PLACES, MAX_RESOLVERS, PathHash, SandboxConfig, Slot, mode};
+
+use super::Rulebook;
+use crate::config::Profile;
+use crate::model::{Endpoint, Event, Metadata, Moment, Process, Subject, text};
+
+thread_local! {
+    static CONTEXT: Box<MatchContext> = bytemuck::zeroed_box();
+    /// For questions that are about no one sandbox.
+    static NO_SLOT: Box<Slot> = bytemuck::zeroed_box();
+}
+
+/// Who reads a credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// A program that has found it by itself, to log in with.
+    Client,
+    /// A general tool that sends what it is given.
+    Sender,
+    /// Any other general tool, a shell, or a program that was handed the file.
+    Other,
+}
+
+/// Tells the matcher a sandbox's work folder, host mounts, resolvers and search domains. Past their bounds, the first ones count.
+pub fn place(config: &SandboxConfig, metadata: &Metadata) {
+    let folder = |path: &String| PathHash::of(path.trim_end_matches('/').as_bytes());
+    let work = metadata.work_folder.as_ref().filter(|path| !matches!(path.as_str(), "" | "/"));
+    let hosts = &metadata.host_mounts[..metadata.host_mounts.len().min(MAX_PLACES - 1)];
+    let places = hosts.iter().chain(work).chain(&metadata.repositories);
+    config.places.iter().zip(places.clone()).for_each(|(place, path)| place.set(folder(path)));
+    config.place_count.set(places.count().min(MAX_PLACES) as u32);
+    config.host_count.set(hosts.len() as u32);
+    config
+        .flags
+        .update(|flags| flags & !mode::HAS_WORK_FOLDER | work.map_or(0, |_| mode::HAS_WORK_FOLDER));
+    let mut text = metadata.search.iter().flat_map(|domain| format!(".{domain}\0").into_bytes());
+    config.search_text.iter().for_each(|byte| byte.set(text.next().unwrap_or(0)));
+    for (number, hash) in config.search.iter().enumerate() {
+        hash.set(metadata.search.get(number).map_or(0, |domain| search_domain_hash(domain)));
+    }
+    for number in 0..MAX_RESOLVERS {
+        config.resolvers[number]
+            .set(metadata.resolvers.get(number).map(|&address| address.into()).unwrap_or_default());
+    }
+}
+
+/// The address of which `name` is the reverse name.
+pub fn reversed(name: &str) -> Option<IpAddr> {
+    CONTEXT.with(|context| {
+        describe(context, name, None);
+        context.is_reverse_name().then(|| context.reversed().into())
+    })
+}
+
+impl Rulebook {
+    /// The groups of `profile`'s domains that `names` belong to.
+    pub fn host_groups<'a>(
+        &self,
+        profile: &Arc<Profile>,
+        slot: &Slot,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> u64 {
+        CONTEXT.with(|context| host_groups(&self.matcher(profile, slot, context), names))
+    }
+
+    /// Whether `profile` has a `resolve` rule that names every name.
+    pub fn has_name_allow_list(&self, profile: &Arc<Profile>) -> bool {
+        self.policies[self.index_of(profile)].name_allow_lists != 0
+    }
+
+    /// What the process is that reads the credential in `event`.
+    pub fn reader(&self, event: &Event) -> Reader {
+        let (Subject::File { op: FileOp::Read | FileOp::Update, file, .. }, Some(process)) =
+            (&event.subject, &event.process)
+        else {
+            return Reader::Other;
+        };
+        self.about(&file.path, process, |matcher| match matcher.reads_as_client() {
+            true => Reader::Client,
+            false if matcher.context.roles.get() & role::SENDER != 0 => Reader::Sender,
+            false => Reader::Other,
+        })
+    }
+
+    /// Whether `process` is a general tool that sends what it is given.
+    pub fn is_sender(&self, process: &Process) -> bool {
+        self.about("", process, |matcher| matcher.role() & role::SENDER != 0)
+    }
+
+    /// Asks what kinds of file and program these are, which is the same under every policy.
+    fn about<T>(&self, path: &str, process: &Process, ask: impl FnOnce(&Matcher<'_>) -> T) -> T {
+        CONTEXT.with(|context| {
+            describe(context, path, Some(process));
+            NO_SLOT.with(|slot| {
+                ask(&Matcher { policy: &self.policies[0], arena: &self.arena, slot, context })
+            })
+        })
+    }
+
+    fn matcher<'a>(
+        &'a self,
+        profile: &Arc<Profile>,
+        slot: &'a Slot,
+        context: &'a MatchContext,
+    ) -> Matcher<'a> {
+        Matcher {
+            policy: &self.policies[self.index_of(profile)],
+            arena: &self.arena,
+            slot,
+            context,
+        }
+    }
+}
+
+/// Evaluates one sandbox's events, and keeps the counts of its rules.
+pub struct Evaluator {
+    slot: Box<Slot>,
+    /// The rules that named the first path of an act that has two.
+    named: u64,
+}
+
+impl Default for Evaluator {
+    fn default() -> Self {
+        Self { slot: bytemuck::zeroed_box(), named: 0 }
+    }
+}
+
+impl Evaluator {
+    /// Starts the rules' counts afresh. What the sandbox has made stays its own.
+    pub fn count_afresh(&self) {
+        self.slot.count_afresh();
+    }
+
+    /// Counts `event` against `profile`'s rules, and gives the numbers of those that act on it.
+    pub fn evaluate(
+        &mut self,
+        rulebook: &Rulebook,
+        profile: &Arc<Profile>,
+        metadata: &Metadata,
+        time: Moment,
+        event: &Event,
+    ) -> impl Iterator<Item = usize> + use<> {
+        place(&self.slot.config, metadata);
+        let acting = CONTEXT.with(|context| {
+            let matcher = rulebook.matcher(profile, &self.slot, context);
+            context.header.set(Header { time: time.0, ..Header::default() });
+            matcher.acting(candidates(&matcher, event, &mut self.named), true)
+        });
+        (0..profile.rules.len()).filter(move |number| acting >> number & 1 == 1)
+    }
+}
+
+fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
+    let Matcher { policy, context, slot, .. } = *matcher;
+    let program = event.process.as_ref().map_or("", |process| &process.exe);
+    let aim = |endpoint: &Endpoint| {
+        context.header.update(|header| Header {
+            address: endpoint.address.into(),
+            number: endpoint.port,
+            ..header
+        })
+    };
+    match &event.subject {
+        Subject::File { op, file, current_folder, identity } => {
+            describe(context, &file.path, event.process.as_ref());
+            let flags = if file.path.is_empty() {
+                flag::HEADLESS
+            } else {
+                u16::from(file.shortened) * flag::SHORTENED
+            };
+            context.header.update(|header| Header {
+                detail: *op as u8,
+                address: Address(*identity, 0),
+                flags,
+                current_folder: *current_folder,
+                ..header
+            });
+            let second = matches!(op, FileOp::RunAs | FileOp::RenameTo);
+            *named = matcher.file_rules(if second { !*named } else { u64::MAX });
+            if context.foreign_only.get() != 0 {
+                matcher.check_origin();
+            }
+            matcher.credit();
+            let rules = if *named == 0 { 0 } else { matcher.weigh(matcher.narrow(*named)) };
+            *named &= !context.foreign_only.get();
+            rules
+        }
+        Subject::Syscall(call) => {
+            let rules = policy.syscalls.get(usize::from(call.0)).copied().unwrap_or(0);
+            rules & !matcher.run(&policy.programs, 0, write(context, 0, program).into())
+        }
+        Subject::Destination { endpoint, .. }
+            if endpoint.is_dns() && slot.config.is_resolver(endpoint.address.into()) =>
+        {
+            0
+        }
+        Subject::Destination { endpoint, names, peer } => {
+            describe(context, "", event.process.as_ref());
+            matcher.note_connect();
+            let names = host_groups(matcher, names);
+            aim(endpoint);
+            matcher.endpoint_rules(policy.connect, names, peer.is_some())
+        }
+        Subject::Name(resolver) => {
+            describe(context, resolver.domain.as_deref().unwrap_or(""), None);
+            matcher.lookup_rules()
+        }
+        Subject::Listener(endpoint) => {
+            aim(endpoint);
+            matcher.endpoint_rules(policy.listen, 0, false)
+        }
+    }
+}
+
+fn host_groups<'a>(matcher: &Matcher<'_>, names: impl IntoIterator<Item = &'a String>) -> u64 {
+    names.into_iter().fold(0, |groups, name| {
+        describe(matcher.context, name, None);
+        groups | matcher.run_on_stems(&matcher.policy.hosts)
+    })
+}
+
+/// Gives the context its text and its process, as the probes would. The first argument stands in for the short name.
+fn describe(context: &MatchContext, text: &str, process: Option<&Process>) {
+    let (exe, argv) = process.map_or(("", &[][..]), |process| (&process.exe, &process.argv));
+    let text = write(context, 0, text);
+    let program = write(context, text, exe);
+    let mut arguments: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
+    arguments.truncate(arguments.floor_char_boundary(MAX_ARGUMENT_BYTES));
+    let arguments = write(context, text + program, &arguments);
+    let mut names = argv.iter().filter_map(|word| word.rsplit('/').next());
+    let name = names.find(|&name| name != "busybox").unwrap_or_default();
+    context
+        .name_length
+        .set(write(context, NAME_START as u16, &name[..name.floor_char_boundary(15)]).into());
+    let pid = process.map_or(0, |process| process.pid);
+    context.header.update(|header| Header { text, program, arguments, pid, ..header });
+}
+
+/// Puts `text` in the context's data at `start`, and gives its length.
+fn write(context: &MatchContext, start: u16, text: &str) -> u16 {
+    let mut bytes = text::to_bytes(text);
+    bytes.truncate(MAX_PATH_BYTES * 3 / 2);
+    (u32::from(start)..)
+        .zip(&bytes)
+        .for_each(|(position, &byte)| context.data.at(position).set(byte));
+    bytes.len() as u16
+}
