@@ -3,8 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 
 use sidecar::kernel::RawEvent;
-use sidecar::model::{Enforcement, Subject, mask, text};
 use sidecar_common::event::{Header, Ring, flag, kind};
+use sidecar_core::model::{Enforcement, Subject, mask, text};
 
 const SECRET: &str = "Zq7vXw9Kp2Lm4Nb8Rt6Yc3Hd5";
 

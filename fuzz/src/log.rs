@@ -7,8 +7,8 @@ use serde_json::Value;
 use sidecar::journal::line::{self, Link, inert};
 use sidecar::journal::read::Record;
 use sidecar::journal::{Checkpoint, Outside, PublicKey, Verdict, bundle};
-use sidecar::model::Entry;
-use sidecar::model::text::printable;
+use sidecar_core::model::Entry;
+use sidecar_core::model::text::printable;
 
 macro_rules! fixture {
     ($name:literal) => {

@@ -3,21 +3,15 @@
 //! `docs/architecture.md` shows how the modules fit together.
 
 pub mod backtest;
-pub mod breaker;
 pub mod cli;
-pub mod config;
 pub mod daemon;
 pub mod demo;
-pub mod detect;
 pub mod doctor;
 pub mod engine;
 pub mod export;
 pub mod journal;
 pub mod kernel;
-pub mod model;
 pub mod panics;
-pub mod pipeline;
-pub mod policy;
 pub mod recording;
 pub mod run;
 pub mod sandbox;

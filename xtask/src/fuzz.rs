@@ -105,7 +105,7 @@ pub fn exec_rustc() -> Result<()> {
             rustc.args(COVERAGE).args(OPTIMISED)
         }
         Ok("sidecar-common") => rustc.args(COVERAGE).args(OPTIMISED),
-        Ok("sidecar") => rustc.args(COVERAGE),
+        Ok("sidecar" | "sidecar-core") => rustc.args(COVERAGE),
         _ => &mut rustc,
     };
     Err(rustc.exec()).context("cannot start rustc")

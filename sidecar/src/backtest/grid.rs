@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use sidecar_core::model::text::number;
+
 use super::Fault;
 use super::texts::Texts;
-use crate::model::text::number;
 
 /// In rising order of preference where two fit equally, since a comma may be a decimal mark.
 const SEPARATORS: [u8; 4] = *b",|;\t";

@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
+use sidecar_core::model::text::abridged;
+
 use super::grid::Line;
 use super::number::{Written, is_missing};
 use super::{Fault, MAX_QUOTED, time};
-use crate::model::text::abridged;
 
 /// About how many lines are looked at to tell what a column holds.
 const LINES_SAMPLED: usize = 500;

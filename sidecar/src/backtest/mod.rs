@@ -11,10 +11,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use number::Decimal;
+use sidecar_core::config::Detector;
+use sidecar_core::detect::learned::{Score, Scorer};
 pub use table::Table;
-
-use crate::config::Detector;
-use crate::detect::learned::{Score, Scorer};
 
 /// The first steps from row to row, from which the usual one is taken.
 const STEPS_SAMPLED: usize = 64;

@@ -1,9 +1,10 @@
 //! Numbers as people and dashboards write them: grouped, with either decimal mark, and with units.
 
+use sidecar_core::model::named;
+use sidecar_core::model::text::abridged;
+
 use super::grid::Line;
 use super::{Fault, MAX_QUOTED};
-use crate::model::named;
-use crate::model::text::abridged;
 
 named! {
     /// The mark between a number's whole part and its fraction.

@@ -6,12 +6,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use sidecar_core::model::text::abridged;
+
 use super::grid::{Grid, Line};
 use super::layout::{Kind, NO_NUMBERS, check_widths, is_footer, kinds, take_header};
 use super::number::{Decimal, Marks, numbers, telling_mark};
 use super::texts::Texts;
 use super::{Error, Fault, MAX_QUOTED, time};
-use crate::model::text::abridged;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_METRICS: usize = 256;

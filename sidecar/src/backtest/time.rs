@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
+use sidecar_core::model::text::abridged;
 
 use super::grid::Line;
 use super::{Fault, MAX_QUOTED};
-use crate::model::text::abridged;
 
 const DAY: f64 = 86_400.0;
 const MONTHS: [&str; 12] =

@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
+use sidecar_core::config::Selection;
+use sidecar_core::model::Description;
+
 use super::common::{Selectors, block_on};
 use super::{Common, Exit, Usage};
-use crate::config::Selection;
 use crate::engine::audit::{self, Error, Scope};
 use crate::engine::docker::Docker;
-use crate::model::Description;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use sidecar_core::config::Detector;
+use sidecar_core::model::Level;
+use sidecar_core::model::text::printable;
 
 use super::common::print_error;
 use super::{Common, Exit, Usage};
 use crate::backtest::{self, Decimal, Table};
-use crate::config::Detector;
-use crate::model::Level;
-use crate::model::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

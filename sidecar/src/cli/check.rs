@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
+use sidecar_core::config::{Config, Profile, Rule, Selection};
+use sidecar_core::model::text::{self, printable};
+use sidecar_core::policy::Rulebook;
 
 use super::common::warn;
 use super::{Common, Exit, Usage, table};
-use crate::config::{Config, Profile, Rule, Selection};
 use crate::kernel::{self, Tier};
-use crate::model::text::{self, printable};
-use crate::policy::Rulebook;
 
 #[derive(clap::Args)]
 pub struct Args {

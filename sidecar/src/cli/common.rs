@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use crate::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
-use crate::model::text::printable;
+use sidecar_core::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
+use sidecar_core::model::text::printable;
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/sidecar";
 

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use anyhow::{anyhow, bail};
 use serde_json::json;
+use sidecar_core::breaker::Position;
+use sidecar_core::config::units::Span;
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Action, Outcome, SandboxRef, Signal};
+use sidecar_core::pipeline::ResumeOptions;
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
-use crate::breaker::Position;
-use crate::config::units::Span;
 use crate::daemon::Status;
 use crate::daemon::control::{self, OTHER_VERSION, Reply, Request};
-use crate::model::text::printable;
-use crate::model::{Action, Outcome, SandboxRef, Signal};
-use crate::pipeline::ResumeOptions;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -114,7 +114,7 @@ pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
     if open.is_empty() && !common.json {
         writeln!(std::io::stdout(), "No sandbox is contained.")?;
     }
-    let resume_one = |exit, one: crate::pipeline::SandboxStatus| match send(
+    let resume_one = |exit, one: sidecar_core::pipeline::SandboxStatus| match send(
         common,
         &one.sandbox.name,
         request(one.sandbox.id),

@@ -3,11 +3,11 @@
 use std::io::{self, Write, stdout};
 
 use serde_json::json;
+use sidecar_core::model::text::printable;
 
 use super::common::{block_on, has_colour};
 use super::{Common, Exit};
 use crate::doctor::{self, Check, CheckResult};
-use crate::model::text::printable;
 
 #[derive(clap::Args)]
 #[command(

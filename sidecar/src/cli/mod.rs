@@ -24,10 +24,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use common::{Common, Exit, Usage};
-
-use crate::config::ConfigError;
-use crate::model::Action;
-use crate::model::text::printable;
+use sidecar_core::config::ConfigError;
+use sidecar_core::model::Action;
+use sidecar_core::model::text::printable;
 
 const MORE: &str = "\
 Exit status: 0 done; 1 a check failed, or it could not be done; 2 bad usage or config.

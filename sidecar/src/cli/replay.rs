@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use globset::{Glob, GlobMatcher};
 use serde::Serialize;
+use sidecar_core::model::text::{number, printable, sandboxes, span};
+use sidecar_core::model::{Action, Body, Entry, Level, SandboxRef};
 
 use super::{Common, Exit, Usage, table};
-use crate::model::text::{number, printable, sandboxes, span};
-use crate::model::{Action, Body, Entry, Level, SandboxRef};
 use crate::recording::{self, Filter, Reader, Replay, Summary};
 
 #[derive(clap::Args)]

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use sidecar_core::config::Config;
+use sidecar_core::config::units::{Size, Span};
+
 use super::common::block_on;
 use super::{Common, Exit, Usage};
-use crate::config::Config;
-use crate::config::units::{Size, Span};
 use crate::engine::Bind;
 use crate::engine::docker::Plan;
 use crate::run::{self, Job, Output, Program, Stream, Target, User};

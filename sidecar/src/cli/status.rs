@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use sidecar_core::model::text::{self, printable};
+use sidecar_core::model::{Level, RunState, Signal};
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
+
 use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
 use crate::daemon::Status;
-use crate::model::text::{self, printable};
-use crate::model::{Level, RunState, Signal};
-use crate::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 #[derive(clap::Args)]
 pub struct Args {

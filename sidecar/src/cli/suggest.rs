@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use sidecar_core::config::Config;
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
-use crate::config::Config;
 use crate::daemon::control::{self, Reply, Request};
 use crate::store::{baselines, check_readable};
 use crate::suggest::{self, Error};

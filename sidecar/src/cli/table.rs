@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::model::text::printable;
+use sidecar_core::model::text::printable;
 
 /// Writes a table whose cells may hold a sandbox's own text.
 pub fn write<const N: usize>(

@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
+use sidecar_core::model::text::printable;
+
 use super::common::{block_on, warn};
 use super::{Common, Exit};
 use crate::daemon;
-use crate::model::text::printable;
 
 pub fn run(common: &Common) -> anyhow::Result<Exit> {
     let done = block_on(daemon::unload(&common.state_dir))?;

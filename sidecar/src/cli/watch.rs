@@ -3,16 +3,16 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use sidecar_core::config::{CgroupGlob, Selection, listen_address};
+use sidecar_core::policy::Rulebook;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::common::{Selectors, block_on, has_colour, warn};
 use super::{Common, Exit, Usage};
-use crate::config::{CgroupGlob, Selection, listen_address};
 use crate::daemon::{self, Daemon, Options};
 use crate::engine::docker::Docker;
-use crate::policy::Rulebook;
 use crate::recording::Target;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::Lock;

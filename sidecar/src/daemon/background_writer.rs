@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use sidecar_core::detect::learned::{BaselineKey, Stored};
+use sidecar_core::model::CgroupId;
+use sidecar_core::pipeline::Contained;
+
 use super::Daemon;
 use super::control::SocketFile;
 use super::monitor::Monitor;
 use super::saver::Saver;
 use super::watched::Watched;
-use crate::detect::learned::{BaselineKey, Stored};
-use crate::model::CgroupId;
-use crate::pipeline::Contained;
 use crate::store::baselines::Change;
 use crate::store::names::Lookups;
 use crate::store::{self, Lock};

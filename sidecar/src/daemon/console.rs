@@ -4,10 +4,9 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, SyncSender};
 
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Body, Entry, Level, Outcome};
 use tracing_subscriber::fmt::MakeWriter;
-
-use crate::model::text::printable;
-use crate::model::{Body, Entry, Level, Outcome};
 
 /// The most lines that can wait. Past it, lines are dropped and counted; the journal still has their records.
 const MAX_LINES: usize = 1024;

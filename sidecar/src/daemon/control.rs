@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
+use sidecar_core::model::{Action, ResponseRecord};
+use sidecar_core::pipeline::ResumeOptions;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::Status;
-use crate::model::{Action, ResponseRecord};
-use crate::pipeline::ResumeOptions;
 use crate::store::FileId;
 
 const SOCKET: &str = "control.sock";

@@ -1,14 +1,14 @@
 //! Contained sandboxes that have no breaker in this process: they have stopped, or the config no longer takes them.
 
 use futures_util::FutureExt;
+use sidecar_core::breaker::Order;
+use sidecar_core::model::{Outcome, Report, RunState};
+use sidecar_core::pipeline::Contained;
 
 use super::control::Reply;
 use super::unpause::Paused;
 use super::{Daemon, Done};
-use crate::breaker::Order;
 use crate::kernel;
-use crate::model::{Outcome, Report, RunState};
-use crate::pipeline::Contained;
 
 impl Daemon {
     /// Forgets that the sandboxes `among` were contained, unless an engine has one that could run again.

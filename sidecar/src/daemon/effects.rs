@@ -4,17 +4,17 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use sidecar_core::config::Route;
+use sidecar_core::model::{
+    Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
+    Outcome, Report, RunState, SandboxRef,
+};
+use sidecar_core::pipeline::Effect;
 
 use super::control::Reply;
 use super::watched::Watched;
 use super::{Daemon, Done};
-use crate::config::Route;
 use crate::engine::{self, carry_out};
-use crate::model::{
-    Action, Body, CgroupId, DaemonRecord, EngineKind, Entry, GapRecord, Means, Moment, Observation,
-    Outcome, Report, RunState, SandboxRef,
-};
-use crate::pipeline::Effect;
 use crate::{kernel, panics};
 
 /// How long an action waits for its alert to leave this process. The kernel has cut the network by then.

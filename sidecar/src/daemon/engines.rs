@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
+use sidecar_core::model::{Description, EngineKind, Moment, Observation, RunState, Runtime};
+use sidecar_core::policy::Rulebook;
 use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
@@ -13,8 +15,6 @@ use super::provisional::Pending;
 use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
 use crate::engine::{Details, Discovery, Engine, EngineEvent, NameFiles, Wanted};
-use crate::model::{Description, EngineKind, Moment, Observation, RunState, Runtime};
-use crate::policy::Rulebook;
 use crate::sandbox::{self, Hierarchy, container_id};
 use crate::{kernel, panics};
 

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, mode};
+use sidecar_core::config::Profile;
+use sidecar_core::model::{
+    Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
+};
 
 use super::Daemon;
 use super::effects::too_late;
 use super::guest_kernel::why_unwatchable;
 use super::links::Standing;
 use super::watched::Watched;
-use crate::config::Profile;
 use crate::engine;
 use crate::kernel::{self, SandboxSlot, Tables};
-use crate::model::{
-    Arrival, CgroupId, Description, EngineKind, GapRecord, Level, Moment, Observation, OnCritical,
-};
 use crate::sandbox::{self, Cgroup, Found, container_id, siblings_root};
 
 /// Whether `profile` denies or contains, and does not only observe.

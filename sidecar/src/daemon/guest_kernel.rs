@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
+use sidecar_core::model::{
+    Description, EngineKind, Means, Observation, RunState, Runtime, Sample, Signal,
+};
 
 use super::traces::Trace;
 use super::watched::Watched;
 use super::{Daemon, Done};
 use crate::kernel;
-use crate::model::{
-    Description, EngineKind, Means, Observation, RunState, Runtime, Sample, Signal,
-};
 use crate::sandbox::{self, Meter, Sampler};
 
 /// What the daemon keeps about such a sandbox.

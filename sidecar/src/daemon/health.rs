@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sidecar_core::model::text::{printable, sandboxes};
+use sidecar_core::model::{CgroupId, Description, Moment, RunState};
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus};
 
 use super::Daemon;
 use super::links::{EngineStatus, Link, Standing};
 use crate::export::SinkStatus;
 use crate::kernel::{self, RawEvent, Tier};
-use crate::model::text::{printable, sandboxes};
-use crate::model::{CgroupId, Description, Moment, RunState};
-use crate::pipeline::{BaselineStatus, SandboxStatus};
 
 /// How long the probes may go without answering the canary, which is sent each second.
 const CANARY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -247,12 +247,12 @@ impl Daemon {
     }
 
     /// The config in force.
-    pub fn config(&self) -> &crate::config::Config {
+    pub fn config(&self) -> &sidecar_core::config::Config {
         &self.rulebook.config
     }
 
     /// The breaker of the sandbox in `cgroup`.
-    pub fn breaker(&self, cgroup: CgroupId) -> Option<&crate::breaker::Breaker> {
+    pub fn breaker(&self, cgroup: CgroupId) -> Option<&sidecar_core::breaker::Breaker> {
         self.pipeline.breaker(cgroup)
     }
 

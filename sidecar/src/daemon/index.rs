@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use crate::model::CgroupId;
+use sidecar_core::model::CgroupId;
 
 /// The watched sandboxes, indexed by id and by cgroup path.
 #[derive(Default)]

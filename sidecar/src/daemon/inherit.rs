@@ -10,14 +10,14 @@ use std::time::Duration;
 use sidecar_common::event::kind;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, NO_SLOT, mode};
+use sidecar_core::breaker::Order;
+use sidecar_core::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
+use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::policy::Rulebook;
 
 use super::Daemon;
 use super::watched::Watched;
-use crate::breaker::Order;
 use crate::kernel::{self, Pins, Set, Tables};
-use crate::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
-use crate::pipeline::ResumeOptions;
-use crate::policy::Rulebook;
 use crate::store::notes::{About, Notes};
 
 /// How long probes of another layout wait for the engine to name the containers that started meanwhile.
@@ -275,7 +275,7 @@ impl Daemon {
     /// Ends the network's attachment that only the sandbox `ended` needed.
     pub(super) fn detach_from(&mut self, ended: &Description) {
         let is_own = |path: &&PathBuf| {
-            ended.engine == crate::model::EngineKind::Cgroup
+            ended.engine == sidecar_core::model::EngineKind::Cgroup
                 || path.parent().is_some_and(|parent| parent == "/")
         };
         ended.cgroup.iter().filter(is_own).for_each(|path| self.probes.network.detach(path));

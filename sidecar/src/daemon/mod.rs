@@ -46,20 +46,20 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 pub use health::{Status, Unwatched};
 pub use links::EngineStatus;
+use sidecar_core::config::ConfigError;
+use sidecar_core::detect::learned::{BaselineKey, Models};
+use sidecar_core::model::{CgroupId, Entry, Moment, Report};
+use sidecar_core::pipeline::Pipeline;
+use sidecar_core::policy::Rulebook;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
 pub use unload::{Unloaded, unload};
 
-use crate::config::ConfigError;
-use crate::detect::learned::{BaselineKey, Models};
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};
 use crate::journal::Journal;
 use crate::kernel::{self, OwnershipLock, Pinning, Pins, Probes, SandboxSlot};
-use crate::model::{CgroupId, Entry, Moment, Report};
-use crate::pipeline::Pipeline;
-use crate::policy::Rulebook;
 use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::notes::Notes;
@@ -96,7 +96,7 @@ pub struct Options {
 enum Done {
     Acted(CgroupId, Report),
     /// The resume or kill of a sandbox with no breaker here.
-    Freed(String, crate::breaker::Order, Option<Report>),
+    Freed(String, sidecar_core::breaker::Order, Option<Report>),
     /// A sandbox's processes have been given a v2 cgroup.
     Gathered(String),
     /// runsc was asked for a sandbox's trace, and may have refused.

@@ -9,17 +9,17 @@ use std::time::Duration;
 pub use pending::Pending;
 use sidecar_common::policy::{PER_GENERATION, PROVISIONAL};
 use sidecar_common::slot::mode;
+use sidecar_core::config::Profile;
+use sidecar_core::model::{
+    Body, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, Runtime, SandboxRef,
+};
+use sidecar_core::policy::Evaluator;
 
 use super::Daemon;
 use super::guest_kernel::why_unwatchable;
 use super::watched::Watched;
-use crate::config::Profile;
 use crate::engine;
 use crate::kernel::{self, RawEvent, SandboxSlot};
-use crate::model::{
-    Body, CgroupId, Description, EngineKind, GapRecord, Moment, Observation, Runtime, SandboxRef,
-};
-use crate::policy::Evaluator;
 use crate::sandbox::container_id;
 
 /// The most events that are held for one cgroup, and for all, until the engine names them.

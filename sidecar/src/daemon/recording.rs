@@ -6,8 +6,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use sidecar_core::detect::learned::Stored;
+
 use super::Daemon;
-use crate::detect::learned::Stored;
 use crate::kernel;
 use crate::recording::{Header, Recorder, Target, reason_to_end};
 use crate::store::{Debounce, RESTORE_DELAY, SYNC_TIMEOUT, Watchdog, make_folder};

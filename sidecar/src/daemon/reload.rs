@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::json;
+use sidecar_core::config::{Config, ConfigError, DaemonSettings};
+use sidecar_core::model::Level;
+use sidecar_core::policy::Rulebook;
 use tokio::sync::oneshot;
 
 use super::control::Reply;
 use super::engines::cgroup_engine;
 use super::{Daemon, Done, inherit};
-use crate::config::{Config, ConfigError, DaemonSettings};
 use crate::kernel;
-use crate::model::Level;
-use crate::policy::Rulebook;
 
 /// How long the file must stand unchanged, and how often that is waited for.
 const SETTLING: (Duration, usize) = (Duration::from_millis(50), 20);

@@ -6,11 +6,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use sidecar_core::config::{Rule, Scope};
+use sidecar_core::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
+use sidecar_core::policy;
+
 use super::Daemon;
 use super::watched::Watched;
-use crate::config::{Rule, Scope};
-use crate::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
-use crate::policy;
 
 const TAKE_EVERY: Duration = Duration::from_secs(60);
 /// The newest are kept.

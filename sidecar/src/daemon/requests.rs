@@ -1,11 +1,12 @@
 //! Answers people's requests.
 
+use sidecar_core::breaker::Order;
+use sidecar_core::model::{Action, CgroupId};
+use sidecar_core::pipeline::ResumeOptions;
+
 use super::Daemon;
 use super::control::{Call, Reply, Request};
-use crate::breaker::Order;
 use crate::kernel;
-use crate::model::{Action, CgroupId};
-use crate::pipeline::ResumeOptions;
 use crate::sandbox;
 
 /// A sandbox that a request can name.

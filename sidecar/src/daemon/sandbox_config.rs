@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use sidecar_common::slot::{SandboxConfig, mode};
-
-use super::Daemon;
-use crate::config::{Profile, Rule, Scope};
-use crate::engine::{Details, NameFiles};
-use crate::kernel::{self, Tables};
-use crate::model::{
+use sidecar_core::config::{Profile, Rule, Scope};
+use sidecar_core::model::{
     Act, CgroupId, Description, EngineKind, Metadata, Moment, Observation, OnCritical,
 };
-use crate::policy::{self, Rulebook};
+use sidecar_core::policy::{self, Rulebook};
+
+use super::Daemon;
+use crate::engine::{Details, NameFiles};
+use crate::kernel::{self, Tables};
 
 /// What becomes of the names that the probes hold for an address.
 #[derive(Clone, Copy, PartialEq)]

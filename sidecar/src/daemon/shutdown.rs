@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use sidecar_common::slot::mode;
+use sidecar_core::model::text::sandboxes;
+use sidecar_core::model::{CgroupId, Level, RunState};
 
 use super::Daemon;
 use super::watched::Watched;
 use crate::kernel;
-use crate::model::text::sandboxes;
-use crate::model::{CgroupId, Level, RunState};
 
 /// How long a stop waits for the actions under way.
 const TIME_TO_STOP: Duration = Duration::from_millis(500);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use sidecar_core::model::{CgroupId, Moment, Observation, RunState, text};
 
 use super::{BEAT, Daemon, Done};
 use crate::kernel;
-use crate::model::{CgroupId, Moment, Observation, RunState, text};
 use crate::sandbox::Host;
 
 const SECOND: Duration = Duration::from_secs(1);

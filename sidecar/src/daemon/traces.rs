@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
+use sidecar_core::config::DaemonSettings;
+use sidecar_core::model::text::sandboxes;
+use sidecar_core::model::{
+    CgroupId, Description, Event, FileOp, FlowRecord, GapRecord, Moment, Observation, Phase,
+    RunState, Runtime, Sample, Subject,
+};
 use tokio::sync::mpsc;
 
 use super::watched::Watched;
 use super::{Daemon, Done};
-use crate::config::DaemonSettings;
 use crate::engine::gvisor::{News, Runsc, Sink, Tally, Traced};
 use crate::kernel;
-use crate::model::text::sandboxes;
-use crate::model::{
-    CgroupId, Description, Event, FileOp, FlowRecord, GapRecord, Moment, Observation, Phase,
-    RunState, Runtime, Sample, Subject,
-};
 use crate::sandbox::Hierarchy;
 
 /// The most events that are held for one trace, and for all, until their containers are watched.

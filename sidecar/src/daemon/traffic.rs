@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use sidecar_common::event::flag;
 use sidecar_common::net::FlowKey;
-
-use self::totals::FlowTotals;
-use crate::kernel::{FlowCounts, RawEvent, Tables};
-use crate::model::{
+use sidecar_core::model::{
     self, CgroupId, DnsRecord, Endpoint, Enforcement, Event, FlowRecord, Moment, Observation,
     Phase, Process, Subject,
 };
+
+use self::totals::FlowTotals;
+use crate::kernel::{FlowCounts, RawEvent, Tables};
 
 const MAX_FLOWS: usize = 8192;
 const MAX_SOCKETS: usize = 1024;
@@ -248,7 +248,7 @@ impl Traffic {
             self.lookups.push_back((event.time(), record));
         }
         // The probes let it through for the name that gave the address, so that is what it counts as.
-        let known = crate::policy::reversed(&event.text())
+        let known = sidecar_core::policy::reversed(&event.text())
             .and_then(|address| self.names_of(address).last());
         match known.filter(|_| event.header.rules == 0) {
             Some(name) => Subject::Name(Endpoint { domain: Some(name.clone()), ..resolver }),

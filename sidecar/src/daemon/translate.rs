@@ -4,15 +4,15 @@ use sidecar_common::event::{Ring, kind};
 use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::slot::Counter;
 use sidecar_common::taint::mark;
+use sidecar_core::config::{Rule, Scope};
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{
+    CgroupId, Enforcement, Event, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
+};
 
 use super::Daemon;
 use super::sandbox_config::Naming;
-use crate::config::{Rule, Scope};
 use crate::kernel::RawEvent;
-use crate::model::syscall::Syscall;
-use crate::model::{
-    CgroupId, Enforcement, Event, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
-};
 
 /// The most batches that are taken in before a request is answered, so that a flood cannot hold it up.
 const MAX_BATCHES: usize = 16;

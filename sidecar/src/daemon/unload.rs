@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use serde::Serialize;
+use sidecar_core::breaker::Order;
+use sidecar_core::model::{Action, Body, DaemonRecord, Entry, Outcome, Report, RunState};
+use sidecar_core::pipeline::Contained;
 
 use super::control::{self, Reply, Request};
 use super::unpause::Paused;
-use crate::breaker::Order;
 use crate::journal;
 use crate::kernel::{self, Pins, Set};
-use crate::model::{Action, Body, DaemonRecord, Entry, Outcome, Report, RunState};
-use crate::pipeline::Contained;
 use crate::sandbox::{Cgroup, FreshCgroup, Hierarchy};
 use crate::store::notes::Notes;
 use crate::store::{self, Lock, LockError};

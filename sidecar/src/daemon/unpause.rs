@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
-use crate::config::Route;
+use sidecar_core::config::Route;
+use sidecar_core::model::{
+    Action, Description, EngineKind, Means, Report, RunState, Runtime, SandboxRef,
+};
+use sidecar_core::pipeline::Contained;
+
 use crate::engine::cgroup::describe;
 use crate::engine::{self, carry_out};
-use crate::model::{Action, Description, EngineKind, Means, Report, RunState, Runtime, SandboxRef};
-use crate::pipeline::Contained;
 use crate::sandbox::{Cgroup, Hierarchy, container_id};
 
 /// A sandbox that an earlier daemon has paused.

@@ -8,18 +8,18 @@ use std::sync::Arc;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, MAX_HELD, Slot, mode};
 use sidecar_common::syscall::COUNT;
+use sidecar_core::config::{Profile, Rule};
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{
+    Action, Description, Event, GapRecord, Level, Metadata, Moment, Observation, RunState, Sample,
+    Signal, Subject,
+};
 
 use super::guest_kernel::GuestKernel;
 use super::repositories::Repositories;
 use super::traffic::Traffic;
-use crate::config::{Profile, Rule};
 use crate::engine::NameFiles;
 use crate::kernel::{SandboxSlot, Tier};
-use crate::model::syscall::Syscall;
-use crate::model::{
-    Action, Description, Event, GapRecord, Level, Metadata, Moment, Observation, RunState, Sample,
-    Signal, Subject,
-};
 use crate::sandbox::{Cgroup, Host, Sampler};
 
 /// Each counter's signal, and whether it needs the network's probes.

@@ -7,11 +7,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use sidecar_core::model::{CgroupId, Description};
 
 use crate::daemon::Daemon;
 use crate::engine::cgroup::describe;
 use crate::kernel;
-use crate::model::{CgroupId, Description};
 use crate::sandbox::{self, Caps, FreshCgroup, Hierarchy};
 
 /// An agent ends by itself after this long, whatever becomes of the demo.

@@ -14,16 +14,16 @@ pub use agent::work;
 use anyhow::{Context, bail, ensure};
 use screen::Screen;
 pub use screen::Style;
+use sidecar_core::breaker::Order;
+use sidecar_core::config::{Config, Selection};
+use sidecar_core::model::{Action, Body, Entry, Level, RunState};
+use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::policy::Rulebook;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::breaker::Order;
-use crate::config::{Config, Selection};
 use crate::daemon::{self, Daemon, Options};
 use crate::journal::{self, Verdict};
 use crate::kernel;
-use crate::model::{Action, Body, Entry, Level, RunState};
-use crate::pipeline::ResumeOptions;
-use crate::policy::Rulebook;
 use crate::sandbox::Hierarchy;
 use crate::store::Lock;
 

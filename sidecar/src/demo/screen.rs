@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use serde_json::json;
+use sidecar_core::model::{Body, Entry, Level, RunState, Signal, text};
+use sidecar_core::pipeline::SandboxStatus;
 
 use crate::daemon::headline;
 use crate::journal::Verification;
-use crate::model::{Body, Entry, Level, RunState, Signal, text};
-use crate::pipeline::SandboxStatus;
 
 /// The columns that a sentence is wrapped to.
 const WIDTH: usize = 88;

@@ -8,16 +8,16 @@ mod trial;
 use std::path::Path;
 
 use serde::Serialize;
+use sidecar_core::config::Config;
+use sidecar_core::model::Enforcement;
+use sidecar_core::policy::Rulebook;
 pub use subject::act;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Config;
 use crate::daemon::control::{self, Reply, Request};
 use crate::kernel::Tier;
-use crate::model::Enforcement;
-use crate::policy::Rulebook;
 
-crate::model::named! {
+sidecar_core::model::named! {
     /// How a check ended.
     pub enum CheckResult {
         /// It works.

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sidecar_core::config::{Config, ConfigError};
+use sidecar_core::model::text;
+use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
 
 use super::Check;
-use crate::config::{Config, ConfigError};
 use crate::daemon::Status;
 use crate::engine::docker::Docker;
 use crate::engine::{Engine, EngineEvent};
-use crate::model::text;
-use crate::policy::Rulebook;
 use crate::sandbox::Hierarchy;
 use crate::store::Access;
 
@@ -137,7 +137,7 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
             Err(format!("{} did not list its containers within {}; see whether its own client gets an answer", engine.address(), text::span(TIME_TO_LIST)))
         }
     };
-    let by_cgroup = |matching: &crate::config::Match| !matching.cgroups.is_empty();
+    let by_cgroup = |matching: &sidecar_core::config::Match| !matching.cgroups.is_empty();
     let only_cgroups = !config.profiles.is_empty()
         && config.profiles.iter().all(|profile| profile.matching.as_ref().is_some_and(by_cgroup));
     let does_without = config.engines.is_empty()

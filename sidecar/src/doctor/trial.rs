@@ -8,19 +8,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use sidecar_core::breaker::Order;
+use sidecar_core::config::{Config, Selection, TierChoice};
+use sidecar_core::model::{
+    Action, Body, CgroupId, Description, Enforcement, Outcome, RunState, Signal, text,
+};
+use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::policy::Rulebook;
 use tokio::process::Child;
 
 use super::{Check, Report};
-use crate::breaker::Order;
-use crate::config::{Config, Selection, TierChoice};
 use crate::daemon::{Daemon, Options};
 use crate::engine::cgroup::describe;
 use crate::kernel::{self, Tier};
-use crate::model::{
-    Action, Body, CgroupId, Description, Enforcement, Outcome, RunState, Signal, text,
-};
-use crate::pipeline::ResumeOptions;
-use crate::policy::Rulebook;
 use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
 use crate::store::Lock;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use sidecar_core::model::{Action, CgroupId, Means, Outcome, Report, RunState, text};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Executor, Reply, within};
-use crate::model::{Action, CgroupId, Means, Outcome, Report, RunState, text};
 use crate::sandbox::Cgroup;
 
 /// How long an executor has to pause or kill before the kernel is asked.

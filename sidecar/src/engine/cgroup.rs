@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
+use sidecar_core::model::{Description, EngineKind, Means, RunState, text};
 use tokio::sync::{Notify, mpsc};
 
 use super::{About, Discovery, EngineEvent, Executor, NameFiles, Reply, Wanted};
-use crate::model::{Description, EngineKind, Means, RunState, text};
 use crate::sandbox::{self, Cgroup, Hierarchy, Pattern};
 
 const LIST_EVERY: Duration = Duration::from_secs(2);

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use sidecar_core::model::{Means, RunState, Runtime};
+
 use super::{Error, Executor, Reply};
-use crate::model::{Means, RunState, Runtime};
 use crate::sandbox::Cgroup;
 
 /// How long an engine has to refuse a kill that a frozen runsc keeps it from finishing.

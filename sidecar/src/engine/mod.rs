@@ -21,9 +21,8 @@ pub use act::carry_out;
 use futures_util::future::BoxFuture;
 pub use names::NameFiles;
 pub use route::{Engine, executor};
+use sidecar_core::model::{Description, Means, RunState};
 use tokio::sync::mpsc;
-
-use crate::model::{Description, Means, RunState};
 
 /// Says whether a sandbox is worth an [`EngineEvent::Detailed`].
 pub type Wanted = Arc<dyn Fn(&Description) -> bool + Send + Sync>;
@@ -188,7 +187,7 @@ pub enum Error {
         message: String,
     },
     /// It did not answer in time.
-    #[error("the engine did not answer within {}", crate::model::text::span(*.0))]
+    #[error("the engine did not answer within {}", sidecar_core::model::text::span(*.0))]
     Slow(Duration),
     /// Its answer made no sense.
     #[error("the engine's answer makes no sense: {0}")]

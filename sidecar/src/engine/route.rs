@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use sidecar_core::config::{EngineSettings, Route};
+use sidecar_core::model::{Action, EngineKind, SandboxRef};
+
 use super::cri::{Cri, PodKiller};
 use super::docker::Docker;
 use super::firecracker::{Firecracker, Monitor};
 use super::halting::Halting;
 use super::webhook::Service;
 use super::{Discovery, Executor};
-use crate::config::{EngineSettings, Route};
-use crate::model::{Action, EngineKind, SandboxRef};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
 /// Any engine that finds its own sandboxes. Cheap to clone.

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use sidecar_core::config::{Webhook, sink_url};
+use sidecar_core::model::text::abridged;
+use sidecar_core::model::{Action, Means, RunState, SandboxRef};
 use tokio::sync::oneshot;
 
 use super::{Error, Executor, Reply};
-use crate::config::{Webhook, sink_url};
 use crate::export::sinks::{agent, signature_headers, signing_keys};
-use crate::model::text::abridged;
-use crate::model::{Action, Means, RunState, SandboxRef};
 
 /// The most that is read of a refusal.
 const ANSWER_BYTES: u64 = 1024;

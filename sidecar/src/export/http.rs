@@ -10,13 +10,13 @@ use futures_util::FutureExt;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use sidecar_core::model::text::printable;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::Metrics;
 use crate::daemon::control::{self, Call, Reply, Request};
-use crate::model::text::printable;
 
 const MAX_CONNECTIONS: usize = 32;
 const TIME_FOR_A_CONNECTION: Duration = Duration::from_secs(10);

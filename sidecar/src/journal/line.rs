@@ -5,11 +5,11 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Body, Entry, SandboxRef};
 use tlog_tiles::Hash;
 
 use super::tree::Tree;
-use crate::model::text::printable;
-use crate::model::{Body, Entry, SandboxRef};
 
 /// The longest line that is written or read, with its newline.
 pub const LONGEST: usize = 1 << 20;

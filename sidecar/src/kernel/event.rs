@@ -6,8 +6,7 @@ use std::path::Path;
 
 use sidecar_common::event::{Header, Ring, flag};
 use sidecar_common::net::{TCP, UDP};
-
-use crate::model::{
+use sidecar_core::model::{
     CgroupId, Endpoint, Enforcement, FileOp, FilePath, Moment, Process, Protocol, Subject, mask,
     text,
 };

@@ -11,13 +11,13 @@ use aya::programs::{BtfTracePoint, Lsm, ProgramError, loaded_programs};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rustix::thread::CapabilitySet;
 use sidecar_common::share::Table;
+use sidecar_core::config::{DaemonSettings, TierChoice};
+use sidecar_core::model::syscall;
 
 use super::network::pinned_cgroups;
 use super::pins::make_private;
 use super::tables::Plain;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
-use crate::config::{DaemonSettings, TierChoice};
-use crate::model::syscall;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
 

@@ -32,15 +32,14 @@ pub use pins::{Pins, Set};
 pub use resolver::use_built_in_resolver;
 pub use rings::Rings;
 pub use shares::FlowCounts;
+use sidecar_core::config::Rule;
+use sidecar_core::model::{Act, Enforcement, Moment};
 pub use spawn::{
     enter_before_exec, ignore_terminal_stops, release_memory, switch_user_before_exec,
 };
 pub use tables::{SandboxSlot, Tables};
 
-use crate::config::Rule;
-use crate::model::{Act, Enforcement, Moment};
-
-crate::model::named! {
+sidecar_core::model::named! {
     /// How much the kernel lets the probes refuse.
     pub enum Tier {
         /// Tracepoints and cgroup programs: a denied file act is answered by killing its process.

@@ -8,8 +8,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use sidecar_core::model::CgroupId;
+
 use super::pins::{RUN, make_private};
-use crate::model::CgroupId;
 
 /// This process's locks on sandboxes. They end with it. The default takes none, and is refused none.
 #[derive(Default)]

@@ -17,9 +17,9 @@ use aya::maps::{HashMap, Map, MapData};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use sha2::{Digest, Sha256};
 use sidecar_common::slot::{Front, LAYOUT};
+use sidecar_core::model::CgroupId;
 
 use super::{Error, Mapped, refused};
-use crate::model::CgroupId;
 
 /// Where systemd mounts a BPF filesystem.
 const SHARED: &str = "/sys/fs/bpf";

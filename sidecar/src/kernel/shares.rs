@@ -8,10 +8,10 @@ use sidecar_common::dns::{Query, Stream};
 use sidecar_common::net::{Flow, FlowKey, NamedAddress, Names, socket_role};
 use sidecar_common::share::{QueuePlace, QueuedKey, Table};
 use sidecar_common::slot::Slot;
+use sidecar_core::model::Moment;
 
 use super::tables::{Plain, take_map};
 use super::{Error, Tables};
-use crate::model::Moment;
 
 /// The maps' names, by [`Table`].
 pub(super) const MAPS: [&str; 4] = ["FLOWS", "NAMED", "QUERIES", "STREAMS"];

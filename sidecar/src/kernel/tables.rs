@@ -11,11 +11,11 @@ use sidecar_common::control::Control;
 use sidecar_common::net::Address;
 use sidecar_common::policy::{PER_GENERATION, Policy};
 use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
+use sidecar_core::model::CgroupId;
+use sidecar_core::policy::Rulebook;
 
 use super::shares::SharedMaps;
 use super::{Error, Mapped, refused};
-use crate::model::CgroupId;
-use crate::policy::Rulebook;
 
 /// Lets aya take a type for which any bits are valid.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::config::{Profile, Rule, Target};
-use crate::model::syscall::Syscall;
-use crate::model::{Event, Moment, Sample, Subject};
+use sidecar_core::config::{Profile, Rule, Target};
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{Event, Moment, Sample, Subject};
 
 /// The most acts that are remembered, and for how long. An act's two events come by different rings.
 const MAX_REMEMBERED: usize = 65_536;

@@ -1,8 +1,7 @@
 //! Chooses the sandboxes that a replay reports on.
 
 use globset::GlobMatcher;
-
-use crate::model::SandboxRef;
+use sidecar_core::model::SandboxRef;
 
 /// Each list that is not empty must hold, by any one of its values.
 #[derive(Clone, Debug, Default)]

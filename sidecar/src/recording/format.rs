@@ -8,9 +8,8 @@ use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
-
-use crate::detect::learned::Stored;
-use crate::model::{CgroupId, Moment, Observation};
+use sidecar_core::detect::learned::Stored;
+use sidecar_core::model::{CgroupId, Moment, Observation};
 
 const VERSION: u32 = 1;
 /// More than a line with the largest baseline holds.

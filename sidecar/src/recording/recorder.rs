@@ -10,9 +10,10 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use sidecar_core::detect::learned::Stored;
+use sidecar_core::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
+
 use super::{Error, Header, Line, Writer};
-use crate::detect::learned::Stored;
-use crate::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
 
 /// The most observations that can wait.
 const MAX_WAITING: usize = 65_536;

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::events::RecentEvents;
-use super::{Filter, Header, Line, Summary};
-use crate::breaker::Order;
-use crate::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
-use crate::detect::learned::StoredError;
-use crate::model::{
+use sidecar_core::breaker::Order;
+use sidecar_core::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
+use sidecar_core::detect::learned::StoredError;
+use sidecar_core::model::{
     Action, CgroupId, Description, Entry, Event, Means, Moment, Observation, Outcome, Report,
     RunState, Sample, SandboxRef, Signal,
 };
-use crate::pipeline::{Baselines, Effect, Pipeline, ResumeOptions};
-use crate::policy::Rulebook;
+use sidecar_core::pipeline::{Baselines, Effect, Pipeline, ResumeOptions};
+use sidecar_core::policy::Rulebook;
+
+use super::events::RecentEvents;
+use super::{Filter, Header, Line, Summary};
 
 struct Sandbox {
     profile: Arc<Profile>,

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-
-use crate::model::{Action, Body, Level};
+use sidecar_core::model::{Action, Body, Level};
 
 /// How many alerts of each level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use sidecar_core::model::text;
+
 use super::{Error, Recorder};
-use crate::model::text;
 use crate::store::{RECORDINGS, make_folder};
 
 /// A recording leaves this much of its disk free, or a tenth of a smaller one.

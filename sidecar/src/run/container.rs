@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use rustix::process::Signal;
+use sidecar_core::model::text::printable;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
@@ -15,7 +16,6 @@ use crate::daemon::Daemon;
 use crate::engine::Error;
 use crate::engine::docker::{Docker, Output, Plan, Streams, Throwaway};
 use crate::kernel;
-use crate::model::text::printable;
 
 /// How long a reader may stall before the engine is asked whether the command has ended.
 const STALL: Duration = Duration::from_millis(500);

@@ -22,20 +22,20 @@ use interrupts::Interrupts;
 pub use output::Output;
 use rustix::process::Signal;
 use serde::Serialize;
+use sidecar_core::breaker::{Order, Position};
+use sidecar_core::config::{Config, ConfigError, Match, Profile, Selection};
+use sidecar_core::model::{
+    Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
+};
+use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
 pub use user::User;
 pub use watchdog::watchdog;
 
-use crate::breaker::{Order, Position};
-use crate::config::{Config, ConfigError, Match, Profile, Selection};
 use crate::daemon::{self, Daemon, Options};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
-use crate::model::{
-    Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
-};
-use crate::pipeline::ResumeOptions;
-use crate::policy::Rulebook;
 use crate::sandbox::Caps;
 use crate::store::{Lock, LockError};
 
@@ -216,7 +216,7 @@ pub async fn run(
                 Some((_, true)) => {
                     let reason = format!(
                         "the command was still running after its time limit of {}",
-                        crate::model::text::span(job.timeout.unwrap_or_default())
+                        sidecar_core::model::text::span(job.timeout.unwrap_or_default())
                     );
                     ending.borrow_mut().stop("timeout", &reason);
                     end(&mut daemon, &id, &reason, &signals);

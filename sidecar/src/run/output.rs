@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use sidecar_core::model::text::printable;
 use tokio::sync::watch;
 
 use super::capture::Stream;
 use super::interrupts::Interrupts;
-use crate::model::text::printable;
 
 /// The most bytes that wait for each stream. It holds the largest result, and all that an engine buffers.
 const MAX_QUEUED: usize = 32 << 20;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::FutureExt;
 use rustix::process::Signal;
+use sidecar_core::model::Description;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
@@ -17,7 +18,6 @@ use super::user::{CALLER_VARIABLES, User};
 use super::watchdog::Watchdog;
 use super::{Destination, Program, Started, Stream};
 use crate::daemon::Daemon;
-use crate::model::Description;
 use crate::sandbox::{FreshCgroup, Hierarchy};
 use crate::{engine, kernel};
 
@@ -72,7 +72,7 @@ pub fn start(
             Err(error) => {
                 let line = format!(
                     "sidecar: cannot run {}: {error}\n",
-                    crate::model::text::printable(&program)
+                    sidecar_core::model::text::printable(&program)
                 );
                 match destination {
                     Destination::Shown(output) => output.message(line.trim_end()),

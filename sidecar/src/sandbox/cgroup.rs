@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use sidecar_core::model::{CgroupId, RunState, Runtime};
 
 use super::halt::Halt;
 use super::hierarchy::{is_shortage, refuse_own};
 use super::mounts::Membership;
 use super::{Error, Hierarchy, files, stats, twin};
-use crate::model::{CgroupId, RunState, Runtime};
 
 /// An open cgroup. It works through its folder's descriptor, so it never acts on a namesake made later.
 /// Cheap to clone.

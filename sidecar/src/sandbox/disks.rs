@@ -8,10 +8,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, StatVfs, fstatvfs, open, openat2, stat, statvfs};
+use sidecar_core::model::{MAX_DISKS, Room};
 
 use super::mounts::{self, Mount};
 use super::{Cgroup, Host, files, host};
-use crate::model::{MAX_DISKS, Room};
 
 const MAX_FOLDERS: usize = 16;
 /// The processes whose mounts are read. A runtime's own may come first, and have other mounts.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::Runtime;
+use sidecar_core::model::Runtime;
 
 /// The CPU time that a paused runtime may use in one look, besides its share of the time that has gone by.
 const SLACK: Duration = Duration::from_millis(100);

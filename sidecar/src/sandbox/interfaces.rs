@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use sidecar_core::model::Runtime;
+
 use super::{Cgroup, files};
-use crate::model::Runtime;
 
 /// Readings from one look for the interfaces to the next.
 const SURVEY_EVERY: u32 = 10;

@@ -4,12 +4,13 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sidecar_core::model::Resources;
+
 use super::disks::Disks;
 use super::files::{self, Polled};
 use super::members::Members;
 use super::stats::{self, Io};
 use super::{Cgroup, Host, quota, twin};
-use crate::model::Resources;
 
 /// Samples from one look for controllers and limits to the next.
 const SURVEY_EVERY: u64 = 10;

@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
 use rustix::fs::CWD;
+use sidecar_core::model::CgroupId;
 
 use super::hierarchy::is_shortage;
 use super::mounts::{Membership, under};
 use super::{Cgroup, Error, Hierarchy, files};
-use crate::model::CgroupId;
 
 /// The most cgroups that one search looks at.
 const MAX_VISITED: usize = 100_000;

@@ -91,7 +91,7 @@ fn what_cannot_be_read_is_absent_and_not_zero() {
     let tree = Tree::new();
     tree.write(&[("a/cgroup.events", "populated 1\n"), ("a/cgroup.procs", "0\n")]);
     let sample = tree.sampler("a").sample(&Host::default());
-    assert_eq!(sample, crate::model::Resources::default());
+    assert_eq!(sample, sidecar_core::model::Resources::default());
 }
 
 #[test]

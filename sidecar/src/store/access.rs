@@ -8,9 +8,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
+use sidecar_core::config::{Group, LogSettings, Readers};
 
 use super::make_folder;
-use crate::config::{Group, LogSettings, Readers};
 
 const DEFAULT_GROUP: &str = "sidecar";
 const GROUP_FILE: &str = "/etc/group";

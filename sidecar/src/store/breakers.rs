@@ -4,9 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::pipeline::Contained;
 
 use super::write_atomically;
-use crate::pipeline::Contained;
 
 const FILE: &str = "breakers.json";
 const VERSION: u32 = 1;
@@ -50,8 +50,9 @@ pub fn save(state_dir: &Path, contained: Vec<Contained>) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use sidecar_core::model::Means;
+
     use super::*;
-    use crate::model::Means;
 
     const V1: &str = include_str!("breakers-v1.json");
 

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::model::CgroupId;
 
 use super::write_atomically;
-use crate::model::CgroupId;
 
 const FILE: &str = "names.json";
 const VERSION: u32 = 1;

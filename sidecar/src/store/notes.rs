@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::model::{CgroupId, Description, Metadata};
-use crate::pipeline::Standing;
+use sidecar_core::model::{CgroupId, Description, Metadata};
+use sidecar_core::pipeline::Standing;
 
 /// The folder's name holds the format's version.
 const FOLDER: &str = "notes-v1";

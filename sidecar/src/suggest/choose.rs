@@ -1,9 +1,10 @@
 //! Finds the baseline that a user means.
 
+use sidecar_core::config::{BaselineScope, BaselineSettings};
+use sidecar_core::detect::learned::BaselineKey;
+use sidecar_core::model::text::printable;
+
 use super::Error;
-use crate::config::{BaselineScope, BaselineSettings};
-use crate::detect::learned::BaselineKey;
-use crate::model::text::printable;
 
 /// The one of `keys` that has `profile` and `image`, as far as those are given. An image may be spelled as for Docker.
 pub fn choose<'a>(

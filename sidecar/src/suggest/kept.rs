@@ -1,9 +1,9 @@
 //! What a suggestion keeps of the profile that its baseline was learned under.
 
+use sidecar_core::config::{Config, PROFILE_LABEL};
 use toml::{Table, Value};
 
 use super::profile::{is_learned, quoted};
-use crate::config::{Config, PROFILE_LABEL};
 
 /// A profile as TOML.
 pub struct Kept {

@@ -13,10 +13,9 @@ use std::time::Duration;
 pub use choose::choose;
 use kept::Kept;
 use serde::Serialize;
-
-use crate::config::Config;
-use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
-use crate::model::text;
+use sidecar_core::config::Config;
+use sidecar_core::detect::learned::{Baseline, BaselineKey, ThingKind};
+use sidecar_core::model::text;
 
 /// Why nothing can be suggested.
 #[derive(Debug, thiserror::Error)]

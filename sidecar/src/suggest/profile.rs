@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use sidecar_core::config::{Config, ConfigError, Selection};
+use sidecar_core::detect::learned::{Baseline, BaselineKey, ThingKind};
+use sidecar_core::model::Act;
+use sidecar_core::model::text::printable;
+use sidecar_core::policy::Rulebook;
+
 use super::paths::Paths;
 use super::some_of;
-use crate::config::{Config, ConfigError, Selection};
-use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
-use crate::model::Act;
-use crate::model::text::printable;
-use crate::policy::Rulebook;
 
 /// The patterns that a list of programs, and one of folders, may have before it is widened.
 const MAX_PROGRAMS: usize = 200;

@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use sidecar_core::model::syscall::Syscall;
 
 use super::some_of;
-use crate::model::syscall::Syscall;
 
 /// What runc and crun call between loading the filter and the exec, which no baseline learns.
 const RUNTIME: &str = "capget capset chdir close close_range epoll_create1 epoll_ctl epoll_pwait eventfd2 execve \

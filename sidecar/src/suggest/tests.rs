@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 
 use fastrand::Rng;
 use serde_json::json;
+use sidecar_core::config::{BaselineSettings, Selection};
+use sidecar_core::detect::learned::{Context, Thing, Tracker};
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{Endpoint, Event, FileOp, FilePath, Metadata, Moment, Protocol, Subject};
+use sidecar_core::policy::{Evaluator, Rulebook};
 
 use super::paths::Paths;
 use super::*;
-use crate::config::{BaselineSettings, Selection};
-use crate::detect::learned::{Context, Thing, Tracker};
-use crate::model::syscall::Syscall;
-use crate::model::{Endpoint, Event, FileOp, FilePath, Metadata, Moment, Protocol, Subject};
-use crate::policy::{Evaluator, Rulebook};
 
 fn key(profile: &str, image: &str) -> BaselineKey {
     BaselineKey { profile: profile.into(), image: image.into() }

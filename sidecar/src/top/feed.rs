@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use sidecar_core::model::{AlertRecord, Body, Level, Outcome, SandboxRef};
+use sidecar_core::pipeline::ResumeOptions;
 use tokio::sync::mpsc::Sender;
 
 use super::keys::{self, Key};
@@ -12,8 +14,6 @@ use super::state::{MAX_ALERTS, Question};
 use crate::daemon::Status;
 use crate::daemon::control::{self, Reply, Request};
 use crate::journal::read::{Record, Tail};
-use crate::model::{AlertRecord, Body, Level, Outcome, SandboxRef};
-use crate::pipeline::ResumeOptions;
 
 /// How often the daemon is asked. Its signals change no more often.
 pub const EVERY: Duration = Duration::from_secs(1);

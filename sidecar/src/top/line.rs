@@ -1,8 +1,7 @@
 //! One row of the screen. All text reaches the terminal through it, and is made printable on the way.
 
+use sidecar_core::model::text::printable;
 use unicode_width::UnicodeWidthChar;
-
-use crate::model::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {

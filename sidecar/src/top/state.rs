@@ -3,12 +3,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
+use sidecar_core::breaker::Position;
+use sidecar_core::model::{Action, RunState, SandboxRef, Signal};
+use sidecar_core::pipeline::SandboxStatus;
+
 use super::feed::{Alert, News};
 use super::keys::Key;
-use crate::breaker::Position;
 use crate::daemon::Status;
-use crate::model::{Action, RunState, SandboxRef, Signal};
-use crate::pipeline::SandboxStatus;
 
 /// The most seconds that are kept of each sandbox.
 const MAX_SECONDS: usize = 120;

@@ -1,6 +1,6 @@
 //! Huge and odd files get a result or a clear refusal, in 1 GiB of memory.
 
-use sidecar::config::Detector;
+use sidecar_core::config::Detector;
 
 use crate::backtest;
 

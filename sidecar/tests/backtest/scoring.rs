@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use sidecar::config::{BaselineSettings, Detector};
-use sidecar::detect::learned::{Baseline, Context, Tracker};
-use sidecar::model::{Cause, Signal, Tick};
+use sidecar_core::config::{BaselineSettings, Detector};
+use sidecar_core::detect::learned::{Baseline, Context, Tracker};
+use sidecar_core::model::{Cause, Signal, Tick};
 
 use crate::backtest;
 

@@ -6,11 +6,11 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
-use sidecar::config::BaselineSettings;
-use sidecar::detect::learned::{Baseline, BaselineKey, Context, Stored, Thing, Tracker};
-use sidecar::model::{Level, Signal, Tick};
 use sidecar::store::Lock;
 use sidecar::store::baselines::{self, Change};
+use sidecar_core::config::BaselineSettings;
+use sidecar_core::detect::learned::{Baseline, BaselineKey, Context, Stored, Thing, Tracker};
+use sidecar_core::model::{Level, Signal, Tick};
 use tempfile::{TempDir, tempdir};
 
 /// Forty seconds of 50 opens a second by `/bin/cat`, with a warm-up of thirty.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use sidecar::model::Entry;
+use sidecar_core::model::Entry;
 
 use crate::support::*;
 
@@ -101,7 +101,7 @@ fn a_pruned_log_exports_and_a_changed_record_does_not() {
 fn a_name_that_was_used_again_means_the_sandbox_that_tripped() {
     let log = Log::new("");
     let with_id = |id: &str, entry: Entry| {
-        let sandbox = sidecar::model::SandboxRef { id: id.into(), ..sandbox("agent") };
+        let sandbox = sidecar_core::model::SandboxRef { id: id.into(), ..sandbox("agent") };
         Entry { sandbox: Some(sandbox.into()), ..entry }
     };
     log.write([

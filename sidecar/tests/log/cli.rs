@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use serde_json::Value;
-use sidecar::model::{Entry, text};
+use sidecar_core::model::{Entry, text};
 
 use crate::support::*;
 

@@ -3,9 +3,9 @@
 use std::fs;
 
 use serde_json::json;
-use sidecar::config::LogSettings;
 use sidecar::journal::Verdict;
 use sidecar::journal::read::Tail;
+use sidecar_core::config::LogSettings;
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Secrets are masked, and nothing else is.
 
-use sidecar::model::mask;
+use sidecar_core::model::mask;
 
 fn masked(argv: &[&str]) -> Vec<String> {
     let mut argv: Vec<String> = argv.iter().map(|&word| word.into()).collect();

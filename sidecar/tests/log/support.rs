@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use sidecar::config::LogSettings;
 use sidecar::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verification};
-use sidecar::model::{AlertId, Body, Entry, SandboxRef};
+use sidecar_core::config::LogSettings;
+use sidecar_core::model::{AlertId, Body, Entry, SandboxRef};
 
 pub fn sandbox(name: &str) -> SandboxRef {
     let id = name.bytes().map(|byte| format!("{byte:02x}")).take(32).collect::<String>();

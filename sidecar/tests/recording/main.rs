@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use sidecar::config::Config;
-use sidecar::model::syscall::Syscall;
-use sidecar::model::*;
 use sidecar::recording::*;
+use sidecar_core::config::Config;
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::*;
 
 const CGROUP: CgroupId = CgroupId(7);
 const MAX_WAITING: usize = 65_536;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use sidecar::engine::docker::Docker;
 use sidecar::engine::{Executor, Reply, carry_out};
-use sidecar::model::Action::{self, Kill, Pause, Resume};
-use sidecar::model::Report;
-use sidecar::model::{Means, Outcome, RunState};
 use sidecar::sandbox::Cgroup;
+use sidecar_core::model::Action::{self, Kill, Pause, Resume};
+use sidecar_core::model::Report;
+use sidecar_core::model::{Means, Outcome, RunState};
 use sidecar_tests::{Container, Engine, Fault, FaultProxy, Output, TestCgroup};
 use tokio::sync::Notify;
 

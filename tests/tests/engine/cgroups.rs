@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use sidecar::model::RunState;
 use sidecar::sandbox::{Error, Hierarchy, Pattern, Signal};
+use sidecar_core::model::RunState;
 use sidecar_tests::{Output, Run, TestCgroup, cgroup_root, wait_until};
 
 use crate::hierarchy;

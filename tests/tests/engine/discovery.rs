@@ -10,7 +10,7 @@ use serde_json::json;
 use sidecar::engine::cgroup::{Cgroups, describe};
 use sidecar::engine::docker::Docker;
 use sidecar::engine::{Bind, Details, Discovery, EngineEvent};
-use sidecar::model::{Description, RunState};
+use sidecar_core::model::{Description, RunState};
 use sidecar_tests::{Engine, Fault, FaultProxy, Scratch, TestCgroup};
 use tokio::sync::mpsc;
 

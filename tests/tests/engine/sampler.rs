@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use sidecar::model::Resources;
 use sidecar::sandbox::{Host, Sampler};
+use sidecar_core::model::Resources;
 use sidecar_tests::{Engine, Process, Run, TestCgroup, wait_for, wait_until, workload};
 
 use crate::{MIB, cgroup_of, hierarchy};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
-use sidecar::model::Entry;
+use sidecar_core::model::Entry;
 use sidecar_tests::{Daemon, Run};
 
 use crate::support::*;

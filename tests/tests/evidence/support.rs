@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sidecar::journal::Journal;
 use sidecar::journal::read::{Filter, Query, Record};
-use sidecar::model::{Entry, SandboxRef};
+use sidecar_core::model::{Entry, SandboxRef};
 
 /// Opens the log in `state` with the `[log]` table `table`.
 pub fn open(state: &Path, table: &str) -> Journal {

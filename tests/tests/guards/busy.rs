@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use sidecar::config::Config;
-use sidecar::detect::budget::Budget;
-use sidecar::model::{Finding, Level, Resources, Signal, Tick};
 use sidecar::sandbox::{Hierarchy, Host, Sampler, cgroup_of};
+use sidecar_core::config::Config;
+use sidecar_core::detect::budget::Budget;
+use sidecar_core::model::{Finding, Level, Resources, Signal, Tick};
 use sidecar_tests::*;
 
 use crate::{agents, words};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use sidecar::model::text::bytes;
+use sidecar_core::model::text::bytes;
 use sidecar_tests::*;
 
 use crate::{agents, paused_for, status, words};

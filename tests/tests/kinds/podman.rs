@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use sidecar::model::RunState;
 use sidecar::sandbox::Hierarchy;
+use sidecar_core::model::RunState;
 use sidecar_tests::*;
 
 use crate::conformance::{AGENT, Kind, LIMITS, conform, status_of, whole};

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use sidecar_core::detect::learned::{Baseline, BaselineKey, Stored};
+use sidecar_core::model::text::printable;
+
 use super::{Common, Exit, Usage};
-use crate::detect::learned::{Baseline, BaselineKey, Stored};
-use crate::model::text::printable;
 use crate::store::baselines::{self, Change};
 use crate::store::check_readable;
 

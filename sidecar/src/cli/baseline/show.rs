@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde::Serialize;
+use sidecar_core::config::{BaselineSettings, Config};
+use sidecar_core::detect::learned::{Band, Baseline, BaselineKey, Known, ThingKind, amount};
+use sidecar_core::model::Signal;
+use sidecar_core::model::text::{printable, span};
 
 use super::super::{Common, Usage};
-use crate::config::{BaselineSettings, Config};
-use crate::detect::learned::{Band, Baseline, BaselineKey, Known, ThingKind, amount};
-use crate::model::Signal;
-use crate::model::text::{printable, span};
 
 #[derive(Serialize)]
 struct Summary {

@@ -6,11 +6,11 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use sidecar_core::model::text::printable;
 
 use super::Common;
 use super::when::Period;
 use crate::journal::read::Subject;
-use crate::model::text::printable;
 
 #[derive(clap::Args)]
 pub struct Incident {

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sidecar_core::model::Level;
+use sidecar_core::model::text::{abridged, printable};
 
 use super::when::Period;
 use super::{Common, Exit};
 use crate::cli::common::has_colour;
 use crate::journal::read::{Filter, Query, Record, Which, inert};
-use crate::model::Level;
-use crate::model::text::{abridged, printable};
 
 const KINDS: [&str; 10] =
     ["sandbox", "exec", "open", "connect", "dns", "listen", "alert", "response", "gap", "daemon"];

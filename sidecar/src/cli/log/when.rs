@@ -2,8 +2,7 @@
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{Timestamp, ZonedDateTime};
-
-use crate::config::units::Span;
+use sidecar_core::config::units::Span;
 
 /// The part of the log that a command looks at.
 #[derive(clap::Args)]

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sidecar_core::model::{Description, RunState};
+
 use super::Unwatched;
 use crate::daemon::Daemon;
 use crate::daemon::guest_kernel::why_unwatchable;
 use crate::kernel;
-use crate::model::{Description, RunState};
 use crate::sandbox::container_id;
 
 /// For how long a container may run with no cgroup. Its engine's news lags, and gVisor is given one only once it runs.

@@ -11,18 +11,17 @@ use bytemuck::Zeroable;
 use sidecar_common::event::kind;
 use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::slot::{Counter, SandboxConfig, mode};
+use sidecar_core::config::Profile;
+use sidecar_core::model::{
+    CgroupId, Description, Enforcement, Event, FileOp, Moment, Observation, Runtime, Subject,
+};
+use sidecar_core::policy::Evaluator;
 
 use super::Provisional;
-
-use crate::config::Profile;
 use crate::daemon::Daemon;
 use crate::daemon::enrol::enforces;
 use crate::daemon::watched::Watched;
 use crate::kernel::{self, RawEvent};
-use crate::model::{
-    CgroupId, Description, Enforcement, Event, FileOp, Moment, Observation, Runtime, Subject,
-};
-use crate::policy::Evaluator;
 use crate::sandbox::{self, Hierarchy, Signal};
 
 /// For how long a first program is held for an engine that does not answer.

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use sidecar_core::model::{FlowRecord, HostTraffic, Observation};
+
 use crate::kernel::FlowCounts;
-use crate::model::{FlowRecord, HostTraffic, Observation};
 
 /// When there are this many hosts, only the busiest are kept.
 const MAX_HOSTS: usize = 1024;

@@ -29,7 +29,7 @@ const HARMLESS_CAPABILITIES: [&str; 12] = [
     "SYS_CHROOT",
 ];
 
-crate::model::named! {
+sidecar_core::model::named! {
     /// One thing that an audit looks at, worst first.
     pub enum Check {
         /// It is not privileged.

@@ -7,10 +7,10 @@ use std::io::{self, Write};
 pub use checks::{Check, Lockdown, Network, Weakness};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use serde::Serialize;
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Description, RunState};
 
 use super::docker::Docker;
-use crate::model::text::printable;
-use crate::model::{Description, RunState};
 use crate::sandbox::{Hierarchy, container_id};
 
 const AT_ONCE: usize = 8;

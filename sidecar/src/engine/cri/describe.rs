@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use sidecar_core::model::{Description, EngineKind, Pod, Runtime};
 
 use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
 use crate::engine::names::{address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
-use crate::model::{Description, EngineKind, Pod, Runtime};
 
 /// What a runtime adds, in a form of its own, when it is asked to be verbose.
 fn verbose(info: &BTreeMap<String, String>) -> Value {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::mem::replace;
 use std::time::Duration;
 
+use sidecar_core::model::RunState;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -16,7 +17,6 @@ use super::messages::{
 use super::pods::WholePods;
 use super::{Cri, IMAGES, RUNTIME, describe};
 use crate::engine::{About, EngineEvent, Error, Executor, Wanted, within};
-use crate::model::RunState;
 
 const RETRY: Duration = Duration::from_millis(500);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);

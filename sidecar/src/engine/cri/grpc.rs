@@ -5,10 +5,10 @@ use std::io::ErrorKind;
 use h2::RecvStream;
 use hyper::http::{HeaderMap, Request};
 use prost::Message;
+use sidecar_core::model::text::abridged;
 use tokio::net::UnixStream;
 
 use crate::engine::Error;
-use crate::model::text::abridged;
 
 /// The kubelet's own limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;

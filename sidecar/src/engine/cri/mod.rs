@@ -12,10 +12,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use messages::{Named, TASK_PAUSED, TASK_RUNNING, TaskAnswer};
 use prost::Message;
+use sidecar_core::model::{Means, RunState};
 use tokio::sync::{Notify, mpsc};
 
 use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
-use crate::model::{Means, RunState};
 use crate::sandbox::Cgroup;
 
 const RUNTIME: &str = "runtime.v1.RuntimeService";

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use sidecar_core::model::{Description, RunState};
+
 use super::messages::{CONTAINER_RUNNING, Container};
 use crate::engine::{Details, EngineEvent, Wanted};
-use crate::model::{Description, RunState};
 
 #[derive(Default)]
 pub struct WholePods {
@@ -71,8 +72,9 @@ impl WholePods {
 mod tests {
     use std::sync::Arc;
 
+    use sidecar_core::model::Pod;
+
     use super::*;
-    use crate::model::Pod;
 
     /// The news of each listing of `(container, its gVisor, whether it runs)`, when only `main` is wanted.
     fn news(listings: &[&[(&str, &str, bool)]]) -> Vec<String> {

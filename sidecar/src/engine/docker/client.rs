@@ -9,12 +9,12 @@ use bollard::models::{ContainerInspectResponse, ContainerSummary, EventMessage, 
 use bollard::query_parameters::ListContainersOptions;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use sidecar_core::model::text::abridged;
 
 use super::endpoint::Endpoint;
 use super::images::{self, Names};
 use super::{describe, lenient};
 use crate::engine::{Error, lacks_descriptors, within};
-use crate::model::text::abridged;
 
 /// The longest that any request waits for the start of its answer.
 const LAST_RESORT: Duration = Duration::from_secs(300);

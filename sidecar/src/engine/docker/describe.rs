@@ -8,10 +8,10 @@ use bollard::models::{
     ContainerInspectResponse as Inspected, ContainerSummary, ContainerSummaryStateEnum, SystemInfo,
     SystemInfoCgroupDriverEnum,
 };
+use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
 
 use crate::engine::names::{EMBEDDED_RESOLVER, address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
-use crate::model::{Description, EngineKind, RunState, Runtime};
 
 /// What the engine gives a container when the host names no resolver that one could reach.
 const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Addr::new(8, 8, 4, 4)];

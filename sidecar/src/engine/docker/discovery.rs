@@ -9,6 +9,7 @@ use bollard::models::EventMessage;
 use bollard::query_parameters::EventsOptions;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use jiff::{SignedDuration, Timestamp};
+use sidecar_core::model::{Description, EngineKind, RunState};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -18,7 +19,6 @@ use super::describe::{self, Layout};
 use super::images::{Lookup, Names};
 use super::roster::{ACTIONS, IMAGE_ACTIONS, Roster};
 use crate::engine::{About, Details, EngineEvent, Error, Wanted, patiently, within};
-use crate::model::{Description, EngineKind, RunState};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::models::{ContainerInspectResponse as Inspected, HostConfig};
+use sidecar_core::model::{Description, RunState};
 
 use super::client::Client;
 use super::{Docker, describe, discovery};
 use crate::engine::audit::{Lockdown, Network};
 use crate::engine::{Bind, Error, within};
-use crate::model::{Description, RunState};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 

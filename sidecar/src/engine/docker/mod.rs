@@ -16,11 +16,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use client::Client;
 use futures_util::future::BoxFuture;
+use sidecar_core::model::{EngineKind, RunState};
 pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, broadcast, mpsc};
 
 use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
-use crate::model::{EngineKind, RunState};
 
 const HINT: &str = "start Docker, or set DOCKER_HOST";
 /// The most containers that wait to be asked about. Older ones are left to their events.

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use bollard::models::{EventMessage, EventMessageTypeEnum};
+use sidecar_core::model::{Description, RunState};
 
 use super::describe;
 use super::images::{Images, Lookup, Names};
 use crate::engine::{Details, EngineEvent, Wanted};
-use crate::model::{Description, RunState};
 
 /// The most containers that are remembered. One past that is still made `Known`, at each of its events.
 const MAX_CONTAINERS: usize = 50_000;

@@ -15,13 +15,13 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use sidecar_core::model::Description;
 use tokio::io::AsyncWrite;
 
 use super::client::Client;
 use super::describe::{self, Layout};
 use super::{Docker, leftovers};
 use crate::engine::{Bind, Details, Error, within};
-use crate::model::Description;
 
 /// The folder in which the command starts.
 pub const WORK: &str = "/work";

@@ -9,11 +9,11 @@ use hyper_util::rt::TokioIo;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
 use serde_json::json;
+use sidecar_core::model::RunState;
+use sidecar_core::model::text::abridged;
 use tokio::net::UnixStream;
 
 use crate::engine::{Error, Executor, Reply};
-use crate::model::RunState;
-use crate::model::text::abridged;
 use crate::sandbox::{self, Cgroup};
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;

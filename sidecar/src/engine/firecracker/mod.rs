@@ -12,13 +12,13 @@ pub use api::Monitor;
 use api::{Connection, Instance};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use sidecar_core::model::text::abridged;
+use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cgroup::{Cgroups, describe};
 use super::{About, Discovery, EngineEvent, Error, NameFiles, Wanted, within};
-use crate::model::text::abridged;
-use crate::model::{Description, EngineKind, RunState, Runtime};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
 /// What profiles and baselines know a microVM's image as.

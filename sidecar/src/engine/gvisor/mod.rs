@@ -24,11 +24,11 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
 };
 use serde_json::{Value, json};
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{Event, Moment};
 use tokio::sync::mpsc;
 
 use crate::kernel;
-use crate::model::syscall::Syscall;
-use crate::model::{Event, Moment};
 use crate::sandbox::{Hierarchy, container_id};
 
 const VERSION: u32 = 1;

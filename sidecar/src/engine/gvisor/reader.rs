@@ -6,12 +6,12 @@ use std::net::IpAddr;
 
 use prost::Message;
 use sidecar_common::event::MAX_PATH_BYTES;
-
-use super::messages::{self, Call, Cloned, Connect, Context, Exec, Exit, Open, Socket, Start};
-use crate::model::syscall::Syscall;
-use crate::model::{
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{
     Endpoint, Event, FileOp, FilePath, Moment, Process, Protocol, Signal, Subject, mask, text,
 };
+
+use super::messages::{self, Call, Cloned, Connect, Context, Exec, Exit, Open, Socket, Start};
 
 const MAX_PROCESSES: usize = 1024;
 const MAX_SOCKETS: usize = 1024;

@@ -9,11 +9,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde::Deserialize;
+use sidecar_core::model::text::{self, abridged};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use super::{Reader, session};
-use crate::model::text::{self, abridged};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 /// The most that is kept of a list of processes, and of an error.

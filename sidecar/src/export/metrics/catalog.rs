@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::model::Signal;
+use sidecar_core::model::Signal;
 
-crate::model::named! {
+sidecar_core::model::named! {
     /// A metric's type.
     pub enum Kind {
         /// It only rises, until the daemon restarts.

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
-use crate::model::{
+use sidecar_core::model::{
     Action, AlertRecord, Body, Entry, Level, Outcome, Phase, Readings, ResponseRecord,
     SandboxRecord, SandboxRef, Signal,
 };
@@ -115,7 +114,7 @@ impl Default for Ledger {
             },
             accounts: HashMap::new(),
             ended: HashMap::new(),
-            room: crate::config::DaemonSettings::default().metrics_sandboxes,
+            room: sidecar_core::config::DaemonSettings::default().metrics_sandboxes,
         }
     }
 }

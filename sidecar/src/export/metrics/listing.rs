@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use sidecar_core::breaker::Position;
+use sidecar_core::model::{CgroupId, Moment, Readings, RunState, SandboxRef, Signal};
+use sidecar_core::pipeline::{Contained, Glance, Pipeline, SandboxStatus};
 
 use super::ledger::{Account, Ended, Ledger, add};
-use crate::breaker::Position;
-use crate::model::{CgroupId, Moment, Readings, RunState, SandboxRef, Signal};
-use crate::pipeline::{Contained, Glance, Pipeline, SandboxStatus};
 
 /// For how long a warning gives a sandbox a claim to series, and an ended sandbox waits for its last scrape.
 const LATELY: SignedDuration = SignedDuration::from_mins(10);

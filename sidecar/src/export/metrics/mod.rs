@@ -15,15 +15,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sidecar_core::config::Config;
+use sidecar_core::detect::learned::{Band, BaselineKey};
+use sidecar_core::model::{Entry, Moment, Signal};
+use sidecar_core::pipeline::Pipeline;
 use tokio::sync::oneshot;
 
-use crate::config::Config;
 use crate::daemon::Status;
-use crate::detect::learned::{Band, BaselineKey};
 use crate::journal::Stats;
 use crate::kernel::RunTime;
-use crate::model::{Entry, Moment, Signal};
-use crate::pipeline::Pipeline;
 
 /// How many baselines have their bands exported, besides those of the listed sandboxes.
 const SPARE_BANDS: usize = 32;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{self, MetricFamily, MetricType};
+use sidecar_core::model::text::{abridged, printable};
 
 use super::catalog::{Kind, Metric};
 use super::ledger::{BUCKETS, Histogram};
-use crate::model::text::{abridged, printable};
 
 /// The most characters in a label's value.
 const MAX_VALUE_LENGTH: usize = 200;

@@ -1,17 +1,17 @@
 //! From a snapshot to the text of a scrape.
 
 use jiff::Timestamp;
+use sidecar_core::breaker::Position;
+use sidecar_core::model::{Action, Level, Outcome, RunState};
+use sidecar_core::pipeline::{SandboxStatus, Shortfall};
 
 use super::catalog::*;
 use super::ledger::{Account, Counts, ProfileCounts};
 use super::listing::{Census, Listed, Listing};
 use super::page::Page;
 use super::{Outputs, Snapshot, process};
-use crate::breaker::Position;
 use crate::export::SinkStatus;
 use crate::journal::Stats;
-use crate::model::{Action, Level, Outcome, RunState};
-use crate::pipeline::{SandboxStatus, Shortfall};
 
 /// The `cause` of a breaker that a person opened. No rule can have this name.
 const BY_HAND: &str = "(by hand)";

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use sidecar_core::config::{Config, Selection};
+use sidecar_core::model::{
+    Arrival, Body, CgroupId, Description, Enforcement, EngineKind, Entry, Event, GapRecord, Moment,
+    Observation, Sample, Signal, Subject, syscall::Syscall,
+};
+use sidecar_core::pipeline::{Baselines, Effect, Pipeline};
+use sidecar_core::policy::Rulebook;
 
 use super::ledger::{Ledger, MAX_NAMES, OTHER};
 use super::page::Page;
 use super::{catalog, render};
-use crate::config::{Config, Selection};
-use crate::model::{
-    Arrival, Body, CgroupId, Description, Enforcement, EngineKind, Entry, Event, GapRecord, Moment,
-    Observation, Sample, Signal, Subject, syscall::Syscall,
-};
-use crate::pipeline::{Baselines, Effect, Pipeline};
-use crate::policy::Rulebook;
 
 struct Rig {
     pipeline: Pipeline,

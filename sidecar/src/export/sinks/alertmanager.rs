@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sidecar_core::model::{Level, SandboxRef};
+use sidecar_core::pipeline::Contained;
 
 use super::Origin;
 use super::notice::{Notice, Topic, clean, is_own};
 use crate::journal::Checkpoint;
-use crate::model::{Level, SandboxRef};
-use crate::pipeline::Contained;
 
 /// How long an alert fires after it was last seen, or its breaker last known to be open.
 const LIFETIME: Duration = Duration::from_secs(300);

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use sidecar_core::config::{SinkKind, SinkSettings};
+use sidecar_core::model::text::printable;
 use ureq::http::{Uri, header};
 
 use super::secrets::Secrets;
 use super::webhook;
-use crate::config::{SinkKind, SinkSettings};
 use crate::journal;
-use crate::model::text::printable;
 
 /// How long a request may take in all.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);

@@ -24,15 +24,15 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::config::{SinkKind, SinkSettings};
+use sidecar_core::pipeline::Contained;
 use tokio::sync::watch;
 
 pub(crate) use self::client::agent;
 pub(crate) use self::secrets::signing_keys;
 pub(crate) use self::webhook::headers as signature_headers;
 use self::worker::Worker;
-use crate::config::{SinkKind, SinkSettings};
 use crate::journal::Journal;
-use crate::pipeline::Contained;
 use crate::store::Watchdog;
 
 /// A worker's turn is one request of at most 15 s, one read and one save. Past this it is stuck.

@@ -6,18 +6,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use sidecar_core::model::text::{abridged, number, printable};
+use sidecar_core::model::{Action, Body, Level, Outcome, Phase, ResponseRecord, SandboxRef};
 
 use crate::journal::Checkpoint;
 use crate::journal::read::Record;
-use crate::model::text::{abridged, number, printable};
-use crate::model::{Action, Body, Level, Outcome, Phase, ResponseRecord, SandboxRef};
 
 /// The most characters in a sentence. The record has everything whole.
 const LONGEST: usize = 1000;
 /// The most pauses whose reasons are remembered for their resumes.
 const MAX_PAUSES: usize = 1024;
 
-crate::model::named! {
+sidecar_core::model::named! {
     /// What a notice is about.
     pub enum Topic {
         /// Something was found.

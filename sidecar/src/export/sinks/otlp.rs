@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sidecar_core::model::Level;
 
 use super::Origin;
 use super::notice::Notice;
 use super::protobuf::{self, Message};
-use crate::model::Level;
 
 /// An `AnyValue`.
 fn any(value: &Value) -> Message {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sidecar_core::config::SinkSettings;
 
 use super::notice::{Notice, Topic};
-use crate::config::SinkSettings;
 
 /// The most groups that are open at once. Past it, the oldest is closed early.
 const MAX_GROUPS: usize = 256;

@@ -5,9 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use sidecar_core::config::{SecretSource, SinkLogin, SinkSettings, SinkUrl, sink_url};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-
-use crate::config::{SecretSource, SinkLogin, SinkSettings, SinkUrl, sink_url};
 
 /// The most bytes in a file of secrets.
 const LONGEST: u64 = 64 << 10;

@@ -1,11 +1,11 @@
 //! A notice as a message for Slack, or for a chat that takes Slack's webhooks.
 
 use serde_json::{Value, json};
+use sidecar_core::model::text::number;
 
 use super::Origin;
 use super::notice::{Notice, Topic, clean};
 use crate::journal::Checkpoint;
-use crate::model::text::number;
 
 /// Text to go between backticks, where no chat sees a mention, a link or markup in it.
 fn escape(text: &str) -> String {

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sidecar_core::config::{Config, sink_url};
+use sidecar_core::model::Level;
 
 use super::alertmanager::Board;
 use super::cursor::Cursor;
 use super::notice::{Notice, Pauses};
 use super::repeats::Repeats;
 use super::*;
-use crate::config::{Config, sink_url};
-use crate::model::Level;
 
 const V1: &str = include_str!("cursor-v1.json");
 

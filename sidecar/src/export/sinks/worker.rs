@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use sidecar_core::config::{SinkKind, WebhookFormat};
+use sidecar_core::model::Level;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::watch;
 
@@ -15,10 +17,8 @@ use super::client::{Client, Failure};
 use super::cursor::{self, Cursor};
 use super::notice::Notice;
 use super::{DesiredState, End, Origin, Progress, otlp, slack, webhook};
-use crate::config::{SinkKind, WebhookFormat};
 use crate::journal::read::{Tail, inert};
 use crate::journal::{self, Checkpoint, Journal};
-use crate::model::Level;
 use crate::store::{Debounce, RESTORE_DELAY, Watchdog};
 
 /// The most that is read ahead of what has been sent: in notices, in their bytes, and in lines of any kind.

@@ -6,12 +6,12 @@ mod sign;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::config::ArchiveSettings;
 
 use self::s3::{Bucket, Content, Overwrite};
 use super::checkpoint::Checkpoint;
 use super::error::Error;
 use super::layout::{self, Layout, boundary_name, segment_name};
-use crate::config::ArchiveSettings;
 
 /// How far the archive reaches, as `log/archived` keeps it across restarts.
 #[derive(Serialize, Deserialize)]

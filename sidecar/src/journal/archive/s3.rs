@@ -10,12 +10,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use md5::Md5;
 use sha2::{Digest, Sha256};
+use sidecar_core::config::{ArchiveSettings, LockMode};
+use sidecar_core::model::text::{abridged, printable};
 
 use super::sign::Credentials;
-use crate::config::{ArchiveSettings, LockMode};
 use crate::journal::error::{At, Error};
 use crate::journal::http_client;
-use crate::model::text::{abridged, printable};
 
 /// How long the store may stay silent.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);

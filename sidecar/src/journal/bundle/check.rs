@@ -7,6 +7,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use sidecar_core::model::SandboxRef;
+use sidecar_core::model::text::{number, printable};
 use tlog_tiles::{check_record, record_hash};
 
 use super::{FORMAT, Header, Proven, VERSION};
@@ -17,8 +19,6 @@ use crate::journal::line::LONGEST;
 use crate::journal::read::Record;
 use crate::journal::trust::Trust;
 use crate::journal::verify::{Outside, Verdict};
-use crate::model::SandboxRef;
-use crate::model::text::{number, printable};
 
 /// The result of verifying a bundle.
 #[derive(Clone, Debug, Serialize)]

@@ -7,8 +7,7 @@ mod proofs;
 pub use check::{Checked, verify};
 pub use export::{Bundle, Summary};
 use serde::{Deserialize, Serialize};
-
-use crate::model::SandboxRef;
+use sidecar_core::model::SandboxRef;
 
 const FORMAT: &str = "sidecar-bundle";
 const VERSION: u32 = 1;

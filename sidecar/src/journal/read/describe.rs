@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::Record;
-use crate::model::text::{bytes, number, printable, span};
-use crate::model::{
+use sidecar_core::model::text::{bytes, number, printable, span};
+use sidecar_core::model::{
     Body, DnsRecord, FilePath, FlowRecord, Outcome, Phase, Process, ResponseRecord, SandboxRecord,
 };
+
+use super::Record;
 
 impl Record {
     /// One line that tells what happened. It is safe to print, whatever the sandbox put in the record.

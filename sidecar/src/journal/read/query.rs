@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use sidecar_core::model::{Level, SandboxRef};
 
 use super::{Record, Tail};
 use crate::journal::error::Error;
 use crate::journal::layout::Layout;
 use crate::journal::line::{Link, inert};
-use crate::model::{Level, SandboxRef};
 
 /// A way to name sandboxes.
 #[derive(Clone, Debug, PartialEq)]

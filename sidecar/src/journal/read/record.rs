@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-
-use crate::model::{Body, Level, SandboxRef};
+use sidecar_core::model::{Body, Level, SandboxRef};
 
 /// A record of any kind, also of one that this version does not know.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use jiff::Timestamp;
+use sidecar_core::model::{Level, SandboxRef};
 
 use super::{Filter, Query, Which};
 use crate::journal::error::Error;
 use crate::journal::verify::Verification;
-use crate::model::{Level, SandboxRef};
 
 /// The most namesakes that are told apart.
 const MAX_COUNTED: usize = 10_000;

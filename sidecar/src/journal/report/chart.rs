@@ -1,8 +1,9 @@
 //! A signal's last seconds against its baseline's band, as SVG.
 
+use sidecar_core::model::text::{bytes, number};
+use sidecar_core::model::{History, Signal};
+
 use super::html::{Html, html};
-use crate::model::text::{bytes, number};
-use crate::model::{History, Signal};
 
 const LEFT: f64 = 78.0;
 const RIGHT: f64 = 990.0;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::model::text::printable;
+use sidecar_core::model::text::printable;
 
 /// Finished markup. Only [`html!`] makes it, from a literal and from values that it escapes.
 #[derive(Clone, Default)]

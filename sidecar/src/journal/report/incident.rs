@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use jiff::Timestamp;
+use sidecar_core::model::Level;
 
 use crate::journal::error::Error;
 use crate::journal::read::{Filter, Query, Record, Subject};
-use crate::model::Level;
 
 /// The first and the last records of one kind up to the trip, and the first after it.
 #[derive(Default)]

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use sidecar_core::model::text::{abridged, number, span};
+use sidecar_core::model::{Action, AlertRecord, Body, Cause, Level, Outcome, ResponseRecord};
 
 use super::html::{Html, html};
 use super::incident::Incident;
 use super::{chart, processes, tables};
 use crate::journal::read::{Record, Subject, command_line};
 use crate::journal::verify::{Verdict, Verification};
-use crate::model::text::{abridged, number, span};
-use crate::model::{Action, AlertRecord, Body, Cause, Level, Outcome, ResponseRecord};
 
 pub fn render(subject: &Subject, incident: &Incident, verification: &Verification) -> String {
     let alert = incident.trip.as_ref().and_then(alert_in);

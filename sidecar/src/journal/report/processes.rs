@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use sidecar_core::model::text::{abridged, number};
+use sidecar_core::model::{Body, Process};
 
 use super::html::{Html, html};
 use super::incident::Incident;
 use super::tables::{self, Row};
 use crate::journal::read::command_line;
-use crate::model::text::{abridged, number};
-use crate::model::{Body, Process};
 
 /// Deeper processes are drawn at this depth.
 const DEEPEST: usize = 12;

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use jiff::Timestamp;
+use sidecar_core::model::text::{abridged, bytes, number, span};
+use sidecar_core::model::{Body, Evidence, Phase, Process, Traffic};
 
 use super::html::{Html, html};
 use super::incident::{Incident, Sample};
 use crate::journal::read::Record;
-use crate::model::text::{abridged, bytes, number, span};
-use crate::model::{Body, Evidence, Phase, Process, Traffic};
 
 /// This many rows before the trip, and this many after, are in view. The rest are folded away.
 const BEFORE: usize = 10;

@@ -4,16 +4,16 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use sidecar_core::model::text::{number, printable};
 
 use super::{Outside, Seals, Walk};
 use crate::journal::checkpoint::Checkpoint;
 use crate::journal::keys::PublicKey;
-use crate::model::text::{number, printable};
 
 /// The most faults that are printed. JSON holds more.
 const MAX_PRINTED: usize = 5;
 
-crate::model::named! {
+sidecar_core::model::named! {
     /// The state of a log. Where several apply, the later one counts.
     pub enum Verdict {
         /// Every record ever written is there, and sealed.

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
-use crate::model::text::number;
-use crate::model::{Body, Entry, GapRecord, SandboxRef};
+use sidecar_core::model::text::number;
+use sidecar_core::model::{Body, Entry, GapRecord, SandboxRef};
 
 /// Past this many counts, further losses are charged to no sandbox.
 const MAX_COUNTS: usize = 4096;

@@ -26,6 +26,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 pub use rotation::{open_as_found, rotate_key};
+use sidecar_core::config::LogSettings;
+use sidecar_core::model::{Body, DaemonRecord, Entry};
 pub use stats::Stats;
 use tokio::sync::watch;
 
@@ -39,8 +41,6 @@ use self::writer::Writer;
 use super::checkpoint::Checkpoint;
 use super::error::{At, Error};
 use super::layout::Layout;
-use crate::config::LogSettings;
-use crate::model::{Body, DaemonRecord, Entry};
 use crate::store::{Lock, SYNC_TIMEOUT, Watchdog};
 
 /// The writer never syncs, so it counts as stalled sooner than the sealer.

@@ -5,9 +5,10 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use sidecar_core::model::{Body, Entry, Phase};
+
 use super::lock;
 use super::losses::{Losses, Reason};
-use crate::model::{Body, Entry, Phase};
 
 /// The most entries of each [`Rank`] that wait.
 const CAPACITY: usize = 16_384;

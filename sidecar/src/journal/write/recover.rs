@@ -11,6 +11,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use serde_json::json;
+use sidecar_core::model::Entry;
 use tlog_tiles::record_hash;
 
 use super::losses::gap;
@@ -23,7 +24,6 @@ use crate::journal::line::Link;
 use crate::journal::read::Tail;
 use crate::journal::tree::Tree;
 use crate::journal::verify::{Fault, Seals, Torn, Walk};
-use crate::model::Entry;
 use crate::store::{make_folder, share};
 
 /// The state from which writing goes on.

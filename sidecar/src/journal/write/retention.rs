@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::json;
+use sidecar_core::model::text::{bytes, span};
 
 use super::losses::gap;
 use super::{Shared, lock, note};
 use crate::journal::checkpoint::Checkpoint;
 use crate::journal::error::{At, Error};
 use crate::journal::layout;
-use crate::model::text::{bytes, span};
 
 #[derive(Default)]
 pub struct Retention {

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use sidecar_core::config::LogSettings;
+use sidecar_core::config::units::{Size, Span};
+
 use super::{Journal, Shared};
-use crate::config::LogSettings;
-use crate::config::units::{Size, Span};
 use crate::journal::error::{At, Error};
 use crate::journal::keys::{PrivateKey, PublicKey};
 use crate::journal::layout::{self, Layout};

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
+use sidecar_core::model::text::abridged;
+use sidecar_core::model::{AlertId, Body, Entry, Level, Phase};
 use tlog_tiles::record_hash;
 
 use super::budget::Budgets;
@@ -20,8 +22,6 @@ use crate::journal::error::Error;
 use crate::journal::keys::PrivateKey;
 use crate::journal::tree::Tree;
 use crate::journal::{layout, line};
-use crate::model::text::abridged;
-use crate::model::{AlertId, Body, Entry, Level, Phase};
 use crate::store::Lock;
 
 /// The most bytes in one write, give or take a record.

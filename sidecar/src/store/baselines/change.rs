@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use sidecar_core::detect::learned::{Baseline, BaselineKey, Stored};
 
 use super::{
     Error, MAX_FILE_BYTES, failed, folder, json_files, load_all, read, remove, save, write,
 };
-use crate::detect::learned::{Baseline, BaselineKey, Stored};
 use crate::store::{Lock, LockError};
 
 /// How long a daemon, which looks each second, is given to take a change.

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 pub use change::{Change, list_inbox, read_change, read_export, submit, take_inbox};
 use sha2::{Digest, Sha256};
+use sidecar_core::detect::learned::{Baseline, BaselineKey, Stored, StoredError};
 
 use super::{LockError, make_folder, write_shared};
-use crate::detect::learned::{Baseline, BaselineKey, Stored, StoredError};
 
 /// More than any baseline's file holds.
 const MAX_FILE_BYTES: u64 = 4 << 20;

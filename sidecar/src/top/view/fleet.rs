@@ -1,9 +1,10 @@
 //! The list of sandboxes, above the latest alerts.
 
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Level, RunState, Signal};
+use sidecar_core::pipeline::SandboxStatus;
+
 use super::{amount, condition, label, no_alerts, stamp};
-use crate::model::text::printable;
-use crate::model::{Level, RunState, Signal};
-use crate::pipeline::SandboxStatus;
 use crate::top::line::{Line, Tone, sparkline, width};
 use crate::top::state::State;
 
@@ -109,7 +110,7 @@ fn cell(state: &State, one: &SandboxStatus, column: Column, width: usize) -> Lin
             let name = printable(&one.sandbox.name);
             Line::of(
                 if is_chosen { Tone::Strong } else { Tone::Plain },
-                crate::model::text::abridged(&name, width),
+                sidecar_core::model::text::abridged(&name, width),
             )
         }
         Column::State => condition(one),

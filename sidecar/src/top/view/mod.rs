@@ -6,13 +6,13 @@ mod sandbox;
 use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
+use sidecar_core::breaker::Position;
+use sidecar_core::model::{Action, Level, RunState, Signal, text};
+use sidecar_core::pipeline::SandboxStatus;
 
 use super::feed::Alert;
 use super::line::{Line, Tone};
 use super::state::{Question, State};
-use crate::breaker::Position;
-use crate::model::{Action, Level, RunState, Signal, text};
-use crate::pipeline::SandboxStatus;
 
 /// How old the daemon's last answer may be before the view says so.
 const STALE: Duration = Duration::from_secs(3);

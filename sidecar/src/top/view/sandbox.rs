@@ -1,8 +1,9 @@
 //! One sandbox: why it tripped, its alerts, and its signals against their bands.
 
+use sidecar_core::model::{Cause, Level, RunState, Signal, text};
+use sidecar_core::pipeline::{SandboxStatus, SignalStatus};
+
 use super::{amount, condition, label, no_alerts, stamp};
-use crate::model::{Cause, Level, RunState, Signal, text};
-use crate::pipeline::{SandboxStatus, SignalStatus};
 use crate::top::feed::Alert;
 use crate::top::line::{Line, Tone, sparkline};
 use crate::top::state::State;

@@ -3,10 +3,10 @@
 use std::io::{Write, stdout};
 
 use anyhow::Result;
-use sidecar::config::Config;
-use sidecar::detect::learned::{Stored, ThingKind};
-use sidecar::model::Level;
 use sidecar::recording::Header;
+use sidecar_core::config::Config;
+use sidecar_core::detect::learned::{Stored, ThingKind};
+use sidecar_core::model::Level;
 
 use crate::tracks::{Learned, Track, Trial, side_by_side};
 

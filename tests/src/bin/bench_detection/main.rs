@@ -18,7 +18,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use scenario::{AGENT, Part, SERVICE};
-use sidecar::config::Config;
+use sidecar_core::config::Config;
 use stage::Stage;
 use tracks::{Recording, Track};
 

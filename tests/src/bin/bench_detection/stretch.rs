@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use sidecar::model::{Event, Moment, Observation, Resources, Sample, Signal, Subject};
+use sidecar_core::model::{Event, Moment, Observation, Resources, Sample, Signal, Subject};
 
 use crate::tracks::Track;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use sidecar::config::Config;
-use sidecar::detect::learned::{Baseline, BaselineKey};
-use sidecar::model::{AlertRecord, Body, CgroupId, Entry, Level, Moment, Observation};
 use sidecar::recording::{Header, Line, Reader, Replay, Summary};
+use sidecar_core::config::Config;
+use sidecar_core::detect::learned::{Baseline, BaselineKey};
+use sidecar_core::model::{AlertRecord, Body, CgroupId, Entry, Level, Moment, Observation};
 
 /// All that was seen of one sandbox, each with its line's number.
 #[derive(Clone)]

@@ -4,10 +4,10 @@ use std::io::{Write, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sidecar::config::Config;
-use sidecar::model::text::span;
-use sidecar::model::{AlertRecord, Cause, CgroupId, Level, Moment, Observation};
 use sidecar::recording::Header;
+use sidecar_core::config::Config;
+use sidecar_core::model::text::span;
+use sidecar_core::model::{AlertRecord, Cause, CgroupId, Level, Moment, Observation};
 
 use crate::scenario::{self, AGENT, ONSET, POLLER, SERVICE};
 use crate::stretch::{Second, carry_on, seconds};

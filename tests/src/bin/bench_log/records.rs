@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use sidecar::config::LogSettings;
-use sidecar::config::units::Size;
 use sidecar::journal::Journal;
-use sidecar::model::{Body, Entry, SandboxRef, mask};
+use sidecar_core::config::LogSettings;
+use sidecar_core::config::units::Size;
+use sidecar_core::model::{Body, Entry, SandboxRef, mask};
 
 pub const SANDBOXES: u64 = 100;
 /// The writer is waited for after this many, so that the figure is for records kept, and none is dropped.

@@ -101,7 +101,7 @@ fn where_runtimes_differ_a_container_is_not_known_before_its_runtime_is() {
     roster.listed(vec![(container("unwanted"), RunState::Running)]);
     assert_eq!(roster.outbox, []);
 
-    let runtime = Some(crate::model::Runtime::Gvisor);
+    let runtime = Some(sidecar_core::model::Runtime::Gvisor);
     let (id, found) =
         (roster.next_inspection().unwrap(), Description { runtime, ..container("unwanted") });
     roster.inspected(id, Some((found.clone(), Details::default())));

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use sidecar::config::BaselineSettings;
-use sidecar::detect::learned::{Baseline, Context, Tracker};
-use sidecar::model::Signal::{self, *};
-use sidecar::model::{Finding, Level, Readings, Tick};
+use sidecar_core::config::BaselineSettings;
+use sidecar_core::detect::learned::{Baseline, Context, Tracker};
+use sidecar_core::model::Signal::{self, *};
+use sidecar_core::model::{Finding, Level, Readings, Tick};
 
 pub const MIB: f64 = 1024.0 * 1024.0;
 

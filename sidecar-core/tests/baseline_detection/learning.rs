@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sidecar::detect::learned::Tracker;
-use sidecar::model::Level;
-use sidecar::model::Signal::*;
+use sidecar_core::detect::learned::Tracker;
+use sidecar_core::model::Level;
+use sidecar_core::model::Signal::*;
 
 use crate::sim::{Bench, looping, second, steady};
 

@@ -1,8 +1,8 @@
 //! The detectors that look at a sandbox's own past, and at all signals at once.
 
 use fastrand::Rng;
-use sidecar::model::Signal::*;
-use sidecar::model::{Cause, Finding, Level};
+use sidecar_core::model::Signal::*;
+use sidecar_core::model::{Cause, Finding, Level};
 
 use crate::sim::{Bench, between, looping, plus, second, steady};
 

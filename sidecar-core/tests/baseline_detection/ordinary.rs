@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sidecar::model::Signal::*;
-use sidecar::model::{Level, Tick};
+use sidecar_core::model::Signal::*;
+use sidecar_core::model::{Level, Tick};
 
 use crate::sim::{Bench, agent, looping, second, steady};
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ureq::http::Uri;
+use http::Uri;
 
 use crate::model::Level;
 

@@ -1,8 +1,8 @@
 //! Statistics alone catch each accident against a steady baseline.
 
 use fastrand::Rng;
-use sidecar::model::Signal::{self, *};
-use sidecar::model::{Level, Tick};
+use sidecar_core::model::Signal::{self, *};
+use sidecar_core::model::{Level, Tick};
 
 use crate::sim::{Bench, MIB, agent, looping, plus, second, steady};
 

@@ -31,7 +31,10 @@ pub fn text(path: &Path) -> Result<String> {
 
 fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a FIFO that has no writer would block for ever. Reads do block, for the sake of `--config <(…)`.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
+        .open(path)?;
     rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
     let mut bytes = Vec::new();
     (&file).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;

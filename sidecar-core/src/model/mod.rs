@@ -26,6 +26,7 @@ pub use signal::*;
 pub use time::*;
 
 /// Declares an enum whose variants each have one spelling, for JSON, the config, metrics and people alike.
+#[macro_export]
 macro_rules! named {
     ($(#[$doc:meta])* pub enum $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$doc])*
@@ -62,4 +63,4 @@ macro_rules! named {
         }
     };
 }
-pub(crate) use named;
+pub use named;

@@ -1,10 +1,10 @@
 //! New things are noticed, and repeated work stops being new.
 
 use globset::GlobBuilder;
-use sidecar::config::Config;
-use sidecar::detect::learned::{Met, Thing, ThingKind, Tracker};
-use sidecar::model::Signal::Opens;
-use sidecar::model::{Endpoint, Level, Protocol};
+use sidecar_core::config::Config;
+use sidecar_core::detect::learned::{Met, Thing, ThingKind, Tracker};
+use sidecar_core::model::Signal::Opens;
+use sidecar_core::model::{Endpoint, Level, Protocol};
 
 use crate::sim::{Bench, looping, plus};
 
