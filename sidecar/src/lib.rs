@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+pub mod api;
 pub mod backtest;
 pub mod cli;
 pub mod daemon;

@@ -13,8 +13,8 @@ use sidecar_core::pipeline::ResumeOptions;
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
-use crate::daemon::Status;
-use crate::daemon::control::{self, OTHER_VERSION, Reply, Request};
+use crate::api::Status;
+use crate::api::control::{self, OTHER_VERSION, Reply, Request};
 
 #[derive(clap::Args)]
 pub struct Target {

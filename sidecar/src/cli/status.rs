@@ -9,7 +9,7 @@ use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
-use crate::daemon::Status;
+use crate::api::Status;
 
 #[derive(clap::Args)]
 pub struct Args {

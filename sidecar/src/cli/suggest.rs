@@ -8,7 +8,7 @@ use sidecar_core::config::Config;
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
-use crate::daemon::control::{self, Reply, Request};
+use crate::api::control::{self, Reply, Request};
 use crate::store::{baselines, check_readable};
 use crate::suggest::{self, Error};
 

@@ -9,10 +9,10 @@ use sidecar_core::model::CgroupId;
 use sidecar_core::pipeline::Contained;
 
 use super::Daemon;
-use super::control::SocketFile;
 use super::monitor::Monitor;
 use super::saver::Saver;
 use super::watched::Watched;
+use crate::api::control::SocketFile;
 use crate::store::baselines::Change;
 use crate::store::names::Lookups;
 use crate::store::{self, Lock};

@@ -5,9 +5,9 @@ use sidecar_core::breaker::Order;
 use sidecar_core::model::{Outcome, Report, RunState};
 use sidecar_core::pipeline::Contained;
 
-use super::control::Reply;
 use super::unpause::Paused;
 use super::{Daemon, Done};
+use crate::api::control::Reply;
 use crate::kernel;
 
 impl Daemon {

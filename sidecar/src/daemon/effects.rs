@@ -11,9 +11,9 @@ use sidecar_core::model::{
 };
 use sidecar_core::pipeline::Effect;
 
-use super::control::Reply;
 use super::watched::Watched;
 use super::{Daemon, Done};
+use crate::api::control::Reply;
 use crate::engine::{self, carry_out};
 use crate::{kernel, panics};
 

@@ -10,7 +10,7 @@ use sidecar_core::policy::Rulebook;
 use tokio::sync::{mpsc, watch};
 
 use super::Daemon;
-use super::links::{Links, MAX_EVENTS, Standing};
+use super::links::{LinkState, Links, MAX_EVENTS};
 use super::provisional::Pending;
 use super::watched::Watched;
 use crate::engine::cgroup::{Cgroups, describe};
@@ -188,15 +188,15 @@ impl Daemon {
             EngineEvent::Up(about) => {
                 let details = json!({ "up": true });
                 self.record_own("engine", format!("connected to {}", about.name), details);
-                self.engines.links.all[place].standing =
-                    Standing::Up { name: about.name, listed: false };
+                self.engines.links.all[place].state =
+                    LinkState::Up { name: about.name, listed: false };
                 about.parents.into_iter().for_each(|parent| self.cover_parent(parent));
             }
             EngineEvent::Down { why } => {
                 let link = &mut self.engines.links.all[place];
                 let why = link.engine.own(why);
-                let before = std::mem::replace(&mut link.standing, Standing::Down(why.clone()));
-                if self.needs_engine() || matches!(before, Standing::Up { .. }) {
+                let before = std::mem::replace(&mut link.state, LinkState::Down(why.clone()));
+                if self.needs_engine() || matches!(before, LinkState::Up { .. }) {
                     let message =
                         format!("new sandboxes cannot be named until the engine answers: {why}");
                     self.record_gap("engine", None, message);
@@ -218,7 +218,7 @@ impl Daemon {
             }
             EngineEvent::Removed { id } => self.take_removal(&id),
             EngineEvent::Listed => {
-                if let Standing::Up { listed, .. } = &mut self.engines.links.all[place].standing {
+                if let LinkState::Up { listed, .. } = &mut self.engines.links.all[place].state {
                     *listed = true;
                 }
                 self.find_containers();

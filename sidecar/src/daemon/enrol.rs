@@ -14,7 +14,7 @@ use sidecar_core::model::{
 use super::Daemon;
 use super::effects::too_late;
 use super::guest_kernel::why_unwatchable;
-use super::links::Standing;
+use super::links::LinkState;
 use super::watched::Watched;
 use crate::engine;
 use crate::kernel::{self, SandboxSlot, Tables};
@@ -54,7 +54,7 @@ impl Daemon {
         let is_engines = container_id(path).is_some_and(|id| {
             self.engines.containers.contains_key(id)
                 || self.engines.pending.contains_key(id)
-                || self.engines.links.any(|one| *one == Standing::Connecting)
+                || self.engines.links.any(|one| *one == LinkState::Connecting)
         });
         if self.engines.cgroups.matches(path) && !is_engines && !self.engines.is_microvm(path) {
             self.find(engine::cgroup::describe(path));

@@ -6,87 +6,18 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sidecar_core::model::text::{printable, sandboxes};
 use sidecar_core::model::{CgroupId, Description, Moment, RunState};
-use sidecar_core::pipeline::{BaselineStatus, SandboxStatus};
+use sidecar_core::pipeline::SandboxStatus;
 
 use super::Daemon;
-use super::links::{EngineStatus, Link, Standing};
-use crate::export::SinkStatus;
-use crate::kernel::{self, RawEvent, Tier};
+use super::links::{Link, LinkState};
+use crate::api::{Status, Unmatched, Unwatched};
+use crate::kernel::{self, RawEvent};
 
 /// How long the probes may go without answering the canary, which is sent each second.
 const CANARY_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A daemon, now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    /// Its version.
-    pub version: String,
-    /// Whether a sandbox started now is watched from its first instruction.
-    pub ready: bool,
-    /// What keeps it from being ready.
-    pub problems: Vec<String>,
-    /// How much its probes can refuse.
-    pub tier: Tier,
-    /// Whether it only says what it would deny and pause.
-    pub dry_run: bool,
-    /// The engines that it is connected to, in words.
-    pub engine: Option<String>,
-    /// Every engine that it looks for.
-    #[serde(default)]
-    pub engines: Vec<EngineStatus>,
-    /// Where its probes are pinned. Without pins they end with it.
-    #[serde(default)]
-    pub pins: Option<std::path::PathBuf>,
-    /// Its config file.
-    #[serde(default)]
-    pub config: Option<std::path::PathBuf>,
-    /// Where it serves metrics and health checks.
-    pub listen: Option<SocketAddr>,
-    /// The sandboxes that it watches, and any others that are contained.
-    pub sandboxes: Vec<SandboxStatus>,
-    /// The sandboxes that it should watch, and cannot.
-    pub unwatched: Vec<Unwatched>,
-    /// The running containers that no profile matches, and that are left alone.
-    #[serde(default)]
-    pub unmatched: Vec<Unmatched>,
-    /// Its baselines.
-    pub baselines: Vec<BaselineStatus>,
-    /// Its sinks.
-    #[serde(default)]
-    pub sinks: Vec<SinkStatus>,
-    /// What has stalled or been lost, and leaves it ready.
-    #[serde(default)]
-    pub warnings: Vec<String>,
-}
-
-/// A sandbox that should be watched, and is not.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unwatched {
-    /// Its id.
-    pub id: String,
-    /// Its name.
-    pub name: String,
-    /// Why not.
-    pub reason: String,
-    /// Its cgroup, if it has one.
-    #[serde(skip)]
-    pub cgroup: Option<std::path::PathBuf>,
-}
-
-/// A running container that no profile matches.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unmatched {
-    /// Its id.
-    pub id: String,
-    /// Its name.
-    pub name: String,
-    /// Its image.
-    pub image: String,
-}
 
 pub struct Health {
     pub unwatched: BTreeMap<String, Unwatched>,
@@ -143,11 +74,11 @@ impl Daemon {
     /// What keeps the daemon from being ready.
     pub fn problems(&self) -> Vec<String> {
         let deaf = self.health.canary.is_none_or(|time| kernel::now().since(time) > CANARY_TIMEOUT);
-        let engine = |link: &Link| match &link.standing {
-            Standing::Unused | Standing::Up { listed: true, .. } => None,
-            Standing::Down(_) if !self.needs_engine() => None,
-            Standing::Down(why) => Some(why.clone()),
-            Standing::Connecting | Standing::Up { .. } => Some(format!(
+        let engine = |link: &Link| match &link.state {
+            LinkState::Unused | LinkState::Up { listed: true, .. } => None,
+            LinkState::Down(_) if !self.needs_engine() => None,
+            LinkState::Down(why) => Some(why.clone()),
+            LinkState::Connecting | LinkState::Up { .. } => Some(format!(
                 "the engine has not yet listed its sandboxes at {}",
                 link.engine.address()
             )),

@@ -4,9 +4,9 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use crate::api::EngineStatus;
 use crate::engine::{Engine, EngineEvent, Wanted};
 use crate::panics;
 
@@ -15,7 +15,7 @@ pub const MAX_EVENTS: usize = 1024;
 
 /// How the connection to one engine stands.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum LinkState {
     /// It is not asked for its sandboxes.
     Unused,
     Connecting,
@@ -27,20 +27,9 @@ pub enum Standing {
     },
 }
 
-/// One engine, now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EngineStatus {
-    /// Where it is looked for.
-    pub address: String,
-    /// Its name, version and address, while it answers.
-    pub name: Option<String>,
-    /// Why it does not.
-    pub error: Option<String>,
-}
-
 pub struct Link {
     pub engine: Engine,
-    pub standing: Standing,
+    pub state: LinkState,
     events: mpsc::Receiver<EngineEvent>,
 }
 
@@ -56,11 +45,11 @@ impl Links {
         let link = |engine: Engine| {
             let (sender, events) = mpsc::channel(MAX_EVENTS);
             let Some(wanted) = wanted.map(Arc::clone) else {
-                return Link { engine, standing: Standing::Unused, events };
+                return Link { engine, state: LinkState::Unused, events };
             };
             let followed = engine.clone();
             panics::supervise(move || followed.discovery().run(sender.clone(), wanted.clone()));
-            Link { engine, standing: Standing::Connecting, events }
+            Link { engine, state: LinkState::Connecting, events }
         };
         Self { all: engines.into_iter().map(link).collect(), last: 0 }
     }
@@ -83,33 +72,33 @@ impl Links {
         self.all.iter().map(|link| &link.engine)
     }
 
-    pub fn any(&self, holds: impl Fn(&Standing) -> bool) -> bool {
-        self.all.iter().any(|link| holds(&link.standing))
+    pub fn any(&self, holds: impl Fn(&LinkState) -> bool) -> bool {
+        self.all.iter().any(|link| holds(&link.state))
     }
 
     /// Whether no engine is asked for its sandboxes.
     pub fn are_unused(&self) -> bool {
-        !self.any(|standing| *standing != Standing::Unused)
+        !self.any(|state| *state != LinkState::Unused)
     }
 
     /// Whether every engine has told of all that it has.
     pub fn have_listed(&self) -> bool {
-        !self.any(|standing| !matches!(standing, Standing::Up { listed: true, .. }))
+        !self.any(|state| !matches!(state, LinkState::Up { listed: true, .. }))
     }
 
     /// Whether a listing is about to come.
     pub fn are_listing(&self) -> bool {
-        self.any(|standing| {
-            matches!(standing, Standing::Connecting | Standing::Up { listed: false, .. })
+        self.any(|state| {
+            matches!(state, LinkState::Connecting | LinkState::Up { listed: false, .. })
         })
     }
 
     pub fn status(&self) -> Vec<EngineStatus> {
-        let used = self.all.iter().filter(|link| link.standing != Standing::Unused);
+        let used = self.all.iter().filter(|link| link.state != LinkState::Unused);
         let status = |link: &Link| {
-            let (name, error) = match &link.standing {
-                Standing::Up { name, .. } => (Some(name.clone()), None),
-                Standing::Down(why) => (None, Some(why.clone())),
+            let (name, error) = match &link.state {
+                LinkState::Up { name, .. } => (Some(name.clone()), None),
+                LinkState::Down(why) => (None, Some(why.clone())),
                 _ => (None, None),
             };
             EngineStatus { address: link.engine.address().into(), name, error }

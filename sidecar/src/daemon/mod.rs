@@ -4,7 +4,6 @@
 
 mod background_writer;
 mod console;
-pub mod control;
 mod dormant;
 mod effects;
 mod engines;
@@ -44,8 +43,6 @@ pub use console::{Console, headline, narrate};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-pub use health::{Status, Unwatched};
-pub use links::EngineStatus;
 use sidecar_core::config::ConfigError;
 use sidecar_core::detect::learned::{BaselineKey, Models};
 use sidecar_core::model::{CgroupId, Entry, Moment, Report};
@@ -55,6 +52,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
 pub use unload::{Unloaded, unload};
 
+use crate::api::control;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::export::{self, Metrics, Sinks};

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::control::SocketFile;
+use crate::api::control::SocketFile;
 use crate::store::baselines::{self, Change};
 use crate::store::{Debounce, FileId, Lock, RESTORE_DELAY, SYNC_TIMEOUT, Watchdog, breakers};
 

@@ -11,9 +11,9 @@ use sidecar_core::model::Level;
 use sidecar_core::policy::Rulebook;
 use tokio::sync::oneshot;
 
-use super::control::Reply;
 use super::engines::cgroup_engine;
 use super::{Daemon, Done, inherit};
+use crate::api::control::Reply;
 use crate::kernel;
 
 /// How long the file must stand unchanged, and how often that is waited for.

@@ -5,7 +5,7 @@ use sidecar_core::model::{Action, CgroupId};
 use sidecar_core::pipeline::ResumeOptions;
 
 use super::Daemon;
-use super::control::{Call, Reply, Request};
+use crate::api::control::{Call, Reply, Request};
 use crate::kernel;
 use crate::sandbox;
 

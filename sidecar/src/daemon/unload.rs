@@ -10,8 +10,8 @@ use sidecar_core::breaker::Order;
 use sidecar_core::model::{Action, Body, DaemonRecord, Entry, Outcome, Report, RunState};
 use sidecar_core::pipeline::Contained;
 
-use super::control::{self, Reply, Request};
 use super::unpause::Paused;
+use crate::api::control::{self, Reply, Request};
 use crate::journal;
 use crate::kernel::{self, Pins, Set};
 use crate::sandbox::{Cgroup, FreshCgroup, Hierarchy};

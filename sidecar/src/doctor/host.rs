@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::thread::CapabilitySet;
 
 use super::Check;
-use crate::daemon::Status;
+use crate::api::Status;
 use crate::kernel::{self, Pins};
 use crate::sandbox::Hierarchy;
 

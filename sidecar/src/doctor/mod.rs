@@ -14,7 +14,7 @@ use sidecar_core::policy::Rulebook;
 pub use subject::act;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::control::{self, Reply, Request};
+use crate::api::control::{self, Reply, Request};
 use crate::kernel::Tier;
 
 sidecar_core::model::named! {

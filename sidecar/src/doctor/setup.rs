@@ -12,7 +12,7 @@ use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
 
 use super::Check;
-use crate::daemon::Status;
+use crate::api::Status;
 use crate::engine::docker::Docker;
 use crate::engine::{Engine, EngineEvent};
 use crate::sandbox::Hierarchy;
@@ -170,7 +170,7 @@ pub fn daemon(state_dir: &Path, running: &anyhow::Result<Status>, config: &Confi
     const NAME: &str = "daemon";
     let status = match running {
         Ok(status) => status,
-        Err(error) if !error.is::<crate::daemon::control::Absent>() => {
+        Err(error) if !error.is::<crate::api::control::Absent>() => {
             return vec![Check::failed(NAME, error)];
         }
         Err(_) => {

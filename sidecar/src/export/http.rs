@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::Metrics;
-use crate::daemon::control::{self, Call, Reply, Request};
+use crate::api::control::{self, Call, Reply, Request};
 
 const MAX_CONNECTIONS: usize = 32;
 const TIME_FOR_A_CONNECTION: Duration = Duration::from_secs(10);

@@ -6,4 +6,4 @@ pub(crate) mod sinks;
 
 pub use http::serve;
 pub use metrics::{Metrics, Outputs};
-pub use sinks::{SinkStatus, Sinks};
+pub use sinks::Sinks;

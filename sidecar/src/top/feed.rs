@@ -11,8 +11,8 @@ use tokio::sync::mpsc::Sender;
 
 use super::keys::{self, Key};
 use super::state::{MAX_ALERTS, Question};
-use crate::daemon::Status;
-use crate::daemon::control::{self, Reply, Request};
+use crate::api::Status;
+use crate::api::control::{self, Reply, Request};
 use crate::journal::read::{Record, Tail};
 
 /// How often the daemon is asked. Its signals change no more often.

@@ -17,7 +17,7 @@ use terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::daemon::Status;
+use crate::api::Status;
 
 /// The most news that can wait to be shown. Past it, its senders wait.
 const MAX_NEWS: usize = 64;

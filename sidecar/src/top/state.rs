@@ -9,7 +9,7 @@ use sidecar_core::pipeline::SandboxStatus;
 
 use super::feed::{Alert, News};
 use super::keys::Key;
-use crate::daemon::Status;
+use crate::api::Status;
 
 /// The most seconds that are kept of each sandbox.
 const MAX_SECONDS: usize = 120;

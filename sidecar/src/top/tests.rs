@@ -9,7 +9,7 @@ use super::keys::{Key, parse};
 use super::line::{Line, Tone, sparkline};
 use super::state::{State, Wish};
 use super::view::draw;
-use crate::daemon::Status;
+use crate::api::Status;
 
 const HOSTILE: &str = "a\x1b[2J\x07\r\n\u{9b}\u{202e}日本語e\u{301}\u{301}";
 

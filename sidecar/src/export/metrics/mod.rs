@@ -21,7 +21,7 @@ use sidecar_core::model::{Entry, Moment, Signal};
 use sidecar_core::pipeline::Pipeline;
 use tokio::sync::oneshot;
 
-use crate::daemon::Status;
+use crate::api::Status;
 use crate::journal::Stats;
 use crate::kernel::RunTime;
 

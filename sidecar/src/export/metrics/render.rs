@@ -10,7 +10,7 @@ use super::ledger::{Account, Counts, ProfileCounts};
 use super::listing::{Census, Listed, Listing};
 use super::page::Page;
 use super::{Outputs, Snapshot, process};
-use crate::export::SinkStatus;
+use crate::api::SinkStatus;
 use crate::journal::Stats;
 
 /// The `cause` of a breaker that a person opened. No rule can have this name.

@@ -23,8 +23,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-use sidecar_core::config::{SinkKind, SinkSettings};
+use sidecar_core::config::SinkSettings;
 use sidecar_core::pipeline::Contained;
 use tokio::sync::watch;
 
@@ -32,41 +31,12 @@ pub(crate) use self::client::agent;
 pub(crate) use self::secrets::signing_keys;
 pub(crate) use self::webhook::headers as signature_headers;
 use self::worker::Worker;
+use crate::api::SinkStatus;
 use crate::journal::Journal;
 use crate::store::Watchdog;
 
 /// A worker's turn is one request of at most 15 s, one read and one save. Past this it is stuck.
 const TURN_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// How a sink is doing. Counts are since it was started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SinkStatus {
-    /// Its name.
-    pub name: String,
-    /// Its protocol.
-    pub kind: SinkKind,
-    /// Messages that it has accepted.
-    pub sent: u64,
-    /// Requests that failed.
-    pub failures: u64,
-    /// Messages that it refused for good, and records that were pruned before it had them.
-    pub dropped: u64,
-    /// Messages that wait for it, and records of the log not yet looked at.
-    pub backlog: u64,
-    /// Why it is stuck, or why its last request, read or save failed, unless one has worked since. It holds no secret.
-    pub last_error: Option<String>,
-}
-
-impl SinkStatus {
-    /// What is wrong with it, if it is failing.
-    pub fn trouble(&self) -> Option<String> {
-        let why = self.last_error.as_ref()?;
-        Some(format!(
-            "the sink {} is failing, with a backlog of {}: {why}",
-            self.name, self.backlog
-        ))
-    }
-}
 
 /// What the daemon wants of a worker.
 #[derive(Clone)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sidecar_core::config::SinkKind;
 use sidecar_core::config::{Config, sink_url};
 use sidecar_core::model::Level;
 

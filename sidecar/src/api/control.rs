@@ -123,7 +123,7 @@ pub async fn call(
 }
 
 /// Serves the control socket, until this is dropped.
-pub(super) struct Server(tokio::task::JoinHandle<()>);
+pub(crate) struct Server(tokio::task::JoinHandle<()>);
 
 impl Server {
     /// The caller holds the folder's lock. The socket's file is for a thread that may wait for the disk.
@@ -164,7 +164,7 @@ impl Drop for Server {
 }
 
 /// The socket's file. Dropping this removes it.
-pub(super) struct SocketFile {
+pub(crate) struct SocketFile {
     state_dir: PathBuf,
     id: Option<FileId>,
     listeners: mpsc::Sender<std::os::unix::net::UnixListener>,

@@ -1,0 +1,6 @@
+//! What the daemon shares with its clients: the control socket and the status report.
+
+pub mod control;
+mod status;
+
+pub use status::{EngineStatus, SinkStatus, Status, Unmatched, Unwatched};
