@@ -300,3 +300,12 @@ pub fn copy_ending<const N: usize, const SLACK: usize>(
         );
     }
 }
+
+/// Stands for the file with this inode, under any name. It is never 0, and never the key of a process.
+#[inline(never)]
+pub fn identity(inode: u64) -> u64 {
+    let device = u64::from(follow!(inode, inode_filesystem, filesystem_device as u32));
+    let place = (device << 32) | u64::from(follow!(inode, inode_generation as u32));
+    let number = follow!(inode, inode_number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (number ^ place).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1 << 63
+}

@@ -1,31 +1,25 @@
 //! sidecar's probes. They exist only for the BPF target: `cargo xtask ebpf` builds them.
 //!
-//! A call chain has 512 bytes of stack in all, so a probe keeps its working memory in a [`probe::Scratch`].
+//! A call chain has 512 bytes of stack in all, so a probe keeps its working memory in a [`scratch::Scratch`].
+//!
+//! Imports point one way: `hooks`, `checks`, `probe`, then `task` and `scratch`, and last the maps and the kernel.
 
 #![cfg(target_arch = "bpf")]
 #![no_std]
 #![feature(asm_experimental_arch)]
 #![expect(unsafe_code, reason = "probes work through the kernel's helpers")]
 
-mod cgroups;
-mod credentials;
-mod files;
-mod flows;
-mod holds;
+mod abi;
+mod arch;
+mod checks;
+mod epoch;
+mod hooks;
 mod kernel;
-mod lookups;
-mod lsm;
 mod maps;
-mod packets;
 mod path;
-mod plans;
 mod probe;
-mod processes;
-mod sandbox;
-mod scripts;
-mod shares;
-mod sockets;
-mod syscalls;
+mod scratch;
+mod task;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -12,9 +12,20 @@ use sidecar_common::policy::{self, Policy};
 use sidecar_common::share::{QueuePlace, QueuedKey};
 use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
 
-use crate::lookups::Exchange;
-use crate::probe::Scratch;
-use crate::processes::SetUp;
+/// Marks a process as the runtime's.
+#[repr(C)]
+pub struct SetUp {
+    pub cgroup: u64,
+    /// The mount namespace that the runtime came from.
+    pub home: Shared<u64>,
+}
+
+/// A socket's cookie, with a query's id or a stream's direction.
+#[repr(C)]
+pub struct Exchange(pub u64, pub u64);
+
+/// Turns a cgroup's id into the cookie under which the connections that its listeners were offered are noted.
+pub const OFFERED: u64 = 1 << 63;
 
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -40,8 +51,6 @@ pub static DUE: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
 pub static POLICIES: Array<Policy> = Array::with_max_entries(policy::PLACES, 0);
 #[map]
 pub static ARENAS: Array<Arena> = Array::with_max_entries(2, BPF_F_MMAPABLE);
-#[map]
-pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(2 << 20, 0);

@@ -6,44 +6,22 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::maps::RingBuf;
 use sidecar_common::bounded::{at, repeat, wrap};
-use sidecar_common::dns::Stream;
 use sidecar_common::event::{Header, MAX_ARGUMENT_BYTES, Ring, flag};
+use sidecar_common::header;
 use sidecar_common::kinds::NAME_START;
 use sidecar_common::matcher::{MatchContext, Matcher};
+use sidecar_common::net::Address;
 use sidecar_common::slot::{Counter, Slot, mode};
-use sidecar_common::{Shared, header};
 
-use crate::holds::hold;
 use crate::kernel::{self, Pointer, SIGKILL, follow, place};
-use crate::maps::{ARENAS, CONTROL, EVENTS, Find, HITS, POLICIES, SCRATCH};
-use crate::{flows, packets, path, sandbox, shares};
+use crate::maps::{ARENAS, EVENTS, Find, HITS, POLICIES};
+use crate::path::PATH_MAX;
+use crate::scratch::{Scratch, with_blank};
+use crate::task::holds::hold;
+use crate::task::sandbox;
 
 /// The events sent for one rule of one sandbox in a second. Further hits are only counted.
 const HITS_A_SECOND: u16 = 64;
-
-/// The number of scratch buffers, less one.
-#[unsafe(no_mangle)]
-static SCRATCH_MASK: u32 = 0;
-
-/// A probe's working memory. Softirqs and preemption would corrupt one for each CPU, so each is claimed.
-#[repr(C)]
-pub struct Scratch {
-    busy: Shared<u64>,
-    /// The current syscall's arguments.
-    pub arguments: [Shared<u64>; 8],
-    /// What a loop is looking for, or has found.
-    pub found: Shared<u64>,
-    /// The marks of the credential that is being followed.
-    pub marks: Shared<u64>,
-    /// 1 once the first part of a sample has been found.
-    pub has_head: Shared<u64>,
-    pub queued: shares::Queued,
-    pub packet: packets::Packet,
-    pub flow: flows::Draft,
-    pub stream: Stream,
-    pub walk: path::Walk,
-    pub context: MatchContext,
-}
 
 pub struct Probe {
     pub matcher: Matcher<'static>,
@@ -55,40 +33,6 @@ pub struct Probe {
 pub enum Timing {
     Before,
     After,
-}
-
-#[inline(never)]
-fn claim() -> u32 {
-    let first = kernel::cpu().wrapping_mul(4);
-    for offset in 0..16 {
-        let index = first.wrapping_add(offset) & kernel::setting(&SCRATCH_MASK);
-        if SCRATCH.find(&index).is_some_and(|scratch| scratch.busy.exchange(0, 1)) {
-            return index;
-        }
-    }
-    if let Some(control) = CONTROL.find(&0) {
-        control.missed.add(1);
-    }
-    u32::MAX
-}
-
-/// Runs `body` with a scratch buffer whose header is blank.
-#[inline(always)]
-fn with_blank<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
-    let scratch = SCRATCH.find(&claim())?;
-    kernel::clear(&scratch.context.header);
-    let result = body(scratch);
-    scratch.busy.set(0);
-    Some(result)
-}
-
-/// Runs `body` with a scratch buffer whose header is blank, but for the time.
-#[inline(always)]
-pub fn with_scratch<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
-    with_blank(|scratch| {
-        header!(scratch.context, time).set(kernel::now());
-        body(scratch)
-    })
 }
 
 /// Runs `body` on an act of `kind` by the sandbox in `slot`.
@@ -154,6 +98,33 @@ impl Probe {
         header!(self.context(), flags).update(|flags| flags | flag);
     }
 
+    #[inline(always)]
+    pub fn argument(&self, number: u8) -> u64 {
+        at(&self.scratch.arguments, number.into()).get()
+    }
+
+    /// What the current syscall returns.
+    #[inline(always)]
+    pub fn result(&self) -> u64 {
+        self.argument(5)
+    }
+
+    /// Whether the last act was refused, or its process killed.
+    #[inline(always)]
+    pub fn stopped(&self) -> bool {
+        header!(self.context(), flags).get() & (flag::REFUSED | flag::KILLED) != 0
+    }
+
+    /// Makes the act one of `kind` on this address and port.
+    #[inline(always)]
+    pub fn aim(&self, kind: u8, address: Address, port: u16, protocol: u8) {
+        let context = self.context();
+        header!(context, kind).set(kind);
+        header!(context, address).set(address);
+        header!(context, number).set(port);
+        header!(context, detail).set(protocol);
+    }
+
     /// Adds the current process and its program to the event, after its text.
     #[inline(never)]
     pub fn name_process(&self) {
@@ -174,9 +145,8 @@ impl Probe {
             kernel::copy_short_string(&context.data, NAME_START, Pointer::Kernel(name));
         if kernel::read::<u64>(name) == u64::from_le_bytes(*b"busybox\0") {
             let first = follow!(kernel::current_task(), task_mm, mm_arguments as u64);
-            let second = first
-                .wrapping_add(self.scratch.walk.fetch(first, path::PATH_MAX).into())
-                .wrapping_add(1);
+            let second =
+                first.wrapping_add(self.scratch.walk.fetch(first, PATH_MAX).into()).wrapping_add(1);
             length = kernel::copy_short_string(&context.data, NAME_START, Pointer::User(second));
         }
         context.name_length.set(length.max(0) as u32);

@@ -9,11 +9,13 @@ use sidecar_common::header;
 use sidecar_common::matcher::MatchContext;
 use sidecar_common::slot::{ContainerKey, NO_SLOT, mode};
 
+use crate::epoch;
 use crate::kernel::{self, Pointer, follow};
 use crate::maps::{CONTROL, EVENTS, EXPECTED, FREE_SLOTS, Find, SANDBOXES, SLOTS};
 use crate::path::PATH_MAX;
-use crate::probe::{output, with_scratch};
-use crate::sandbox;
+use crate::probe::output;
+use crate::scratch::with_scratch;
+use crate::task::sandbox;
 
 const ID_DIGITS: u32 = 64;
 const SCOPE: [u8; 6] = *b".scope";
@@ -21,8 +23,7 @@ const SCOPE: [u8; 6] = *b".scope";
 #[btf_tracepoint(function = "cgroup_mkdir")]
 pub fn cgroup_mkdir(ctx: BtfTracePointContext) {
     let (cgroup, path): (u64, u64) = (ctx.arg(0), ctx.arg(1));
-    if sandbox::control().is_none() || !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT
-    {
+    if epoch::control().is_none() || !sandbox::is_v2(cgroup) || sandbox::around(cgroup) != NO_SLOT {
         return;
     }
     let (id, level) =
@@ -97,7 +98,7 @@ pub fn cgroup_rmdir(ctx: BtfTracePointContext) {
     let cgroup: u64 = ctx.arg(0);
     let id = follow!(cgroup, cgroup_node, node_id as u64);
     // The entry stays for the daemon to remove, so that the slot is found again even if this event is lost.
-    if sandbox::control().is_some() && sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
+    if epoch::control().is_some() && sandbox::is_v2(cgroup) && SANDBOXES.find(&id).is_some() {
         with_scratch(|scratch| {
             header!(scratch.context, kind).set(kind::REMOVED);
             header!(scratch.context, cgroup).set(id);

@@ -6,24 +6,20 @@ use sidecar_common::event::kind;
 use sidecar_common::policy::FileOp;
 use sidecar_common::slot::Slot;
 
-use crate::files::also;
-use crate::kernel::{follow, place};
+use crate::checks::files::{self, also};
+use crate::kernel::{self, follow, place};
 use crate::maps::{CONTROL, Find};
 use crate::probe::{Probe, with_untimed_probe};
-use crate::{processes, sandbox};
+use crate::task::{runtime, sandbox};
+use crate::{arch, epoch};
 
+const TRUNCATE: u32 = 76;
 const EPERM: i32 = 1;
 const OPENED_FOR_EXEC: u32 = 0x20;
 const S_IFMT: u64 = 0o170000;
 const S_IFREG: u64 = 0o100000;
 const RENAME_EXCHANGE: u64 = 2;
 const ENFORCE: u32 = also::REFUSE | also::REPORT;
-
-/// Whether these hooks evaluate file acts in the tracepoints' place.
-#[inline(always)]
-pub fn is_active() -> bool {
-    CONTROL.find(&0).is_some_and(|control| control.active_epoch.get() & 1 != 0)
-}
 
 #[inline(always)]
 fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Probe)) -> i32 {
@@ -41,40 +37,38 @@ fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Probe)) -> i32 {
     }
 }
 
-impl Probe {
-    /// Evaluates an act on `dentry`, which is on the same mount as the `struct path` at `beside`.
-    #[inline(always)]
-    fn check_entry(&self, beside: u64, dentry: u64, op: FileOp, rules: u64, also: u32) -> u64 {
-        self.take_dentry(follow!(beside, path_mount as u64), dentry);
-        self.check_file(op, rules, also)
-    }
+/// Evaluates an act on `dentry`, which is on the same mount as the `struct path` at `beside`.
+#[inline(always)]
+fn check_entry(probe: &Probe, beside: u64, dentry: u64, op: FileOp, rules: u64, also: u32) -> u64 {
+    files::take_dentry(probe, follow!(beside, path_mount as u64), dentry);
+    files::check_file(probe, op, rules, also)
 }
 
 #[inline(always)]
 fn entry(ctx: &LsmContext, op: FileOp) -> i32 {
-    decide(sandbox::acting(), |probe| {
-        _ = probe.check_entry(ctx.arg(0), ctx.arg(1), op, u64::MAX, ENFORCE)
+    decide(runtime::acting(), |probe| {
+        _ = check_entry(probe, ctx.arg(0), ctx.arg(1), op, u64::MAX, ENFORCE)
     })
 }
 
 #[lsm(hook = "file_open")]
 pub fn file_open(ctx: LsmContext) -> i32 {
     // Where the BPF LSM is not enabled, these programs attach and never run. This one is attached last.
-    let epoch = crate::kernel::setting(&sandbox::EPOCH);
+    let epoch = kernel::setting(&epoch::EPOCH);
     if let Some(control) = CONTROL.find(&0).filter(|control| control.lsm_ran.get() < epoch) {
         control.lsm_ran.set(epoch);
     }
     let file: u64 = ctx.arg(0);
-    decide(sandbox::acting(), |probe| {
+    decide(runtime::acting(), |probe| {
         // Before 6.5, overlayfs opens the file beneath one of its own under the same path, but with another inode.
         let beneath = follow!(file, file_inode as u64)
             != follow!(place!(file, file_path), path_dentry, dentry_inode as u64);
         if !beneath
             && follow!(file, file_flags as u32) & OPENED_FOR_EXEC == 0
-            && let Some(op) = probe.fetch_file(file, 0)
-            && probe.take_file()
+            && let Some(op) = files::fetch_file(probe, file, 0)
+            && files::take_file(probe)
         {
-            probe.check_file(op, u64::MAX, also::REFUSE);
+            files::check_file(probe, op, u64::MAX, also::REFUSE);
         }
     })
 }
@@ -84,8 +78,8 @@ pub fn path_mknod(ctx: LsmContext) -> i32 {
     // An open that makes a file comes here first, and is counted and reported when it comes to `file_open`.
     let opens = matches!(ctx.arg::<u64>(2) & S_IFMT, 0 | S_IFREG);
     let also = if opens { also::REFUSE | also::UNCOUNTED } else { ENFORCE };
-    decide(sandbox::acting(), |probe| {
-        _ = probe.check_entry(ctx.arg(0), ctx.arg(1), FileOp::Create, u64::MAX, also)
+    decide(runtime::acting(), |probe| {
+        _ = check_entry(probe, ctx.arg(0), ctx.arg(1), FileOp::Create, u64::MAX, also)
     })
 }
 
@@ -113,8 +107,9 @@ pub fn path_rmdir(ctx: LsmContext) -> i32 {
 pub fn path_truncate(ctx: LsmContext) -> i32 {
     let path: u64 = ctx.arg(0);
     // Before 6.2 this hook also follows each truncating open, which has been evaluated already.
-    decide(sandbox::acting().filter(|_| crate::syscalls::in_truncate()), |probe| {
-        probe.check_entry(
+    decide(runtime::acting().filter(|_| arch::current_call() == TRUNCATE), |probe| {
+        check_entry(
+            probe,
             path,
             follow!(path, path_dentry as u64),
             FileOp::Write,
@@ -126,26 +121,26 @@ pub fn path_truncate(ctx: LsmContext) -> i32 {
 
 #[lsm(hook = "path_link")]
 pub fn path_link(ctx: LsmContext) -> i32 {
-    decide(sandbox::acting(), |probe| {
-        let named = probe.check_entry(ctx.arg(1), ctx.arg(0), FileOp::LinkFrom, u64::MAX, ENFORCE);
+    decide(runtime::acting(), |probe| {
+        let named = check_entry(probe, ctx.arg(1), ctx.arg(0), FileOp::LinkFrom, u64::MAX, ENFORCE);
         if !probe.stopped() {
-            probe.check_entry(ctx.arg(1), ctx.arg(2), FileOp::Create, !named, ENFORCE);
+            check_entry(probe, ctx.arg(1), ctx.arg(2), FileOp::Create, !named, ENFORCE);
         }
     })
 }
 
 #[lsm(hook = "path_rename")]
 pub fn path_rename(ctx: LsmContext) -> i32 {
-    decide(sandbox::acting(), |probe| {
+    decide(runtime::acting(), |probe| {
         let named =
-            probe.check_entry(ctx.arg(0), ctx.arg(1), FileOp::RenameFrom, u64::MAX, ENFORCE);
+            check_entry(probe, ctx.arg(0), ctx.arg(1), FileOp::RenameFrom, u64::MAX, ENFORCE);
         if !probe.stopped() {
             let op = if ctx.arg::<u64>(4) & RENAME_EXCHANGE == 0 {
                 FileOp::RenameTo
             } else {
                 FileOp::RenameFrom
             };
-            probe.check_entry(ctx.arg(2), ctx.arg(3), op, !named, ENFORCE);
+            check_entry(probe, ctx.arg(2), ctx.arg(3), op, !named, ENFORCE);
         }
     })
 }
@@ -153,7 +148,7 @@ pub fn path_rename(ctx: LsmContext) -> i32 {
 #[lsm(hook = "bprm_check_security")]
 pub fn bprm_check_security(ctx: LsmContext) -> i32 {
     let exec: u64 = ctx.arg(0);
-    decide(sandbox::current().filter(|slot| processes::starts_workload(slot)), |probe| {
+    decide(sandbox::current().filter(|slot| runtime::starts_workload(slot)), |probe| {
         // For a script this runs again, with its interpreter as the file.
         let name = follow!(exec, exec_name as u64);
         let name = if name == follow!(exec, exec_interpreter as u64) { name } else { 0 };
@@ -162,6 +157,6 @@ pub fn bprm_check_security(ctx: LsmContext) -> i32 {
         let policy = probe.matcher.policy;
         let rules =
             policy.deny & if is_script { policy.by_op[FileOp::RunAs as usize] } else { u64::MAX };
-        probe.run_program(follow!(exec, exec_file as u64), name, rules, also::REFUSE);
+        files::run_program(probe, follow!(exec, exec_file as u64), name, rules, also::REFUSE);
     })
 }

@@ -4,25 +4,15 @@ use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
 use sidecar_common::bounded::{at, repeat};
-use sidecar_common::control::{Control, Hint};
-use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot, mode};
+use sidecar_common::control::Hint;
+use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
 
+use crate::epoch;
 use crate::kernel::{self, OFFSETS, Typed, follow};
-use crate::maps::{CONTROL, Find, SANDBOXES, SET_UP, SLOTS};
-use crate::processes;
+use crate::maps::{Find, SANDBOXES, SLOTS};
 
 /// How many cgroups up an ancestor is reached with no helper.
 const NEAR: usize = 3;
-
-/// Tells this start's programs from those of other starts that use the same maps.
-#[unsafe(no_mangle)]
-pub static EPOCH: u32 = 0;
-
-/// The shared state, if these programs are the ones in force.
-#[inline(always)]
-pub fn control() -> Option<&'static Control> {
-    CONTROL.find(&0).filter(|control| control.active_epoch.get() >> 1 == kernel::setting(&EPOCH))
-}
 
 /// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
 ///
@@ -32,7 +22,7 @@ fn by_ancestors(
     ancestor: impl Fn(i32) -> u64,
     plain: impl Fn(i32) -> u64,
 ) -> Option<&'static Slot> {
-    let control = control()?;
+    let control = epoch::control()?;
     if control.unlisted.get() != 0 {
         return SLOTS.find(&at_any_depth(plain));
     }
@@ -87,10 +77,9 @@ pub fn current() -> Option<&'static Slot> {
     by_ancestors(far_ancestor, far_ancestor)
 }
 
-/// [`acting`] for the current `task`, at the least cost. Every syscall of the host pays it, so it leaves out
-/// [`processes::is_due`].
+/// [`current`] for the current `task`, at the least cost, since every syscall of the host pays it.
 #[inline(always)]
-pub fn acting_task(task: Typed) -> Option<&'static Slot> {
+pub fn of_task(task: Typed) -> Option<&'static Slot> {
     let own = task.to(&OFFSETS.task_cgroups)?.to(&OFFSETS.cgroups_v2)?;
     let ancestor = |level: i32| {
         let (mut cgroup, mut steps) = (own, own.get::<u32>(&OFFSETS.cgroup_level) as i32 - level);
@@ -107,43 +96,7 @@ pub fn acting_task(task: Typed) -> Option<&'static Slot> {
             _ => Some(far_ancestor(level)),
         }
     };
-    by_ancestors(|level| ancestor(level).unwrap_or(0), far_ancestor).filter(|slot| !is_set_up(slot))
-}
-
-/// The sandbox that the current task is in, unless the task is the runtime's, setting the sandbox up.
-#[inline(always)]
-pub fn acting() -> Option<&'static Slot> {
-    current().filter(|slot| !processes::is_due(slot) && !is_set_up(slot))
-}
-
-#[inline(always)]
-pub fn is_set_up(slot: &Slot) -> bool {
-    is_marked(slot) || slot.tasks.get() == 0 && is_arriving(slot)
-}
-
-#[inline(always)]
-pub fn is_marked(slot: &Slot) -> bool {
-    slot.set_up.get() != 0
-        && SET_UP.find(&kernel::current_pid()).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
-}
-
-/// Whether the current process is in a container's cgroup, and still in the mount namespace of a parent outside it.
-///
-/// A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc's child works on meanwhile.
-#[inline(always)]
-pub fn is_arriving(slot: &Slot) -> bool {
-    if !slot.config.has(mode::CONTAINER) {
-        return false;
-    }
-    let task = kernel::current_task();
-    let parent = follow!(task, task_parent as u64);
-    mount_namespace(task) == mount_namespace(parent)
-        && SLOTS.find(&around_task(parent)).is_none_or(|its| its.cgroup.get() != slot.cgroup.get())
-}
-
-#[inline(always)]
-pub fn mount_namespace(task: u64) -> u64 {
-    follow!(task, task_namespaces, namespaces_mount as u64)
+    by_ancestors(|level| ancestor(level).unwrap_or(0), far_ancestor)
 }
 
 /// The sandbox in which a packet's socket was made.

@@ -10,15 +10,12 @@ use sidecar_common::event::kind;
 use sidecar_common::header;
 use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role};
 
+use crate::abi::{SOCK_DGRAM, SOCK_STREAM};
+use crate::checks::flows;
+use crate::epoch;
 use crate::maps::{FLOWS, Find, SANDBOXES, SLOTS};
 use crate::probe::with_probe;
-use crate::sandbox;
-
-pub const AF_UNIX: u16 = 1;
-pub const AF_INET: u16 = 2;
-pub const AF_INET6: u16 = 10;
-pub const SOCK_STREAM: u32 = 1;
-pub const SOCK_DGRAM: u32 = 2;
+use crate::task::runtime;
 
 /// Reads a field of a program's context. The verifier wants each read whole, and straight from the context's pointer.
 macro_rules! ctx_field {
@@ -34,14 +31,14 @@ macro_rules! ctx_field_v6 {
     ($pointer:expr, $field:ident) => {{
         let word = |low: u32, high: u32| u64::from(low) | (u64::from(high) << 32);
         let first = word(
-            $crate::sockets::ctx_field!($pointer, $field[0]),
-            $crate::sockets::ctx_field!($pointer, $field[1]),
+            $crate::hooks::sockets::ctx_field!($pointer, $field[0]),
+            $crate::hooks::sockets::ctx_field!($pointer, $field[1]),
         );
         Address(
             first,
             word(
-                $crate::sockets::ctx_field!($pointer, $field[2]),
-                $crate::sockets::ctx_field!($pointer, $field[3]),
+                $crate::hooks::sockets::ctx_field!($pointer, $field[2]),
+                $crate::hooks::sockets::ctx_field!($pointer, $field[3]),
             ),
         )
     }};
@@ -61,13 +58,13 @@ fn port(ctx: &SockAddrContext) -> u16 {
 
 #[inline(always)]
 fn connect(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
-    let Some(slot) = sandbox::acting().filter(|_| ctx_field!(ctx.sock_addr, type_) == SOCK_STREAM)
+    let Some(slot) = runtime::acting().filter(|_| ctx_field!(ctx.sock_addr, type_) == SOCK_STREAM)
     else {
         return 1;
     };
     let allowed = slot.cut.get() == 0
         && with_probe(slot, kind::FLOW, |probe| {
-            probe.connect_stream(cookie(ctx), address(), port(ctx))
+            flows::connect_stream(probe, cookie(ctx), address(), port(ctx))
         }) != Some(false);
     verdict(allowed)
 }
@@ -75,14 +72,14 @@ fn connect(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
 #[inline(always)]
 fn bind(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
     // Clients bind too, and then leave the port to the kernel.
-    let Some(slot) = sandbox::acting().filter(|_| port(ctx) != 0) else { return 1 };
+    let Some(slot) = runtime::acting().filter(|_| port(ctx) != 0) else { return 1 };
     let allowed = with_probe(slot, kind::LISTEN, |probe| {
         let datagrams = ctx_field!(ctx.sock_addr, type_) == SOCK_DGRAM;
         probe.aim(kind::LISTEN, address(), port(ctx), if datagrams { UDP } else { TCP });
         header!(probe.context(), cookie).set(cookie(ctx));
-        let allowed = probe.listen::<false>(false);
+        let allowed = flows::listen::<false>(probe, false);
         if allowed && datagrams {
-            probe.change_role(socket_role::UNKNOWN, socket_role::BOUND);
+            flows::change_role(probe, socket_role::UNKNOWN, socket_role::BOUND);
             header!(probe.context(), kind).set(kind::BOUND);
             probe.name_process();
             probe.add_arguments();
@@ -122,13 +119,13 @@ pub fn bind6(ctx: SockAddrContext) -> i32 {
 /// Tells the daemon who owns a socket whose flows begin in the packet hooks, where no process is known.
 #[cgroup_sock(sock_create)]
 pub fn sock_create(ctx: SockContext) -> i32 {
-    if let Some(slot) = sandbox::acting().filter(|_| ctx_field!(ctx.sock, type_) != SOCK_STREAM) {
+    if let Some(slot) = runtime::acting().filter(|_| ctx_field!(ctx.sock, type_) != SOCK_STREAM) {
         with_probe(slot, kind::SOCKET, |probe| {
             header!(probe.context(), cookie).set(cookie(&ctx));
             probe.scratch.flow.set_key(cookie(&ctx), Address::NONE, 0);
             probe.name_process();
             probe.add_arguments();
-            probe.keep_flow();
+            flows::keep_flow(probe);
             probe.report(false);
         });
     }
@@ -137,7 +134,7 @@ pub fn sock_create(ctx: SockContext) -> i32 {
 
 #[cgroup_sock(sock_release)]
 pub fn sock_release(ctx: SockContext) -> i32 {
-    if sandbox::control().is_none() {
+    if epoch::control().is_none() {
         return 1;
     }
     let key = FlowKey::socket(cookie(&ctx));

@@ -1,0 +1,93 @@
+//! x86-64's registers and flags, and the syscall numbers of its 32-bit programs.
+
+use aya_ebpf::helpers::generated as helpers;
+use sidecar_common::Shared;
+use sidecar_common::bounded::at;
+use sidecar_common::syscall::{self, COMPAT_COUNT, IPC_BASE, SOCKETCALL_BASE};
+
+use crate::kernel::{self, OFFSETS, Typed};
+
+pub const O_DIRECTORY: u32 = 0o200000;
+
+/// From a 32-bit program's numbers to ours.
+#[unsafe(no_mangle)]
+static COMPAT: [u16; COMPAT_COUNT] = [0; COMPAT_COUNT];
+
+const TS_COMPAT: u32 = 2;
+const X32_BIT: u32 = 1 << 30;
+const FIRST_UNKNOWN: u32 = 500;
+const RT_SIGRETURN: u32 = 15;
+const SOCKETCALL_32: u32 = 102;
+const IPC_32: u32 = 117;
+
+// Places in `struct pt_regs`, in words.
+const NUMBER: usize = 15;
+const ARGUMENTS_64: [usize; 5] = [14, 13, 12, 7, 9];
+const ARGUMENTS_32: [usize; 5] = [5, 11, 12, 13, 14];
+
+/// The saved registers of a syscall. The verifier knows their type, so they are read without a helper.
+#[derive(Clone, Copy)]
+pub struct Registers(pub *const u64);
+
+impl Registers {
+    #[inline(always)]
+    fn get(self, word: usize) -> u64 {
+        // SAFETY: the pointer is to a `struct pt_regs`, and every index used lies within that.
+        unsafe { self.0.add(word).read_volatile() }
+    }
+
+    /// The syscall's number in our table.
+    #[inline(always)]
+    pub fn call(self, task: Typed) -> u32 {
+        // `rt_sigreturn` wipes its own number.
+        let number = self.get(NUMBER) as u32;
+        if number == u32::MAX {
+            return RT_SIGRETURN;
+        }
+        if !is_compat(task) {
+            let number = number & !X32_BIT;
+            return if number < FIRST_UNKNOWN { number } else { syscall::UNKNOWN.into() };
+        }
+        let inner = self.get(ARGUMENTS_32[0]) as u32 & 31;
+        let index = match number {
+            SOCKETCALL_32 => SOCKETCALL_BASE as u32 + inner,
+            IPC_32 => IPC_BASE as u32 + inner,
+            _ => number.min(syscall::UNKNOWN.into()),
+        };
+        kernel::setting(at(&COMPAT, index)).into()
+    }
+
+    /// Whether the syscall is the one by which the daemon checks the probes.
+    #[inline(always)]
+    pub fn is_canary(self) -> bool {
+        self.get(NUMBER) == syscall::CANARY
+    }
+
+    /// Copies the syscall's first five arguments.
+    #[inline(always)]
+    pub fn copy_arguments(self, arguments: &[Shared<u64>; 8]) {
+        if !is_compat(Typed::task()) {
+            (0..5).for_each(|n| arguments[n].set(self.get(ARGUMENTS_64[n])));
+        } else if self.get(NUMBER) as u32 == SOCKETCALL_32 {
+            let packed = u64::from(self.get(ARGUMENTS_32[1]) as u32);
+            (0..3).for_each(|n| {
+                arguments[n].set(kernel::read_user::<u32>(packed + 4 * n as u64).into())
+            });
+        } else {
+            (0..5).for_each(|n| arguments[n].set((self.get(ARGUMENTS_32[n]) as u32).into()));
+        }
+    }
+}
+
+#[inline(always)]
+fn is_compat(task: Typed) -> bool {
+    task.get::<u32>(&OFFSETS.task_status) & TS_COMPAT != 0
+}
+
+/// The syscall that the current task is in.
+#[inline(always)]
+pub fn current_call() -> u32 {
+    // SAFETY: the helpers give the current task and its saved registers.
+    Registers(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as _)
+        .call(Typed::task())
+}

@@ -1,0 +1,8 @@
+//! What the hooks do with a file, a flow or a lookup: match it against the rules, enforce them, and report it.
+
+pub mod credentials;
+pub mod files;
+pub mod flows;
+pub mod lookups;
+pub mod scripts;
+mod shares;

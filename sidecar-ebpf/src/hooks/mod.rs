@@ -1,0 +1,9 @@
+//! The programs that the daemon attaches, a file for each family.
+
+mod cgroups;
+mod lsm;
+mod packets;
+mod plans;
+mod processes;
+mod sockets;
+mod syscalls;

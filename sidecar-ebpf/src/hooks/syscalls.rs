@@ -1,0 +1,305 @@
+//! Counts every syscall as it returns, and looks closer at the few that matter.
+//!
+//! One tracepoint serves for all, since each taxes every process on the host. `sys_exit` also sees what seccomp refused.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use sidecar_common::bounded::{at, wrap};
+use sidecar_common::event::{flag, kind};
+use sidecar_common::header;
+use sidecar_common::net::{Address, TCP};
+use sidecar_common::policy::FileOp;
+use sidecar_common::slot::{Counter, Slot};
+use sidecar_common::syscall::{self, COUNT};
+
+use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC};
+use crate::arch::Registers;
+use crate::checks::credentials::{self, SAMPLE_BYTES};
+use crate::checks::files::{self, also};
+use crate::checks::{flows, scripts};
+use crate::epoch;
+use crate::hooks::plans::{Kind, NONE, Name, PLANS, Plan};
+use crate::kernel::{self, OFFSETS, Pointer, Typed, follow};
+use crate::maps::{EVENTS, Find, POLICIES};
+use crate::path::{CURRENT_FOLDER, PATH_MAX};
+use crate::probe::{Probe, Timing, output, with_untimed_probe};
+use crate::scratch::with_scratch;
+use crate::task::holds::hold_parent;
+use crate::task::{namespaces, runtime, sandbox};
+
+const AF_PACKET: u32 = 17;
+const SOCK_PACKET: u32 = 10;
+const PTRACE_ATTACH: u32 = 16;
+const PTRACE_SEIZE: u32 = 0x4206;
+const RENAME_EXCHANGE: u64 = 2;
+/// The status that `wait4` gives for a child that SIGSTOP has stopped, and the code that `waitid` gives.
+const STOPPED: (u32, u32) = (0x137f, 5);
+
+#[btf_tracepoint(function = "sys_exit")]
+pub fn sys_exit(ctx: BtfTracePointContext) {
+    let task = Typed::task();
+    let Some(slot) = runtime::acting_task(task) else {
+        if Registers(ctx.arg(0)).is_canary() {
+            answer_canary();
+        }
+        return;
+    };
+    let (registers, result) = (Registers(ctx.arg(0)), ctx.arg::<i64>(1));
+    let call = wrap::<COUNT>(registers.call(task) as usize);
+    let plan = &PLANS[call];
+    // A fork returns a second time, in the child.
+    if plan.0 == Kind::Fork && result == 0 {
+        return;
+    }
+    let shard = sandbox::shard(slot);
+    shard.calls[call].add(1);
+    if (-4095..0).contains(&result) {
+        shard.counters[Counter::Failed as usize].add(1);
+    }
+    let Some(policy) = POLICIES.find(&slot.config.policy.get()) else { return };
+    let matters = match plan.0 {
+        Kind::Plain | Kind::Fork | Kind::Mount => false,
+        Kind::Socket | Kind::Ptrace => true,
+        _ if result < 0 => false,
+        Kind::Read => slot.taint.until.get() != 0,
+        Kind::ReadLink => slot.script_count.get() != 0,
+        Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
+        _ => true,
+    };
+    if matters || policy.syscalls[call] != 0 {
+        look_closer(slot, registers, call as u32, result);
+    }
+}
+
+/// Shows the daemon that this tracepoint, the offsets, the path walker and the ring all work.
+#[inline(always)]
+fn answer_canary() {
+    if epoch::control().is_some_and(|control| control.daemon.get() == kernel::current_pid()) {
+        with_scratch(|scratch| {
+            let program = follow!(kernel::current_task(), task_mm, mm_program as u64);
+            scratch.walk.start_at(kernel::place!(program, file_path));
+            scratch.walk.make_text(&scratch.context);
+            header!(scratch.context, kind).set(kind::CANARY);
+            output(&EVENTS, &scratch.context, false);
+        });
+    }
+}
+
+#[inline(always)]
+fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64) {
+    if runtime::is_due(slot) {
+        return;
+    }
+    with_untimed_probe(slot, kind::FILE, |probe| {
+        probe.scratch.arguments[usize::from(NONE)].set(0);
+        registers.copy_arguments(&probe.scratch.arguments);
+        probe.scratch.arguments[5].set(result as u64);
+        follow_plan(probe, at(&PLANS, call));
+        let mut rules = *at(&probe.matcher.policy.syscalls, call);
+        if at(&PLANS, call).0 == Kind::Mount && namespaces::is_in_own_user_namespace(slot) {
+            rules &= !probe.matcher.policy.host_only;
+        }
+        if rules != 0 && !probe.stopped() {
+            evaluate_call(probe, call as u16, rules);
+        }
+    });
+}
+
+#[inline(always)]
+fn follow_plan(probe: &Probe, plan: &Plan) {
+    let result = probe.result() as i64;
+    let first = probe.argument(0) as u32;
+    let (mut used, mut read) = (None, None);
+    match plan.0 {
+        Kind::Socket
+            if first == AF_PACKET
+                || (first == AF_INET.into() && probe.argument(1) as u32 & 0xf == SOCK_PACKET) =>
+        {
+            // Packet sockets pass by the network's hooks, so one that was made breaks every denial of a destination.
+            let policy = probe.matcher.policy;
+            used = Some((
+                syscall::PACKET_SOCKET,
+                if result < 0 { 0 } else { policy.connect & policy.deny },
+            ));
+        }
+        Kind::Ptrace
+            if matches!(first, PTRACE_ATTACH | PTRACE_SEIZE)
+                && (result < 0 || !traces_own_child()) =>
+        {
+            used = Some((syscall::PTRACE_NON_CHILD, 0));
+        }
+        _ if result < 0 => {}
+        Kind::Ring => used = Some((syscall::RING_SET_UP, 0)),
+        Kind::Listen => listened(probe, first),
+        Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace | Kind::Mount => {}
+        Kind::Open | Kind::OpenHow => {
+            if opened(probe, plan, result as u32) {
+                read = Some((result as u32, 0));
+            }
+        }
+        Kind::Read => {
+            let buffer =
+                if result < SAMPLE_BYTES.0 as i64 { 0 } else { probe.argument(plan.1[0].string) };
+            read = (result > 0).then_some((probe.argument(plan.1[0].folder) as u32, buffer));
+        }
+        Kind::ReadLink => {
+            let [path, target] = [0, 1].map(|next| probe.argument(plan.1[0].string + next));
+            scripts::follow_script_link(probe, path, target, result as u32);
+        }
+        Kind::Wait | Kind::WaitId => waited(probe, plan.0),
+        Kind::Connect | Kind::Names | Kind::Rename2 => named(probe, plan),
+    }
+    if let Some((descriptor, buffer)) = read {
+        credentials::follow_out_of(probe, descriptor, buffer);
+    }
+    if let Some((call, rules)) = used {
+        at(&sandbox::shard(probe.matcher.slot).calls, call.into()).add(1);
+        evaluate_call(probe, call, rules | at(&probe.matcher.policy.syscalls, call.into()));
+    }
+}
+
+#[inline(never)]
+fn evaluate_call(probe: &Probe, call: u16, rules: u64) {
+    let context = probe.context();
+    header!(context, kind).set(kind::SYSCALL);
+    header!(context, number).set(call);
+    header!(context, text).set(0);
+    header!(context, flags).set(0);
+    probe.stamp();
+    probe.name_process();
+    let let_off = probe.matcher.run(
+        &probe.matcher.policy.programs,
+        0,
+        header!(context, program).get().into(),
+    );
+    let acting = probe.matcher.acting(rules & !let_off, true);
+    if acting != 0 {
+        probe.add_arguments();
+        probe.conclude::<true>(acting, Timing::After);
+    }
+}
+
+#[inline(always)]
+fn waited(probe: &Probe, kind: Kind) {
+    let has_seen_stop = match kind {
+        Kind::Wait => {
+            probe.result() != 0 && kernel::read_user::<u32>(probe.argument(1)) == STOPPED.0
+        }
+        _ => kernel::read_user::<u32>(probe.argument(2).wrapping_add(8)) == STOPPED.1,
+    };
+    if has_seen_stop {
+        hold_parent(probe.matcher.slot);
+    }
+}
+
+/// Says whether the process can go on to read the file.
+#[inline(always)]
+fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
+    let slot = probe.matcher.slot;
+    sandbox::count(slot, Counter::Opens, 1);
+    let flags = match plan.0 {
+        Kind::OpenHow => kernel::read_user(probe.argument(2)),
+        _ => probe.argument(plan.1[0].string) as u32,
+    };
+    let file = kernel::open_file(descriptor);
+    // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
+    let Some(op) = files::fetch_file(probe, file, flags & O_TRUNC).filter(|_| file != 0) else {
+        return false;
+    };
+    if !matches!(op, FileOp::Read | FileOp::Reach) {
+        sandbox::count(slot, Counter::Writes, 1);
+    }
+    if !files::take_file(probe) {
+        return false;
+    }
+    files::check_file(probe, op, files::portable_rules(), also::REPORT | also::OPEN);
+    let op = header!(probe.context(), detail).get();
+    if op == FileOp::Create as u8 || op == FileOp::Write as u8 {
+        credentials::follow_into(probe, probe.result() as u32, op == FileOp::Create as u8);
+        return false;
+    }
+    if slot.script_count.get() != 0 && op == FileOp::Read as u8 && !probe.stopped() {
+        // `open` has its flags second, and its path first.
+        scripts::evaluate_script(probe, probe.argument(u8::from(plan.1[0].string != 1)));
+    }
+    !probe.stopped()
+}
+
+/// Evaluates the paths of a call that leaves no file to resolve.
+#[inline(always)]
+fn named(probe: &Probe, plan: &Plan) {
+    let (walk, [first, second]) = (&probe.scratch.walk, &plan.1);
+    let folder = |name: &Name| {
+        if name.folder == NONE { CURRENT_FOLDER } else { probe.argument(name.folder) as u32 }
+    };
+    let (mut op, mut string, mut size) = (first.op, probe.argument(first.string), PATH_MAX);
+    if plan.0 == Kind::Connect {
+        let address = probe.argument(1);
+        if kernel::read_user::<u16>(address) != AF_UNIX
+            || kernel::read_user::<u8>(address.wrapping_add(2)) == 0
+        {
+            return;
+        }
+        (op, string, size) =
+            (FileOp::Reach, address.wrapping_add(2), (probe.argument(2) as u32).wrapping_sub(1));
+    } else {
+        if op == FileOp::Delete {
+            sandbox::count(probe.matcher.slot, Counter::Deletes, 1);
+        }
+        if epoch::has_lsm() {
+            return;
+        }
+    }
+    walk.spell(probe.context(), folder(first), Pointer::User(string), size);
+    if matches!(op, FileOp::Reach | FileOp::Write | FileOp::LinkFrom) {
+        // These can follow a symlink at the path's end.
+        probe.flag(flag::UNRESOLVED);
+    }
+    let named = files::check_file(probe, op, u64::MAX, also::REPORT);
+    if second.string == NONE {
+        return;
+    }
+    let killed = probe.stopped();
+    walk.spell(
+        probe.context(),
+        folder(second),
+        Pointer::User(probe.argument(second.string)),
+        PATH_MAX,
+    );
+    if killed {
+        // The file has its new name all the same, and the next process must not get at it by that.
+        return probe.matcher.add_alias(named & probe.matcher.policy.deny);
+    }
+    let exchanges = plan.0 == Kind::Rename2 && probe.argument(4) & RENAME_EXCHANGE != 0;
+    files::check_file(
+        probe,
+        if exchanges { FileOp::RenameFrom } else { second.op },
+        !named,
+        also::REPORT,
+    );
+}
+
+#[inline(always)]
+fn listened(probe: &Probe, descriptor: u32) {
+    let sock = follow!(kernel::open_file(descriptor), file_private, socket_sock as u64);
+    let address = match follow!(sock, sock_family as u16) {
+        AF_INET => Address::v4(follow!(sock, sock_address as u32)),
+        AF_INET6 => {
+            let place = kernel::place!(sock, sock_address_v6);
+            Address(kernel::read(place), kernel::read(place.wrapping_add(8)))
+        }
+        _ => return,
+    };
+    probe.stamp();
+    probe.aim(kind::LISTEN, address, follow!(sock, sock_port as u16), TCP);
+    // The call has returned, but the ingress hook lets nobody reach a listener that is denied.
+    flows::listen::<true>(probe, true);
+}
+
+/// A new tracee goes to the head of its tracer's list.
+#[inline(always)]
+fn traces_own_child() -> bool {
+    let link = follow!(kernel::current_task(), task_tracees as u64);
+    let tracee = link.wrapping_sub(kernel::setting(&OFFSETS.task_tracee_link).into());
+    follow!(tracee, task_parent, task_tgid as u32) == kernel::current_pid()
+}
