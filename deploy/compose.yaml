@@ -1,4 +1,4 @@
-# sidecar, Prometheus, Alertmanager and Grafana beside an agent. docs/install.md says how to start it.
+# sidecar, Prometheus, Alertmanager and Grafana beside an agent. docs/first-steps/install.md says how to start it.
 name: sidecar
 
 services:

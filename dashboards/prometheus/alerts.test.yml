@@ -16,7 +16,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, profile: coder, sandbox: agent-7, id: 7, cause: secrets }
             exp_annotations:
               summary: agent-7 of the profile coder is paused on a.
-              runbook: docs/runbooks.md#sidecarsandboxcontained
+              runbook: docs/guides/runbooks.md#sidecarsandboxcontained
       - { alertname: SidecarSandboxContained, eval_time: 3m, exp_alerts: [] }
 
   - name: a paused sandbox with no series of its own still fires
@@ -32,7 +32,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, profile: coder, state: paused, breaker: open }
             exp_annotations:
               summary: A sandbox of the profile coder is paused on a.
-              runbook: docs/runbooks.md#sidecarsandboxcontained
+              runbook: docs/guides/runbooks.md#sidecarsandboxcontained
 
   - name: a kill fires for ten minutes, and a dry run's does not
     interval: 1m
@@ -47,7 +47,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, profile: coder, action: kill, outcome: done }
             exp_annotations:
               summary: A sandbox of the profile coder was killed on a.
-              runbook: docs/runbooks.md#sidecarsandboxkilled
+              runbook: docs/guides/runbooks.md#sidecarsandboxkilled
       - { alertname: SidecarSandboxKilled, eval_time: 13m, exp_alerts: [] }
 
   - name: a pause that is under way is no failure, and one that does not take is
@@ -63,7 +63,7 @@ tests:
           - exp_labels: { severity: critical, instance: a, profile: coder, state: running, breaker: open }
             exp_annotations:
               summary: A tripped sandbox of the profile coder still runs on a.
-              runbook: docs/runbooks.md#sidecarcontainmentfailing
+              runbook: docs/guides/runbooks.md#sidecarcontainmentfailing
 
   - name: quick pauses are quiet, and a slow one fires
     interval: 1m
@@ -80,7 +80,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: Containing a sandbox takes more than a second on a.
-              runbook: docs/runbooks.md#sidecarcontainmentslow
+              runbook: docs/guides/runbooks.md#sidecarcontainmentslow
 
   - name: a disarmed baseline fires until it is armed again
     interval: 1m
@@ -94,7 +94,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, profile: coder }
             exp_annotations:
               summary: A baseline of the profile coder tripped too many sandboxes on a, and is disarmed.
-              runbook: docs/runbooks.md#sidecarbaselinedisarmed
+              runbook: docs/guides/runbooks.md#sidecarbaselinedisarmed
       - { alertname: SidecarBaselineDisarmed, eval_time: 2m, exp_alerts: [] }
 
   - name: a restart is quiet, and an outage fires
@@ -111,7 +111,7 @@ tests:
           - exp_labels: { severity: critical, instance: a, job: sidecar }
             exp_annotations:
               summary: sidecar does not answer on a.
-              runbook: docs/runbooks.md#sidecardown
+              runbook: docs/guides/runbooks.md#sidecardown
 
   - name: a Prometheus that scrapes no sidecar fires
     interval: 1m
@@ -125,7 +125,7 @@ tests:
           - exp_labels: { severity: critical, job: sidecar }
             exp_annotations:
               summary: sidecar does not answer on any host.
-              runbook: docs/runbooks.md#sidecardown
+              runbook: docs/guides/runbooks.md#sidecardown
 
   - name: a start is quiet, and two minutes unready fire
     interval: 1m
@@ -140,7 +140,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: sidecar might miss a sandbox on a.
-              runbook: docs/runbooks.md#sidecarnotready
+              runbook: docs/guides/runbooks.md#sidecarnotready
 
   - name: all profiles count towards the limit
     interval: 1m
@@ -157,7 +157,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar has little room for more sandboxes on a.
-              runbook: docs/runbooks.md#sidecarnearlyfull
+              runbook: docs/guides/runbooks.md#sidecarnearlyfull
 
   - name: one gap is quiet, and so are unlogged opens, but gaps that go on fire
     interval: 1m
@@ -173,7 +173,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, lost: events }
             exp_annotations:
               summary: sidecar keeps logging gaps (events) on a.
-              runbook: docs/runbooks.md#sidecarlosingsight
+              runbook: docs/guides/runbooks.md#sidecarlosingsight
 
   - name: a log that keeps dropping records fires
     interval: 1m
@@ -187,7 +187,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar keeps logging gaps (records) on a.
-              runbook: docs/runbooks.md#sidecarlosingsight
+              runbook: docs/guides/runbooks.md#sidecarlosingsight
 
   - name: a refused config fires until a reload works
     interval: 1m
@@ -201,7 +201,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar refused its new config on a, and runs on the old one.
-              runbook: docs/runbooks.md#sidecarreloadfailed
+              runbook: docs/guides/runbooks.md#sidecarreloadfailed
       - { alertname: SidecarReloadFailed, eval_time: 7m, exp_alerts: [] }
 
   - name: a log that fails for a minute fires
@@ -216,7 +216,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: sidecar cannot write or seal its log on a.
-              runbook: docs/runbooks.md#sidecarlogfailing
+              runbook: docs/guides/runbooks.md#sidecarlogfailing
       - { alertname: SidecarLogFailing, eval_time: 3m, exp_alerts: [] }
 
   - name: damage fires at once
@@ -231,7 +231,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: sidecar found its log damaged on a.
-              runbook: docs/runbooks.md#sidecarlogdamaged
+              runbook: docs/guides/runbooks.md#sidecarlogdamaged
 
   - name: an archive that fails for a quarter of an hour fires
     interval: 1m
@@ -245,7 +245,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar cannot archive its log on a.
-              runbook: docs/runbooks.md#sidecararchivefailing
+              runbook: docs/guides/runbooks.md#sidecararchivefailing
       - { alertname: SidecarArchiveFailing, eval_time: 17m, exp_alerts: [] }
 
   - name: a short outage of a sink is quiet, and a long one fires
@@ -261,7 +261,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, sink: chat }
             exp_annotations:
               summary: sidecar cannot deliver to the sink chat from a.
-              runbook: docs/runbooks.md#sidecarsinkfailing
+              runbook: docs/guides/runbooks.md#sidecarsinkfailing
       - { alertname: SidecarSinkFailing, eval_time: 8m, exp_alerts: [] }
 
   - name: a message that was given up fires
@@ -276,7 +276,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, sink: chat }
             exp_annotations:
               summary: sidecar cannot deliver to the sink chat from a.
-              runbook: docs/runbooks.md#sidecarsinkfailing
+              runbook: docs/guides/runbooks.md#sidecarsinkfailing
       - { alertname: SidecarSinkFailing, eval_time: 20m, exp_alerts: [] }
 
   - name: a burst for a sink is quiet, and a lasting backlog fires
@@ -291,7 +291,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, sink: chat }
             exp_annotations:
               summary: The sink chat is not keeping up on a.
-              runbook: docs/runbooks.md#sidecarsinkbehind
+              runbook: docs/guides/runbooks.md#sidecarsinkbehind
       - { alertname: SidecarSinkBehind, eval_time: 24m, exp_alerts: [] }
 
   - name: a log that was restored fires for an hour
@@ -306,7 +306,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: Files of the log were deleted, moved or replaced on a.
-              runbook: docs/runbooks.md#sidecarlogreplaced
+              runbook: docs/guides/runbooks.md#sidecarlogreplaced
       - { alertname: SidecarLogReplaced, eval_time: 65m, exp_alerts: [] }
 
   - name: one loss of records fires
@@ -321,7 +321,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar left records out of its log on a.
-              runbook: docs/runbooks.md#sidecarrecordsdropped
+              runbook: docs/guides/runbooks.md#sidecarrecordsdropped
       - { alertname: SidecarRecordsDropped, eval_time: 20m, exp_alerts: [] }
 
   - name: state that cannot be saved for a minute fires
@@ -336,7 +336,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: sidecar cannot save its breakers or baselines on a.
-              runbook: docs/runbooks.md#sidecarstatefailing
+              runbook: docs/guides/runbooks.md#sidecarstatefailing
       - { alertname: SidecarStateFailing, eval_time: 3m, exp_alerts: [] }
 
   - name: a recording that fails for a minute fires
@@ -351,7 +351,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: sidecar cannot write its recording on a.
-              runbook: docs/runbooks.md#sidecarrecordingfailing
+              runbook: docs/guides/runbooks.md#sidecarrecordingfailing
       - { alertname: SidecarRecordingFailing, eval_time: 3m, exp_alerts: [] }
 
   - name: lines dropped from standard error fire
@@ -366,7 +366,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The standard error of sidecar is not being read on a.
-              runbook: docs/runbooks.md#sidecarconsolestalled
+              runbook: docs/guides/runbooks.md#sidecarconsolestalled
       - { alertname: SidecarConsoleStalled, eval_time: 20m, exp_alerts: [] }
 
   - name: a stalled baseline fires after half an hour, unless it is only idle
@@ -382,4 +382,4 @@ tests:
           - exp_labels: { severity: warning, instance: a, profile: coder, reason: alerting }
             exp_annotations:
               summary: A baseline of the profile coder learns nothing on a (alerting).
-              runbook: docs/runbooks.md#sidecarbaselinestalled
+              runbook: docs/guides/runbooks.md#sidecarbaselinestalled

@@ -1,4 +1,4 @@
-# sidecar on every node. docs/kubernetes.md says how to install it.
+# sidecar on every node. docs/guides/kubernetes.md says how to install it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sidecar

@@ -1,4 +1,4 @@
-//! Fuzz targets for the parsers that we wrote. `cargo xtask fuzz` runs them, and `docs/fuzzing.md` has the method.
+//! Fuzz targets for the parsers that we wrote. `cargo xtask fuzz` runs them, and `docs/internals/fuzzing.md` has the method.
 
 mod btf;
 mod cgroups;

@@ -1,6 +1,6 @@
 //! Watches AI agents' sandboxes with eBPF, learns what they usually do, and contains the one that runs away.
 //!
-//! `docs/architecture.md` shows how the modules fit together.
+//! `docs/internals/architecture.md` shows how the modules fit together.
 
 pub mod api;
 pub mod backtest;

@@ -8,19 +8,15 @@ use clap::{Arg, Command, CommandFactory};
 
 use super::Cli;
 
-const INTRODUCTION: &str = "\
-# Command-line reference
-
-Every command and flag, as `--help` and the man pages have them. [Commands](commands.md) says how they behave.
-";
-
 fn project() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(project().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.is_file()).chain([project().join("README.md")]);
+    let inside = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let docs = inside(project().join("docs")).filter(|path| path.is_dir()).flat_map(inside);
+    let docs = docs.filter(|path| !path.starts_with(project().join("docs/images")));
+    let pages = docs.chain(["README.md", "docs/README.md"].map(|name| project().join(name)));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -51,30 +47,39 @@ fn row(argument: &Arg) -> String {
     format!("| `{short}{argument}` | {} |\n", help.replace('|', "\\|"))
 }
 
-fn describe(page: &mut String, command: &Command, name: &str) {
+/// The heading and the help of `command`, and then of each command below it.
+fn sections(command: &Command, name: &str) -> Vec<(String, String)> {
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
     let after = command.get_after_help().map_or(String::new(), |text| format!(" {text}"));
-    write!(page, "\n## {name}\n\n{about}.{after}\n").unwrap();
+    let mut help = format!("{about}.{after}\n");
     let is_own = |argument: &&Arg| !argument.is_global_set() || name == "sidecar";
     let arguments = command.get_arguments().filter(is_own);
     let rows: String =
         arguments.filter(|one| !one.is_hide_set() && one.get_id() != "help").map(row).collect();
     if !rows.is_empty() {
-        write!(page, "\n| Argument | Means |\n|---|---|\n{rows}").unwrap();
+        write!(help, "\n| Argument | Means |\n|---|---|\n{rows}").unwrap();
     }
-    for below in command.get_subcommands() {
-        describe(page, below, &format!("{name} {}", below.get_name()));
-    }
+    let below = command.get_subcommands();
+    let below = below.flat_map(|one| sections(one, &format!("{name} {}", one.get_name())));
+    [(name.trim_start_matches("sidecar ").into(), help)].into_iter().chain(below).collect()
 }
 
 #[test]
-fn the_reference_is_what_the_help_says() {
-    let (mut page, path) = (INTRODUCTION.to_owned(), project().join("docs/cli.md"));
-    describe(&mut page, &built(), "sidecar");
-    if fs::read_to_string(&path).ok().as_ref() != Some(&page) {
-        let fresh = std::env::temp_dir().join(format!("sidecar-cli-{}.md", std::process::id()));
-        fs::write(&fresh, page).unwrap();
-        panic!("the reference is stale; run `cp {} docs/cli.md`", fresh.display());
+fn each_commands_section_starts_with_what_its_help_says() {
+    let page = fs::read_to_string(project().join("docs/reference/commands.md")).unwrap();
+    let written: Vec<_> =
+        page.split("\n## ").skip(1).map(|section| section.split_once("\n\n").unwrap()).collect();
+    let sections = sections(&built(), "sidecar");
+    assert_eq!(
+        written.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+        sections.iter().map(|(name, _)| name).collect::<Vec<_>>()
+    );
+    for ((_, text), (name, help)) in written.iter().zip(&sections) {
+        let rest = text.strip_prefix(help);
+        assert!(
+            rest.is_some_and(|rest| !rest.starts_with('|') && !rest.contains("| Argument |")),
+            "the section on {name} is stale; start it with:\n\n{help}"
+        );
     }
 }
 
@@ -109,17 +114,17 @@ fn the_manuals_shell_blocks_name_only_commands_and_flags_that_exist() {
 }
 
 #[test]
-fn every_link_leads_somewhere_and_the_readme_links_every_page() {
+fn every_link_leads_somewhere_and_the_index_links_every_page() {
     let anchor = |heading: &str| {
         let plain = heading.trim_start_matches('#').trim().to_lowercase();
         plain.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "").replace(' ', "-")
     };
-    let readme = fs::read_to_string(project().join("README.md")).unwrap();
+    let index = fs::read_to_string(project().join("docs/README.md")).unwrap();
     for (path, text) in pages() {
         let name = path.strip_prefix(project()).unwrap().display().to_string();
         assert!(
-            name == "README.md" || readme.contains(&format!("]({name})")),
-            "the README lacks {name}"
+            name.ends_with("README.md") || index.contains(&name.replace("docs/", "](")),
+            "the index lacks {name}"
         );
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.contains("://")) {

@@ -1,6 +1,6 @@
 //! The tamper-evident log: writing, sealing, verifying and querying it.
 //!
-//! `docs/log-format.md` specifies what is stored.
+//! `docs/reference/log-format.md` specifies what is stored.
 
 mod archive;
 pub mod bundle;

@@ -1,4 +1,4 @@
-//! The daemon on its worst day. `docs/guarantees.md` names these tests.
+//! The daemon on its worst day. `docs/reference/guarantees.md` names these tests.
 
 mod endings;
 mod floods;

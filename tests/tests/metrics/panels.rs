@@ -137,7 +137,8 @@ fn check_scrape(daemon: &Daemon) {
     ];
     let served = types.filter_map(|rest| rest.split(' ').next());
     let served: BTreeSet<_> = served.chain(elsewhere).collect();
-    let (reference, rules) = (read("docs/metrics.md"), read("dashboards/prometheus/alerts.yml"));
+    let (reference, rules) =
+        (read("docs/reference/metrics.md"), read("dashboards/prometheus/alerts.yml"));
     assert_eq!(served, names(reference.lines().filter(|line| line.starts_with("| `"))));
     for name in names(rules.lines()) {
         assert!(served.contains(name.trim_end_matches("_bucket")), "no rule can use {name}");

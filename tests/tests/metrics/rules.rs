@@ -31,7 +31,7 @@ fn every_rule_is_tested_firing_and_quiet_and_has_a_runbook_entry() {
     assert!(alerts.contains("SidecarDown"));
     assert_eq!(names(tests, "- alertname: "), alerts);
     assert_eq!(names(tests, "- { alertname: "), alerts);
-    assert_eq!(names("docs/runbooks.md", "### "), alerts);
+    assert_eq!(names("docs/guides/runbooks.md", "### "), alerts);
     let anchors = alerts.iter().map(|alert| alert.to_lowercase()).collect();
-    assert_eq!(names(rules, "runbook: docs/runbooks.md#"), anchors);
+    assert_eq!(names(rules, "runbook: docs/guides/runbooks.md#"), anchors);
 }

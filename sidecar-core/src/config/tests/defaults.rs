@@ -12,7 +12,7 @@ fn hits(name: &str, path: &str) -> bool {
 
 #[test]
 fn the_manual_lists_each_default_rule_at_its_level_and_none_denies() {
-    let manual = super::files::project_file("docs/rules.md");
+    let manual = super::files::project_file("docs/reference/rules.md");
     assert_eq!(Rule::defaults().len(), 12);
     for rule in Rule::defaults() {
         assert!(manual.contains(&format!("| `{}` | {} |", rule.name, rule.level)), "{}", rule.name);

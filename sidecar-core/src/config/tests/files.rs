@@ -26,13 +26,13 @@ fn the_examples_and_the_manuals_blocks_read_without_warnings() {
         .collect();
     for page in [
         "README.md",
-        "docs/config.md",
-        "docs/frameworks.md",
-        "docs/getting-started.md",
-        "docs/kubernetes.md",
-        "docs/rollout.md",
-        "docs/rules.md",
-        "docs/sandboxes.md",
+        "docs/reference/config.md",
+        "docs/guides/frameworks.md",
+        "docs/first-steps/getting-started.md",
+        "docs/guides/kubernetes.md",
+        "docs/guides/rollout.md",
+        "docs/reference/rules.md",
+        "docs/reference/sandboxes.md",
     ] {
         let text = project_file(page);
         configs.extend(
@@ -58,16 +58,16 @@ fn the_manual_has_every_key() {
     let walked = read::SECTIONS.iter().filter(|section| section.header.contains('['));
     let walked = walked.map(|section| {
         let page = match section.header {
-            "[[profile.rule]]" => "docs/rules.md",
-            "[[sink]]" => "docs/sinks.md",
-            _ => "docs/config.md",
+            "[[profile.rule]]" => "docs/reference/rules.md",
+            "[[sink]]" => "docs/guides/sinks.md",
+            _ => "docs/reference/config.md",
         };
         (page, section.keys.iter().map(ToString::to_string).collect())
     });
     let derived = [
-        ("docs/detection.md", keys_of::<BaselineSettings>()),
-        ("docs/log.md", keys_of::<LogSettings>()),
-        ("docs/log.md", keys_of::<ArchiveSettings>()),
+        ("docs/reference/detection.md", keys_of::<BaselineSettings>()),
+        ("docs/guides/log.md", keys_of::<LogSettings>()),
+        ("docs/guides/log.md", keys_of::<ArchiveSettings>()),
     ];
     for (page, keys) in derived.into_iter().chain(walked) {
         let text = project_file(page);
@@ -81,7 +81,7 @@ fn the_manual_has_every_key() {
 
 #[test]
 fn each_frameworks_recipe_matches_what_is_observed_with_no_config() {
-    let page = project_file("docs/frameworks.md");
+    let page = project_file("docs/guides/frameworks.md");
     let blocks =
         page.split("```toml").skip(1).map(|rest| config(rest.split_once("```").unwrap().0));
     let recipes: Vec<_> = blocks.flat_map(|config| config.profiles).collect();

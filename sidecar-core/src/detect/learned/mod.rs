@@ -1,7 +1,7 @@
 //! What sandboxes usually do, and the detectors that find one that does otherwise.
 //!
 //! All the sandboxes of a [`BaselineKey`] share a [`Baseline`], and each has a [`Tracker`] of its own.
-//! `docs/detection.md` explains the method.
+//! `docs/reference/detection.md` explains the method.
 
 mod baseline;
 mod key;

@@ -1,4 +1,4 @@
-//! Every metric's name, type, labels and meaning. `docs/metrics.md` is checked against it.
+//! Every metric's name, type, labels and meaning. `docs/reference/metrics.md` is checked against it.
 
 use std::borrow::Cow;
 

@@ -263,7 +263,7 @@ fn names_past_the_bound_are_counted_together() {
 
 #[test]
 fn the_reference_has_every_metric_as_it_is_served() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/metrics.md");
     let reference = std::fs::read_to_string(path).unwrap();
     let documented: BTreeSet<_> =
         reference.lines().filter(|line| line.starts_with("| `")).map(str::to_owned).collect();
@@ -277,5 +277,8 @@ fn the_reference_has_every_metric_as_it_is_served() {
     });
     let served: BTreeSet<_> = fixed.chain(signals).collect();
     let differences: Vec<_> = served.symmetric_difference(&documented).collect();
-    assert!(differences.is_empty(), "docs/metrics.md lacks, or should not have: {differences:#?}");
+    assert!(
+        differences.is_empty(),
+        "docs/reference/metrics.md lacks, or should not have: {differences:#?}"
+    );
 }

@@ -1,6 +1,6 @@
 //! Measures detection on real work: `cargo xtask bench detection [STEP] [FOLDER]`.
 //!
-//! `docs/detection-benchmark.md` has the method.
+//! `docs/internals/detection-benchmark.md` has the method.
 
 mod false_alerts;
 mod record;

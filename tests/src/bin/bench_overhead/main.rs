@@ -1,6 +1,6 @@
 //! Measures what watching costs: `cargo xtask bench overhead [loads [ROUNDS] | fleet | flood]`.
 //!
-//! `docs/overhead.md` has the method.
+//! `docs/internals/overhead.md` has the method.
 
 mod fleet;
 mod flood;

@@ -1,6 +1,6 @@
 //! Looks for leaks under churn and load: `cargo xtask soak [MINUTES] [--yield-to FILE]`.
 //!
-//! `docs/soak.md` has the method.
+//! `docs/internals/soak.md` has the method.
 
 mod churn;
 mod holdings;

@@ -1,5 +1,5 @@
 // Command outside checks a sidecar log or bundle with Go's own sumdb packages.
-// It follows docs/log-format.md and shares no code with sidecar.
+// It follows docs/reference/log-format.md and shares no code with sidecar.
 //
 //	outside log KEY STATE_DIR
 //	outside bundle KEY FILE
