@@ -6,7 +6,7 @@ use super::{Endpoint, Enforcement, FileOp, FilePath, Level, Process, Signal};
 
 /// One piece of evidence against a sandbox.
 ///
-/// Its alert reads `NAME SEEN; expected EXPECTED; WHAT WAS DONE.`
+/// Its alert reads `NAME SEEN; EXPECTED; WHAT WAS DONE.`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     /// How bad it is.
@@ -15,7 +15,7 @@ pub struct Finding {
     pub cause: Cause,
     /// What the sandbox did, as a phrase that follows its name: `made 90,000 opens a second for 3 s`.
     pub seen: String,
-    /// What it should have done, as a phrase that follows "expected": `about 50, and at most 64`.
+    /// What it should have done, as a clause: `expected about 50`, or `rule "secrets" forbids opening this file`.
     pub expected: String,
     /// The act behind it, as far as there was one.
     pub evidence: Evidence,

@@ -133,7 +133,8 @@ impl Turn<'_> {
                     self.sandbox.key,
                     text::span(BRAKE_WINDOW)
                 ),
-                expected: "runaways to come singly, so the baseline is the likelier fault".into(),
+                expected: "expected one runaway at a time, so the baseline is probably wrong"
+                    .into(),
                 evidence: Evidence::default(),
             };
             let done = format!(
@@ -245,7 +246,7 @@ impl Turn<'_> {
             cause: Cause::rule("containment-undone"),
             seen: "was unpaused or restarted by someone else while it was contained".into(),
             expected: format!(
-                "`sidecar resume {}` to be what frees it",
+                "expected it to stay contained until `sidecar resume {}`",
                 self.sandbox.reference.name
             ),
             evidence: Evidence::default(),

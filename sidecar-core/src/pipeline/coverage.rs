@@ -17,6 +17,28 @@ crate::model::named! {
     }
 }
 
+/// A plain clause for each kind of act in `coverage`.
+pub fn describe_coverage(coverage: &BTreeMap<String, String>) -> Vec<String> {
+    let clause = |(kind, how): (&String, &String)| {
+        let act = match kind.as_str() {
+            "syscalls" => "syscall",
+            "files" => "file access",
+            "programs" => "program",
+            "network" => "connection",
+            "io_uring" => "file access through io_uring",
+            other => other,
+        };
+        match how.as_str() {
+            "refused" => format!("a denied {act} fails"),
+            "killed" => format!("a denied {act} gets its process killed"),
+            "reported" => format!("a {act} can raise an alert, but cannot be denied"),
+            "counted" => format!("a {act} shows only in the count of bytes"),
+            _ => format!("a {act} is not monitored"),
+        }
+    };
+    coverage.iter().map(clause).collect()
+}
+
 /// Whether it could only be evaluated by what the sandbox has looked up.
 fn names_domains(rule: &Rule) -> bool {
     let Target::Endpoints(patterns) = &rule.target else { return false };
@@ -60,10 +82,8 @@ impl Turn<'_> {
         if coverage == self.sandbox.coverage {
             return;
         }
-        let words: Vec<String> =
-            coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
-        let message =
-            format!("the coverage of {} is now: {}", self.sandbox.reference.name, words.join(", "));
+        let (name, clauses) = (&self.sandbox.reference.name, describe_coverage(&coverage));
+        let message = format!("the coverage of {name} has changed: {}", clauses.join("; "));
         let details = [("coverage".to_owned(), serde_json::json!(coverage))].into_iter().collect();
         self.record(Body::Daemon(DaemonRecord { event: "coverage".into(), message, details }));
         self.sandbox.coverage = coverage;
@@ -86,5 +106,23 @@ impl Turn<'_> {
         {
             self.record(Body::Gap(GapRecord { lost: "rules".into(), count: None, message }));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn coverage_is_told_in_plain_clauses() {
+        let coverage = [("files", "killed"), ("io_uring", "unseen"), ("network", "refused")];
+        assert_eq!(
+            describe_coverage(&coverage.map(|(kind, how)| (kind.into(), how.into())).into()),
+            [
+                "a denied file access gets its process killed",
+                "a file access through io_uring is not monitored",
+                "a denied connection fails",
+            ]
+        );
     }
 }

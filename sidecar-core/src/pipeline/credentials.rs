@@ -87,7 +87,7 @@ impl Turn<'_> {
                 wording::path(&file),
                 text::abridged(&sender.exe, wording::LONGEST)
             ),
-            expected: "a credential to be used by its own client, and never sent by a general tool"
+            expected: "expected a credential to be used by its own client, and never sent by a general tool"
                 .into(),
             evidence: Evidence { file: Some(file), ..wording::evidence(event) },
         };

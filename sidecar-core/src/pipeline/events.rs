@@ -237,7 +237,7 @@ impl Turn<'_> {
                 "set up an io_uring, through which opens, writes and deletes go unseen on this host"
                     .into(),
             expected:
-                "file acts through syscalls (to forbid rings, deny the syscall io_uring_setup)"
+                "expected file access through syscalls (to forbid rings, deny the syscall io_uring_setup)"
                     .into(),
             evidence: Evidence { syscall: Some("io_uring_setup".into()), ..Evidence::default() },
         });

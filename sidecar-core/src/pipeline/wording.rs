@@ -12,7 +12,7 @@ pub fn path(file: &FilePath) -> String {
     match (file.path.as_str(), file.shortened) {
         ("", _) => "a path too deep to follow".into(),
         (path, true) => {
-            format!("{}… (a path too long to judge whole)", text::abridged(path, LONGEST))
+            format!("{}… (a path too long to check in full)", text::abridged(path, LONGEST))
         }
         (path, false) => text::abridged(path, LONGEST).into(),
     }
@@ -117,6 +117,32 @@ pub fn evidence(event: &Event) -> Evidence {
     evidence
 }
 
+/// What `rule` asks of a sandbox, in its own words if it has any.
+fn expectation(rule: &Rule) -> String {
+    let name = &rule.name;
+    if let Some(phrase) = &rule.expected {
+        return format!("expected {phrase} (rule {name})");
+    }
+    let (one, many) = match rule.act {
+        Act::Open => ("opening this file", "opens"),
+        Act::Write => ("changing this file", "changes"),
+        Act::Delete => ("deleting this file", "deletes"),
+        Act::Exec => ("running this program", "runs"),
+        Act::Syscall => ("this syscall", "calls"),
+        Act::Connect => ("connecting there", "connects"),
+        Act::Resolve => ("looking up this name", "lookups"),
+        Act::Listen => ("listening there", "listeners"),
+    };
+    let within = rule.within.map(|span| format!(" within {}", text::span(span)));
+    match rule.count {
+        ..=1 => format!("rule \"{name}\" forbids {one}"),
+        count => {
+            let within = within.unwrap_or_default();
+            format!("rule \"{name}\" allows fewer than {count} of these {many}{within}")
+        }
+    }
+}
+
 /// The finding for a hit on `rule`. Without an event, the probes had no room to say which.
 pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement) -> Finding {
     let mut seen = event.map_or_else(|| "broke a rule".into(), |event| act(&event.subject));
@@ -129,13 +155,6 @@ pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement
     if let Some(process) = program.filter(|_| rule.act != Act::Exec) {
         seen += &format!(" with {}", text::abridged(&process.exe, LONGEST));
     }
-    let usual = match (rule.count, rule.within) {
-        (..=1, _) => format!("no such {}", rule.act),
-        (count, Some(within)) => {
-            format!("fewer than {count} such acts within {}", text::span(within))
-        }
-        (count, None) => format!("fewer than {count} such acts"),
-    };
     let change = match event.map(|event| &event.subject) {
         Some(Subject::File { op, .. }) if enforcement != Enforcement::Killed => Some(*op),
         _ => None,
@@ -144,7 +163,7 @@ pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement
         level: rule.level,
         cause: Cause::rule(&rule.name),
         seen,
-        expected: format!("{} (rule {})", rule.expected.as_ref().unwrap_or(&usual), rule.name),
+        expected: expectation(rule),
         evidence: Evidence {
             change: change.filter(|_| is_about_changes(rule)),
             enforcement: event.map(|_| enforcement),
@@ -162,11 +181,7 @@ pub fn reason(name: &str, finding: &Finding, count: u64) -> String {
         String::new()
     };
     let changes = changes(&finding.evidence, count);
-    format!(
-        "{name} {}{times}; expected {}",
-        changes.as_ref().unwrap_or(&finding.seen),
-        finding.expected
-    )
+    format!("{name} {}{times}; {}", changes.as_ref().unwrap_or(&finding.seen), finding.expected)
 }
 
 /// An alert's sentence, from its reason and what the daemon did.

@@ -58,7 +58,7 @@ fn an_episode_gives_one_finding_a_level_in_words() {
         findings.0.iter().map(|(_, found)| (found.level, found.seen.as_str())).collect();
     let seen = ["made 90,000 opens a second for 3s", "made 90,000 opens a second for 4s"];
     assert_eq!(told, [(Level::Warning, seen[0]), (Level::Critical, seen[1])]);
-    assert!(findings.0[1].1.expected.starts_with("about 50, and at most "));
+    assert!(findings.0[1].1.expected.starts_with("expected about 50, and at most "));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sidecar_core::model::text::{self, printable};
 use sidecar_core::model::{Level, RunState, Signal};
-use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall, describe_coverage};
 
 use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
@@ -140,7 +140,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         let (name, Some(reason)) = (printable(&one.sandbox.name), &one.reason) else { continue };
         writeln!(out, "\nThe breaker of {name} is open: {}.", printable(reason))?;
         if one.coverage.is_empty() && one.state != RunState::Stopped {
-            writeln!(out, "The config no longer takes it, so it would run unwatched.")?;
+            writeln!(out, "No profile matches it now, so it would run unwatched.")?;
         }
         writeln!(out, "To free it: sidecar resume {name}")?;
     }
@@ -154,7 +154,7 @@ fn write_shortfall_hint(out: &mut impl Write, status: &Status) -> io::Result<()>
         let more = if more == 0 { String::new() } else { format!(" and {more} more") };
         writeln!(
             out,
-            "\nSome rules fall short in {name}{more}; `sidecar status {name}` lists them."
+            "\nSome rules cannot apply or cannot deny in {name}{more}; `sidecar status {name}` lists them."
         )?;
     }
     Ok(())
@@ -190,9 +190,10 @@ fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()
     if sandbox.coverage.is_empty() {
         return Ok(());
     }
-    let coverage: Vec<String> =
-        sandbox.coverage.iter().map(|(kind, how)| format!("{kind} {how}")).collect();
-    writeln!(out, "\nCoverage of {}: {}", printable(&sandbox.sandbox.name), coverage.join(", "))?;
+    writeln!(out, "\nIn {}:", printable(&sandbox.sandbox.name))?;
+    for clause in describe_coverage(&sandbox.coverage) {
+        writeln!(out, "  {}", printable(&clause))?;
+    }
     for (kind, words) in
         [(Shortfall::CannotApply, "cannot apply"), (Shortfall::CannotDeny, "cannot deny")]
     {

@@ -95,7 +95,7 @@ impl Breach {
             level,
             cause: Cause::rule(cause.name()),
             seen,
-            expected,
+            expected: format!("expected {expected}"),
             evidence: Evidence::default(),
         }
     }

@@ -83,7 +83,7 @@ pub fn departure(departure: &Departure) -> Finding {
             score,
         },
         seen: format!("{} for {}", teller.did(value), lasting(departure.seconds)),
-        expected: format!("{}, {most} {}", teller.usually(mean), teller.amount(threshold)),
+        expected: format!("expected {}, {most} {}", teller.usually(mean), teller.amount(threshold)),
         evidence: Evidence::default(),
     }
 }
@@ -106,7 +106,7 @@ pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
             teller.did(value),
             lasting(ROW_SECONDS)
         ),
-        expected: format!("{}, as in the last hour", teller.usually(level_before)),
+        expected: format!("expected {}, as in the last hour", teller.usually(level_before)),
         evidence: Evidence::default(),
     }
 }
@@ -139,7 +139,7 @@ pub fn odd_mix(
             seen.join(" and "),
             lasting(seconds.into())
         ),
-        expected: expected.join(" and "),
+        expected: format!("expected {}", expected.join(" and ")),
         evidence: Evidence::default(),
     }
 }
@@ -173,7 +173,7 @@ pub fn novelty(thing: Thing<'_>) -> Finding {
         level: Level::Info,
         cause: Cause::rule(format!("novelty.{}", thing.normalised().0)),
         seen: format!("{seen}, which is new to its baseline"),
-        expected: format!("{expected} before"),
+        expected: format!("expected {expected} before"),
         evidence,
     }
 }

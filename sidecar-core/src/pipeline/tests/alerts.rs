@@ -10,8 +10,8 @@ fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
     assert_eq!(
         rig.alerts().map(|alert| &alert.message).collect::<Vec<_>>(),
         [
-            "agent read /low/f with /bin/cat; expected no such open (rule low); it was logged, and the sandbox runs on.",
-            "agent tried to write to /high/key with /bin/cat; expected no such open (rule high); the kernel refused \
+            "agent read /low/f with /bin/cat; rule \"low\" forbids opening this file; it was logged, and the sandbox runs on.",
+            "agent tried to write to /high/key with /bin/cat; rule \"high\" forbids opening this file; the kernel refused \
              it, and sidecar cut the sandbox's network and is pausing it until `sidecar resume`.",
         ]
     );

@@ -135,7 +135,10 @@ impl Rig {
     fn record(&mut self, body: Body) {
         if let Body::Alert(alert) = &body {
             let message = &alert.message;
-            let (seen, rest) = message.split_once("; expected ").expect(message);
+            let (seen, rest) = message
+                .split_once("; expected ")
+                .or(message.split_once("; rule \""))
+                .expect(message);
             let (expected, done) = rest.rsplit_once("; ").expect(message);
             assert!(seen.starts_with("agent") && !expected.is_empty(), "{message}");
             assert!(done.ends_with('.') && !message.contains(". "), "{message}");

@@ -56,9 +56,10 @@ impl Summary {
                 time(self.warmup_seconds)
             ),
             0.0 => format!("warm, steady, {} learned", time(self.learned_seconds)),
-            width => {
-                format!("warm, bursty (width {width:.2}), {} learned", time(self.learned_seconds))
-            }
+            _ => format!(
+                "warm, {} learned. Its load varies widely, so short bursts do not alert",
+                time(self.learned_seconds)
+            ),
         };
         format!("{}: {state}", printable(&self.baseline))
     }

@@ -104,6 +104,6 @@ impl Sandbox {
 
     fn last_words(&self) -> String {
         let finding = self.findings.last().unwrap();
-        format!("{}; expected {}", finding.seen, finding.expected)
+        format!("{}; {}", finding.seen, finding.expected)
     }
 }
