@@ -5,6 +5,7 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod guest;
+mod imports;
 mod launch;
 mod lint;
 mod paths;
