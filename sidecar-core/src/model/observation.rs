@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ pub enum Observation {
         /// What, and who.
         #[serde(rename = "deed")]
         event: Event,
-        /// The rules' names.
+        /// The rules' names, as the probes found them.
         rules: Vec<String>,
         /// What the kernel did about it.
         enforcement: Enforcement,
@@ -117,6 +118,13 @@ pub struct Metadata {
     pub search: Vec<String>,
 }
 
+impl Metadata {
+    /// Whether `path` lies in one of the repositories that count as work folders.
+    pub fn is_in_repository(&self, path: &Path) -> bool {
+        self.repositories.iter().any(|folder| path.starts_with(folder))
+    }
+}
+
 /// An act, and who did it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -124,6 +132,16 @@ pub struct Event {
     pub process: Option<Process>,
     /// What.
     pub subject: Subject,
+}
+
+impl Event {
+    /// The file that it reads, if that is a `.env` file.
+    pub fn env_file(&self) -> Option<&Path> {
+        let Subject::File { op: FileOp::Read | FileOp::Update, file, .. } = &self.subject else {
+            return None;
+        };
+        file.path.rsplit('/').next()?.starts_with(".env").then(|| Path::new(&file.path))
+    }
 }
 
 /// What an act was aimed at.

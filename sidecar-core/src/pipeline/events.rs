@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::credentials::Credentials;
-use super::{Shortfall, Turn, wording};
-use crate::config::Rule;
+use super::{Effect, Shortfall, Turn, wording};
+use crate::config::{Rule, Scope};
 use crate::detect::learned::Thing;
 use crate::model::{
     Body, Cause, Endpoint, Enforcement, Event, Evidence, FileOp, FileRecord, Finding, Level,
@@ -122,11 +122,23 @@ impl Turn<'_> {
     pub fn hit(&mut self, event: &Event, names: &[String], enforcement: Enforcement) {
         self.sandbox.history.note_open(self.now, event);
         let profile = self.sandbox.profile.clone();
-        self.break_rules(
-            event,
-            profile.rules.iter().filter(|rule| names.contains(&rule.name)).collect(),
-            enforcement,
-        );
+        // The probes learn of a repository only after the first `.env` file in it has been read.
+        let in_work =
+            event.env_file().is_some_and(|path| self.sandbox.metadata.is_in_repository(path));
+        let is_hit = |rule: &&Rule| names.contains(&rule.name);
+        let is_excused = |rule: &&Rule| in_work && rule.scope == Scope::OutsideWork && !rule.deny;
+        let excused: Vec<&Rule> = profile.rules.iter().filter(is_hit).filter(is_excused).collect();
+        let stands_in =
+            |rule: &&Rule| !excused.is_empty() && rule.is_default && rule.scope == Scope::Work;
+        let rules = profile.rules.iter();
+        let rules: Vec<&Rule> =
+            rules.filter(|rule| is_hit(rule) && !is_excused(rule) || stands_in(rule)).collect();
+
+        let trips = |rules: &[&Rule]| rules.iter().any(|rule| rule.level == Level::Critical);
+        if trips(&excused) && !trips(&rules) && self.sandbox.breaker.trip().is_none() {
+            self.commons.effects.push(Effect::Release(self.sandbox.cgroup));
+        }
+        self.break_rules(event, rules, enforcement);
     }
 
     fn break_rules(&mut self, event: &Event, mut rules: Vec<&Rule>, enforcement: Enforcement) {

@@ -6,12 +6,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sidecar_core::config::{Rule, Scope};
-use sidecar_core::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
+use sidecar_core::model::{CgroupId, Event, Moment, Observation};
 use sidecar_core::policy;
 
 use super::Daemon;
-use super::watched::Watched;
 
 const TAKE_EVERY: Duration = Duration::from_secs(60);
 /// The newest are kept.
@@ -28,30 +26,10 @@ pub struct Repositories {
     searches: (u64, u32),
 }
 
-fn env_file(event: &Event) -> Option<&Path> {
-    let Subject::File { op: FileOp::Read | FileOp::Update, file, .. } = &event.subject else {
-        return None;
-    };
-    file.path.rsplit('/').next()?.starts_with(".env").then(|| Path::new(&file.path))
-}
-
 /// A home or a system folder may be under git, and is no work folder for that.
 fn may_be_work(folder: &Path) -> bool {
     folder.parent().is_some_and(|parent| parent != "/home")
         && !SYSTEM_FOLDERS.iter().any(|system| folder == *system)
-}
-
-impl Watched {
-    fn is_in_repository(&self, path: &Path) -> bool {
-        self.metadata.repositories.iter().any(|folder| path.starts_with(folder))
-    }
-
-    /// Whether `rule` would not have acted on `event`, had the probes known of the file's repository.
-    pub fn excuses(&self, rule: &Rule, event: &Event) -> bool {
-        rule.scope == Scope::OutsideWork
-            && !rule.deny
-            && env_file(event).is_some_and(|path| self.is_in_repository(path))
-    }
 }
 
 impl Daemon {
@@ -61,13 +39,16 @@ impl Daemon {
         now: Moment,
         event: &Event,
     ) -> Option<()> {
-        let (path, watched) = (env_file(event)?, self.watched.get_mut(&cgroup)?);
+        let (path, watched) = (event.env_file()?, self.watched.get_mut(&cgroup)?);
         let in_work = watched
             .metadata
             .work_folder
             .as_ref()
             .is_some_and(|work| work != "/" && path.starts_with(work));
-        if in_work || watched.is_in_repository(path) || now < watched.repositories.next_take {
+        if in_work
+            || watched.metadata.is_in_repository(path)
+            || now < watched.repositories.next_take
+        {
             return None;
         }
         let (second, searches) = (now.0 / 1_000_000_000, &mut watched.repositories.searches);

@@ -4,7 +4,7 @@ use sidecar_common::event::{Ring, kind};
 use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::slot::Counter;
 use sidecar_common::taint::mark;
-use sidecar_core::config::{Rule, Scope};
+use sidecar_core::config::Rule;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{
     CgroupId, Enforcement, Event, FilePath, Level, Moment, Observation, Protocol, Signal, Subject,
@@ -137,26 +137,14 @@ impl Daemon {
 
     fn hit(&mut self, raw: &RawEvent, event: Event) {
         let (cgroup, time, enforcement) = (raw.cgroup(), raw.time(), raw.enforcement());
-        let Some(watched) = self.watched.get_mut(&cgroup) else { return };
+        let Some(watched) = self.watched.get(&cgroup) else { return };
         let profile = watched.profile_of(raw.header.policy.into()).clone();
         let acting = profile
             .rules
             .iter()
             .enumerate()
             .filter(|(number, _)| raw.header.rules >> number & 1 == 1);
-        let (excused, mut acting): (Vec<_>, Vec<_>) =
-            acting.map(|(_, rule)| rule).partition(|rule| watched.excuses(rule, &event));
-        let is_critical = |rule: &&Rule| rule.level == Level::Critical;
-        if !excused.is_empty() {
-            acting.extend(
-                profile.rules.iter().filter(|rule| rule.is_default && rule.scope == Scope::Work),
-            );
-            let is_closed =
-                self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_none());
-            if excused.iter().any(is_critical) && !acting.iter().any(is_critical) && is_closed {
-                watched.release();
-            }
-        }
+        let acting: Vec<&Rule> = acting.map(|(_, rule)| rule).collect();
         // The kernel can only drop a stream's packets, which would leave the asker waiting.
         if let (Subject::Name(resolver), Enforcement::Refused, Some(process), Some(inside)) =
             (&event.subject, enforcement, &event.process, &watched.cgroup)
@@ -165,7 +153,7 @@ impl Daemon {
             inside.shut_socket(process.pid, raw.header.cookie);
         }
         // The lesser hits that came before a trip are logged before it, with their whole count.
-        if acting.iter().any(is_critical) {
+        if acting.iter().any(|rule| rule.level == Level::Critical) {
             self.take_unsent_hits(cgroup, Level::Warning, time);
         }
         let rules: Vec<String> = acting.iter().map(|rule| rule.name.clone()).collect();

@@ -1,6 +1,7 @@
 //! What becomes an alert, and what goes with it.
 
 use super::*;
+use crate::model::Metadata;
 
 #[test]
 fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
@@ -112,5 +113,19 @@ fn a_credential_read_warns_unless_a_client_has_found_the_file_by_itself() {
         rig.held(by(reader, 7, file(FileOp::Read, path)));
         rig.run(2, 1);
         assert_eq!(rig.summary()[0], ("credential-read", level, 1), "{reader}");
+    }
+}
+
+#[test]
+fn a_hit_on_a_repository_that_the_probes_did_not_know_is_excused_and_the_hold_is_lifted() {
+    for (path, is_excused) in [("/srv/app/api/.env", true), ("/srv/other/.env", false)] {
+        let mut rig = Rig::new("");
+        let metadata = Metadata { repositories: vec!["/srv/app".into()], ..Metadata::default() };
+        rig.tell(ONE, Observation::Placed(metadata));
+        // The probes have cut the network by the time that the hit is read.
+        rig.cut.insert(ONE);
+        rig.hit("credential-sweep", file(FileOp::Read, path), Enforcement::Reported);
+        assert_eq!(rig.cut.contains(&ONE), !is_excused, "{path}");
+        assert_eq!(rig.pipeline.breaker(ONE).unwrap().trip().is_none(), is_excused, "{path}");
     }
 }
