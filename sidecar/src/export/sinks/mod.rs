@@ -9,7 +9,6 @@ mod client;
 mod cursor;
 mod notice;
 mod otlp;
-mod protobuf;
 mod repeats;
 mod secrets;
 mod slack;

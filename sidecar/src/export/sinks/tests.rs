@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sidecar_core::config::SinkKind;
-use sidecar_core::config::{Config, sink_url};
+use sidecar_core::config::{Config, SinkKind, sink_url};
 use sidecar_core::model::Level;
 
 use super::alertmanager::Board;
@@ -206,8 +205,9 @@ fn an_otlp_record_names_the_pod_in_opentelemetrys_own_words() {
         ("k8s.pod.uid", "u-1"),
         ("k8s.container.name", "main"),
     ] {
-        let text = |text| protobuf::Message::default().text(1, text);
-        let pair = text(key).message(2, text(value)).0;
+        let field = |tag: u8, bytes: &[u8]| [&[tag, bytes.len() as u8], bytes].concat();
+        let text = |text: &str| field(0x0a, text.as_bytes());
+        let pair = [text(key), field(0x12, &text(value))].concat();
         assert!(body.windows(pair.len()).any(|bytes| bytes == pair), "{key}");
     }
 }

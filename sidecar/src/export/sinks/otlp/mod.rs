@@ -1,38 +1,43 @@
-//! Notices as OpenTelemetry logs. Field numbers are those of `opentelemetry/proto/logs/v1/logs.proto`.
+//! Notices as OpenTelemetry logs.
+
+mod messages;
 
 use jiff::Timestamp;
+use messages::{
+    AnyValue, KeyValue, Kind, LogRecord, Pairs, Request, ResourceLogs, Response, Scope, ScopeLogs,
+    Values,
+};
+use prost::Message;
 use serde_json::{Value, json};
 use sidecar_core::model::Level;
 
 use super::Origin;
 use super::notice::Notice;
-use super::protobuf::{self, Message};
 
-/// An `AnyValue`.
-fn any(value: &Value) -> Message {
-    let (any, inner) = (Message::default(), Message::default());
-    match value {
-        Value::Null => any,
-        Value::String(text) => any.text(1, text),
-        Value::Bool(truth) => any.number(2, (*truth).into()),
-        Value::Number(number) => match number.as_i64() {
-            Some(whole) => any.number(3, whole as u64),
-            None => any.fixed(4, number.as_f64().unwrap_or_default().to_bits()),
-        },
-        Value::Array(items) => any.message(5, inner.repeated(1, items.iter().map(self::any))),
-        Value::Object(_) => any.message(6, inner.repeated(1, pairs(value))),
-    }
+fn any(value: &Value) -> AnyValue {
+    let kind = match value {
+        Value::Null => None,
+        Value::String(text) => Some(Kind::Text(text.clone())),
+        Value::Bool(truth) => Some(Kind::Bool(*truth)),
+        Value::Number(number) => {
+            number.as_i64().map(Kind::Int).or(number.as_f64().map(Kind::Double))
+        }
+        Value::Array(items) => {
+            Some(Kind::Array(Values { values: items.iter().map(any).collect() }))
+        }
+        Value::Object(_) => Some(Kind::Object(Pairs { pairs: pairs(value) })),
+    };
+    AnyValue { kind }
 }
 
-/// A `KeyValue` for each field of `object` that is not null.
-fn pairs(object: &Value) -> impl Iterator<Item = Message> {
+/// The fields of `object` that are not null.
+fn pairs(object: &Value) -> Vec<KeyValue> {
     let fields = object.as_object().into_iter().flatten();
     let fields = fields.filter(|(_, value)| !value.is_null());
-    fields.map(|(key, value)| Message::default().text(1, key).message(2, any(value)))
+    fields.map(|(key, value)| KeyValue { key: key.clone(), value: any(value) }).collect()
 }
 
-/// A `LogRecord`.
-fn record(notice: &Notice, now: Timestamp) -> Message {
+fn record(notice: &Notice, now: Timestamp) -> LogRecord {
     let nanoseconds = |time: Timestamp| time.as_nanosecond().try_into().unwrap_or_default();
     let severity = match notice.level {
         Level::Info => 9,
@@ -58,14 +63,15 @@ fn record(notice: &Notice, now: Timestamp) -> Message {
         "sidecar.seq": notice.data["seq"],
         "sidecar.record": notice.note().is_none().then_some(&notice.data),
     });
-    Message::default()
-        .fixed(1, nanoseconds(notice.time))
-        .number(2, severity)
-        .text(3, notice.level.name())
-        .message(5, any(&notice.note().unwrap_or(&notice.summary).into()))
-        .repeated(6, pairs(&attributes))
-        .fixed(11, nanoseconds(now))
-        .text(12, &event)
+    LogRecord {
+        time: nanoseconds(notice.time),
+        severity,
+        severity_text: notice.level.name().into(),
+        body: any(&notice.note().unwrap_or(&notice.summary).into()),
+        attributes: pairs(&attributes),
+        observed_time: nanoseconds(now),
+        event_name: event,
+    }
 }
 
 /// An `ExportLogsServiceRequest`.
@@ -80,15 +86,15 @@ pub fn body<'a>(
     for (name, value) in origin.settings.labels.iter().filter(|&(name, _)| name != "host") {
         about[name] = value.as_str().into();
     }
-    let scope = Message::default()
-        .message(1, Message::default().text(1, "sidecar").text(2, version))
-        .repeated(2, notices.map(|notice| record(notice, now)));
-    let resource = Message::default().message(1, Message::default().repeated(1, pairs(&about)));
-    Message::default().message(1, resource.message(2, scope)).0
+    let scope_logs = ScopeLogs {
+        scope: Scope { name: "sidecar".into(), version: version.into() },
+        records: notices.map(|notice| record(notice, now)).collect(),
+    };
+    let resource = Pairs { pairs: pairs(&about) };
+    Request { resource_logs: ResourceLogs { resource, scope_logs } }.encode_to_vec()
 }
 
 /// How many records an `ExportLogsServiceResponse` says were rejected.
 pub fn rejected(answer: &[u8]) -> u64 {
-    let partial_success = protobuf::read(answer, 1);
-    partial_success.and_then(|(_, fields)| protobuf::read(fields, 1)).map_or(0, |(count, _)| count)
+    Response::decode(answer).map_or(0, |response| response.partial_success.rejected)
 }
