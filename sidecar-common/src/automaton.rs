@@ -19,7 +19,7 @@ pub const MAX_AUTOMATA: usize = 8;
 pub enum Answer {
     /// The text so far matches.
     Matches,
-    /// The text so far is a folder that a pattern names on its way to a match.
+    /// The text so far is a parent folder of a path that a pattern names.
     Above,
     /// Some longer text matches.
     Reaches,

@@ -29,11 +29,11 @@ pub fn wrap<const N: usize>(value: usize) -> usize {
     }
 }
 
-/// `value`, with nothing known of it to the compiler.
+/// Returns `value`, hiding what is known about it from the compiler.
 #[inline(always)]
 pub fn black_box(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
-    // SAFETY: the instruction changes nothing. An empty block would give the kernel two line records for one place.
+    // SAFETY: the instruction changes nothing. An empty block would give the kernel two line records at one offset.
     unsafe {
         let mut value = value;
         core::arch::asm!("{0} += 0", inout(reg) value, options(nomem, nostack));

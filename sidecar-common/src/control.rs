@@ -1,4 +1,4 @@
-//! What the probes keep about all sandboxes.
+//! The probes' global state, shared by all sandboxes.
 
 use bytemuck::Zeroable;
 
@@ -18,9 +18,9 @@ pub struct Control {
     pub levels: Shared<u64>,
     /// How many sandboxes lie at other depths. While there is one, the probes try every depth.
     pub unlisted: Shared<u32>,
-    /// Twice the epoch of the programs that are in force, plus 1 if their LSM hooks evaluate file acts.
+    /// Twice the active programs' epoch, plus 1 if their LSM hooks evaluate file operations.
     ///
-    /// Each start attaches its programs beside the last one's, and takes over with this one write.
+    /// A new daemon attaches its programs beside the old ones, and takes over by writing this field.
     pub active_epoch: Shared<u32>,
     /// The last epoch that was handed out.
     pub epochs: Shared<u32>,
@@ -30,30 +30,30 @@ pub struct Control {
     pub generation: Shared<u32>,
     /// The daemon's process, whose canary calls the probes answer.
     pub daemon: Shared<u32>,
-    /// 1 while the probes stay only for contained sandboxes, and enrol no others.
+    /// 1 while the probes stay loaded only for contained sandboxes, and enrol no others.
     pub resting: Shared<u32>,
-    /// When the daemon was last known to run.
+    /// The time of the daemon's last heartbeat.
     pub last_beat: Shared<u64>,
-    /// Acts that went unevaluated because no scratch buffer was free.
+    /// Events that were not evaluated because no scratch buffer was free.
     pub missed: Shared<u64>,
-    /// Cgroups made or removed whose event found no room.
+    /// Cgroup creation and removal events that were lost to a full ring.
     pub lost_changes: Shared<u64>,
-    /// By [`Table`](crate::share::Table): the keys in all sandboxes' queues.
+    /// By [`Table`](crate::share::Table): the number of keys in all sandboxes' queues.
     pub queued: [Shared<u32>; 4],
-    /// By depth: the sandboxes that rely on its being among the levels.
+    /// By depth: how many sandboxes need that depth to stay in `levels`.
     listed: [Shared<u32>; 256],
-    /// By the low bits of a cgroup's id: a sum over the sandboxes that have them. It spares most hash lookups.
+    /// By the low bits of a cgroup id: the sum of `ONE` + slot over matching sandboxes. Saves most hash lookups.
     hints: [Shared<u32>; HINTS],
 }
 
-/// What the low bits of a cgroup's id tell.
+/// What the low bits of a cgroup's id say about the cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hint {
-    /// It is no sandbox.
+    /// The cgroup is not a sandbox.
     Unmonitored,
-    /// If it is one, it has this slot.
+    /// If the cgroup is a sandbox, this is its slot.
     Only(u32),
-    /// It must be looked up.
+    /// Several sandboxes share these bits, so a hash lookup is needed.
     Several,
 }
 
@@ -83,7 +83,7 @@ impl Control {
     #[inline(always)]
     pub fn add_depth(&self, slot: &Slot, level: u32) {
         slot.level.set(level);
-        // The count comes first, for `remove_depth` to see.
+        // Count first, so that a concurrent `remove_depth` sees this sandbox.
         at(&self.listed, level).add(1);
         if !u8::try_from(level).is_ok_and(|level| self.add_level(level)) {
             at(&self.listed, level).add(u32::MAX);
@@ -92,7 +92,7 @@ impl Control {
         }
     }
 
-    /// Undoes [`Self::add_depth`]. A depth that has no sandbox left is given back.
+    /// Undoes [`Self::add_depth`]. A depth with no sandbox left is removed from the list.
     pub fn remove_depth(&self, slot: &Slot) {
         let (level, listed) = (slot.level.get(), at(&self.listed, slot.level.get()));
         if slot.is_unlisted.get() != 0 {
@@ -102,7 +102,7 @@ impl Control {
         if listed.add(u32::MAX) != 1 {
             return;
         }
-        // A probe may be enrolling a sandbox at this very depth, which must be found all the while.
+        // A probe may be enrolling a sandbox at this depth, so have the probes try every depth meanwhile.
         self.unlisted.add(1);
         loop {
             let levels = self.levels.get();
@@ -120,7 +120,7 @@ impl Control {
         }
     }
 
-    /// False if eight other depths are listed already.
+    /// Adds `level` to `levels`. False if eight other depths are listed already.
     #[inline(always)]
     fn add_level(&self, level: u8) -> bool {
         const LOW_BITS: u64 = u64::MAX / 0xff;

@@ -73,9 +73,9 @@ pub struct Reader {
 pub struct Query {
     /// The hash of its name.
     pub name_hash: Shared<u64>,
-    /// When it went.
+    /// When it was sent.
     pub time: Shared<u64>,
-    /// Where to.
+    /// The resolver that it was sent to.
     pub resolver: Shared<Address>,
     /// The answers that are still due: a lookup's two queries can share an id.
     pub due: Shared<u64>,
@@ -84,7 +84,7 @@ pub struct Query {
 /// One direction of a socket's DNS traffic.
 #[repr(C)]
 pub struct Stream {
-    /// How far it has been read.
+    /// The parser's state.
     pub reader: Reader,
     /// The query that is being read.
     pub draft: Query,
@@ -130,7 +130,7 @@ impl Reader {
             return Found::Nothing;
         }
         if field == field::LABEL {
-            // A dot inside a label must not pass for the end of one.
+            // A dot inside a label must not be mistaken for a separator.
             self.push(if byte == b'.' { b'?' } else { byte.to_ascii_lowercase() });
         } else if field == field::ADDRESS {
             at(&self.address, have).set(byte);

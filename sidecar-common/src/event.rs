@@ -14,23 +14,23 @@ pub const MAX_ARGUMENT_BYTES: usize = 4096;
 pub enum Ring {
     /// Everything but hits.
     Events,
-    /// Rule hits, and ceilings passed.
+    /// Rule hits, and exceeded ceilings.
     Hits,
 }
 
-/// What an event tells. An event on the hits ring tells the same, and has its `rules` set.
+/// The kinds of event. Events on the hits ring use the same kinds, and have `rules` set.
 pub mod kind {
     /// A cgroup was made. The text is its path, and `number` its depth.
     pub const MADE: u8 = 1;
     /// A sandbox's cgroup was removed.
     pub const REMOVED: u8 = 2;
-    /// A file was touched, or a program started. The text is its path, and `detail` the `FileOp`.
+    /// A file operation or an exec. The text is the path, and `detail` the `FileOp`.
     pub const FILE: u8 = 3;
     /// The syscall `number` was made.
     pub const SYSCALL: u8 = 4;
     /// A socket other than a TCP one was made.
     pub const SOCKET: u8 = 5;
-    /// A flow began. `number` is the far port, and `detail` the protocol.
+    /// A flow began. `number` is the remote port, and `detail` the protocol.
     pub const FLOW: u8 = 6;
     /// A socket was closed.
     pub const CLOSED: u8 = 7;
@@ -40,21 +40,21 @@ pub mod kind {
     pub const ANSWER: u8 = 9;
     /// A socket listens. `number` is its port, and `detail` the protocol.
     pub const LISTEN: u8 = 10;
-    /// The ceiling on live tasks was passed. `cookie` is their number.
+    /// The ceiling on live tasks was exceeded. `cookie` is the task count.
     pub const TASK_CEILING: u8 = 11;
-    /// The ceiling on bytes sent was passed. `cookie` is their number.
+    /// The ceiling on bytes sent was exceeded. `cookie` is the byte count.
     pub const BYTE_CEILING: u8 = 12;
     /// The daemon made its canary call. The text is its program's path.
     pub const CANARY: u8 = 13;
     /// A datagram socket was bound to the port `number`. It may yet turn out a client or a listener.
     pub const BOUND: u8 = 14;
-    /// A general tool is sending a credential to `address`. The text is the credential's path, and `slot` its `mark`.
+    /// A general-purpose tool is sending a credential to `address`. The text is its path, and `slot` its `mark` bits.
     pub const EXFILTRATION: u8 = 15;
 }
 
 /// The bits of [`Header::flags`].
 pub mod flag {
-    /// The path is built from the caller's own string.
+    /// The path comes from the syscall's argument, so symlinks in it are not resolved.
     pub const UNRESOLVED: u16 = 1;
     /// The path's end is missing.
     pub const SHORTENED: u16 = 2;
@@ -62,13 +62,13 @@ pub mod flag {
     pub const HEADLESS: u16 = 4;
     /// The arguments' end is missing.
     pub const ARGUMENTS_SHORTENED: u16 = 8;
-    /// The far end began the flow.
+    /// The remote end began the flow.
     pub const INBOUND: u16 = 16;
-    /// The act was refused.
+    /// The operation was refused.
     pub const REFUSED: u16 = 32;
     /// The process was killed.
     pub const KILLED: u16 = 64;
-    /// The flow is a TCP socket's, and so is kept under the cookie alone.
+    /// The flow belongs to a TCP socket, so its key is the socket's cookie alone.
     pub const STREAM: u16 = 128;
     /// The flow was open before it was first seen.
     pub const FOUND_OPEN: u16 = 256;
@@ -82,19 +82,19 @@ pub struct Header {
     pub time: u64,
     /// The sandbox's cgroup.
     pub cgroup: u64,
-    /// The rules that acted.
+    /// The rules that fired.
     pub rules: u64,
     /// The socket's cookie.
     pub cookie: u64,
-    /// The far end's address, or the listener's. For a file, its first half is the file's identity, or 0.
+    /// The remote address, or the listener's. For a file, the first half is the file's identity, or 0.
     pub address: Address,
     /// The acting process, or 0 where no process is known.
     pub pid: u32,
-    /// Its parent.
+    /// The parent of that process.
     pub ppid: u32,
     /// For a cgroup that was made, its slot. For an inbound flow, the port that it came to.
     pub slot: u32,
-    /// The policy that evaluated the act.
+    /// The policy that evaluated the event.
     pub policy: u16,
     /// [`flag`] bits.
     pub flags: u16,

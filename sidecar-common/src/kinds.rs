@@ -1,18 +1,18 @@
-//! What the rules know of a file act besides its path: where the file came from, and what kind of program acts.
+//! Classifies a file operation by more than its path: who created the file, and what kind of program uses it.
 //!
-//! None of it ever lifts a denial, since a sandbox chooses its programs' names and arguments.
+//! None of this ever lifts a denial, since a sandbox chooses its programs' names and arguments.
 
 use crate::bounded::{at, repeat};
 use crate::matcher::{Matcher, tag};
 use crate::policy::FileOp;
 use crate::{HASH_START, hash_step, header};
 
-/// Where the acting process's short name lies in a case's data, clear of any event.
+/// The offset of the process's short name (`comm`) in the context's data, past the end of any event.
 pub const NAME_START: u32 = 32768 - 64;
 
 /// The groups of [`crate::policy::Policy::roles`]: kinds of program.
 pub mod role {
-    /// It moves or removes files without knowing what they are, as `cat`, `tar` and `rm` do.
+    /// A general-purpose tool: it moves or removes files without interpreting them, as `cat`, `tar` and `rm` do.
     pub const TOOL: u64 = 1;
     /// A tool that sends what it is given, as `curl` and `nc` do.
     pub const SENDER: u64 = 2;
@@ -22,25 +22,25 @@ pub mod role {
     pub const SHELL: u64 = 8;
     /// A sender that opens no credential but the keys with which it logs in.
     pub const SSH: u64 = 16;
-    /// A tool that takes in whole folders, as `tar` and `rsync` do, with any credential that lies there.
+    /// A tool that reads whole folders, credentials included, as `tar` and `rsync` do.
     pub const BULK: u64 = 32;
-    /// git, where packages put it.
+    /// git, at a path where packages install it.
     pub const GIT: u64 = 64;
 }
 
 /// The groups of [`crate::policy::Policy::file_kinds`].
 pub mod file_kind {
-    /// A credential that one kind of client looks for, at a place of its own.
+    /// A credential at the well-known path where its client looks for it.
     pub const CLIENTS: u64 = 1;
     /// A netrc, which senders look for too.
     pub const NETRC: u64 = 2;
-    /// It lies in a hidden file or folder of a home, where a login puts credentials.
+    /// A hidden file, or one in a hidden folder, under a home folder: where logins store credentials.
     pub const IN_HOME: u64 = 4;
-    /// Only a package manager or a compiler makes it, and would make it again.
+    /// A file that only a package manager or a compiler creates, and can create again.
     pub const REBUILT: u64 = 8;
-    /// It lies in a cache.
+    /// A file in a cache.
     pub const CACHED: u64 = 16;
-    /// It is the `.git` of a repository.
+    /// The `.git` of a repository.
     pub const REPOSITORY: u64 = 32;
     /// A file in `.ssh`, whose only client is ssh.
     pub const KEY: u64 = 64;
@@ -54,14 +54,14 @@ pub mod command {
     pub const CLEANS: u64 = 2;
     /// git is pointed at a folder that need not be a repository's.
     pub const SETS_WORK_TREE: u64 = 4;
-    /// A netrc is named.
+    /// The arguments name a netrc file.
     pub const NAMES_NETRC: u64 = 8;
     /// A sender is told to log in with a file.
     pub const LOGS_IN: u64 = 16;
 }
 
 impl Matcher<'_> {
-    /// The [`role`]s of the acting program. One program can be many tools, so its short name comes first.
+    /// The [`role`]s of the acting program. The short name is tried first, since one binary can be many tools.
     #[inline(always)]
     pub fn role(&self) -> u64 {
         let Self { policy, context, .. } = *self;
@@ -98,9 +98,9 @@ impl Matcher<'_> {
         }
     }
 
-    /// Hashes the context's path, its folder, its last name, and its family: the files that one client reads together.
+    /// Hashes the context's path, its folder, its basename, and its family: the files that one client reads together.
     ///
-    /// Those are all in a folder, or of hidden files, those that start alike, as `.env` and `.env.local` do.
+    /// A family is a folder's files or, for hidden files, those with a common prefix, such as `.env` and `.env.local`.
     #[inline(never)]
     pub fn hash_path(&self) {
         let context = self.context;
@@ -122,11 +122,11 @@ impl Matcher<'_> {
         });
     }
 
-    /// Remembers a file that the sandbox has just made, or finds whether it made this one earlier. It follows
-    /// [`Self::file_rules`], where that has set [`crate::matcher::MatchContext::foreign_only`].
+    /// Records a file that the sandbox has just created, or checks whether the sandbox created this one earlier. Call
+    /// it after [`Self::file_rules`], if that set [`crate::matcher::MatchContext::foreign_only`].
     ///
-    /// Renaming a folder changes paths, so a file is known by its identity. A link or a rename on the portable tier
-    /// shows none, and then any file of that name will do.
+    /// Renaming a folder changes paths, so files are keyed by identity. A link or a rename on the portable tier has no
+    /// identity, so any file with the same basename matches.
     #[inline(never)]
     pub fn check_origin(&self) {
         let Self { context, slot, .. } = *self;
@@ -144,7 +144,7 @@ impl Matcher<'_> {
         context.foreign_only.update(|rules| rules * is_own);
     }
 
-    /// Remembers a repository that the sandbox has started in a folder of the host's.
+    /// Records a git repository that the sandbox has created on a host mount.
     #[inline(always)]
     pub(crate) fn note_repository(&self) {
         if self.file_kind() & file_kind::REPOSITORY != 0 {
@@ -153,9 +153,9 @@ impl Matcher<'_> {
         }
     }
 
-    /// Whether the context's delete destroys nothing: git is at work in a repository, or a package manager in its own.
+    /// Whether the context's delete is routine: git in a repository, or a package manager removing its own files.
     ///
-    /// It follows [`Self::narrow`], which has hashed the process's folder.
+    /// Call it after [`Self::narrow`], which hashes the process's current folder.
     #[inline(never)]
     pub fn is_upkeep(&self) -> bool {
         let context = self.context;
@@ -173,7 +173,7 @@ impl Matcher<'_> {
                 && (kinds & file_kind::CACHED) | (said & command::MANAGES_PACKAGES) != 0
     }
 
-    /// Whether an argument of the acting process ends in the last name of the context's path, which has been hashed.
+    /// Whether an argument of the process ends in the file's basename. The path must have been hashed.
     #[inline(never)]
     fn is_handed(&self) -> bool {
         let context = self.context;
@@ -194,7 +194,7 @@ impl Matcher<'_> {
         context.state.get() != 0
     }
 
-    /// Whether the acting program has found the context's credential by itself, to log in with. It hashes the path.
+    /// Whether the program found the context's credential by itself, as a client does to log in. Hashes the path.
     #[inline(always)]
     pub fn reads_as_client(&self) -> bool {
         let context = self.context;
@@ -208,9 +208,9 @@ impl Matcher<'_> {
         (roles & (role::TOOL | role::SHELL)) | (kinds & file_kind::KEY) == 0 && !self.is_handed()
     }
 
-    /// Whether a search passes over the context's credential, since it is the only one that a client has read.
+    /// Whether the credential is exempt from the search `rules`, as the only one that this client process has read.
     ///
-    /// When the same process reads another before it connects, the first is counted after all, for each of `rules`.
+    /// If the process reads another before it connects, the first is counted after all, for each of `rules`.
     #[inline(never)]
     pub fn is_first_of_a_client(&self, rules: u64) -> bool {
         let Self { policy, context, slot, .. } = *self;
@@ -254,7 +254,7 @@ impl Matcher<'_> {
         false
     }
 
-    /// Takes the acting process's connect as the use of the credential that it has read as a client.
+    /// Treats the process's connect as its use of the credential that it read as a client, and forgets that read.
     #[inline(always)]
     pub fn note_connect(&self) {
         let pid = header!(self.context, pid).get();
@@ -264,8 +264,8 @@ impl Matcher<'_> {
         }
     }
 
-    /// Those of `rules` that are left once the file's origin and the kind of act count. It needs the process's name and
-    /// arguments where `rules` has any of [`crate::policy::Policy::lenient`].
+    /// Filters `rules` by the file's origin and the kind of operation. If `rules` has any of
+    /// [`crate::policy::Policy::lenient`], the context must hold the process's name and arguments.
     #[inline(always)]
     pub fn weigh(&self, rules: u64) -> u64 {
         let (policy, rules) = (self.policy, rules & !self.context.foreign_only.get());

@@ -1,4 +1,4 @@
-//! What sidecar's probes and its daemon share: layouts, map keys, and the code that evaluates an act.
+//! What sidecar's probes and its daemon share: layouts, map keys, and the code that evaluates an event.
 //!
 //! The evaluating code runs unchanged on both sides. It is shaped for the kernel's verifier: loops go through
 //! [`bounded::repeat`], indexes through [`bounded::at`], and whatever a loop changes lives in a [`Shared`] cell.
@@ -31,7 +31,7 @@ pub mod window;
 
 pub use shared::Shared;
 
-/// Folds one more byte into a hash (FNV-1a) that began as [`HASH_START`].
+/// Adds one byte to an FNV-1a hash that began as [`HASH_START`].
 #[inline(always)]
 pub const fn hash_step(hash: u64, byte: u8) -> u64 {
     (hash ^ byte as u64).wrapping_mul(0x100_0000_01b3)

@@ -1,4 +1,4 @@
-//! Decides which rules an act hits. The probes run this as the act happens; the daemon runs it on held and recorded acts.
+//! Finds the rules that an event hits. The probes run this live; the daemon runs it on held and recorded events.
 
 use bytemuck::Zeroable;
 
@@ -11,10 +11,10 @@ use crate::policy::{FileOp, Policy, folder};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
 use crate::{HASH_START, Shared, hash_step};
 
-/// The bytes that one turn of the matcher's loop reads.
+/// The bytes that one iteration of the matcher's loop reads.
 const STRIDE: u32 = 16;
 
-/// The act being evaluated, and the matcher's working memory.
+/// The event being evaluated, and the matcher's working memory.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct MatchContext {
@@ -24,14 +24,14 @@ pub struct MatchContext {
     reaches: Shared<u64>,
     pub(crate) rules: Shared<u64>,
     pub(crate) excepted: Shared<u64>,
-    /// The rules that name the file, and pass over it if the sandbox made it. After [`Matcher::check_origin`], it did.
+    /// The matching rules that exempt the sandbox's own files. [`Matcher::check_origin`] clears it for other files.
     pub foreign_only: Shared<u64>,
     /// The roles of the acting program.
     pub roles: Shared<u64>,
     pub(crate) kinds: Shared<u64>,
     /// The hash of the path.
     pub hash: Shared<u64>,
-    /// The hash of its last name.
+    /// The hash of the path's basename.
     pub name_hash: Shared<u64>,
     pub(crate) family_hash: Shared<u64>,
     /// The hash of a folder on the path: the process's current one, or the file's own.
@@ -65,20 +65,20 @@ macro_rules! header {
     };
 }
 
-/// An act, and all that is needed to evaluate it.
+/// An event, and all that is needed to evaluate it.
 #[derive(Clone, Copy)]
 pub struct Matcher<'a> {
     /// The sandbox's rules.
     pub policy: &'a Policy,
-    /// Their automata.
+    /// The automata of those rules.
     pub arena: &'a Arena,
-    /// The sandbox's memory.
+    /// The sandbox's state.
     pub slot: &'a Slot,
-    /// The act.
+    /// The event.
     pub context: &'a MatchContext,
 }
 
-/// What tells the context's file from others in a rule's window.
+/// A short hash that distinguishes the context's file from others in a rule's window.
 #[inline(always)]
 pub(crate) fn tag(context: &MatchContext) -> u16 {
     // A path's last byte changes only a few bits of its hash.
@@ -127,12 +127,12 @@ impl Matcher<'_> {
         context.matches.get()
     }
 
-    /// Those of `rules` that name the context's path, for its kind of file operation. [`Self::narrow`] has the last word.
+    /// Those of `rules` that match the context's path and operation. [`Self::narrow`] filters them further.
     #[inline(never)]
     pub fn file_rules(&self, rules: u64) -> u64 {
         let Self { policy, context, slot, .. } = *self;
         let op = header!(context, detail).get();
-        // The rules that pass over the sandbox's own files must learn of each that it makes.
+        // Rules that exempt the sandbox's own files need each creation to be recorded.
         context.foreign_only.set(if FileOp::makes(op) { rules & policy.foreign_only } else { 0 });
         let mut rules = rules & at(&policy.by_op, op.into());
         if slot.config.host_count.get() == 0 {
@@ -157,7 +157,7 @@ impl Matcher<'_> {
         rules
     }
 
-    /// Hashes the path, and gives the rules that it has inherited as an alias, or from one above it.
+    /// Hashes the path, and returns the rules of any alias that is this path or one of its parents.
     #[inline(never)]
     fn alias_rules(&self) -> u64 {
         let Self { context, slot, .. } = *self;
@@ -183,7 +183,7 @@ impl Matcher<'_> {
         context.rules.get()
     }
 
-    /// Has `rules` name the context's path too, and all below it.
+    /// Makes `rules` also match the context's path, and everything below it.
     #[inline(always)]
     pub fn add_alias(&self, rules: u64) {
         self.alias_rules();
@@ -192,7 +192,7 @@ impl Matcher<'_> {
         alias.rules.set(rules);
     }
 
-    /// Notes a file that the sandbox made on a host mount, so that deleting it again is let off.
+    /// Counts a file that the sandbox created on a host mount, so that one later delete there is exempt.
     #[inline(always)]
     pub fn credit(&self) {
         let made = FileOp::makes(header!(self.context, detail).get());
@@ -207,13 +207,13 @@ impl Matcher<'_> {
         }
     }
 
-    /// Whether the file that was placed lies on a host mount, outside the work folders.
+    /// Whether the file lies on a host mount, outside the work folders. Call `place` first.
     #[inline(always)]
     fn is_on_host(&self) -> bool {
         self.context.on_host.get() != 0 && self.context.in_work.get() == 0
     }
 
-    /// Those of `rules` that are left once the file's place and the acting program are taken into account.
+    /// Filters `rules` by the file's location and the acting program.
     #[inline(never)]
     pub fn narrow(&self, rules: u64) -> u64 {
         let Self { policy, context, slot, .. } = *self;
@@ -230,7 +230,7 @@ impl Matcher<'_> {
                     context.on_host.set(0);
                 }
             }
-            // A host mount is no less the host's because a process has gone into it, or read a `.env` there.
+            // A host mount stays one even if it is the process's current folder, or a `.env` was read there.
             if !self.is_on_host() {
                 context.rules.update(|rules| rules & !policy.on_host);
             }
@@ -242,7 +242,7 @@ impl Matcher<'_> {
                 && current > 1
                 && self.run(&policy.folders, 0, current.into()) & folder::NEVER_WORK == 0
             {
-                // It is a work folder for now. A sweep can go into one after another, so each counts as one file.
+                // Treat the current folder as a work folder. A sweep can visit many, so each counts as one file.
                 elsewhere = policy.outside_work & !policy.distinct;
                 context.hash.set(context.folder_hash.get());
             }
@@ -292,7 +292,7 @@ impl Matcher<'_> {
         });
     }
 
-    /// Those of `rules` that name the context's address and port. `names` are the groups of names that led to the address.
+    /// Those of `rules` that match the context's address and port. `names` are the domain groups that resolved to it.
     #[inline(never)]
     pub fn endpoint_rules(&self, rules: u64, names: u64, peer: bool) -> u64 {
         let Self { policy, context, .. } = *self;
@@ -321,7 +321,7 @@ impl Matcher<'_> {
         rules & context.rules.get() & !context.excepted.get()
     }
 
-    /// Those of `rules` that act now. With `count`, this act is first counted as a hit on each of them.
+    /// Those of `rules` that have reached their thresholds. With `count`, this event is first counted as a hit on each.
     #[inline(never)]
     pub fn acting(&self, rules: u64, count: bool) -> u64 {
         let Self { policy, context, slot, .. } = *self;

@@ -1,4 +1,4 @@
-//! Evaluates a looked-up name as the program meant it, whatever its resolver library has made of it.
+//! Evaluates a DNS query by the name that the program asked for, before its resolver library added search domains.
 
 use crate::automaton::GlobSet;
 use crate::bounded::{at, repeat};
@@ -7,10 +7,10 @@ use crate::net::Address;
 use crate::slot::{MAX_SEARCH_DOMAINS, SEARCH_TEXT};
 use crate::{HASH_START, hash_step, header};
 
-/// How many search domains can end one name. A pod's nest three deep.
+/// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
 pub(crate) const MAX_STEMS: usize = 4;
 
-/// Where in a case's data a name is spelled anew, clear of any name.
+/// The offset in the context's data at which candidate names are built, past the end of any name.
 const SPELLING_START: u32 = 1024;
 
 /// The hash under which the probes know a search domain. It runs backwards, as a name is searched from its end.
@@ -19,8 +19,8 @@ pub fn search_domain_hash(domain: &str) -> u64 {
 }
 
 impl Matcher<'_> {
-    /// Finds the context's name without each search domain that ends it, and without a service's labels, as in
-    /// `_https._tcp.example.com`.
+    /// Finds the stems of the context's name: the name without each search domain that ends it, and without service
+    /// labels, as in `_https._tcp.example.com`.
     #[inline(never)]
     fn find_stems(&self) {
         let Self { context, slot, .. } = *self;
@@ -81,7 +81,7 @@ impl Matcher<'_> {
         context.kinds.get()
     }
 
-    /// The `resolve` rules that name the context's name. An exception also covers what a resolver library tries for it.
+    /// The `resolve` rules that match the context's name. An exception also covers its search-domain variants.
     #[inline(always)]
     pub fn lookup_rules(&self) -> u64 {
         let Self { policy, context, .. } = *self;
@@ -90,7 +90,7 @@ impl Matcher<'_> {
             let excepted = self.run_on_stems(&policy.allowed_lookups);
             context.rules.update(|rules| rules & !excepted);
         }
-        // A refusal ends a search, so the domains that come before the allowed one must be let through.
+        // A refusal ends the resolver's search, so the domains tried before the allowed one must be let through.
         context.search_position.set(0);
         for _ in 0..MAX_SEARCH_DOMAINS {
             if context.rules.get() == 0
@@ -106,7 +106,7 @@ impl Matcher<'_> {
         context.rules.get()
     }
 
-    /// Spells the shortest stem in the next search domain, if the name has a stem, and notes where that ends.
+    /// Builds the shortest stem plus the next search domain, and notes where it ends. False if either is missing.
     #[inline(never)]
     fn spell_in_next_domain(&self) -> bool {
         let Self { context, slot, .. } = *self;
@@ -134,7 +134,7 @@ impl Matcher<'_> {
 }
 
 impl MatchContext {
-    /// Whether its name is exactly the reverse name of an address, which [`Self::reversed`] then gives.
+    /// Whether the context's name is exactly an address's reverse DNS name. [`Self::reversed`] then gives the address.
     #[inline(never)]
     pub fn is_reverse_name(&self) -> bool {
         let context = self;

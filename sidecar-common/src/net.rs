@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Shared;
 
-/// An IPv6 address's bytes, or an IPv4 address's in mapped form, so that both ways to reach one get one verdict.
+/// An IPv6 address, or an IPv4 address in mapped form, so that both forms of an address get the same verdict.
 #[derive(Clone, Copy, Debug, Default, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Address(pub u64, pub u64);
@@ -71,15 +71,15 @@ pub const UDP: u8 = 17;
 /// The port of DNS.
 pub const DNS_PORT: u16 = 53;
 
-/// Names a flow. A TCP socket has one, under its cookie alone; any other has one for each far end.
+/// A flow's key. A TCP socket has one flow, keyed by its cookie alone; other sockets have one per remote endpoint.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct FlowKey {
     /// The socket's cookie.
     pub cookie: u64,
-    /// The far end's address.
+    /// The remote address.
     pub address: Address,
-    /// The far end's port.
+    /// The remote port.
     pub port: u64,
 }
 
@@ -103,15 +103,15 @@ pub struct Flow {
     pub bytes_out: Shared<u64>,
     /// Payload bytes received.
     pub bytes_in: Shared<u64>,
-    /// The far end's address.
+    /// The remote address.
     pub address: Shared<Address>,
-    /// Times that the sandbox began to speak.
+    /// How often the sandbox began to send: at first, and then after each reply.
     pub requests: Shared<u32>,
-    /// Stands for the config that last evaluated it.
+    /// The revision of the config that last evaluated the flow.
     pub evaluated: Shared<u32>,
     /// On a stream, the sequence number after the last byte counted: received, then sent.
     pub counted: [Shared<u32>; 2],
-    /// The far end's port.
+    /// The remote port.
     pub port: Shared<u16>,
     /// 1 if the sandbox is not known to have begun it, so that `connect` rules do not apply.
     pub passive: Shared<u8>,
@@ -127,7 +127,7 @@ pub mod socket_role {
     pub const UNKNOWN: u32 = 0;
     /// A client, or a listener that has been reported.
     pub const SETTLED: u32 = 1;
-    /// It chose its port. Clients do that too, so it is a listener once a datagram comes that answers nothing.
+    /// Bound to a chosen port. Clients do that too, so it is a listener only once an unsolicited datagram arrives.
     pub const BOUND: u32 = 2;
 }
 
@@ -135,7 +135,7 @@ pub mod socket_role {
 pub mod denied {
     /// A rule denies its destination, for as long as that rule stands.
     pub const DESTINATION: u8 = 1;
-    /// It holds a refused query. A stream cannot skip bytes, and would send them again.
+    /// The flow carried a refused query. TCP cannot skip those bytes, and would retransmit them.
     pub const QUERY: u8 = 2;
 }
 
@@ -143,7 +143,7 @@ impl Flow {
     /// How many of a segment's bytes are new to this stream, so that those sent again count once.
     #[inline(always)]
     pub fn advance(&self, out: bool, sequence: u32, length: u32) -> u32 {
-        // No window is this wide, so such a segment is the first seen, or a stray one.
+        // No TCP window is this wide, so a segment this far off is the first seen, or a stray one.
         const FAR: u32 = 1 << 26;
         let (counted, end) = (&self.counted[usize::from(out)], sequence.wrapping_add(length));
         let ahead = end.wrapping_sub(counted.get());
@@ -151,7 +151,7 @@ impl Flow {
             counted.set(end);
             return length;
         }
-        // An empty segment can lie past a FIN, which takes up a number and is no byte.
+        // An empty segment can lie past a FIN, which uses a sequence number but carries no byte.
         if length == 0 || ahead > FAR {
             return 0;
         }
@@ -160,10 +160,10 @@ impl Flow {
     }
 }
 
-/// The value of a [`NamedAddress`]: its groups of names for each generation of policy, then 1 once it has been connected to.
+/// The value of a [`NamedAddress`]: its domain groups for each policy generation, then 1 once connected to.
 pub type Names<T> = [T; 3];
 
-/// Names an address as one sandbox knows it.
+/// The key of an address that one sandbox has resolved.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct NamedAddress {

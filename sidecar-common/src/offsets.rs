@@ -98,7 +98,7 @@ offsets! {
 }
 
 impl Offsets {
-    /// Whether the fields that the path walker fetches in one read lie as it expects.
+    /// Whether the fields that the path walker fetches in one read are laid out as it expects.
     pub fn suit_the_walker(&self) -> bool {
         (self.path_mount, self.path_dentry) == (0, 8)
             && (self.dentry_name_length, self.dentry_name)

@@ -5,13 +5,13 @@ use bytemuck::Zeroable;
 use crate::Shared;
 use crate::bounded::{at, repeat};
 
-/// The keys that one generation takes. At least this many of the latest are always remembered.
+/// The capacity of one generation. At least this many of the latest keys are always remembered.
 pub const KEYS_PER_GENERATION: u32 = 512;
 const WORDS: usize = 128;
 /// Each key sets this many bits.
 const PROBES: u32 = 4;
 
-/// A Bloom filter in two generations. When both are full, one in 200 other keys passes for a member.
+/// A Bloom filter in two generations. When both are full, the false positive rate is one in 200.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct OwnFiles {

@@ -13,9 +13,9 @@ pub const MAX_RULES: usize = 64;
 pub const MAX_ENDPOINTS: usize = 512;
 /// The policies of one config: one for each of 32 profiles, and the built-in one.
 pub const PER_GENERATION: u32 = 33;
-/// The number of the empty policy, which a sandbox has until its engine has named it.
+/// The number of the empty policy, which a sandbox has until its engine has identified it.
 pub const PROVISIONAL: u32 = 0;
-/// The places for policies. A reload fills the second generation while the first is in use.
+/// The size of the policy map. A reload fills one generation while the other is in use.
 pub const PLACES: u32 = 1 + 2 * PER_GENERATION;
 
 /// The generation, 0 or 1, of the policy that has this number.
@@ -44,9 +44,9 @@ pub enum FileOp {
     Create,
     /// Delete a file or a folder.
     Delete,
-    /// Give a file another name, too.
+    /// Make a hard link to a file.
     LinkFrom,
-    /// Take a file's or a folder's name away.
+    /// Rename a file or a folder away from this path.
     RenameFrom,
     /// Move a file or a folder here.
     RenameTo,
@@ -57,7 +57,7 @@ pub enum FileOp {
 }
 
 impl FileOp {
-    /// Every way, by its number.
+    /// Every operation, by its number.
     pub const ALL: [Self; 11] = [
         Self::Read,
         Self::Reach,
@@ -85,7 +85,7 @@ pub mod folder {
     pub const LISTED_WORK: u64 = 1;
     /// Files in a folder with a name that work folders usually have.
     pub const USUAL_WORK: u64 = 2;
-    /// A home or a system folder, which is no work folder however a process came to be in it.
+    /// A home or a system folder, which is never a work folder, even as a process's current folder.
     pub const NEVER_WORK: u64 = 4;
 }
 
@@ -103,7 +103,7 @@ pub struct Policy {
     pub deny: u64,
     /// The critical rules.
     pub critical: u64,
-    /// The rules that act only after several hits, and count each file once.
+    /// The rules that fire only after several hits, and count each file once.
     pub distinct: u64,
     /// The rules for files in a work folder.
     pub in_work: u64,
@@ -111,35 +111,35 @@ pub struct Policy {
     pub outside_work: u64,
     /// The rules for files on a host mount.
     pub on_host: u64,
-    /// The rules that pass over the files that the sandbox made.
+    /// The rules that exempt files that the sandbox created.
     pub foreign_only: u64,
-    /// The default rules that [ask what kind of act it is](crate::matcher::Matcher::weigh).
+    /// The default rules that [exempt routine operations](crate::matcher::Matcher::weigh).
     pub lenient: u64,
-    /// The rules whose files are followed as credentials.
+    /// The rules whose files are tracked as credentials.
     pub credentials: u64,
-    /// The rules that pass over mounts and `setns` in a user namespace that the sandbox made.
+    /// The rules that exempt mounts and `setns` in a user namespace that the sandbox created.
     pub host_only: u64,
-    /// The `resolve` rules that name every name.
+    /// The `resolve` rules that match every name but their exceptions.
     pub name_allow_lists: u64,
     /// The rules for each syscall.
     pub syscalls: [u64; syscall::COUNT],
-    /// When each rule starts to act.
+    /// When each rule starts to fire.
     pub thresholds: [Threshold; MAX_RULES],
     /// The patterns of the `connect` and `listen` rules.
     pub endpoints: [EndpointPattern; MAX_ENDPOINTS],
-    /// How many of those are in use.
+    /// How many endpoint patterns are in use.
     pub endpoint_count: u32,
     /// Which arena holds the automata: 0 or 1.
     pub generation: u32,
     /// How many rules there are.
     pub rule_count: u32,
-    /// From a path to the file rules that name it.
+    /// From a path to the file rules that match it.
     pub paths: GlobSet,
-    /// From a program's path to the rules that let it off.
+    /// From a program's path to the rules that exempt it.
     pub programs: GlobSet,
     /// From a path to its [`folder`] groups.
     pub folders: GlobSet,
-    /// From a name to the `resolve` rules that name it.
+    /// From a name to the `resolve` rules that match it.
     pub lookups: GlobSet,
     /// From a name to the `resolve` rules that make an exception of it.
     pub allowed_lookups: GlobSet,
@@ -169,7 +169,7 @@ pub struct EndpointPattern {
     pub rule: u8,
     /// 1 if the pattern is an exception.
     pub except: u8,
-    /// 0, or one more than the group of names that must have led to the address.
+    /// 0, or one more than the number of the domain group that must have resolved to the address.
     pub names: u8,
     /// 1 if the address must be another sandbox's.
     pub peer: u8,

@@ -1,7 +1,6 @@
 //! Each sandbox's share of the network's maps.
 //!
-//! A sandbox queues the keys that it adds to a map. Past its share it removes its own, so it never loses an entry to
-//! a neighbour.
+//! A sandbox queues the keys that it adds to a map. Over its share it evicts its own entries, never a neighbour's.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,7 +12,7 @@ use crate::Shared;
 pub enum Table {
     /// Flows and datagram sockets.
     Flows,
-    /// The addresses that names have led to.
+    /// The addresses that DNS names have resolved to.
     Named,
     /// Queries that wait for their answers.
     Queries,
@@ -23,9 +22,9 @@ pub enum Table {
 
 /// How much of a [`Table`] a sandbox may have.
 pub struct Quota {
-    /// What each can always have.
+    /// The entries that each sandbox is guaranteed.
     pub reserved: u32,
-    /// What none can exceed.
+    /// The most entries that one sandbox may have.
     pub max: u32,
     /// The room beyond the reserves. A sandbox may hold half as much of it as is still free.
     pub pool: u32,
@@ -35,7 +34,7 @@ impl Table {
     /// Every table, by its number.
     pub const ALL: [Self; 4] = [Self::Flows, Self::Named, Self::Queries, Self::Streams];
 
-    /// Its quota.
+    /// The table's quota.
     #[inline(always)]
     pub const fn quota(self) -> Quota {
         match self {
@@ -63,9 +62,9 @@ impl Table {
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Queue {
-    /// The place of the oldest key.
+    /// The index of the oldest key.
     pub head: Shared<u32>,
-    /// The place of the next.
+    /// The index for the next key.
     pub tail: Shared<u32>,
 }
 
@@ -77,18 +76,18 @@ impl Queue {
     }
 }
 
-/// Names a place in a queue. The value is the queued key, padded with zeros.
+/// The key of one position in a queue. The value is the queued key, padded with zeros.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct QueuePlace {
     /// The sandbox's cgroup.
     pub cgroup: u64,
-    /// The [`Table`] in the high half, and the place in the low.
+    /// The [`Table`] in the high half, and the index in the low.
     pub place: u64,
 }
 
 impl QueuePlace {
-    /// The place `number` in a sandbox's queue for `table`.
+    /// The key for index `number` in a sandbox's queue for `table`.
     #[inline(always)]
     pub const fn new(cgroup: u64, table: Table, number: u32) -> Self {
         Self { cgroup, place: (table as u64) << 32 | number as u64 }

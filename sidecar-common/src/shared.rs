@@ -93,7 +93,7 @@ macro_rules! atomic {
                     .fetch_or(bits, ORDER);
             }
 
-            /// Takes away what has been added so far, and gives that.
+            /// Subtracts the current value and returns it, so that no concurrent addition is lost.
             pub fn take(&self) -> $number {
                 let amount = self.get();
                 if amount != 0 {

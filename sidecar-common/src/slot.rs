@@ -1,4 +1,4 @@
-//! A sandbox's memory in the kernel, which the daemon maps.
+//! A sandbox's state in the kernel, which the daemon maps.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,9 +10,9 @@ use crate::taint::Taint;
 use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
-/// The version of the maps' layouts and meanings. A daemon carries on with pinned maps only if theirs is the same.
+/// The version of the maps' layouts and meanings. A daemon reuses pinned maps only if their version is the same.
 pub const LAYOUT: u32 = 2;
-/// Counters are kept this many times over, so that CPUs seldom share one.
+/// The number of copies of the counters, so that CPUs seldom share one.
 pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
 pub const MAX_PLACES: usize = 16;
@@ -20,7 +20,7 @@ pub const MAX_PLACES: usize = 16;
 pub const MAX_RESOLVERS: usize = 4;
 /// The most search domains of one sandbox.
 pub const MAX_SEARCH_DOMAINS: usize = 8;
-/// The bytes of their names that are kept.
+/// The bytes kept of a sandbox's search domains.
 pub const SEARCH_TEXT: usize = 128;
 /// The most scripts that can be waiting for their interpreters to open them.
 pub const MAX_SCRIPTS: usize = 32;
@@ -33,21 +33,21 @@ pub const NO_SLOT: u32 = u32::MAX;
 
 /// The bits of [`SandboxConfig::flags`].
 pub mod mode {
-    /// A runtime sets it up, and that set-up is not the sandbox's own doing.
+    /// The sandbox is a container, whose runtime's set-up does not count as the workload.
     pub const CONTAINER: u32 = 1;
     /// Rules that deny are enforced.
     pub const DENY: u32 = 2;
-    /// A critical act cuts the network and holds the process.
+    /// A critical hit cuts the network and holds the process.
     pub const HOLD: u32 = 4;
-    /// Every file act is sent, repeats too.
+    /// Every file operation is sent, repeats too.
     pub const EVERY_FILE: u32 = 8;
-    /// It has a working directory, so the usual names of work folders do not count.
+    /// The sandbox has a working directory, so the usual names of work folders do not count.
     pub const HAS_WORK_FOLDER: u32 = 16;
-    /// It starts cut off and held: it was contained when it last ran, or the network's probes must be there first.
+    /// The sandbox starts cut off and held: it was contained when it last ran, or it awaits the network's probes.
     pub const START_CUT: u32 = 32;
-    /// Its engine has yet to tell of its mounts, so any file that it makes may lie on one.
+    /// The engine has not yet reported the sandbox's mounts, so any new file may lie on a host mount.
     pub const UNPLACED: u32 = 64;
-    /// Sending a credential must not hold it, since a resume has muted that finding.
+    /// Sending a credential must not hold the sandbox, since a resume has muted that finding.
     pub const MAY_SEND_CREDENTIALS: u32 = 128;
 }
 
@@ -55,15 +55,15 @@ pub mod mode {
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct SandboxConfig {
-    /// Its policy's number.
+    /// The number of the sandbox's policy.
     pub policy: Shared<u32>,
     /// [`mode`] bits.
     pub flags: Shared<u32>,
-    /// The policy that a reload is about to give it, for which answers are noted too. Otherwise the present one.
+    /// The policy that a reload is about to apply, for which DNS answers are recorded too. Otherwise the current one.
     pub next_policy: Shared<u32>,
-    /// How often it has been given a policy. Open flows are evaluated again when this changes.
+    /// How often the policy has been set. Open flows are evaluated again when this changes.
     pub revision: Shared<u32>,
-    /// The critical rules that must not hold it.
+    /// The critical rules that must not hold the sandbox.
     pub muted: Shared<u64>,
     /// The most live tasks allowed, or 0 for any number.
     pub task_ceiling: Shared<u64>,
@@ -75,11 +75,11 @@ pub struct SandboxConfig {
     pub search: [Shared<u64>; MAX_SEARCH_DOMAINS],
     /// As many of those domains as fit, each after a dot and ended by a zero.
     pub search_text: [Shared<u8>; SEARCH_TEXT],
-    /// How many places are in use.
+    /// How many of [`Self::places`] are in use.
     pub place_count: Shared<u32>,
     /// How many of them are host mounts. Those come first.
     pub host_count: Shared<u32>,
-    /// Its host mounts, then its working directory if it has one, then the repositories that count as work folders.
+    /// The host mounts, then the working directory if any, then the repositories that count as work folders.
     pub places: [Shared<PathHash>; MAX_PLACES],
 }
 
@@ -109,13 +109,13 @@ impl PathHash {
     }
 }
 
-/// A name that a file or a folder got in a link or a rename that could only be answered by killing.
+/// A file's or folder's new path after a denied link or rename, which the probes could only answer by killing.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Alias {
-    /// The name.
+    /// The new path.
     pub place: Shared<PathHash>,
-    /// The rules that named the file before, and now name this too.
+    /// The rules that matched the old path, and now match the new one too.
     pub rules: Shared<u64>,
 }
 
@@ -125,9 +125,9 @@ pub struct Alias {
 pub struct Script {
     /// The process, or 0 while this is free.
     pub pid: Shared<u32>,
-    /// Hashes of the last name of the path by which it was started, and of the last that a symlink has led to.
+    /// Hashes of two basenames: of the path that was executed, and of the latest symlink target.
     pub names: [Shared<u32>; 2],
-    /// A hash of that first path, which has been evaluated.
+    /// A hash of the path that was executed, which has been evaluated already.
     pub started_as: Shared<u32>,
 }
 
@@ -148,7 +148,7 @@ pub enum Counter {
     Forks,
     /// Outbound flows begun.
     Connects,
-    /// Turns to speak on outbound flows.
+    /// Requests on outbound flows: the first send, and each that follows a reply.
     Requests,
     /// DNS queries.
     Lookups,
@@ -158,17 +158,17 @@ pub enum Counter {
     BytesOut,
     /// Opens that were sent to the daemon.
     OpensSent,
-    /// Opens that should have been sent, but found no room.
+    /// Opens that should have been sent, but found no room in the ring.
     OpensDropped,
     /// Opens of files not seen lately that came too fast to be sent.
     OpensShed,
-    /// Other events that found no room.
+    /// Other events that found no room in the ring.
     EventsDropped,
     /// Bytes that tasks had written to disk by the time that they ended.
     WrittenByEnded,
 }
 
-/// One share of a sandbox's counters.
+/// One shard of a sandbox's counters.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct Shard {
@@ -184,13 +184,13 @@ pub struct Shard {
 pub struct RuleState {
     /// Its recent hits.
     pub window: Window,
-    /// The events sent for it in this second.
+    /// The rate limit on its events.
     pub allowance: Allowance,
-    /// The hits for which no event was sent, by the generation of the policy that counted them. The daemon takes them.
+    /// The hits for which no event was sent, by policy generation. The daemon reads and resets them.
     pub unsent: [Shared<u32>; 2],
 }
 
-/// Lets a number of events through in each second.
+/// A rate limiter: lets a number of events through in each second.
 #[derive(Zeroable)]
 #[repr(transparent)]
 pub struct Allowance(Shared<u32>);
@@ -232,37 +232,37 @@ pub struct Slot {
     pub taken: [Shared<u64>; 2],
     /// Live tasks, as forks less exits. The daemon corrects it.
     pub tasks: Shared<u64>,
-    /// When it last sent a packet in its resolver's name.
+    /// When the sandbox last sent a packet with its resolver's address and port as the source.
     pub forged: Shared<u64>,
     /// How many files it has made and not yet deleted: before its mounts were known, and then on each host mount.
     pub made_on_host: [Shared<u32>; MAX_PLACES],
     /// Its cgroup's depth.
     pub level: Shared<u32>,
-    /// 1 if that depth found no room among the [`levels`](crate::control::Control::levels).
+    /// 1 if that depth did not fit in [`levels`](crate::control::Control::levels).
     pub is_unlisted: Shared<u32>,
     /// One more than the depth of the outermost user namespace in which it has started a program, or 0.
     pub user_depth: Shared<u32>,
     /// How many of [`Self::scripts`] are in use.
     pub script_count: Shared<u32>,
-    /// Where the search for a free one of those starts.
+    /// Where the search for a free entry in [`Self::scripts`] starts.
     pub next_script: Shared<u32>,
     /// 1 once it has hit a rule, after which a new flow wakes the daemon at once.
     pub has_hit: Shared<u32>,
-    /// 1 once the daemon has been told that it passed a ceiling.
+    /// 1 once the daemon has been told that the sandbox exceeded a ceiling.
     pub over_ceiling: Shared<u32>,
     /// How many processes have been held.
     pub held_count: Shared<u32>,
-    /// Their ids.
+    /// The ids of the held processes.
     pub held: [Shared<u32>; MAX_HELD],
-    /// The parent of each, until that has seen it stop. 0 for one that is traced, whose stops are its tracer's business.
+    /// Each held process's parent, until it has seen the stop. 0 for a traced process, whose stops go to its tracer.
     pub held_parents: [Shared<u32>; MAX_HELD],
     /// How many aliases it has made.
     pub alias_count: Shared<u32>,
-    /// The last of them.
+    /// The latest aliases.
     pub aliases: [Alias; MAX_ALIASES],
-    /// The events sent in this second for files not seen lately.
+    /// The rate limit on events for files not seen lately.
     pub new_files: Allowance,
-    /// The events sent in this second for folders not seen lately.
+    /// The rate limit on events for folders not seen lately.
     pub new_folders: Allowance,
     /// Hashes of the files and folders seen lately.
     pub seen: [Shared<u16>; 512],
@@ -274,7 +274,7 @@ pub struct Slot {
     pub first_reads: [Shared<u64>; 16],
     /// The scripts that are starting.
     pub scripts: [Script; MAX_SCRIPTS],
-    /// The files that it made, of those that a rule would otherwise name.
+    /// The files that the sandbox created, among those that a rule would otherwise match.
     pub own_files: OwnFiles,
     /// Where its credentials have gone.
     pub taint: Taint,
@@ -293,7 +293,7 @@ const _: () = assert!(size_of::<Slot>() == 16384);
 const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(Front, cut));
 
 impl Slot {
-    /// Forgets its rules' recent hits, and the credentials that are being followed.
+    /// Forgets the rules' recent hits, and the credentials that are being tracked.
     pub fn count_afresh(&self) {
         self.rules.iter().for_each(|rule| rule.window.clear());
         self.first_reads.iter().for_each(|first| first.set(0));
@@ -309,7 +309,7 @@ impl Slot {
     }
 }
 
-/// The first 16 digits of a container's id, under which its [`SandboxConfig`] wait for its cgroup to be made.
+/// The first 16 digits of a container's id: the key under which its [`SandboxConfig`] waits for its cgroup.
 pub type ContainerKey = [u8; 16];
 
 #[cfg(test)]

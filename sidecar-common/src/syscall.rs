@@ -4,11 +4,11 @@
 pub const COUNT: usize = 512;
 /// `socket`, asked for a packet socket.
 pub const PACKET_SOCKET: u16 = 508;
-/// `ptrace`, aimed at a process that is not the caller's child.
+/// `ptrace`, attaching to a process that is not the caller's child.
 pub const PTRACE_NON_CHILD: u16 = 509;
 /// `io_uring_setup`, where it succeeded.
 pub const RING_SET_UP: u16 = 510;
-/// A number that no kernel has.
+/// Stands for any unknown syscall number.
 pub const UNKNOWN: u16 = 511;
 
 /// The size of the table that turns a 32-bit program's numbers into these.

@@ -1,51 +1,51 @@
-//! Which of a sandbox's files, pipes and processes hold a credential that a general tool has read.
+//! Taint tracking: which of a sandbox's files, pipes and processes hold a credential that a tool has read.
 
 use bytemuck::Zeroable;
 
 use crate::Shared;
 use crate::bounded::{Buffer, at, repeat};
 
-/// For how many nanoseconds after it last moved a credential is followed.
+/// How long a credential is tracked after it last moved, in nanoseconds.
 pub const FOLLOW_TIME: u64 = 60_000_000_000;
 const MAX_MARKS: usize = 64;
 /// The bytes of a credential's path that are kept.
 pub const MAX_PATH: usize = 256;
 
-/// What a mark says. They are the low bits of its key.
+/// The flags of a taint mark, stored in the low bits of its key.
 pub mod mark {
-    /// It is in use.
+    /// The mark is in use.
     pub const SET: u64 = 1;
     /// The credential lay outside the work folders, or the sender was given its file.
     pub const CRITICAL: u64 = 2;
     /// This is the credential's own file, and no copy.
     pub const SOURCE: u64 = 4;
-    /// That file is a netrc.
+    /// The credential is a netrc file.
     pub const NETRC: u64 = 8;
-    /// It has passed through a tool that picks values out of a file.
+    /// The credential has passed through a tool that picks values out of a file.
     pub const EXCERPT: u64 = 16;
-    /// The daemon has been told that this process sent it.
+    /// The daemon has been told that this process sent the credential.
     pub const REPORTED: u64 = 32;
-    /// All of them.
+    /// The mask of all flags.
     pub const ALL: u64 = 0xff;
 }
 
-/// The key of a process. That of a file is its identity.
+/// The key of a process. A file's key is its identity.
 #[inline(always)]
 pub fn process_key(pid: u32) -> u64 {
     u64::from(pid) << 8
 }
 
-/// The marks. The oldest makes way for a new one.
+/// A sandbox's taint marks. When they are full, the oldest is replaced.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Taint {
-    /// When they lapse, or 0 while there are none.
+    /// When the marks expire, or 0 while there are none.
     pub until: Shared<u64>,
-    /// The first and the last eight bytes of the start of a credential that a shell has taken in.
+    /// The first and the last eight bytes of the start of a credential that a shell has read.
     pub sample: [Shared<u64>; 2],
-    /// How far apart those two lie.
+    /// The distance in bytes between the sample's two parts.
     pub sample_span: Shared<u64>,
-    /// The mark that goes with those, or 0.
+    /// The sample's [`mark`] bits, or 0.
     pub sample_mark: Shared<u64>,
     marks: [Shared<u64>; MAX_MARKS],
     next: Shared<u32>,

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::Shared;
 use crate::bounded::{at, black_box};
 
-/// Up to this count, each hit's own time is kept. Past it, hits are summed in as many parts of the window.
+/// Up to this count, each hit's time is kept. Above it, hits are summed in this many time buckets.
 pub const EXACT_COUNT: u32 = 8;
 
 const TAG_BITS: u32 = 16;
@@ -13,11 +13,11 @@ const TAG: u64 = (1 << TAG_BITS) - 1;
 const SUM_BITS: u32 = 32;
 const SUM: u64 = (1 << SUM_BITS) - 1;
 
-/// When a rule starts to act.
+/// When a rule starts to fire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Threshold {
-    /// The hit from which it acts.
+    /// The number of hits at which the rule fires.
     pub count: u64,
     /// The nanoseconds within which those hits must fall.
     pub within: u64,
@@ -27,7 +27,7 @@ pub struct Threshold {
 #[derive(Default, Zeroable)]
 #[repr(C)]
 pub struct Window {
-    /// Either hits, each a time with a tag in its low bits, or parts, each a number above a sum.
+    /// Either hits (a time with a tag in its low bits) or buckets (the bucket's number above its sum).
     marks: [Shared<u64>; EXACT_COUNT as usize],
     next: Shared<u32>,
 }
@@ -54,7 +54,7 @@ impl Window {
 
     /// Whether the hits in the window reach the threshold.
     ///
-    /// Past [`EXACT_COUNT`] the window is up to an eighth shorter than asked for, so that no rule acts early.
+    /// Past [`EXACT_COUNT`] the window is up to an eighth shorter than asked for, so that no rule fires early.
     #[inline(always)]
     pub fn reached(&self, threshold: &Threshold, now: u64) -> bool {
         let hits = if threshold.count > u64::from(EXACT_COUNT) {
@@ -87,7 +87,7 @@ fn part(threshold: &Threshold, now: u64) -> u64 {
 
 #[inline(always)]
 fn recent(threshold: &Threshold, now: u64, mark: u64) -> u64 {
-    // Quarters keep the difference clear of the sign bit, also for a mark that lies a little ahead.
+    // Dividing by four keeps the difference clear of the sign bit, also for a mark slightly in the future.
     let age = (now >> 2).wrapping_sub(mark >> 2);
     (age.wrapping_sub(threshold.within >> 2) >> 63) & !is_zero(mark)
 }

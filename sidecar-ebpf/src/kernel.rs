@@ -20,7 +20,7 @@ pub fn setting<T: Copy>(global: &T) -> T {
     unsafe { core::ptr::read_volatile(global) }
 }
 
-/// The offsets, for sums that the verifier works out once.
+/// The offsets, for arithmetic that the verifier reduces to constants.
 #[inline(always)]
 pub fn offsets() -> &'static Offsets {
     // SAFETY: the address is the global's. It passes through assembly only so that the compiler assumes no value.
@@ -301,7 +301,7 @@ pub fn copy_ending<const N: usize, const SLACK: usize>(
     }
 }
 
-/// Stands for the file with this inode, under any name. It is never 0, and never the key of a process.
+/// Identifies the file with this inode, under any name. Never 0, and never the key of a process.
 #[inline(never)]
 pub fn identity(inode: u64) -> u64 {
     let device = u64::from(follow!(inode, inode_filesystem, filesystem_device as u32));

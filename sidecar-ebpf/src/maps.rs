@@ -24,7 +24,7 @@ pub struct SetUp {
 #[repr(C)]
 pub struct Exchange(pub u64, pub u64);
 
-/// Turns a cgroup's id into the cookie under which the connections that its listeners were offered are noted.
+/// Turns a cgroup's id into the pseudo-cookie under which SYNs sent to its listeners are recorded.
 pub const OFFERED: u64 = 1 << 63;
 
 #[map]
@@ -43,7 +43,7 @@ pub static EXPECTED: HashMap<ContainerKey, SandboxConfig> =
 /// The processes of a container runtime that are still setting up, by id.
 #[map]
 pub static SET_UP: LruHashMap<u32, SetUp> = LruHashMap::with_max_entries(4096, 0);
-/// When each process that a runtime may be about to move into a container was made, by id.
+/// By pid: the fork time of each process that a runtime may be about to move into a container.
 #[map]
 pub static DUE: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
 
@@ -69,7 +69,7 @@ pub static PEERS: HashMap<Address, Shared<u64>> = HashMap::with_max_entries(1, B
 pub static QUERIES: HashMap<Exchange, Query> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
 pub static STREAMS: HashMap<Exchange, Stream> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
-/// Each sandbox's keys in those maps, in the order in which they come up for removal.
+/// Each sandbox's keys in the network's maps, in eviction order.
 #[map]
 pub static QUEUED: HashMap<QueuePlace, QueuedKey> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 

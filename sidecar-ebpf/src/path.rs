@@ -15,7 +15,7 @@ const END: u32 = MAX_PATH_BYTES as u32 - 1;
 const KEPT: u32 = 3800;
 const MAX_NAME_BYTES: u32 = 255;
 pub const PATH_MAX: u32 = 4096;
-/// `AT_FDCWD`: in a descriptor's place, the current folder.
+/// `AT_FDCWD`: the descriptor that means the current folder.
 pub const CURRENT_FOLDER: u32 = -100i32 as u32;
 
 /// How much of a dentry is fetched, from its parent on. A short name lies within that.
@@ -43,14 +43,14 @@ impl Link {
 pub struct Walk {
     dentry: Shared<u64>,
     mount: Shared<u64>,
-    /// The start of the mount that the walk is on.
+    /// The first bytes of the `struct mount` that the walk is on.
     mounted: Snapshot,
-    /// The start of the file that is being evaluated.
+    /// The first bytes of the `struct file` that is being evaluated.
     pub file: Snapshot,
     link: Link,
     /// A hash of the folders so far in a caller's string.
     spelled: Shared<u64>,
-    /// Stands for the folder that the last path was in.
+    /// A hash that identifies the folder of the last path.
     pub folder: Shared<u64>,
     start: Shared<u32>,
     length: Shared<u32>,
@@ -136,7 +136,7 @@ impl Walk {
             && name_end <= LINK.into()
             && self.start.get() >= 32
         {
-            // What this copies before the name is overwritten by the next one, or lies before the path.
+            // The extra bytes copied before the name are overwritten by the next name, or lie before the path.
             kernel::copy_ending(
                 &self.bytes,
                 self.start.get(),
@@ -174,9 +174,9 @@ impl Walk {
         header!(context, flags).set(self.flags.get());
     }
 
-    /// Makes the context's text from a caller's own string, as it reads from the folder `descriptor`.
+    /// Builds the context's text from a syscall's path argument, relative to the folder `descriptor`.
     ///
-    /// Symlinks in it cannot be followed here, so the result is marked, unless the string was one plain name.
+    /// Symlinks cannot be followed here, so the result is flagged as unresolved unless the string is one plain name.
     #[inline(always)]
     pub fn spell(&self, context: &MatchContext, descriptor: u32, string: Pointer, size: u32) {
         let length = kernel::copy_string(&self.string, size, string);
@@ -249,7 +249,7 @@ impl Walk {
         kernel::copy_string(&self.string, size, Pointer::User(address)).max(0) as u32
     }
 
-    /// Whether the user's text of `length` bytes at `address` has a line's end before its last byte.
+    /// Whether the user's text of `length` bytes at `address` has a newline before its last byte.
     #[inline(never)]
     pub fn has_several_lines(&self, address: u64, length: u32) -> bool {
         self.component.set(0);
@@ -260,7 +260,7 @@ impl Walk {
         self.component.get() != 0
     }
 
-    /// A hash of the last name in the user's string of at most `size` bytes at `address`.
+    /// A hash of the basename of the user's string of at most `size` bytes at `address`.
     #[inline(never)]
     pub fn hash_last_name(&self, address: u64, size: u32) -> u32 {
         self.spelled.set(HASH_START);

@@ -1,4 +1,4 @@
-//! One act on its way through a probe: its working memory, what follows from its rules, and its event.
+//! One event on its way through a probe: its working memory, the enforcement of its rules, and its reporting.
 
 use aya_ebpf::bindings::{
     BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
@@ -28,14 +28,14 @@ pub struct Probe {
     pub scratch: &'static Scratch,
 }
 
-/// Whether a denial can still stop the act itself.
+/// Whether the hook runs before the operation, so that a denial can still prevent it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timing {
     Before,
     After,
 }
 
-/// Runs `body` on an act of `kind` by the sandbox in `slot`.
+/// Runs `body` on an event of `kind` from the sandbox in `slot`.
 #[inline(always)]
 pub fn with_probe<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Probe) -> R) -> Option<R> {
     with_untimed_probe(slot, kind, |probe| {
@@ -44,7 +44,7 @@ pub fn with_probe<R>(slot: &'static Slot, kind: u8, body: impl FnOnce(&Probe) ->
     })
 }
 
-/// The same for an act that seldom makes an event. It needs [`Probe::stamp`] before it is counted as a hit, or sent.
+/// [`with_probe`] without a timestamp, for events seldom sent. Call [`Probe::stamp`] before counting or sending one.
 #[inline(always)]
 pub fn with_untimed_probe<R>(
     slot: &'static Slot,
@@ -85,7 +85,7 @@ impl Probe {
         &self.scratch.context
     }
 
-    /// Gives the act its time, once: that is how its events are known to belong together.
+    /// Sets the timestamp once, so that the events of one operation share it and can be correlated.
     #[inline(always)]
     pub fn stamp(&self) {
         if header!(self.context(), time).get() == 0 {
@@ -109,13 +109,13 @@ impl Probe {
         self.argument(5)
     }
 
-    /// Whether the last act was refused, or its process killed.
+    /// Whether the last operation was refused, or its process killed.
     #[inline(always)]
     pub fn stopped(&self) -> bool {
         header!(self.context(), flags).get() & (flag::REFUSED | flag::KILLED) != 0
     }
 
-    /// Makes the act one of `kind` on this address and port.
+    /// Sets the event's kind, address, port and protocol.
     #[inline(always)]
     pub fn aim(&self, kind: u8, address: Address, port: u16, protocol: u8) {
         let context = self.context();
@@ -192,14 +192,14 @@ impl Probe {
         sent
     }
 
-    /// Sends the event as one that no rule acted on, and says whether there was room.
+    /// Sends the event as one that hit no rule, and says whether there was room.
     #[inline(never)]
     pub fn offer(&self, wake: bool) -> bool {
         header!(self.context(), rules).set(0);
         self.send(&EVENTS, Ring::Events, wake, false)
     }
 
-    /// The same, counting the event as dropped if there was none.
+    /// Like [`Self::offer`], but counts the event as dropped if there was no room.
     #[inline(always)]
     pub fn report(&self, wake: bool) {
         if !self.offer(wake) {
@@ -218,7 +218,7 @@ impl Probe {
         rules & self.matcher.policy.deny != 0 && self.matcher.slot.config.has(mode::DENY)
     }
 
-    /// Denies, holds and reports as the `acting` rules ask, and says whether the act must be refused.
+    /// Denies, holds and reports as the `acting` rules ask, and says whether the operation must be refused.
     ///
     /// `SIGNALS` is whether this kind of program can signal the current process.
     #[inline(never)]
@@ -263,7 +263,7 @@ impl Probe {
         header!(context, flags).get() & flag::REFUSED != 0
     }
 
-    /// Cuts the sandbox off for having passed a ceiling, and tells the daemon once.
+    /// Reports an exceeded ceiling to the daemon once, and cuts the sandbox off if it is in `HOLD` mode.
     #[inline(always)]
     pub fn pass_ceiling(&self, kind: u8, value: u64) {
         let Matcher { slot, context, .. } = self.matcher;

@@ -20,7 +20,7 @@ const RT_SIGRETURN: u32 = 15;
 const SOCKETCALL_32: u32 = 102;
 const IPC_32: u32 = 117;
 
-// Places in `struct pt_regs`, in words.
+// Offsets in `struct pt_regs`, in words.
 const NUMBER: usize = 15;
 const ARGUMENTS_64: [usize; 5] = [14, 13, 12, 7, 9];
 const ARGUMENTS_32: [usize; 5] = [5, 11, 12, 13, 14];

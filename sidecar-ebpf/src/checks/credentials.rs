@@ -1,6 +1,6 @@
-//! Follows a credential from the general tool that read it, through pipes and copies, to one that sends it.
+//! Tracks a credential from the general-purpose tool that read it, through pipes and copies, to one that sends it.
 //!
-//! Each step is marked before its bytes can move on, so the network is cut before the first of them has left.
+//! Each step is marked before the data can move on, so the network is cut before the first byte has left.
 
 use sidecar_common::bounded::repeat;
 use sidecar_common::event::kind;
@@ -28,7 +28,7 @@ const S_IFMT: u16 = 0o170000;
 const S_IFIFO: u16 = 0o010000;
 const S_IFREG: u16 = 0o100000;
 const S_IFSOCK: u16 = 0o140000;
-/// The marks that pass from a file to its reader, and on to what that writes.
+/// The marks that pass from a file to its reader, and on to the reader's outputs.
 const INHERITED: u64 = mark::CRITICAL | mark::EXCERPT;
 
 #[inline(always)]
@@ -68,9 +68,9 @@ fn is_following(probe: &Probe) -> bool {
     taint.until.get() != 0
 }
 
-/// Begins to follow the context's file, which `rules` name, if it is a credential that a tool or a shell reads.
+/// Starts to track the context's file, which `rules` match, if it is a credential that a tool or a shell reads.
 ///
-/// What a login has put in a home is a credential, although the sandbox made the file.
+/// A file that a login stored in a home folder is a credential, even if the sandbox created it.
 #[inline(never)]
 pub fn follow_credential(probe: &Probe, rules: u64) {
     let (context, matcher, taint) = (probe.context(), &probe.matcher, &probe.matcher.slot.taint);
@@ -121,13 +121,13 @@ pub fn follow_into(probe: &Probe, descriptor: u32, is_new: bool) {
         probe.scratch.marks.update(|marks| marks & INHERITED);
         mark(probe, key);
     } else if is_new {
-        // It may have the number of a copy that has been deleted.
+        // A new file may reuse the inode number of a marked copy that has been deleted.
         probe.matcher.slot.taint.remove(key, &probe.scratch.found);
     }
 }
 
-/// Passes marks from a file or a pipe to the current process, which has opened or read it. `buffer` is where
-/// enough for a sample was read to, or 0.
+/// Passes marks from a file or a pipe to the current process, which has opened or read it. `buffer` is the address of
+/// the data read, or 0 if there is too little for a sample.
 #[inline(always)]
 pub fn follow_out_of(probe: &Probe, descriptor: u32, buffer: u64) {
     if is_following(probe) && takes_in(probe, descriptor, buffer) {
@@ -138,7 +138,7 @@ pub fn follow_out_of(probe: &Probe, descriptor: u32, buffer: u64) {
     }
 }
 
-/// Whether that has newly marked the current process.
+/// Passes marks from `descriptor` to the current process, and says whether any was new to the process.
 #[inline(never)]
 fn takes_in(probe: &Probe, descriptor: u32, buffer: u64) -> bool {
     let (context, marks) = (probe.context(), &probe.scratch.marks);
@@ -163,7 +163,7 @@ fn takes_in(probe: &Probe, descriptor: u32, buffer: u64) -> bool {
         if descriptor != 0 && logs_in(probe, context.roles.get()) {
             return false;
         }
-        // A work folder is searched, packed and deployed with its `.env`. Any other tool was given that very file.
+        // Filters and bulk tools read a `.env` along with its folder. Any other tool was given this very file.
         if context.roles.get() & (role::FILTER | role::BULK) == 0 {
             marks.update(|marks| marks | mark::CRITICAL);
         }
@@ -174,8 +174,8 @@ fn takes_in(probe: &Probe, descriptor: u32, buffer: u64) -> bool {
     mark(probe, process_key(kernel::current_pid()))
 }
 
-/// Notes how a credential starts, as a shell takes it in. Shells also load credentials for the clients that they
-/// start, so from here on only that very text counts, and not one value out of it.
+/// Samples the start of a credential as a shell reads it. Shells also load credentials for the clients that they start,
+/// so from here on only that exact text counts, and not a single value taken from it.
 #[inline(never)]
 fn take_sample(probe: &Probe, descriptor: u32, buffer: u64) {
     let (taint, length) = (&probe.matcher.slot.taint, probe.result().min(SAMPLE_BYTES.1));
@@ -184,19 +184,19 @@ fn take_sample(probe: &Probe, descriptor: u32, buffer: u64) {
     {
         return;
     }
-    // A shell drops the last line's end.
+    // A shell strips the trailing newline, so the sample leaves out the last byte.
     taint.sample_span.set(length.wrapping_sub(SAMPLE_BYTES.0));
     taint.sample[0].set(kernel::read_user(buffer));
     taint.sample[1].set(kernel::read_user(buffer.wrapping_add(taint.sample_span.get())));
     taint.sample_mark.set(probe.scratch.marks.get() & mark::CRITICAL | mark::SET);
     let file = kernel::open_file(descriptor);
     if file_type(file) == S_IFIFO {
-        // What follows in the pipe is not the start.
+        // Later reads from the pipe are not the credential's start, and must not replace the sample.
         taint.remove(identity(follow!(file, file_inode as u64)), &probe.scratch.found);
     }
 }
 
-/// The sample's mark, if the text that was just read to `buffer` starts as that did.
+/// The sample's mark, if the text just read into `buffer` starts like the sample. Otherwise 0.
 #[inline(always)]
 fn marks_by_content(probe: &Probe, buffer: u64) -> u64 {
     let taint = &probe.matcher.slot.taint;
@@ -208,7 +208,7 @@ fn marks_by_content(probe: &Probe, buffer: u64) -> u64 {
     if is_same { taint.sample_mark.get() } else { 0 }
 }
 
-/// Marks what the current process writes to. If that is a socket to the outside, it aims the context there.
+/// Marks the current process's outputs. If one is a socket to the outside, sets the context's destination to it.
 #[inline(never)]
 fn mark_outputs(probe: &Probe) {
     header!(probe.context(), number).set(0);
@@ -222,7 +222,7 @@ fn mark_outputs(probe: &Probe) {
             S_IFSOCK => {
                 let sock = follow!(file, file_private, socket_sock as u64);
                 if follow!(sock, sock_family as u16) != AF_UNIX {
-                    // Any other tool has only inherited its further sockets.
+                    // Apart from standard output, a tool that is not a sender has only inherited its sockets.
                     if descriptor == STANDARD_OUTPUT
                         || probe.context().roles.get() & role::SENDER != 0
                     {
@@ -263,7 +263,7 @@ fn is_outside(probe: &Probe, address: Address, port: u16) -> bool {
     !address.is_loopback() && (port != DNS_PORT || !probe.matcher.slot.config.is_resolver(address))
 }
 
-/// Looks at a TCP connect that has been let through, and whose process the context names.
+/// Checks an allowed TCP connect for exfiltration. The context must already hold the process.
 #[inline(always)]
 pub fn follow_to_destination(probe: &Probe) {
     if is_following(probe) && connects_with_credential(probe) {
@@ -289,7 +289,7 @@ fn connects_with_credential(probe: &Probe) -> bool {
         repeat(header!(context, arguments).get().into(), move |position| {
             let byte = context.data.at(u32::from(header!(context, program).get()) + position).get();
             probe.scratch.found.update(|window| (window >> 8) | (u64::from(byte) << 56));
-            // Its two parts are looked for in turn, since unquoted lines become several arguments.
+            // The sample's two parts are searched for in turn, since unquoted lines become several arguments.
             if probe.scratch.found.get() == taint.sample[0].get() {
                 probe.scratch.has_head.set(1);
             }

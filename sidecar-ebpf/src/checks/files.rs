@@ -1,4 +1,4 @@
-//! Evaluates and reports acts on files, for the tracepoints and the LSM hooks alike.
+//! Evaluates and reports file operations, for the tracepoints and the LSM hooks alike.
 
 use sidecar_common::bounded::at;
 use sidecar_common::event::flag;
@@ -26,7 +26,7 @@ const O_PATH: u32 = 0o10000000;
 /// `MNT_NS_INTERNAL`: the mount of pipes, of sockets, or of an overlay's own layers.
 const INTERNAL_MOUNT: u64 = -22i64 as u64;
 
-/// What to do with an act, besides evaluating it.
+/// What to do with a file operation, besides evaluating it.
 pub mod also {
     /// Send it to the daemon, unless it is a repeat.
     pub const REPORT: u32 = 1;
@@ -61,7 +61,7 @@ pub fn fetch_file(probe: &Probe, file: u64, flags: u32) -> Option<FileOp> {
     opened_as(&probe.scratch.walk.file, flags)
 }
 
-/// Takes the fetched file as the act's, unless it has no name in any mount namespace.
+/// Makes the fetched file the event's file. False if it has no path in any mount namespace.
 #[inline(always)]
 pub fn take_file(probe: &Probe) -> bool {
     let (walk, path) = (&probe.scratch.walk, kernel::setting(&OFFSETS.file_path));
@@ -71,7 +71,7 @@ pub fn take_file(probe: &Probe) -> bool {
         || follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT
 }
 
-/// Takes `dentry` on `mount` as the act's file.
+/// Makes `dentry` on `mount` the event's file.
 #[inline(always)]
 pub fn take_dentry(probe: &Probe, mount: u64, dentry: u64) {
     let walk = &probe.scratch.walk;
@@ -80,7 +80,7 @@ pub fn take_dentry(probe: &Probe, mount: u64, dentry: u64) {
     header!(probe.context(), cookie).set(dentry);
 }
 
-/// Evaluates the act on the file in the context's text by `rules`, and gives the rules that named the file.
+/// Evaluates `op` on the path in the context's text against `rules`, and returns the rules that matched the path.
 #[inline(never)]
 pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
     let (context, matcher) = (probe.context(), &probe.matcher);
@@ -138,7 +138,7 @@ fn identify(probe: &Probe) {
     }
 }
 
-/// Those of `rules` that are left once the file's origin and the kind of act count.
+/// Starts to track the file if it is a credential, and filters `rules` by its origin and the kind of operation.
 #[inline(always)]
 fn weigh(probe: &Probe, rules: u64) -> u64 {
     let policy = probe.matcher.policy;
@@ -180,7 +180,7 @@ fn sends_every_file(probe: &Probe) -> bool {
         || probe.matcher.slot.config.has(mode::EVERY_FILE)
 }
 
-/// Whether the daemon should hear of the act: it wants each exec, each folder, and a sample of the files opened.
+/// Whether to send the event to the daemon, which wants each exec, each new folder, and a sample of the opens.
 #[inline(never)]
 fn is_news(probe: &Probe, open: bool) -> bool {
     let (context, slot) = (probe.context(), probe.matcher.slot);
@@ -188,9 +188,9 @@ fn is_news(probe: &Probe, open: bool) -> bool {
     if op == FileOp::Run as u8 || sends_every_file(probe) {
         return true;
     }
-    // The daemon's last beat is near enough, and reading the clock would cost a tenth of an open.
+    // The daemon's last heartbeat is near enough, and reading the clock would cost a tenth of an open.
     let now = CONTROL.find(&0).map_or(0, |control| control.last_beat.get());
-    // `None` if it was seen lately, and otherwise whether the allowance lets it through.
+    // `None` if the key was seen lately, and otherwise whether the rate limit lets it through.
     let unseen = |key: u64, allowance: &Allowance, most: u16| {
         let hash = (key ^ u64::from(op)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let (mark, tag) = (at(&slot.seen, (hash >> 55) as u32), (hash >> 39) as u16 | 1);
@@ -210,7 +210,7 @@ fn is_news(probe: &Probe, open: bool) -> bool {
     if !open {
         return folder == Some(true);
     }
-    // A file is news again every few seconds, so that what a sandbox loops over is among its last opens.
+    // A file is reported again every few seconds, so that files read in a loop stay among the recent opens.
     let period = now >> 32 << 8;
     let file = unseen(header!(context, cookie).get() ^ period, &slot.new_files, FILES_A_SECOND);
     if file == Some(false) && folder != Some(true) {
@@ -219,8 +219,8 @@ fn is_news(probe: &Probe, open: bool) -> bool {
     folder == Some(true) || file == Some(true)
 }
 
-/// The rules that the tracepoints evaluate programs by. Where there are LSM hooks, those have refused what is denied,
-/// unless the program is a first one, whose rules may have come only since.
+/// The rules that the tracepoints apply to execs. LSM hooks, if active, have already applied the deny rules, except to
+/// a sandbox's held first program, whose rules may have arrived after those hooks ran.
 #[inline(always)]
 pub fn program_rules(probe: &Probe) -> u64 {
     let slot = probe.matcher.slot;
@@ -228,7 +228,7 @@ pub fn program_rules(probe: &Probe) -> u64 {
     if epoch::has_lsm() && !is_first { !probe.matcher.policy.deny } else { u64::MAX }
 }
 
-/// The rules that the tracepoints evaluate file acts by: none, where the LSM hooks have done it.
+/// The rules that the tracepoints apply to file operations: none if the LSM hooks are active.
 #[inline(always)]
 pub fn portable_rules() -> u64 {
     if epoch::has_lsm() { 0 } else { u64::MAX }

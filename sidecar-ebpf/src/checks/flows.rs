@@ -19,12 +19,12 @@ pub fn asked_port(address: Address, port: u16) -> u16 {
     if address == Address::EMBEDDED_RESOLVER { DNS_PORT } else { port }
 }
 
-/// The `connect` rules that act on the context's destination. With `count`, this counts as a hit.
+/// The `connect` rules that fire on the context's destination. With `count`, this counts as a hit.
 #[inline(never)]
 pub fn connect_rules(probe: &Probe, count: bool) -> u64 {
     let (context, matcher) = (probe.context(), &probe.matcher);
     let (cgroup, address) = (header!(context, cgroup).get(), header!(context, address).get());
-    // DNS on a raw socket cannot be read, so only TCP and UDP sockets are let off.
+    // DNS on a raw socket cannot be parsed, so only TCP and UDP sockets are exempt.
     let readable =
         header!(context, detail).get() == UDP || header!(context, flags).get() & flag::STREAM != 0;
     if header!(context, number).get() == DNS_PORT
@@ -53,7 +53,7 @@ pub fn connect(probe: &Probe) -> bool {
     true
 }
 
-/// Stands for the present config. A policy's number alone comes back with every second reload.
+/// Identifies the current config. The policy's number alone would repeat with every second reload.
 #[inline(always)]
 pub fn revision(probe: &Probe) -> u32 {
     (probe.matcher.slot.config.revision.get() << 16)
@@ -68,7 +68,7 @@ pub fn change_role(probe: &Probe, from: u32, to: u32) -> bool {
     draft.find().is_some_and(|socket| socket.speaking.exchange(from, to))
 }
 
-/// Keeps a flow with the context's far end under the draft's key.
+/// Stores a flow to the context's remote endpoint under the draft's key.
 #[inline(never)]
 pub fn keep_flow(probe: &Probe) {
     let (context, draft) = (probe.context(), &probe.scratch.flow);
@@ -85,14 +85,14 @@ pub fn keep_flow(probe: &Probe) {
     shares::set_entry::<{ Table::Flows as usize }, _, _>(probe, &FLOWS, draft.key(), &draft.value);
 }
 
-/// The same, telling the daemon.
+/// Like [`keep_flow`], and also reports the flow to the daemon.
 #[inline(always)]
 pub fn open_flow(probe: &Probe) {
     keep_flow(probe);
     probe.report(probe.matcher.slot.has_hit.get() != 0);
 }
 
-/// The `listen` rules that act on the context's address and port. With `count`, this counts as a hit.
+/// The `listen` rules that fire on the context's address and port. With `count`, this counts as a hit.
 #[inline(always)]
 pub fn listen_rules(probe: &Probe, count: bool) -> u64 {
     probe.matcher.acting(probe.matcher.endpoint_rules(probe.matcher.policy.listen, 0, false), count)

@@ -69,7 +69,7 @@ fn keep_stream<const OUT: bool>(probe: &Probe) {
     );
 }
 
-/// Puts the scratch stream where this packet's payload takes up.
+/// Loads the parser's state for this packet's payload into the scratch stream.
 #[inline(never)]
 fn resume_reading<const OUT: bool>(probe: &Probe) -> Resumed {
     let (packet, stream) = (&probe.scratch.packet, &probe.scratch.stream);
@@ -173,7 +173,7 @@ fn check_answer(probe: &Probe) {
 #[inline(always)]
 fn note_address(probe: &Probe) {
     report_address(probe);
-    // The event comes first: a reload that has not yet named its policy is then sure to read it in time.
+    // Report first: a reload that has not yet set `next_policy` is then sure to read the event in time.
     if name_is_listed::<false>(probe) {
         name_address::<false>(probe);
     }
@@ -189,8 +189,8 @@ fn report_address(probe: &Probe) {
     probe.report(false);
 }
 
-/// Matches the context's name against the domains of the present policy, or of the `NEXT` if there is one. An
-/// allow-list of names wants every address, for the reverse lookups.
+/// Matches the context's name against the current policy's domains or, with `NEXT`, the pending policy's. An allow-list
+/// of names needs every address recorded, for reverse lookups.
 #[inline(never)]
 fn name_is_listed<const NEXT: bool>(probe: &Probe) -> bool {
     let (context, mut matcher) = (probe.context(), probe.matcher);
@@ -227,7 +227,7 @@ enum Resumed {
     Ready,
     /// What came before this packet was not seen, or has been forgotten.
     Lost,
-    /// It overtook an earlier packet, and will be sent again.
+    /// The packet overtook an earlier one. It is dropped, and will be retransmitted.
     Early,
 }
 

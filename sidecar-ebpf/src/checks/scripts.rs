@@ -13,7 +13,7 @@ use crate::kernel;
 use crate::path::PATH_MAX;
 use crate::probe::Probe;
 
-/// Forgets the script that the current process was to open, since it has ended.
+/// Forgets the pending script of the current process, which has exited.
 #[inline(never)]
 pub fn forget(slot: &Slot) {
     repeat(MAX_SCRIPTS as u32, move |number| {
@@ -24,12 +24,12 @@ pub fn forget(slot: &Slot) {
     });
 }
 
-/// Notes that the current process is about to open the script whose spelled path is the context's text.
+/// Notes that the current process is about to open the script whose unresolved path is the context's text.
 #[inline(never)]
 pub fn expect_script(probe: &Probe) {
     let (context, slot) = (probe.context(), probe.matcher.slot);
     probe.matcher.hash_path();
-    // With no place free, the script that has waited longest loses its own.
+    // If no entry is free, the oldest is replaced.
     repeat(MAX_SCRIPTS as u32, move |turn| {
         let script = at(&slot.scripts, slot.next_script.add(1));
         if script.pid.exchange(0, kernel::current_pid()) {
@@ -56,7 +56,7 @@ fn script_called(probe: &Probe, path: u64) -> Option<&Script> {
     (script.names[0].get() == name || script.names[1].get() == name).then_some(script)
 }
 
-/// The place of the current process's script, or any other if it has none.
+/// The index of the current process's script, or an arbitrary index if it has none.
 #[inline(never)]
 fn find_script(probe: &Probe) -> u32 {
     let (slot, found) = (probe.matcher.slot, &probe.scratch.found);
@@ -75,7 +75,7 @@ pub fn follow_script_link(probe: &Probe, path: u64, target: u64, length: u32) {
     }
 }
 
-/// Evaluates the context's file as a program, if the open of `path` was an interpreter's of its script.
+/// Evaluates the context's file as a program, if opening `path` was an interpreter opening its script.
 #[inline(always)]
 pub fn evaluate_script(probe: &Probe, path: u64) {
     let Some(script) = script_called(probe, path) else { return };
@@ -85,7 +85,7 @@ pub fn evaluate_script(probe: &Probe, path: u64) {
         probe.matcher.slot.script_count.add(u32::MAX);
     }
     if !is_evaluated {
-        // It is an act of its own, beside the open.
+        // This is a separate event from the open, so it gets its own timestamp.
         header!(probe.context(), time).set(0);
         files::check_file(probe, FileOp::RunAs, files::program_rules(probe), also::REPORT);
     }

@@ -15,16 +15,16 @@ use crate::probe::Probe;
 const TURNS: (u32, u32) = (2, 4);
 /// A queue is left alone up to this length, so that no probe takes a key that another is still adding.
 const SHORT_QUEUE: i32 = 4;
-/// After this many nanoseconds, no answer comes to a query, and no connection of an offer.
+/// How long a query waits for its answer, or an inbound SYN for its connection, in nanoseconds.
 const WAIT_TIME: i64 = 60_000_000_000;
 
-/// What an old entry is still worth.
+/// An old entry's priority for being kept.
 #[derive(Clone, Copy, PartialEq)]
 enum Worth {
     Nothing,
-    /// It goes if room is needed.
+    /// Evicted if room is needed.
     Little,
-    /// It goes only if room is needed and nothing else comes up.
+    /// Evicted only if room is needed and no other candidate is found.
     Much,
 }
 
@@ -46,7 +46,7 @@ pub fn add_entry<const TABLE: usize, K, V>(
     is_new
 }
 
-/// The same, replacing an entry that is there.
+/// Like [`add_entry`], but replaces an existing entry.
 #[inline(always)]
 pub fn set_entry<const TABLE: usize, K, V: 'static>(
     probe: &Probe,
@@ -59,7 +59,7 @@ pub fn set_entry<const TABLE: usize, K, V: 'static>(
     }
 }
 
-/// Queues the scratch key, and looks at the oldest: those that are gone are dropped, and the others go round again.
+/// Queues the scratch key, then checks the oldest keys: each is either evicted or queued again.
 #[inline(never)]
 fn keep_to_share<const TABLE: usize>(probe: &Probe) {
     enqueue::<TABLE>(probe);
@@ -121,7 +121,7 @@ fn worth(probe: &Probe, table: Table) -> Worth {
             _ => Worth::Nothing,
         },
         Table::Streams => {
-            // With its direction wiped, a stream's key is that of its socket's flow.
+            // With its direction zeroed, a stream's key is the key of its socket's flow.
             let direction = queued.key[1].get();
             queued.key[1].set(0);
             let is_open = FLOWS.find(queued.key::<FlowKey>()).is_some();

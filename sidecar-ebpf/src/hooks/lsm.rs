@@ -1,4 +1,4 @@
-//! The LSM tier: file acts are evaluated before they happen, by their resolved paths, whoever makes them.
+//! The LSM tier: file operations are evaluated before they happen, by their resolved paths, whoever makes them.
 
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
@@ -29,7 +29,7 @@ fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Probe)) -> i32 {
             probe.stopped()
         })
     });
-    // The verifier must see that the result is 0 or an error. It loses track of a negation, and not of a branch.
+    // The verifier must see that the result is 0 or an error. It can follow a branch, but not a negation.
     if sidecar_common::bounded::black_box(u64::from(refused == Some(true))) == 0 {
         0
     } else {
@@ -37,7 +37,7 @@ fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Probe)) -> i32 {
     }
 }
 
-/// Evaluates an act on `dentry`, which is on the same mount as the `struct path` at `beside`.
+/// Evaluates an operation on `dentry`, which is on the same mount as the `struct path` at `beside`.
 #[inline(always)]
 fn check_entry(probe: &Probe, beside: u64, dentry: u64, op: FileOp, rules: u64, also: u32) -> u64 {
     files::take_dentry(probe, follow!(beside, path_mount as u64), dentry);
@@ -60,7 +60,7 @@ pub fn file_open(ctx: LsmContext) -> i32 {
     }
     let file: u64 = ctx.arg(0);
     decide(runtime::acting(), |probe| {
-        // Before 6.5, overlayfs opens the file beneath one of its own under the same path, but with another inode.
+        // Before 6.5, overlayfs also opens the underlying file, under the same path but with another inode.
         let beneath = follow!(file, file_inode as u64)
             != follow!(place!(file, file_path), path_dentry, dentry_inode as u64);
         if !beneath
@@ -152,7 +152,7 @@ pub fn bprm_check_security(ctx: LsmContext) -> i32 {
         // For a script this runs again, with its interpreter as the file.
         let name = follow!(exec, exec_name as u64);
         let name = if name == follow!(exec, exec_interpreter as u64) { name } else { 0 };
-        // An allow-list is about the interpreter, as on the portable tier, which never sees a script's own file.
+        // Allow-lists apply to the interpreter, as on the portable tier, which never sees a script's own file.
         let is_script = follow!(exec, exec_head as u16) == u16::from_ne_bytes(*b"#!");
         let policy = probe.matcher.policy;
         let rules =

@@ -184,7 +184,7 @@ fn key_offer(probe: &Probe) {
     );
 }
 
-/// Answers in the resolver's name that come from the sandbox itself must open nothing.
+/// Notes when the sandbox spoofs its resolver's address, so that forged DNS answers allow nothing.
 #[inline(always)]
 fn watch_for_forgery(probe: &Probe) {
     let (packet, slot) = (&probe.scratch.packet, probe.matcher.slot);
@@ -196,7 +196,7 @@ fn watch_for_forgery(probe: &Probe) {
     }
 }
 
-/// Whether a rule denies listening where this packet's socket does. It leaves the context aimed there.
+/// Whether a rule denies listening on this packet's socket. Leaves that address and port in the context.
 #[inline(always)]
 fn listener_is_denied(probe: &Probe) -> bool {
     let packet = &probe.scratch.packet;
@@ -205,9 +205,9 @@ fn listener_is_denied(probe: &Probe) -> bool {
     probe.denies(flows::listen_rules(probe, false))
 }
 
-/// Evaluates the socket that an unsolicited datagram has come to, as a listener. False if it is denied.
+/// Evaluates a socket that received an unsolicited datagram as a listener. False if it is denied.
 ///
-/// It looks like a client until now, so this is when it is reported.
+/// Until now the socket looked like a client, so this is when it is reported.
 #[inline(always)]
 fn hear_datagram(probe: &Probe) -> bool {
     let (context, packet) = (probe.context(), &probe.scratch.packet);
@@ -225,7 +225,7 @@ fn hear_datagram(probe: &Probe) -> bool {
     true
 }
 
-/// Notes a connection that a listener is offered, so that its flow is known to be inbound.
+/// Records a SYN sent to a listener, so that its flow is known to be inbound. False if the listener is denied.
 #[inline(always)]
 fn offer_connection(probe: &Probe) -> bool {
     key_offer(probe);

@@ -16,7 +16,7 @@ pub enum Kind {
     Listen,
     Ptrace,
     Ring,
-    /// It changes mounts or enters a namespace.
+    /// Changes mounts or enters a namespace.
     Mount,
     Read,
     ReadLink,
@@ -28,9 +28,9 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub struct Name {
     pub op: FileOp,
-    /// The argument with the folder's descriptor, or `NONE`. For a read, the one with its source.
+    /// The index of the `dirfd` argument, or `NONE`. For a read, the index of the source descriptor.
     pub folder: u8,
-    /// The argument with the string, or `NONE`. For an open, the one with its flags, and for a read its buffer.
+    /// The index of the path argument, or `NONE`. For an open, that of the flags; for a read, that of the buffer.
     pub string: u8,
 }
 

@@ -71,7 +71,7 @@ fn connect(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
 
 #[inline(always)]
 fn bind(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
-    // Clients bind too, and then leave the port to the kernel.
+    // Clients bind too, but to port 0.
     let Some(slot) = runtime::acting().filter(|_| port(ctx) != 0) else { return 1 };
     let allowed = with_probe(slot, kind::LISTEN, |probe| {
         let datagrams = ctx_field!(ctx.sock_addr, type_) == SOCK_DGRAM;

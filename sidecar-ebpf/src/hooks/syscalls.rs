@@ -115,7 +115,7 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
             if first == AF_PACKET
                 || (first == AF_INET.into() && probe.argument(1) as u32 & 0xf == SOCK_PACKET) =>
         {
-            // Packet sockets pass by the network's hooks, so one that was made breaks every denial of a destination.
+            // Packet sockets bypass the network's hooks, so creating one hits every `connect` rule that denies.
             let policy = probe.matcher.policy;
             used = Some((
                 syscall::PACKET_SOCKET,
@@ -192,7 +192,7 @@ fn waited(probe: &Probe, kind: Kind) {
     }
 }
 
-/// Says whether the process can go on to read the file.
+/// Handles a successful open, and says whether the process can go on to read the file.
 #[inline(always)]
 fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     let slot = probe.matcher.slot;
@@ -202,7 +202,7 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
         _ => probe.argument(plan.1[0].string) as u32,
     };
     let file = kernel::open_file(descriptor);
-    // The file has forgotten `O_TRUNC`, which changes it even if it is opened only to be read.
+    // The kernel clears `O_TRUNC` from the file's flags, but it truncates even on a read-only open.
     let Some(op) = files::fetch_file(probe, file, flags & O_TRUNC).filter(|_| file != 0) else {
         return false;
     };
@@ -225,7 +225,7 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     !probe.stopped()
 }
 
-/// Evaluates the paths of a call that leaves no file to resolve.
+/// Evaluates the path arguments of a syscall that leaves no open file to resolve.
 #[inline(always)]
 fn named(probe: &Probe, plan: &Plan) {
     let (walk, [first, second]) = (&probe.scratch.walk, &plan.1);
@@ -267,7 +267,7 @@ fn named(probe: &Probe, plan: &Plan) {
         PATH_MAX,
     );
     if killed {
-        // The file has its new name all the same, and the next process must not get at it by that.
+        // The link or rename has happened despite the kill, so the new path must be denied too.
         return probe.matcher.add_alias(named & probe.matcher.policy.deny);
     }
     let exchanges = plan.0 == Kind::Rename2 && probe.argument(4) & RENAME_EXCHANGE != 0;
@@ -296,7 +296,7 @@ fn listened(probe: &Probe, descriptor: u32) {
     flows::listen::<true>(probe, true);
 }
 
-/// A new tracee goes to the head of its tracer's list.
+/// Whether the latest tracee is the caller's child. A new tracee goes to the head of its tracer's list.
 #[inline(always)]
 fn traces_own_child() -> bool {
     let link = follow!(kernel::current_task(), task_tracees as u64);

@@ -25,7 +25,7 @@ static SCRATCH_MASK: u32 = 0;
 #[map]
 static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
-/// A probe's working memory. Softirqs and preemption would corrupt one for each CPU, so each is claimed.
+/// A probe's working memory. Softirqs and preemption would corrupt a per-CPU buffer, so probes claim one from a pool.
 #[repr(C)]
 pub struct Scratch {
     busy: Shared<u64>,

@@ -46,8 +46,8 @@ impl Packet {
         self.tcp_flags.get() & SYN != 0
     }
 
-    /// Whether the kernel sent it by itself. A network namespace has raw sockets for IPv6's neighbour discovery and
-    /// multicast reports, which belong to the cgroup that made the namespace, and have no file.
+    /// Whether the kernel itself sent the packet. A network namespace has raw sockets for IPv6's neighbour discovery
+    /// and multicast reports, which belong to the cgroup that made the namespace, and have no file.
     #[inline(always)]
     pub fn is_kernels_own(&self) -> bool {
         self.socket_type.get() == SOCK_RAW && {

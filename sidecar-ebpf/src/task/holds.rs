@@ -8,7 +8,7 @@ use crate::kernel::{self, follow};
 /// Holds the current process.
 #[inline(never)]
 pub fn hold(slot: &Slot) {
-    // The note comes first, so that no process is ever stopped without the daemon's being able to know.
+    // Record the pid first, so that the daemon can find every stopped process.
     let (place, task) = (slot.held_count.add(1), kernel::current_task());
     at(&slot.held, place).set(kernel::current_pid());
     let is_traced = follow!(task, task_traced as u32) != 0;
@@ -17,9 +17,9 @@ pub fn hold(slot: &Slot) {
     kernel::stop();
 }
 
-/// Holds the current process, which has just learned that a child has stopped, if one of its children is held.
+/// Holds the current process if one of its children is held. Called when its `wait` has reported a stop.
 ///
-/// A shell with job control would give the command up. The daemon has it wait again when it lets both go on.
+/// A shell with job control would abandon the command. The daemon restarts the `wait` when it releases both.
 #[inline(always)]
 pub fn hold_parent(slot: &Slot) {
     repeat(slot.held_count.get().min(MAX_HELD as u32), move |place| {

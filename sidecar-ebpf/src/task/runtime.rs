@@ -1,4 +1,4 @@
-//! Tells a container runtime's set-up from the workload.
+//! Distinguishes a container runtime's set-up from the workload.
 //!
 //! A process is the runtime's if someone outside the container put it there, its parent is outside too, and it has
 //! not yet started a program in the container's mount namespace. A sandbox can arrange none of that.
@@ -21,7 +21,7 @@ pub fn acting() -> Option<&'static Slot> {
     sandbox::current().filter(|slot| !is_due(slot) && !is_set_up(slot))
 }
 
-/// [`acting`] for the current `task`, at the least cost. It leaves out [`is_due`].
+/// A faster [`acting`] for the current `task`, which skips [`is_due`].
 #[inline(always)]
 pub fn acting_task(task: Typed) -> Option<&'static Slot> {
     sandbox::of_task(task).filter(|slot| !is_set_up(slot))
@@ -40,7 +40,7 @@ fn is_marked(slot: &Slot) -> bool {
 
 /// Whether the current process is in a container's cgroup, and still in the mount namespace of a parent outside it.
 ///
-/// A process is in its new cgroup a moment before `cgroup_attach_task` tells of that, and runc's child works on meanwhile.
+/// A process is in its new cgroup a moment before `cgroup_attach_task` fires, and runc's child runs meanwhile.
 #[inline(always)]
 fn is_arriving(slot: &Slot) -> bool {
     if !slot.config.has(mode::CONTAINER) {
@@ -62,7 +62,7 @@ fn mount_namespace(task: u64) -> u64 {
 #[inline(always)]
 pub fn mark(slot: &Slot, task: u64, home: u64) {
     let pid = follow!(task, task_tgid as u32);
-    // Each new thread comes here. While an entry is replaced, a lookup on another CPU can miss it.
+    // This runs for each new thread. Update in place: a lookup on another CPU can miss an entry being replaced.
     match SET_UP.find(&pid).filter(|mark| mark.cgroup == slot.cgroup.get()) {
         Some(mark) => mark.home.set(home),
         None => {
@@ -74,7 +74,7 @@ pub fn mark(slot: &Slot, task: u64, home: u64) {
     }
 }
 
-/// Says whether the process had a mark.
+/// Removes the process's set-up mark, and says whether it had one.
 #[inline(always)]
 pub fn unmark(slot: &Slot, pid: u32) -> bool {
     let had = SET_UP.find(&pid).is_some_and(|mark| mark.cgroup == slot.cgroup.get())
@@ -85,7 +85,7 @@ pub fn unmark(slot: &Slot, pid: u32) -> bool {
     had
 }
 
-/// Looks at a task that the current one has just put in `cgroup`.
+/// Marks `task`, which the current task has just put in `cgroup`, if it is a runtime's set-up process.
 #[inline(always)]
 pub fn arrive(cgroup: u64, task: u64) {
     if epoch::control().is_none() {
@@ -108,13 +108,13 @@ pub fn arrive(cgroup: u64, task: u64) {
     }
 }
 
-/// Whether the current process is the runtime's, although it may have had no mark when its act began.
+/// Whether the current process is the runtime's, although it may have had no mark when its syscall began.
 ///
-/// For an exec, runc joins the container's namespaces, forks a sibling, and has that moved into the cgroup. The sibling
-/// works on in the moment between the move and `cgroup_attach_task`.
+/// For an exec, runc joins the container's namespaces, forks a sibling, and has it moved into the cgroup. The sibling
+/// keeps running between the move and `cgroup_attach_task`.
 #[inline(always)]
 pub fn is_due(slot: &Slot) -> bool {
-    // The mark is made before this note is removed, so they are read the other way round.
+    // The mark is set before the `DUE` entry is removed, so they are read in the opposite order.
     let is_young = |born: &u64| kernel::now().wrapping_sub(*born) < TIME_TO_ARRIVE;
     slot.config.has(mode::CONTAINER)
         && (DUE.find(&kernel::current_pid()).is_some_and(is_young) || is_marked(slot))

@@ -11,12 +11,12 @@ use crate::epoch;
 use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{Find, SANDBOXES, SLOTS};
 
-/// How many cgroups up an ancestor is reached with no helper.
+/// How many levels of ancestors are reached by direct reads, without a helper call.
 const NEAR: usize = 3;
 
 /// Tries each depth at which there are sandboxes. A child cgroup thus needs no entry of its own.
 ///
-/// Both functions give the id of the ancestor at a depth, or 0. The `plain` one is for a loop.
+/// Both functions give the id of the ancestor at a depth, or 0. `plain` is the one used inside `bpf_loop`.
 #[inline(always)]
 fn by_ancestors(
     ancestor: impl Fn(i32) -> u64,
@@ -60,7 +60,7 @@ fn at_any_depth(ancestor: impl Fn(i32) -> u64) -> u32 {
         found.set(slot.unwrap_or(NO_SLOT));
         id != 0 && slot.is_none()
     });
-    // The verifier would take the last value that it saw stored for the only one.
+    // Read through a helper, or the verifier would assume that the last value it saw stored is the only one.
     kernel::read(kernel::address_of(&found))
 }
 
@@ -77,7 +77,7 @@ pub fn current() -> Option<&'static Slot> {
     by_ancestors(far_ancestor, far_ancestor)
 }
 
-/// [`current`] for the current `task`, at the least cost, since every syscall of the host pays it.
+/// A faster [`current`] for the current `task`, since every syscall on the host pays for it.
 #[inline(always)]
 pub fn of_task(task: Typed) -> Option<&'static Slot> {
     let own = task.to(&OFFSETS.task_cgroups)?.to(&OFFSETS.cgroups_v2)?;
@@ -131,7 +131,7 @@ pub fn around_task(task: u64) -> u32 {
     around(follow!(task, task_cgroups, cgroups_v2 as u64))
 }
 
-/// The ids of v1 cgroups collide with v2's.
+/// Whether the cgroup is in the v2 hierarchy. The ids of v1 cgroups collide with v2's.
 #[inline(always)]
 pub fn is_v2(cgroup: u64) -> bool {
     follow!(cgroup, cgroup_root, root_hierarchy as u32) == 0

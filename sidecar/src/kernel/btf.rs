@@ -1,4 +1,4 @@
-//! Finds fields' offsets in the kernel's BTF. Rust has no CO-RE, and aya keeps a struct's members to itself.
+//! Finds fields' offsets in the kernel's BTF. Rust has no CO-RE, and aya does not expose a struct's members.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ const UNION: u32 = 5;
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 /// How deep aliases and nameless members may nest.
 const DEEPEST: usize = 16;
-/// How many members one search may look at. Types that hold each other would keep it going for ages.
+/// How many members one search may visit. This bounds the search through types that contain each other.
 const MAX_MEMBERS: u32 = 20_000;
 
 /// The types of one BTF blob.

@@ -31,7 +31,7 @@ impl RawEvent {
         (length == data.len()).then(|| Self { ring, header, data: data.into() })
     }
 
-    /// The bytes that it took up of its sandbox's share.
+    /// The bytes that the event used of its sandbox's share of the ring.
     pub fn size(&self) -> u64 {
         (size_of::<Header>() + self.data.len()) as u64
     }
@@ -41,7 +41,7 @@ impl RawEvent {
         Moment(self.header.time)
     }
 
-    /// Whose it is.
+    /// The cgroup of the event's sandbox.
     pub fn cgroup(&self) -> CgroupId {
         CgroupId(self.header.cgroup)
     }
@@ -57,12 +57,12 @@ impl RawEvent {
         [text, program, arguments]
     }
 
-    /// Its text.
+    /// The event's text: a path or a DNS name.
     pub fn text(&self) -> String {
         text::from_bytes(self.parts()[0])
     }
 
-    /// Its text, as a cgroup's path.
+    /// The event's text, as a cgroup's path.
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(self.parts()[0]))
     }
@@ -111,7 +111,7 @@ impl RawEvent {
         }
     }
 
-    /// What the kernel did about the act.
+    /// What the kernel did about the operation.
     pub fn enforcement(&self) -> Enforcement {
         match () {
             () if self.has(flag::REFUSED) => Enforcement::Refused,

@@ -44,7 +44,7 @@ const LSM_HOOKS: [&str; 10] = [
     "bprm_check_security",
     "file_open",
 ];
-/// The maps that one start hands to the next.
+/// The maps that are pinned, and so survive a restart of the daemon.
 const LASTING_MAPS: [&str; 16] = [
     "CONTROL",
     "SANDBOXES",
@@ -72,7 +72,7 @@ const HOST_PIDS: u64 = 0xefff_fffc;
 pub struct Pinning<'a> {
     /// The folder.
     pub pins: &'a Pins,
-    /// Opens a cgroup to which the last start attached the network's programs.
+    /// Opens a cgroup to which the previous daemon attached the network's programs.
     pub open_cgroup: &'a dyn Fn(&Path) -> Option<OwnedFd>,
 }
 
@@ -100,9 +100,9 @@ pub struct Probes {
     pub without_lsm: Option<String>,
     /// Where they are pinned.
     pub set: Option<Set>,
-    /// Whether their maps are an earlier start's, with all that is in them.
+    /// Set if the previous daemon's maps were reused, with their contents.
     pub carry_on: bool,
-    /// Whether that start ended without a clean stop.
+    /// Set if the previous daemon did not shut down cleanly.
     pub after_crash: bool,
     _links: Vec<FdLink>,
 }
@@ -146,7 +146,7 @@ pub fn check_host() -> Result<(), Error> {
     std::fs::File::open(btf::PATH).map(drop).map_err(Error::NoBtf)
 }
 
-/// Finds the tier that a daemon would get, and why it is the portable one, by loading no more than that takes.
+/// Finds the tier that a daemon would get and, if it is the portable one, why. Loads only what that needs.
 pub fn best_tier(choice: TierChoice) -> Result<(Tier, Option<String>), Error> {
     let settings = DaemonSettings { max_sandboxes: 1, tier: choice, ..DaemonSettings::default() };
     let loaded = Loaded::new(&settings, None)?;
@@ -227,7 +227,7 @@ impl Loaded {
 impl Probes {
     /// Loads the probes. Containers made from now on are enrolled. This needs a tokio runtime.
     ///
-    /// Probes that an earlier start pinned stay in force until these take over, and also if this fails.
+    /// Probes that a previous daemon pinned stay active until these take over, and also if this fails.
     pub fn load(settings: &DaemonSettings, pinning: Option<Pinning<'_>>) -> Result<Self, Error> {
         let slots = settings.max_sandboxes as u32;
         let set = pinning.as_ref().map(|pinning| pinning.pins.set(slots)).transpose()?;

@@ -42,9 +42,9 @@ pub use tables::{SandboxSlot, Tables};
 sidecar_core::model::named! {
     /// How much the kernel lets the probes refuse.
     pub enum Tier {
-        /// Tracepoints and cgroup programs: a denied file act is answered by killing its process.
+        /// Tracepoints and cgroup programs: a denied file operation kills its process.
         Portable = "portable",
-        /// LSM programs too: a denied file act is refused.
+        /// LSM programs too: a denied file operation is refused.
         Lsm = "lsm",
     }
 }
@@ -72,13 +72,13 @@ pub enum Error {
     /// The kernel does not describe its own types.
     #[error("cannot read the kernel's BTF at {path}: {0}; sidecar needs a kernel built with CONFIG_DEBUG_INFO_BTF=y", path = btf::PATH)]
     NoBtf(io::Error),
-    /// The description is not one that we can use.
+    /// The kernel's BTF is not usable.
     #[error("cannot use the kernel's BTF at {path}: {0}", path = btf::PATH)]
     Btf(String),
     /// The probes cannot work here.
     #[error("{0}")]
     Host(String),
-    /// The config asks for the LSM tier.
+    /// The config asks for the LSM tier, which is not available.
     #[error(
         "the LSM tier is not to be had: {0}; set tier = \"auto\" in [daemon], or boot with \"bpf\" in the kernel's lsm= list"
     )]
@@ -93,7 +93,7 @@ pub enum Error {
     },
 }
 
-/// Turns a library's error, with its causes, into a refusal to do `doing`.
+/// Turns a library's error, with its causes, into [`Error::Refused`].
 fn refused<E: std::error::Error>(doing: impl Into<String>) -> impl FnOnce(E) -> Error {
     move |error| {
         let causes =

@@ -21,9 +21,9 @@ const ADDRESS_HOOKS: [&str; 4] = ["connect4", "connect6", "bind4", "bind6"];
 const SOCKET_HOOKS: [&str; 2] = ["sock_create", "sock_release"];
 const PACKET_HOOKS: [(&str, CgroupSkbAttachType); 2] =
     [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)];
-/// Links to one cgroup coexist in this mode, and the kernel refuses the others for links.
+/// Several links can share a cgroup in this mode, and the kernel refuses the other modes for links.
 const MODE: CgroupAttachMode = CgroupAttachMode::Single;
-/// How the folder of one cgroup's pinned links starts, and the symlink in it that names the cgroup.
+/// The name prefix of a cgroup's folder of pinned links, and the name of the symlink in it to the cgroup.
 const PINNED: (&str, &str) = ("cgroup-", "path");
 
 /// The network's programs, and where they are attached.
@@ -45,7 +45,7 @@ struct Attachment {
 }
 
 impl Attachment {
-    /// A link dies with its cgroup, and a new one can be made under the same name.
+    /// Whether the cgroup still exists. A link dies with its cgroup, whose name can then be reused.
     fn is_live(&self) -> bool {
         rustix::fs::statat(&self.folder, "cgroup.procs", rustix::fs::AtFlags::empty()).is_ok()
     }

@@ -1,6 +1,6 @@
-//! Lets one daemon enforce on a sandbox.
+//! Ensures that only one daemon enforces on a sandbox.
 //!
-//! Each cgroup has the byte at its id in a lock file that only root can open. A lock on the cgroup's own folder
+//! A daemon locks the byte at the cgroup's id in a file that only root can open. A lock on the cgroup's own folder
 //! would not do: the sandbox could take it.
 
 use std::fs::File;
@@ -12,7 +12,7 @@ use sidecar_core::model::CgroupId;
 
 use super::pins::{RUN, make_private};
 
-/// This process's locks on sandboxes. They end with it. The default takes none, and is refused none.
+/// This process's locks on sandboxes, released when it exits. The default value locks nothing and always succeeds.
 #[derive(Default)]
 pub struct OwnershipLock(Option<File>);
 
@@ -40,7 +40,7 @@ impl OwnershipLock {
         self.ask(libc::F_OFD_GETLK, cgroup, libc::F_WRLCK) == Ok(libc::F_WRLCK)
     }
 
-    /// Gives the kind of lock that the kernel leaves in the request, or the error's number.
+    /// Runs an `fcntl` lock command on the cgroup's byte. Returns the resulting lock type, or the errno.
     fn ask(&self, command: i32, cgroup: CgroupId, kind: i32) -> Result<i32, Option<i32>> {
         let file = self.0.as_ref().ok_or(None)?;
         let mut lock = libc::flock {

@@ -23,12 +23,12 @@ use super::{Error, Mapped, refused};
 
 /// Where systemd mounts a BPF filesystem.
 const SHARED: &str = "/sys/fs/bpf";
-/// Without that, each state folder gets a mount of its own in here.
+/// If no BPF filesystem is mounted at `SHARED`, each state folder gets a mount of its own in here.
 pub(super) const RUN: &str = "/run/sidecar";
 const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
 const SET: &str = "probes-";
 const LINKS: &str = "links-";
-/// Marks a set whose first start ran to its end.
+/// Marks a set that was loaded completely.
 const WHOLE: &str = "whole";
 
 /// One state folder's pins, locked. Dropping this leaves them in place.
@@ -52,7 +52,7 @@ pub(super) fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     wanted.map(|entry| entry.path()).collect()
 }
 
-/// The state folder's whole path, also once it has been deleted.
+/// The state folder's canonical path, even if the folder has been deleted.
 fn whole_path(state_dir: &Path) -> PathBuf {
     let path = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
     let resolved = path.ancestors().find_map(|above| {
@@ -73,7 +73,7 @@ impl Pins {
         places(state_dir).into_iter().find(|place| is_bpf(place)).map(Self::lock).transpose()
     }
 
-    /// The same, or else a new folder. The inner error says why this host can have none.
+    /// Like [`Self::find`], but creates the folder if there is none. The inner error says why this host cannot pin.
     pub fn open(state_dir: &Path) -> Result<Result<Self, String>, Error> {
         if let Some(pins) = Self::find(state_dir)? {
             return Ok(Ok(pins));
@@ -115,7 +115,7 @@ impl Pins {
         &self.root
     }
 
-    /// Whether they lie in a mount that may go with this process, as in a container that has none of the host's.
+    /// Whether the pins are in a mount that may vanish with this process, as in a container without the host's mounts.
     pub fn may_not_last(&self) -> bool {
         let namespace = |pid: i32| Path::new(&format!("/proc/{pid}/ns/mnt")).read_link().ok();
         let own = namespace(rustix::process::getpid().as_raw_pid());
@@ -134,7 +134,7 @@ impl Pins {
         entries(&self.root, SET).into_iter().map(Set)
     }
 
-    /// The set that this version uses for so many slots. A half-made one is started afresh.
+    /// The set for this `LAYOUT` and number of slots. An incomplete one is removed and created again.
     pub(super) fn set(&self, slots: u32) -> Result<Set, Error> {
         let set = Set(self.root.join(format!("{SET}v{LAYOUT}-{slots}")));
         if !set.is_whole() {
@@ -160,7 +160,7 @@ impl Pins {
             unmount(&root, UnmountFlags::DETACH)?;
         }
         fs::remove_dir(&root)?;
-        // The lock file on sandboxes lives in the other parent.
+        // Only the parent in the BPF filesystem is removed: `RUN` holds the ownership lock file.
         let _ = root.parent().filter(|above| is_bpf(above)).map(fs::remove_dir);
         Ok(())
     }
@@ -183,7 +183,7 @@ impl Set {
         self.0.join(format!("{LINKS}{epoch}"))
     }
 
-    /// Marks the set as whole, and unloads the programs of every other epoch.
+    /// Marks the set as complete, and unloads the programs of every other epoch.
     pub(super) fn settle_on(&self, epoch: u32) {
         let _ = symlink(env!("CARGO_PKG_VERSION"), self.0.join(WHOLE));
         let others = entries(&self.0, LINKS).into_iter().filter(|one| *one != self.links(epoch));
@@ -205,12 +205,12 @@ impl Set {
         read().unwrap_or_default()
     }
 
-    /// Unloads it.
+    /// Unloads the set.
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
 
-    /// Unloads it, and says which cgroups it had cut off by then.
+    /// Unloads the set, and returns the cgroups that its probes had cut off by then.
     pub fn retire(self) -> Vec<CgroupId> {
         entries(&self.0, LINKS).into_iter().for_each(|links| drop(fs::remove_dir_all(links)));
         // The kernel frees an unpinned link in the background, and until then its program can hold a process.

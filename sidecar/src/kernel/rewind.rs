@@ -1,7 +1,7 @@
-//! Takes back from a parent the news that its child was held.
+//! Hides from a parent that its child was held.
 //!
 //! The probes hold a process with SIGSTOP, which a shell with job control, tmux or sudo takes for the user's doing. So
-//! they stop such a parent too, as its `wait` returns. That call is started again here, as after a signal.
+//! they stop such a parent too, as its `wait` returns. This module restarts that call, as after a signal.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,7 +15,7 @@ const MAX_THREADS: usize = 256;
 /// `ERESTARTNOINTR`: as a call's result, it has the kernel make that call again before the thread runs on.
 const RESTART: i64 = -513;
 
-/// The threads of `pid` that stand at the end of a call which told them of a child that SIGSTOP had stopped.
+/// The threads of `pid` that are returning from a `wait` call that reported a child stopped by SIGSTOP.
 pub fn waiters(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let threads =
@@ -39,7 +39,7 @@ fn has_seen_a_stop(thread: u32) -> Option<bool> {
     Some(i32::from_ne_bytes(status) == stopped)
 }
 
-/// Has one of the [`waiters`] make its call again when it goes on. This waits for as long as it is frozen.
+/// Makes one of the [`waiters`] repeat its call when it resumes. Blocks for as long as the thread is frozen.
 pub fn wait_again(thread: u32) -> io::Result<()> {
     let thread = thread as pid_t;
     trace(libc::PTRACE_SEIZE, thread, null_mut())?;
@@ -49,14 +49,14 @@ pub fn wait_again(thread: u32) -> io::Result<()> {
 
 fn rewind(thread: pid_t) -> io::Result<()> {
     trace(libc::PTRACE_INTERRUPT, thread, null_mut())?;
-    // SAFETY: the call may be given no place for a status.
+    // SAFETY: the status pointer may be null.
     if unsafe { libc::waitpid(thread, null_mut(), libc::__WALL) } != thread {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the struct is made of numbers, for which zero is valid.
     let mut registers: user_regs_struct = unsafe { std::mem::zeroed() };
     trace(libc::PTRACE_GETREGS, thread, (&raw mut registers).cast())?;
-    // A call that was interrupted has told of nothing, and starts again by itself.
+    // An interrupted call has reported nothing, and restarts by itself.
     let has_returned = match registers.orig_rax as i64 {
         libc::SYS_wait4 => registers.rax as i64 > 0,
         libc::SYS_waitid => registers.rax == 0,

@@ -18,7 +18,7 @@ pub struct Rings {
     events: AsyncFd<RingBuf<MapData>>,
     hits: AsyncFd<RingBuf<MapData>>,
     flush_diagnostics: Box<dyn FnMut()>,
-    /// Is shown each event while that is still in its ring, where it would outlast a crash of this process.
+    /// Called with each event while it is still in its ring, where it would survive a crash of this process.
     pub preview: Box<dyn FnMut(&RawEvent)>,
 }
 
@@ -40,7 +40,7 @@ impl Rings {
         })
     }
 
-    /// Waits for an event that must not wait. The others are found by [`Self::drain`] on a timer.
+    /// Waits for an urgent event. The others are found by [`Self::drain`] on a timer.
     pub async fn urgent(&self) {
         let ready = tokio::select! {
             ready = self.hits.readable() => ready,

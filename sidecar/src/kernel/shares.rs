@@ -57,7 +57,7 @@ pub struct FlowCounts {
     pub bytes_out: u64,
     /// Payload bytes received.
     pub bytes_in: u64,
-    /// Times that the sandbox began to speak.
+    /// How often the sandbox began to send: at first, and then after each reply.
     pub requests: u64,
     /// Whether its packets are dropped.
     pub denied: bool,
@@ -81,7 +81,7 @@ impl Tables {
         let _ = self.shared.flows.remove(&Plain(key));
     }
 
-    /// Tells the probes that a bound datagram socket is reported as a listener. False if they have done so, or it is closed.
+    /// Marks a bound datagram socket as a reported listener. False if the probes already did, or it is closed.
     pub fn settle_listener(&mut self, cookie: u64) -> bool {
         let key = FlowKey::socket(cookie);
         let is_bound =
@@ -93,8 +93,8 @@ impl Tables {
         })
     }
 
-    /// Changes which groups of names, in `generation`'s terms, lead the sandbox in `slot` to `address`. With `keep`,
-    /// the probes know the address even if none does.
+    /// Changes which domain groups of policy `generation` have resolved to `address` for the sandbox in `slot`. With
+    /// `keep`, the address is recorded even if it has no group.
     pub fn name_address(
         &mut self,
         slot: &Slot,
@@ -122,7 +122,7 @@ impl Tables {
         );
     }
 
-    /// Removes every entry of a sandbox that has been dismissed.
+    /// Removes every entry of a sandbox that is no longer monitored.
     pub(super) fn free_shares(&mut self, slot: &Slot) {
         let maps = &mut self.shared;
         for (table, queue) in Table::ALL.into_iter().zip(&slot.queues) {

@@ -1,4 +1,4 @@
-//! What a child does between fork and exec, and the rest that is needed of libc itself.
+//! What a child does between fork and exec, and the other direct calls to libc.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;

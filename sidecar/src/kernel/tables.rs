@@ -32,7 +32,7 @@ type ConfigWords = [u64; size_of::<SandboxConfig>() / 8];
 pub struct Tables {
     /// What the probes keep about all sandboxes.
     pub control: Mapped<Control>,
-    /// Programs name their maps by descriptor when they are loaded.
+    /// Kept open, since programs refer to their maps by descriptor when they are loaded.
     _control_map: MapData,
     sandboxes: HashMap<MapData, u64, u32>,
     slots: MapData,
@@ -43,7 +43,7 @@ pub struct Tables {
     arenas: MapData,
     pub(super) shared: SharedMaps,
     peers: HashMap<MapData, Plain<Address>, u64>,
-    /// The marks of runtimes' processes, each of which starts with its cgroup.
+    /// The marks of runtimes' set-up processes, by pid. The first word of each is the cgroup's id.
     set_up: HashMap<MapData, u32, [u64; 2]>,
 }
 
@@ -101,21 +101,21 @@ impl Tables {
         })
     }
 
-    /// Hands the probes every slot of new maps.
+    /// Puts every slot on the free list. For newly created maps only.
     pub(super) fn free_all_slots(&mut self) -> Result<(), Error> {
         (0..self.slot_count)
             .try_for_each(|slot| self.free_slots.push(slot, 0))
             .map_err(refused("hand the probes their slots"))
     }
 
-    /// An epoch that no program has had which uses the control map pinned at `path`.
+    /// Allocates an unused epoch from the control map pinned at `path`.
     pub(super) fn next_epoch(path: &Path) -> Result<u32, Error> {
         let doing = || format!("use {}; `sidecar unload` removes it", path.display());
         let map = MapData::from_pin(path).map_err(refused(doing()))?;
         Ok(Mapped::<Control>::new(map.fd(), 0).map_err(refused(doing()))?.epochs.add(1) + 1)
     }
 
-    /// The slots that an earlier daemon had dismissed and not yet freed.
+    /// The slots that a previous daemon had stopped monitoring and not yet freed.
     pub fn abandoned_slots(&self) -> Vec<SandboxSlot> {
         let slots = (0..self.slot_count).flat_map(|number| self.map_slot(number));
         slots.filter(|slot| slot.cgroup.get() != 0 && !self.is_in_use(slot)).collect()
@@ -192,11 +192,11 @@ impl Tables {
 
     /// Wipes a dismissed sandbox's slot, and frees it.
     pub fn recycle(&mut self, slot: SandboxSlot) {
-        // One that looked abandoned may have been on its way in.
+        // A slot that looked abandoned may have been in the middle of enrolment.
         if self.is_in_use(&slot) {
             return;
         }
-        // The probes did not see these end, if it was dismissed while its runtime was at work.
+        // If the sandbox was dismissed during its runtime's set-up, the probes did not see those processes exit.
         if slot.set_up.get() != 0 && self.sandboxes.get(&slot.cgroup.get(), 0).is_err() {
             let marks = self.set_up.iter().flatten();
             let left: Vec<_> = marks.filter(|(_, mark)| mark[0] == slot.cgroup.get()).collect();
@@ -237,7 +237,7 @@ impl Tables {
             .collect()
     }
 
-    /// Says which sandbox has `address`, or that none has.
+    /// Records which sandbox has `address`, or that none has.
     pub fn set_peer(&mut self, address: IpAddr, owner: Option<CgroupId>) {
         let key = Plain(address.into());
         let _ = match owner {
