@@ -1,4 +1,4 @@
-//! One sandbox's breaker: `closed`, `open`, `half_open`. It is handed the time, and says what to do.
+//! One sandbox's circuit breaker: `closed`, `open`, `half_open`. The caller passes the time and runs the effects.
 
 #[cfg(test)]
 mod tests;
@@ -21,9 +21,9 @@ const THAW_GRACE: Duration = Duration::from_millis(150);
 const STOP_GRACE: Duration = Duration::from_secs(15);
 
 crate::model::named! {
-    /// Where a breaker stands.
+    /// A breaker's state.
     pub enum Position {
-        /// All is well.
+        /// Not tripped: the sandbox runs normally.
         Closed = "closed",
         /// It has tripped: the sandbox is cut off, and paused or about to be.
         Open = "open",
@@ -39,15 +39,15 @@ pub struct Trip {
     pub action: Action,
     /// The rule, limit or signal that tripped it. `None` if a person asked.
     pub cause: Option<String>,
-    /// Whether that was a signal's rate.
+    /// Whether the cause was a signal leaving its baseline.
     pub on_rate: bool,
     /// Why, in a sentence.
     pub reason: String,
-    /// What holds the sandbox, if a pause of ours does.
+    /// What paused the sandbox, if sidecar paused it.
     pub means: Option<Means>,
 }
 
-/// An action, and who wants it.
+/// A requested action, and who requested it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
     /// What to do.
@@ -82,7 +82,7 @@ impl Order {
         }
     }
 
-    /// The record of this order, which ended at `now`.
+    /// The response record for this action, which ended at `now`.
     pub fn response(
         self,
         now: Moment,
@@ -110,20 +110,20 @@ impl Order {
 pub enum BreakerEffect {
     /// Cut the sandbox's network.
     Cut,
-    /// Give it back, and let held processes go on.
+    /// Restore the sandbox's network, and continue the processes that the probes stopped.
     Release,
     /// Carry out an action, and tell [`Breaker::finish`] how it went.
     Act {
         /// The action.
         action: Action,
-        /// The means of our own pause, if one holds.
+        /// What paused the sandbox, if sidecar paused it.
         paused_by: Option<Means>,
     },
     /// Log a response, and answer the request that waits for it.
     Respond(ResponseRecord, Option<u64>),
     /// Turn a request down.
     Refuse(u64, &'static str),
-    /// Someone else has set a contained sandbox going. Raise an alert, and call [`Breaker::contain_again`].
+    /// Someone else unpaused or restarted a contained sandbox. Raise an alert, and call [`Breaker::contain_again`].
     Escaped,
 }
 
@@ -137,12 +137,12 @@ enum State {
 #[derive(Debug)]
 struct Open {
     trip: Trip,
-    /// When it was seen to be paused, if it still is.
+    /// When the sandbox was first seen paused, if it still is.
     held_since: Option<Moment>,
-    /// Whether it runs again after having been contained.
+    /// Whether the sandbox is running again after being contained.
     escaped: bool,
     next_try: Moment,
-    /// Until when it may run, because it is being stopped.
+    /// Until when the sandbox may run, because its engine is stopping it.
     stop_grace: Moment,
 }
 
@@ -157,7 +157,7 @@ impl Open {
 pub struct Breaker {
     state: State,
     dry_run: bool,
-    /// Whether only a person may resume the sandbox: one paused it, or `resume_after` has had its turn.
+    /// Whether only a user may resume the sandbox: a user paused it, or `resume_after` has already resumed it once.
     needs_person: bool,
     under_way: Option<Order>,
     waiting: VecDeque<Order>,
@@ -183,12 +183,12 @@ impl Breaker {
         Self { state, needs_person: true, steps: vec![BreakerEffect::Cut], ..Self::new(false) }
     }
 
-    /// What it has asked for since the last call.
+    /// Takes the effects queued since the last call.
     pub fn steps(&mut self) -> Vec<BreakerEffect> {
         std::mem::take(&mut self.steps)
     }
 
-    /// Where it stands.
+    /// The breaker's state.
     pub fn position(&self) -> Position {
         match self.state {
             State::Closed => Position::Closed,
@@ -209,7 +209,7 @@ impl Breaker {
 
     /// Whether it is open, and no resume is on its way.
     pub fn is_tripped(&self) -> bool {
-        // A kill may fail, so it does not make up for a resume before it.
+        // A user's kill may fail, so it does not cancel a resume queued before it.
         let mut orders = self.under_way.iter().chain(&self.waiting);
         let last = orders.rfind(|order| order.action != Action::Kill || order.request.is_none());
         self.trip().is_some() && last.is_none_or(|order| order.action != Action::Resume)
@@ -220,14 +220,14 @@ impl Breaker {
         self.under_way.is_some()
     }
 
-    /// Trips it. While it is open, that changes nothing, unless a resume is under way.
+    /// Trips the breaker. Does nothing if it is already open, unless a resume is under way.
     pub fn open(&mut self, trip: Trip, alert: AlertId, since: Moment, now: Moment) {
         if !self.is_tripped() {
             self.submit(Order::own(trip.action, &trip.reason, Some(alert), since), Some(trip), now);
         }
     }
 
-    /// Takes a person's order.
+    /// Queues an action that a user requested, or refuses it.
     pub fn ask(&mut self, order: Order, now: Moment) {
         let refusal = match order.action {
             Action::Resume if self.trip().is_none() => {
@@ -286,7 +286,7 @@ impl Breaker {
             if let (State::Open(open), Action::Resume) = (&mut self.state, order.action) {
                 open.held_since = None;
             }
-            // The network comes back before the thaw, so that the sandbox never runs into the cut.
+            // Restore the network before the thaw, so that the sandbox never runs with it cut.
             self.steps.push(if order.action == Action::Resume {
                 BreakerEffect::Release
             } else {
@@ -325,7 +325,7 @@ impl Breaker {
                 open.escaped = false;
                 open.next_try =
                     now + if report.state == RunState::Stopped { Duration::ZERO } else { RETRY };
-                // A freeze that has not taken yet is ours as well.
+                // A freeze that has not taken effect yet still counts as sidecar's.
                 if order.action == Action::Pause && !report.paused_by_other {
                     open.trip.means = report.means.or(open.trip.means);
                 } else if freed {
@@ -363,7 +363,7 @@ impl Breaker {
         }
     }
 
-    /// Takes the sandbox's state as it is now.
+    /// Updates the breaker with the sandbox's current run state.
     pub fn see(&mut self, state: RunState, profile: &Profile, now: Moment) {
         let State::Open(open) = &mut self.state else { return };
         if self.under_way.is_some() {
@@ -385,7 +385,7 @@ impl Breaker {
             RunState::Running if now < open.next_try.max(open.stop_grace) => return,
             RunState::Running if open.escaped => return self.steps.push(BreakerEffect::Escaped),
             RunState::Running => Order::own(open.trip.action, &open.trip.reason, None, now),
-            // Without a means, the pause is someone else's.
+            // If `means` is unset, someone else paused the sandbox.
             RunState::Paused
                 if open.trip.on_rate
                     && open.trip.means.is_some()
@@ -413,7 +413,7 @@ impl Breaker {
         self.submit(order, None, now);
     }
 
-    /// Takes in `span` of running time, which was `quiet` if nothing above `info` was found.
+    /// Counts `span` of running time towards closing. `quiet` means that nothing above `info` was found.
     pub fn run(&mut self, span: Duration, quiet: bool, profile: &Profile) {
         if let State::HalfOpen { quiet: so_far } = &mut self.state {
             *so_far = if quiet { *so_far + span } else { Duration::ZERO };

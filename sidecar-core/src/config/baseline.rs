@@ -11,27 +11,27 @@ use crate::model::named;
 named! {
     /// Which of a profile's sandboxes share a baseline.
     pub enum BaselineScope {
-        /// Those of one image repository, whatever the tag.
+        /// One baseline per image repository, whatever the tag.
         Image = "image",
-        /// Those of one image repository and tag.
+        /// One baseline per image repository and tag.
         Tag = "tag",
-        /// All of them.
+        /// One baseline for the whole profile.
         Profile = "profile",
     }
 }
 
 named! {
-    /// A way of finding that numbers have left their baseline.
+    /// An anomaly detector, which compares signals with their baseline.
     pub enum Detector {
-        /// Seconds that lie far above the usual ones.
+        /// Finds one-second values far above the usual ones.
         ZScore = "zscore",
-        /// Averages, over seconds to hours, that lie far above the usual ones.
+        /// Finds averages, over seconds to hours, far above the usual ones.
         MovingAverage = "moving_average",
-        /// Levels and shapes that a sandbox's own past does not hold.
+        /// Finds levels and shapes that do not occur in the sandbox's own history.
         Pattern = "pattern",
-        /// Mixes of signals that random cuts soon set apart from the usual ones.
+        /// Finds combinations of signals that random splits quickly isolate from the usual ones.
         IsolationForest = "isolation_forest",
-        /// Mixes of signals that a small network, trained on the usual ones, cannot reproduce.
+        /// Finds combinations of signals that a small network, trained on the usual ones, cannot reproduce.
         Autoencoder = "autoencoder",
     }
 }
@@ -44,7 +44,7 @@ pub struct BaselineSettings {
     pub warmup: Span,
     /// Which sandboxes share a baseline.
     pub by: BaselineScope,
-    /// The false warnings that a day of one sandbox may cost. It sets every threshold that is not given.
+    /// The false warnings tolerated per sandbox per day. It sets every threshold that is not given.
     #[serde(deserialize_with = "positive")]
     pub false_alerts_per_day: f64,
     /// How many times the baseline's tail a value must be for a warning.

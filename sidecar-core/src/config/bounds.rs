@@ -1,4 +1,4 @@
-//! The most that a config may hold. One that passes any of these is refused.
+//! Size limits on a config. A config that exceeds any of them is rejected.
 
 /// Bytes in the file.
 pub const FILE_BYTES: usize = 1 << 20;

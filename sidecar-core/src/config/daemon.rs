@@ -10,7 +10,7 @@ crate::model::named! {
         Auto = "auto",
         /// Only tracepoints and cgroup programs.
         Portable = "portable",
-        /// The LSM tier, or no start at all.
+        /// The LSM tier. The daemon fails to start if it does not load.
         Lsm = "lsm",
     }
 }
@@ -30,7 +30,7 @@ pub struct DaemonSettings {
     pub keep_enforcing: bool,
     /// Where gVisor's sandboxes send their traces.
     pub gvisor_socket: Option<PathBuf>,
-    /// runsc and its flags for each engine, through which a sandbox that already runs is asked for its trace.
+    /// The runsc command line for each engine, used to start tracing a gVisor sandbox that is already running.
     pub gvisor_command: Vec<Vec<String>>,
 }
 

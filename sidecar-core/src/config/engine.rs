@@ -1,4 +1,4 @@
-//! The `[[engine]]` and `[profile.executor]` tables, and the way that actions take to one sandbox.
+//! The `[[engine]]` and `[profile.executor]` tables, and how actions reach a sandbox.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{CgroupGlob, Profile, SecretSource};
 use crate::model::{Description, EngineKind, Runtime};
 
-/// One engine whose sandboxes are looked for.
+/// An engine in which to discover sandboxes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum EngineSettings {
     /// Docker at this socket, or else where its client would look.
@@ -38,13 +38,13 @@ pub struct Webhook {
 pub struct Route {
     /// What runs the sandbox.
     pub engine: EngineKind,
-    /// Where that listens.
+    /// The engine's address.
     pub address: Option<String>,
-    /// What stands between its workload and the host's kernel.
+    /// The sandbox's guest-kernel runtime, if any.
     pub runtime: Option<Runtime>,
     /// The service that acts in the engine's place.
     pub webhook: Option<Webhook>,
-    /// Its cgroup.
+    /// The sandbox's cgroup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<PathBuf>,
 }

@@ -1,4 +1,4 @@
-//! What is wrong with a config, where, and how to mend it.
+//! Config errors: what is wrong, where, and how to fix it.
 
 use std::fmt;
 
@@ -57,7 +57,7 @@ pub(super) fn quoted(text: &str) -> String {
     format!("\"{}\"", abridged(text, 80))
 }
 
-/// The word in `known` that `word` is most likely a slip for.
+/// The word in `known` that `word` is most likely a typo for.
 pub(super) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = abridged(word, 64).to_lowercase();
     let length = word.chars().count();

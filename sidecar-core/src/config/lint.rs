@@ -31,7 +31,7 @@ pub(super) fn warnings(profiles: &[Arc<Profile>]) -> Vec<Problem> {
 }
 
 fn shadowed(profile: &Profile, earlier: &[Arc<Profile>]) -> Option<String> {
-    // One without a match is still of use to `run`.
+    // A profile without `match` can still be used by `run`.
     let narrow = profile.matching.as_ref()?;
     let wide = earlier
         .iter()
@@ -95,7 +95,7 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
     doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt))
 }
 
-/// Patterns that were most likely meant as something that a pattern is not.
+/// Warns of path patterns that were probably meant as a command line, or as a folder's contents.
 fn path_doubts(rule: &Rule) -> Vec<String> {
     let Target::Paths(paths) = &rule.target else { return Vec::new() };
     let mut doubts = Vec::new();

@@ -24,7 +24,7 @@ pub struct LogSettings {
     pub segment_age: Option<Span>,
     /// How often new records are sealed. An idle log is sealed anew every sixth time.
     pub checkpoint_every: Span,
-    /// What one sandbox's acts may add to the log in a day. By default an eighth of `max_size`.
+    /// The bytes that one sandbox's events may add to the log in a day. By default an eighth of `max_size`.
     pub sandbox_budget: Option<Size>,
     /// Disk space held back for alerts and responses.
     pub reserve: Size,
@@ -32,7 +32,7 @@ pub struct LogSettings {
     pub rotate_key_after: Option<Span>,
     /// Who may read the state folder. By default, root and `group`.
     pub readers: Option<Readers>,
-    /// That group. By default `sidecar`, if the host has it.
+    /// The group that may read the state folder. By default `sidecar`, if the host has it.
     pub group: Option<Group>,
     /// Where closed segments and checkpoints are copied to.
     pub archive: Option<ArchiveSettings>,
@@ -64,7 +64,7 @@ impl<'de> Deserialize<'de> for LogSettings {
 }
 
 impl LogSettings {
-    /// The age at which a segment is closed. It is pruned whole, so that lies well within `max_age`.
+    /// The age at which a segment is closed. Segments are pruned whole, so this is kept well below `max_age`.
     pub fn segment_lifetime(&self) -> Duration {
         let usual = Duration::from_secs(if self.archive.is_some() { HOUR } else { DAY });
         self.segment_age.map_or(usual, |age| age.0).min(self.max_age.0 / 4)
@@ -75,7 +75,7 @@ impl LogSettings {
         self.segment_size.map_or(self.max_size.0 / 64, |size| size.0)
     }
 
-    /// The bytes that one sandbox's acts may add in a day.
+    /// The bytes that one sandbox's events may add to the log in a day.
     pub fn budget_bytes(&self) -> u64 {
         self.sandbox_budget.map_or(self.max_size.0 / 8, |size| size.0)
     }
@@ -216,6 +216,6 @@ pub enum LockMode {
     /// A user with the right to bypass the lock can delete the object.
     #[default]
     Governance,
-    /// Nobody can.
+    /// Nobody can delete the object until the lock expires.
     Compliance,
 }

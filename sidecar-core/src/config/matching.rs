@@ -1,4 +1,4 @@
-//! Globs over what an engine tells of a sandbox. Each is read with `FromStr`, from the config or from a flag.
+//! Globs that select sandboxes by their description. Each is parsed with `FromStr`, from the config or from a flag.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -9,28 +9,28 @@ use super::error::quoted;
 use super::pattern::{self, path};
 use crate::model::Description;
 
-/// A profile's `match`. Every key that was given must hold, by any of its values; an empty list was not given.
+/// A profile's `match`. Each non-empty list must match, by any of its values. An empty list is ignored.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Match {
     /// Sandboxes' names.
     pub names: Vec<NameGlob>,
-    /// Their images.
+    /// Image names.
     pub images: Vec<ImageGlob>,
-    /// Their labels.
+    /// Labels.
     pub labels: Vec<LabelGlob>,
-    /// Their cgroups.
+    /// Cgroup paths.
     pub cgroups: Vec<CgroupGlob>,
-    /// Their pods' namespaces.
+    /// Kubernetes namespaces.
     pub namespaces: Vec<NamespaceGlob>,
 }
 
 impl Match {
-    /// Whether it holds for `sandbox`.
+    /// Whether `sandbox` matches.
     pub fn holds(&self, sandbox: &Description) -> bool {
         self.holds_for_some_image(sandbox) && verdict(&self.images, sandbox) != Some(false)
     }
 
-    /// Whether it holds for `sandbox`, leaving `images` aside.
+    /// Whether `sandbox` matches, ignoring `images`.
     pub(super) fn holds_for_some_image(&self, sandbox: &Description) -> bool {
         let verdicts = [
             verdict(&self.names, sandbox),
@@ -46,7 +46,7 @@ impl Match {
         self.images.iter().any(|glob| glob.takes(&sandbox.image, true))
     }
 
-    /// Whether it plainly holds wherever `other` does.
+    /// Whether this obviously matches every sandbox that `other` matches.
     pub(super) fn covers(&self, other: &Self) -> bool {
         fn covers<T: PartialEq>(wide: &[T], narrow: &[T]) -> bool {
             wide.is_empty()
@@ -131,7 +131,7 @@ impl Selector for NameGlob {
     }
 }
 
-/// A glob over the namespaces of Kubernetes. It takes nothing that is not in a pod.
+/// A glob over Kubernetes namespaces. It never matches a sandbox that is not in a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamespaceGlob(Glob);
 
@@ -149,7 +149,7 @@ impl Selector for NamespaceGlob {
     }
 }
 
-/// A glob over an image's names. Without a tag it takes any tag, and `docker.io/library/` may be left out.
+/// A glob over an image's names. Without a tag it matches any tag, and `docker.io/library/` may be left out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ImageGlob {
     glob: Glob,
@@ -184,7 +184,7 @@ impl Selector for ImageGlob {
 }
 
 impl ImageGlob {
-    /// The digits of an id or a digest that nobody asked for must not pass for a name or a tag.
+    /// Whether `image` matches. Unless the image was requested that way, an id or digest cannot match as a name or tag.
     fn takes(&self, image: &str, was_asked_for: bool) -> bool {
         let written = &self.glob.text;
         if let Some(digits) = image.strip_prefix("sha256:").filter(|_| !was_asked_for) {
@@ -250,7 +250,7 @@ impl CgroupGlob {
         &self.0.text
     }
 
-    /// Whether it covers the cgroup at `path`, which starts with `/`. None covers the root.
+    /// Whether the glob matches the cgroup at `path`, which starts with `/`. The root cgroup never matches.
     pub fn matches(&self, path: &Path) -> bool {
         path.parent().is_some() && self.0.matches(path)
     }

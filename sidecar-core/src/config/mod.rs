@@ -43,11 +43,11 @@ pub struct Config {
     pub log: LogSettings,
     /// How the daemon runs.
     pub daemon: DaemonSettings,
-    /// The engines that it names. With none, Docker is looked for as its client does.
+    /// The configured engines. If there are none, Docker is looked for as its client does.
     pub engines: Vec<EngineSettings>,
     /// Where alerts, responses and checkpoints are sent.
     pub sinks: Vec<SinkSettings>,
-    /// What is legal, but probably not meant.
+    /// Warnings about settings that are legal, but probably not meant.
     pub warnings: Vec<Warning>,
     built_in: selection::BuiltIn,
 }

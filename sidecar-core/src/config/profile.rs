@@ -1,4 +1,4 @@
-//! A profile: which sandboxes it covers, and what holds for them.
+//! A profile: which sandboxes it matches, and the rules, limits and responses that apply to them.
 
 use std::time::Duration;
 
@@ -8,18 +8,18 @@ use crate::model::{Description, OnCritical};
 /// The label by which a container names its profile.
 pub const PROFILE_LABEL: &str = "sidecar.profile";
 
-/// What holds for a group of sandboxes.
+/// The settings for a group of sandboxes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     /// Its name.
     pub name: String,
-    /// Which sandboxes it takes. Without one, it takes those that name it in their label.
+    /// Which sandboxes it matches. If `None`, it matches those that name it in their `sidecar.profile` label.
     pub matching: Option<Match>,
     /// What a critical alert does.
     pub on_critical: OnCritical,
     /// Whether the default rules, and the default guards on resources, apply.
     pub default_rules: bool,
-    /// How long a trip on a rate lasts before the sandbox is resumed, once, without a person.
+    /// How long a sandbox that tripped on a rate stays paused before it is resumed automatically, once.
     pub resume_after: Option<Duration>,
     /// How long a resumed sandbox must stay quiet for its breaker to close.
     pub close_after: Duration,
@@ -59,12 +59,12 @@ impl Profile {
         }
     }
 
-    /// Whether the files that `rule` names are followed as credentials.
+    /// Whether the files that `rule` matches are tracked as credentials.
     pub fn follows(&self, rule: &Rule) -> bool {
         self.default_rules && matches!(rule.name.as_str(), "credential-read" | "credential-in-work")
     }
 
-    /// Whether it takes `sandbox`, if no earlier profile has.
+    /// Whether the profile matches `sandbox`, regardless of earlier profiles.
     pub fn matches(&self, sandbox: &Description) -> bool {
         match &self.matching {
             Some(matching) => matching.holds(sandbox),
@@ -73,7 +73,7 @@ impl Profile {
     }
 }
 
-/// A sandbox's budgets. Passing one is critical.
+/// A sandbox's resource limits. Exceeding one is critical.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     /// Bytes of memory, without reclaimable page cache.

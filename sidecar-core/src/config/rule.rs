@@ -1,4 +1,4 @@
-//! A rule: which acts it names, and what follows from one.
+//! A rule: which events it matches, and what happens when one does.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -13,15 +13,15 @@ use crate::model::{Act, Level};
 pub struct Rule {
     /// Its name.
     pub name: String,
-    /// The kind of act that it is about.
+    /// The event type that it matches.
     pub act: Act,
-    /// Which of those acts hit it.
+    /// The patterns that an event must match.
     pub target: Target,
     /// The level of its alerts.
     pub level: Level,
-    /// Whether the kernel stops the act.
+    /// Whether the kernel denies the operation.
     pub deny: bool,
-    /// The hit from which it acts. At least 1.
+    /// How many hits it takes for the rule to fire. At least 1.
     pub count: u32,
     /// The time within which those hits must fall; `None` is the sandbox's whole life.
     pub within: Option<Duration>,
@@ -31,7 +31,7 @@ pub struct Rule {
     pub scope: Scope,
     /// For an `open` rule: whether only reads of files that were there already hit it.
     pub reads_only: bool,
-    /// Programs whose acts do not hit it. For file and syscall rules.
+    /// Programs that are exempt from it. For file and syscall rules.
     pub unless_program: Vec<PathPattern>,
     /// What its alerts say was expected, as a phrase that follows "expected".
     pub expected: Option<String>,
@@ -68,11 +68,11 @@ impl Rule {
 pub struct Patterns<P> {
     /// What hits the rule.
     pub any: Vec<P>,
-    /// What is let off.
+    /// The exceptions.
     pub except: Vec<P>,
 }
 
-/// A rule's patterns, in the form that its act takes.
+/// A rule's patterns, in the form that its event type needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     /// For `open`, `write`, `delete` and `exec`.
@@ -86,7 +86,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// Whether it names nothing.
+    /// Whether `any` is empty, so that nothing matches.
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Paths(patterns) => patterns.any.is_empty(),

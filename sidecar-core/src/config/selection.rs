@@ -61,7 +61,7 @@ impl Selection {
         }
     }
 
-    /// The profiles that `sandbox` could get, whatever other names its image turns out to have.
+    /// The profiles that `sandbox` could match, while its image's other names are not yet known.
     pub fn profiles_for_any_image(
         &self,
         config: &Config,
@@ -87,7 +87,7 @@ impl Selection {
         possible.cloned().chain(otherwise).collect()
     }
 
-    /// The name to show for the image of `sandbox`: one that alone would get it its profile, or else the first.
+    /// The image name to show for `sandbox`: one that by itself selects the same profile, or else the first.
     pub fn image_name(&self, config: &Config, sandbox: &Description) -> Option<String> {
         let profile = |sandbox: &_| self.profile_for(config, sandbox).map(|it| it.name.clone());
         let (own, mut alone) =
@@ -148,7 +148,7 @@ fn fallback(config: &Config) -> Arc<Profile> {
         .unwrap_or_else(|| config.built_in.named(DEFAULT))
 }
 
-/// A label is anyone's text, and a profile's name goes into metrics and file names.
+/// Sanitises a label's value: it is untrusted, and a profile's name goes into metrics and file names.
 fn name_from_label(label: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || "_.".contains(c) { c } else { '-' };
     let name: String = label.chars().take(bounds::NAME_BYTES).map(plain).collect();
@@ -162,7 +162,7 @@ fn name_from_label(label: &str) -> String {
     }
 }
 
-/// The built-in profiles that have been asked for, so that a name always gives the same one.
+/// A cache of the built-in profiles, so that a name always gives the same one.
 #[derive(Clone, Debug, Default)]
 pub(super) struct BuiltIn(Arc<Mutex<BTreeMap<String, Arc<Profile>>>>);
 

@@ -71,7 +71,7 @@ pub enum SinkUrl {
     Secret(SecretSource),
 }
 
-/// How the daemon proves itself to a sink.
+/// How the daemon authenticates to a sink.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SinkLogin {
     /// With a bearer token.
@@ -89,7 +89,7 @@ pub struct SinkSettings {
     pub kind: SinkKind,
     /// Where it listens.
     pub url: SinkUrl,
-    /// The lowest level that it is sent.
+    /// The lowest alert level that is sent to the sink.
     pub level: Level,
     /// For a webhook, what the body looks like.
     pub format: WebhookFormat,
@@ -101,7 +101,7 @@ pub struct SinkSettings {
     pub headers: Option<SecretSource>,
     /// For a webhook, the keys that sign it.
     pub secret: Option<SecretSource>,
-    /// What is added to everything that it is sent.
+    /// Labels added to everything that is sent to the sink.
     pub labels: BTreeMap<String, String>,
     /// How long the repeats of a notice are gathered. Zero sends each by itself.
     pub group_for: Duration,
@@ -110,7 +110,7 @@ pub struct SinkSettings {
 }
 
 impl SinkSettings {
-    /// Whether what it is sent goes straight to people.
+    /// Whether the sink notifies people directly, as Alertmanager and Slack do.
     pub fn is_for_people(&self) -> bool {
         self.kind == SinkKind::Alertmanager || self.format == WebhookFormat::Slack
     }

@@ -23,7 +23,7 @@ pub struct Rate(pub u64);
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
-/// Short enough that adding it to any clock cannot overflow.
+/// The longest span allowed, short enough that adding it to any clock cannot overflow.
 const LONGEST: u64 = 36_500 * DAY;
 
 const TIME_UNITS: [(&str, u64); 10] = [

@@ -1,4 +1,4 @@
-//! From observations to findings. Everything here is pure, and is handed the time.
+//! From observations to findings. Everything here is pure: the caller passes the time.
 
 pub mod budget;
 pub mod learned;

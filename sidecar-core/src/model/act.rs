@@ -1,11 +1,11 @@
-//! The things that a sandbox does, and who in it does them.
+//! The types of event that a sandbox causes, and the processes, files and endpoints involved.
 
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 super::named! {
-    /// A kind of act that a rule can name.
+    /// An event type that a rule can match.
     pub enum Act {
         /// Opening a file, to read or to write.
         Open = "open",
@@ -27,18 +27,18 @@ super::named! {
 }
 
 impl Act {
-    /// Whether it is done to a file that is not a program.
+    /// Whether this is a file operation other than an exec.
     pub const fn is_on_files(self) -> bool {
         matches!(self, Self::Open | Self::Write | Self::Delete)
     }
 }
 
 super::named! {
-    /// What the kernel did about an act that hit a rule.
+    /// What the kernel did about an operation that hit a rule.
     pub enum Enforcement {
-        /// Nothing: the act went through.
+        /// Nothing: the operation was allowed.
         Reported = "reported",
-        /// The act failed.
+        /// The operation failed.
         Refused = "refused",
         /// The process was killed.
         Killed = "killed",
@@ -46,7 +46,7 @@ super::named! {
 }
 
 super::named! {
-    /// What a flow speaks.
+    /// A flow's protocol.
     pub enum Protocol {
         /// TCP.
         Tcp = "tcp",
@@ -81,14 +81,14 @@ pub struct Process {
 pub struct FilePath {
     /// The path, written as [`super::text::from_bytes`] does.
     pub path: String,
-    /// False where only the caller's own string was to be had, so symlinks in it were not followed.
+    /// False if only the syscall's path argument was available, so symlinks in it were not followed.
     pub resolved: bool,
     /// Whether the path's end is missing, because it was too long to keep.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shortened: bool,
 }
 
-/// The far end of a flow, or the near end of a listener.
+/// The remote end of a flow, or the local address of a listener.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     /// The address. An IPv4-mapped one is given as IPv4.
@@ -103,7 +103,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Whether it is where a resolver would be.
+    /// Whether this is port 53 over TCP or UDP.
     pub fn is_dns(&self) -> bool {
         self.port == 53 && matches!(self.protocol, Protocol::Tcp | Protocol::Udp)
     }

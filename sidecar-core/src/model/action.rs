@@ -19,7 +19,7 @@ super::named! {
     pub enum Outcome {
         /// It was done, and the result checked.
         Done = "done",
-        /// It was tried, and did not take.
+        /// It was tried, and had no effect.
         Failed = "failed",
         /// It would have been done, but for `--dry-run`.
         DryRun = "dry_run",

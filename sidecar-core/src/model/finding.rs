@@ -11,17 +11,17 @@ use super::{Endpoint, Enforcement, FileOp, FilePath, Level, Process, Signal};
 pub struct Finding {
     /// How bad it is.
     pub level: Level,
-    /// What found it.
+    /// The rule or signal that raised it.
     pub cause: Cause,
     /// What the sandbox did, as a phrase that follows its name: `made 90,000 opens a second for 3 s`.
     pub seen: String,
     /// What it should have done, as a clause: `expected about 50`, or `rule "secrets" forbids opening this file`.
     pub expected: String,
-    /// The act behind it, as far as there was one.
+    /// The details of the event behind it, if there was one.
     pub evidence: Evidence,
 }
 
-/// What found something.
+/// The source of a finding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Cause {
@@ -60,10 +60,10 @@ impl Cause {
     }
 }
 
-/// The details of the act behind a finding.
+/// The details of the event behind a finding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
-    /// Who acted.
+    /// The process responsible.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
     /// The file acted on.

@@ -1,4 +1,4 @@
-//! The words that every other module speaks. Nothing here imports from the rest of the crate.
+//! The types that all other modules share. Nothing here imports from the rest of the crate.
 
 mod act;
 mod action;

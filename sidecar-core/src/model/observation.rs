@@ -14,30 +14,30 @@ use super::{
     Resources, RunState, Signal,
 };
 
-/// One piece of news about a sandbox.
+/// One input to the pipeline about a sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
-    /// It came under watch.
+    /// Monitoring of the sandbox began.
     Started(Box<Arrival>),
-    /// Its name or its labels changed.
+    /// The sandbox's name or labels changed.
     Renamed(Box<Description>),
-    /// More is known of its folders and resolvers.
+    /// New metadata on the sandbox's folders and resolvers.
     Placed(Metadata),
-    /// More or less is seen of it than before.
+    /// The sandbox's coverage changed.
     Covered(BTreeMap<String, String>),
-    /// It did something.
+    /// An event in the sandbox.
     Did {
-        /// What, and who.
+        /// The event.
         #[serde(rename = "deed")]
         event: Event,
         /// Whether the probes had its rules at the time. If not, the pipeline evaluates the event.
         #[serde(rename = "judged")]
         evaluated: bool,
     },
-    /// The probes found that it hit rules.
+    /// The probes matched an event against rules.
     Hit {
-        /// What, and who.
+        /// The event.
         #[serde(rename = "deed")]
         event: Event,
         /// The rules' names, as the probes found them.
@@ -53,51 +53,51 @@ pub enum Observation {
         /// How many.
         count: u32,
     },
-    /// The probes found that it passed a ceiling.
+    /// The probes found that the sandbox exceeded its task or byte limit.
     Passed {
         /// `tasks` or `bytes_out`.
         signal: Signal,
         /// The amount that it reached.
         value: u64,
-        /// Who took it there.
+        /// The process that exceeded the limit.
         process: Option<Process>,
     },
-    /// The probes found that a general tool in it sends a credential.
+    /// The probes found a general-purpose tool, such as curl, sending a credential.
     Exfiltrated {
-        /// The tool, and where to.
+        /// The sending process and its destination.
         #[serde(rename = "deed")]
         event: Box<Event>,
         /// The credential.
         file: FilePath,
-        /// Whether that lay outside the work folders, or the tool was given the file itself.
+        /// Whether the credential lay outside the work folders, or the tool was given the file itself.
         critical: bool,
     },
-    /// A flow has lasted, or ended.
+    /// A flow is long-lived enough to log, or has ended.
     Flow(Box<FlowRecord>),
-    /// Its flows, open or not, have carried this much more with its busiest hosts.
+    /// New traffic with the sandbox's busiest hosts, over both open and closed flows.
     Carried(Vec<super::HostTraffic>),
-    /// A lookup is over.
+    /// A DNS lookup finished.
     Lookup(Box<DnsRecord>),
-    /// Another second has gone by.
+    /// The sandbox's once-a-second sample.
     Sampled(Box<Sample>),
-    /// Its engine says that it is being stopped.
+    /// The engine reports that the sandbox is being stopped.
     Stopping,
-    /// It was seen to be running, paused or empty.
+    /// The sandbox was seen to be running, paused or empty.
     Found(RunState),
-    /// Something about it was not seen.
+    /// A gap in the monitoring of the sandbox.
     Gap(GapRecord),
-    /// Its cgroup is gone, or it is no longer watched. This is its last sample.
+    /// The sandbox's cgroup is gone, or it is no longer monitored. Carries its final sample.
     Ended(Box<Sample>),
 }
 
-/// A sandbox as it comes under watch.
+/// A sandbox at the moment that monitoring begins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Arrival {
-    /// Who it is.
+    /// The engine's description of the sandbox.
     pub description: Description,
     /// How long it had run by then.
     pub age: Duration,
-    /// For each kind of act, how well it is seen and can be denied.
+    /// For each event type, how well it is monitored and enforced.
     pub coverage: BTreeMap<String, String>,
 }
 
@@ -113,7 +113,7 @@ pub struct Metadata {
     pub host_mounts: Vec<String>,
     /// The resolvers that its engine gave it.
     pub resolvers: Vec<IpAddr>,
-    /// The search domains that it gave it.
+    /// The DNS search domains that its engine gave it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub search: Vec<String>,
 }
@@ -125,12 +125,12 @@ impl Metadata {
     }
 }
 
-/// An act, and who did it.
+/// An operation in a sandbox, and the process that performed it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// Who.
+    /// The process, if known.
     pub process: Option<Process>,
-    /// What.
+    /// The operation and its target.
     pub subject: Subject,
 }
 
@@ -144,7 +144,7 @@ impl Event {
     }
 }
 
-/// What an act was aimed at.
+/// The target of an event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
@@ -157,7 +157,7 @@ pub enum Subject {
         file: FilePath,
         /// How many bytes of the path are the process's current folder, if the file lies in that.
         current_folder: u16,
-        /// What stands for the file under any name, or 0 if that is not known.
+        /// An id for the file that is the same under any of its names, or 0 if unknown.
         #[serde(default, skip_serializing_if = "is_zero")]
         identity: u64,
     },
@@ -165,9 +165,9 @@ pub enum Subject {
     Syscall(Syscall),
     /// The far end of a flow that the sandbox began.
     Destination {
-        /// Where.
+        /// The remote endpoint.
         endpoint: Endpoint,
-        /// Every name that the sandbox has looked up and got the address for.
+        /// Every name that resolved to this address in the sandbox's lookups.
         names: Vec<String>,
         /// The sandbox whose address it is.
         peer: Option<String>,

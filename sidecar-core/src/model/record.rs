@@ -11,7 +11,7 @@ use super::{
     SandboxRef,
 };
 
-/// A record, before the journal gives it a place in the chain.
+/// A record, before the journal appends it to the hash chain.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// When it happened.
@@ -38,13 +38,13 @@ pub enum Body {
     Dns(DnsRecord),
     /// A socket began to listen.
     Listen(ListenRecord),
-    /// Something was found.
+    /// An alert was raised.
     Alert(Box<AlertRecord>),
     /// Something was done to a sandbox.
     Response(ResponseRecord),
     /// Something was not seen, or not kept.
     Gap(GapRecord),
-    /// The daemon's own doings.
+    /// An event of the daemon itself, such as a start or a reload.
     Daemon(DaemonRecord),
 }
 
@@ -61,9 +61,9 @@ super::named! {
 /// A sandbox started or ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SandboxRecord {
-    /// Which of the two.
+    /// Whether the sandbox started or ended.
     pub event: Phase,
-    /// For each kind of act, how well it is seen and can be denied.
+    /// For each event type, how well it is monitored and enforced.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub coverage: BTreeMap<String, String>,
     /// At the end: each signal summed over the sandbox's life, or for a gauge its peak.
@@ -72,26 +72,26 @@ pub struct SandboxRecord {
     /// At the end: how often each syscall was made.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub syscalls: BTreeMap<String, u64>,
-    /// At the end: what became of its opens.
+    /// At the end: how many of its opens reached the daemon.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opens: Option<Opens>,
 }
 
-/// What became of a sandbox's opens. Every one was counted, and evaluated by its rules.
+/// How many of a sandbox's opens reached the daemon. All were counted, and evaluated against its rules.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opens {
-    /// Those that the daemon saw one by one.
+    /// Opens that the daemon received as events.
     pub seen: u64,
-    /// Repeats of files seen lately, and files with no name.
+    /// Deduplicated opens of recently seen files, and opens of files with no name.
     pub folded: u64,
-    /// Those that came too fast to be seen.
+    /// Opens that came too fast to be sent as events.
     pub dropped: u64,
 }
 
 /// An exec or an open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
-    /// Who did it.
+    /// The process responsible.
     pub process: Process,
     /// The file.
     #[serde(flatten)]
@@ -116,10 +116,10 @@ pub struct FlowRecord {
     /// The name of the sandbox at the far end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<String>,
-    /// Who began it, or listened for it.
+    /// The process that opened the flow, or listened for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
-    /// What it carried, by its end or by a trip.
+    /// The flow's traffic up to its end, or up to a breaker trip.
     #[serde(flatten)]
     pub traffic: Option<Traffic>,
 }
@@ -131,11 +131,11 @@ pub struct Traffic {
     pub bytes_out: u64,
     /// Payload bytes received.
     pub bytes_in: u64,
-    /// Times that the sandbox began to speak, first or after an answer.
+    /// Times that the sandbox started sending: at first, or after receiving a reply.
     pub requests: u64,
     /// Seconds from its start to its last packet.
     pub duration: f64,
-    /// Its socket's cookie, if it was open at a trip. It joins the records whose amounts overlap.
+    /// The socket's cookie, if the flow was open at a trip. It links records that count the same traffic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub socket: Option<u64>,
 }
@@ -143,9 +143,9 @@ pub struct Traffic {
 /// What a sandbox's flows with one host carried in some stretch of time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostTraffic {
-    /// The far end of one of the busiest of them.
+    /// The remote endpoint of one of the busiest flows.
     pub endpoint: Endpoint,
-    /// Times that the sandbox began to speak on a flow that it began.
+    /// Times that the sandbox started sending on an outbound flow: at first, or after receiving a reply.
     pub requests: u64,
     /// Payload bytes sent.
     pub bytes_out: u64,
@@ -154,7 +154,7 @@ pub struct HostTraffic {
 }
 
 impl HostTraffic {
-    /// What the endpoints of one host share: its name, or else its address.
+    /// The key that groups endpoints by host: the domain, or else the address.
     pub fn host_of(endpoint: &Endpoint) -> String {
         endpoint.domain.clone().unwrap_or_else(|| endpoint.address.to_string())
     }
@@ -169,7 +169,7 @@ pub struct DnsRecord {
     /// The addresses in the answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<IpAddr>,
-    /// Who asked.
+    /// The process that made the query.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
     /// What the kernel did, if a rule denied the name.
@@ -183,7 +183,7 @@ pub struct ListenRecord {
     /// Where it listens.
     #[serde(flatten)]
     pub endpoint: Endpoint,
-    /// Who listens.
+    /// The listening process.
     pub process: Process,
 }
 
@@ -199,10 +199,10 @@ pub struct AlertRecord {
     pub id: AlertId,
     /// How bad it is.
     pub level: Level,
-    /// What found it.
+    /// The rule or signal that raised it.
     #[serde(flatten)]
     pub cause: Cause,
-    /// The act behind it.
+    /// The details of the event behind it.
     #[serde(flatten)]
     pub evidence: Evidence,
     /// How many equal findings it stands for.
@@ -243,7 +243,7 @@ pub struct ResponseRecord {
     pub means: Option<Means>,
     /// Who asked: `sidecar`, or a user.
     pub by: String,
-    /// Why.
+    /// Why the action was requested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// What went wrong on the way, also where another means then worked.
@@ -294,7 +294,7 @@ pub struct GapRecord {
 pub struct DaemonRecord {
     /// What, in a word: `start`, `stop`, `reload`, `retention`.
     pub event: String,
-    /// The same in a sentence.
+    /// A sentence that describes the event.
     pub message: String,
     /// Fields that belong to this event.
     #[serde(flatten)]

@@ -23,7 +23,7 @@ pub struct Resources {
     pub disk_read: Option<u64>,
     /// Bytes written to disk since the cgroup was made.
     pub disk_written: Option<u64>,
-    /// The room that is left.
+    /// The limits and free capacity that bound the sandbox's growth.
     pub room: Room,
 }
 
@@ -43,7 +43,7 @@ pub struct Room {
     pub host_memory_available: Option<u64>,
     /// Free bytes on the first filesystem that the sandbox can write to.
     pub disk_free: Option<u64>,
-    /// The same for its other filesystems. Each keeps its position from one reading to the next.
+    /// Free bytes on its other filesystems. Each keeps its index from one reading to the next.
     #[serde(default, skip_serializing_if = "are_none")]
     pub other_disks_free: [Option<u64>; MAX_DISKS - 1],
     /// Whether it can write to a filesystem whose free space is not read, such as a network's.

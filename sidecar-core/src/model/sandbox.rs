@@ -1,4 +1,4 @@
-//! Who a sandbox is.
+//! A sandbox's identity and description.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ impl Default for EngineKind {
 }
 
 super::named! {
-    /// What gives a workload a kernel of its own, and so hides its acts from the probes.
+    /// A runtime that gives a workload a guest kernel, which hides its events from the probes.
     pub enum Runtime {
         /// gVisor.
         Gvisor = "gvisor",
@@ -44,7 +44,7 @@ super::named! {
 }
 
 impl Runtime {
-    /// The one that an engine's name for a runtime, or its program's path, stands for.
+    /// Recognises a runtime from an engine's name for it, or from the path of its binary.
     pub fn called(name: &str) -> Option<Self> {
         let name = name.rsplit('/').next()?;
         let words = [
@@ -57,7 +57,7 @@ impl Runtime {
     }
 }
 
-/// A container's place in Kubernetes. It outlasts restarts, each of which gives the container a new id.
+/// A container's Kubernetes identity. It outlasts restarts, each of which gives the container a new id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
     /// The pod's namespace.
@@ -70,7 +70,7 @@ pub struct Pod {
     pub container: String,
 }
 
-/// What an engine tells of a sandbox, and profiles are matched against.
+/// A sandbox as its engine describes it. Profiles are matched against this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     /// What runs it.
@@ -81,7 +81,7 @@ pub struct Description {
     pub name: String,
     /// The image as it was asked for, or one of its names if that was by id. Empty for a plain cgroup.
     pub image: String,
-    /// All that the image goes by: its tags, then its digests, then its id.
+    /// All of the image's names: its tags, then its digests, then its id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_names: Vec<String>,
     /// The engine's labels.
@@ -91,10 +91,10 @@ pub struct Description {
     /// Where its engine listens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
-    /// What stands between its workload and the host's kernel.
+    /// The guest-kernel runtime that it runs under, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runtime: Option<Runtime>,
-    /// Its place in Kubernetes.
+    /// Its Kubernetes identity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
     /// For a container that ended before any engine named it: the profile whose rules the probes had for it.
@@ -145,7 +145,7 @@ pub struct SandboxRef {
     pub image: String,
     /// The profile that it matched.
     pub profile: String,
-    /// Its place in Kubernetes.
+    /// Its Kubernetes identity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
 }

@@ -31,7 +31,7 @@ super::named! {
         Forks = "forks",
         /// Outbound flows begun.
         Connects = "connects",
-        /// Times that the sandbox began to speak on an outbound flow, first or after an answer.
+        /// Times that the sandbox started sending on an outbound flow: at first, or after receiving a reply.
         Requests = "requests",
         /// DNS queries.
         Lookups = "lookups",

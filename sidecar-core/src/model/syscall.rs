@@ -129,7 +129,7 @@ impl Syscall {
             .map(Self)
     }
 
-    /// Every syscall number, also those that have no name yet, and without the uses.
+    /// Every syscall number, including unnamed ones, but not pseudo-syscalls such as `socket:packet`.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..numbers::COUNT as u16).map(Self).filter(|call| !call.is_use())
     }

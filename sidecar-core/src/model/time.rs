@@ -1,4 +1,4 @@
-//! Time as the pure modules are handed it.
+//! Monotonic time, which callers pass in so that this crate reads no clock.
 
 use std::ops::Add;
 use std::time::Duration;

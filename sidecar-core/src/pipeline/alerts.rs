@@ -13,7 +13,7 @@ use crate::model::{
 /// For how much running time after a resume nothing is learned from a sandbox, which finishes what it was doing and
 /// catches up on its timers.
 const SUSPECT_AFTER_RESUME: Duration = Duration::from_secs(5);
-/// A dry run leaves a runaway running, so it says what it would have done only this often.
+/// A dry run leaves a runaway running, so the action that it would have taken is logged only this often.
 const DRY_RUN_EVERY: Duration = Duration::from_secs(10);
 
 fn mute_key(cause: &Cause) -> Option<String> {
@@ -31,7 +31,7 @@ impl Turn<'_> {
         self.alert(finding, 1, self.now);
     }
 
-    /// Raises a finding that may come again and again. Unless it is critical, it waits a moment for its repeats.
+    /// Raises a finding that may repeat. Unless it is critical, it is delayed briefly for deduplication.
     pub fn raise_repeatable(&mut self, finding: Finding, count: u64) {
         let finding = self.weigh(finding);
         let critical = finding.level == Level::Critical;
@@ -49,7 +49,7 @@ impl Turn<'_> {
 
     pub fn flush_alerts(&mut self, all: bool) {
         for (finding, count, first) in self.sandbox.dedup.take_due(self.now, all) {
-            // These came while there was nothing to trip, and must not undo a resume that came after them.
+            // A delayed critical finding could not trip the breaker when it came, and must not undo a later resume.
             let note = (finding.level == Level::Critical)
                 .then(|| self.action().err().unwrap_or("nothing more was done"));
             self.write(finding, count, first, note);
@@ -256,7 +256,7 @@ impl Turn<'_> {
         self.follow_breaker();
     }
 
-    /// Does what a resume asks about the finding that tripped the breaker.
+    /// Applies a resume's `mute` and `accept` options to the finding that tripped the breaker.
     pub fn apply_resume_options(&mut self, options: ResumeOptions, by: &str) {
         self.learn_last_event();
         let (sandbox, baseline) = self.learning();

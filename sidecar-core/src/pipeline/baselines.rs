@@ -1,4 +1,4 @@
-//! Every baseline, and the brake on one that trips many sandboxes.
+//! All baselines, and the brake that disarms one that trips too many sandboxes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,14 +14,14 @@ const MAX_BASELINES: usize = 512;
 /// How many sandboxes one baseline may trip within [`BRAKE_WINDOW`].
 pub const MAX_TRIPS: usize = 4;
 pub const BRAKE_WINDOW: Duration = Duration::from_secs(60);
-/// How long its rates then trip nothing.
+/// How long a disarmed baseline's rate alerts trip no breaker.
 pub const BRAKE_TIME: Duration = Duration::from_secs(600);
 
 /// Whether a baseline may trip a sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Brake {
     Off,
-    /// This trip was one too many.
+    /// This trip exceeded the limit, and disarmed the baseline.
     JustApplied,
     On,
 }
@@ -78,7 +78,7 @@ impl Baselines {
         &mut self.entry(key).progress
     }
 
-    /// Why `key`'s sandboxes teach it nothing, if they do not.
+    /// Why the baseline of `key` is not learning, if it is stalled.
     pub(super) fn stall(&self, key: &BaselineKey, now: Moment) -> Option<Stall> {
         self.0.get(key)?.progress.stall(now)
     }
@@ -88,7 +88,7 @@ impl Baselines {
         self.0.iter().map(|(key, entry)| (key, &entry.baseline))
     }
 
-    /// Those that have changed since this was last called.
+    /// The baselines that have changed since the last call.
     pub fn take_changed(&mut self) -> impl Iterator<Item = (&BaselineKey, &Baseline)> {
         self.0.iter_mut().filter_map(|(key, entry)| {
             let changed =
@@ -106,7 +106,7 @@ impl Baselines {
         self.0.iter_mut().filter_map(due).collect()
     }
 
-    /// Whether the brake keeps `key`'s rates from tripping anything.
+    /// Whether the baseline of `key` is disarmed, so that its rate alerts trip no breaker.
     pub fn is_braked(&self, key: &BaselineKey, now: Moment) -> bool {
         self.0.get(key).is_some_and(|entry| now < entry.braked_until)
     }

@@ -1,4 +1,4 @@
-//! Which of a profile's rules cannot do their work in a sandbox, given what is seen of it.
+//! Which of a profile's rules cannot be applied or enforced in a sandbox, given its coverage.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +8,16 @@ use crate::config::{EndpointPattern, Host, Rule, Target};
 use crate::model::{Act, Body, DaemonRecord, GapRecord};
 
 crate::model::named! {
-    /// How a rule falls short in one sandbox.
+    /// Why a rule does not fully work in one sandbox.
     pub enum Shortfall {
-        /// What it names is not seen there.
+        /// The events that the rule matches are not monitored there.
         CannotApply = "cannot_apply",
         /// It raises its alerts, and denies nothing.
         CannotDeny = "cannot_deny",
     }
 }
 
-/// A plain clause for each kind of act in `coverage`.
+/// Describes each event type in `coverage` in a plain clause.
 pub fn describe_coverage(coverage: &BTreeMap<String, String>) -> Vec<String> {
     let clause = |(kind, how): (&String, &String)| {
         let act = match kind.as_str() {
@@ -39,7 +39,7 @@ pub fn describe_coverage(coverage: &BTreeMap<String, String>) -> Vec<String> {
     coverage.iter().map(clause).collect()
 }
 
-/// Whether it could only be evaluated by what the sandbox has looked up.
+/// Whether `rule` has domain patterns, which can only be matched if the sandbox's DNS lookups are seen.
 fn names_domains(rule: &Rule) -> bool {
     let Target::Endpoints(patterns) = &rule.target else { return false };
     let is_domain = |pattern: &EndpointPattern| matches!(pattern.host, Host::Name(_));
@@ -47,7 +47,7 @@ fn names_domains(rule: &Rule) -> bool {
 }
 
 impl Sandbox {
-    /// How acts of this kind are covered.
+    /// The coverage of one event type, such as `files`.
     pub fn covers(&self, kind: &str) -> &str {
         self.coverage.get(kind).map_or("", String::as_str)
     }
@@ -59,7 +59,7 @@ impl Sandbox {
             Act::Syscall => "syscalls",
             Act::Connect | Act::Resolve | Act::Listen => "network",
         };
-        // A trace tells of opens, execs, syscalls and connects, and of no name.
+        // A gVisor trace reports opens, execs, syscalls and connects, but no domain names.
         let is_untraced =
             || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || names_domains(rule);
         match self.covers(kind) {
@@ -77,7 +77,7 @@ impl Sandbox {
 }
 
 impl Turn<'_> {
-    /// Logs that more or less is seen of the sandbox than its `started` record says.
+    /// Updates the sandbox's coverage, and logs any change.
     pub fn change_coverage(&mut self, coverage: BTreeMap<String, String>) {
         if coverage == self.sandbox.coverage {
             return;
@@ -90,7 +90,7 @@ impl Turn<'_> {
         self.tell_shortfalls();
     }
 
-    /// Logs the rules that fall short, of those that the config wrote, if that is news.
+    /// Logs the user-defined rules that cannot apply or cannot deny, if that list has changed.
     pub fn tell_shortfalls(&mut self) {
         let sandbox = &mut *self.sandbox;
         let written = sandbox.profile.rules.iter().filter(|rule| !rule.is_default);

@@ -1,4 +1,4 @@
-//! Tells a client's use of its credential from a general tool's handling of one, and raises the alert for a theft.
+//! Tells a client using its own credential from a general-purpose tool reading one, and alerts on exfiltration.
 
 use std::time::Duration;
 
@@ -11,14 +11,14 @@ use crate::policy::Reader;
 
 /// The name of the finding.
 pub const EXFILTRATION: &str = "credential-exfiltration";
-/// For how long a sender is taken to hold a credential that it has read, and one that its sibling has.
+/// How long a sending tool is assumed to hold a credential: one that it read, and one that its sibling or parent read.
 const HOLD_TIME: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(2));
 
-/// What stands in for the probes where they did not follow a credential: in gVisor, and before they had the rules.
+/// User-space credential tracking, for when the probes do none: in gVisor, and before they have the rules.
 #[derive(Default)]
 pub struct Credentials {
     last_read: Option<Read>,
-    /// The process that was last found to send one.
+    /// The pid last reported for sending a credential.
     last_sender: Option<u32>,
 }
 
@@ -30,7 +30,7 @@ struct Read {
 }
 
 impl Turn<'_> {
-    /// Takes a read that went through and hit `rule`, and gives the level of its alert.
+    /// Notes a successful read that hit `rule`, and returns the level of its alert.
     pub fn weigh_read(&mut self, rule: &Rule, event: &Event) -> Level {
         let (Subject::File { file, .. }, Some(process)) = (&event.subject, &event.process) else {
             return rule.level;
@@ -49,7 +49,7 @@ impl Turn<'_> {
         rule.level
     }
 
-    /// Looks at traffic to the outside that the probes have not evaluated.
+    /// Checks an outbound connection that the probes did not evaluate for credential exfiltration.
     pub fn check_sender(&mut self, event: &Event) {
         let (Some(read), Some(sender)) =
             (&self.sandbox.history.credentials.last_read, &event.process)
@@ -57,7 +57,7 @@ impl Turn<'_> {
             return;
         };
         let age = self.now.since(read.time);
-        // A trace shows no pipes, so there the commands of one shell stand for a pipeline.
+        // A gVisor trace shows no pipes, so commands of the same shell are assumed to be piped together.
         let is_piped = self.sandbox.description.runtime.is_some()
             && (read.process.ppid == sender.ppid || Some(read.process.pid) == sender.ppid)
             && age <= HOLD_TIME.1;

@@ -89,7 +89,7 @@ impl Deduplicator {
         self.0.push(run);
     }
 
-    /// Has `greater` tell of the recent changes under the rule `name`, and gives the count of those that were waiting.
+    /// Merges the recent file changes of the rule `name` into `greater`, and returns how many were not yet reported.
     pub fn hand_over(&mut self, name: &str, greater: &mut Finding) -> u64 {
         let runs = self.0.iter_mut().filter(|run| run.finding.cause.name() == name);
         let counts = runs.map(|run| {

@@ -1,4 +1,4 @@
-//! Contained sandboxes that have no breaker here: they have stopped, no profile takes them, or this is a dry run.
+//! Dormant sandboxes: contained, but with no `Breaker` because they stopped, match no profile, or this is a dry run.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use crate::breaker::{Order, Trip};
 use crate::model::{Body, Moment, Outcome, Report, RunState, SandboxRef};
 
 impl Pipeline {
-    /// Lets one start freely again, once it has been resumed or killed.
+    /// Ends the containment of the dormant sandbox `id` after a resume or a kill, and logs the response.
     pub fn release_dormant(
         &mut self,
         time: Moment,
@@ -34,12 +34,12 @@ impl Pipeline {
         Some(self.dormant.remove(index))
     }
 
-    /// All of them.
+    /// Every dormant sandbox.
     pub fn dormant(&self) -> &[Contained] {
         &self.dormant
     }
 
-    /// The same, less those that run under a dry run, which leaves their breakers for the next daemon.
+    /// The dormant sandboxes, except those that a dry run is monitoring: it leaves their breakers for the next daemon.
     pub fn idle_dormant(&self) -> impl DoubleEndedIterator<Item = &Contained> {
         let runs = |dormant: &SandboxRef| {
             self.commons.dry_run && self.sandboxes.values().any(|run| dormant.is(&run.description))
@@ -53,14 +53,14 @@ impl Pipeline {
         dormant.find(|one| one.sandbox.is(&sandbox.description)).map(|one| &one.trip)
     }
 
-    /// Takes in how each one stands.
+    /// Updates each dormant sandbox's run state from `look`.
     pub fn see_dormant(&mut self, look: impl Fn(&Contained) -> RunState) {
         let states = self.dormant.iter().map(|one| (one, look(one)));
         let lasting = states.filter(|&(_, state)| state != RunState::Stopped);
         self.lasting = lasting.map(|(one, state)| (one.sandbox.id.clone(), state)).collect();
     }
 
-    /// How one was last seen to stand.
+    /// The last known run state of a dormant sandbox.
     pub fn dormant_state(&self, sandbox: &SandboxRef) -> RunState {
         self.lasting.get(&sandbox.id).copied().unwrap_or(RunState::Stopped)
     }

@@ -1,4 +1,4 @@
-//! What follows from a single act: its record, what it teaches the baseline, and the rules that it hits.
+//! Handles one event: logs it, adds it to the baseline, and raises findings for the rules that it hits.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,7 @@ use crate::model::{
 /// How many opens, and how many processes, are remembered for each sandbox.
 const REMEMBERED: usize = 48;
 
-/// A sandbox's latest opens and processes, which give an alert its background.
+/// A sandbox's latest opens and processes, kept as context for alerts.
 #[derive(Default)]
 pub struct History {
     /// Recent opens, and whether each has been logged.
@@ -25,7 +25,7 @@ pub struct History {
     has_ring: bool,
 }
 
-/// Whether `rule` is the critical rule for many of the changes that `other` reports one by one. One alert tells of both.
+/// Whether `rule` is a more severe, higher-count version of `other` for the same file changes. One alert covers both.
 fn outranks(rule: &Rule, other: &Rule) -> bool {
     rule.level > other.level
         && rule.count > other.count
@@ -42,7 +42,7 @@ fn remember<T>(list: &mut VecDeque<T>, item: T) {
 }
 
 impl History {
-    /// An open comes without arguments, which the exec of its process, or of the one that forked it, had.
+    /// Open events carry no arguments, so copies them from the exec of the same process or of its parent.
     fn with_arguments(&self, mut process: Process) -> Process {
         let related = |known: &&Process| {
             known.exe == process.exe
@@ -153,10 +153,10 @@ impl Turn<'_> {
             let lesser = rules.iter().filter(|other| outranks(rule, other));
             for other in lesser.filter(|_| is_first || !self.sandbox.breaker.is_tripped()) {
                 count += dedup.hand_over(&other.name, &mut finding);
-                // Where the changes came slowly, a warning has told of the first.
+                // If the changes came slowly, an earlier warning reported the first ones. Count those too.
                 count = count.max(if is_first { rule.count.into() } else { 1 });
             }
-            // Other threads were in mid-call as the first was held.
+            // Other threads were already in a syscall when the first one was stopped.
             if !is_first && finding.evidence.change.is_some() && self.sandbox.breaker.is_tripped() {
                 finding.level = Level::Info;
             }
@@ -164,7 +164,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Takes hits that the probes only counted.
+    /// Handles rule hits that the probes counted but sent no events for.
     pub fn unsent_hits(&mut self, name: &str, count: u32) {
         let profile = self.sandbox.profile.clone();
         let has_taken_over = |rule: &Rule| {
@@ -184,7 +184,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Learns from the last event. That waits for the next news, which may be the same act as a hit on a rule.
+    /// Adds the last event to the baseline. This is deferred, as the next observation may be a rule hit for that event.
     pub fn learn_last_event(&mut self) {
         if let Some((time, event)) = self.sandbox.history.last_event.take() {
             Turn { sandbox: self.sandbox, commons: self.commons, now: time }.learn(&event);
@@ -212,7 +212,7 @@ impl Turn<'_> {
             Subject::Destination { endpoint, .. } => Thing::Destination(endpoint),
             Subject::Name(resolver) => Thing::Name(resolver.domain.as_deref().unwrap_or_default()),
             Subject::Listener(endpoint) => Thing::Listener(endpoint),
-            // The samples tell of every syscall.
+            // Syscalls are learned from the samples, which count all of them.
             Subject::Syscall(_) => return,
         };
         self.meet(thing, event.process.as_ref());
@@ -230,7 +230,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Says, once, that the sandbox has a way to files that the portable tier cannot see.
+    /// Reports, once, that the sandbox has set up an io_uring, whose file operations the portable tier cannot see.
     pub fn check_blind_spot(&mut self, call: Syscall) {
         let sandbox = &mut *self.sandbox;
         let unseen = sandbox.coverage.get("io_uring").is_some_and(|coverage| coverage == "unseen");

@@ -1,4 +1,4 @@
-//! Whom a sandbox has been talking to, so that an alert on its traffic can name the host most to blame.
+//! Tracks a sandbox's traffic by remote host, so that a traffic alert can name the busiest one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use crate::model::{Cause, Endpoint, Finding, HostTraffic, Signal};
 
 /// When there are twice this many hosts, this many of the busiest are kept.
 const KEPT_HOSTS: usize = 32;
-/// The seconds in which each of a host's sums fades to about a third. The last never does.
+/// The time constants, in seconds, of each host's decaying sums. The last sum never decays.
 const HORIZONS: [f64; 4] = [3.0, 60.0, 1200.0, f64::INFINITY];
 const LIFETIME: usize = HORIZONS.len() - 1;
-/// An alert looks at the first horizon that is at least this share of the time which it is about.
+/// An alert uses the first horizon that is at least this share of the time that the alert covers.
 const HORIZON_SHARE: f64 = 0.2;
 /// A lookup before each connect would otherwise make the resolver as busy as the host.
 const RESOLVER_WEIGHT: f64 = 0.1;
@@ -29,7 +29,7 @@ enum Measure {
 type Amounts = [f64; 4];
 
 struct Host {
-    /// The last of its ports to be used.
+    /// The host's most recently used endpoint.
     endpoint: Endpoint,
     sums: [Amounts; HORIZONS.len()],
 }
@@ -83,7 +83,7 @@ impl Hosts {
         self.0 = hosts.into_iter().take(KEPT_HOSTS).collect();
     }
 
-    /// Lets `span` of running time pass.
+    /// Decays the sums by `span` of running time.
     pub fn fade(&mut self, span: Duration) {
         let factors = HORIZONS.map(|seconds| (-span.as_secs_f64() / seconds).exp());
         for host in self.0.values_mut() {

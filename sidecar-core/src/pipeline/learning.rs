@@ -14,17 +14,17 @@ use crate::model::{Act, Body, DaemonRecord, Finding, Moment, RunState, Signal, t
 const HOLD: Duration = Duration::from_secs(30);
 /// The most of a warm-up that such a hold may take.
 const MAX_HOLD_SHARE: f64 = 0.25;
-/// A warning, or a stall, that has not come up for this long is news again.
+/// A warning or a stall that has not recurred for this long counts as new again.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 /// For how long a baseline must have learned nothing for `status` to say why.
 const SHOW_AFTER: Duration = Duration::from_secs(5);
-/// The same for the log: the warm-up's length, kept within these bounds.
+/// How long a stall must last to be logged: the warm-up's length, clamped to these bounds.
 const LOG_AFTER: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
-/// A reason that no sandbox has given for this long no longer holds.
+/// A stall reason expires if no sandbox has reported it for this long.
 const REASON_LASTS: Duration = Duration::from_secs(3);
 
 crate::model::named! {
-    /// Why a baseline learns nothing. Where its sandboxes differ, the last of these is given.
+    /// Why a baseline is not learning. If its sandboxes have different reasons, the later variant wins.
     pub enum Stall {
         /// None of its sandboxes is under watch.
         Unused = "unused",
@@ -58,12 +58,12 @@ impl Stall {
 struct Stalled {
     since: Moment,
     reason: Stall,
-    /// When a sandbox first and last gave that reason.
+    /// When a sandbox first and last reported `reason`.
     reason_since: Moment,
     confirmed: Moment,
 }
 
-/// How one baseline's learning goes. It is not stored.
+/// One baseline's recent warnings and stalls. Not stored.
 #[derive(Default)]
 pub struct Progress {
     /// For each rule, limit or guard that has lately warned, when it first and last did.
@@ -71,12 +71,12 @@ pub struct Progress {
     stalled: Option<Stalled>,
     /// When each reason was last logged.
     logged: BTreeMap<Stall, Moment>,
-    /// The kinds of thing that were logged as full.
+    /// The novelty sets that have been logged as full.
     full: BTreeSet<ThingKind>,
 }
 
 impl Progress {
-    /// Notes a warning of `rule`, and gives the time since the first of its run.
+    /// Notes a warning from `rule`, and returns the time since the first warning of the current series.
     fn warn(&mut self, rule: &str, now: Moment) -> Duration {
         self.warnings.retain(|_, (_, last)| now.since(*last) < FORGET_AFTER);
         let (first, last) = self.warnings.entry(rule.into()).or_insert((now, now));
@@ -84,7 +84,7 @@ impl Progress {
         now.since(*first)
     }
 
-    /// Notes why one sandbox taught it nothing, or that it did teach.
+    /// Records why one sandbox's sample was not learned from, or `None` if it was.
     fn note(&mut self, reason: Option<Stall>, now: Moment) {
         let Some(reason) = reason else {
             self.stalled = None;
@@ -119,7 +119,7 @@ impl Progress {
     }
 }
 
-/// What a baseline would learn from the act behind `finding`. `act` is its rule's, if it has one.
+/// What a baseline would learn from the event behind `finding`. `act` is the event type of its rule, if any.
 fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
     let evidence = &finding.evidence;
     let path = evidence.file.as_ref().map(|file| file.path.as_str());
@@ -141,8 +141,8 @@ fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
 }
 
 impl Turn<'_> {
-    /// Keeps the act behind a rule's, a limit's or a guard's alert out of the baseline. Only a new kind of warning
-    /// stops all learning for a while, or one that keeps coming would stop it for good.
+    /// Keeps the event behind a rule, limit or guard alert out of the baseline. Only a new kind of warning
+    /// suspends all learning for a while; otherwise a recurring warning would suspend it forever.
     pub fn withhold(&mut self, finding: &Finding) {
         let name = finding.cause.name();
         let age = self.commons.baselines.progress_mut(&self.sandbox.key).warn(name, self.now);
@@ -156,7 +156,7 @@ impl Turn<'_> {
         sandbox.tracker.warned(offences(finding, act));
     }
 
-    /// Why the sandbox's last sample taught its baseline nothing that it needs. `has_warmed` is whether it added
+    /// Why the baseline did not learn from the sandbox's last sample. `has_warmed` is whether the sample added
     /// to the active time.
     fn stall(&mut self, has_warmed: bool) -> Option<Stall> {
         let (sandbox, baseline) = self.learning();
@@ -176,7 +176,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Logs each kind of thing that the baseline has just run out of room for.
+    /// Logs each of the baseline's novelty sets that has just become full.
     pub fn log_full_kinds(&mut self) {
         let key = &self.sandbox.key;
         let full: BTreeSet<_> = self.commons.baselines.get_mut(key).full_kinds().collect();

@@ -47,22 +47,22 @@ pub enum Effect {
     Record {
         /// When it happened.
         time: Moment,
-        /// Whom it is about.
+        /// The sandbox that it is about.
         sandbox: Option<Arc<SandboxRef>>,
         /// What it says.
         body: Body,
     },
     /// Cut a sandbox's network.
     Cut(CgroupId),
-    /// Give it back, let held processes go on, and start its rules' counts afresh.
+    /// Restore a sandbox's network, continue the processes that the probes stopped, and reset its rule counters.
     Release(CgroupId),
     /// Carry out an action, and tell [`Pipeline::finish`] how it went.
     Act {
-        /// On whom.
+        /// The sandbox to act on.
         cgroup: CgroupId,
         /// The action.
         action: Action,
-        /// The means of our own pause, if one holds.
+        /// What paused the sandbox, if sidecar paused it.
         paused_by: Option<Means>,
     },
     /// Answer a person's request.
@@ -81,11 +81,11 @@ pub struct ResumeOptions {
 /// A sandbox whose breaker is open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contained {
-    /// Who.
+    /// The sandbox.
     pub sandbox: SandboxRef,
-    /// Why.
+    /// Why its breaker is open.
     pub trip: Trip,
-    /// How it is resumed. An older daemon did not say.
+    /// How to reach the sandbox to resume it. `None` in state saved by an older daemon.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
 }
@@ -100,13 +100,13 @@ impl Contained {
 /// The thresholds that the probes keep for a sandbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Thresholds {
-    /// The rules that must not hold it, as a mask.
+    /// A mask of the muted rules, for which the probes must not stop the sandbox.
     pub muted: u64,
-    /// Whether sending a credential must not hold it either.
+    /// Whether credential exfiltration is muted, so that the probes must not stop the sandbox for it.
     pub may_send_credentials: bool,
     /// The most live tasks that it may have.
     pub task_ceiling: Option<u64>,
-    /// The most bytes that it may have sent since it came under watch.
+    /// The most bytes that the sandbox may send, counted from when monitoring began.
     pub byte_ceiling: Option<u64>,
 }
 
@@ -121,7 +121,7 @@ struct SharedState {
     tripped: BTreeSet<CgroupId>,
 }
 
-/// One sandbox's turn in the pipeline, at one time.
+/// The context for processing one sandbox at one moment.
 struct Turn<'a> {
     sandbox: &'a mut Sandbox,
     commons: &'a mut SharedState,
@@ -131,15 +131,15 @@ struct Turn<'a> {
 /// The state of every sandbox under watch, and their baselines.
 pub struct Pipeline {
     sandboxes: BTreeMap<CgroupId, Sandbox>,
-    /// Contained sandboxes that have no breaker here, oldest first.
+    /// Contained sandboxes that have no `Breaker` in this pipeline, oldest first.
     dormant: Vec<Contained>,
-    /// By id, the state of those of them that have processes.
+    /// The run state of each dormant sandbox that still has processes, by id.
     lasting: BTreeMap<String, RunState>,
     commons: SharedState,
 }
 
 impl Pipeline {
-    /// A pipeline with no sandbox under watch. Those in `contained` are contained again when they come.
+    /// An empty pipeline. The sandboxes in `contained` are contained again when they appear.
     pub fn new(
         rulebook: Arc<Rulebook>,
         baselines: Baselines,
@@ -157,7 +157,7 @@ impl Pipeline {
         Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), commons }
     }
 
-    /// What it has asked for since the last call.
+    /// Takes the effects queued since the last call.
     pub fn effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.commons.effects)
     }
@@ -181,7 +181,7 @@ impl Pipeline {
         }
     }
 
-    /// Takes news of the sandbox in `cgroup`, which happened at `time`.
+    /// Processes an observation of the sandbox in `cgroup`, made at `time`.
     pub fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
         let ends = matches!(observation, Observation::Ended(_));
         if let Observation::Started(arrival) = &observation {
@@ -233,7 +233,7 @@ impl Pipeline {
         });
     }
 
-    /// Takes a person's order for the sandbox in `cgroup`.
+    /// Handles an action that a user requested for the sandbox in `cgroup`.
     pub fn ask(&mut self, cgroup: CgroupId, order: Order, options: ResumeOptions) {
         if let (Some(request), false) = (order.request, self.sandboxes.contains_key(&cgroup)) {
             let refusal = "the sandbox is no longer watched; see `sidecar status`".into();
@@ -270,7 +270,7 @@ impl Pipeline {
         }
     }
 
-    /// Writes out the alerts that wait for their repeats to be counted.
+    /// Writes the alerts that are still waiting for deduplication.
     pub fn flush(&mut self, now: Moment) {
         for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
             self.turn(cgroup, now, |turn| {

@@ -1,4 +1,4 @@
-//! What the pipeline keeps about one sandbox, and where each observation goes.
+//! The pipeline's per-sandbox state, and the dispatch of observations.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,10 +26,10 @@ pub struct Sandbox {
     pub profile: Arc<Profile>,
     pub metadata: Metadata,
     pub coverage: BTreeMap<String, String>,
-    /// What was last logged of the rules that fall short.
+    /// The last message logged about rules that cannot apply or cannot deny.
     pub shortfalls_told: String,
     pub state: RunState,
-    /// Whether its last sample is being taken in, so that there is nothing left to contain.
+    /// Set while the sandbox's final sample is processed, when there is nothing left to contain.
     pub has_ended: bool,
     /// Whether a later run has begun, whose breaker alone says if the sandbox is contained.
     pub is_superseded: bool,
@@ -45,17 +45,17 @@ pub struct Sandbox {
     pub readings: Readings,
     pub resources: Resources,
     pub alerts: BTreeMap<Level, u64>,
-    /// The running time for which nothing more is learned from it.
+    /// The running time left until the baseline may learn from this sandbox again.
     pub suspect_for: Duration,
-    /// Whether its last news raised a rule's alert, so that the event which waits to be learned may be that act.
+    /// Whether the last observation raised a rule alert, which may be about the event that is waiting to be learned.
     pub has_just_warned: bool,
     /// Whether anything above `info` has been found since the last sample.
     pub troubled: bool,
-    /// The findings that are only `info` for some more running time. `None` stands for every rate.
+    /// The running time left for each muted rule, whose findings are only `info`. The key `None` mutes all rates.
     pub muted: BTreeMap<Option<String>, Duration>,
-    /// For how many samples on end the kernel has had it cut off, with its breaker not open.
+    /// For how many consecutive samples the kernel has had the network cut while the breaker was not open.
     pub stray_cuts: u32,
-    /// Whether a critical rate was let go because its baseline is disarmed.
+    /// Whether a critical rate alert did not trip the breaker because the baseline is disarmed.
     pub spared: bool,
     /// When a dry run last logged what it would have done.
     pub last_dry_run: Option<Moment>,
@@ -120,7 +120,7 @@ impl Sandbox {
         Some(Contained { sandbox: (*self.reference).clone(), trip, route })
     }
 
-    /// A detector tells of an episode once, so one that was let go must start again to be heard.
+    /// Resets the detectors. Each reports an episode only once, so one that was not acted on would never alert again.
     pub fn listen_afresh(&mut self) {
         self.tracker.resumed();
         self.budget.grant_afresh();

@@ -1,4 +1,4 @@
-//! What a sandbox has used and been granted, which the next daemon must not evaluate it without.
+//! Per-sandbox state that must survive a daemon restart: limit usage and mutes.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::Pipeline;
 use crate::detect::budget::Allowances;
 use crate::model::CgroupId;
 
-/// One sandbox's allowances and mutes.
+/// One sandbox's limit usage and mutes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     allowances: Allowances,
@@ -16,14 +16,14 @@ pub struct Standing {
 }
 
 impl Pipeline {
-    /// How the sandbox in `cgroup` stands now.
+    /// A snapshot of the limit usage and mutes of the sandbox in `cgroup`.
     pub fn standing(&self, cgroup: CgroupId) -> Option<Standing> {
         let sandbox = self.sandboxes.get(&cgroup)?;
         let muted = sandbox.muted.clone().into_iter().collect();
         Some(Standing { allowances: sandbox.budget.allowances(), muted })
     }
 
-    /// Has a sandbox that has just come under watch go on from `standing`.
+    /// Restores a saved snapshot into a sandbox whose monitoring has just begun.
     pub fn restore(&mut self, cgroup: CgroupId, standing: Standing) {
         if let Some(sandbox) = self.sandboxes.get_mut(&cgroup) {
             sandbox.budget.restore(standing.allowances);

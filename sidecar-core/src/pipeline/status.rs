@@ -1,4 +1,4 @@
-//! What the pipeline tells of its sandboxes and baselines.
+//! Status reports on the pipeline's sandboxes and baselines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +12,12 @@ use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Sign
 /// One sandbox, now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SandboxStatus {
-    /// Who it is.
+    /// The sandbox's identity.
     #[serde(flatten)]
     pub sandbox: SandboxRef,
     /// Whether it runs.
     pub state: RunState,
-    /// Where its breaker stands.
+    /// The breaker's state.
     pub breaker: Position,
     /// Whether its breaker is open and it has been seen to be paused.
     pub contained: bool,
@@ -27,14 +27,14 @@ pub struct SandboxStatus {
     pub reason: Option<String>,
     /// Its baseline.
     pub baseline: Option<BaselineStatus>,
-    /// For each kind of act, how well it is seen and can be denied.
+    /// For each event type, how well it is monitored and enforced.
     pub coverage: BTreeMap<String, String>,
-    /// The rules, limits and guards that cannot apply to it, or cannot deny there.
+    /// The rules, limits and guards that cannot apply to the sandbox, or cannot deny there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shortfalls: BTreeMap<String, Shortfall>,
     /// How many alerts it has had.
     pub alerts: BTreeMap<Level, u64>,
-    /// Its last second. A signal that cannot be had is left out.
+    /// The signals over the last second. Unavailable ones are left out.
     pub signals: BTreeMap<Signal, SignalStatus>,
     /// Each signal summed over its life, or for a gauge its peak.
     pub totals: BTreeMap<String, serde_json::Number>,
@@ -70,18 +70,18 @@ pub struct BaselineStatus {
     pub learned: f64,
     /// The seconds that it needs to be warm.
     pub warmup: f64,
-    /// Whether its rates trip nothing for now, because they tripped too many sandboxes.
+    /// Whether its rate alerts are barred from tripping breakers for now, because they tripped too many.
     pub disarmed: bool,
-    /// Why it learns nothing, if it has more to learn and does not.
+    /// Why the baseline is not learning, if it is stalled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<Stall>,
-    /// The kinds of thing that it has no more room for, and so neither learns nor reports.
+    /// The novelty sets that are full. New items of these kinds are neither learned nor reported.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub full: Vec<ThingKind>,
 }
 
 impl BaselineStatus {
-    /// How it stands, in a word or two, and why it learns nothing.
+    /// The baseline's state in a word or two, with the reason if it is stalled or full.
     pub fn warmth(&self) -> String {
         let state = match (self.disarmed, self.warm) {
             (true, _) => "disarmed".into(),
@@ -99,26 +99,26 @@ impl BaselineStatus {
     }
 }
 
-/// A look at one sandbox that copies nothing.
+/// A borrowed view of one sandbox's status.
 pub struct Glance<'a> {
     /// Its cgroup.
     pub cgroup: CgroupId,
-    /// Who it is.
+    /// The sandbox's identity.
     pub sandbox: &'a SandboxRef,
     /// Whether it runs.
     pub state: RunState,
-    /// Where its breaker stands.
+    /// The breaker's state.
     pub breaker: Position,
-    /// For each kind of act, how well it is seen and can be denied.
+    /// For each event type, how well it is monitored and enforced.
     pub coverage: &'a BTreeMap<String, String>,
-    /// Its last second.
+    /// The signals over the last second.
     pub readings: &'a Readings,
     /// Each signal summed over its life, or for a gauge its peak.
     pub totals: &'a BTreeMap<Signal, f64>,
 }
 
 impl Pipeline {
-    /// A look at every sandbox under watch.
+    /// A view of every monitored sandbox.
     pub fn glances(&self) -> impl Iterator<Item = Glance<'_>> {
         self.sandboxes.values().map(|sandbox| Glance {
             cgroup: sandbox.cgroup,

@@ -94,12 +94,12 @@ impl Turn<'_> {
     pub fn sampled(&mut self, sample: &Sample) {
         let sandbox = &mut *self.sandbox;
         let before = std::mem::replace(&mut sandbox.resources, sample.resources);
-        // A sample with no span only says where the totals of a sandbox older than the daemon stand.
+        // A zero-length sample only sets the starting counters of a sandbox that is older than the daemon.
         if sample.span.is_zero() {
             return;
         }
         let sees_calls = sandbox.covers("syscalls") != "unseen";
-        // A figure that first shows at the end holds what no sample has counted.
+        // A counter first seen in the final sample counts from zero, as no earlier sample included it.
         let from_zero = sandbox.totals.signals.is_empty() || sandbox.has_ended;
         let amounts = amounts(sample, &before, from_zero, sees_calls);
         sandbox.totals.opens.seen += sample.opens_seen;
@@ -108,7 +108,7 @@ impl Turn<'_> {
             let total = sandbox.totals.signals.entry(signal).or_default();
             *total = if signal.is_gauge() { total.max(amount) } else { *total + amount };
         }
-        // What is left of a last second is not stretched into a rate.
+        // The final sample may cover a fraction of a second. Do not extrapolate it into a rate.
         let seconds = sample.span.as_secs_f64().max(if sandbox.has_ended { 1.0 } else { 0.0 });
         sandbox.readings = amounts
             .iter()
@@ -123,7 +123,7 @@ impl Turn<'_> {
             if *total == u64::from(count) {
                 self.check_blind_spot(call);
             }
-            // Each time, since the first may have come while nothing could be learned.
+            // On every sample, since the first use may have come while learning was suspended.
             if !call.is_use() {
                 self.meet(Thing::Syscall(call), None);
             }

@@ -32,12 +32,12 @@ fn verb(op: FileOp) -> &'static str {
     }
 }
 
-/// Whether one command can hit `rule` with file after file, which is then one event and not many.
+/// Whether `rule` matches writes or deletes, where one command's hits on many files are reported as one.
 pub fn is_about_changes(rule: &Rule) -> bool {
     matches!(rule.act, Act::Write | Act::Delete)
 }
 
-/// Whether each such change is to another file, so that their count is one of files.
+/// Whether each of the merged changes is to a different file, so that their count is a count of files.
 fn counts_files(evidence: &Evidence) -> bool {
     evidence.folder.is_some()
         && matches!(evidence.change, Some(FileOp::Delete | FileOp::Create | FileOp::RenameFrom))
@@ -80,7 +80,7 @@ fn act(subject: &Subject) -> String {
     }
 }
 
-/// The same for an act that was refused.
+/// Rewrites a past-tense phrase for a refused operation: `opened X` becomes `tried to open X`.
 fn attempt(done: &str) -> String {
     const VERBS: [(&str, &str); 12] = [
         ("changed", "change"),
@@ -143,7 +143,7 @@ fn expectation(rule: &Rule) -> String {
     }
 }
 
-/// The finding for a hit on `rule`. Without an event, the probes had no room to say which.
+/// The finding for a hit on `rule`. `event` is `None` if the probes only counted the hit.
 pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement) -> Finding {
     let mut seen = event.map_or_else(|| "broke a rule".into(), |event| act(&event.subject));
     if enforcement == Enforcement::Refused {

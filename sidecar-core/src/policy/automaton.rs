@@ -6,12 +6,12 @@ use sidecar_common::automaton::ANSWER_CELLS;
 
 use super::glob::{self, Bytes, Glob, Token};
 
-/// Globs that answer together, as one rule's do.
+/// Globs that share one result bit, such as one rule's patterns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Group {
     pub any: Vec<Glob>,
     pub except: Vec<Glob>,
-    /// Whether to answer for the folders that `any` names on its way.
+    /// Whether to also report the ancestor folders named in `any`.
     pub above: bool,
 }
 
@@ -24,14 +24,14 @@ pub struct Table {
 /// The first state. State 0 is the dead one.
 pub const START: u32 = 1;
 
-/// No table with this many nodes behind it fits, since its states are numbered in 16 bits.
+/// Beyond this many trie nodes no table can fit, since states are numbered in 16 bits.
 const MAX_NODES: usize = 1 << 17;
 
 const ANY: usize = 0;
 const EXCEPT: usize = 1;
 const ABOVE: usize = 2;
 
-/// A place in a trie of globs. Each list of each group has a trie of its own.
+/// A node in a trie of globs. Each list of each group has its own trie.
 #[derive(Default)]
 struct Node {
     /// The groups that the trie belongs to.
@@ -110,7 +110,7 @@ impl Tries {
         Some(())
     }
 
-    /// Makes `set` a state: adds what is reached for free, and drops what can no longer change an answer.
+    /// Turns `set` into a DFA state: adds its epsilon closure, and drops nodes that can no longer change the result.
     ///
     /// Without the dropping, each pattern like `**/name/**` would double the number of states.
     fn settle(&self, set: &mut Vec<u32>) {
@@ -204,7 +204,7 @@ pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
     let mut cells: Vec<u16> = classes.iter().map(|class| class + ANSWER_CELLS as u16).collect();
     let slash = usize::from(classes[usize::from(b'/')]);
     for ((row, [matches, above]), &reach) in rows.iter().zip(answers).zip(&reaches) {
-        // An exception lets a folder off only if it covers all that the group names inside it.
+        // An `except` exempts a folder only if it covers everything that the group matches inside it.
         let above = above & reaches[usize::from(row[slash])];
         cells.extend(
             [matches, above, reach]

@@ -92,7 +92,7 @@ impl Compiler {
         Ok(globs)
     }
 
-    /// Builds a glob set with an automaton for each group. Together, groups that match anywhere would multiply.
+    /// Builds a glob set with one automaton per group. Combining unanchored groups would multiply their states.
     fn separate(&mut self, groups: &[Group]) -> Result<GlobSet, Refusal> {
         let mut globs = GlobSet::default();
         for number in 0..groups.len() {
@@ -205,7 +205,7 @@ fn cares(rule: &Rule, op: FileOp) -> bool {
     match rule.act {
         Act::Open if rule.reads_only => matches!(op, Read | Update | LinkFrom | RenameFrom),
         Act::Open => !matches!(op, Delete | Run | RunAs),
-        // A second name would let the file be written by that one.
+        // A hard link or a rename would let the file be written under another name.
         Act::Write => matches!(op, Update | Write | Create | LinkFrom | RenameFrom | RenameTo),
         Act::Delete => matches!(op, Delete | RenameFrom),
         // An allow-list names real programs, and must not catch one for having been started through a symlink.
@@ -248,7 +248,7 @@ fn folder_groups(profile: &Profile) -> [Group; 3] {
     .map(|any| Group { any, ..Group::default() })
 }
 
-/// The domains of a profile's `connect` rules. Those that share a rule, a side and ports form one group.
+/// The domains of a profile's `connect` rules, grouped by rule, list (`any` or `except`) and port range.
 #[derive(Default)]
 struct Hosts {
     groups: Vec<Group>,

@@ -1,4 +1,4 @@
-//! Evaluates in user space, with the probes' own code, the acts that the probes could not: held ones and recorded ones.
+//! Evaluates in user space, with the probes' matcher, the events that the probes could not: buffered and recorded ones.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,14 +17,14 @@ use crate::model::{Endpoint, Event, Metadata, Moment, Process, Subject, text};
 
 thread_local! {
     static CONTEXT: Box<MatchContext> = bytemuck::zeroed_box();
-    /// For questions that are about no one sandbox.
+    /// An empty slot, for queries that concern no particular sandbox.
     static NO_SLOT: Box<Slot> = bytemuck::zeroed_box();
 }
 
-/// Who reads a credential.
+/// The kind of program that reads a credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
-    /// A program that has found it by itself, to log in with.
+    /// A program that found the credential by itself, to log in with.
     Client,
     /// A general tool that sends what it is given.
     Sender,
@@ -32,7 +32,7 @@ pub enum Reader {
     Other,
 }
 
-/// Tells the matcher a sandbox's work folder, host mounts, resolvers and search domains. Past their bounds, the first ones count.
+/// Writes a sandbox's work folders, host mounts, resolvers and search domains to `config`. Excess ones are dropped.
 pub fn place(config: &SandboxConfig, metadata: &Metadata) {
     let folder = |path: &String| PathHash::of(path.trim_end_matches('/').as_bytes());
     let work = metadata.work_folder.as_ref().filter(|path| !matches!(path.as_str(), "" | "/"));
@@ -55,7 +55,7 @@ pub fn place(config: &SandboxConfig, metadata: &Metadata) {
     }
 }
 
-/// The address of which `name` is the reverse name.
+/// The address that the reverse-DNS name `name` stands for.
 pub fn reversed(name: &str) -> Option<IpAddr> {
     CONTEXT.with(|context| {
         describe(context, name, None);
@@ -74,12 +74,12 @@ impl Rulebook {
         CONTEXT.with(|context| host_groups(&self.matcher(profile, slot, context), names))
     }
 
-    /// Whether `profile` has a `resolve` rule that names every name.
+    /// Whether `profile` has a `resolve` rule that matches `*`, which makes its `except` an allow-list.
     pub fn has_name_allow_list(&self, profile: &Arc<Profile>) -> bool {
         self.policies[self.index_of(profile)].name_allow_lists != 0
     }
 
-    /// What the process is that reads the credential in `event`.
+    /// Classifies the process that reads the credential in `event`.
     pub fn reader(&self, event: &Event) -> Reader {
         let (Subject::File { op: FileOp::Read | FileOp::Update, file, .. }, Some(process)) =
             (&event.subject, &event.process)
@@ -98,7 +98,7 @@ impl Rulebook {
         self.about("", process, |matcher| matcher.role() & role::SENDER != 0)
     }
 
-    /// Asks what kinds of file and program these are, which is the same under every policy.
+    /// Runs `ask` on a matcher loaded with `path` and `process`. Any policy will do: all classify them alike.
     fn about<T>(&self, path: &str, process: &Process, ask: impl FnOnce(&Matcher<'_>) -> T) -> T {
         CONTEXT.with(|context| {
             describe(context, path, Some(process));
@@ -126,7 +126,7 @@ impl Rulebook {
 /// Evaluates one sandbox's events, and keeps the counts of its rules.
 pub struct Evaluator {
     slot: Box<Slot>,
-    /// The rules that named the first path of an act that has two.
+    /// The rules that matched the first path of a two-path operation, such as a rename.
     named: u64,
 }
 
@@ -137,12 +137,12 @@ impl Default for Evaluator {
 }
 
 impl Evaluator {
-    /// Starts the rules' counts afresh. What the sandbox has made stays its own.
+    /// Resets the rule counters. The record of which files the sandbox created is kept.
     pub fn count_afresh(&self) {
         self.slot.count_afresh();
     }
 
-    /// Counts `event` against `profile`'s rules, and gives the numbers of those that act on it.
+    /// Counts `event` against `profile`'s rules, and returns the indexes of the rules that fire.
     pub fn evaluate(
         &mut self,
         rulebook: &Rulebook,
@@ -230,7 +230,7 @@ fn host_groups<'a>(matcher: &Matcher<'_>, names: impl IntoIterator<Item = &'a St
     })
 }
 
-/// Gives the context its text and its process, as the probes would. The first argument stands in for the short name.
+/// Loads a path or name, and a process, into the context as the probes would. `argv[0]` stands in for `comm`.
 fn describe(context: &MatchContext, text: &str, process: Option<&Process>) {
     let (exe, argv) = process.map_or(("", &[][..]), |process| (&process.exe, &process.argv));
     let text = write(context, 0, text);

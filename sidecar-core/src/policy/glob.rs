@@ -48,7 +48,7 @@ pub fn name(pattern: &str) -> Glob {
         .collect()
 }
 
-/// Reads a pattern for a process's arguments, in which a space also stands for the zero that ends one.
+/// Reads a pattern for a process's arguments, in which a space also matches the NUL that ends an argument.
 pub fn arguments(pattern: &str) -> Glob {
     let gap = Token::One(Bytes::of([b' ', 0]));
     name(pattern)
@@ -84,7 +84,7 @@ fn class(text: &[u8]) -> (Token, &[u8]) {
         [b'!' | b'^', rest @ ..] => (true, rest),
         _ => (false, text),
     };
-    // A bracket in first place is a member.
+    // A `]` that comes first is a member of the class.
     let end =
         text.iter().skip(1).position(|&byte| byte == b']').map_or(text.len(), |found| found + 1);
     let (mut members, mut inside) = (Vec::new(), &text[..end]);
@@ -99,7 +99,7 @@ fn class(text: &[u8]) -> (Token, &[u8]) {
     (Token::One(set), text.get(end + 1..).unwrap_or_default())
 }
 
-/// The folders that `glob` names on its way, with their last slash. Renaming one changes what the glob matches.
+/// The folder part of `glob`, with its last slash. Renaming one of those folders changes what the glob matches.
 pub fn through_last_slash(glob: &[Token]) -> &[Token] {
     &glob[..glob.iter().rposition(|&token| token == SLASH).map_or(0, |last| last + 1)]
 }

@@ -14,13 +14,13 @@ const BULK: &str = "cp install mv ln rsync scp sftp tar bsdtar cpio zip 7z 7za d
 const MOVERS: &str = "cat tac nl head tail more less bat batcat strings tr sort uniq rev fold paste tee dd pv iconv \
     base32 base64 basenc uuencode xxd od hexdump \
     gzip pigz bzip2 xz zstd lz4 gpg age split rm rmdir unlink shred find fd fdfind";
-/// A program that is many tools in one runs as a shell, unless its short name says otherwise.
+/// Multi-call binaries such as busybox count as shells, unless their `comm` says otherwise.
 const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish busybox toybox coreutils";
-/// A copy of `rm` that is called git gains nothing.
+/// Git is recognised by its full path, so that a copy of `rm` named `git` is not trusted.
 const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/* /usr/local/libexec/git-core/* \
     /opt/**/bin/git /nix/store/*/bin/git **/*conda*/**/bin/git";
 
-/// Any program may look for these, whereas `.env` files lie anywhere and a key in `.ssh` has only ssh for a client.
+/// No reader of these counts as their client: `.env` files lie anywhere, and only ssh is the client of `.ssh` keys.
 const NO_CLIENTS: &str = "**/.env **/.env.* **/.ssh/*";
 const IN_HOME: &str = "/root/.* /root/.*/** /home/*/.* /home/*/.*/**";
 const REBUILT: &str = "node_modules site-packages dist-packages __pycache__ _cacache .pytest_cache .mypy_cache \

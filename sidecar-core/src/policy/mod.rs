@@ -35,7 +35,7 @@ impl Rulebook {
         let mut compiler = compile::Compiler::default();
         let built_in = Profile::built_in("default", OnCritical::Pause);
         let mut policies = Vec::new();
-        // The built-in rules go first, so that it is never they that find the tables full.
+        // Compile the built-in rules first, so that a full table is always blamed on a user's rule.
         for profile in [&built_in].into_iter().chain(config.profiles.iter().map(Arc::as_ref)) {
             policies.push(*compiler.policy(profile).map_err(|refusal| {
                 match profile.rules.get(refusal.rule) {
@@ -69,7 +69,7 @@ impl Rulebook {
         self.selection.profile_for(&self.config, sandbox)
     }
 
-    /// The place of `profile`'s policy among [`Self::policies`].
+    /// The index of `profile`'s policy in [`Self::policies`].
     pub fn index_of(&self, profile: &Arc<Profile>) -> usize {
         self.config
             .profiles

@@ -1,6 +1,6 @@
 //! From a pattern as it was written to the checked patterns that it stands for.
 //!
-//! Each reader's error says what is wrong and how to mend it, and leaves the line to its caller.
+//! Each parser's error says what is wrong and how to fix it. The caller adds the line number.
 
 pub mod endpoint;
 pub mod path;

@@ -3,7 +3,7 @@
 use crate::config::error::{nearest, quoted};
 use crate::model::syscall::Syscall;
 
-/// The syscalls that `text` names. A glob covers calls only, and none of their uses.
+/// The syscalls that `text` names. A glob matches real syscalls only, not pseudo-syscalls such as `socket:packet`.
 pub fn calls(text: &str) -> Result<Vec<Syscall>, String> {
     let name = text.to_lowercase();
     if name.contains('*') {

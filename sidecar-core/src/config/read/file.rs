@@ -1,4 +1,4 @@
-//! From a file as people save it to plain text.
+//! Reads a config file, and normalises its encoding and line ends.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -69,7 +69,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     text.filter(|text| odd.is_empty() && !text.contains('\0')).ok_or_else(|| not_text(0))
 }
 
-/// UTF-8, or the first line that is not. Another encoding does no harm in a comment, but in a path it would be a guess.
+/// Decodes UTF-8, or returns the first invalid line's number. Invalid bytes are tolerated only in comments.
 fn eight_bit(bytes: &[u8]) -> std::result::Result<String, usize> {
     for (place, line) in bytes.split(|&byte| byte == b'\n').enumerate() {
         let Some(start) = line.utf8_chunks().next() else { continue };

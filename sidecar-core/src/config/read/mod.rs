@@ -38,7 +38,7 @@ const DAEMON: Section = Section {
         "gvisor_command",
     ],
 };
-/// Every section, so that a key in the wrong one can be sent to its own.
+/// Every section, so that the error for a misplaced key can say where it belongs.
 pub(super) const SECTIONS: [&Section; 8] = [
     &profile::PROFILE,
     &rule::RULE,

@@ -75,7 +75,7 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
     })
 }
 
-/// Elsewhere zero often means "no limit", and here it would stop every sandbox at once.
+/// Rejects zero: in other tools it often means "no limit", but here it would stop every sandbox at once.
 fn above_zero<T: Default + PartialEq>(value: Value<'_>, amount: T) -> Result<T> {
     if amount == T::default() {
         return Err(value.problem(format!(

@@ -37,7 +37,7 @@ const DEFAULT_RULE: Section = Section {
 };
 
 const FILE_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Exec];
-/// The keys that only some acts take.
+/// The keys that only some event types accept.
 const KEY_ACTS: [(&str, &[Act]); 4] = [
     ("distinct", FILE_ACTS),
     ("scope", FILE_ACTS),
@@ -79,7 +79,7 @@ pub fn rule(value: Value<'_>) -> Result<Rule> {
     with_subject(value, &table, subject(value, &table)?)
 }
 
-/// What a rule is about: its act, its patterns, and the programs that it lets off.
+/// What a rule matches: its event type, its patterns, and the programs that it exempts.
 type Subject = (Act, Target, Vec<PathPattern>);
 
 fn with_subject(

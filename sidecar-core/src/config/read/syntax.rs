@@ -1,4 +1,4 @@
-//! Parses TOML, and names the slip behind a syntax error.
+//! Parses TOML, and names the likely mistake behind a syntax error.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};

@@ -12,7 +12,7 @@ use super::{Problem, Result, SECTIONS, Section};
 use crate::config::error::{quoted, suggestion};
 use crate::model::text::abridged;
 
-/// Other tools' words for ours.
+/// Spellings from other tools, and the sidecar values that they stand for.
 const SYNONYMS: [(&str, &str); 4] =
     [("warn", "warning"), ("crit", "critical"), ("information", "info"), ("any", "anywhere")];
 
@@ -148,7 +148,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A pattern. `true` is a likely slip for `"*"`, and would otherwise name a file or a host.
+    /// A pattern. `true` is rejected: it probably means `"*"`, and would otherwise name a file or a host.
     pub fn pattern(self) -> Result<String> {
         if self.node.get_ref().is_bool() {
             Err(self.mismatch("patterns in quotes, such as [\"*\"] for everything"))
@@ -183,7 +183,7 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// The one of `all` that is spelt so, in any case.
+    /// The item of `all` whose name is this value, ignoring case.
     pub fn choice<T: Copy>(self, all: &[T], name: impl Fn(T) -> &'static str) -> Result<T> {
         let text = self.text()?;
         let word = plain_word(&text);
@@ -225,7 +225,7 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
             format!("write [profile.{key}], below its [[profile]]")
         }
         ("warmup", _) => "it belongs under [profile.baseline]".to_owned(),
-        // `name` in a `match` is a slip for `names`, and not a key out of place.
+        // `name` in a `match` is a typo for `names`, not a misplaced key.
         (_, Some(home)) if !known.contains(&format!("{key}s").as_str()) => {
             format!("it belongs under {}", home.header)
         }
@@ -234,7 +234,7 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
     format!("unknown key {}; {fix}", quoted(key))
 }
 
-/// Serde puts the word that it did not know, and then those that it does, in backticks.
+/// Rewords a serde error. Serde puts the unknown word, and then the expected ones, in backticks.
 fn reworded(key: &str, message: &str) -> String {
     let words: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match (&words[..], message.split_once(", expected ")) {

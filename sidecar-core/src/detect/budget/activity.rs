@@ -23,7 +23,7 @@ const WORKING_CORES: f64 = 0.02;
 /// With systrap, its default platform, an idle gVisor uses some 6% of a core.
 const WORKING_CORES_IN_GVISOR: f64 = 0.1;
 
-/// Any of these shows that a busy sandbox is getting somewhere.
+/// Any of these shows that a busy sandbox is making progress.
 const IO: [Signal; 7] = [
     Signal::FileCalls,
     Signal::Opens,
@@ -35,7 +35,7 @@ const IO: [Signal; 7] = [
 ];
 /// The share of a core, or of a smaller quota, that counts as spinning.
 const BUSY_SHARE: f64 = 0.8;
-/// So does running or waiting for a core for this share of the time, as when neighbours use up a parent's quota.
+/// Running or waiting for a core this share of the time is also spinning, as when siblings use up a parent's quota.
 const RUNNABLE_SHARE: f64 = 0.9;
 /// A spinning process that loses its core for less than this is still spinning.
 const LULL: Duration = Duration::from_secs(10);
@@ -47,12 +47,12 @@ const BANDWIDTH_SECONDS: u8 = 5;
 #[derive(Debug, Default)]
 pub struct Activity {
     pub runtime: Option<Runtime>,
-    /// The cores in use, where the probes' counts were to be had too.
+    /// The cores in use. Missing unless the probes' counts are available too.
     cores: Reading,
     idle: Duration,
     busy: Duration,
     lull: Duration,
-    /// Its CPU quota in cores, if that is under one.
+    /// The sandbox's CPU quota in cores, if that is under one.
     quota: Option<f64>,
     cpu_wait: Option<Duration>,
     traffic: Reading,
@@ -73,11 +73,11 @@ impl Activity {
         let waiting =
             waits.map_or(0.0, |(now, then)| now.saturating_sub(then).as_secs_f64() / seconds);
 
-        // Without both, work could go unseen, and neither clock may run.
+        // Without both CPU time and the probes' counts, work could go unseen, so the idle and busy timers stop.
         self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
         let Some(cores) = self.cores.value else { return };
         let is_gvisors = self.runtime == Some(Runtime::Gvisor);
-        // Its bytes are counted at its interfaces, which also carry the network's own chatter.
+        // gVisor's bytes are counted at its interfaces, which also carry the network's background traffic.
         let talks = any(&[Signal::BytesIn, Signal::BytesOut])
             && (!is_gvisors || any(&[Signal::NetworkCalls, Signal::FileCalls]));
         let computes = cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES };

@@ -1,4 +1,4 @@
-//! The part of a budget that a cgroup cannot tell a new daemon.
+//! The limit usage that must be saved for the next daemon, since it cannot be read back from the cgroup.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +11,14 @@ use crate::model::Level;
 pub struct Allowances {
     /// For CPU time, bytes written, bytes sent and age: the sum, and the point from which the allowance counts.
     totals: [(f64, f64); 4],
-    /// How far memory and tasks may stand past their limits.
+    /// The memory and the task count that a resume has allowed, even if they exceed the limits.
     leeway: [f64; 2],
-    /// The checks that have tripped, which a resume grants afresh.
+    /// The checks that have tripped, whose allowances a resume renews.
     spent: Vec<Check>,
 }
 
 impl Budget {
-    /// Its allowances as they stand.
+    /// A snapshot of how much of each limit is used.
     pub fn allowances(&self) -> Allowances {
         let totals = &self.totals;
         let spent = self.raised.iter().filter(|(_, level)| **level == Level::Critical);
@@ -29,7 +29,7 @@ impl Budget {
         }
     }
 
-    /// Goes on from `allowances`.
+    /// Restores a snapshot made by [`Self::allowances`].
     pub fn restore(&mut self, allowances: Allowances) {
         let totals = &mut self.totals;
         [totals.cpu, totals.written, totals.sent, totals.age] = allowances.totals.map(Total::at);

@@ -26,7 +26,7 @@ fn fade(span: Duration, seconds: f64) -> f64 {
 #[derive(Debug, Default)]
 pub struct Disks {
     each: Vec<Disk>,
-    /// What stands in for growth on filesystems whose free space is not known.
+    /// A decaying sum of bytes written, which estimates growth on filesystems whose free space is unknown.
     recent_writes: f64,
     knows_any: bool,
 }
@@ -58,7 +58,7 @@ impl Disks {
     pub fn guard(&self) -> LimitStatus {
         let unconfirmed = match self.recent_writes {
             written if !self.knows_any => evaluate_growth(written),
-            // These may all be rewrites on a disk that is known, so they only warn.
+            // These writes may all be rewrites on a disk whose free space is known, so they only warn.
             written @ WARNING.. => LimitStatus::past(
                 Level::Warning,
                 format!(
@@ -100,9 +100,9 @@ struct Disk {
     unmatched_fall: f64,
     writes: Window<3>,
     fall: Window<3>,
-    /// The same over longer, since ZFS updates its free space only every five seconds.
+    /// The fall in free space over a longer window, since ZFS updates it only every five seconds.
     long_fall: Window<18>,
-    /// Since a resume, the free space above which a filling disk is let be.
+    /// After a resume, the free space above which a filling disk does not trip the guard again.
     leeway: Option<f64>,
 }
 

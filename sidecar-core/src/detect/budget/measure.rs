@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// A figure that may be missing. One reading lost, as when a cgroup is being removed, is not blindness.
+/// A measurement that may be missing. A brief gap, as when a cgroup is being removed, does not count as lost.
 #[derive(Debug, Default)]
 pub struct Reading {
     pub value: Option<f64>,
-    /// For how many more ticks its absence is forgiven.
+    /// The ticks left before a missing value counts as lost.
     grace: u8,
 }
 
@@ -22,7 +22,7 @@ impl Reading {
         self.grace == 0
     }
 
-    /// The value, or else the verdict for a limit on `figure`.
+    /// The value, or if it is missing, the status to give a limit on `figure`.
     pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::LimitStatus> {
         self.value.ok_or(if self.is_lost() {
             super::LimitStatus::Blind(figure)
@@ -113,7 +113,7 @@ impl<const SECONDS: u8> Window<SECONDS> {
         self.covered().map(|(seconds, rate)| seconds * rate).sum::<f64>() / f64::from(SECONDS)
     }
 
-    /// The least of the mean changes a second in the window's thirds. A figure that moves in steps keeps this up.
+    /// The lowest mean rate among the window's thirds. Unlike [`Self::steady`], it tolerates stepwise growth.
     pub fn steady_in_steps(&self) -> f64 {
         let third = f64::from(SECONDS) / 3.0;
         let (mut changes, mut age) = ([0.0; 3], 0.0);
@@ -124,7 +124,7 @@ impl<const SECONDS: u8> Window<SECONDS> {
         changes.into_iter().fold(f64::INFINITY, f64::min).max(0.0) / third
     }
 
-    /// The change a second that was kept up throughout. One burst, even across two ticks, keeps up none.
+    /// The lowest rate in the window. A single burst, even across two ticks, gives zero.
     pub fn steady(&self) -> f64 {
         let is_full = self.steps.len() >= 3
             && self.covered().map(|(seconds, _)| seconds).sum::<f64>() > f64::from(SECONDS) - 0.5;
@@ -138,7 +138,7 @@ impl<const SECONDS: u8> Window<SECONDS> {
 pub struct Gauge {
     pub now: Reading,
     pub growth: Window<3>,
-    /// How high it may stand since a resume, whatever its threshold.
+    /// The value allowed since a resume, even if it exceeds the threshold.
     pub leeway: f64,
 }
 
@@ -150,7 +150,7 @@ impl Gauge {
         self.now.note(value);
     }
 
-    /// Lets it stay at `held`, and grow by a tenth, or half way to where the kernel would stop it if that is less.
+    /// Allows `held` plus a tenth, or plus half of the distance to `hard_limit` if that is less.
     pub fn make_room(&mut self, held: f64, hard_limit: Option<u64>) {
         let halfway =
             hard_limit.map_or(f64::INFINITY, |limit| (limit as f64 - held).max(0.0) / 2.0);

@@ -14,7 +14,7 @@ const HOST_RESERVE: f64 = 0.05;
 const HOST_SECONDS: f64 = 5.0;
 /// The share of the host's memory from which a sandbox is to blame for a shortage.
 const HOST_BLAME: f64 = 0.25;
-/// Growth that counts as rising, as shares of what is held: a second and kept up, or in all since it last stood still.
+/// Growth that counts as rising, as shares of memory held: sustained per second, or in total since the last plateau.
 const CLIMB: f64 = 0.003;
 const CREEP: f64 = 0.02;
 
@@ -22,7 +22,7 @@ const CREEP: f64 = 0.02;
 pub struct MemoryUse {
     pub held: Gauge,
     hard_limit: Option<u64>,
-    /// The least that it held while standing still in the present shortage.
+    /// The lowest level at which memory use was flat during the current shortage.
     plateau: Option<f64>,
 }
 

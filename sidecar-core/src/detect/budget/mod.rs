@@ -52,13 +52,13 @@ crate::model::named! {
 
 /// Whether a sandbox is within one limit or guard, near it, or past it.
 enum LimitStatus {
-    /// Well inside it, or it does not apply.
+    /// Well within the limit, or the limit does not apply.
     Clear,
-    /// Inside it, but so near that a finding would only repeat the last one.
+    /// Within the limit, but too close to clear an earlier finding, which would then be repeated.
     Near,
-    /// Past it.
+    /// Over the limit.
     Past(Breach),
-    /// The host or the runtime does not tell this figure.
+    /// The host or the runtime does not report this measurement.
     Blind(&'static str),
 }
 
@@ -73,7 +73,7 @@ impl LimitStatus {
         Self::Past(Breach { level, seen, expected })
     }
 
-    /// The verdict for a `value` that has not passed `threshold`.
+    /// The status of a `value` that has not exceeded `threshold`.
     fn inside(value: f64, threshold: f64) -> Self {
         if value > threshold * 0.9 { Self::Near } else { Self::Clear }
     }
@@ -113,9 +113,9 @@ pub struct Budget {
     disk: disk::Disks,
     /// By cause, the highest level that was reported and has not cleared since.
     raised: BTreeMap<Check, Level>,
-    /// The limits that were reported as impossible to hold.
+    /// The limits that were reported as unenforceable.
     blind: BTreeSet<Check>,
-    /// The disk's limit or guard, while it misses some of the sandbox's writes, and those for which that was told.
+    /// The disk check, while it misses some of the sandbox's writes; then the checks already reported for that.
     disk_shortfall: Option<Check>,
     shortfalls_told: BTreeSet<Check>,
 }
@@ -136,7 +136,7 @@ impl Budget {
         self.activity.runtime = runtime;
     }
 
-    /// Takes in about a second of running time, and gives what is newly wrong.
+    /// Accounts for about a second of running time, and returns the new findings.
     pub fn tick(&mut self, profile: &Profile, tick: &Tick, resources: &Resources) -> Vec<Finding> {
         if tick.span.is_zero() {
             return Vec::new();
@@ -182,7 +182,7 @@ impl Budget {
         shortfall.into_iter().chain(findings).collect()
     }
 
-    /// Takes in the last of a sandbox that has ended, and gives the totals that have passed their limits since the last tick.
+    /// Accounts for an ended sandbox's final tick, and returns findings for totals that newly exceed their limits.
     pub fn end(&mut self, profile: &Profile, tick: &Tick, resources: &Resources) -> Vec<Finding> {
         self.totals.note(tick, resources);
         let limits = &profile.limits;
@@ -196,7 +196,7 @@ impl Budget {
         passed.filter_map(|(cause, verdict)| self.report(cause, verdict?)).collect()
     }
 
-    /// The limits and guards that cannot be held, or not on all of the sandbox's filesystems.
+    /// The limits and guards that cannot be enforced, or not on all of the sandbox's filesystems.
     pub fn shortfalls(&self) -> impl Iterator<Item = Check> {
         self.blind.iter().copied().chain(self.disk_shortfall)
     }
@@ -226,8 +226,8 @@ impl Budget {
         Some(Breach { level: Level::Info, seen, expected }.finding(check))
     }
 
-    /// Makes a resume worth having: each allowance that ran out starts again, and a gauge that stands too high may
-    /// stay there or grow a little. An allowance that has not run out is left as it is.
+    /// Keeps a resumed sandbox from tripping again at once: each exhausted allowance restarts, and a gauge over its
+    /// limit may stay there or grow a little. Other allowances are unchanged.
     pub fn grant_afresh(&mut self) {
         for (cause, level) in self.raised.iter_mut().filter(|(_, level)| **level == Level::Critical)
         {
@@ -243,7 +243,7 @@ impl Budget {
                 Check::Idle => self.activity.renew_idle(),
                 Check::BusyGuard => self.activity.renew_busy(),
             }
-            // Whoever resumed it knows how it stands, so a warning would tell them nothing.
+            // Whoever resumed the sandbox knows its usage, so suppress the warning.
             *level = Level::Warning;
         }
     }
@@ -253,7 +253,7 @@ impl Budget {
         self.tasks.ceiling(profile, room)
     }
 
-    /// The finding for the kernel's word that `live` tasks are past [`Self::task_ceiling`]. No tick repeats it.
+    /// The finding for the probes' report that `live` tasks exceed [`Self::task_ceiling`]. No tick repeats it.
     pub fn tasks_passed(&mut self, profile: &Profile, room: &Room, live: u64) -> Finding {
         let (cause, breach) = self.tasks.passed(profile, room, live);
         self.raised.insert(cause, Level::Critical);
@@ -268,7 +268,7 @@ impl Budget {
             .map(|most| most.saturating_sub(self.totals.sent.used().round() as u64))
     }
 
-    /// The finding for the kernel's word that [`Self::bytes_left`] is spent. No tick repeats it.
+    /// The finding for the probes' report that [`Self::bytes_left`] is used up. No tick repeats it.
     pub fn bytes_passed(&mut self, profile: &Profile) -> Finding {
         self.raised.insert(Check::BytesSent, Level::Critical);
         self.totals.bytes_passed(profile.limits.bytes_sent).finding(Check::BytesSent)

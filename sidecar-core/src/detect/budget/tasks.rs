@@ -8,7 +8,7 @@ use crate::config::Profile;
 use crate::model::{Level, Room, text};
 
 const WARNING: f64 = 1000.0;
-/// From this many, growth of `CLIMB` a second that is kept up is critical.
+/// From this many tasks, sustained growth of `CLIMB` a second is critical.
 const MANY: f64 = 2000.0;
 const CLIMB: f64 = 20.0;
 /// Growing past this is critical at any speed.
@@ -18,9 +18,9 @@ const MOST: u64 = 4096;
 pub struct Tasks {
     pub live: Gauge,
     hard_limit: Option<u64>,
-    /// How many it had when first seen. Thousands that were there already are not rising.
+    /// The task count when the sandbox was first seen. Thousands that were already there do not count as growth.
     first: Option<u64>,
-    /// The most since the last tick. The kernel sees a count that no tick does, if the sandbox is paused at once.
+    /// The highest count since the last tick. If the sandbox is paused at once, only the probes see that count.
     peak: f64,
 }
 

@@ -51,7 +51,7 @@ impl Totals {
         evaluate(&self.age, most.as_secs_f64(), "time", seconds, |used| format!("ran for {used}"))
     }
 
-    /// `most` is `None` if a reload took the limit away while the kernel's word was on its way.
+    /// The breach when the probes report too many bytes sent. `most` is `None` if a reload has since removed the limit.
     pub fn bytes_passed(&mut self, most: Option<u64>) -> Breach {
         let most = most.map_or(self.sent.used(), |most| most as f64);
         self.sent.exhaust(most);

@@ -11,7 +11,7 @@ use crate::model::{Finding, Level, Signal, Tick};
 
 /// The fewest seconds in a row that a trained model must find unusual.
 pub(super) const MODEL_PERSISTENCE: u32 = 5;
-/// The least standard deviation that the trained models grant a signal, in logarithms.
+/// The lowest standard deviation that the trained models assume for a signal, on a log scale.
 const MIN_DEVIATION: f64 = 0.1;
 /// The width from which a broken pattern is only `info`: bursty work has little pattern to break.
 const PATTERNLESS_WIDTH: f64 = 0.5;
@@ -23,10 +23,10 @@ pub struct Context {
     pub alerting: bool,
 }
 
-/// What came of meeting a thing.
+/// The result of checking an item, such as a program or a folder, for novelty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Met {
-    /// Whether the baseline, warm or not, did not know it.
+    /// Whether the item was new to the baseline, warm or not.
     pub new: bool,
     /// What to report, if anything.
     pub finding: Option<Finding>,
@@ -53,7 +53,7 @@ impl Warmth {
     }
 }
 
-/// The learned behaviour that the sandboxes of one key share.
+/// The learned behaviour shared by the sandboxes of one profile and image.
 #[derive(Clone, Debug)]
 pub struct Baseline {
     pub(super) active: Duration,
@@ -125,7 +125,7 @@ impl Baseline {
         ];
         for finding in others.into_iter().flatten() {
             tracker.suspect();
-            // What the rate detectors have reported is not told again in other words.
+            // Do not repeat what the rate detectors have already reported.
             if !tracker.episode.is_at(finding.level) {
                 findings.push(finding);
             }
@@ -204,7 +204,7 @@ impl Baseline {
         self.models = models;
     }
 
-    /// Learns the unusual work that a sandbox ended on, unless it was alerting.
+    /// Learns the unusual averages still pending when a sandbox ends, unless it was alerting.
     pub fn ended(&mut self, tracker: &mut Tracker, context: Context) {
         if !context.alerting {
             tracker.watch.finish(&mut self.rates);
@@ -229,7 +229,7 @@ impl Baseline {
             self.revision += 1;
         }
         let first = self.seen.contains(kind, &pattern) || tracker.set_aside(kind, pattern);
-        // A full set cannot tell what is new from what it had no room for.
+        // A full set cannot tell a new item from one that it had no room for.
         let telling = first && !self.seen.of(kind).overflowed();
         if !(telling && settings.novelty && self.warmth(settings).is_warm()) {
             return Met { new: true, finding: None };
@@ -238,7 +238,7 @@ impl Baseline {
         Met { new: true, finding: tracker.may_report_novelty().then(|| wording::novelty(thing)) }
     }
 
-    /// Whether `thing`, or its like, has been learned.
+    /// Whether the normalised pattern of `thing` has been learned.
     pub fn knows(&self, thing: Thing<'_>) -> bool {
         let (kind, pattern) = thing.normalised();
         self.seen.contains(kind, &pattern)
@@ -249,12 +249,12 @@ impl Baseline {
         self.seen.of(kind)
     }
 
-    /// The kinds of thing of which it has had to leave some out.
+    /// The kinds whose novelty sets have overflowed.
     pub fn full_kinds(&self) -> impl Iterator<Item = ThingKind> {
         ThingKind::ALL.iter().copied().filter(|&kind| self.known(kind).overflowed())
     }
 
-    /// Takes as normal what the sandbox did in its last episode, and lets it start afresh.
+    /// Accepts the sandbox's last episode as normal, and resets its detectors.
     pub fn accept(&mut self, tracker: &mut Tracker) {
         self.rates.accept(&tracker.watch);
         for (kind, pattern) in std::mem::take(&mut tracker.unlearned) {
@@ -280,7 +280,7 @@ impl Baseline {
         self.rates.prepare(settings, self.warmth(settings).is_warm());
     }
 
-    /// The settings that it last evaluated by. Once it has been stored, only their warm-up is known.
+    /// The settings last applied. For a baseline loaded from disk, only the warm-up is known.
     pub fn last_settings(&self) -> &BaselineSettings {
         self.rates.settings()
     }
@@ -295,7 +295,7 @@ impl Baseline {
         Warmth { learned: self.active, needed: settings.warmup.0 }
     }
 
-    /// From 0 for steady work, which is evaluated in seconds, to 1 for bursty work, which is evaluated by what lasts.
+    /// Burstiness, from 0 for steady work, which alerts in seconds, to 1 for bursty work, where a rise must last.
     pub fn width(&self) -> f64 {
         self.rates.width()
     }

@@ -16,7 +16,7 @@ const WARM_UP: u64 = 100;
 /// The floor of a column that is none of the signals, as a share of its first value that is not zero.
 const FLOOR_SHARE: f64 = 0.05;
 
-/// What a detector makes of one row.
+/// A detector's result for one row.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Score {
     /// Zero or more, and higher for a stranger row.

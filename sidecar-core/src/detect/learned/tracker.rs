@@ -19,14 +19,14 @@ const SUSPECT_FOR: f64 = 60.0;
 /// The novelties that a sandbox may report at once, and the seconds in which it earns one more.
 const NOVELTY_BURST: f64 = 5.0;
 const NOVELTY_EVERY: f64 = 60.0;
-/// The new things that are remembered while they may not be learned.
+/// The most new items that are remembered while they cannot be learned.
 const MAX_UNLEARNED: usize = 256;
-/// How many of the things that a sandbox broke rules with are remembered. The oldest goes.
+/// The most rule-breaking items that are remembered for a sandbox. The oldest is dropped.
 const MAX_OFFENCES: usize = 256;
 /// The seconds after a rule's warning in which a sandbox's unusual averages are not learned.
 const WARNED_FOR: f64 = 30.0;
 
-/// A stretch of time in which a detector keeps finding the same sandbox off.
+/// A period in which a detector keeps finding the same sandbox anomalous.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Episode {
     /// For each level, the seconds until it may be reported again.
@@ -34,7 +34,7 @@ pub(super) struct Episode {
 }
 
 impl Episode {
-    /// Notes the level that stands after `seconds` more, and says whether it is news.
+    /// Records the current level after `seconds` more, and returns whether it should be reported.
     pub fn reaches(&mut self, level: Option<Level>, seconds: f64) -> bool {
         let news = level.is_some_and(|level| self.quiet_for[level as usize] <= 0.0);
         for (left, &each) in self.quiet_for.iter_mut().zip(Level::ALL) {
@@ -90,7 +90,7 @@ impl Tracker {
         self.watch.score(signal as usize)
     }
 
-    /// Notes that a rule has warned of the sandbox for using `things`, which are then not learned from it.
+    /// Records a rule's warning about `things`, which are then not learned from this sandbox.
     pub fn warned<'a>(&mut self, things: impl IntoIterator<Item = Thing<'a>>) {
         self.warned_for = WARNED_FOR;
         for offence in things.into_iter().map(Thing::normalised) {
@@ -101,17 +101,17 @@ impl Tracker {
         }
     }
 
-    /// Forgets what the sandbox broke rules with, as its rules have changed.
+    /// Forgets the items that broke rules, so that they can be learned.
     pub fn forget_offences(&mut self) {
         self.offences.clear();
     }
 
-    /// Whether its rates stand at `warning` or above, so that nothing is learned from it.
+    /// Whether the sandbox's rates are at `warning` or above, so that nothing is learned from it.
     pub fn is_alerting(&self) -> bool {
         self.episode.is_at(Level::Warning)
     }
 
-    /// The seconds that the latest finding with this cause is about.
+    /// How many seconds the latest finding with this cause covers.
     pub fn finding_seconds(&self, cause: &Cause) -> f64 {
         let Cause::Signal { detector, .. } = cause else { return 0.0 };
         match detector.parse() {

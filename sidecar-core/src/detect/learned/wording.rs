@@ -10,11 +10,11 @@ use crate::config::Detector;
 use crate::model::text::{abridged, bytes, number, span};
 use crate::model::{Cause, Evidence, Finding, Level, Signal};
 
-/// The units of time in which a rate is told: the shortest in which it comes to one or more.
+/// The time units for wording a rate. The shortest one in which the rate is at least 1 is used.
 const PERIODS: [(f64, &str); 4] =
     [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour"), (86_400.0, "a day")];
 
-/// Tells values of one signal, all in the same unit of time.
+/// Formats values of one signal, all in the same unit of time.
 struct Teller {
     signal: Signal,
     period: (f64, &'static str),

@@ -99,7 +99,7 @@ pub fn in_pgpass(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>)
     }
 }
 
-/// Tells them from addresses, times, port mappings and the lines of `/etc/passwd`.
+/// Tells `.pgpass` fields from addresses, times, port mappings and the lines of `/etc/passwd`.
 fn is_pgpass(fields @ [_, port, database, user]: [&str; 4]) -> bool {
     let is_port =
         port == "*" || port.starts_with('$') || port.parse::<u16>().is_ok_and(|port| port > 1023);

@@ -75,7 +75,7 @@ pub fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
 /// What the words of a command so far say about the next one.
 #[derive(Default)]
 pub struct Command {
-    /// The last program seen that [`FLAGS`] names, and the word of its own there that has followed it, such as `login`.
+    /// The last program seen that is in [`FLAGS`], and its subcommand from that table, such as `login`.
     program: Option<(&'static str, &'static str)>,
     /// Whether one of [`CONFIGURABLE`] has been seen, and then its `config`.
     is_configurable: bool,
@@ -150,7 +150,7 @@ impl Command {
         self.is_configuring && !word.contains('=') && is_secret_name(name)
     }
 
-    /// Takes in a word, and says from where on it is a secret.
+    /// Consumes a word, and returns the offset at which a secret starts in it.
     pub fn next_word(&mut self, word: &str) -> Option<usize> {
         let secret = |expected, start: usize| match expected {
             Expected::Secret => Some(start),

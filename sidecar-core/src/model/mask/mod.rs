@@ -266,7 +266,7 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
     }
 }
 
-/// Finds tokens and private keys that show what they are.
+/// Finds tokens and private keys by their well-known prefixes.
 fn shaped(text: &str, secrets: &mut Vec<Range<usize>>) {
     const PEM: &str = "PRIVATE KEY-----";
     let bytes = text.as_bytes();

@@ -46,7 +46,7 @@ const LAUNCHERS: [&str; 16] = [
 /// How a flag's value says "from standard input".
 const STDIN: [&str; 5] = ["-", "0", "stdin", "/dev/stdin", "fd:0"];
 
-/// What a reader takes its input for.
+/// How a program or a file interprets its input.
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
     Secret,
@@ -214,7 +214,7 @@ fn in_printed(
                 .all(|byte| b" :".contains(&byte))
     };
     if let Some(format) = words.get(start).filter(is_bare_format) {
-        // In `printf '%s:%s' USER SECRET`, each colon stands for an argument that is none.
+        // In `printf '%s:%s' USER SECRET`, each colon means one leading argument that is not a secret.
         start += 1 + if let Input::Fields(colons) = input {
             format.matches(':').count().min(colons)
         } else {

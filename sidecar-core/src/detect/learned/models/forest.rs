@@ -11,7 +11,7 @@ const JITTER: f32 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
 enum Node {
-    /// With the further cuts that its rows would need.
+    /// Holds the expected number of further cuts needed to isolate one of its rows.
     Leaf(f32),
     /// The lower side is the next node.
     Cut { column: usize, at: f32, low: f32, high: f32, upper: usize },
@@ -88,7 +88,7 @@ impl Forest {
             blame[last] += (ordinary - length).max(0.0).powi(2);
             total += length;
         }
-        // Cuts fall only between the rows trained on, so the room that this row adds beyond them is counted apart.
+        // Cuts fall only within the training range, so a row's distance outside that range is scored separately.
         let beyond = || {
             row.iter()
                 .zip(&self.ranges)

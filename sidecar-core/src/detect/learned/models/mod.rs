@@ -146,7 +146,7 @@ impl Model {
     }
 }
 
-/// What one model makes of a row.
+/// One model's result for a row.
 #[derive(Clone, Debug)]
 pub struct Opinion {
     pub detector: Detector,
@@ -166,7 +166,7 @@ pub struct Models {
 }
 
 impl Models {
-    /// What each of `detectors` that has been trained makes of `row`.
+    /// Scores `row` with each of `detectors` that has been trained.
     pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<Opinion> {
         let row = self.standard(row.iter().copied());
         let opinion = |(detector, model, threshold): &(Detector, Model, f32)| {

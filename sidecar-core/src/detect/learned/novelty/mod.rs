@@ -49,16 +49,16 @@ pub enum Thing<'a> {
     Written(&'a str),
     /// A file or folder that it deleted.
     Deleted(&'a str),
-    /// Where it sent to.
+    /// An endpoint that it sent to.
     Destination(&'a Endpoint),
     /// A name that it looked up.
     Name(&'a str),
-    /// Where it listened.
+    /// An endpoint that it listened on.
     Listener(&'a Endpoint),
 }
 
 impl Thing<'_> {
-    /// Its kind, and the pattern that stands for it and its like.
+    /// The kind, and the normalised pattern that also matches similar items.
     pub fn normalised(self) -> (ThingKind, String) {
         match self {
             Self::Program(path) => (ThingKind::Program, normalise::program(path)),

@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use crate::model::Endpoint;
 
-/// The folders, counted from the root, that tell one place from another.
+/// How many leading folders of a path are kept.
 const DEPTH: usize = 4;
 const MAX_NAME_BYTES: usize = 48;
 const SCRATCH: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
-/// Where Linux begins to pick ports for those who ask for any.
+/// The start of Linux's default ephemeral port range.
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 
 /// A glob for the files of the folder that holds `path`.

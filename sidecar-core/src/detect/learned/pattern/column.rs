@@ -1,4 +1,4 @@
-//! How far one column's newest value lies from anything in its own past, seen in four ways.
+//! Compares a column's newest value with its history in four views: value, shape, level and time of day.
 
 use std::collections::VecDeque;
 
@@ -16,9 +16,9 @@ const WEIGHTS: [f64; 4] = [0.4, 0.2, 0.2, 0.2];
 /// How unlike its past a value is.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
-    /// By all four views.
+    /// The weighted evidence of all four views.
     pub all: f64,
-    /// By the views that span a few rows.
+    /// The evidence of the views that span a few rows: shape and time of day.
     pub lasting: f64,
 }
 
@@ -85,7 +85,7 @@ impl Column {
         self.past.push_front(value);
     }
 
-    /// In square roots, since the noise of a count grows with its square root.
+    /// The distance to the nearest past value, in square roots, since the noise of a count grows with its square root.
     fn nearest_value(&self, value: f32) -> Option<f64> {
         let root = |value: f32| value.abs().sqrt().copysign(value);
         let own = root(value);
@@ -113,7 +113,7 @@ impl Column {
         }))
     }
 
-    /// Against the values within an hour of this time on earlier days, and smoothed over a shape's rows.
+    /// The distance to the nearest value within an hour of this time on earlier days, smoothed over `SHAPE` rows.
     fn nearest_at_this_hour(&mut self, value: f32, day: usize) -> Option<f64> {
         let (hour, known) = ((day / 24).max(1), self.past.len());
         let days = (day..known.saturating_sub(hour)).step_by(day);

@@ -81,7 +81,7 @@ fn dot(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(left, right)| left * right).sum()
 }
 
-/// A column that has never varied takes no part.
+/// Divides by `deviation`, or returns 0 for a column that has never varied.
 fn over(value: f64, deviation: f64) -> f64 {
     if deviation > 0.0 { value / deviation } else { 0.0 }
 }

@@ -15,7 +15,7 @@ use crate::model::Level;
 
 /// The seconds that make one row, live.
 pub const ROW_SECONDS: f64 = 300.0;
-/// The rows for which a column's evidence makes more of the same a repeat, and the factor that makes it news again.
+/// Evidence is a repeat unless it is `NEWS` times stronger than any in the last `REPEAT_ROWS` rows.
 const REPEAT_ROWS: usize = 100;
 const NEWS: f64 = 1.5;
 /// How many columns' worth of evidence broken correlations are.
@@ -40,7 +40,7 @@ impl Surprise {
     const ENOUGH: f64 = 24.0;
     const LARGEST: f64 = 1000.0;
 
-    /// The logarithm of one more than the Z-score, so that views which agree outweigh one that shouts.
+    /// The logarithm of one plus the Z-score, so that several views that agree outweigh one extreme view.
     fn of(&mut self, distance: f64, grain: f64) -> f64 {
         let deviation = (self.mean_square - self.mean * self.mean).max(0.0).sqrt();
         let excess = distance - self.mean - grain;
@@ -53,7 +53,7 @@ impl Surprise {
     }
 }
 
-/// What the detector makes of one row.
+/// The detector's result for one row.
 #[derive(Clone, Copy, Debug)]
 pub struct PatternScore {
     pub score: f64,
@@ -105,7 +105,7 @@ impl Pattern {
                 verdict = PatternScore { column: at, value, level_before, ..verdict };
             }
         }
-        // The loudest column counts only when it is news. What lasts in the others confirms it, and always counts.
+        // The strongest column counts only if it is not a repeat. The others' lasting evidence always counts.
         total -= loudest.lasting;
         if !self.is_repeat(loudest.all) {
             total += loudest.all;

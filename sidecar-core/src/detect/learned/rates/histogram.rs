@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A bin's width, so that neighbours differ by 13%.
 const STEP: f64 = 0.125;
-/// The last bin, which starts at 480 million floors.
+/// The last bin, which starts at 480 million times the signal's floor.
 const LAST_BIN: usize = 160;
 
 /// Counts by bin. Bin 0 holds exact zeros, and bin `n` what lies above bin `n - 1` up to `n` steps.

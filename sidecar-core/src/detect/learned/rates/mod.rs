@@ -35,9 +35,9 @@ pub struct Unit {
     pub gauge: bool,
     /// Whether its spread says how bursty the work is.
     pub sets_width: bool,
-    /// Whether another column that departs as well is the better one to blame.
+    /// Whether it rises with almost any work, so that an alert should rather blame another anomalous column.
     pub general: bool,
-    /// Whether it counts harm that cannot be undone, and that can be over within a second.
+    /// Whether it counts irreversible harm that can be over within a second, as deletes do.
     pub destroys: bool,
 }
 
@@ -48,11 +48,11 @@ pub struct Band {
     pub mean: f64,
     /// The lower edge.
     pub low: f64,
-    /// The upper edge, past which it is slightly off.
+    /// The upper edge, where `info` begins.
     pub high: f64,
-    /// The value past which it is clearly off.
+    /// Where `warning` begins.
     pub warning: f64,
-    /// The value past which it is out of control.
+    /// Where `critical` begins.
     pub critical: f64,
 }
 
@@ -71,13 +71,13 @@ impl Column {
         self.accepted >= 0.0 && self.start.is_sound() && self.windows.iter().all(Norm::is_sound)
     }
 
-    /// The mean over `window`, or over seconds while that knows too little.
+    /// The mean over `window`, or the one-second mean while that window has too few samples.
     fn mean(&self, window: usize) -> f64 {
         let norm = &self.windows[window];
         if norm.count() >= ENOUGH { norm.mean() } else { self.seconds().mean() }
     }
 
-    /// What is known of single seconds. Where sandboxes end as soon as they start, their starts are all there is.
+    /// The distribution of one-second values. Falls back on start-up seconds, which are all that short sandboxes have.
     fn seconds(&self) -> &Norm {
         if self.windows[0].count() >= ENOUGH { &self.windows[0] } else { &self.start }
     }
@@ -89,7 +89,7 @@ pub struct Rates {
     units: Vec<Unit>,
     floors: Vec<[f64; WINDOWS.len()]>,
     columns: Vec<Column>,
-    /// What follows is worked out from the columns now and then, since that costs more than a tick may.
+    /// The fields below are derived from the columns periodically, since that is too costly for every tick.
     settings: BaselineSettings,
     policy: Policy,
     limits: Vec<Option<[Limit; WINDOWS.len()]>>,
@@ -202,7 +202,7 @@ impl Rates {
     fn limits_of(&mut self, index: usize) -> Option<[Limit; WINDOWS.len()]> {
         let (column, policy) = (&mut self.columns[index], &self.policy);
         let (unit, floors, accepted) = (self.units[index], self.floors[index], column.accepted);
-        // A window that knows too little borrows from the one before: no long average passes the peak of short ones.
+        // A window with too few samples uses the previous one's peak, which no longer average can exceed.
         let borrowed = |shape: Shape, anchor: Shape, floor: f64| {
             let at_peak = |shape: Shape| Shape { tail: shape.peak, ..shape };
             policy.limit(at_peak(shape), at_peak(anchor), accepted, floor, unit)

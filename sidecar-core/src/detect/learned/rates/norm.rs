@@ -16,7 +16,7 @@ pub struct Shape {
     pub deviation: f64,
     /// The most that ordinary work keeps up.
     pub tail: f64,
-    /// The most that it has reached at all.
+    /// The highest value reached, apart from rare outliers.
     pub peak: f64,
 }
 
@@ -37,7 +37,7 @@ pub struct Norm {
     count: u32,
     mean: f64,
     averages: Histogram,
-    /// The least of each three averages in a row: what lasted, which a lone burst does not move.
+    /// The minimum of each three consecutive averages: the sustained level, which a lone burst does not move.
     lasting: Histogram,
     /// The shape when it was first known, from which drift is measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]

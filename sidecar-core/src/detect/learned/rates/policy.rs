@@ -17,14 +17,14 @@ const STEADY_SPREAD: f64 = 5.0;
 const WIDE_SPREAD: f64 = 20.0;
 /// The seconds that a departure from a fully wide baseline must last, for each level.
 const WIDE_PERSISTENCE: [f64; 3] = [120.0, 600.0, 3600.0];
-/// The further drift allowed to a fully wide baseline, which goes on meeting new kinds of work.
+/// The extra drift allowed to a fully bursty baseline, which keeps seeing new kinds of work.
 const WIDE_DRIFT: f64 = 1e6;
 /// The share of one window's tail that a fully wide baseline grants the next: what bursty work has done for a
 /// while, another task may do for longer.
 const WIDE_CARRY: f64 = 0.4;
 /// The share of the critical margin that is left for a gauge that keeps rising, as a leak does.
 const RISING_MARGIN: f64 = 0.6;
-/// The factor by which other evidence raises a value, against a steady baseline.
+/// The factor by which values are scaled up when there is other evidence against a sandbox, for a steady baseline.
 const SUSPICION: f64 = 1.25;
 
 /// The thresholds of one signal over one window, in the signal's own unit.
@@ -32,7 +32,7 @@ const SUSPICION: f64 = 1.25;
 pub struct Limit {
     /// Where `info`, `warning` and `critical` begin.
     pub levels: [f64; 3],
-    /// The most that is learned without waiting. What was only accepted lies above it, lest it widen the baseline.
+    /// The highest value that is learned at once. It ignores accepted values, so that they do not widen the baseline.
     pub learnable: f64,
     /// Where `critical` begins for a gauge that keeps rising.
     pub rising: f64,
@@ -117,7 +117,7 @@ impl Policy {
 
     /// The least tail of a window, given that of the window before. Both are in the signal's own unit.
     pub fn carried(&self, shorter_tail: f64, unit: Unit) -> f64 {
-        // To go on holding something takes no further work.
+        // A gauge carries over in full, since holding an amount for longer takes no further work.
         shorter_tail * self.width * if unit.gauge { 1.0 } else { WIDE_CARRY }
     }
 

@@ -10,7 +10,7 @@ const START: f64 = 2.5;
 const MAX_HELD: usize = 32;
 /// The growth from one average to the next that counts as rising.
 const RISE: f64 = 1.01;
-/// How many times the harm of a whole critical run a single second must do, to be critical by itself.
+/// A single second is critical if its harm is this many times that of a whole run at the critical threshold.
 const SUDDEN: f64 = 20.0;
 
 /// What a sandbox did in one tick, and what else is known about it.
@@ -18,11 +18,11 @@ const SUDDEN: f64 = 20.0;
 pub struct TickInput<'a> {
     pub seconds: f64,
     pub values: &'a [f64],
-    /// Whether nothing may be learned from it.
+    /// Whether the sandbox is alerting, so that nothing may be learned from the tick.
     pub alerting: bool,
-    /// Whether a rule has lately warned of it, so that only usual averages may be learned.
+    /// Whether a rule has recently warned about the sandbox, so that only usual averages may be learned.
     pub warned: bool,
-    /// Whether there is other evidence against it.
+    /// Whether there is other evidence against the sandbox.
     pub suspect: bool,
 }
 
@@ -74,7 +74,7 @@ struct Window {
     elapsed: f64,
     /// Whether the average under way covers time in which the sandbox was alerting.
     tainted: bool,
-    /// Whether it covers time in which a rule had lately warned.
+    /// Whether the average under way covers time shortly after a rule's warning.
     warned: bool,
     held: Vec<Vec<(f32, f32)>>,
     departure: Option<Departure>,
@@ -91,7 +91,7 @@ impl Window {
     }
 }
 
-/// One sandbox's side of the rate detectors.
+/// One sandbox's state in the rate detectors.
 #[derive(Clone, Debug, Default)]
 pub struct Watch {
     age: f64,
@@ -132,7 +132,7 @@ impl Watch {
                 let usual = self.evaluate(rates, index, step.suspect, starting);
                 self.teach(rates, index, usual, starting);
                 if starting {
-                    // Nor may a long start pass for something that lasted.
+                    // Discard start-up averages, so that a long start does not look like sustained load.
                     self.windows[index].cells.iter_mut().for_each(|cell| cell.last = [0.0; 3]);
                 }
             }
@@ -146,7 +146,7 @@ impl Watch {
         worst
     }
 
-    /// Gives up all that has not been learned yet, since it led to an alert.
+    /// Discards the averages that are waiting to be learned, since they led to an alert.
     fn disown(&mut self) {
         for window in &mut self.windows {
             window.held = Vec::new();
@@ -177,10 +177,10 @@ impl Watch {
             }
             usual &= value.is_nan() || value <= limit.learnable;
             if starting {
-                // A start counts only where what follows is out of control too.
+                // Start-up seconds count only towards `critical`, and so only if the load continues.
                 cell.runs[..2].fill(0);
             }
-            // A clean-up that the baseline has seen is too brief for its tail, but has moved its peak.
+            // A clean-up seen in learning is too brief to move the baseline's tail, so compare with the peak too.
             let most = || limit.levels[2].max(limit.shape.peak.exp_m1() * limit.floor);
             let sudden = rates.units[column].destroys
                 && index == 0
@@ -214,7 +214,7 @@ impl Watch {
         let tainted = std::mem::take(&mut window.tainted);
         let warned = std::mem::take(&mut window.warned);
         let accepted = !usual && window.cells.iter().all(|cell| cell.runs[0] == 0);
-        // Work that was accepted is covered already.
+        // Values that a user accepted are already within the thresholds, and are not learned.
         if tainted || ((starting || warned) && !usual) || accepted {
             return;
         }
