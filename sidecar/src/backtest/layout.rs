@@ -1,4 +1,4 @@
-//! Tells a table from what surrounds it: titles, names, units, totals and notes.
+//! Separates a table from what surrounds it: titles, names, units, totals and notes.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -63,7 +63,7 @@ pub fn kinds(lines: &[Line]) -> Vec<Kind> {
     (0..usual).map(kind).collect()
 }
 
-/// How many of a line's cells are what their column holds, and how many are something else.
+/// How many of a line's cells match their column's kind, and how many do not.
 fn fit(line: &Line, kinds: &[Kind]) -> (usize, usize) {
     let data =
         kinds.iter().enumerate().filter(|(_, kind)| matches!(kind, Kind::Number | Kind::Time));

@@ -15,7 +15,7 @@ use sidecar_core::config::Detector;
 use sidecar_core::detect::learned::{Score, Scorer};
 pub use table::Table;
 
-/// The first steps from row to row, from which the usual one is taken.
+/// How many of the first intervals between rows are used to find the usual interval.
 const STEPS_SAMPLED: usize = 64;
 /// The most characters of a file that a message quotes.
 const MAX_QUOTED: usize = 200;

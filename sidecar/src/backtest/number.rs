@@ -73,7 +73,7 @@ impl<'a> Written<'a> {
         })
     }
 
-    /// The one decimal mark with which it can be read, if the other will not do.
+    /// The decimal mark with which the number parses, if only one of the two works.
     pub fn telling_mark(&self) -> Option<Decimal> {
         match (self.plain(Decimal::Point), self.plain(Decimal::Comma)) {
             (Some(_), None) => Some(Decimal::Point),

@@ -179,7 +179,7 @@ impl Table {
         (0..=last).map(move |row| if self.newest_first { last - row } else { row })
     }
 
-    /// Where this table has each of the metrics `names`. Those that share a name are taken in order.
+    /// The column index of each of the metrics `names`. Metrics that share a name are matched in order.
     pub(super) fn places_of(&self, names: &[String]) -> Result<Vec<usize>, Error> {
         let mut taken = BTreeSet::new();
         let place = |name: &String| {

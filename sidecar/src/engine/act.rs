@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Error, Executor, Reply, within};
 use crate::sandbox::Cgroup;
 
-/// How long an executor has to pause or kill before the kernel is asked.
+/// How long an executor has to pause or kill before the cgroup is frozen or killed directly.
 const EXECUTOR_TIMEOUT: Duration = Duration::from_secs(1);
-/// A thaw behind the engine's back leaves it confused, and a resume is in no hurry.
+/// Longer, since thawing the cgroup directly leaves the engine's state wrong, and a resume is not urgent.
 const RESUME_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the cgroup may lag behind an executor's "done".
 const LAG: Duration = Duration::from_millis(250);
@@ -20,7 +20,7 @@ const LAG: Duration = Duration::from_millis(250);
 const TIME_TO_FREEZE: Duration = Duration::from_secs(3);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
-/// Does `action` to the sandbox `id`, which runs in `cgroup`. `paused_by` is the means of our own pause, if one holds.
+/// Applies `action` to the sandbox `id`, which runs in `cgroup`. `paused_by` is how we paused it, if we did.
 ///
 /// Actions on one sandbox must not overlap. A resume undoes any pause, whoever made it.
 pub async fn carry_out(
@@ -48,7 +48,7 @@ pub async fn carry_out(
 
     let Attempt { means, mut troubles, .. } = attempt;
     let known = cgroup.known_state();
-    // What cannot be read must not pass for done.
+    // A state that cannot be read must not count as success.
     let undone = if action == Action::Resume { RunState::Paused } else { RunState::Running };
     let state = known.unwrap_or(undone);
     let failure = match (action, state) {
@@ -84,7 +84,8 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Asks again if only a runtime's earlier word has the sandbox as paused. Someone may have resumed it since.
+    /// Asks the executor again if only the runtime's earlier report says "paused". Someone may have
+    /// resumed the sandbox since.
     async fn check_halt(&self) {
         if self.cgroup.state() == self.cgroup.state_in_kernel() {
             return;
@@ -119,7 +120,7 @@ impl Attempt<'_> {
 
     async fn resume(&mut self, paused_by: Option<Means>) {
         let frozen = self.cgroup.state() == RunState::Paused;
-        // A pause that the engine was slow with may have landed on top of the freezer's.
+        // A slow engine's pause may have taken effect after we froze the cgroup directly.
         let engine_holds = match paused_by {
             Some(Means::Engine) if frozen => true,
             _ => {
@@ -137,7 +138,7 @@ impl Attempt<'_> {
             let answer = answer.unwrap_or_else(|_| Err(self.slow(RESUME_TIMEOUT)));
             let is_down = matches!(answer, Err(Error::Unreachable { .. }));
             self.note(answer);
-            // It would come back sure of its pause, and refuse both to exec and to unpause.
+            // The engine would come back still believing the sandbox paused, and refuse both to exec and to unpause.
             if is_down && frozen && paused_by == Some(Means::Engine) {
                 return self
                     .troubles
@@ -147,14 +148,14 @@ impl Attempt<'_> {
         if self.cgroup.state() == RunState::Paused {
             self.means = Some(Means::Cgroup);
         }
-        // Also when it is not frozen: a freeze that has not taken yet still would.
+        // Thaw even if the cgroup is not frozen: a pending freeze would still take effect.
         if self.cgroup.exists() && self.note(self.cgroup.thaw()).is_some() {
             self.leaves(RunState::Paused, LAG).await;
         }
     }
 
     async fn kill(&mut self) {
-        // The work stops now, and the engine still gets to do the killing, which is what cancels a restart policy.
+        // Freeze first to stop the work now. The engine still does the killing, since that cancels a restart policy.
         let alive = self.cgroup.populated();
         if alive {
             self.means = Some(self.executor.means());
@@ -175,7 +176,7 @@ impl Attempt<'_> {
                 until(TIME_TO_DIE, || !self.cgroup.populated()).await;
             }
             if refused {
-                // The engine takes this end for a crash, and may be about to restart the sandbox.
+                // The engine sees this exit as a crash, and may be about to restart the sandbox.
                 let _ = within(EXECUTOR_TIMEOUT, self.executor.kill(self.id)).await;
             }
         }
@@ -215,7 +216,7 @@ async fn until(limit: Duration, holds: impl Fn() -> bool) -> bool {
     true
 }
 
-/// The pauses of one cgroup that an engine has yet to answer, and the latest action on it.
+/// One cgroup's pause requests that an engine has not answered yet, and the latest action on that cgroup.
 struct Late {
     unanswered: usize,
     action: Action,

@@ -26,7 +26,7 @@ pub fn describe(path: &Path) -> Description {
     }
 }
 
-/// Finds the cgroups that match patterns. It tells of no states and no details: the cgroup itself has those.
+/// Finds the cgroups that match patterns. Sends no state or detail events, since those are read from the cgroup.
 #[derive(Clone)]
 pub struct Cgroups {
     hierarchy: Hierarchy,

@@ -7,7 +7,7 @@ use sidecar_core::model::{Means, RunState, Runtime};
 use super::{Error, Executor, Reply};
 use crate::sandbox::Cgroup;
 
-/// How long an engine has to refuse a kill that a frozen runsc keeps it from finishing.
+/// How long to wait for an engine to refuse a kill. It cannot complete one while runsc is frozen.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(100);
 
 pub struct Halting {

@@ -24,19 +24,19 @@ pub use route::{Engine, executor};
 use sidecar_core::model::{Description, Means, RunState};
 use tokio::sync::mpsc;
 
-/// Says whether a sandbox is worth an [`EngineEvent::Detailed`].
+/// Decides whether a sandbox needs an [`EngineEvent::Detailed`].
 pub type Wanted = Arc<dyn Fn(&Description) -> bool + Send + Sync>;
 
 /// Finds an engine's sandboxes.
 pub trait Discovery: Send + Sync {
-    /// The task that sends events until their receiver is dropped. It waits when the channel is full, and it
-    /// outlasts the engine's absence.
+    /// The task that sends events until their receiver is dropped. It waits when the channel is full, and keeps running
+    /// while the engine is down.
     fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()>;
 
-    /// Has the task list the sandboxes again now, and ask again which are wanted.
+    /// Makes the task list the sandboxes again now, and re-evaluate which are wanted.
     fn refresh(&self);
 
-    /// Has the task ask after a container whose cgroup has been made, if its engine's news may come late.
+    /// Makes the task look up a container whose cgroup has appeared, if its engine's events can be late.
     fn look_for(&self, _id: &str) {}
 
     /// The resolvers and host names that a sandbox was given. Quick, and does not ask the engine.
@@ -46,12 +46,12 @@ pub trait Discovery: Send + Sync {
     fn name_files(&self, id: &str) -> NameFiles;
 }
 
-/// An engine's answer, to come. Nothing is asked until it is polled.
+/// An engine's future answer. No request is sent until it is polled.
 pub type Reply<T> = BoxFuture<'static, Result<T, Error>>;
 
-/// Acts on an engine's sandboxes. Its word is not proof: [`carry_out`] checks it.
+/// Acts on an engine's sandboxes. Its answers are not trusted: [`carry_out`] checks the cgroup.
 pub trait Executor: Send + Sync {
-    /// What the log calls it.
+    /// How the log names this executor.
     fn means(&self) -> Means {
         Means::Engine
     }
@@ -69,7 +69,7 @@ pub trait Executor: Send + Sync {
     fn state(&self, id: &str) -> Reply<RunState>;
 }
 
-/// News from a [`Discovery`]. A sandbox is `Known` before anything but `Created` is said of it.
+/// An event from a [`Discovery`]. For each sandbox, `Known` comes before every event but `Created`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum EngineEvent {
     /// The engine answers. A listing follows.
@@ -79,13 +79,13 @@ pub enum EngineEvent {
         /// What happened, and what to do.
         why: String,
     },
-    /// A container has just been made, and will be `Known` once its runtime and its image's names are.
+    /// A container has just been created. `Known` follows once its runtime and its image's names are known.
     Created {
         /// What is known of it so far.
         container: Description,
-        /// Whether that includes its image's names.
+        /// Whether `container` includes its image's names.
         has_image_names: bool,
-        /// The names that its image had when they were last heard of.
+        /// The last known names of its image, which may be outdated.
         likely_image_names: Vec<String>,
     },
     /// A sandbox exists, or just did. Sent again when the description changes.
@@ -116,7 +116,7 @@ pub enum EngineEvent {
         /// The sandbox.
         id: String,
     },
-    /// Every sandbox that existed when the latest listing began has been made `Known`.
+    /// `Known` has been sent for every sandbox that existed when the latest listing began.
     Listed,
 }
 
@@ -146,7 +146,7 @@ pub struct Details {
     pub pid: Option<u32>,
     /// The host folders whose disks it can fill.
     pub disks: Vec<PathBuf>,
-    /// The cgroup below which it runs, if the engine tells.
+    /// The sandbox's parent cgroup, if the engine reports it.
     pub parent: Option<PathBuf>,
 }
 
@@ -178,24 +178,24 @@ pub enum Error {
     /// This process could not open a connection.
     #[error("cannot reach the engine, as too many files are open; raise the limit on open files")]
     NoDescriptors,
-    /// It answered with an error.
+    /// The engine answered with an error.
     #[error("the engine answered {status}: {message}")]
     Refused {
         /// The HTTP or gRPC status.
         status: u16,
-        /// The engine's own words.
+        /// The engine's message.
         message: String,
     },
-    /// It did not answer in time.
+    /// The engine did not answer in time.
     #[error("the engine did not answer within {}", sidecar_core::model::text::span(*.0))]
     Slow(Duration),
-    /// Its answer made no sense.
+    /// The engine's answer was malformed.
     #[error("the engine's answer makes no sense: {0}")]
     Nonsense(String),
-    /// The service that acts in its place did not.
+    /// The webhook that acts instead of the engine failed.
     #[error("the executor's webhook {0}")]
     Webhook(String),
-    /// It lacks the image for a container.
+    /// The engine lacks the image for a container.
     #[error("the engine has no image {0:?}, and sidecar pulls none; get it with `docker pull {0}`")]
     NoImage(String),
     /// The kernel refused.
@@ -211,7 +211,7 @@ fn lacks_descriptors(error: &std::io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// Asks again for as long as no descriptor is free, which is no fault of the engine's.
+/// Retries for as long as no file descriptor is free, which is not the engine's fault.
 async fn patiently<T, F: Future<Output = Result<T, Error>>>(
     ask: impl Fn() -> F,
 ) -> Result<T, Error> {

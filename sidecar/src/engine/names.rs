@@ -16,16 +16,16 @@ const MAX_HOSTS: usize = 256;
 /// How a sandbox turns names into addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NameFiles {
-    /// The servers that it asks: the first 8.
+    /// The DNS servers: the first 8.
     pub resolvers: Vec<IpAddr>,
-    /// The domains that it tries each name in, in lower case.
+    /// The search domains, in lower case.
     pub search: Vec<String>,
-    /// The names, in lower case, that it need not ask for: the first 256.
+    /// The entries of `hosts`, in lower case: the first 256.
     pub hosts: Vec<(String, IpAddr)>,
 }
 
 impl NameFiles {
-    /// The host's own, which a plain cgroup shares.
+    /// The host's files, which a plain cgroup shares.
     pub fn of_host() -> Self {
         let mut names = Self::in_folder(Path::new("/etc"));
         if names.resolvers.is_empty() {
@@ -37,7 +37,7 @@ impl NameFiles {
 
     /// Merges files that were read before a sandbox's first instruction with what its settings made `likely`.
     ///
-    /// The files know best, as an engine does not tell of its own `--dns`. But Docker writes its embedded resolver
+    /// The files take precedence, as an engine does not report its own `--dns`. But Docker writes its embedded resolver
     /// into them only after the cgroup is made.
     pub fn or_likely(mut self, likely: &Self) -> Self {
         if self.resolvers.is_empty() || likely.resolvers == [EMBEDDED_RESOLVER] {

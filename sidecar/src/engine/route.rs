@@ -46,7 +46,7 @@ impl Engine {
         })
     }
 
-    /// What finds its sandboxes.
+    /// The engine's [`Discovery`].
     pub fn discovery(&self) -> &dyn Discovery {
         match self {
             Self::Docker(engine) => engine,
@@ -55,13 +55,13 @@ impl Engine {
         }
     }
 
-    /// `trouble`, with its address in it. With several engines, each message must say whose it is.
+    /// Adds the engine's address to `trouble`. With several engines, each message must say which it is about.
     pub fn own(&self, trouble: String) -> String {
         let address = self.address();
         if trouble.contains(address) { trouble } else { format!("{address}: {trouble}") }
     }
 
-    /// Whether `route` leads to it. A microVM has a socket of its own, which no engine is named by.
+    /// Whether `route` leads to this engine. Firecracker matches by kind, since each microVM has its own socket.
     pub fn is_end_of(&self, route: &Route) -> bool {
         match self {
             Self::Firecracker(_) => route.engine == EngineKind::Firecracker,
@@ -69,7 +69,7 @@ impl Engine {
         }
     }
 
-    /// Where it is looked for.
+    /// The engine's address, or Firecracker's glob.
     pub fn address(&self) -> &str {
         match self {
             Self::Docker(engine) => engine.address(),

@@ -32,7 +32,7 @@ impl Service {
         let service = Self(self.0.clone());
         Box::pin(async move {
             let (answer, answered) = oneshot::channel();
-            // The runtime would wait for a blocking task of its own before the daemon could stop.
+            // Tokio would wait for a `spawn_blocking` task before the daemon could stop.
             let thread = std::thread::Builder::new().name("executor".into());
             let posting = thread.spawn(move || answer.send(service.post(action)));
             posting.map_err(|error| Error::Webhook(format!("was not asked: {error}")))?;
@@ -92,7 +92,8 @@ impl Executor for Service {
         self.ask(Action::Kill)
     }
 
-    /// It cannot be asked, and may have acted on a pause that it did not answer. So it hears of every resume.
+    /// The service cannot be queried, and may have carried out a pause that it did not answer. So
+    /// it is sent every resume.
     fn state(&self, _: &str) -> Reply<RunState> {
         Box::pin(async { Ok(RunState::Paused) })
     }

@@ -21,7 +21,7 @@ use crate::api::control::{self, Call, Reply, Request};
 const MAX_CONNECTIONS: usize = 32;
 const TIME_FOR_A_CONNECTION: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// Connections that say nothing give way well within the time that Prometheus allows a scrape.
+/// Silent connections are closed well within Prometheus's scrape timeout.
 const TIME_TO_ASK: Duration = Duration::from_secs(2);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 
@@ -81,7 +81,7 @@ impl Site {
         }
         let response = match path.as_str() {
             "/metrics" if method == Method::GET => self.scrape().await,
-            // A HEAD gets no figures, so it must not be an ended sandbox's last scrape.
+            // A HEAD response has no body, so it must not use up an ended sandbox's last scrape.
             "/metrics" | "/healthz" => self.problems().await.map(|_| readiness(&[], &[])),
             "/readyz" => {
                 self.problems().await.map(|problems| readiness(&problems, &self.metrics.warnings()))
@@ -108,7 +108,7 @@ impl Site {
     async fn scrape(&self) -> Option<Response<String>> {
         let _turn = self.turn.lock().await;
         let snapshot = self.metrics.ask();
-        // The daemon hands over the snapshot at the end of a turn, and any call makes it take one.
+        // The daemon delivers the snapshot at the end of a loop iteration, and any control call triggers one.
         self.problems().await?;
         let snapshot = timeout(TIME_TO_ANSWER, snapshot).await.ok()?.ok()?;
         Some(match tokio::task::spawn_blocking(|| snapshot.render()).await.ok()? {

@@ -1,4 +1,4 @@
-//! What the daemon tells other systems: metrics, health checks and the sinks.
+//! The daemon's outputs to other systems: metrics, health checks and the sinks.
 
 mod http;
 mod metrics;

@@ -9,9 +9,9 @@ pub enum Error {
     /// A file could not be read or written.
     #[error("cannot {verb} {path}: {cause}")]
     File {
-        /// What was tried.
+        /// The operation that failed.
         verb: &'static str,
-        /// On which file.
+        /// The file.
         path: PathBuf,
         /// What the system said.
         cause: io::Error,
@@ -22,7 +22,7 @@ pub enum Error {
     /// A setting, an argument or a file that the user gave cannot be used.
     #[error("{0}")]
     Input(String),
-    /// The log is not in a state that allows it.
+    /// The log's state does not allow the operation.
     #[error("{0}")]
     Refused(String),
 }

@@ -24,7 +24,7 @@ pub struct Listing {
     pub segments: Vec<u64>,
     /// Segments' checkpoints, by their size.
     pub checkpoints: Vec<u64>,
-    /// Files that pass for segments and are not named like one.
+    /// Files that look like segments but lack a valid segment name.
     pub strays: Vec<String>,
 }
 

@@ -83,7 +83,7 @@ pub fn inert(json: &[u8]) -> Cow<'_, [u8]> {
 
 /// The fields that chain a record to the one before.
 pub struct Link<'a> {
-    /// Its place in the log.
+    /// The record's number in the log.
     pub seq: u64,
     /// The hash of the line before, in hex.
     pub prev: &'a [u8],
@@ -92,7 +92,7 @@ pub struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    /// Reads them from a stored line, without a JSON parser if it is laid out as written.
+    /// Reads the fields from a stored line, without a JSON parser if the line has the writer's layout.
     pub fn of(line: &'a [u8]) -> Option<Self> {
         Self::as_written(line).or_else(|| {
             #[derive(Deserialize)]

@@ -20,7 +20,7 @@ impl Tree {
         self.push_and_tell(leaf, |_, _, _| {});
     }
 
-    /// Appends a leaf, and tells the level, index and hash of each subtree that this completes.
+    /// Appends a leaf, and calls `tell` with the level, index and hash of each subtree that this completes.
     pub fn push_and_tell(&mut self, leaf: Hash, mut tell: impl FnMut(u8, u64, Hash)) {
         let mut hash = leaf;
         tell(0, self.size, hash);

@@ -39,14 +39,14 @@ impl Trust {
         Self(keys)
     }
 
-    /// Whether a key signed `checkpoint` that had the right to.
+    /// Whether `checkpoint` is signed by a key that is valid for its size.
     pub fn accepts(&self, checkpoint: &Checkpoint) -> bool {
         self.0
             .iter()
             .any(|(key, sizes)| sizes.contains(&checkpoint.size()) && checkpoint.is_signed_by(key))
     }
 
-    /// Whether `key` is one of them.
+    /// Whether `key` is the trusted key, or linked to it by handovers.
     pub fn knows(&self, key: &PublicKey) -> bool {
         self.0.iter().any(|(known, _)| known == key)
     }

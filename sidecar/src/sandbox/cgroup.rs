@@ -14,8 +14,8 @@ use super::hierarchy::{is_shortage, refuse_own};
 use super::mounts::Membership;
 use super::{Error, Hierarchy, files, stats, twin};
 
-/// An open cgroup. It works through its folder's descriptor, so it never acts on a namesake made later.
-/// Cheap to clone.
+/// An open cgroup. It works through its folder's descriptor, so it never acts on a later cgroup of
+/// the same name. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Cgroup(Arc<Open>);
 
@@ -59,7 +59,7 @@ impl Cgroup {
         &self.0.hierarchy
     }
 
-    /// Whether it has not been removed.
+    /// Whether the cgroup still exists.
     pub fn exists(&self) -> bool {
         !files::read_at(self, "cgroup.events").is_err_and(|error| files::is_gone(&error))
     }
@@ -83,12 +83,12 @@ impl Cgroup {
         }
     }
 
-    /// The same, where what cannot be read must pass for neither contained nor ended.
+    /// Like [`Self::known_state`], but an unreadable state counts as running, never as contained or ended.
     pub fn state(&self) -> RunState {
         self.known_state().unwrap_or(RunState::Running)
     }
 
-    /// The same, without regard to its runtime's word.
+    /// Like [`Self::state`], but ignores a pause that only the runtime reports.
     pub fn state_in_kernel(&self) -> RunState {
         self.known_state_in_kernel().unwrap_or(RunState::Running)
     }
@@ -105,18 +105,19 @@ impl Cgroup {
     fn is_frozen_in_v1(&self) -> Option<bool> {
         match self.v1_freezer() {
             Some(switch) => Some(or_empty(files::read(switch))?.trim() == "FROZEN"),
-            // The search for a twin takes descriptors.
+            // Finding the matching v1 cgroup needs free descriptors.
             None => {
                 (self.hierarchy().v1("freezer").is_none() || self.has_spare::<3>()).then_some(false)
             }
         }
     }
 
-    /// Takes the word of the runtime that has paused its workload, if one has. That counts only while it rests.
+    /// Records which runtime reports having paused the workload, if any. This is believed only
+    /// while little CPU is used.
     pub fn set_halted(&self, by: Option<Runtime>) {
         let mut halt = self.halt();
         match (by, *halt) {
-            // From an unknown start no work is counted, until the measure starts afresh.
+            // If the CPU time cannot be read, no use is counted until the next measuring window.
             (Some(runtime), Halt::None) => {
                 *halt = Halt::new(runtime, Instant::now(), self.cpu().unwrap_or(Duration::MAX))
             }
@@ -125,17 +126,17 @@ impl Cgroup {
         }
     }
 
-    /// Takes news that its workload has acted in the last `span`, which may disprove what its runtime has said.
+    /// Notes that the workload was active in the last `span`, which may disprove the runtime's reported pause.
     pub fn note_work(&self, span: Duration) {
         self.halt().note_work(Instant::now(), span);
     }
 
-    /// Stops believing its runtime, until that has resumed it.
+    /// Stops believing the runtime's reported pause, until the runtime reports a resume.
     pub fn doubt_halt(&self) {
         *self.halt() = Halt::Belied;
     }
 
-    /// The word that [`Self::set_halted`] took, true or not.
+    /// Whether the runtime has reported a pause through [`Self::set_halted`], believed or not.
     pub fn is_said_to_be_halted(&self) -> bool {
         *self.halt() != Halt::None
     }
@@ -175,11 +176,11 @@ impl Cgroup {
     }
 
     fn v1_freezer(&self) -> Option<PathBuf> {
-        // v1 folders are found by path, and once this cgroup is gone the path may be a namesake's.
+        // v1 folders are found by path, and once this cgroup is gone a new one may have that path.
         Some(twin::find(self, "freezer").filter(|_| self.exists())?.join("freezer.state"))
     }
 
-    /// Asks the kernel to freeze it. [`Self::state`] tells when that has taken.
+    /// Asks the kernel to freeze the cgroup. [`Self::state`] shows when the freeze is complete.
     pub fn freeze(&self) -> Result<(), Error> {
         refuse_own(self.path())?;
         self.set("cgroup.freeze", "1", "freeze")
@@ -202,7 +203,7 @@ impl Cgroup {
         }
     }
 
-    /// Sends SIGKILL to every process, frozen or not. [`Self::populated`] tells when they have ended.
+    /// Sends SIGKILL to every process, frozen or not. [`Self::populated`] shows when they have ended.
     pub fn kill(&self) -> Result<(), Error> {
         refuse_own(self.path())?;
         match self.set("cgroup.kill", "1", "kill") {
@@ -242,7 +243,7 @@ impl Cgroup {
         }
     }
 
-    /// Whether the two descriptors that [`Self::signal`] needs can be had.
+    /// Whether the two descriptors that [`Self::signal`] needs are available.
     pub fn can_signal(&self) -> bool {
         self.has_spare::<2>()
     }
@@ -260,7 +261,7 @@ impl Cgroup {
     }
 }
 
-/// A file's text, which is empty if there is no such file. `None` if it could not be read for a shortage.
+/// A file's text, which is empty if there is no such file. `None` if descriptors or memory ran out.
 fn or_empty(read: std::io::Result<String>) -> Option<String> {
     read.map_or_else(|error| (!is_shortage(&error)).then(String::new), Some)
 }

@@ -14,9 +14,9 @@ use super::mounts::{self, Mount};
 use super::{Cgroup, Host, files, host};
 
 const MAX_FOLDERS: usize = 16;
-/// The processes whose mounts are read. A runtime's own may come first, and have other mounts.
+/// How many processes' mounts are read. The runtime's own processes may come first, and have other mounts.
 const MAX_PROCESSES: usize = 4;
-/// What is mounted here is the kernel's or a desktop's, and no place for work.
+/// Mounts here belong to the kernel or a desktop session, not to a workload.
 const SYSTEM_FOLDERS: [&str; 4] = ["/proc", "/sys", "/dev", "/run/user"];
 /// The filesystems whose writeback cgroup v2 charges to the cgroup that wrote.
 const CHARGED: [&str; 6] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs"];
@@ -51,7 +51,7 @@ fn statvfs_in(pid: u32, point: &Path) -> rustix::io::Result<StatVfs> {
     fstatvfs(openat2(open(root, flags, Mode::empty())?, point, flags, Mode::empty(), resolve)?)
 }
 
-/// What one look at a sandbox's filesystems has found.
+/// The result of one scan of a sandbox's filesystems.
 #[derive(Default)]
 struct Survey {
     /// By device number, in the order found.
@@ -107,7 +107,7 @@ impl Survey {
             if self.knows(mount.device) {
                 continue;
             }
-            // Asking a server could hold the daemon up without end.
+            // A call to a remote filesystem could block the daemon for ever.
             if remote.iter().any(|remote| mount.point.starts_with(&remote.point)) {
                 self.has_unread_space = true;
                 continue;
@@ -137,12 +137,12 @@ fn can_fill(mount: &Mount) -> bool {
 struct Disk {
     device: u64,
     place: SpaceSource,
-    /// Whether it has just taken another's position, whose free space its own must not be compared with.
+    /// Set if this filesystem has just taken over another's index. Their free space must not be compared.
     is_new: bool,
     was_read: bool,
 }
 
-/// One sandbox's filesystems. Each keeps its position in [`Room`] from sample to sample.
+/// One sandbox's filesystems. Each keeps its index in [`Room`] from sample to sample.
 #[derive(Default)]
 pub struct Disks {
     folders: Vec<PathBuf>,
@@ -192,7 +192,7 @@ impl Disks {
         }
     }
 
-    /// Whether it should be surveyed before its time.
+    /// Whether the filesystems should be scanned again ahead of schedule.
     pub fn is_stale(&self) -> bool {
         self.is_stale
     }
@@ -202,7 +202,7 @@ impl Disks {
         let read =
             |disks: &Self| disks.disks.each_ref().map(|disk| disk.as_ref()?.place.free(host));
         let mut free = read(self);
-        // The process through which one was reached has ended.
+        // A filesystem is lost when the process through which it was reached has ended.
         let is_lost = |(disk, free): (&Option<Disk>, &Option<u64>)| {
             free.is_none() && disk.as_ref().is_some_and(|disk| disk.was_read)
         };

@@ -132,7 +132,7 @@ impl Polled {
 
     pub fn read(&self, at: impl AsFd) -> Option<String> {
         match &self.kept {
-            // These files are one record, which a second read would have the kernel make afresh.
+            // These files are a single record, which the kernel would generate again for a second read.
             Some(file) => {
                 let mut chunk = [std::mem::MaybeUninit::uninit(); 4096];
                 match rustix::io::pread(file, &mut chunk, 0).ok()? {

@@ -15,7 +15,7 @@ use super::{Cgroup, Error, Hierarchy, files};
 const PARENT: &str = "sidecar";
 const TIME_TO_DIE: Duration = Duration::from_secs(5);
 
-/// Limits that the kernel holds a [`FreshCgroup`] to.
+/// Limits that the kernel enforces on a [`FreshCgroup`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Caps {
     /// Bytes of memory, with no swap beyond them.
@@ -24,7 +24,7 @@ pub struct Caps {
     pub tasks: Option<u64>,
 }
 
-/// A cgroup at `/sidecar/NAME.PID.N`. Dropping it kills what is in it and removes it, and `/sidecar` with the last.
+/// A cgroup at `/sidecar/NAME.PID.N`. Dropping it kills its processes and removes it, and `/sidecar` too if empty.
 #[derive(Debug)]
 pub struct FreshCgroup {
     cgroup: Cgroup,
@@ -32,9 +32,9 @@ pub struct FreshCgroup {
 }
 
 impl FreshCgroup {
-    /// Makes the cgroup, and removes the empty ones that processes now dead have left.
+    /// Creates the cgroup, and removes empty ones that dead processes have left behind.
     ///
-    /// On a hybrid host it gets v1 twins below this process's own v1 cgroups, whose limits so go on holding.
+    /// On a hybrid host, matching v1 cgroups are created below this process's own, whose limits therefore still apply.
     pub fn create(hierarchy: &Hierarchy, name: &str, caps: Caps) -> Result<Self, Error> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
@@ -45,7 +45,7 @@ impl FreshCgroup {
         let parent = hierarchy.mount_point().join(PARENT);
         let v2 = folders.make(&parent, &name)?;
         for controller in ["+memory", "+pids", "+io"] {
-            // This fails for one that the root does not hand down, and the root is not ours to change.
+            // This fails for a controller that the root does not delegate, and the root is not ours to change.
             let _ = files::write(parent.join("cgroup.subtree_control"), controller);
         }
         let own = Membership::of("self").map_err(Error::io("read", "/proc/self/cgroup"))?;
@@ -117,7 +117,7 @@ fn cap(controller: &'static str, file: &Path, value: u64) -> Result<(), Error> {
     })
 }
 
-/// The folders made so far, which go again on drop.
+/// The folders created so far, which are removed on drop.
 #[derive(Debug, Default)]
 struct Folders(Vec<PathBuf>);
 
@@ -154,7 +154,7 @@ impl Drop for Folders {
     }
 }
 
-/// Says whether it found any.
+/// Removes the cgroups in `parent` whose creator is dead, and returns whether it found any.
 fn sweep(parent: &Path) -> bool {
     let mut found = false;
     for name in files::open_folder(CWD, parent).map(files::children).unwrap_or_default() {

@@ -1,6 +1,6 @@
 //! Gives a container a v2 cgroup when its runtime has made only v1 ones, as runsc does on a hybrid host.
 //!
-//! That tree has no controllers there, so the move changes nothing about how the container runs.
+//! The v2 tree has no controllers on such a host, so the move changes nothing about how the container runs.
 
 use std::fs;
 use std::os::fd::AsFd;
@@ -46,7 +46,7 @@ impl Hierarchy {
             let moves = members.into_iter().filter(is_stray);
             let moves =
                 moves.map(|pid| files::write(folder.join("cgroup.procs"), &pid.to_string()));
-            // One that has just ended cannot be moved.
+            // A process that has just ended cannot be moved.
             if moves.filter(Result::is_ok).count() == 0 {
                 break;
             }

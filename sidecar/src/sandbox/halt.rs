@@ -4,20 +4,20 @@ use std::time::{Duration, Instant};
 
 use sidecar_core::model::Runtime;
 
-/// The CPU time that a paused runtime may use in one look, besides its share of the time that has gone by.
+/// The CPU time that a paused runtime may use in one check, on top of its share of the elapsed time.
 const SLACK: Duration = Duration::from_millis(100);
-/// How often the measure starts afresh, so that a long rest does not hide new work.
+/// How often the measuring window restarts, so that a long idle period does not hide new work.
 const STRETCH: Duration = Duration::from_secs(10);
-/// How long after a pause the news of what was done before it can still come.
+/// How long after a pause events from before it can still arrive.
 const STRAGGLING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Halt {
     #[default]
     None,
-    /// The runtime has said since `began` that it is paused. At `then` it had used this much `cpu`.
+    /// The runtime has reported a pause since `began`. At the time `then`, it had used this much `cpu`.
     Since { runtime: Runtime, began: Instant, then: Instant, cpu: Duration },
-    /// It says so, and works on.
+    /// The runtime reports a pause, but the workload is still active.
     Belied,
 }
 
@@ -26,7 +26,7 @@ impl Halt {
         Self::Since { runtime, began: now, then: now, cpu }
     }
 
-    /// Takes news that the workload has acted at some time in the last `span`.
+    /// Notes that the workload was active at some time in the last `span`.
     pub fn note_work(&mut self, now: Instant, span: Duration) {
         if matches!(*self, Self::Since { began, .. } if now.duration_since(began) > span + STRAGGLING)
         {
@@ -34,11 +34,11 @@ impl Halt {
         }
     }
 
-    /// Takes in the cgroup's CPU time, and says whether the pause holds.
+    /// Given the cgroup's CPU time, returns whether the pause is still believed.
     pub fn holds(&mut self, now: Instant, cpu: Duration) -> bool {
         let Self::Since { runtime, began, then, cpu: before } = *self else { return false };
         let share = match runtime {
-            // With systrap, its default platform, a paused one goes on using some 6% of a core.
+            // With systrap, its default platform, a paused gVisor still uses some 6% of a core.
             Runtime::Gvisor => 0.25,
             Runtime::Microvm => 0.01,
         };

@@ -1,4 +1,4 @@
-//! Lets the processes go on that the probes have stopped, as if they never had been.
+//! Continues the processes that the probes have stopped, as if they had never been stopped.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,16 +8,17 @@ use rustix::process::Signal;
 use super::{Cgroup, cgroup_of};
 use crate::kernel::rewind;
 
-/// How long the caller waits for parents to be rewound. That takes microseconds, unless they are frozen.
+/// How long the caller waits for parents' `wait` calls to be restarted. That takes microseconds,
+/// unless they are frozen.
 const REWIND_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Cgroup {
-    /// Lets every stopped process in it go on.
+    /// Continues every stopped process in the cgroup.
     pub fn continue_all(&self) {
         self.continue_each(self.pids());
     }
 
-    /// Lets those of `pids` go on that live in it. One that has seen its child stop waits for that child again.
+    /// Continues those of `pids` that are in the cgroup. A parent that saw its child stop is made to repeat its `wait`.
     pub fn continue_each(&self, pids: Vec<u32>) {
         let is_member = |pid: u32| cgroup_of(pid).is_some_and(|path| path.starts_with(self.path()));
         let members = pids.iter().filter(|&&pid| is_member(pid));

@@ -94,7 +94,7 @@ impl Hierarchy {
         !mounts::under(self.mount_point(), path).metadata().is_err_and(|it| files::is_gone(&it))
     }
 
-    /// Checks that enough descriptors are left to take on the sandbox at `path` whole, with its network and resolvers.
+    /// Checks that enough descriptors are left to enrol the sandbox at `path`, including its network and resolvers.
     pub fn check_descriptors(&self, path: &Path) -> Result<(), Error> {
         let open = |_| files::open_folder(CWD, self.mount_point());
         let spare = (0..SPARE_DESCRIPTORS).map(open).collect::<Result<Vec<_>, _>>();

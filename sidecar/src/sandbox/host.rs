@@ -38,7 +38,7 @@ impl Host {
         *self.free.borrow_mut().entry(folder.into()).or_insert_with(read)
     }
 
-    /// Whether the block device `MAJOR:MINOR` passes its work on to others.
+    /// Whether the block device `MAJOR:MINOR` is stacked on other devices.
     pub(super) fn is_stacked(&self, device: &str) -> bool {
         *self.stacked.borrow_mut().entry(device.into()).or_insert_with(|| {
             let below = std::fs::read_dir(format!("/sys/dev/block/{device}/slaves"));
@@ -55,7 +55,7 @@ pub(super) fn free_bytes(disk: &StatVfs) -> Option<u64> {
     can_fill.then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// By mount point, each filesystem's type and whether a server is behind it.
+/// By mount point: each filesystem's type, and whether it is remote.
 type MountList = HashMap<PathBuf, (String, bool)>;
 
 fn with_mounts<T>(look: impl FnOnce(&MountList) -> T) -> T {
@@ -74,7 +74,7 @@ fn with_mounts<T>(look: impl FnOnce(&MountList) -> T) -> T {
     look(mounts)
 }
 
-/// Whether the way to `folder` leads through a filesystem that a server answers for.
+/// Whether the path to `folder` crosses a filesystem that depends on a server.
 pub(super) fn is_remote(folder: &Path) -> bool {
     with_mounts(|mounts| {
         folder.ancestors().filter_map(|above| mounts.get(above)).any(|&(_, is_remote)| is_remote)

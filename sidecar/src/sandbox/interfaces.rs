@@ -7,7 +7,7 @@ use sidecar_core::model::Runtime;
 
 use super::{Cgroup, files};
 
-/// Readings from one look for the interfaces to the next.
+/// The number of readings between scans for interfaces.
 const SURVEY_EVERY: u32 = 10;
 const MAX_PROCESSES: usize = 16;
 const MAX_DESCRIPTORS: usize = 512;

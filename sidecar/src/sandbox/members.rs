@@ -14,12 +14,12 @@ const PF_FORKNOEXEC: u64 = 0x40;
 #[derive(Clone, Copy, Debug, Default)]
 struct Member {
     parent: u32,
-    /// With the pid, this names one process for good.
+    /// The start time. Together with the pid, it identifies a process uniquely.
     started: u64,
     forked: bool,
-    /// Its own, and that of all the children it has reaped.
+    /// The process's own I/O, plus that of all the children it has reaped.
     io: Option<Io>,
-    /// What children that ended at the last sample may yet add to `io`, and has been counted.
+    /// I/O of ended children that is already counted, but that the kernel may still add to `io`.
     owed: Io,
 }
 

@@ -63,10 +63,10 @@ pub enum Error {
     /// There is no such cgroup, or no longer.
     #[error("there is no cgroup {0} in the v2 tree")]
     Missing(PathBuf),
-    /// The root stands for the whole host.
+    /// The root cgroup is the whole host.
     #[error("{0} is the root cgroup, which holds the whole host; name a cgroup below it")]
     Root(PathBuf),
-    /// Freezing it would freeze us.
+    /// This process is in the cgroup, and would freeze itself.
     #[error("the cgroup {0} holds sidecar itself; give the sandbox a cgroup of its own")]
     Own(PathBuf),
     /// A pattern for cgroups does not parse.
@@ -86,9 +86,9 @@ pub enum Error {
     /// The kernel refused.
     #[error("cannot {doing} {path}: {cause}")]
     Io {
-        /// What was tried.
+        /// The operation that failed.
         doing: &'static str,
-        /// On what.
+        /// The path on which it failed.
         path: PathBuf,
         /// The kernel's answer.
         cause: io::Error,

@@ -22,7 +22,7 @@ pub struct Mount<'a> {
 }
 
 impl Mount<'_> {
-    /// Whether a server is behind it, which can keep a caller waiting without end.
+    /// Whether the filesystem depends on a server, which can block a caller for ever.
     pub fn is_remote(&self) -> bool {
         ["nfs", "cifs", "smb", "fuse", "ceph", "9p", "lustre", "autofs", "virtiofs"]
             .iter()

@@ -1,4 +1,4 @@
-//! What `/proc` tells of single processes in a sandbox.
+//! Reads `/proc` for single processes in a sandbox.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,12 +32,12 @@ fn parent(pid: u32) -> Option<u32> {
 }
 
 impl Cgroup {
-    /// Whether it holds the process `pid`, and besides only what descends from that and KVM's kernel threads.
+    /// Whether the cgroup holds the process `pid`, and otherwise only its descendants and KVM's kernel threads.
     pub fn holds_only(&self, pid: u32) -> bool {
         let is_its = |&member: &u32| {
             let mut line = std::iter::successors(Some(member), |&child| parent(child));
             let found = line.by_ref().take(MAX_EXAMINED).any(|one| one == pid || one == KTHREADD);
-            // One that has just ended has no parent.
+            // A process that has just ended has no parent.
             found || parent(member).is_none()
         };
         let members = self.pids();
@@ -52,7 +52,7 @@ impl Cgroup {
         oldest.map_or(Duration::ZERO, |oldest| now.saturating_sub(oldest))
     }
 
-    /// The first of `folders` that holds an entry called `name`, as the process `pid`, or another here, sees them.
+    /// The first of `folders` with an entry called `name`, as seen by the process `pid` or another in this cgroup.
     pub fn first_holding<'a>(
         &self,
         pid: u32,
@@ -81,7 +81,7 @@ impl Cgroup {
         folders.iter().copied().take(MAX_EXAMINED).find(holds)
     }
 
-    /// Shuts down the socket with this cookie, if the process `pid` has it and lives here.
+    /// Shuts down the socket with this cookie, if the process `pid` has it and is in this cgroup.
     pub fn shut_socket(&self, pid: u32, cookie: u64) -> Option<()> {
         let process = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
         cgroup_of(pid).filter(|path| path.starts_with(self.path()))?;

@@ -1,4 +1,4 @@
-//! Reads what a sandbox uses, from whichever of the v2 controllers, their v1 twins and `/proc` this host has.
+//! Reads a sandbox's resource use from the v2 controllers, the v1 controllers or `/proc`, whichever this host has.
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,14 @@ use super::members::Members;
 use super::stats::{self, Io};
 use super::{Cgroup, Host, quota, twin};
 
-/// Samples from one look for controllers and limits to the next.
+/// The number of samples between scans for controllers and limits.
 const SURVEY_EVERY: u64 = 10;
-/// A runtime sets up a new cgroup in several steps, so each of the first samples looks again.
+/// A runtime sets up a new cgroup in several steps, so each of the first samples scans again.
 const FIRST_SURVEYS: u64 = 3;
-/// The same while the sandbox uses no CPU.
+/// The number of samples between scans while the sandbox uses no CPU.
 const SURVEY_AT_REST_EVERY: u64 = 60;
-/// A sandbox that used less CPU than this since its last sample is not asked how long it waited for more. Under a
-/// quota of less than a core, it is that much less.
+/// CPU pressure is not read for a sandbox that used less CPU than this since its last sample. A quota of less than a
+/// core scales the threshold down.
 const NOTABLE_CPU: Duration = Duration::from_millis(10);
 
 /// Reads one sandbox's resources, its child cgroups included. Meant to be asked once a second.
@@ -34,14 +34,14 @@ pub struct Sampler {
     io_is_whole: bool,
     members: Members,
     written_by_ended: u64,
-    /// That count when the cgroup's own was last read.
+    /// The value of `written_by_ended` when the cgroup's own I/O count was last read.
     written_by_ended_at_read: u64,
     /// The CPU time as [`Self::poll_cpu`] last read it.
     polled_cpu: Option<Duration>,
     /// Samples since the cgroup was first seen with a process in it.
     age: u64,
     last: Resources,
-    /// What [`Self::rests`] has just found, and the CPU time at the last survey.
+    /// The latest result of [`Self::rests`]. `surveyed` is the CPU time at the last scan.
     is_at_rest: bool,
     surveyed: Option<Duration>,
 }
@@ -73,12 +73,12 @@ impl Sampler {
         self.disks.set_folders(folders);
     }
 
-    /// Takes what the probes have seen ended tasks write. A short command can come and go between two samples.
+    /// Sets the bytes that the probes saw ended tasks write. A short command can come and go between two samples.
     pub fn set_written_by_ended(&mut self, bytes: u64) {
         self.written_by_ended = bytes;
     }
 
-    /// Reads the CPU time between samples, if it has reached `from`. The count goes with the cgroup.
+    /// Reads the CPU time between samples, if it has reached `from`. The counter disappears with the cgroup.
     pub fn poll_cpu(&mut self, from: Duration) {
         if self.last.cpu.unwrap_or_default() >= from {
             if self.cpu.is_none() {
@@ -88,8 +88,8 @@ impl Sampler {
         }
     }
 
-    /// Whether it has used no CPU since the last sample, so that the next needs to read nothing. Every tenth time
-    /// the answer is no, since a process can be moved in or frozen without running.
+    /// Whether the sandbox has used no CPU since the last sample, so that the next can skip its reads. False every
+    /// tenth time, since a process can be moved in or frozen without running.
     pub fn rests(&mut self) -> bool {
         self.is_at_rest = !self.is_due() && self.last.cpu.is_some() && self.cpu() == self.last.cpu;
         self.is_at_rest
@@ -136,7 +136,7 @@ impl Sampler {
             .read(&self.tasks)
             .and_then(|text| stats::single(&text))
             .or_else(|| Some(files::ids(self.cgroup.as_fd(), "cgroup.threads").ok()?.len() as u64));
-        // What has not run has neither allocated nor written, and the other files cost the most to read.
+        // An idle sandbox has neither allocated nor written, and the other files cost the most to read.
         if due || cpu.is_none() || (cpu, tasks) != (self.last.cpu, self.last.tasks) {
             self.read_memory_and_io(host);
         }
@@ -187,7 +187,8 @@ impl Sampler {
         if memory.is_none() || !is_charged {
             self.members.update(&self.cgroup.pids());
         }
-        // Members that we cannot see, as from another pid namespace, do not hold nothing.
+        // Processes that we cannot see, as from another pid namespace, still use memory, so a sum
+        // of zero means unknown.
         let by_members =
             || self.members.memory().filter(|&bytes| bytes > 0 || !self.cgroup.populated());
         self.last.memory = memory.map(|memory| memory.held).or_else(by_members);
@@ -214,8 +215,8 @@ impl Sampler {
     /// Finds the files to read, and reads the limits. Both can change while a sandbox runs.
     fn survey(&mut self) {
         let cgroup = &self.cgroup;
-        // A twin is found through the members, so the one that was found serves for the last samples.
-        // Without spare descriptors, the files that are open could not be replaced.
+        // A v1 cgroup is found through its processes, so an empty cgroup keeps the one that was last found. Without
+        // spare descriptors, the open files could not be replaced.
         if self.age > 0 && !cgroup.populated()
             || cgroup.hierarchy().check_descriptors(cgroup.path()).is_err()
         {

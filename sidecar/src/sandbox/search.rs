@@ -1,4 +1,4 @@
-//! Tells containers' cgroups by their names, and finds existing cgroups.
+//! Recognises containers' cgroups by their names, and finds existing cgroups.
 
 use std::collections::VecDeque;
 use std::path::{Component, Path, PathBuf};
@@ -27,7 +27,7 @@ pub fn container_id(path: &Path) -> Option<&str> {
     })
 }
 
-/// The cgroup that holds the container at `path` and those that will follow it. Each pod has a parent of its own.
+/// The cgroup that holds the container at `path` and its future siblings. Each pod has a parent of its own.
 pub fn siblings_root(path: &Path) -> Option<&Path> {
     pods_root(path).or(path.parent()).filter(|root| root.parent().is_some())
 }

@@ -28,7 +28,7 @@ pub struct MemoryStat {
     pub held: u64,
     /// Bytes written that the disk has not been handed yet.
     pub dirty: u64,
-    /// The tightest limit on it or above it, which only v1 tells here.
+    /// The tightest limit on the cgroup or above it, which only v1 reports in this file.
     pub limit: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! On a hybrid host, finds the v1 cgroup that holds the same processes as a v2 cgroup.
+//! On a hybrid host, finds a v2 cgroup's twin: the v1 cgroup that holds the same processes.
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -9,15 +9,15 @@ use super::mounts::{Membership, under};
 use super::search::pods_root;
 use super::{Cgroup, container_id, files};
 
-/// Members may end before they are asked, so several are.
+/// A process may end before its cgroups are read, so several are tried.
 const MEMBERS_ASKED: usize = 4;
 
-/// The folder of `cgroup`'s twin in `controller`'s tree. One that also holds strangers is no twin.
+/// The folder of `cgroup`'s twin in `controller`'s tree. A v1 cgroup that also holds other processes is not a twin.
 pub fn find(cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
     find_in(cgroup.hierarchy().v1(controller)?, cgroup, controller)
 }
 
-/// The same, where that tree is mounted at `tree`.
+/// Like [`find`], with the controller's tree mounted at `tree`.
 pub fn find_in(tree: &Path, cgroup: &Cgroup, controller: &str) -> Option<PathBuf> {
     let name = cgroup.path().file_name()?;
     let same_path = under(tree, cgroup.path());
@@ -41,7 +41,7 @@ pub fn find_in(tree: &Path, cgroup: &Cgroup, controller: &str) -> Option<PathBuf
     })
 }
 
-/// The two lists were read at different moments, so a process that only one has is asked where it lives.
+/// The two lists were read at different moments, so a process that is in only one has its cgroup checked again.
 fn has_outsider(held: &[u32], members: &[u32], cgroup: &Path) -> bool {
     let mut unknown = held.iter().filter(|pid| members.binary_search(pid).is_err());
     unknown.any(|pid| Membership::of(pid).is_ok_and(|membership| !membership.is_within(cgroup)))

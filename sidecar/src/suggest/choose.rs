@@ -6,7 +6,7 @@ use sidecar_core::model::text::printable;
 
 use super::Error;
 
-/// The one of `keys` that has `profile` and `image`, as far as those are given. An image may be spelled as for Docker.
+/// The one of `keys` that matches `profile` and `image`, where given. An image may be spelled as for Docker.
 pub fn choose<'a>(
     keys: &[&'a BaselineKey],
     profile: Option<&str>,

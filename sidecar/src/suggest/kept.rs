@@ -9,12 +9,13 @@ use super::profile::{is_learned, quoted};
 pub struct Kept {
     /// Its header and its keys, such as `match` and `limits`.
     pub keys: String,
-    /// Its rules, but for those of an earlier suggestion.
+    /// The profile's rules, except those from an earlier suggestion.
     pub rules: String,
 }
 
 impl Kept {
-    /// The profile `name` of `config`, or one that has only that name. `has_neighbours` if other profiles are in use.
+    /// The profile `name` of `config`, or an empty one of that name. `has_neighbours` is set if
+    /// other profiles are in use.
     pub fn of(config: &Config, name: &str, has_neighbours: bool) -> Self {
         let mut table = as_written(config, name).unwrap_or_default();
         table.remove("name");

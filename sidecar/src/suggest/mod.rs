@@ -25,10 +25,10 @@ pub enum Error {
         "there is no baseline yet; run the work under `sidecar watch` first, and check --state-dir"
     )]
     NoBaseline,
-    /// None has the profile and image that were asked for.
+    /// No baseline has the profile and image that were asked for.
     #[error("no baseline has that profile and image; choose one of:\n{0}")]
     NoMatch(String),
-    /// More than one has.
+    /// Several baselines match.
     #[error("there are several baselines; choose one of:\n{0}")]
     Several(String),
     /// The baseline has learned nothing.
@@ -61,9 +61,9 @@ pub struct Suggestion {
     pub warnings: Vec<String>,
 }
 
-/// Suggests profiles that allow what `baseline` has learned. One that may lack some of the work denies only with `force`.
+/// Suggests profiles that allow what `baseline` has learned. If it may be incomplete, rules deny only with `force`.
 ///
-/// `others` are the baselines beside it. What `config` says of the profile is kept.
+/// `others` are the other baselines. The profile's settings in `config` are kept.
 pub fn suggest(
     key: &BaselineKey,
     baseline: &Baseline,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Folders that are not opened up just because the work wrote both in and below them.
+/// Folders that are not widened to `/**` just because the workload wrote both in and below them.
 const GUARDED: [&str; 9] = ["", "/dev", "/etc", "/home", "/opt", "/root", "/run", "/usr", "/var"];
 
 /// Globs in which only `*` and `**` are special, and none of which lies below another's `/**`.
@@ -16,7 +16,7 @@ impl<'a> FromIterator<&'a str> for Paths {
         );
         let trees: Vec<String> =
             paths.0.iter().filter_map(|path| Some(path.strip_suffix("/**")?.into())).collect();
-        // Deepest first, so that a wider tree takes in those below it.
+        // Deepest first, so that a wider tree absorbs those below it.
         trees.iter().rev().for_each(|folder| paths.open_up(folder));
         paths
     }
@@ -28,7 +28,7 @@ impl Paths {
         self.0.range(format!("{folder}/")..format!("{folder}0"))
     }
 
-    /// Puts `folder/**` in the place of all that lies below `folder`, unless a wider tree has it already.
+    /// Replaces every pattern below `folder` with `folder/**`, unless a wider tree covers it already.
     fn open_up(&mut self, folder: &str) {
         let below: Vec<String> = self.below(folder).cloned().collect();
         below.iter().for_each(|path| _ = self.0.remove(path));
@@ -37,7 +37,7 @@ impl Paths {
         }
     }
 
-    /// Allows those of `folders` whole that the work used at all.
+    /// Widens each of `folders` to `/**` if the workload used anything below it.
     pub fn with_whole(mut self, folders: &[&str]) -> Self {
         folders.iter().for_each(|folder| self.open_up(folder));
         self
@@ -57,7 +57,8 @@ impl Paths {
         self
     }
 
-    /// Opens up folders, the deepest and fullest first but never the root, until there are at most `most` patterns.
+    /// Widens folders to `/**`, the deepest and fullest first but never the root, until at most
+    /// `most` patterns are left.
     pub fn within(mut self, most: usize) -> Self {
         let deepest = self.0.iter().map(|path| path.matches('/').count()).max().unwrap_or(0);
         for depth in (1..deepest).rev() {
@@ -90,7 +91,7 @@ impl Paths {
     }
 }
 
-/// Whether `folder` starts with a name. Opening up `/*` would allow nearly everything.
+/// Whether `folder` starts with a literal name. Widening `/*` would allow nearly everything.
 fn is_named(folder: &str) -> bool {
     !folder.starts_with("/*")
 }

@@ -1,4 +1,4 @@
-//! Writes the profile: one allow-list for each kind of act, each checked against the config's bounds.
+//! Writes the profile: one allow-list for each kind of event, each checked against the config's bounds.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ const SINKS: [&str; 3] = ["/dev/null", "/dev/tty", "/dev/pts/*"];
 struct List {
     name: &'static str,
     act: Act,
-    /// What the baseline calls the acts that hit it.
+    /// The kinds of baseline entry that this list is built from.
     kinds: &'static [ThingKind],
     about: &'static str,
 }
@@ -88,7 +88,7 @@ pub fn head(key: &BaselineKey, learned: &str, warnings: &[String]) -> String {
     )
 }
 
-/// The profile's `own` rules, then the learned ones. One that cannot cover the learned work is left out, with a warning.
+/// The profile's `own` rules, then the learned ones. A rule that cannot cover the baseline is left out, with a warning.
 pub fn rules(baseline: &Baseline, deny: bool, own: &str, warnings: &mut Vec<String>) -> String {
     let mut rules = own.to_owned();
     for list in &LISTS {
@@ -114,7 +114,7 @@ fn fits(rules: &str) -> bool {
 }
 
 impl List {
-    /// The narrowest form of the rule that fits after those `before` it.
+    /// The narrowest form of the rule that stays within the config's bounds, given the rules `before` it.
     fn fitted(
         &self,
         baseline: &Baseline,

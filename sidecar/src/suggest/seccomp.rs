@@ -50,7 +50,7 @@ const NEWEST: u16 = 466;
 /// The numbers that x86-64 leaves free, and the one call among them that Docker allows in its own right.
 const ONLY_32_BIT: (std::ops::Range<u16>, &str) = (337..424, "sigprocmask");
 
-/// Calls for which libraries have an older way, which they take only on `ENOSYS`.
+/// Calls for which libraries have a fallback, which they use only on `ENOSYS`.
 const HAVE_FALLBACKS: &str = "clone3 copy_file_range epoll_pwait2 execveat fchmodat2 futex_waitv io_uring_setup \
     membarrier pidfd_open pidfd_send_signal preadv2 pwritev2 renameat2 rseq";
 

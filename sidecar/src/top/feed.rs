@@ -1,4 +1,4 @@
-//! Where the view's news comes from. Each source has a thread, so that none can hold up the keys.
+//! The sources of the view's updates. Each has a thread, so that none can delay key presses.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -96,7 +96,7 @@ fn alerts(tail: &mut Tail) -> Result<VecDeque<Alert>, String> {
     Ok(found)
 }
 
-/// Asks for what the user has agreed to, and sends the outcome as news.
+/// Asks the daemon for the action that the user confirmed, and sends the outcome to the view.
 pub fn act(state_dir: &Path, question: Question, sender: &Sender<News>) -> io::Result<()> {
     let (folder, sender) = (state_dir.to_owned(), sender.clone());
     let Question { action, sandbox } = question;

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::api::Status;
 
-/// The most news that can wait to be shown. Past it, its senders wait.
+/// The most updates that can wait to be shown. Past this, their senders block.
 const MAX_NEWS: usize = 64;
 
 /// Shows the daemon on `state_dir` until the user leaves. Gives the signal that ended it, if one did.
@@ -53,7 +53,7 @@ pub async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Resul
             _ = suspended.recv() => vec![Wish::Suspend],
             _ = continued.recv() => vec![Wish::Redraw],
             _ = resized.recv() => vec![Wish::Redraw],
-            // A daemon that is stuck sends no news, and the view has to say so.
+            // A stuck daemon sends no updates, and the view has to say so.
             () = tokio::time::sleep(EVERY) => Vec::new(),
         };
         for wish in wishes {

@@ -20,17 +20,17 @@ const CTRL_C: u8 = 3;
 const CTRL_L: u8 = 12;
 const CTRL_Z: u8 = 26;
 
-/// One second of a sandbox. What could not be had is NaN.
+/// One second of a sandbox's signals. A missing value is NaN.
 type Second = [f32; Signal::COUNT];
 
-/// An action that waits for a yes. It holds its own sandbox, since the list moves on meanwhile.
+/// An action that awaits confirmation. It keeps a copy of its sandbox, since the list changes meanwhile.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Question {
     pub action: Action,
     pub sandbox: SandboxRef,
 }
 
-/// What a key asks of the world outside the view.
+/// What a key press asks the main loop to do.
 #[derive(Debug, PartialEq)]
 pub enum Wish {
     Quit,
@@ -40,10 +40,10 @@ pub enum Wish {
 }
 
 pub struct State {
-    /// The last that the daemon told, with its sandboxes in the order shown.
+    /// The daemon's latest status, with its sandboxes in the order shown.
     pub status: Status,
     pub heard: Instant,
-    /// Why the daemon could not be asked since.
+    /// Why the daemon has been unreachable since that status.
     pub lost: Option<String>,
     /// Oldest first.
     pub alerts: VecDeque<Alert>,
@@ -52,7 +52,7 @@ pub struct State {
     /// The signal that the list charts.
     pub signal: Signal,
     pub busiest_first: bool,
-    /// The sandbox that the keys are about, as last seen.
+    /// The selected sandbox, as last seen.
     pub chosen: Option<SandboxStatus>,
     pub inspecting: bool,
     /// The first row shown, and how many fit. The view keeps both in range.
@@ -62,7 +62,7 @@ pub struct State {
     /// How the last action ended, until the next key.
     pub outcome: Option<Result<String, String>>,
     history: HashMap<String, VecDeque<Second>>,
-    /// Until the user chooses, the choice stays on the first row, where a trip appears.
+    /// Until the user selects a row, the selection stays on the first, where a trip appears.
     has_chosen: bool,
 }
 
@@ -147,7 +147,7 @@ impl State {
         }
     }
 
-    /// Where the chosen sandbox is in the list. `None` once it has ended.
+    /// The index of the selected sandbox in the list. `None` once it has ended.
     pub fn place(&self) -> Option<usize> {
         let id = &self.chosen.as_ref()?.sandbox.id;
         self.status.sandboxes.iter().position(|one| one.sandbox.id == *id)

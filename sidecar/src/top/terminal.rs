@@ -8,10 +8,10 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 
 use super::line::Line;
 
-/// The other screen, cleared, with no cursor and no wrapping, and with pasted text marked.
+/// Enters the alternate screen, cleared, with no cursor and no wrapping, and with bracketed paste.
 const ENTER: &str = "\x1b[?1049h\x1b[2J\x1b[?25l\x1b[?7l\x1b[?2004h";
 const LEAVE: &str = "\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l";
-/// For a terminal that does not tell its size.
+/// For a terminal that does not report its size.
 const USUAL_SIZE: (usize, usize) = (80, 24);
 /// The most columns, and the most rows, that are drawn.
 const LARGEST: u16 = 1000;
@@ -27,7 +27,7 @@ impl Terminal {
     pub fn take(colour: bool) -> io::Result<Self> {
         let before = tcgetattr(stdin())?;
         let (saved, report) = (before.clone(), std::panic::take_hook());
-        // A message on the other screen would vanish with it, and a feed's thread would leave the view stale.
+        // A panic message would vanish with the alternate screen, and a dead feed thread would leave the view stale.
         std::panic::set_hook(Box::new(move |panic| {
             leave(&saved);
             report(panic);

@@ -1,4 +1,4 @@
-//! What a locked-down sandbox has, and the flag for each thing that one lacks.
+//! The hardening checks, and the `docker run` flag that fixes each failure.
 
 use std::path::{Path, PathBuf};
 
@@ -32,27 +32,27 @@ const HARMLESS_CAPABILITIES: [&str; 12] = [
 sidecar_core::model::named! {
     /// One thing that an audit looks at, worst first.
     pub enum Check {
-        /// It is not privileged.
+        /// The sandbox is not privileged.
         Privileged = "privileged",
-        /// It cannot reach an engine's socket.
+        /// The sandbox cannot reach an engine's socket.
         EngineSocket = "engine_socket",
-        /// It shares no namespace with the host.
+        /// The sandbox shares no namespace with the host.
         HostNamespace = "host_namespace",
-        /// It cannot write to the host's files.
+        /// The sandbox cannot write to the host's files.
         HostMount = "writable_host_mount",
-        /// It has dropped its capabilities.
+        /// Capabilities are dropped.
         Capabilities = "capabilities",
-        /// Its syscalls are filtered.
+        /// Syscalls are filtered.
         Seccomp = "seccomp",
-        /// It cannot reach the outside.
+        /// The sandbox cannot reach outside networks.
         Network = "network",
-        /// Its root is read-only.
+        /// The root filesystem is read-only.
         ReadOnlyRoot = "read_only_root",
-        /// Its memory is limited.
+        /// Memory is limited.
         MemoryLimit = "memory_limit",
-        /// Its CPU time is limited.
+        /// CPU time is limited.
         CpuLimit = "cpu_limit",
-        /// Its processes are limited in number.
+        /// The number of processes is limited.
         PidLimit = "pid_limit",
     }
 }
@@ -60,11 +60,11 @@ sidecar_core::model::named! {
 /// A check that a sandbox fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Weakness {
-    /// Which check.
+    /// The check that failed.
     pub check: Check,
     /// What is wrong.
     pub message: String,
-    /// The change to `docker run` that mends it.
+    /// The change to `docker run` that fixes the weakness.
     pub fix: String,
 }
 
@@ -85,9 +85,9 @@ pub enum Network {
 pub struct Lockdown {
     /// Whether its memory is limited.
     pub memory_limit: bool,
-    /// Whether its CPU time is.
+    /// Whether its CPU time is limited.
     pub cpu_limit: bool,
-    /// Whether the number of its processes is.
+    /// Whether its number of processes is limited.
     pub pid_limit: bool,
     /// What it can reach.
     pub network: Network,

@@ -1,4 +1,4 @@
-//! Says how well sandboxes are locked down, and how to mend the rest.
+//! Audits how well sandboxes are locked down, and suggests fixes.
 
 mod checks;
 
@@ -17,37 +17,37 @@ const AT_ONCE: usize = 8;
 
 /// Which sandboxes to audit.
 pub enum Scope<'a> {
-    /// The one with this name or id prefix, running or not.
+    /// The sandbox with this name or id prefix, running or not.
     One(&'a str),
-    /// The running and paused ones that pass this test.
+    /// The running and paused sandboxes that match this predicate.
     Running(&'a dyn Fn(&Description) -> bool),
 }
 
-/// One sandbox, and what it lacks.
+/// One sandbox and its weaknesses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Audited {
-    /// The engine's id.
+    /// The container's id.
     pub id: String,
-    /// Its name.
+    /// The container's name.
     pub name: String,
-    /// Its image.
+    /// The container's image.
     pub image: String,
     /// What is wrong, worst first.
     pub findings: Vec<Weakness>,
 }
 
-/// Why there is no audit.
+/// Why an audit failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The name fits nothing.
+    /// No container matches the name.
     #[error("no container has the name or id {0:?}; `docker ps --all` lists them")]
     Unknown(String),
-    /// The prefix fits several ids.
+    /// The prefix matches several ids.
     #[error("{count} containers' ids begin with {prefix:?}; give more of the id, or the name")]
     Ambiguous {
-        /// What was given.
+        /// The prefix as given.
         prefix: String,
-        /// How many it fits.
+        /// How many ids match.
         count: usize,
     },
     /// The engine failed.
@@ -70,7 +70,7 @@ pub async fn audit(docker: &Docker, scope: Scope<'_>) -> Result<Vec<Audited>, Er
 fn choose(all: Vec<(Description, RunState)>, scope: Scope<'_>) -> Result<Vec<Description>, Error> {
     match scope {
         Scope::Running(wanted) => {
-            // A profile may match by cgroup, which the engine does not tell.
+            // A profile may match by cgroup, which the engine does not report.
             let cgroups =
                 Hierarchy::find().map(|hierarchy| hierarchy.containers().paths).unwrap_or_default();
             let running =

@@ -1,4 +1,4 @@
-//! Turns a runtime's answers about a container and its pod into our words.
+//! Converts a CRI runtime's container and pod statuses into a description and details.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
 use crate::engine::names::{address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
 
-/// What a runtime adds, in a form of its own, when it is asked to be verbose.
+/// The runtime-specific JSON in a verbose status.
 fn verbose(info: &BTreeMap<String, String>) -> Value {
     info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
@@ -22,7 +22,7 @@ fn pod_cgroup(pod_info: &Value, uid: &str) -> Option<PathBuf> {
     (!uid.is_empty() && name.contains(uid)).then(|| path.into())
 }
 
-/// The container `listed`, or its whole pod by that container's name and image.
+/// Describes the container `listed`, or its whole pod under that container's name and image.
 pub fn container(
     socket: &str,
     listed: &Container,

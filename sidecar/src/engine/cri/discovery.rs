@@ -1,4 +1,4 @@
-//! Follows a runtime by listing its containers: on a timer, when asked, and whenever containerd tells of a change.
+//! Tracks a runtime by listing its containers: on a timer, on request, and whenever containerd reports a change.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -22,9 +22,9 @@ const RETRY: Duration = Duration::from_millis(500);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 /// The kubelet lists every second.
 const LIST_EVERY: Duration = Duration::from_secs(2);
-/// How often a listing is announced, which has the daemon search the cgroups.
+/// How often `Listed` is sent, which makes the daemon search the cgroups.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
-/// containerd tells of a change before CRI's list shows it, so more listings follow at these times.
+/// containerd reports a change before CRI's list shows it, so more listings follow after these delays.
 const AFTER_A_CHANGE: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_millis(25), Duration::from_millis(3)];
 const TOPICS: [&str; 5] =
@@ -43,10 +43,10 @@ struct Follower<'a> {
     cri: Cri,
     events: &'a mpsc::Sender<EngineEvent>,
     wanted: Wanted,
-    /// Each container's state, as CRI has it: a paused one runs.
+    /// Each container's state according to CRI, where a paused container counts as running.
     known: HashMap<String, RunState>,
     pods: WholePods,
-    /// The reason last given for being down.
+    /// The reason in the last `Down` event.
     down: Option<String>,
 }
 
@@ -79,7 +79,7 @@ impl Follower<'_> {
         let (mut changes, mut due) = (None::<Answers>, Vec::<Instant>::new());
         let filters = TOPICS.map(|topic| format!("namespace=={NAMESPACE:?},topic=={topic:?}"));
         let method = "containerd.services.events.v1.Events/Subscribe";
-        // The head of the answer comes only with the first event.
+        // The response headers arrive only with the first event.
         let mut subscribing =
             Box::pin(grpc::open(&socket, method, Subscription { filters: filters.into() }));
         let mut is_subscribing = version.runtime_name == "containerd";
@@ -115,7 +115,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Passes on a pause or a resume, and says whether the event calls for a listing.
+    /// Forwards a pause or a resume. Returns true for any other event, which calls for a new listing.
     async fn hear(&self, envelope: Envelope) -> bool {
         let state = match envelope.topic.as_str() {
             "/tasks/paused" => RunState::Paused,
@@ -129,7 +129,7 @@ impl Follower<'_> {
         false
     }
 
-    /// Tells what has changed, and says whether every container is known now.
+    /// Sends events for what has changed. Returns false if a running container could not be inspected.
     async fn list(&mut self) -> Result<bool, Error> {
         let listing = self.cri.ask(RUNTIME, "ListContainers", ());
         let Containers { containers } = within(TIME_TO_ANSWER, listing).await?;
@@ -154,14 +154,14 @@ impl Follower<'_> {
                 self.send(EngineEvent::State { id: listed.id.clone(), state }).await;
             }
         }
-        // After the new ones, so that a pod is never without a container while it has one.
+        // Removals follow additions, so that a pod never looks empty while it has a container.
         let present: HashSet<&String> = containers.iter().map(|listed| &listed.id).collect();
         let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
         for (id, _) in gone {
             self.send(EngineEvent::Removed { id }).await;
         }
         for mut event in self.pods.news(&containers, &self.wanted) {
-            // CRI has a paused pod as running, and gVisor's pause does not show in the cgroup either.
+            // CRI reports a paused pod as running, and gVisor's pause does not show in the cgroup either.
             if let EngineEvent::State { id, state: state @ RunState::Running } = &mut event
                 && let Ok(RunState::Paused) = within(TIME_TO_ANSWER, self.cri.state(id)).await
             {

@@ -80,10 +80,10 @@ pub async fn open(socket: &str, method: &str, request: impl Message) -> Result<A
     let frame = [&[0][..], &length, &request.encode_to_vec()].concat();
     let exchange = async {
         let (client, connection) = h2::client::handshake(stream).await?;
-        // It ends once the call has been dropped.
+        // The connection task ends once the call is dropped.
         tokio::spawn(connection);
         let (response, mut body) = client.ready().await?.send_request(head, false)?;
-        // A server that turns a call down need not read it, and its answer says why.
+        // A server that refuses a call need not read the request, and its response says why.
         let _ = body.send_data(frame.into(), true);
         response.await
     };

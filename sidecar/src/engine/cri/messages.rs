@@ -8,7 +8,7 @@ pub const CONTAINER_RUNNING: i32 = 1;
 pub const TASK_RUNNING: i32 = 2;
 pub const TASK_PAUSED: i32 = 4;
 
-/// Any request that names one thing and nothing else. Naming nothing asks for all.
+/// Any request whose only field is a name. An empty name asks for everything.
 #[derive(Clone, Message)]
 pub struct Named {
     #[prost(string, tag = "1")]
@@ -44,7 +44,7 @@ pub struct Container {
     pub id: String,
     #[prost(string, tag = "2")]
     pub pod_sandbox_id: String,
-    /// Its name comes first.
+    /// The first field of the metadata is the container's name.
     #[prost(message, optional, tag = "3")]
     pub metadata: Option<Named>,
     /// Its image's id, or a digest.

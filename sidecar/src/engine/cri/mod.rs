@@ -1,4 +1,4 @@
-//! A Kubernetes node's containers, through CRI. That has no pause, so containerd's own API gives it.
+//! A Kubernetes node's containers, through CRI. CRI has no pause, so that uses containerd's own API.
 
 mod describe;
 mod discovery;
@@ -35,7 +35,7 @@ impl Cri {
         Self { socket: socket.to_string_lossy().into(), refresh: Arc::default() }
     }
 
-    /// Its socket.
+    /// The path of the runtime's socket.
     pub fn address(&self) -> &str {
         &self.socket
     }
@@ -52,7 +52,7 @@ impl Cri {
 }
 
 impl Discovery for Cri {
-    /// The image is only to be had with the details, so every container gets them.
+    /// The image is known only from a container's details, so they are fetched for every container.
     fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()> {
         Box::pin(discovery::run(self.clone(), events, wanted))
     }
@@ -65,7 +65,8 @@ impl Discovery for Cri {
         self.refresh();
     }
 
-    /// A pod's files are shared, so an earlier container may have rewritten them. Its details name its resolvers.
+    /// Empty: a pod's files are shared, so an earlier container may have rewritten them. The
+    /// details name the resolvers.
     fn name_files(&self, _: &str) -> NameFiles {
         NameFiles::default()
     }
@@ -80,7 +81,7 @@ impl Executor for Cri {
         self.ask(TASKS, "Resume", Named { id: id.into() })
     }
 
-    /// A stop that is given no time is a kill.
+    /// A stop with a timeout of zero is a kill.
     fn kill(&self, id: &str) -> Reply<()> {
         self.ask(RUNTIME, "StopContainer", Named { id: id.into() })
     }
@@ -105,9 +106,9 @@ impl Executor for Cri {
 
 /// Kills a whole pod through its cgroup, since CRI could stop it only one container at a time, and only while it runs.
 pub struct PodKiller {
-    /// Its runtime.
+    /// The pod's runtime.
     pub cri: Cri,
-    /// Its cgroup.
+    /// The pod's cgroup.
     pub cgroup: Cgroup,
 }
 

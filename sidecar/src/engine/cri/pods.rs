@@ -9,9 +9,9 @@ use crate::engine::{Details, EngineEvent, Wanted};
 
 #[derive(Default)]
 pub struct WholePods {
-    /// The pod as each of its containers would have it, by that container's id.
+    /// By container id: the pod, described under that container's name and image.
     views: HashMap<String, (Description, Details)>,
-    /// What was last said of each pod, by its id.
+    /// By pod id: the description and state that were last sent.
     told: HashMap<String, (Description, RunState)>,
 }
 
@@ -28,7 +28,7 @@ impl WholePods {
         self.told.contains_key(id)
     }
 
-    /// What has changed, given every container that exists now.
+    /// Returns events for what has changed, given every container that exists now.
     pub fn news(&mut self, listing: &[Container], wanted: &Wanted) -> Vec<EngineEvent> {
         let present: HashSet<&String> = listing.iter().map(|listed| &listed.id).collect();
         self.views.retain(|id, _| present.contains(id));
@@ -42,12 +42,12 @@ impl WholePods {
 
         let (mut news, mut before) = (Vec::new(), std::mem::take(&mut self.told));
         for mut members in pods.into_values() {
-            // The kubelet gives a pod whose gVisor has died a new one, in the same cgroup.
+            // When a pod's gVisor dies, the kubelet starts a new one in the same cgroup.
             members.sort_by_key(|(listed, _)| listed.created_at);
             let id = members.last().map(|(_, view)| view.0.id.clone()).unwrap_or_default();
             members.retain(|(_, view)| view.0.id == id);
             let runs = |listed: &Container| listed.state == CONTAINER_RUNNING;
-            // A profile that would take any of its containers takes the pod.
+            // A profile that matches any container of a pod matches the pod.
             let chosen = members
                 .iter()
                 .min_by_key(|(listed, (it, _))| (!wanted(it), !runs(listed), &it.name));

@@ -21,9 +21,9 @@ const LAST_RESORT: Duration = Duration::from_secs(300);
 const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
 
 pub struct Podman {
-    /// Where it keeps its running containers' files.
+    /// Where Podman keeps its running containers' files.
     pub folder: PathBuf,
-    /// Whether it streams its events from a file, which it polls only four times a second.
+    /// Whether Podman streams its events from a file, which it polls only four times a second.
     pub has_late_events: bool,
 }
 
@@ -73,7 +73,7 @@ impl Client {
         self.salvaged(self.api.info().await, "/info").await
     }
 
-    /// What Podman tells of itself only through its own API.
+    /// The settings that Podman reports only through its own API.
     pub async fn podman(&self) -> Option<Podman> {
         let info = lenient::get(&self.endpoint, "/v3.0.0/libpod/info").await?;
         let store = &info["store"];
@@ -84,7 +84,8 @@ impl Client {
         })
     }
 
-    /// The event of a container's creation, straight from Podman's file. Unlike an inspection, it waits for no start.
+    /// A container's `create` event, straight from Podman's event file. Unlike an inspection, this
+    /// does not wait for the start.
     pub async fn podman_creation(&self, id: &str) -> Option<EventMessage> {
         let id = Some(id).filter(|id| describe::is_id(id))?;
         let filters =
@@ -93,7 +94,7 @@ impl Client {
         lenient::salvage(lenient::get(&self.endpoint, &path).await?)
     }
 
-    /// The runtime of one of Podman's containers. Through Docker's API, it calls each `oci`.
+    /// The runtime of a Podman container. Through Docker's API, Podman calls every runtime `oci`.
     pub async fn podman_runtime(&self, id: &str) -> Option<String> {
         let path = format!("/v3.0.0/libpod/containers/{id}/json");
         Some(lenient::get(&self.endpoint, &path).await?["OCIRuntime"].as_str()?.into())

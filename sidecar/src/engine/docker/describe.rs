@@ -1,4 +1,4 @@
-//! Turns the engine's answers into our words.
+//! Converts the engine's events, listings and inspections into descriptions and details.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,18 +13,18 @@ use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
 use crate::engine::names::{EMBEDDED_RESOLVER, address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
 
-/// What the engine gives a container when the host names no resolver that one could reach.
+/// The resolvers that the engine gives a container when none of the host's is reachable from it.
 const LAST_RESORT_RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(8, 8, 8, 8), Ipv4Addr::new(8, 8, 4, 4)];
 
 /// What Podman adds to the attributes of every event.
 const PODMANS_OWN: [&str; 2] = ["containerExitCode", "podId"];
 
-/// Ids go into paths and URLs, so nothing else may pass for one.
+/// Ids go into paths and URLs, so they are checked strictly.
 pub fn is_id(id: &str) -> bool {
     fits_in_url(id, "")
 }
 
-/// Whether `name` holds only letters, digits and these `marks`, and names nothing above itself.
+/// Whether `name` holds only letters, digits and these `marks`, and has no `..` component.
 pub fn fits_in_url(name: &str, marks: &str) -> bool {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     plain && (1..=512).contains(&name.len()) && name.split('/').all(|part| part != "..")
@@ -111,7 +111,7 @@ pub struct Layout {
     pub root: Option<PathBuf>,
     systemd: bool,
     pub is_podman: bool,
-    /// The runtimes, by its names for them, that hide a workload from the probes.
+    /// The runtimes whose guest kernel hides a workload from the probes, by the engine's names for them.
     pub guest_runtimes: HashMap<String, Runtime>,
 }
 
@@ -142,7 +142,7 @@ impl Layout {
         self.guest_runtimes.get(name).copied().or(Runtime::called(name))
     }
 
-    /// The engine does not tell of its own `--cgroup-parent`, so this is a guess.
+    /// The engine does not report its own `--cgroup-parent`, so this is a guess.
     pub fn default_parent(&self) -> PathBuf {
         let parent = match (self.is_podman, self.systemd) {
             (false, true) => "/system.slice",

@@ -22,13 +22,13 @@ use crate::engine::{About, Details, EngineEvent, Error, Wanted, patiently, withi
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
-/// The engine drops events for a slow subscriber without a word.
+/// The engine silently drops events for a slow subscriber.
 const LIST_EVERY: Duration = Duration::from_secs(15);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 /// The event stream of a hung engine looks like that of a quiet one.
 const PING_EVERY: Duration = Duration::from_secs(2);
 const TIME_TO_PING: Duration = Duration::from_secs(2);
-/// For how long the names of images are waited for. The next listing asks again for a container that lacks them.
+/// How long to wait for an image's names. The next listing asks again for a container that lacks them.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(8);
 const INSPECTIONS_AT_ONCE: usize = 16;
 /// How far back the first subscription reaches, for containers that came and went while we started.
@@ -56,9 +56,9 @@ struct Follower<'a> {
     docker: Docker,
     events: &'a mpsc::Sender<EngineEvent>,
     roster: Roster,
-    /// The time of the latest event, from which the next subscription takes up.
+    /// The time of the latest event, from which the next subscription resumes.
     heard_until: Timestamp,
-    /// The reason last given for being down.
+    /// The reason in the last `Down` event.
     down: Option<String>,
     kind: EngineKind,
 }
@@ -97,7 +97,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Names the containers of the time in which nobody listened, as far as the engine remembers: 256 events.
+    /// Identifies containers that ran while nothing was subscribed, from the engine's history of 256 events.
     async fn catch_up(&mut self, client: &Client) {
         let now = Timestamp::now();
         let mut history =
@@ -114,7 +114,7 @@ impl Follower<'_> {
     async fn follow(&mut self) -> Result<Infallible, Error> {
         let client = &self.docker.connect().await?;
         let info = within(TIME_TO_ANSWER, client.info()).await?;
-        // Only Podman answers this, whatever the settings call it.
+        // Only Podman answers this request, whichever kind of engine the settings name.
         let podman = within(TIME_TO_ANSWER, async { Ok(client.podman().await) }).await?;
         let layout = Layout::of(&info);
         let layout = &if podman.is_some() { layout.under_podman(&info) } else { layout };
@@ -140,7 +140,7 @@ impl Follower<'_> {
             self.catch_up(client).await;
         }
 
-        // bollard does not tell when a subscription has taken, so the engine's history covers the time until then.
+        // bollard does not report when a subscription is active, so the engine's history covers the time until then.
         let mut messages = pin!(client.api.events(Some(subscription(self.heard_until, None))));
         let mut hung = pin!(hangs(client));
         let mut listings = FuturesUnordered::new();
@@ -235,7 +235,7 @@ async fn list_all(
     tokio::join!(list(client, known), images)
 }
 
-/// The names of every image, or of none if the engine does not tell.
+/// The names of every image. Empty if the engine does not answer.
 pub async fn list_images(client: &Client) -> Vec<Names> {
     tokio::time::timeout(IMAGE_TIMEOUT, client.images()).await.ok().flatten().unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! The names of the engine's images. A container's events tell only the one name or id that it was asked for by.
+//! The names of the engine's images. A container's events give only the name or id that it was created with.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -26,24 +26,24 @@ pub fn id(id: &str) -> String {
     format!("sha256:{}", id.trim_start_matches("sha256:"))
 }
 
-/// The ways in which `name` is commonly asked for.
+/// The common spellings of the image name `name`.
 fn spellings(name: &str) -> impl Iterator<Item = &str> {
     let digits = name.strip_prefix("sha256:");
     let short = [name.strip_suffix(":latest"), digits, digits.and_then(|id| id.get(..12))];
     short.into_iter().flatten().chain([name])
 }
 
-/// A question about one image. One that was asked before the images last changed cannot stand in for a later one.
+/// A lookup of one image. A lookup made before the images last changed cannot answer a later one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lookup {
     pub reference: String,
     version: u64,
 }
 
-/// A cache of the names, and the lookups of those that it lacks.
+/// A cache of image names, and the pending lookups for its misses.
 #[derive(Default)]
 pub struct Images {
-    /// By spelling: the names, and the version at which the engine told them.
+    /// By spelling: the image's names, and the `version` at which they were fetched.
     cache: HashMap<String, (Names, u64)>,
     /// Counts the changes to the engine's images.
     version: u64,
@@ -60,7 +60,7 @@ impl Images {
         current.map(|(names, _)| names.clone())
     }
 
-    /// The names as they were last heard of, for when the engine cannot be asked.
+    /// An image's last known names, even if outdated, for when the engine cannot be asked.
     pub fn last_known(&self, reference: &str) -> Names {
         let names = |key: &str| self.cache.get(key).map(|(names, _)| names);
         let spelled = names(reference);
@@ -68,7 +68,7 @@ impl Images {
         spelled.and_then(|it| names(it.last()?)).or(spelled).cloned().unwrap_or_default()
     }
 
-    /// Outdates the cache. A tag that is given to one image is taken from another, of which no event tells.
+    /// Marks the whole cache outdated. Tagging one image can untag another, and no event reports that.
     pub fn changed(&mut self) {
         self.version += 1;
     }
@@ -84,7 +84,7 @@ impl Images {
         }
     }
 
-    /// The same, and repeats the lookups that were lost with the connection.
+    /// Clears the cache, and repeats the lookups that were lost with the connection.
     pub fn reconnected(&mut self) {
         self.changed();
         self.cache.clear();
@@ -118,7 +118,7 @@ impl Images {
         }
     }
 
-    /// Has `reference` looked up for `container`.
+    /// Queues a lookup of `reference` for `container`.
     pub fn ask(&mut self, reference: &str, container: &str) {
         let lookup = Lookup { reference: reference.into(), version: self.version };
         if !self.waiting.contains_key(&lookup) {
@@ -130,7 +130,7 @@ impl Images {
         }
     }
 
-    /// Has `reference` looked up for no container in particular, after those that one waits for.
+    /// Queues a lookup of `reference` for no particular container, behind the lookups that containers wait for.
     pub fn refresh(&mut self, reference: &str) {
         let lookup = Lookup { reference: reference.into(), version: self.version };
         if self.waiting.len() < MAX_CACHED && !self.waiting.contains_key(&lookup) {
@@ -144,14 +144,14 @@ impl Images {
         self.queue.pop_front()
     }
 
-    /// Gives the containers that waited for `lookup`.
+    /// Records the answer to `lookup`, and returns the containers that waited for it.
     pub fn answered(&mut self, lookup: &Lookup, names: Option<Names>) -> Vec<String> {
         match names {
             Some(names) if lookup.version == self.version => {
                 names.last().into_iter().for_each(|id| self.insert(id, names.clone()));
                 self.insert(&lookup.reference, names);
             }
-            // The image may have gained a name before its containers were known to be its own.
+            // The image may have gained a name before these containers were known to use it.
             Some(names) if self.waiting.get(lookup).is_some_and(|all| !all.is_empty()) => {
                 names.last().into_iter().for_each(|id| self.refresh(id));
             }

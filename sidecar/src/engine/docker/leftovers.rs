@@ -1,4 +1,4 @@
-//! Marks throw-away containers with the process that made them, and removes those whose maker is dead.
+//! Labels throw-away containers with the process that created them, and removes them once that process is dead.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,7 @@ use super::client::Client;
 use super::describe;
 use crate::engine::{Error, within};
 
-/// Its value is `1:BOOT:PID_NAMESPACE:PID:START_TIME`, where 1 is the format's version.
+/// The label's value is `1:BOOT:PID_NAMESPACE:PID:START_TIME`, where 1 is the format's version.
 pub const LABEL: &str = "sidecar.run";
 const NAME_PREFIX: &str = "sidecar-run-";
 /// An engine takes up to 12 s to kill.
@@ -58,7 +58,7 @@ pub async fn sweep(client: &Client) {
         ..Default::default()
     }));
     let marked = marked.await.unwrap_or_default();
-    // An image committed from a throw-away container hands the label on to strangers, but not the name.
+    // Containers of an image that was committed from a throw-away container inherit the label, but not the name.
     let left = marked.iter().filter_map(describe::from_listing).filter(|(container, _)| {
         container.name.starts_with(NAME_PREFIX)
             && container.labels.get(LABEL).is_some_and(|mark| maker_is_dead(mark))

@@ -1,4 +1,4 @@
-//! Reads an answer that bollard refuses. It drops a whole listing for one state that it has no name for.
+//! Parses a response that bollard rejects. bollard drops a whole listing over one unknown container state.
 
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
@@ -49,7 +49,7 @@ async fn get_over(stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> Op
     tokio::join!(exchange, connection).0
 }
 
-/// Reads an object whose fields are all optional, without those that do not fit.
+/// Parses an object whose fields are all optional, leaving out any field that does not parse.
 pub fn salvage<T: DeserializeOwned>(object: Value) -> Option<T> {
     T::deserialize(prune(object, &|whole| T::deserialize(whole).is_ok())?).ok()
 }

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, broadcast, mpsc};
 use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
 
 const HINT: &str = "start Docker, or set DOCKER_HOST";
-/// The most containers that wait to be asked about. Older ones are left to their events.
+/// The most containers queued for an early look-up. Older ones wait for their events.
 const MAX_SOUGHT: usize = 256;
 
 /// One Docker engine, which need not be up. Cheap to clone.
@@ -38,7 +38,7 @@ struct Shared {
     /// What the latest connection found out.
     latest: Mutex<Latest>,
     refresh: Notify,
-    /// The ids of containers that start, and of which no event has told yet.
+    /// The ids of starting containers for which no event has arrived yet.
     sought: broadcast::Sender<String>,
 }
 
@@ -48,7 +48,7 @@ struct Latest {
     root: Option<PathBuf>,
     /// Where Podman keeps its running containers' files.
     podman_folder: Option<PathBuf>,
-    /// For how long before this process began nobody listened.
+    /// How long before this process started nothing was subscribed to the engine's events.
     absence: std::time::Duration,
 }
 
@@ -63,7 +63,7 @@ impl Docker {
         Self::with(Ok(host.into()), HINT)
     }
 
-    /// The same for an engine that the config names.
+    /// The engine of this `kind` at `host`, as the config names it.
     pub fn named(kind: EngineKind, host: &str) -> Self {
         let hint = match kind {
             EngineKind::Podman => "run `systemctl start podman.socket`, or mend its [[engine]]",
@@ -72,17 +72,17 @@ impl Docker {
         Self::with(Ok(host.into()), hint)
     }
 
-    /// Where it is looked for. Empty if the settings name no place.
+    /// The engine's address. Empty if the settings give no usable one.
     pub fn address(&self) -> &str {
         self.0.host.as_deref().unwrap_or_default()
     }
 
-    /// Has discovery ask for the events of the last `span` too, as far as the engine remembers them.
+    /// Makes discovery also fetch the events of the last `span`, as far as the engine remembers them.
     pub fn look_back(&self, span: std::time::Duration) {
         self.latest().absence = span;
     }
 
-    /// The folder in which it keeps its containers, once it has told. Podman has none like it.
+    /// The folder in which Docker keeps its containers, once Docker has reported it. Podman has no such folder.
     pub fn root(&self) -> Option<PathBuf> {
         self.latest().root.clone()
     }

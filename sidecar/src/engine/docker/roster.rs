@@ -1,4 +1,4 @@
-//! Merges the engine's events, listings and inspections, which overtake one another, into one orderly account.
+//! Merges the engine's events, listings and inspections, which arrive out of order, into one ordered stream.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -9,10 +9,10 @@ use super::describe;
 use super::images::{Images, Lookup, Names};
 use crate::engine::{Details, EngineEvent, Wanted};
 
-/// The most containers that are remembered. One past that is still made `Known`, at each of its events.
+/// The most containers that are remembered. Any further container is sent as `Known` at each of its events.
 const MAX_CONTAINERS: usize = 50_000;
 
-/// The events that bear on who a container is, or how it runs. Podman says `remove` for `destroy`, and `died`.
+/// The events that change a container's identity or state. Podman says `remove` for `destroy`, and `died`.
 pub const ACTIONS: [&str; 12] = [
     "kill",
     "create",
@@ -32,7 +32,7 @@ pub const ACTIONS: [&str; 12] = [
 pub const IMAGE_ACTIONS: [&str; 8] =
     ["tag", "untag", "pull", "import", "load", "loadfromarchive", "build", "delete"];
 
-/// What is yet to be said of a new container, and what that waits for.
+/// The events held back for a new container, and what they wait for.
 struct Withheld {
     description: Description,
     details: Option<Box<Details>>,
@@ -52,17 +52,17 @@ struct Container {
 pub struct Roster {
     wanted: Wanted,
     containers: HashMap<String, Container>,
-    /// While a listing is on its way: the containers of which events have told since, and which it may get wrong.
+    /// While a listing is in flight: the containers that have had events since, for which it may be outdated.
     overtaken: Option<HashSet<String>>,
     to_inspect: VecDeque<String>,
     inspecting: HashSet<String>,
-    /// Whether a new container is inspected before it is made `Known`. Only that tells its runtime, and rules
-    /// that were meant for a workload must not be applied to gVisor's own processes.
+    /// Whether a new container is inspected before it is sent as `Known`. Only an inspection gives its runtime, and
+    /// rules meant for a workload must not be applied to gVisor's own processes.
     pub inspects_first: bool,
     pub images: Images,
-    /// The containers that wait for that, or for their image's names.
+    /// The containers that wait for their first inspection, or for their image's names.
     withheld: HashMap<String, Withheld>,
-    /// Those of them that the latest listing waits for.
+    /// The withheld containers that must be sent before the latest listing counts as complete.
     unlisted: HashSet<String>,
     /// What is to be sent, in order.
     pub outbox: Vec<EngineEvent>,
@@ -93,20 +93,20 @@ impl Roster {
         self.containers.values_mut().for_each(|container| container.stale = true);
     }
 
-    /// Takes in an event. One from the engine's history only names a container: the listing knows its state better.
+    /// Handles an event. One from the engine's history only identifies a container, since the listing's state is newer.
     pub fn event(&mut self, message: EventMessage, from_history: bool) {
         let (Some(action), Some(actor)) = (message.action, message.actor) else { return };
         let mut attributes = actor.attributes.unwrap_or_default();
         if message.typ == Some(EventMessageTypeEnum::IMAGE) {
             self.images.changed();
-            // The listing that follows the history knows the names better.
+            // The listing that follows the history has newer names.
             if let Some(image) = actor.id.filter(|_| !from_history) {
                 self.image_event(&action, &image, attributes.remove("name"));
             }
             return;
         }
         if message.typ == Some(EventMessageTypeEnum::NETWORK) {
-            // An inspection would only wait for the lock while a container starts, and the start brings its own.
+            // While a container starts, an inspection would only wait for its lock, and the start triggers one anyway.
             if let Some(id) = attributes.remove("container")
                 && self
                     .containers
@@ -144,7 +144,7 @@ impl Roster {
         match action.as_str() {
             "destroy" | "remove" => return self.remove(id),
             _ if from_history => {}
-            // The start may come before any answer, so the daemon must be able to hold it.
+            // The container may start before the engine answers, so the daemon must be able to hold its first program.
             "create" => {
                 self.outbox.extend(self.withheld.get(&id).map(|withheld| EngineEvent::Created {
                     container: withheld.description.clone(),
@@ -167,13 +167,13 @@ impl Roster {
         self.queue(&id, true);
     }
 
-    /// Follows a name that `image`, an id or a name, may have gained.
+    /// Handles an event that may have added a name to `image`, which is an id or a name.
     fn image_event(&mut self, action: &str, image: &str, name: Option<String>) {
         if matches!(action, "untag" | "delete" | "remove") {
             return;
         }
-        // Docker tells the id and the whole tag, so a start that follows at once finds its rules.
-        // Podman tells the tag as it was typed, and a pull or a load does not tell both.
+        // Docker reports the id and the full tag, so a container that starts at once gets its rules. Podman reports the
+        // tag as it was typed, and a pull or a load does not report both.
         if let Some(tag) = name.filter(|_| action == "tag" && image.starts_with("sha256:")) {
             self.images.tagged(image, &tag);
             self.share_names(&[tag, image.into()]);
@@ -196,7 +196,7 @@ impl Roster {
         }
     }
 
-    /// Takes in an event that was fetched ahead of the stream, unless that has told of its container meanwhile.
+    /// Handles an event that was fetched ahead of the stream, unless its container has become known meanwhile.
     pub fn early_event(&mut self, message: EventMessage) {
         let id = message.actor.as_ref().and_then(|actor| actor.id.as_ref());
         if id.is_some_and(|id| !self.containers.contains_key(id)) {
@@ -204,7 +204,7 @@ impl Roster {
         }
     }
 
-    /// Marks the start of a listing, and gives the containers whose image is known already.
+    /// Marks the start of a listing, and returns the containers whose image is known already.
     pub fn listing_began(&mut self) -> HashSet<String> {
         self.overtaken = Some(HashSet::new());
         self.containers.keys().cloned().collect()
@@ -288,7 +288,7 @@ impl Roster {
         self.release(&id);
     }
 
-    /// Takes the answer to a lookup of an image. After a failure, the next listing tries again.
+    /// Handles the answer to an image lookup. After a failure, the next listing tries again.
     pub fn looked_up(&mut self, lookup: &Lookup, names: Option<Names>) {
         for id in self.images.answered(lookup, names.clone()) {
             let names = names.as_deref().unwrap_or_default();
@@ -297,7 +297,7 @@ impl Roster {
                 name_image(&mut description, names);
                 self.know(description);
             }
-            // It may have been removed meanwhile, and what it did is still to be evaluated.
+            // The container may have been removed meanwhile, but its events must still be evaluated.
             if let Some(withheld) = self.withheld.get_mut(&id) {
                 name_image(&mut withheld.description, names);
                 withheld.awaits_image = false;
@@ -314,12 +314,12 @@ impl Roster {
         self.withheld.get_mut(id).map_or(&mut self.outbox, |it| &mut it.later).push(event);
     }
 
-    /// Sends what has been withheld of a container, if it waits for nothing more.
+    /// Sends a container's withheld events, if it waits for nothing more.
     fn release(&mut self, id: &str) {
         let waits = self.withheld.get(id).is_none_or(|it| it.awaits_inspection || it.awaits_image);
         let released = if waits { None } else { self.withheld.remove(id) };
         let Some(Withheld { description, details, later, .. }) = released else { return };
-        // What it has done already is evaluated as soon as it is known, so its folders must be known with it.
+        // A container's earlier events are evaluated as soon as it is known, so its folders must be sent with it.
         self.outbox.push(match details {
             Some(details) => EngineEvent::Introduced(description, details),
             None => EngineEvent::Known(description),
@@ -330,7 +330,7 @@ impl Roster {
         }
     }
 
-    /// Takes in a container that was not known, whose image has the name or id `image`.
+    /// Adds a new container, whose image has the name or id `image`.
     fn meet(&mut self, mut description: Description, image: &str) {
         let (id, names) = (description.id.clone(), self.images.get(image));
         name_image(&mut description, names.as_deref().unwrap_or_default());
@@ -360,7 +360,7 @@ impl Roster {
         self.release(&id);
     }
 
-    /// Takes in what may be a change to a known container.
+    /// Updates a known container, whose description may have changed.
     fn know(&mut self, description: Description) {
         let known = self.containers.get_mut(&description.id);
         let Some(known) = known.filter(|known| known.description != description) else { return };
@@ -409,7 +409,7 @@ impl Roster {
     }
 }
 
-/// Adds `names`, which replace those of another image. One that its own image has lost is kept, with its profile.
+/// Adds `names`, dropping those of any other image. A name that the image has lost is kept, so the profile stays too.
 fn name_image(container: &mut Description, names: &[String]) {
     if names.last().is_some_and(|id| container.image_id() != Some(id)) {
         container.image_names.clear();

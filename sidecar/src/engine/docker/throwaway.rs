@@ -38,7 +38,7 @@ pub struct Plan {
     pub labels: BTreeMap<String, String>,
     /// Variables, as `NAME=VALUE`.
     pub env: Vec<String>,
-    /// Host paths to mount, which must exist. One at `/work` or `/tmp` takes that tmpfs's place.
+    /// Host paths to mount, which must exist. A mount at `/work` or `/tmp` replaces the tmpfs there.
     pub binds: Vec<Bind>,
     /// The engine's network to join. By default, none.
     pub network: Option<String>,
@@ -153,9 +153,9 @@ impl Plan {
 
 /// A running command's standard streams.
 pub struct Streams {
-    /// Its input. `shutdown` gives it the end of the file.
+    /// The command's input. `shutdown` sends end-of-file.
     pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
-    /// Its output, which ends with the command. The command waits while this is not read.
+    /// The command's output, which ends when it exits. The command blocks while this is not read.
     pub output: BoxStream<'static, Result<Output, Error>>,
 }
 
@@ -187,7 +187,7 @@ pub struct Throwaway {
 }
 
 impl Throwaway {
-    /// Makes the container without starting it, and removes those that killed processes have left.
+    /// Creates the container without starting it, and removes containers that killed processes have left behind.
     pub async fn create(docker: &Docker, plan: &Plan) -> Result<Self, Error> {
         within(TIME_TO_ANSWER, async {
             let client = docker.client().await?;
@@ -223,17 +223,17 @@ impl Throwaway {
         .await
     }
 
-    /// Who it is.
+    /// The container's identity.
     pub fn description(&self) -> &Description {
         &self.description
     }
 
-    /// How it is set up.
+    /// The container's setup.
     pub fn details(&self) -> &Details {
         &self.details
     }
 
-    /// What the engine said of limits that this host cannot set. Show these to the user.
+    /// The engine's warnings about limits that this host cannot set. Show these to the user.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -285,7 +285,7 @@ impl Throwaway {
         Ok(Ended { status: u8::try_from(status).unwrap_or(u8::MAX), out_of_memory })
     }
 
-    /// Removes it, whether it runs, is paused or has ended. Read or drop its [`Streams`] first.
+    /// Removes the container, whether running, paused or ended. Read or drop its [`Streams`] first.
     pub async fn remove(mut self) -> Result<(), Error> {
         let removed = leftovers::remove(&self.made.client, &self.made.id).await;
         self.made.removed = true;
@@ -304,7 +304,7 @@ impl Drop for Made {
         if self.removed {
             return;
         }
-        // This thread may be driving a runtime, and so cannot wait in one.
+        // This thread may be driving an async runtime, and so cannot block on one.
         let remove = || -> anyhow::Result<()> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(leftovers::remove(&self.client, &self.id))?)

@@ -56,7 +56,7 @@ impl Connection {
         connected.await.map_err(|error| unreachable(socket, error))
     }
 
-    /// The same, if what listens there runs in `cgroup`. A jail's links could lead to any socket of the host's.
+    /// Connects only if the listener runs in `cgroup`. A symlink in a jail could lead to any socket on the host.
     pub async fn open_in(socket: &Path, cgroup: &Cgroup) -> Result<Self, Error> {
         let connection = Self::open(socket).await?;
         match sandbox::cgroup_of(connection.pid) {
@@ -101,9 +101,9 @@ impl Connection {
 /// The process that runs one microVM. It is that microVM's executor, whatever id it is given.
 #[derive(Clone)]
 pub struct Monitor {
-    /// Its API.
+    /// The API socket.
     pub socket: PathBuf,
-    /// Where it runs.
+    /// The process's cgroup.
     pub cgroup: Cgroup,
 }
 

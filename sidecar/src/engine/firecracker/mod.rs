@@ -21,14 +21,14 @@ use super::cgroup::{Cgroups, describe};
 use super::{About, Discovery, EngineEvent, Error, NameFiles, Wanted, within};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
-/// What profiles and baselines know a microVM's image as.
+/// The image name that profiles and baselines use for a microVM.
 const IMAGE: &str = "firecracker";
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Firecracker logs each request, so a running microVM is asked seldom. A paused one is asked at each look.
+/// Firecracker logs each request, so a running microVM is seldom asked. A paused one is asked at each scan.
 const ASK_EVERY: Duration = Duration::from_secs(10);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
-/// How often in a row a new socket may fail to answer before that is told.
+/// How many times in a row a new socket may fail to answer before that is reported.
 const MAX_MISSES: u32 = 3;
 
 /// Finds microVMs by their API sockets or by their cgroups. Cheap to clone.
@@ -36,7 +36,7 @@ const MAX_MISSES: u32 = 3;
 pub struct Firecracker {
     hierarchy: Hierarchy,
     glob: Arc<str>,
-    /// If the glob is over cgroups.
+    /// Set if the glob matches cgroups instead of sockets.
     cgroups: Option<Cgroups>,
     refresh: Arc<Notify>,
 }
@@ -59,19 +59,19 @@ struct Microvm {
 }
 
 impl Firecracker {
-    /// Finds those whose API sockets match `glob`.
+    /// Finds the microVMs whose API sockets match `glob`.
     pub fn by_socket(hierarchy: &Hierarchy, glob: &Path) -> Self {
         let (hierarchy, glob) = (hierarchy.clone(), glob.to_string_lossy().into());
         Self { hierarchy, glob, cgroups: None, refresh: Arc::default() }
     }
 
-    /// Finds those whose cgroups match `glob`.
+    /// Finds the microVMs whose cgroups match `glob`.
     pub fn by_cgroup(hierarchy: &Hierarchy, glob: &str) -> Result<Self, sandbox::Error> {
         let cgroups = Some(Cgroups::new(hierarchy, [glob])?);
         Ok(Self { cgroups, ..Self::by_socket(hierarchy, Path::new(glob)) })
     }
 
-    /// Its glob.
+    /// The glob that finds the microVMs.
     pub fn address(&self) -> &str {
         &self.glob
     }
@@ -81,7 +81,7 @@ impl Firecracker {
         self.cgroups.as_ref().is_some_and(|cgroups| cgroups.matches(path))
     }
 
-    /// Why no socket could match the glob. Cgroups come and go with their microVMs, so nothing tells of those.
+    /// Why no socket can match the glob. `None` for a cgroup glob, since cgroups come and go with their microVMs.
     fn absence(&self) -> Option<String> {
         let folder =
             places::missing_folder(Path::new(&*self.glob)).filter(|_| self.cgroups.is_none())?;
@@ -104,7 +104,7 @@ impl Firecracker {
             paths.into_iter().for_each(|path| _ = places.entry(path).or_default());
             let looks = places.iter_mut().map(|(path, place)| self.look(path, place));
             let mut looks: FuturesUnordered<_> = looks.collect();
-            // One that is slow to answer must not make the others' answers stale.
+            // A microVM that is slow to answer must not make the others' answers stale.
             while let Some(news) = looks.next().await {
                 for event in news {
                     events.send(event).await.ok()?;
@@ -114,7 +114,7 @@ impl Firecracker {
 
             let trouble = places.values().find_map(|place| place.trouble.clone());
             let trouble = trouble.or_else(|| self.absence().filter(|_| places.is_empty()));
-            // The first word must not be "up" while a socket has yet to show what it is.
+            // Delay the first `Up` while a socket has not answered and may still turn out to be faulty.
             let is_unsure = told.is_none()
                 && trouble.is_none()
                 && places.values().any(|place| place.misses > 0);
@@ -195,7 +195,7 @@ impl Firecracker {
     }
 }
 
-/// Whether its processes lie in different cgroups, as below a glob that stops one level too high.
+/// Whether `cgroup`'s processes lie in different cgroups, as happens when a glob stops one level too high.
 fn holds_several(cgroup: &Cgroup) -> bool {
     let mut places = cgroup.pids().into_iter().filter_map(sandbox::cgroup_of);
     places.next().is_some_and(|first| places.any(|other| other != first))
@@ -213,7 +213,8 @@ impl Microvm {
         Self { description, pid, cgroup, state: RunState::Running, next_ask: Instant::now() }
     }
 
-    /// Whether it is still as described. One that has come to share its cgroup must not be frozen or killed by that.
+    /// Whether the microVM is still as described. If it now shares its cgroup, it must not be
+    /// frozen or killed through it.
     fn lasts(&self) -> bool {
         match (&self.cgroup, self.pid) {
             (Some(cgroup), pid) => {
@@ -229,7 +230,7 @@ impl Microvm {
         self.description.address = socket.map(|socket| socket.to_string_lossy().into());
     }
 
-    /// Finds its API if that has come since, or else whether it is paused.
+    /// Looks for the microVM's API socket if none is known yet. Otherwise asks whether the microVM is paused.
     async fn ask(&mut self) -> Option<EngineEvent> {
         let Some(socket) = &self.description.address else {
             self.find_api();
@@ -240,7 +241,7 @@ impl Microvm {
                 .then(|| EngineEvent::Known(self.description.clone()));
         };
         let cgroup = self.cgroup.as_ref().filter(|_| Instant::now() >= self.next_ask)?;
-        // A frozen one could not answer.
+        // A frozen process could not answer.
         if cgroup.state() != RunState::Running {
             return None;
         }
@@ -251,7 +252,7 @@ impl Microvm {
         if state != Some(RunState::Paused) {
             self.next_ask = Instant::now() + ASK_EVERY;
         }
-        // Also when it is no news here: the daemon may have paused it since, and someone else resumed it.
+        // Sent even if unchanged: the daemon may have paused the microVM since, and someone else resumed it.
         Some(EngineEvent::State { id: self.description.id.clone(), state: state? })
     }
 }

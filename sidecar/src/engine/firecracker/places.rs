@@ -30,8 +30,8 @@ pub fn expand(glob: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The folder that must exist before anything can match `glob`, if it does not. The jailer itself makes the last one
-/// above the first wildcard, with its first microVM.
+/// The missing folder, if any, that must exist before `glob` can match. The last folder above the first wildcard does
+/// not count: the jailer creates it with its first microVM.
 pub fn missing_folder(glob: &Path) -> Option<&Path> {
     let is_plain = |path: &&Path| !path.to_string_lossy().contains(WILDCARDS);
     glob.ancestors().find(is_plain)?.parent().filter(|folder| !folder.is_dir())

@@ -35,10 +35,10 @@ const VERSION: u32 = 1;
 /// More than a socket's buffer usually holds, so the sender drops a longer packet itself, and counts it.
 const MAX_PACKET_BYTES: usize = 256 << 10;
 const TIME_TO_GREET: Duration = Duration::from_secs(5);
-/// The most events that can wait. A sandbox's thread then waits too, and at last its sentry drops and counts.
+/// The most events that can be queued. A sandbox's thread then blocks, and in the end its sentry drops and counts.
 const MAX_WAITING: usize = 1024;
 
-/// News of the container `id`, from its trace.
+/// A message from the trace of the container `id`.
 pub struct News {
     /// The container.
     pub id: Arc<str>,
@@ -46,9 +46,9 @@ pub struct News {
     pub what: Traced,
 }
 
-/// What a trace tells.
+/// What a trace reports.
 pub enum Traced {
-    /// It has begun, and counts here for as long as another holds this too.
+    /// The trace has begun. It updates this tally for as long as the receiver keeps its reference.
     Began(Arc<Mutex<Tally>>),
     /// The workload did something.
     Did(Moment, Box<Event>),
@@ -95,7 +95,7 @@ fn seqpacket() -> io::Result<OwnedFd> {
 }
 
 impl Sink {
-    /// Listens at `path`, for `most` sandboxes at once. Some may have been asked through `runsc`.
+    /// Listens at `path`, for up to `most` sandboxes at once. `runsc` may start traces in those that already run.
     pub fn bind(
         path: &Path,
         hierarchy: &Hierarchy,
@@ -145,10 +145,10 @@ impl Drop for Sink {
     }
 }
 
-/// The container for which the process `pid` has connected.
+/// The container on whose behalf the process `pid` has connected.
 ///
-/// That is `runsc create` or `runsc trace create`, which runs outside the sandbox and waits for our greeting. An id in
-/// a message is never believed, since it would let one sandbox have another paused.
+/// The process is `runsc create` or `runsc trace create`, which runs outside the sandbox and waits for our handshake.
+/// An id in a message is never trusted, since it would let one sandbox get another paused.
 fn container_of(pid: u32) -> Option<Arc<str>> {
     let arguments = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
     let last = arguments.trim_end_matches('\0').rsplit('\0').next()?;
@@ -178,7 +178,7 @@ fn follow(
         return None;
     };
     let mut reader = runsc.and_then(|runsc| runsc.reader_for(&id)).unwrap_or_default();
-    // A new sandbox's sentry is yet to be started by that process, and so will be born in the cgroup.
+    // That process has yet to start a new sandbox's sentry, which will therefore inherit the cgroup.
     if let Err(error) = hierarchy.gather(&id, pid) {
         tracing::warn!("{error}");
     }

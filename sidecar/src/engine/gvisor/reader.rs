@@ -16,13 +16,13 @@ use super::messages::{self, Call, Cloned, Connect, Context, Exec, Exit, Open, So
 const MAX_PROCESSES: usize = 1024;
 const MAX_SOCKETS: usize = 1024;
 const ARGUMENT_BYTES: usize = 4096;
-/// How many different acts are remembered in one second, and how often each is passed on in that second.
+/// How many distinct events are remembered in one second, and how often each is forwarded in that second.
 const MAX_RECENT: usize = 4096;
 const MAX_REPEATS: u32 = 8;
 /// The header's own length, the message's type, and how many messages the sender has dropped.
 const HEADER: usize = 8;
 
-/// What a sandbox has done since the daemon last took this.
+/// A sandbox's counts since the daemon last collected them.
 #[derive(Debug, Default)]
 pub struct Tally {
     /// How often each syscall was made.
@@ -56,7 +56,7 @@ impl Tally {
 pub struct Reader {
     /// Each process's parent and program, by its id inside the sandbox.
     processes: BTreeMap<u32, (Option<u32>, String)>,
-    /// The descriptors, by process, that are sockets and no streams.
+    /// The sockets that are not stream sockets, by process and descriptor.
     datagrams: BTreeSet<(u32, i64)>,
     recent: HashMap<u64, u32>,
     second: u64,
@@ -67,7 +67,7 @@ fn succeeded(exit: Option<Exit>) -> Option<i64> {
     exit.filter(|exit| exit.errno == 0).map(|exit| exit.result)
 }
 
-/// `path` from `folder`, with `.` and `..` taken out by their spelling alone.
+/// `path` relative to `folder`, with `.` and `..` resolved lexically.
 fn spelled(folder: &[u8], path: &[u8]) -> FilePath {
     let folder = if path.starts_with(b"/") { &[] } else { folder };
     let mut names = Vec::new();
@@ -116,7 +116,7 @@ fn endpoint(family: i32, rest: &[u8]) -> Option<Endpoint> {
 }
 
 impl Reader {
-    /// Counts one packet, and gives its event if that is news.
+    /// Counts one packet, and returns its event unless that has repeated too often.
     pub fn read(&mut self, packet: &[u8], now: Moment, tally: &mut Tally) -> Option<Event> {
         if std::mem::replace(&mut self.second, now.0 >> 30) != self.second {
             self.recent.clear();
@@ -126,7 +126,7 @@ impl Reader {
             Some((u16::from_le_bytes([c, d]), u32::from_le_bytes(dropped), packet.get(start..)?))
         });
         let event = framed.and_then(|(kind, dropped, body)| {
-            // Its threads' packets overtake one another, so the count can step back.
+            // Packets from the sender's threads arrive out of order, so the count can go backwards.
             tally.lost += u64::from(dropped.saturating_sub(self.dropped));
             self.dropped = self.dropped.max(dropped);
             self.message(kind, body, tally).ok()
@@ -157,7 +157,7 @@ impl Reader {
         })
     }
 
-    /// Whether `act` has not been passed on too often in this second.
+    /// Counts `act`, and returns whether it is still within this second's limit on repeats.
     fn is_news(&mut self, act: impl Hash) -> bool {
         if self.recent.len() == MAX_RECENT {
             self.recent.clear();
@@ -176,7 +176,7 @@ impl Reader {
         }
     }
 
-    /// Takes note of a process that ran before the trace began.
+    /// Records a process that was running before the trace began.
     pub fn know(&mut self, pid: u32, parent: Option<u32>, program: &str) {
         self.remember(pid, parent, spelled(b"", program.as_bytes()).path);
     }
@@ -191,7 +191,7 @@ impl Reader {
         self.processes.insert(pid, (parent, program));
     }
 
-    /// The first program is told of only by the name that it was asked for by.
+    /// The trace gives the first program only by the name that it was invoked with.
     fn start(&mut self, start: Start, tally: &mut Tally) -> Option<Event> {
         let name = start.argv.first()?;
         let path = text::from_bytes(&name[..name.len().min(MAX_PATH_BYTES)]);

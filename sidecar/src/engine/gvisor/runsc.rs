@@ -1,4 +1,4 @@
-//! Has runsc begin a trace in a sandbox that already runs.
+//! Makes runsc start a trace in a sandbox that is already running.
 //!
 //! The command comes from the config alone. A sandbox can rewrite its own command line, and a rootless engine's owner
 //! can name any program as a runtime.
@@ -23,7 +23,7 @@ const MAX_BYTES: (u64, u64) = (16 << 20, 64 << 10);
 pub struct Runsc {
     commands: Vec<Vec<String>>,
     session: String,
-    /// The sandbox that is being asked, and a reader that knows its processes.
+    /// The sandbox whose trace is being started, and a reader that knows its processes.
     prepared: Mutex<Option<(String, Reader)>>,
 }
 
@@ -51,7 +51,7 @@ async fn read(stream: Option<impl AsyncRead + Unpin>, most: u64) -> Vec<u8> {
 }
 
 impl Runsc {
-    /// One whose traces go to `socket`, if there are `commands`.
+    /// Traces will go to `socket`. Returns `None` if there are no `commands`.
     pub fn new(commands: &[Vec<String>], socket: &Path) -> Option<Self> {
         commands.first()?;
         let mut session = session(socket)["trace_session"].take();
@@ -87,7 +87,7 @@ impl Runsc {
         *self.prepared() = Some((id.into(), reader));
         let ended =
             run(command, &["create", "--force", "--config=/dev/stdin", id], &self.session).await;
-        // runsc waits for the sink's greeting, by which time that has taken the reader.
+        // runsc waits for the sink's handshake, and by then the sink has taken the reader.
         match (ended, self.prepared().take()) {
             (Ok(_), Some(_)) => {
                 Err(format!("{} ended well, and never connected", command.join(" ")))
@@ -96,7 +96,7 @@ impl Runsc {
         }
     }
 
-    /// The reader for the trace of `id`, if this has asked for it.
+    /// The prepared reader for the trace of `id`, if we started that trace.
     pub(super) fn reader_for(&self, id: &str) -> Option<Reader> {
         self.prepared().take_if(|(asked, _)| asked == id).map(|(_, reader)| reader)
     }

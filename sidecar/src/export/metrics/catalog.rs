@@ -7,16 +7,16 @@ use sidecar_core::model::Signal;
 sidecar_core::model::named! {
     /// A metric's type.
     pub enum Kind {
-        /// It only rises, until the daemon restarts.
+        /// Only rises, until the daemon restarts.
         Counter = "counter",
-        /// It rises and falls.
+        /// Rises and falls.
         Gauge = "gauge",
-        /// Counters of how many were at most each of some bounds.
+        /// Counts of observations at or below each of several bounds.
         Histogram = "histogram",
     }
 }
 
-/// The labels that tell whose series it is. They come before a metric's own.
+/// The labels that identify a series's sandbox. They come before a metric's own.
 pub const SANDBOX_LABELS: [&str; 3] = ["profile", "sandbox", "id"];
 
 /// One metric.
@@ -132,7 +132,7 @@ metrics! {
     SNAPSHOT: Gauge "snapshot_duration_seconds" [] "For how long this scrape held the thread that watches the sandboxes.";
 }
 
-/// The end of the names of a signal's metrics, and their meaning.
+/// The name suffix and the help text of a signal's metrics.
 fn wording(signal: Signal) -> (&'static str, &'static str) {
     match signal {
         Signal::Syscalls => ("syscalls_total", "Syscalls of every kind."),

@@ -64,7 +64,7 @@ pub struct ProfileCounts {
 
 #[derive(Clone, Default)]
 pub struct Histogram {
-    /// For each of [`BUCKETS`], how many took no longer.
+    /// For each of [`BUCKETS`], how many observations were at or below that bound.
     pub within: [u64; BUCKETS.len()],
     pub count: u64,
     pub sum: f64,
@@ -73,13 +73,13 @@ pub struct Histogram {
 /// What the metrics remember of one sandbox.
 #[derive(Clone, Default)]
 pub struct Account {
-    /// How much of this run's totals its profile's counters hold.
+    /// The part of this run's totals that has been added to the profile's counters.
     credited: Readings,
-    /// Its totals, with those of an earlier run that no scrape had yet closed.
+    /// The sandbox's totals, including those of an earlier run that ended since the last scrape.
     pub totals: Readings,
-    /// By level.
+    /// The number of alerts, by level.
     pub alerts: [u64; 3],
-    /// By level, the time and the cause.
+    /// The time and cause of the last alert, by level.
     pub last_alerts: [Option<(Timestamp, String)>; 3],
     /// Whether the last scrape had its series.
     pub is_listed: bool,
@@ -144,7 +144,7 @@ impl Counts {
 }
 
 impl Account {
-    /// Gives `profile` what the sandbox's `totals` have grown by. After a reload that may be another profile.
+    /// Adds the growth of the sandbox's `totals` to `profile`'s counters. A reload may have changed the profile.
     pub fn credit(
         &mut self,
         profile: &mut ProfileCounts,

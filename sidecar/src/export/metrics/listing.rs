@@ -10,7 +10,7 @@ use sidecar_core::pipeline::{Contained, Glance, Pipeline, SandboxStatus};
 
 use super::ledger::{Account, Ended, Ledger, add};
 
-/// For how long a warning gives a sandbox a claim to series, and an ended sandbox waits for its last scrape.
+/// How long a warning gives a sandbox priority for series, and how long an ended sandbox waits for its last scrape.
 const LATELY: SignedDuration = SignedDuration::from_mins(10);
 
 /// The sandboxes at the time of a scrape.
@@ -26,7 +26,7 @@ pub struct Listing {
 #[derive(Default)]
 pub struct Census {
     pub states: BTreeMap<(RunState, Position), u64>,
-    /// The kind of act, how it is covered, and in how many sandboxes.
+    /// The kind of event, how it is covered, and in how many sandboxes.
     pub coverage: Vec<(String, String, u64)>,
     /// The sums of the signals that are gauges.
     pub held: Readings,
@@ -39,20 +39,20 @@ pub struct Listed {
     pub breaker: Position,
     /// What tripped its breaker, unless a person did.
     pub cause: Option<String>,
-    /// Until the scrape after its end.
+    /// Set until the first scrape after the sandbox ends.
     pub account: Option<Account>,
-    /// While it is under watch.
+    /// Set while the sandbox is monitored.
     pub status: Option<SandboxStatus>,
 }
 
-/// A sandbox's claim to series, from weakest to strongest.
+/// A sandbox's priority for series of its own, from lowest to highest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim {
     Ended,
     Running,
-    /// It keeps its place, so that its series have no holes and reach their final values.
+    /// Listed in the last scrape. It stays listed so that its series have no holes and reach their final values.
     Listed,
-    /// It is contained, and not under watch.
+    /// Contained, but not monitored.
     Dormant,
     Alerting,
     Contained,
@@ -110,7 +110,8 @@ impl Ledger {
         self.ended.extend(ended.into_iter().take(self.room));
     }
 
-    /// Brings the counters up to date, and lists at most `room` sandboxes. For the ended ones it is the last time.
+    /// Brings the counters up to date, and lists at most `room` sandboxes. Ended sandboxes are
+    /// listed for the last time.
     pub fn list(
         &mut self,
         pipeline: &Pipeline,

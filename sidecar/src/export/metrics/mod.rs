@@ -39,10 +39,10 @@ struct Shared {
     outputs: Outputs,
 }
 
-/// How the daemon's outputs stand, besides the log and the sinks.
+/// The health of the daemon's outputs, other than the log and the sinks.
 #[derive(Clone, Default)]
 pub struct Outputs {
-    /// All that has stalled or been lost, and leaves the daemon ready.
+    /// Stalls and losses that do not affect readiness.
     pub warnings: Vec<String>,
     /// Whether the breakers and baselines are being saved.
     pub is_state_healthy: bool,
@@ -82,7 +82,7 @@ impl Metrics {
         self.lock().ledger.count(entry);
     }
 
-    /// Takes how the outputs stand. The daemon tells this before it answers any call.
+    /// Updates the outputs' health. The daemon calls this before it answers any control call.
     pub fn set_outputs(&self, outputs: Outputs) {
         self.lock().outputs = outputs;
     }
@@ -98,7 +98,7 @@ impl Metrics {
         receiver
     }
 
-    /// Gives a snapshot to the scrape that waits, if one does. `daemon` gives a status that needs no sandboxes.
+    /// Sends a snapshot to the waiting scrape, if any. The status from `daemon` need not list sandboxes.
     ///
     /// Every record of the pipeline must have been counted, so that each sandbox has either ended or is still in it.
     pub fn answer(

@@ -45,7 +45,7 @@ impl Page {
         }
     }
 
-    /// Adds a sample, if its value could be had.
+    /// Adds a sample, if its value is known.
     pub fn put_known(&mut self, metric: &Metric, labels: &[&str], value: Option<f64>) {
         if let Some(value) = value.filter(|value| value.is_finite()) {
             self.put(metric, labels, value);

@@ -1,4 +1,5 @@
-//! The alerts that Alertmanager should have now. It holds a state, so notices are laid on a board that is sent again and again.
+//! The alerts that Alertmanager should have now. Its API is stateful, so notices update a set of
+//! alerts that is resent regularly.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -15,11 +16,11 @@ use crate::journal::Checkpoint;
 
 /// How long an alert fires after it was last seen, or its breaker last known to be open.
 const LIFETIME: Duration = Duration::from_secs(300);
-/// How long one fires that would otherwise be over before anyone is told: twice the usual `group_wait`.
+/// How long a short-lived alert keeps firing, so that someone is notified: twice the usual `group_wait`.
 const LINGER: Duration = Duration::from_secs(60);
 /// Alertmanager forgets its alerts when it restarts.
 const RESEND: Duration = Duration::from_secs(15);
-/// A resolved alert is resent for this long, since an Alertmanager whose clock is behind takes its end for the future.
+/// A resolved alert is resent for this long, since an Alertmanager with a slow clock sees its end as in the future.
 const RESOLVED_FOR: Duration = Duration::from_secs(40);
 /// How long the log and the list of open breakers may disagree, as either can come first.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -41,7 +42,7 @@ struct Alert {
     details: Labels,
     count: u64,
     starts: Timestamp,
-    /// When it lapses. That counts from when Alertmanager has it, so that it is seen after any outage.
+    /// When the alert expires. The time counts from delivery, so that the alert is seen after any outage.
     lapses: Option<Timestamp>,
     /// When its sandbox was resumed, killed or removed.
     released: Option<Timestamp>,
@@ -53,7 +54,7 @@ struct Alert {
     /// When it was last sent, unless it has changed since.
     #[serde(skip)]
     sent: Option<Timestamp>,
-    /// Since when it is held though its breaker is not open.
+    /// Since when the alert has been `held` although its breaker is not open.
     #[serde(skip)]
     orphaned: Option<Timestamp>,
 }
@@ -137,7 +138,7 @@ impl Board {
             Topic::Paused if by_person && lowest <= Level::Warning => {
                 labels(PAUSED, "warning", sandbox, ("about", None))
             }
-            // The daemon kills within milliseconds of the alert, long before Alertmanager would tell anyone.
+            // The daemon kills within milliseconds of the alert, long before Alertmanager would notify anyone.
             Topic::Killed if !by_person => return self.release(&id, notice.time, LINGER),
             Topic::Killed | Topic::Resumed => {
                 return self.release(&id, notice.time, Duration::ZERO);
@@ -157,7 +158,8 @@ impl Board {
         alert.details = names.into_iter().filter_map(detail).collect();
     }
 
-    /// Resolves a sandbox's alerts if at `time` Alertmanager had known of one for `least`. If not, they linger.
+    /// Resolves a sandbox's alerts if, at `time`, Alertmanager has had one for at least `least`.
+    /// Otherwise they fire for [`LINGER`].
     fn release(&mut self, id: &str, time: Timestamp, least: Duration) {
         let is_its = |alert: &Alert| alert.label("sandbox_id") == id && alert.follows_breaker();
         let was_seen = self.0.iter().any(|alert| {
@@ -169,7 +171,7 @@ impl Board {
         }
     }
 
-    /// Holds the alerts of the breakers that are open, and resolves those of sandboxes that are gone.
+    /// Keeps the alerts of open breakers firing, and resolves those of sandboxes that are gone.
     pub fn follow(&mut self, contained: &[Contained], lowest: Level, now: Timestamp) {
         let lately =
             |alert: &&Alert| alert.released.is_some_and(|time| !has_passed(SETTLE, time, now));
@@ -204,7 +206,7 @@ impl Board {
         }
     }
 
-    /// Forgets the alerts that are over. Those that Alertmanager has not had as they are stay.
+    /// Forgets the alerts that are over, but keeps any whose latest state has not been sent.
     pub fn sweep(&mut self, now: Timestamp) {
         let mut surplus =
             self.0.iter().filter(|alert| !alert.held).count().saturating_sub(MAX_ALERTS);
@@ -226,7 +228,7 @@ impl Board {
         });
     }
 
-    /// Has the open breakers' alerts sent again, as there is a checkpoint that seals their cause.
+    /// Marks the open breakers' alerts for resending, now that a checkpoint seals their cause.
     pub fn renew_held(&mut self) {
         self.0.iter_mut().filter(|alert| alert.held).for_each(|alert| alert.sent = None);
     }
@@ -236,13 +238,13 @@ impl Board {
         self.0.iter().filter(|alert| alert.sent.is_none()).count()
     }
 
-    /// The places of the alerts for the next request.
+    /// The indexes of the alerts for the next request.
     pub fn due(&self, now: Timestamp) -> Vec<usize> {
         let is_due = |alert: &Alert| alert.sent.is_none_or(|time| has_passed(RESEND, time, now));
         (0..self.0.len()).filter(|&place| is_due(&self.0[place])).take(BATCH).collect()
     }
 
-    /// The request for the alerts at `places`. A checkpoint goes in an annotation, where it pages nobody.
+    /// The request for the alerts at the indexes `places`. A checkpoint goes in an annotation, where it pages nobody.
     pub fn body(
         &self,
         places: &[usize],
@@ -276,7 +278,7 @@ impl Board {
         places.iter().map(|&place| posted(&self.0[place])).collect()
     }
 
-    /// Notes that the request for `places`, made at `now`, is done with.
+    /// Marks the alerts at the indexes `places` as sent at `now`.
     pub fn mark_sent(&mut self, places: &[usize], now: Timestamp) {
         for &place in places {
             let alert = &mut self.0[place];

@@ -1,4 +1,4 @@
-//! Posts to a sink, and says what its protocol makes of a failure.
+//! Posts to a sink, and decides from its protocol whether to retry a failure.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -31,14 +31,14 @@ const WEBHOOK_TRIES: u32 = 10;
 pub struct Failure {
     /// Why, without any secret.
     pub message: String,
-    /// After how many such failures the message is given up. `None` is never.
+    /// After how many such failures the message is dropped. `None` means never.
     pub tries: Option<u32>,
     /// The least time until the next try.
     pub wait: Duration,
 }
 
 impl Failure {
-    /// One that may mend itself, and so costs no message.
+    /// A transient failure, for which no message is ever dropped.
     fn passing(message: impl ToString) -> Self {
         Self { message: message.to_string(), tries: None, wait: Duration::ZERO }
     }
@@ -106,11 +106,11 @@ impl Client {
     }
 }
 
-/// A client for `url` that gives each request `patience` in all.
+/// A client for `url` that limits each whole request to `timeout`.
 pub fn agent(ca_file: Option<&Path>, url: &Uri, timeout: Duration) -> Result<ureq::Agent, String> {
     let mut config = journal::http_client(ca_file).map_err(|error| error.to_string())?;
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    // A proxy's loopback is not ours.
+    // Through a proxy, a loopback address would mean the proxy's host.
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         config = config.proxy(None);
     }
@@ -133,7 +133,7 @@ pub fn endpoint(kind: SinkKind, url: &Uri) -> String {
 fn retries(kind: SinkKind, status: u16) -> (Option<u32>, Duration) {
     match (kind, status) {
         (SinkKind::Otlp, 429 | 502..=504) => (None, Duration::ZERO),
-        // These never reached a collector, and any other message would fare the same until someone mends the set-up.
+        // These never reached a collector, and any other message would fail too until someone fixes the set-up.
         (SinkKind::Otlp, 300..=399 | 401 | 403..=405 | 407) => (None, SET_UP_WAIT),
         // Alertmanager keeps the good alerts of a request that it answers with 400.
         (SinkKind::Otlp, _) | (SinkKind::Alertmanager, 400 | 413 | 422) => {

@@ -1,4 +1,4 @@
-//! A sink's place in the log, and what it has read there and not yet been rid of.
+//! A sink's position in the log, and the notices that it has read but not yet sent.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder};
@@ -15,7 +15,8 @@ use crate::store::write_atomically;
 
 const VERSION: u32 = 1;
 
-/// Every record before `next` has been sent, or is in here. So any saved copy loses nothing, and an old one repeats.
+/// Every record before `next` has been sent, or is held here. So a saved copy loses nothing, and an
+/// old one only causes repeats.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
     v: u32,
@@ -37,7 +38,7 @@ impl Cursor {
     pub fn load(path: &Path, size: u64) -> Self {
         let mut fresh = Self { v: VERSION, next: size, ..Self::default() };
         let why = match fs::read(path).map(|json| serde_json::from_slice::<Self>(&json)) {
-            // A power cut can take records that had been read, and others then get their numbers.
+            // A power cut can lose records that had been read, and new records then reuse their numbers.
             Ok(Ok(cursor @ Self { v: VERSION, .. })) => {
                 return Self { next: cursor.next.min(size), ..cursor };
             }

@@ -34,7 +34,7 @@ use crate::api::SinkStatus;
 use crate::journal::Journal;
 use crate::store::Watchdog;
 
-/// A worker's turn is one request of at most 15 s, one read and one save. Past this it is stuck.
+/// One round of a worker is a request of at most 15 s, a read and a save. Past this, the worker is stuck.
 const TURN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the daemon wants of a worker.
@@ -43,20 +43,20 @@ struct DesiredState {
     settings: Arc<SinkSettings>,
     /// Counts reloads, each of which ends the wait after a failure.
     reloads: u64,
-    /// The open breakers, once the daemon has told of them.
+    /// The open breakers, once the daemon has reported them.
     contained: Option<Arc<[Contained]>>,
     end: Option<End>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum End {
-    /// The daemon stops, and the sink has one last chance.
+    /// The daemon is stopping, and the sink gets one last try.
     Stop,
     /// The config no longer has the sink.
     Removed,
 }
 
-/// What a worker tells the daemon.
+/// What a worker reports to the daemon.
 #[derive(Clone, Default)]
 struct Progress {
     sent: u64,
@@ -88,7 +88,7 @@ pub struct Sinks {
     journal: Journal,
     contained: Option<Arc<[Contained]>>,
     running: Vec<Sink>,
-    /// Those that a reload has removed, and that may still be in a request.
+    /// The sinks that a reload has removed, and that may still be in a request.
     leaving: Vec<Sink>,
 }
 
@@ -108,7 +108,7 @@ impl Sinks {
         sinks
     }
 
-    /// Puts a new config in force. A sink that keeps its name keeps its place in the log.
+    /// Applies a new config. A sink that keeps its name keeps its position in the log.
     pub fn reload(&mut self, settings: &[SinkSettings]) {
         self.leaving.retain(|sink| !sink.has_ended());
         let mut old = std::mem::take(&mut self.running);

@@ -22,23 +22,23 @@ sidecar_core::model::named! {
     pub enum Topic {
         /// Something was found.
         Alert = "alert",
-        /// A sandbox came under watch.
+        /// Monitoring of a sandbox began.
         Started = "sandbox.started",
-        /// It is over.
+        /// A sandbox ended.
         Ended = "sandbox.ended",
-        /// It was paused.
+        /// A sandbox was paused.
         Paused = "sandbox.paused",
-        /// It was resumed.
+        /// A sandbox was resumed.
         Resumed = "sandbox.resumed",
-        /// It was killed.
+        /// A sandbox was killed.
         Killed = "sandbox.killed",
-        /// An action did not take.
+        /// An action failed.
         Failed = "response.failed",
         /// An action would have been taken, but for `--dry-run`.
         DryRun = "response.dry_run",
         /// Something was not seen, or not kept.
         Gap = "gap",
-        /// The daemon's own doings.
+        /// An event of the daemon itself.
         Daemon = "daemon",
         /// The log was sealed.
         Checkpoint = "log.checkpoint",
@@ -46,16 +46,16 @@ sidecar_core::model::named! {
 }
 
 impl Topic {
-    /// Whether it tells of something done to a sandbox. Those are sent at every level, and never held back.
+    /// Whether the topic is an action on a sandbox. Actions are sent at every level, and never held back.
     pub fn is_action(self) -> bool {
         matches!(self, Self::Paused | Self::Resumed | Self::Killed)
     }
 }
 
-/// One thing to tell a sink.
+/// One message for a sink.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
-    /// The same each time that it is sent, and different for any other.
+    /// A unique id, which stays the same when the notice is resent.
     pub id: String,
     pub topic: Topic,
     pub time: Timestamp,
@@ -73,7 +73,7 @@ pub struct Notice {
     pub data: Value,
 }
 
-/// Why the sandboxes that are paused now were, by their ids, oldest first.
+/// The id of each paused sandbox and the reason for its pause, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pauses(VecDeque<(String, String)>);
 
@@ -83,7 +83,7 @@ impl Pauses {
         self.0.remove(place).map(|(_, why)| why)
     }
 
-    /// Words an action that was done for the agent in the sandbox `id`.
+    /// Explains an action, in words for the agent in the sandbox `id`.
     fn explain(&mut self, id: &str, response: &ResponseRecord) -> String {
         let given = response.reason.as_deref().map(|why| clean(why.trim_end_matches('.')));
         let why = match (is_own(&response.by), given) {
@@ -131,7 +131,7 @@ fn id_of(bytes: &[u8]) -> String {
 }
 
 impl Notice {
-    /// Whether a record of `kind` can be one. Acts stay in the log.
+    /// Whether a record of `kind` can become a notice. A sandbox's individual events stay in the log.
     pub fn can_be(kind: &str) -> bool {
         matches!(kind, "alert" | "response" | "gap" | "daemon" | "sandbox")
     }
@@ -217,7 +217,7 @@ impl Notice {
         Self::own(Topic::Checkpoint, Level::Info, checkpoint.time, summary, data)
     }
 
-    /// Tells a sink of something that it, and not the log, has missed.
+    /// A notice of a loss that affects this sink but not the log.
     pub fn of_loss(count: Option<u64>, message: String) -> Self {
         let data = json!({ "kind": "gap", "lost": "notices", "count": count, "message": message });
         let notice = Self::own(Topic::Gap, Level::Warning, Timestamp::now(), clean(&message), data);

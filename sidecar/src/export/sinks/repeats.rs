@@ -26,7 +26,7 @@ struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repeats(VecDeque<Group>);
 
-/// A program is told of each path and destination. People are told of each rule.
+/// The grouping key: by path and destination in a sink for programs, and only by rule in a sink for people.
 fn key(notice: &Notice, settings: &SinkSettings) -> String {
     let Notice { topic, level, cause, data, .. } = notice;
     let mut key = format!("{topic} {level} {}", cause.as_deref().unwrap_or_default());
@@ -51,7 +51,7 @@ impl Repeats {
     ) {
         self.close_due(notice.time, settings.group_for, outbox);
         if notice.topic.is_action() {
-            // What led up to an action comes before it, and what follows it is news.
+            // Repeats from before an action are sent ahead of it, and later alerts start new groups.
             self.close(outbox, |group| group.sandbox == notice.sandbox_id());
         }
         let can_repeat =

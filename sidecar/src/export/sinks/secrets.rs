@@ -13,7 +13,7 @@ const LONGEST: u64 = 64 << 10;
 /// A shorter part of a URL is a word such as `hooks`, and no token.
 const SHORTEST_TOKEN: usize = 8;
 
-/// Why a secret cannot be had. It names where the secret is kept, and nothing of what is there.
+/// Why a secret cannot be read. It names where the secret is kept, and never quotes its contents.
 #[derive(Debug, thiserror::Error)]
 #[error("{place} {fault}")]
 pub struct SecretError {

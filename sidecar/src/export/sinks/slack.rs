@@ -16,7 +16,7 @@ fn block(text: &str) -> String {
     format!("```\n{}\n```", escape(text.trim_end()))
 }
 
-/// The message. That of a pause or a kill carries `checkpoint`, so that one leaves the host without a message of its own.
+/// The Slack message. For a pause or a kill it carries `checkpoint`, which so leaves the host without an extra message.
 pub fn body(notice: &Notice, origin: &Origin, checkpoint: Option<&Checkpoint>) -> Value {
     let title = match notice.topic {
         Topic::Alert => &format!("Alert ({})", notice.level),

@@ -39,10 +39,10 @@ struct Head<'a> {
     kind: Cow<'a, str>,
 }
 
-/// The failures in a row.
+/// A run of consecutive failures.
 struct Outage {
     failures: u32,
-    /// How many of them were the sink refusing the message at hand.
+    /// How many of the failures were the sink refusing the current message.
     refusals: u32,
     until: Instant,
 }
@@ -63,12 +63,12 @@ pub struct Worker {
     client: Client,
     cursor: Cursor,
     outage: Option<Outage>,
-    /// When the cursor was last saved and where it stood, and whether more than its place has changed since.
+    /// When the cursor was last saved, and its position then. `changed` is set if more than the position has changed.
     saved: Option<(Instant, u64)>,
     changed: bool,
-    /// Why it could not be saved.
+    /// Why the cursor could not be saved.
     unsaved: Option<String>,
-    /// For how long its file has been gone.
+    /// How long the cursor's file has been missing.
     missing: Debounce,
     /// The checkpoint last sent by itself, and when.
     sealed: Option<(Arc<Checkpoint>, Instant)>,
@@ -157,7 +157,7 @@ impl Worker {
         if desired.reloads != self.desired.reloads {
             (self.client, self.outage) = (Client::default(), None);
         }
-        // A sink that is down gets its last chance too, unless it has asked for more time than any backoff.
+        // A sink that is down gets a last try too, unless it has asked for a longer wait than any backoff.
         if desired.end != self.desired.end && self.rest() <= MAX_WAIT {
             self.outage = None;
             self.save(true);
@@ -203,7 +203,7 @@ impl Worker {
         Ok(false)
     }
 
-    /// Adds what comes by the clock, and not from a record.
+    /// Adds the messages that are due by time, rather than caused by a record.
     fn gather(&mut self, caught_up: bool) {
         let (now, settings) = (Timestamp::now(), self.desired.settings.clone());
         if caught_up {
@@ -246,7 +246,7 @@ impl Worker {
         }
     }
 
-    /// Makes one request, and says whether messages were got rid of.
+    /// Makes one request, and returns whether any message was delivered or dropped.
     fn send(&mut self) -> bool {
         let (now, settings) = (Timestamp::now(), self.desired.settings.clone());
         let origin =
@@ -310,7 +310,7 @@ impl Worker {
         }
     }
 
-    /// Notes a failure, and says whether the message at hand is to be given up.
+    /// Notes a failure, and returns whether the current message should be dropped.
     fn fail(&mut self, Failure { message, tries, wait }: Failure) -> bool {
         if self.progress.last_error.is_none() {
             tracing::warn!("the sink {} is failing: {message}", self.desired.settings.name);

@@ -48,18 +48,18 @@ impl Archive {
         }
     }
 
-    /// The records before this one have been dealt with.
+    /// The number of the first record that has not been archived or skipped.
     pub fn size(&self) -> u64 {
         self.progress.size
     }
 
-    /// Copies what the archive lacks, oldest first, and tells each size that it reaches.
+    /// Copies what the archive lacks, oldest first, and reports each size that it reaches.
     pub fn catch_up(
         &mut self,
         head: Option<&Checkpoint>,
         mut reached: impl FnMut(u64),
     ) -> Result<(), Error> {
-        // Read before the listing, the key has its handover among the checkpoints that are copied.
+        // The key is read before the listing, so that its handover is among the checkpoints that are copied.
         let key = layout::read_small(&self.layout.public_key())?.unwrap_or_default();
         let listing = self.layout.list()?;
         let head = head.filter(|head| self.witnessed != Some(head.size()));
@@ -83,7 +83,7 @@ impl Archive {
                     Content::File(&self.layout.log.join(&name)),
                     Overwrite::Never,
                 ) {
-                    // Retention took it meanwhile, and has logged the gap.
+                    // Retention removed the file meanwhile, and has logged the gap.
                     Err(error) if error.is_missing_file() => {}
                     put => put?,
                 }

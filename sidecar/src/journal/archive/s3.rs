@@ -31,7 +31,7 @@ pub enum Content<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Overwrite {
     Allowed,
-    /// What was archived first stays, whatever has become of the file since.
+    /// Keep the copy that was archived first, even if the file has changed since.
     Never,
 }
 

@@ -41,8 +41,8 @@ pub struct Checked {
     pub outside_key: bool,
 }
 
-/// Verifies the bundle at `path`. A key of the same log that the bundle does not lead to gives an error and no
-/// verdict, since a bundle from before a rotation and a forged one then look alike.
+/// Verifies the bundle at `path`. A key of the same log that no handover in the bundle leads to is an error, not a
+/// verdict, since a bundle from before a rotation then looks like a forged one.
 pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
     let (checked, foreign_key) = check(path, outside)?;
     match foreign_key {
@@ -57,7 +57,7 @@ pub fn verify(path: &Path, outside: &Outside) -> Result<Checked, Error> {
     }
 }
 
-/// Also gives the bundle's own key, if that had to stand in for the outside one.
+/// Also returns the bundle's own key, if that was used instead of the outside key.
 fn check(path: &Path, outside: &Outside) -> Result<(Checked, Option<PublicKey>), Error> {
     let unusable = |why: String| Error::Input(format!("{}: {why}", path.display()));
     let mut file = BufReader::new(File::open(path).map_err(|error| unusable(error.to_string()))?);

@@ -21,7 +21,7 @@ use crate::journal::verify::Seals;
 /// The most records in a bundle, which then takes about 700 MB.
 const MAX_RECORDS: usize = 500_000;
 
-/// A bundle whose proofs are at hand, ready to be written.
+/// A bundle whose proofs have been computed, ready to be written.
 pub struct Bundle {
     state_dir: PathBuf,
     header: Header,
@@ -101,7 +101,7 @@ impl Bundle {
         })
     }
 
-    /// Writes it. The outer error is the log's, and the inner one is `out`'s.
+    /// Writes the bundle. The outer error is from reading the log, and the inner one from writing to `out`.
     pub fn write(&self, out: &mut dyn Write) -> Result<std::io::Result<()>, Error> {
         let mut put = |json: serde_json::Result<String>| {
             out.write_all(&crate::journal::line::inert(json?.as_bytes()))

@@ -17,7 +17,7 @@ pub struct Proofs {
 }
 
 impl Proofs {
-    /// Reads the records from `start` to `signed`, and gives `None` unless they lead from the one to the other.
+    /// Reads the records from `start` to `signed`. Returns `None` unless they extend the first tree into the second.
     pub fn gather(
         state_dir: &Path,
         start: &Tree,

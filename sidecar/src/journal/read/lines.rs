@@ -46,12 +46,12 @@ impl Lines {
         self.base + self.start as u64
     }
 
-    /// If a copy of the file has taken its path, goes on in that, and says so.
+    /// If the file at the path has been replaced by a copy, continues in the copy and returns true.
     pub fn follow_copy(&mut self) -> bool {
         if FileId::is_at(&self.file, &self.path) {
             return false;
         }
-        // Each line holds the hash of the one before, so the last bytes that were read stand for all.
+        // Each line holds the hash of the one before, so comparing the last bytes read is enough.
         let (end, start) = (self.offset(), self.offset().saturating_sub(CHUNK as u64));
         let last_bytes = |file: &File| {
             let mut bytes = vec![0; (end - start) as usize];

@@ -13,11 +13,11 @@ use crate::journal::line::{Link, inert};
 /// A way to name sandboxes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Which {
-    /// Those with this name.
+    /// Sandboxes with this name.
     Name(String),
-    /// Those whose id begins so.
+    /// Sandboxes whose id has this prefix.
     IdPrefix(String),
-    /// The one with this id.
+    /// The sandbox with this id.
     Id(String),
     /// Either a name or an id prefix, of a sandbox that the log may not hold yet.
     Either(String),
@@ -87,7 +87,7 @@ impl Filter {
     }
 }
 
-/// The records that pass a filter, oldest first. It can be asked again after it has run dry.
+/// The records that pass a filter, oldest first. It can be polled again after reaching the end.
 pub struct Query {
     tail: Tail,
     filter: Filter,

@@ -8,7 +8,7 @@ use sidecar_core::model::{Body, Level, SandboxRef};
 /// A record of any kind, also of one that this version does not know.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Record {
-    /// Its place in the log, from 0.
+    /// The record's number in the log, from 0.
     pub seq: u64,
     /// When it happened.
     pub time: Timestamp,

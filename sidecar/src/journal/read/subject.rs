@@ -10,7 +10,7 @@ use super::{Filter, Query, Which};
 use crate::journal::error::Error;
 use crate::journal::verify::Verification;
 
-/// The most namesakes that are told apart.
+/// The most sandboxes of one name that are counted.
 const MAX_COUNTED: usize = 10_000;
 
 /// One sandbox, over a period.
@@ -92,13 +92,13 @@ impl Subject {
         Ok(begins.filter(|&begins| self.since.is_none_or(|since| since < begins)))
     }
 
-    /// The gaps that befell the whole host while it ran, from `first` to `last`.
+    /// Visits the host-wide gaps from while the sandbox ran, from `first` to `last`.
     pub(in crate::journal) fn each_host_gap(
         state_dir: &Path,
         (first, last): (Timestamp, Timestamp),
         mut each: impl FnMut(super::Record),
     ) -> Result<(), Error> {
-        // A gap is logged after the loss that it tells of.
+        // A gap is logged after the loss that it reports.
         let until = last.checked_add(std::time::Duration::from_secs(60)).ok();
         let mut query = Query::new(
             state_dir,

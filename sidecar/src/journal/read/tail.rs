@@ -10,7 +10,7 @@ use crate::journal::layout::Layout;
 use crate::journal::line::Link;
 use crate::store::FileId;
 
-/// A reader of stored lines, oldest first. It never blocks, and can be asked again after it has run dry.
+/// A reader of stored lines, oldest first. It never blocks, and can be polled again after reaching the end.
 pub struct Tail {
     layout: Layout,
     from: u64,

@@ -1,4 +1,4 @@
-//! Gathers what a report tells, in bounded memory.
+//! Gathers a report's contents, in bounded memory.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -50,7 +50,7 @@ impl Sample {
 
 #[derive(Default)]
 pub struct Incident {
-    /// The alert that began the last spell of containment, or else the worst there is.
+    /// The alert that began the last containment, or else the worst alert.
     pub trip: Option<Record>,
     /// The responses from the trip on.
     pub responses: Vec<Record>,

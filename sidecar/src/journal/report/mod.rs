@@ -17,12 +17,12 @@ use super::verify::{Outside, Verdict, verify_against};
 pub struct Report {
     /// The page. It has no scripts, and loads nothing.
     pub html: String,
-    /// The state of the log that it was made from, which the page tells too.
+    /// The verdict on the log that the page was made from. The page shows it too.
     pub verdict: Verdict,
 }
 
 impl Report {
-    /// Verifies the log, and tells the story of the subject's last trip.
+    /// Verifies the log, and reports on the subject's last trip.
     pub fn new(state_dir: &Path, subject: &Subject, outside: &Outside) -> Result<Self, Error> {
         let mut incident = incident::Incident::gather(state_dir, subject)?;
         let verification = verify_against(state_dir, outside)?;

@@ -29,7 +29,7 @@ pub fn render(incident: &Incident, culprit: Option<u32>) -> Html {
     for record in incident.execs.records() {
         let Some(Body::Exec(exec)) = record.body() else { continue };
         let (process, place) = (exec.process, nodes.len());
-        // A second exec by one process hangs below its first, unless the pid has gone to another's child.
+        // A process's second exec is drawn below its first, unless the pid was reused under another parent.
         let earlier = by_pid
             .get(&process.pid)
             .filter(|&&earlier| nodes[earlier].process.ppid == process.ppid);

@@ -11,14 +11,14 @@ use super::html::{Html, html};
 use super::incident::{Incident, Sample};
 use crate::journal::read::Record;
 
-/// This many rows before the trip, and this many after, are in view. The rest are folded away.
+/// How many rows are shown before the trip, and how many after. The rest are collapsed.
 const BEFORE: usize = 10;
 const AFTER: usize = 5;
 
 pub struct Row {
     pub time: Timestamp,
     pub cells: Html,
-    /// Whether it is the act behind the trip.
+    /// Whether this is the event that caused the trip.
     pub marked: bool,
 }
 
@@ -90,7 +90,7 @@ fn offset(time: Timestamp, zero: Timestamp) -> String {
     format!("{}{}", if apart.is_negative() { '−' } else { '+' }, span(apart.unsigned_abs()))
 }
 
-/// Groups equal acts on each side of the trip, in the order of their last occurrence.
+/// Groups equal events on each side of the trip, in the order of their last occurrence.
 fn grouped<K: Hash + Eq>(
     incident: &Incident,
     sample: &Sample,
@@ -235,7 +235,7 @@ fn amounts(flows: &[&Traffic], open: usize) -> String {
 
 pub fn flows(incident: &Incident, evidence: &Evidence) -> Html {
     let key = |body: &Body| match body {
-        // An inbound flow's port is the caller's passing choice.
+        // An inbound flow's remote port is ephemeral.
         Body::Connect(flow) if flow.inbound => {
             Some(format!("from {} ({})", flow.endpoint.address, flow.endpoint.protocol))
         }

@@ -18,9 +18,9 @@ sidecar_core::model::named! {
     pub enum Verdict {
         /// Every record ever written is there, and sealed.
         Intact = "intact",
-        /// The same, but for old records that signed retention removed.
+        /// Intact, except for old records that signed retention removed.
         Pruned = "pruned",
-        /// The newest records chain rightly, and no checkpoint covers them yet.
+        /// The newest records chain correctly, but no checkpoint covers them yet.
         Unsealed = "unsealed",
         /// The log ends in part of a line, as a crash leaves it.
         Torn = "torn",
@@ -79,7 +79,7 @@ pub struct Verification {
     pub verdict: Verdict,
     /// The first record that cannot be trusted.
     pub first_bad: Option<u64>,
-    /// How many records were found in their place.
+    /// How many records were found at the right position.
     pub records: u64,
     /// How many of the oldest records retention has removed.
     pub pruned: u64,
@@ -101,7 +101,7 @@ pub struct Verification {
     pub outside_key: bool,
     /// The sizes of the outside checkpoints that the log agrees with.
     pub outside_matched: Vec<u64>,
-    /// The sizes of those that seal only pruned records, and so prove nothing.
+    /// The sizes of the outside checkpoints that seal only pruned records, and so prove nothing.
     pub outside_too_old: Vec<u64>,
 }
 

@@ -15,7 +15,7 @@ pub struct Seals {
     pub head: Option<Checkpoint>,
     /// The sound checkpoints at which segments begin.
     pub boundaries: BTreeMap<u64, Checkpoint>,
-    /// What is wrong with the others, each with the size that its name gives, or `u64::MAX` for the head.
+    /// The faults of unsound checkpoints, by the size in the file's name, or `u64::MAX` for the head.
     pub faults: BTreeMap<u64, Fault>,
 }
 

@@ -1,4 +1,4 @@
-//! One pass over the segments, which rebuilds the tree and holds it against each checkpoint on the way.
+//! One pass over the segments, which rebuilds the tree and compares it with each checkpoint on the way.
 
 use std::collections::VecDeque;
 
@@ -34,11 +34,11 @@ pub struct Walk<'a> {
     proven: u64,
     /// The segment that is being read.
     segment: u64,
-    /// The tree so far. A fault loses it, until the next segment's checkpoint gives it back.
+    /// The tree so far. `None` after a fault, until the next segment's checkpoint restores it.
     pub tree: Option<Tree>,
     /// The first record on disk.
     pub begin: u64,
-    /// How many records were found in their place.
+    /// How many records were found at the right position.
     pub records: u64,
     pub faults: Vec<Fault>,
     pub torn: Option<Torn>,
@@ -256,7 +256,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Whether what follows record `seq` says that its hash is `leaf`.
+    /// Whether the next line or a checkpoint confirms that the hash of record `seq` is `leaf`.
     fn vouched(&self, lines: &mut Lines, seq: u64, leaf: Hash) -> Result<bool, Error> {
         let by_line = matches!(lines.next()?, Line::Whole(next) if Link::of(next).is_some_and(|link| link.prev == hex(&leaf)));
         let sealed =
@@ -264,7 +264,7 @@ impl<'a> Walk<'a> {
         Ok(by_line || self.marks.iter().any(sealed))
     }
 
-    /// Holds `tree` against the checkpoints of its size, and says whether the log's own agree with it.
+    /// Compares `tree` with the checkpoints of its size, and returns whether the log's own checkpoints match.
     fn compare(&mut self, tree: &Tree, before_last: Option<&Tree>) -> bool {
         let mut agreed = true;
         while let Some(Mark { checkpoint, outside }) =

@@ -75,7 +75,7 @@ impl Archiver {
                 watchdog.start();
             };
             let error = watchdog.time(|| {
-                // What has taken the log's place must not get into its archive, where nothing is overwritten.
+                // Files that have replaced the log must not get into its archive, where nothing is overwritten.
                 if !lock(&self.shared.segment).is_in_place() {
                     return Some("the log's files are not in place".into());
                 }

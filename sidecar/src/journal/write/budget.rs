@@ -1,4 +1,4 @@
-//! Each sandbox's share of the log: a bucket of bytes that fills again over a day.
+//! Each sandbox's share of the log: a token bucket of bytes that refills over a day.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -12,7 +12,7 @@ const HELD_FOR_OPENS: f64 = 1.0 / 16.0;
 
 pub struct Budgets {
     budget: f64,
-    /// By sandbox id, which outlasts a restart: the bytes left, and when that was so.
+    /// By sandbox id, which outlasts a restart: the bytes left, and when they were last computed.
     buckets: HashMap<String, (f64, Instant)>,
 }
 

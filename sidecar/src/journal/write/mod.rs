@@ -52,9 +52,9 @@ const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(60);
 struct Shared {
     layout: Layout,
     settings: LogSettings,
-    /// The state folder's lock, which must hold for anything there to be written by its path.
+    /// The state folder's lock, which must be held to write any file there by path.
     lock: Option<Lock>,
-    /// Locked while the disk is waited for, so only for the log's own threads.
+    /// Locked during disk I/O, so only the log's own threads may use it.
     segment: Mutex<Segment>,
     writing: Watchdog,
     sealing: Watchdog,
@@ -99,12 +99,13 @@ struct Running {
 impl Journal {
     /// Opens the log in `state_dir`, or begins one. The caller holds the folder's lock.
     ///
-    /// A damaged log opens too: it is left as found, the damage is recorded, and [`Stats::damage`] tells of it.
+    /// A damaged log opens too: it is left as found, the damage is recorded, and [`Stats::damage`] reports it.
     pub fn open(state_dir: &Path, settings: &LogSettings) -> Result<Self, Error> {
         Self::open_with(state_dir, settings, None)
     }
 
-    /// The same for a daemon. If the folder is replaced, the log is restored in it only once `lock` holds there again.
+    /// Like [`Self::open`], for a daemon. If the folder is replaced, the log is restored only once
+    /// `lock` is held there.
     pub fn open_locked(lock: &Lock, settings: &LogSettings) -> Result<Self, Error> {
         Self::open_with(lock.state_dir(), settings, Some(lock.clone()))
     }

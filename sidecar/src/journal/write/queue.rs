@@ -12,21 +12,21 @@ use super::losses::{Losses, Reason};
 
 /// The most entries of each [`Rank`] that wait.
 const CAPACITY: usize = 16_384;
-/// Once acts fill half their room, one sandbox may add only this many more.
+/// Once events fill half of their capacity, one sandbox may add only this many more.
 const SHARE: usize = CAPACITY / 32;
-/// Entries wait this long for company, so that a busy log costs few wake-ups and writes.
+/// Entries wait this long to be batched, so that a busy log costs few wake-ups and writes.
 const LINGER: Duration = Duration::from_millis(20);
-/// This many are company enough.
+/// A batch of this many entries is written without waiting.
 const BATCH: usize = 512;
 
-/// How much an entry matters. Each rank has room of its own.
+/// An entry's priority. Each rank has its own capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
-    /// What a sandbox did.
+    /// A sandbox's ordinary events.
     Act,
-    /// What it opened just before an alert, and its flows at a trip, which a storm of its other acts must not push out.
+    /// Opens from just before an alert, and flows at a trip, which a flood of other events must not push out.
     Open,
-    /// What frames the acts: lives, gaps and the daemon's doings.
+    /// Sandboxes' starts and ends, gaps, and the daemon's own records.
     Frame,
     /// Alerts and responses.
     Vital,
@@ -57,7 +57,7 @@ pub struct Queue {
 struct State {
     entries: Vec<Entry>,
     waiting: [usize; 4],
-    /// Acts accepted past the half-way mark, by sandbox.
+    /// Events accepted past the half-way mark, by sandbox.
     crowding: HashMap<String, usize>,
     losses: Losses,
     accepted: u64,
@@ -96,7 +96,7 @@ impl Queue {
         }
     }
 
-    /// Has what waits written at once, and returns how many entries were accepted so far.
+    /// Asks for the queued entries to be written at once, and returns how many entries were accepted so far.
     pub fn hurry(&self) -> u64 {
         let mut state = lock(&self.state);
         if !state.hurried && !state.entries.is_empty() {

@@ -39,7 +39,7 @@ pub struct Found {
     pub boundaries: BTreeMap<u64, Checkpoint>,
     /// The trees at which segments begin that have no checkpoint yet.
     pub unsigned: Vec<Tree>,
-    /// Records that tell what was found.
+    /// Records that describe what recovery found.
     pub notes: Vec<Entry>,
     pub damage: Option<String>,
 }
@@ -202,7 +202,7 @@ fn mend(layout: &Layout, listing: &Listing, torn: &Torn, found: &mut Found) -> R
     Ok(())
 }
 
-/// Leaves a damaged log as it is, and goes on in a new segment from the last that was signed.
+/// Leaves a damaged log as it is, and continues in a new segment from the last signed checkpoint.
 fn step_past(
     layout: &Layout,
     listing: &Listing,

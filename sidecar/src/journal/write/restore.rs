@@ -1,7 +1,7 @@
-//! Puts back what is deleted, moved or replaced under the open log.
+//! Restores the open log's files when they are deleted, moved or replaced.
 //!
-//! The key, the tree and the open segment are all still in hand, so the same log goes on: its records keep their numbers,
-//! and copies of its key and checkpoints still hold. Closed segments are not in hand, and a `gap` record names them.
+//! The key and the tree are in memory and the segment is open, so the same log continues: records keep their numbers,
+//! and copies of its key and checkpoints stay valid. Closed segments cannot be restored, and a `gap` record names them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -27,7 +27,7 @@ pub struct Restorer {
     missing: Debounce,
     /// What was first found missing, until all is restored.
     cause: Option<String>,
-    /// Where the log's folder begins, once it has been found without the closed segments.
+    /// The first record in the log's folder, once the closed segments have been found missing.
     first: Option<u64>,
 }
 
@@ -61,10 +61,10 @@ impl Restorer {
         self.boundaries.insert(boundary.size(), boundary);
     }
 
-    /// Checks that the log's files are in place, and restores them once they have not been for `delay`.
+    /// Checks that the log's files are in place, and restores them once they have been missing for `delay`.
     ///
-    /// Nothing may be written by its path while this fails. After a restore it gives the oldest record that may be
-    /// there, and the caller signs a new head and calls [`Self::finish`].
+    /// No file may be written by path while this fails. After a restore it returns the oldest record that may be there,
+    /// and the caller signs a new head and calls [`Self::finish`].
     pub fn check(
         &mut self,
         shared: &Shared,
@@ -79,7 +79,7 @@ impl Restorer {
             return Err(Error::Refused(cause));
         }
         let Some(found) = found else {
-            // Whoever moved it may have moved it back.
+            // Whoever moved the missing file may have moved it back.
             self.cause.take_if(|_| self.first.is_none());
             return Ok(self.first);
         };
@@ -199,7 +199,7 @@ fn clear(layout: &Layout) -> Result<(), Error> {
     Ok(())
 }
 
-/// Logs that records of the open segment were changed, so that `log verify` tells of it.
+/// Logs that records of the open segment were changed, so that `log verify` reports it.
 pub fn report_damage(shared: &Shared, segment: &Segment, problem: &str) {
     let file = segment_name(segment.first);
     let message = format!("The log was damaged while it was open: {file}: {problem}.");

@@ -1,4 +1,4 @@
-//! Prunes the oldest segments, after a checkpoint has said so.
+//! Prunes the oldest segments, after a checkpoint has recorded the pruning.
 
 use std::fs;
 use std::time::Instant;
@@ -17,7 +17,7 @@ use crate::journal::layout;
 pub struct Retention {
     /// Until a segment is closed, nothing can need pruning before this time.
     quiet_until: Option<Timestamp>,
-    /// Both clocks at the first plan.
+    /// The wall clock and the monotonic clock at the first plan.
     began: Option<(Timestamp, Instant)>,
 }
 
@@ -61,7 +61,7 @@ impl Retention {
                 let closed_at =
                     Checkpoint::stored(&layout.boundary(pair[1]))?.map_or(now, |end| end.time);
                 let expiry = closed_at.checked_add(settings.max_age.0).unwrap_or(Timestamp::MAX);
-                // Age can wait for the archive. Size cannot.
+                // Pruning by age waits for the archive. Pruning by size cannot.
                 if now < expiry || pair[1] > archived {
                     self.quiet_until = Some(expiry);
                     break;

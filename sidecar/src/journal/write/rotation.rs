@@ -13,7 +13,7 @@ use crate::journal::keys::{PrivateKey, PublicKey};
 use crate::journal::layout::{self, Layout};
 use crate::store::{Lock, LockError};
 
-/// How long a daemon is given. It looks for the request once in each `checkpoint_every`.
+/// How long a running daemon has to rotate the key. It checks for the request once in each `checkpoint_every`.
 const ROTATION_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// Opens the log without its daemon's settings, so nothing is pruned.
@@ -56,7 +56,7 @@ pub(super) fn is_due(shared: &Shared) -> bool {
         || shared.settings.rotate_key_after.is_some_and(|most| age() >= Some(most.0))
 }
 
-/// Puts the key that a handover names in the old one's place, which leaves no copy of the old private key.
+/// Replaces the old key with the one that a handover names, leaving no copy of the old private key.
 pub(super) fn install(layout: &Layout, key: &PrivateKey) -> Result<(), Error> {
     if let Some(old) =
         PrivateKey::read(&layout.private_key())?.filter(|old| old.public != key.public)

@@ -93,7 +93,7 @@ impl Desk {
         self.changed.notify_all();
     }
 
-    /// The open segment has been copied to `file`, and goes on there.
+    /// Switches to `file`, to which the open segment has been copied.
     pub fn replace_file(&self, file: &Arc<File>) {
         lock(&self.work).file = Some(file.clone());
     }
@@ -154,7 +154,7 @@ pub struct Sealer {
     restorer: Restorer,
     /// The size of the last checkpoint, and when it was signed.
     sealed: Option<(u64, Instant)>,
-    /// When the writer was last asked for a new key that it has not yet handed in.
+    /// When the writer was last asked for a new key that it has not yet delivered.
     asked: Option<Instant>,
 }
 
@@ -280,7 +280,7 @@ impl Sealer {
     fn sign_boundary(&mut self, boundary: &Boundary) -> Result<(), Error> {
         let layout = &self.shared.layout;
         if let Some((file, length)) = &boundary.closed {
-            // This gives back the closed segment's reserve.
+            // This frees the closed segment's reserved space.
             file.set_len(*length).at("trim a segment in", &layout.log)?;
         }
         let successor = boundary.successor.as_ref();

@@ -22,8 +22,8 @@ pub struct Segment {
     pub first: u64,
     pub length: u64,
     path: PathBuf,
-    /// How far the file's blocks are known to reach. Blocks past its end are the reserve: unlike space that is freed
-    /// when the need comes, whoever is filling the disk cannot take them.
+    /// How far the file's blocks are known to be allocated. Blocks past its end are the reserve: unlike space that is
+    /// freed on demand, they cannot be taken by whoever is filling the disk.
     claimed: u64,
     /// Whether a failed write has left bytes past `length`.
     ragged: bool,
@@ -49,7 +49,7 @@ impl Segment {
         FileId::is_at(&self.file, &self.path)
     }
 
-    /// If someone has cut the file short, takes its new end, and says how many bytes are gone.
+    /// If someone has truncated the file, adopts the new length and returns how many bytes are gone.
     pub fn check_length(&mut self) -> Option<u64> {
         let length = self.file.metadata().ok()?.len();
         let lost = self.length.checked_sub(length).filter(|&lost| lost > 0)?;
@@ -57,7 +57,7 @@ impl Segment {
         Some(lost)
     }
 
-    /// Whether the file at its path, if there is one, holds only what this one begins with.
+    /// Whether the file at the segment's path is missing, or holds only a prefix of the open file.
     pub fn extends_file_at_path(&self) -> bool {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let Ok(other) = rustix::fs::open(&self.path, flags, Mode::empty()) else { return true };
@@ -73,7 +73,7 @@ impl Segment {
         true
     }
 
-    /// Whether it has no name left, and so ends with this process.
+    /// Whether the file is unlinked, and so will be lost when this process exits.
     pub fn is_deleted(&self) -> bool {
         self.file.metadata().is_ok_and(|file| file.nlink() == 0)
     }
@@ -85,7 +85,8 @@ impl Segment {
         file.sync_all()
     }
 
-    /// Copies it back to its path from the open descriptor, which outlives a deletion, and goes on in the copy.
+    /// Copies the segment back to its path from the open descriptor, which outlives a deletion, and
+    /// continues in the copy.
     pub fn put_back(&mut self) -> Result<(), Error> {
         let draft = self.path.with_added_extension("draft");
         let copy = || {
@@ -96,7 +97,7 @@ impl Segment {
         };
         let copied = copy().inspect_err(|_| drop(fs::remove_file(&draft)));
         let original = mem::replace(&mut self.file, Arc::new(copied.at("write", &self.path)?));
-        // This gives back its reserve, if it was only moved.
+        // This frees the original's reserved space, if it was only moved.
         let _ = original.set_len(self.length);
         (self.claimed, self.ragged) = (0, false);
         layout::sync_folder_of(&self.path)

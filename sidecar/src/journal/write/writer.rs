@@ -28,7 +28,7 @@ use crate::store::Lock;
 const CHUNK: usize = 128 << 10;
 /// The most alerts whose `seq` is remembered for a response.
 const MAX_ALERTS: usize = 65_536;
-/// The most entries that wait in memory for a disk that takes nothing.
+/// The most entries that wait in memory while writes to the disk fail.
 const MAX_HELD: usize = 4096;
 /// How far past its size a segment may grow while it is not in place, and so cannot be closed.
 const MAX_OVERRUN: u64 = 16 << 20;
@@ -39,7 +39,7 @@ pub struct Writer {
     origin: String,
     /// When the segment is to be closed for its age.
     expires: Instant,
-    /// The tree of what is in the file, and of that and `lines`.
+    /// `stored` is the tree of what is in the file. `tree` also includes `lines`.
     stored: Tree,
     tree: Tree,
     /// The next write, and the entries in it.
@@ -52,7 +52,7 @@ pub struct Writer {
     /// When the losses so far are logged.
     gaps_due: Option<Instant>,
     dropped: u64,
-    /// Why the disk is short, while it is.
+    /// Why disk space is short, while it is.
     trouble: Option<String>,
 }
 
@@ -127,7 +127,7 @@ impl Writer {
         self.shared.lock.as_ref().is_some_and(Lock::take_was_exposed)
     }
 
-    /// Tops up the reserve. While that fails, acts are dropped and the rest live on what is left of it.
+    /// Tops up the reserve. While that fails, ordinary events are dropped and other records use what is left of it.
     fn check_room(&mut self) {
         let (mut segment, settings) = (lock(&self.shared.segment), &self.shared.settings);
         let room = segment.claim(settings.reserve.0 + CHUNK as u64);
@@ -137,7 +137,7 @@ impl Writer {
         }
     }
 
-    /// Leaves a segment that someone has cut short, since the next record would share a line with what is left.
+    /// Moves on from a segment that someone has truncated, since the next record would share a line with what is left.
     fn check_length(&mut self) {
         let mut segment = lock(&self.shared.segment);
         let Some(lost) = segment.check_length() else { return };

@@ -16,7 +16,7 @@ use super::state::{Question, State};
 
 /// How old the daemon's last answer may be before the view says so.
 const STALE: Duration = Duration::from_secs(3);
-/// The most rows that the daemon's troubles take.
+/// The most rows used for the daemon's problems.
 const MAX_PROBLEMS: usize = 3;
 
 /// Exactly `height` rows, of at most `width` columns.

@@ -73,7 +73,7 @@ fn lead_up(alert: &Alert, one: &SandboxStatus, width: usize) -> Option<Line> {
         .then(|| head.join(sparkline(&values, Some(history.high), columns)))
 }
 
-/// A row for each signal that has stirred or usually does, and the names of the rest.
+/// A row for each signal that is active now or usually, and the names of the rest.
 fn signals(state: &State, one: &SandboxStatus, width: usize) -> Vec<Line> {
     if one.signals.is_empty() {
         return vec![Line::of(
