@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-/// The most panics that are told of one by one.
+/// The most panics that are reported individually.
 const MAX_REPORTED: u64 = 16;
 /// How long a task that panicked waits for its next start.
 const REST: Duration = Duration::from_secs(1);
@@ -13,7 +13,7 @@ const REST: Duration = Duration::from_secs(1);
 /// How many panics there have been, and those that the daemon has yet to log.
 static PANICS: Mutex<(u64, Vec<String>)> = Mutex::new((0, Vec::new()));
 
-/// Has every later panic, on any thread, wait for [`take`].
+/// Installs a hook that queues every later panic, on any thread, for [`take`].
 pub fn collect() {
     panic::set_hook(Box::new(move |panic| {
         let mut panics = PANICS.lock().unwrap_or_else(PoisonError::into_inner);

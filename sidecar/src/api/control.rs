@@ -20,7 +20,7 @@ use super::Status;
 use crate::store::FileId;
 
 const SOCKET: &str = "control.sock";
-/// The refusal of a daemon that is on its way out.
+/// The reason given for refusing a request during shutdown.
 pub const STOPPING: &str = "the daemon is stopping";
 /// The most calls that can be open at once.
 pub const MAX_CALLS: usize = 64;
@@ -29,11 +29,11 @@ const TIME_TO_ASK: Duration = Duration::from_secs(5);
 /// A kill can take an engine 12 s, and may wait for another.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
 
-/// What to say of a reply that does not fit its request.
+/// The error for a reply of the wrong type for its request.
 pub const OTHER_VERSION: &str =
     "the daemon gave the answer to another question; it may be of another version";
 
-/// No daemon has the state folder.
+/// The error when no daemon is running on the state folder.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "no daemon is running on the state folder {0}; start `sidecar watch`, or name its --state-dir"
@@ -44,23 +44,23 @@ pub struct Absent(PathBuf);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// How things stand.
+    /// Report the daemon's status.
     Status,
-    /// Only whether it is ready, which is quick however many sandboxes there are.
+    /// Report only readiness, which is quick however many sandboxes there are.
     Health,
-    /// To read its config again.
+    /// Reload the config.
     Reload,
-    /// To stop, and leave its probes for the caller to unload.
+    /// Stop, and leave the probes for the caller to unload.
     Unload,
-    /// To pause, resume or kill a sandbox.
+    /// Pause, resume or kill a sandbox.
     Act {
-        /// Which of those.
+        /// The action to take.
         action: Action,
         /// A name, or the start of an id.
         sandbox: String,
-        /// Why, for the log.
+        /// The reason, for the log.
         reason: Option<String>,
-        /// For a resume, what becomes of the finding.
+        /// For a resume, how to treat the finding that tripped the breaker.
         #[serde(rename = "pardon")]
         options: ResumeOptions,
     },
@@ -70,19 +70,19 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    /// How things stand.
+    /// The daemon's status.
     Status(Box<Status>),
-    /// What keeps it from being ready.
+    /// The problems that keep the daemon from being ready.
     Health(Vec<String>),
     /// The new config is in force, with these warnings.
     Reloaded(Vec<String>),
-    /// It is about to stop.
+    /// The daemon is about to stop.
     Stopping,
     /// How the action ended.
     Acted(ResponseRecord),
     /// The request, or the config, is wrong.
     Invalid(String),
-    /// It cannot be done.
+    /// The request cannot be carried out, for this reason.
     Refused(String),
 }
 
@@ -90,9 +90,9 @@ pub enum Reply {
 pub struct Call {
     /// What is asked.
     pub request: Request,
-    /// Who asks, for the log.
+    /// The caller, for the log.
     pub by: String,
-    /// Their process, if the call came through the socket.
+    /// The caller's pid, if the call came through the socket.
     pub pid: Option<u32>,
     /// Where the answer goes.
     pub reply: oneshot::Sender<Reply>,
@@ -101,7 +101,7 @@ pub struct Call {
 #[derive(Serialize, Deserialize)]
 struct Message {
     request: Request,
-    /// The user behind sudo, by the caller's own word.
+    /// The user behind sudo, as reported by the caller and not verified.
     sudo_user: Option<String>,
 }
 
@@ -126,7 +126,7 @@ pub async fn call(
 pub(crate) struct Server(tokio::task::JoinHandle<()>);
 
 impl Server {
-    /// The caller holds the folder's lock. The socket's file is for a thread that may wait for the disk.
+    /// The caller must hold the state folder's lock. Use the returned `SocketFile` on a thread that may block on disk.
     pub fn bind(state_dir: &Path, daemon: mpsc::Sender<Call>) -> io::Result<(Self, SocketFile)> {
         let (listeners, mut newer) = mpsc::channel(1);
         let mut file = SocketFile { state_dir: state_dir.into(), id: None, listeners };
@@ -179,7 +179,7 @@ impl SocketFile {
         self.id.is_some() && FileId::at(&self.path()) == self.id
     }
 
-    /// Makes the socket anew, for the server to go on with. The caller holds the folder's lock.
+    /// Recreates the socket and passes it to the server. The caller must hold the state folder's lock.
     pub fn bind(&mut self) -> io::Result<()> {
         let listener = self.listen()?;
         self.listeners.try_send(listener).map_err(|_| {
@@ -188,7 +188,7 @@ impl SocketFile {
         })
     }
 
-    /// Under the folder's lock, a socket that is there is a dead daemon's.
+    /// Replaces any existing socket: with the state folder locked, it can only be a dead daemon's.
     fn listen(&mut self) -> io::Result<std::os::unix::net::UnixListener> {
         let _ = fs::remove_file(self.path());
         let folder = File::open(&self.state_dir)?;

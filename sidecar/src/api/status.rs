@@ -11,42 +11,42 @@ use crate::kernel::Tier;
 /// A daemon's present state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
-    /// Its version.
+    /// The daemon's version.
     pub version: String,
     /// Whether a sandbox started now is watched from its first instruction.
     pub ready: bool,
-    /// What keeps it from being ready.
+    /// The problems that keep the daemon from being ready.
     pub problems: Vec<String>,
-    /// How much its probes can refuse.
+    /// The enforcement tier that the probes were loaded on.
     pub tier: Tier,
-    /// Whether it only says what it would deny and pause.
+    /// Whether denials and pauses are only reported.
     pub dry_run: bool,
-    /// The engines that it is connected to, in words.
+    /// The connected engines, as text.
     pub engine: Option<String>,
-    /// Every engine that it looks for.
+    /// Every engine that the daemon tries to connect to.
     #[serde(default)]
     pub engines: Vec<EngineStatus>,
-    /// Where its probes are pinned. Without pins they end with it.
+    /// Where the probes are pinned. Unpinned probes are unloaded when the daemon exits.
     #[serde(default)]
     pub pins: Option<std::path::PathBuf>,
-    /// Its config file.
+    /// The config file.
     #[serde(default)]
     pub config: Option<std::path::PathBuf>,
-    /// Where it serves metrics and health checks.
+    /// The address that serves metrics and health checks.
     pub listen: Option<SocketAddr>,
-    /// The sandboxes that it watches, and any others that are contained.
+    /// The watched sandboxes, and any others that are contained.
     pub sandboxes: Vec<SandboxStatus>,
-    /// The sandboxes that it should watch, and cannot.
+    /// The sandboxes that should be watched, but cannot be.
     pub unwatched: Vec<Unwatched>,
     /// The running containers that no profile matches, and that are left alone.
     #[serde(default)]
     pub unmatched: Vec<Unmatched>,
-    /// Its baselines.
+    /// The state of each baseline.
     pub baselines: Vec<BaselineStatus>,
-    /// Its sinks.
+    /// The state of each sink.
     #[serde(default)]
     pub sinks: Vec<SinkStatus>,
-    /// What has stalled or been lost, and leaves it ready.
+    /// Stalls and losses that do not affect readiness.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -58,7 +58,7 @@ pub struct Unwatched {
     pub id: String,
     /// Its name.
     pub name: String,
-    /// Why not.
+    /// Why it is not watched.
     pub reason: String,
     /// Its cgroup, if it has one.
     #[serde(skip)]
@@ -79,11 +79,11 @@ pub struct Unmatched {
 /// The state of the connection to one engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EngineStatus {
-    /// Where it is looked for.
+    /// The engine's address.
     pub address: String,
-    /// Its name, version and address, while it answers.
+    /// The engine's name, version and address, while it is connected.
     pub name: Option<String>,
-    /// Why it does not.
+    /// Why the connection is down.
     pub error: Option<String>,
 }
 
@@ -98,9 +98,9 @@ pub struct SinkStatus {
     pub sent: u64,
     /// Requests that failed.
     pub failures: u64,
-    /// Messages that it refused for good, and records that were pruned before it had them.
+    /// Messages that the sink rejected permanently, and records that were pruned before they were sent.
     pub dropped: u64,
-    /// Messages that wait for it, and records of the log not yet looked at.
+    /// Queued messages, plus log records not yet read.
     pub backlog: u64,
     /// Why it is stuck, or why its last request, read or save failed, unless one has worked since. It holds no secret.
     pub last_error: Option<String>,

@@ -17,22 +17,22 @@ use crate::store::baselines::Change;
 use crate::store::names::Lookups;
 use crate::store::{self, Lock};
 
-/// The most changes from the inbox that one turn makes.
+/// The most baseline changes applied from the inbox in one turn of the event loop.
 const CHANGES_PER_TURN: usize = 16;
 
 /// The saves that share the breakers' thread.
 const BREAKERS: &str = "breakers";
 const NAMES: &str = "names";
 
-/// The files of the inbox whose changes one baseline has in memory, and not yet on disk.
+/// The inbox files whose changes to one baseline are applied in memory but not yet saved.
 type Unsaved = Arc<Mutex<Vec<PathBuf>>>;
 
 pub struct BackgroundWriter {
-    /// Each has a thread, so that a baseline that hangs does not hold up the breakers.
+    /// Breakers and baselines have a thread each, so that a hung baseline save does not delay the breakers.
     breakers: Saver<&'static str>,
     baselines: Saver<BaselineKey>,
     monitor: Monitor,
-    /// The open breakers as they were last handed over.
+    /// The open breakers as last submitted for saving.
     contained: Option<Vec<Contained>>,
     unsaved: BTreeMap<BaselineKey, Unsaved>,
 }
@@ -82,7 +82,7 @@ impl Daemon {
         }
     }
 
-    /// Keeps what running sandboxes have looked up for the next daemon. A `run` leaves the last daemon's alone.
+    /// Saves running sandboxes' DNS lookups for the next daemon. `sidecar run` leaves the existing file alone.
     pub(super) fn save_names(&mut self) {
         if self.health.listen.is_none() {
             return;
@@ -96,7 +96,7 @@ impl Daemon {
             }
         };
         let mut sandboxes: Vec<_> = self.watched.iter().map(lookups).collect();
-        // Its engine may not have named them yet.
+        // Until the daemon has been ready, the engine may not have identified these sandboxes yet.
         sandboxes.extend(
             self.saved_names.drain().map(|(_, one)| one).filter(|_| !self.health.has_been_ready),
         );
@@ -115,7 +115,7 @@ impl Daemon {
         changed.into_iter().for_each(|one| self.save_baseline(one.key().clone(), Some(one)));
     }
 
-    /// Saves a baseline, or with `None` deletes its file. Then it removes the changes that this holds from the inbox.
+    /// Saves a baseline, or with `None` deletes its file, then removes the changes that it includes from the inbox.
     fn save_baseline(&mut self, key: BaselineKey, stored: Option<Stored>) {
         let unsaved = self.background_writer.unsaved.get(&key).cloned().unwrap_or_default();
         let included = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();

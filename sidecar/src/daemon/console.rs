@@ -63,7 +63,7 @@ impl<'a> MakeWriter<'a> for Console {
     }
 }
 
-/// A record that a person should hear of, in one printable line, and how bad it is.
+/// A one-line summary of a record and its level, if the record is worth showing on the console.
 pub fn headline(entry: &Entry) -> Option<(Level, String)> {
     let name = entry.sandbox.as_ref().map_or("", |sandbox| &sandbox.name);
     let (level, line) = match &entry.body {

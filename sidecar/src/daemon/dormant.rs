@@ -1,4 +1,4 @@
-//! Contained sandboxes that have no breaker in this process: they have stopped, or the config no longer takes them.
+//! Dormant sandboxes: contained, but with no breaker in this process, as they have stopped or no profile matches them.
 
 use futures_util::FutureExt;
 use sidecar_core::breaker::Order;
@@ -11,7 +11,7 @@ use crate::api::control::Reply;
 use crate::kernel;
 
 impl Daemon {
-    /// Forgets that the sandboxes `among` were contained, unless an engine has one that could run again.
+    /// Forgets the dormant sandboxes that `among` selects, except those that an engine still has and could restart.
     pub(super) fn forget_dormant(&mut self, among: impl Fn(&Self, &Contained) -> bool) {
         let present = || self.engines.containers.values().filter(|known| known.removed.is_none());
         let gone = self.pipeline.dormant().iter().filter(|one| {
@@ -24,7 +24,7 @@ impl Daemon {
         }
     }
 
-    /// Whether its absence from the engines' listings shows that it is gone. The config may have dropped its engine.
+    /// Whether absence from the engines' listings proves the sandbox gone. The config may have dropped its engine.
     pub(super) fn would_be_listed(&self, contained: &Contained) -> bool {
         let is_followed = match &contained.route {
             Some(route) => self.engines.links.engines().any(|engine| engine.is_end_of(route)),
@@ -35,31 +35,31 @@ impl Daemon {
             && Paused::from(contained).look(&self.hierarchy) == RunState::Stopped
     }
 
-    /// Tells the pipeline which of them still have processes.
+    /// Tells the pipeline which dormant sandboxes still have processes.
     pub(super) fn look_at_dormant(&mut self) {
-        // A cgroup that cannot be opened would pass for gone.
+        // A cgroup that cannot be opened would be mistaken for removed.
         if !self.pipeline.dormant().is_empty() && self.is_short_of_descriptors() {
             return;
         }
         self.pipeline.see_dormant(|one| Paused::from(one).look(&self.hierarchy));
     }
 
-    /// Whether `id` is one that still has processes, and that this daemon may kill.
+    /// Whether `id` is a dormant sandbox that still has processes, and that this daemon may kill.
     pub(super) fn can_kill_dormant(&self, id: &str) -> bool {
         let mut named = self.pipeline.dormant().iter().filter(|one| one.sandbox.id == id);
         !self.dry_run
             && named.any(|one| Paused::from(one).look(&self.hierarchy) != RunState::Stopped)
     }
 
-    /// Resumes or kills one. It may still be paused, if the config no longer takes it.
+    /// Resumes or kills a dormant sandbox. It may still be paused, if no profile matches it any more.
     pub(super) fn free_dormant(&mut self, id: String, order: Order) {
-        // A cgroup that cannot be opened would pass for gone, and stay paused with no breaker to resume it by.
+        // A cgroup that cannot be opened would be mistaken for removed, and stay paused with no breaker to resume it.
         if self.is_short_of_descriptors() {
             return self.refuse(&order, "the daemon has too many files open; try again".into());
         }
         let dormant = self.pipeline.dormant().iter().find(|one| one.sandbox.id == id);
         let (paused, hierarchy) = (dormant.map(Paused::from), self.hierarchy.clone());
-        // Under a dry run it is watched, and that handle knows whether its runtime has halted it.
+        // In a dry run the sandbox is also watched, and that cgroup handle knows whether its runtime has paused it.
         let watched = self.cgroup_of(&id).and_then(|id| self.watched.get(&id)?.cgroup.clone());
         let action = order.action;
         self.freeing.insert(id.clone());
@@ -73,7 +73,7 @@ impl Daemon {
         self.tasks.push(task.boxed_local());
     }
 
-    /// Takes the outcome of [`Self::free_dormant`], which has no report if the sandbox had no cgroup.
+    /// Handles the outcome of [`Self::free_dormant`]. `report` is `None` if the sandbox had no cgroup.
     pub(super) fn finish_freeing(&mut self, id: &str, order: Order, report: Option<Report>) {
         self.freeing.remove(id);
         let is_dormant = self.pipeline.dormant().iter().any(|one| one.sandbox.id == id);

@@ -17,9 +17,9 @@ use crate::api::control::Reply;
 use crate::engine::{self, carry_out};
 use crate::{kernel, panics};
 
-/// How long an action waits for its alert to leave this process. The kernel has cut the network by then.
+/// How long an action waits for its alert to be written. The kernel has cut the network by then.
 ///
-/// That takes microseconds and needs no sync. The bound is for a stuck disk, and leaves room for a starved thread.
+/// The write takes microseconds and needs no sync. The bound is for a stuck disk, and allows for a starved thread.
 const TIME_TO_WRITE: Duration = Duration::from_millis(250);
 
 /// The report on an action whose sandbox was gone before it could be tried.
@@ -52,7 +52,7 @@ impl Daemon {
 
     pub(super) fn apply_effects(&mut self) {
         let effects = self.pipeline.effects();
-        // No record may come between a finding and its cut, whoever is shown that record and however slow they are.
+        // Cut the network before emitting any record, so that a slow observer cannot delay containment.
         for effect in &effects {
             if let Effect::Cut(cgroup) = effect {
                 self.cut(*cgroup);
@@ -69,7 +69,7 @@ impl Daemon {
                     self.record(time, sandbox, body);
                 }
                 Effect::Cut(cgroup) => {
-                    // A release earlier in the list has undone it.
+                    // Cut again, since a release earlier in the list may have undone the cut above.
                     self.cut(cgroup);
                     breakers_moved = true;
                 }
@@ -94,7 +94,7 @@ impl Daemon {
     }
 
     fn cut(&self, cgroup: CgroupId) {
-        // A cut would stop no packet of a sandbox with its own kernel, and would hold its runtime's programs.
+        // A cut would stop no packet of a guest-kernel sandbox, and would hold its runtime's programs.
         let watched = self.watched.get(&cgroup).filter(|one| one.description.runtime.is_none());
         watched.inspect(|watched| watched.slot.cut.set(1));
     }
@@ -130,9 +130,9 @@ impl Daemon {
         self.tasks.push(task.boxed_local());
     }
 
-    /// Takes the outcome of an action.
+    /// Handles the outcome of an action.
     pub(super) fn finish_acting(&mut self, id: CgroupId, report: Report) {
-        // A microVM tells nobody that it is paused, and from then on it must be asked often.
+        // A microVM sends no event when it is paused, and from then on it must be polled often.
         if let Some(watched) = self.watched.get(&id).filter(|one| one.acting == Some(Action::Pause))
             && watched.description.engine == EngineKind::Firecracker
         {

@@ -1,4 +1,4 @@
-//! Listens to the engines, and keeps what they have said of their containers.
+//! Handles the engines' events, and caches what they report about their containers.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -18,21 +18,21 @@ use crate::engine::{Details, Discovery, Engine, EngineEvent, NameFiles, Wanted};
 use crate::sandbox::{self, Hierarchy, container_id};
 use crate::{kernel, panics};
 
-/// A container that the engine has told of, wanted or not.
+/// A container that an engine has reported, whether or not a profile matches it.
 pub struct Container {
     pub description: Description,
     pub details: Option<Box<Details>>,
     pub state: RunState,
-    /// The place of its engine among the links. No other engine is believed about it.
+    /// The index of its engine in `Links::all`. Other engines' events about it are ignored.
     owner: usize,
-    /// When it was removed. It is remembered a little longer, since the probes' news of it may still come.
+    /// When it was removed. The entry is kept a little longer, since probe events for it may still arrive.
     pub removed: Option<Moment>,
     /// Whether a cgroup with its name has ever been seen.
     pub had_cgroup: bool,
 }
 
 impl Container {
-    /// Whether its engine names its cgroup. Any other is found by the id in its cgroup's name.
+    /// Whether its engine reports its cgroup's path. Other containers are found by the id in their cgroup's name.
     pub fn is_placed(&self) -> bool {
         self.description.engine == EngineKind::Firecracker || self.description.is_whole_pod()
     }
@@ -76,7 +76,7 @@ impl Engines {
         discover: bool,
     ) -> Result<Self, sandbox::Error> {
         let (current, latest) = watch::channel(rulebook.clone());
-        // Whether a cgroup pattern takes a container is not known until it starts.
+        // Whether a cgroup pattern matches a container is not known until it starts.
         let wanted: Wanted = Arc::new(move |container: &Description| {
             let rulebook = latest.borrow();
             rulebook.profile_for(container).is_some()
@@ -123,12 +123,12 @@ impl Engines {
             .any(|engine| matches!(engine, Engine::Firecracker(one) if one.claims(path)))
     }
 
-    /// Has the engines look for the container `id`, of which none has told.
+    /// Asks every engine to look for the container `id`, which none has reported.
     pub fn ask_around(&self, id: &str) {
         self.links.engines().for_each(|engine| engine.discovery().look_for(id));
     }
 
-    /// Has the engine of the sandbox `id` look at its sandboxes now.
+    /// Makes the engine that owns the sandbox `id` refresh its sandboxes now.
     pub fn refresh_owner_of(&self, id: &str) {
         let link = self.containers.get(id).and_then(|known| self.links.all.get(known.owner));
         link.inspect(|link| link.engine.discovery().refresh());
@@ -174,13 +174,13 @@ impl Daemon {
         }
     }
 
-    /// Takes an event from the engine at `place` among the links.
+    /// Handles an event from the engine at index `place` in `Links::all`.
     pub(super) fn hear(&mut self, place: usize, event: EngineEvent) {
         let known = subject(&event).and_then(|id| self.engines.containers.get(id));
         if known.is_some_and(|known| known.owner != place) {
             return;
         }
-        // The config for a new container depends on this.
+        // Refresh `lacks_descriptors`, on which a new container's config depends.
         if known.is_none() && subject(&event).is_some() {
             self.is_short_of_descriptors();
         }
@@ -263,12 +263,12 @@ impl Daemon {
         self.forget_dormant(|_, one| one.sandbox.is(&removed));
     }
 
-    /// Takes note of a container, so that it is watched from its first instruction if it is wanted.
+    /// Registers a container, so that it is watched from its first instruction if a profile matches it.
     pub fn introduce(&mut self, description: Description, details: Option<Details>) {
         self.know(0, description, details.map(Box::new));
     }
 
-    /// `container`, with a name for an image that was asked for by id, and with the names that it was watched by.
+    /// `container`, with the image names that it is already watched under, and a name for an image given by id.
     fn with_image_name(&self, mut container: Description) -> Description {
         let watched = self.cgroup_of(&container.id).and_then(|cgroup| self.watched.get(&cgroup));
         let earlier = watched.map(|watched| &watched.description).filter(|earlier| {
@@ -292,7 +292,7 @@ impl Daemon {
         details: Option<Box<Details>>,
     ) {
         let mut description = self.with_image_name(self.with_runtime(description));
-        // It ended, or its engine fell silent, before it could be inspected.
+        // The container ended, or its engine stopped answering, before it could be inspected.
         if details.is_none() && description.runtime.is_none() {
             let mut made = self.provisional.values().filter(|one| one.container == description.id);
             description.runtime = made.find_map(|one| one.runtime);
@@ -317,7 +317,7 @@ impl Daemon {
             return details.into_iter().for_each(|details| self.take_details(&id, details));
         }
         let is_wanted = self.expect(&id);
-        // A cgroup may just have taken the config that this replaces.
+        // A new cgroup may just have picked up the config that this replaces.
         if was_pending {
             self.catch_up();
         }
@@ -355,12 +355,12 @@ impl Daemon {
         }
     }
 
-    /// Whether a container may be wanted for its cgroup, which its description lacks.
+    /// Whether a container may match by its cgroup path, which its description lacks.
     fn matches_by_cgroup(&self) -> bool {
         !self.rulebook.selection.cgroup_patterns(&self.rulebook.config).is_empty()
     }
 
-    /// Whether nothing that the daemon is asked to watch can be found without an engine, or the config names some.
+    /// Whether an engine is required: the config lists some, or the selected sandboxes cannot be found without one.
     pub(super) fn needs_engine(&self) -> bool {
         let Rulebook { selection, config, .. } = &*self.rulebook;
         let by_flag = selection.all

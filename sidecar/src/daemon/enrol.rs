@@ -1,4 +1,4 @@
-//! Decides which cgroups are sandboxes, brings them under watch, and lets them go.
+//! Decides which cgroups are sandboxes, and starts and stops watching them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(super) fn enforces(profile: &Profile) -> bool {
 }
 
 impl Daemon {
-    /// Looks for wanted containers that run unwatched: they are older than the daemon, or than their profile.
+    /// Finds matching containers that run unwatched because they are older than the daemon, or than their profile.
     pub(super) fn find_containers(&mut self) {
         self.catch_up();
         let Found { paths, is_partial, .. } = self.hierarchy.containers();
@@ -125,7 +125,7 @@ impl Daemon {
         }
     }
 
-    /// Says that a wanted sandbox's cgroup cannot be opened, and looks for it again if that may pass.
+    /// Reports that a matching sandbox's cgroup cannot be opened, and schedules a retry if the error is temporary.
     fn leave_unopened(
         &mut self,
         sandbox: &Description,
@@ -161,7 +161,7 @@ impl Daemon {
         cgroup: &Cgroup,
         engine: EngineKind,
     ) -> Result<Option<SandboxSlot>, kernel::Error> {
-        // The probes have enrolled it if their event is still on its way, or was lost.
+        // The probes may have enrolled the cgroup already, with their event still queued or lost.
         if let Some(slot) = self.probes.tables.slot_of(cgroup.id())? {
             return Ok(Some(slot));
         }
@@ -177,7 +177,7 @@ impl Daemon {
         Some((description, profile))
     }
 
-    /// Brings a sandbox under watch. A first program that is held stays so until [`Self::let_start`].
+    /// Starts watching a sandbox. If its first program is held, it stays held until [`Self::let_start`].
     pub(super) fn admit(&mut self, id: CgroupId, mut watched: Watched, age: Duration) {
         let (since, description) = (watched.sampled, watched.description.clone());
         // A container that restarts has a new cgroup, which must inherit the old one's breaker.
@@ -189,7 +189,7 @@ impl Daemon {
         self.engines.note_cgroup(&description.id);
 
         let network_gap = self.cover(&mut watched);
-        // The workload of one that was taken over has had time to rewrite its files.
+        // Do not reread these for a sandbox from the previous daemon: its workload may have rewritten the files.
         if watched.noted.is_none() {
             watched.names = self.engines.name_files(&description);
         }
@@ -233,7 +233,7 @@ impl Daemon {
             Some(names) => {
                 watched.take_earlier_rules(names);
                 watched.slot.config.next_policy.set(Tables::policy_number(self.generation, index));
-                // An adopted sandbox changes over once its missed events have been read.
+                // An adopted sandbox switches to the new rules only after its missed events have been read.
                 if watched.noted.is_none() {
                     self.rematch(id);
                 }
@@ -246,10 +246,10 @@ impl Daemon {
         self.look_at(id, kernel::now());
     }
 
-    /// Lets a sandbox's first program run, if that is held and all that it waited for is there.
+    /// Releases a sandbox's held first program, once the details that it was waiting for have arrived.
     pub(super) fn let_start(&mut self, cgroup: CgroupId) {
         let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
-        // Only its details tell of its folders, and of Docker's embedded resolver, which an allow-list would refuse.
+        // Only the engine's details give its folders, and Docker's embedded resolver, which an allow-list would refuse.
         if let Some(watched) = self.watched.get_mut(&cgroup)
             && (!watched.slot.config.has(mode::UNPLACED) || watched.description.runtime.is_some())
             && std::mem::take(&mut watched.awaits_details)
@@ -259,7 +259,7 @@ impl Daemon {
         }
     }
 
-    /// Has the network's probes cover a sandbox, and says what they have missed.
+    /// Attaches the network probes for a sandbox if needed, and returns a gap for any traffic that they miss.
     fn cover(&mut self, watched: &mut Watched) -> Option<GapRecord> {
         let gap = |message| Some(GapRecord { lost: "network".into(), count: None, message });
         watched.has_network = self.probes.network.covers(&watched.path);
@@ -353,7 +353,7 @@ impl Daemon {
         self.slots_in_grace.push_back((kernel::now(), slot));
     }
 
-    /// Dismisses the enrolled cgroups whose making the daemon never heard of.
+    /// Dismisses the enrolled cgroups whose creation event the daemon never received.
     pub(super) fn dismiss_orphans(&mut self) {
         for cgroup in self.probes.tables.enrolled() {
             let is_orphan =

@@ -1,4 +1,4 @@
-//! Sandboxes with a kernel of their own. The probes see only their runtime, which no rule is about.
+//! Sandboxes with a kernel of their own. The probes see only their runtime, to which no rule applies.
 //!
 //! What is known of them comes from their cgroup, their network interfaces and, for gVisor, their trace.
 
@@ -15,7 +15,7 @@ use super::{Daemon, Done};
 use crate::kernel;
 use crate::sandbox::{self, Meter, Sampler};
 
-/// What the daemon keeps about such a sandbox.
+/// The daemon's state for a guest-kernel sandbox.
 #[derive(Default)]
 pub struct GuestKernel {
     meter: Meter,
@@ -39,7 +39,7 @@ pub fn why_unwatchable(sandbox: &Description) -> Option<&'static str> {
 }
 
 impl Watched {
-    /// What is seen of each kind of act. Nothing can be denied.
+    /// The coverage of each kind of event in a guest-kernel sandbox. Nothing can be denied.
     pub(super) fn guest_coverage(&self) -> BTreeMap<String, String> {
         let (acts, network) =
             if self.guest.trace.is_on { ("reported", "reported") } else { ("unseen", "counted") };
@@ -54,7 +54,7 @@ impl Watched {
         .into()
     }
 
-    /// Fills in what its interfaces and its trace have counted, and gives what the trace has lost.
+    /// Adds the interface and trace counters to `sample`, and returns a gap if the trace lost events.
     pub(super) fn sample_guest(
         &mut self,
         runtime: Runtime,
@@ -64,7 +64,7 @@ impl Watched {
         sample.counts.extend(
             [Signal::BytesIn, Signal::BytesOut].into_iter().zip(bytes.into_iter().flatten()),
         );
-        // The host's tasks are its runtime's, of which gVisor has dozens for one idle process.
+        // The tasks on the host are the runtime's, and gVisor has dozens for one idle process.
         sample.resources.tasks = None;
         // gVisor keeps its workload's memory in a file, which its processes' own sizes need not show.
         if runtime == Runtime::Gvisor
@@ -84,7 +84,7 @@ impl Watched {
 }
 
 impl Daemon {
-    /// Says whether the container `id` is wanted, runs, and cannot be watched.
+    /// Lists the container `id` as unwatched if it runs, matches a profile and cannot be watched, or else unlists it.
     pub(super) fn check_watchable(&mut self, id: &str) {
         let Some(known) = self.engines.containers.get(id).filter(|known| known.removed.is_none())
         else {
@@ -100,7 +100,8 @@ impl Daemon {
         }
     }
 
-    /// Looks again at the microVMs and whole pods, and at what cannot be watched.
+    /// Rechecks the guest-kernel sandboxes: watches the microVMs and whole pods, and reports any that cannot be
+    /// watched.
     pub(super) fn find_guests(&mut self) {
         let known = self.engines.containers.values().filter(|known| known.removed.is_none());
         let guest = known.map(|known| &known.description).filter(|one| one.runtime.is_some());
@@ -110,12 +111,13 @@ impl Daemon {
         }
     }
 
-    /// Watches the sandbox `id`, if its engine names its cgroup. That may be the cgroup of one that has just ended.
+    /// Watches the sandbox `id`, if its engine reports its cgroup. A sandbox that has just ended may have used the same
+    /// one.
     pub(super) fn find_placed(&mut self, id: &str) {
         let known = self.engines.containers.get(id).filter(|known| known.is_placed());
         let Some(known) = known.filter(|known| known.removed.is_none()) else { return };
         let description = known.description.clone();
-        // On a hybrid host, a pod's processes are outside its v2 cgroup until they have been gathered.
+        // On a hybrid host, a pod's processes are outside its v2 cgroup until `gather` has moved them in.
         if description.is_whole_pod() && !self.is_inhabited(&description) {
             return;
         }
@@ -135,7 +137,7 @@ impl Daemon {
         self.find(description);
     }
 
-    /// Whether a whole pod's gVisor lives, and not in the pod's cgroup. Its engine is slow to tell of its death.
+    /// Whether a whole pod's gVisor is alive outside the pod's cgroup. The engine is slow to report its exit.
     pub(super) fn runs_elsewhere(&self, pod: &Description) -> bool {
         let pid =
             self.engines.containers.get(&pod.id).and_then(|known| known.details.as_ref()?.pid);
@@ -148,8 +150,7 @@ impl Daemon {
         cgroup.is_some_and(|cgroup| cgroup.populated())
     }
 
-    /// Notes that a sandbox which is about to be admitted is paused inside its runtime, by its engine's word or else
-    /// by the last daemon's.
+    /// Notes whether a new sandbox is paused inside its runtime, according to its engine or else the previous daemon.
     pub(super) fn recall_halt(&self, watched: &Watched) {
         let sandbox = &watched.description;
         let Some(cgroup) =
@@ -169,7 +170,8 @@ impl Daemon {
         cgroup.set_halted(sandbox.runtime.filter(|_| is_paused));
     }
 
-    /// Has a running gVisor container that lacks a v2 cgroup given one. The probes tell when that is made.
+    /// Moves a running gVisor container that lacks a v2 cgroup into a new one. The probes report that cgroup's
+    /// creation.
     pub(super) fn gather(&mut self, id: &str, pid: u32) {
         let (hierarchy, its, id) = (self.hierarchy.clone(), id.to_owned(), id.to_owned());
         let moving = tokio::task::spawn_blocking(move || {

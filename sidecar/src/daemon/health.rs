@@ -1,4 +1,4 @@
-//! Whether the daemon sees what it should, and how things stand.
+//! Readiness checks and the status report.
 
 mod recovery;
 
@@ -25,18 +25,18 @@ pub struct Health {
     canary: Option<Moment>,
     /// The running containers that had no cgroup at the last search, and since when.
     without_cgroup: BTreeMap<String, Moment>,
-    /// Whether too few descriptors were free a moment ago.
+    /// Whether too few file descriptors were free at the last check.
     pub lacks_descriptors: bool,
-    /// Whether a search for sandboxes has missed some, for a reason that may pass.
+    /// Set if a search for sandboxes missed some for a temporary reason, and must be repeated.
     pub must_search: bool,
     /// The files of the state folder that could not be read, until that is logged.
     pub damaged_state: Vec<String>,
-    /// The first panic, after which nothing vouches for the daemon.
+    /// The first panic. After one, the daemon is no longer ready.
     panic: Option<String>,
     /// Where the probes are pinned, if that outlasts this process.
     pub pins: Option<std::path::PathBuf>,
     pub has_been_ready: bool,
-    /// Whether the console was last told that it is no longer so.
+    /// Whether the last readiness message on the console was "no longer ready".
     has_lapsed: bool,
 }
 
@@ -57,7 +57,7 @@ impl Health {
         }
     }
 
-    /// The answer counts only if the probes found this program's path.
+    /// Handles the probes' canary event, which counts only if they resolved this program's path.
     pub fn hear_canary(&mut self, event: &RawEvent) {
         let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
         let name = |path: &std::path::Path| {
@@ -107,7 +107,7 @@ impl Daemon {
             .collect()
     }
 
-    /// How things stand.
+    /// The status report.
     pub fn status(&self) -> Status {
         let mut sandboxes = self.pipeline.status(kernel::now());
         sandboxes.sort_by(|one, other| one.sandbox.name.cmp(&other.sandbox.name));
@@ -117,7 +117,7 @@ impl Daemon {
     fn unmatched(&self) -> Vec<Unmatched> {
         let known = self.engines.containers.values();
         let running = known.filter(|one| one.removed.is_none() && one.state != RunState::Stopped);
-        // A profile that matches by cgroup takes a container that its description alone does not show.
+        // A profile can match a container by cgroup, which its description alone does not show.
         let left = running.map(|one| &one.description).filter(|one| {
             self.rulebook.profile_for(one).is_none()
                 && self.cgroup_of(&one.id).is_none()
@@ -129,7 +129,7 @@ impl Daemon {
         all
     }
 
-    /// Gives a scrape that waits its snapshot.
+    /// Answers a waiting metrics scrape with a snapshot.
     pub(super) fn answer_scrape(&self) {
         let own = || (self.status_with(Vec::new()), self.journal.stats(), self.probes.run_times());
         self.metrics.answer(&self.pipeline, &self.rulebook.config, kernel::now(), own);
@@ -167,7 +167,7 @@ impl Daemon {
         self.sinks.set_contained(stopped.cloned().chain(live));
     }
 
-    /// How the sandbox in `cgroup` stands.
+    /// The status of the sandbox in `cgroup`.
     pub fn status_of(&self, cgroup: CgroupId) -> Option<SandboxStatus> {
         self.pipeline.status_of(cgroup, kernel::now())
     }
@@ -187,7 +187,7 @@ impl Daemon {
         self.pipeline.breaker(cgroup)
     }
 
-    /// Says, once, that a wanted sandbox cannot be watched.
+    /// Lists a matching sandbox as unwatched, and logs that once.
     pub(super) fn leave_unwatched(
         &mut self,
         sandbox: &Description,
@@ -209,7 +209,7 @@ impl Daemon {
         None
     }
 
-    /// Logs what the probes could not do, and makes good the cgroups that they or the daemon have missed.
+    /// Logs the events that the probes lost, and searches for any cgroups that were missed.
     pub(super) fn check_losses(&mut self) {
         self.recover();
         let control = &self.probes.tables.control;
@@ -247,7 +247,7 @@ impl Daemon {
         self.record_own("start", message, json!({ "version": version, "tier": tier, "dry_run": dry_run, "pid": std::process::id() }));
     }
 
-    /// Says when a daemon that was ready stops being so, and when it is again.
+    /// Logs when the daemon stops being ready, and when it is ready again.
     pub(super) fn announce_lapse(&mut self) {
         let problems = self.problems();
         let has_lapsed = self.health.has_been_ready && !problems.is_empty();

@@ -19,7 +19,7 @@ impl SandboxIndex {
         self.by_path.insert(path.into(), cgroup);
     }
 
-    /// Leaves alone a namesake that has come since.
+    /// Removes a sandbox, but keeps the entry of any newer one with the same id or path.
     pub fn remove(&mut self, cgroup: CgroupId, id: &str, path: &Path) {
         if self.by_id.get(id) == Some(&cgroup) {
             self.by_id.remove(id);
@@ -33,7 +33,7 @@ impl SandboxIndex {
         self.by_id.get(id).copied()
     }
 
-    /// The sandboxes that hold the cgroup at `path`, or are it.
+    /// The sandboxes whose cgroup is `path` or an ancestor of it.
     pub fn around(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
         path.ancestors().filter_map(|above| self.by_path.get(above).copied())
     }

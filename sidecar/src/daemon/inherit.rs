@@ -1,7 +1,7 @@
 //! Takes over from the probes that an earlier daemon left pinned.
 //!
-//! Their maps are carried on with if they have this version's layout and size. Otherwise they go on enforcing
-//! beside the new ones until every sandbox has been taken over.
+//! Their maps are reused if they have this version's layout and size. Otherwise the old probes go on enforcing beside
+//! the new ones until every sandbox has been taken over.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ use super::watched::Watched;
 use crate::kernel::{self, Pins, Set, Tables};
 use crate::store::notes::{About, Notes};
 
-/// How long probes of another layout wait for the engine to name the containers that started meanwhile.
+/// How long probes of another layout stay loaded while the engine identifies the containers that started meanwhile.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Installs `rulebook` as `generation`, and notes its rules' names for the hits that outlast this daemon.
@@ -36,7 +36,7 @@ pub fn install(
     tables.install(generation, rulebook)
 }
 
-/// The generation that a new daemon can fill. A daemon that died in mid-reload had begun to use it.
+/// The policy generation that a new daemon can fill. A daemon that died in mid-reload may have begun to use it.
 pub fn spare_generation(tables: &mut Tables) -> u32 {
     let spare = 1 - (tables.control.generation.get() & 1);
     for slot in tables.enrolled().into_iter().filter_map(|id| tables.slot_of(id).ok()?) {
@@ -48,7 +48,7 @@ pub fn spare_generation(tables: &mut Tables) -> u32 {
 }
 
 impl Daemon {
-    /// Notes a watched sandbox for the next daemon.
+    /// Saves a watched sandbox's description and metadata for the next daemon.
     pub(super) fn note(&mut self, cgroup: CgroupId) {
         if let Some(watched) = self.watched.get(&cgroup).filter(|_| self.pins.is_some()) {
             let (mut description, metadata) =
@@ -61,8 +61,9 @@ impl Daemon {
         }
     }
 
-    /// Has the path of each cgroup that the probes enrol noted before its event leaves the ring. They tell it only once,
-    /// and the cgroup may be gone before the next daemon looks. Such a note has no id, until an engine names it.
+    /// Saves the path of each cgroup that the probes enrol before its event leaves the ring. The probes send it only
+    /// once, and the cgroup may be gone before the next daemon looks. The note has no id until an engine identifies the
+    /// container.
     fn note_new_cgroups(&mut self) {
         let Some(notes) = self.pins.as_ref().map(|pins| Notes::open(pins.path())) else { return };
         self.probes.rings.preview = Box::new(move |event| {
@@ -95,7 +96,7 @@ impl Daemon {
         }
     }
 
-    /// Notes the allowances and mutes of a sandbox that has limits, or has been acted on.
+    /// Saves the limit usage and muted rules of a sandbox that has limits, or has been acted on, for the next daemon.
     pub(super) fn note_standing(&self, cgroup: CgroupId) {
         let matters = self.watched.get(&cgroup).is_some_and(|watched| {
             watched.acting.is_some()
@@ -107,7 +108,7 @@ impl Daemon {
         }
     }
 
-    /// Notes the names that have newly led a sandbox to addresses.
+    /// Saves a sandbox's new DNS answers for the next daemon.
     pub(super) fn note_names(&mut self, cgroup: CgroupId) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         for address in watched.traffic.take_renamed() {
@@ -120,7 +121,7 @@ impl Daemon {
         sets.filter(|set| Some(set) != self.probes.set.as_ref()).collect()
     }
 
-    /// Watches the sandboxes that the last daemon watched, and takes in what they did meanwhile.
+    /// Watches the sandboxes that the previous daemon watched, and processes their events since it stopped.
     pub(super) fn inherit(&mut self) {
         let now = kernel::now();
         self.timers.others_wait_since = (!self.other_sets().is_empty()).then_some(now);
@@ -151,7 +152,7 @@ impl Daemon {
         let paths = unnamed.into_iter().filter_map(|(id, it)| Some((id, it.description.cgroup?)));
         self.inherit_unnamed(paths.collect(), now);
 
-        // As in a reload: what happened under the old rules is taken in before the new ones hold.
+        // As in a reload, process the events from under the old rules before the new rules apply.
         self.catch_up();
         self.dismiss_orphans();
         for cgroup in adopted {
@@ -180,7 +181,7 @@ impl Daemon {
         } else {
             return;
         };
-        // A gap goes to the sinks, and nobody need be woken for a restart that was asked for.
+        // A gap goes to the sinks, and a deliberate restart should not page anyone.
         if self.probes.carry_on && !self.probes.after_crash {
             self.record_own("takeover", message, serde_json::Value::Null);
         } else {
@@ -211,7 +212,7 @@ impl Daemon {
                 return None;
             }
         };
-        // Unless its first program still waits to run, a cut is for something that it did.
+        // Unless its first program is still waiting to run, a network cut is due to something that the sandbox did.
         if slot.total(Counter::Execs) > slot.held_count.get().into() || slot.over_ceiling.get() != 0
         {
             slot.config.flags.update(|flags| flags & !mode::START_CUT);
@@ -227,7 +228,8 @@ impl Daemon {
         Some(id)
     }
 
-    /// Pauses a sandbox that earlier probes have cut off, if no hit is left to say why, or else lets it go on.
+    /// Handles a sandbox that earlier probes cut off and no hit has tripped: pauses it if enforcing, or else releases
+    /// it.
     fn contain_cut(&mut self, cgroup: CgroupId) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         watched.may_hold_unknown = true;
@@ -249,14 +251,14 @@ impl Daemon {
         );
     }
 
-    /// Drops what the last daemon left for containers that the engine no longer has.
+    /// Drops the configs that the previous daemon left for containers that the engine no longer has.
     pub(super) fn forget_stale_configs(&mut self) {
         if self.engines.links.have_listed() && std::mem::take(&mut self.probes.carry_on) {
             self.probes.tables.forget_all_but(self.engines.containers.keys().map(String::as_str));
         }
     }
 
-    /// Unloads the probes of another layout, once these watch all that they did, or `at_once`.
+    /// Unloads the probes of another layout, once the new probes cover all their sandboxes, or `at_once`.
     pub(super) fn retire_other_sets(&mut self, now: Moment, at_once: bool) {
         let waits = self.engines.links.are_listing();
         let due = |since: &mut Moment| at_once || !waits || now.since(*since) > HANDOVER_TIMEOUT;
@@ -272,7 +274,7 @@ impl Daemon {
         cut.into_iter().for_each(|cgroup| self.contain_cut(cgroup));
     }
 
-    /// Ends the network's attachment that only the sandbox `ended` needed.
+    /// Detaches the network probes from a cgroup where only the sandbox `ended` needed them.
     pub(super) fn detach_from(&mut self, ended: &Description) {
         let is_own = |path: &&PathBuf| {
             ended.engine == sidecar_core::model::EngineKind::Cgroup

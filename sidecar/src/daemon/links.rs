@@ -13,14 +13,14 @@ use crate::panics;
 /// The most events that can wait. An engine's task then waits too.
 pub const MAX_EVENTS: usize = 1024;
 
-/// How the connection to one engine stands.
+/// The state of the connection to one engine.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LinkState {
-    /// It is not asked for its sandboxes.
+    /// The engine is not used for discovery.
     Unused,
     Connecting,
     Down(String),
-    /// It answers, and may have listed its sandboxes.
+    /// The engine is connected, and may have listed its sandboxes.
     Up {
         name: String,
         listed: bool,
@@ -35,12 +35,12 @@ pub struct Link {
 
 pub struct Links {
     pub all: Vec<Link>,
-    /// The one that was last heard, so that a busy engine starves no other.
+    /// The index of the link that gave the last event, so that a busy engine starves no other.
     last: usize,
 }
 
 impl Links {
-    /// Follows each of `engines` if there is a `wanted`. Otherwise they only carry out actions.
+    /// Runs discovery on each of `engines` if `wanted` is given. Otherwise they only carry out actions.
     pub fn start(engines: Vec<Engine>, wanted: Option<&Wanted>) -> Self {
         let link = |engine: Engine| {
             let (sender, events) = mpsc::channel(MAX_EVENTS);
@@ -54,7 +54,7 @@ impl Links {
         Self { all: engines.into_iter().map(link).collect(), last: 0 }
     }
 
-    /// The next event, and the place of its engine in [`Self::all`]. Dropping the future loses nothing.
+    /// The next event, and the index of its engine in [`Self::all`]. Dropping the future loses nothing.
     pub async fn next(&mut self) -> (usize, EngineEvent) {
         poll_fn(|context| {
             for place in (self.last + 1..self.all.len()).chain(0..self.all.len()) {
@@ -81,12 +81,12 @@ impl Links {
         !self.any(|state| *state != LinkState::Unused)
     }
 
-    /// Whether every engine has told of all that it has.
+    /// Whether every engine has finished listing its sandboxes.
     pub fn have_listed(&self) -> bool {
         !self.any(|state| !matches!(state, LinkState::Up { listed: true, .. }))
     }
 
-    /// Whether a listing is about to come.
+    /// Whether any engine is still connecting or listing its sandboxes.
     pub fn are_listing(&self) -> bool {
         self.any(|state| {
             matches!(state, LinkState::Connecting | LinkState::Up { listed: false, .. })

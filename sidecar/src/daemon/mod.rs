@@ -63,44 +63,44 @@ use crate::sandbox::{self, Hierarchy};
 use crate::store::notes::Notes;
 use crate::store::{self, Access, Lock};
 
-/// How often the events that wake nobody are taken in.
+/// How often the events that trigger no wake-up are read.
 const BEAT: Duration = Duration::from_millis(100);
-/// A sandbox this near its `cpu_time` could pass that and end between two samples.
+/// A sandbox this near its `cpu_time` limit could exceed it and exit between two samples.
 const NEAR_CPU_LIMIT: Duration = Duration::from_secs(64);
 
 /// What a daemon watches, and how.
 pub struct Options {
-    /// Its state folder.
+    /// The state folder.
     pub state_dir: PathBuf,
-    /// The lock on that folder.
+    /// The lock on the state folder.
     pub lock: Lock,
     /// The file that `reload` reads.
     pub config_file: Option<PathBuf>,
-    /// Its rules.
+    /// The compiled rules.
     pub rulebook: Rulebook,
-    /// Whether it only says what it would deny and pause.
+    /// Whether denials and pauses are only reported.
     pub dry_run: bool,
-    /// Where it serves metrics and health checks.
+    /// The address that serves metrics and health checks.
     pub listen: Option<SocketAddr>,
     /// The engine that pauses and kills its containers, unless the config names engines.
     pub docker: Option<Docker>,
-    /// Whether it asks that engine for its containers. If not, it watches those that are introduced to it.
+    /// Whether to discover the engine's containers. If not, only those passed to `Daemon::introduce` are watched.
     pub discover: bool,
-    /// Is shown each record on its way to the journal.
+    /// Called with each record on its way to the journal.
     pub observer: Box<dyn FnMut(&Entry)>,
 }
 
-/// The result of work that went on beside the daemon's turns.
+/// The result of a background task.
 enum Done {
     Acted(CgroupId, Report),
-    /// The resume or kill of a sandbox with no breaker here.
+    /// The resume or kill of a dormant sandbox.
     Freed(String, sidecar_core::breaker::Order, Option<Report>),
     /// A sandbox's processes have been given a v2 cgroup.
     Gathered(String),
     /// runsc was asked for a sandbox's trace, and may have refused.
     AskedForTrace(CgroupId, Result<(), String>),
     Compiled(Result<Box<Rulebook>, ConfigError>),
-    /// Nothing, if the training panicked.
+    /// A baseline's trained models, or `None` if the training panicked.
     Trained(BaselineKey, Option<Models>),
 }
 
@@ -115,7 +115,7 @@ pub struct Daemon {
     pipeline: Pipeline,
     journal: Journal,
     recorder: Option<Recorder>,
-    /// How the recording stands, also once it has ended.
+    /// The recording's state, which is kept after it ends.
     recording: Option<recording::Progress>,
     metrics: Metrics,
     sinks: Sinks,
@@ -126,9 +126,9 @@ pub struct Daemon {
     index: index::SandboxIndex,
     provisional: HashMap<CgroupId, provisional::Provisional>,
     peers: traffic::Peers,
-    /// What sandboxes had looked up when the last daemon stopped, until they come under watch.
+    /// The DNS lookups that the previous daemon saved, each kept until its sandbox is watched.
     saved_names: HashMap<CgroupId, store::names::Lookups>,
-    /// Slots that a probe may still be running on, and since when.
+    /// Freed slots that a probe may still be using, and when each was freed.
     slots_in_grace: VecDeque<(Moment, SandboxSlot)>,
     health: health::Health,
     timers: timers::Timers,
@@ -139,14 +139,14 @@ pub struct Daemon {
     replies: HashMap<u64, oneshot::Sender<control::Reply>>,
     last_request: u64,
     beat: Interval,
-    /// Whether the rings held more than the last turn took.
+    /// Whether the rings still held events after the last read.
     backlog: bool,
     probes: Probes,
     /// What keeps the probes alive without this process.
     pins: Option<Pins>,
     notes: Notes,
     ownership: OwnershipLock,
-    /// The sandboxes with no breaker here that are being resumed or killed, and must be remembered until that is logged.
+    /// The dormant sandboxes that are being resumed or killed, and must be remembered until the outcome is logged.
     freeing: HashSet<String>,
     is_asked_to_unload: bool,
     /// Why the state folder could not be given the readers that the config asks for, until that is logged.
@@ -169,9 +169,10 @@ impl Daemon {
         Ok(daemon)
     }
 
-    /// The same with pinned probes, which take over from the last daemon's. If it fails, those stay in force.
+    /// Like [`Self::start`], but pins the probes and takes over from the previous daemon's, which stay in force on
+    /// failure.
     ///
-    /// If there is a file, it records into that all that the pipeline is told.
+    /// With `recording`, every observation that the pipeline gets is also written there.
     pub async fn start_lasting(
         hierarchy: Hierarchy,
         options: Options,
@@ -341,12 +342,12 @@ impl Daemon {
         })
     }
 
-    /// Whether `sidecar unload` waits for it to stop.
+    /// Whether `sidecar unload` is waiting for the daemon to stop.
     pub fn is_asked_to_unload(&self) -> bool {
         self.is_asked_to_unload
     }
 
-    /// Waits for something to do, and does it. Dropping the future loses nothing, and a panic only this turn.
+    /// Runs one turn of the event loop. Dropping the future loses nothing, and a panic ends only this turn.
     pub async fn step(&mut self) {
         let _ = AssertUnwindSafe(self.turn()).catch_unwind().await;
     }
@@ -395,7 +396,7 @@ impl Daemon {
         }
     }
 
-    /// Takes turns until `work` is done.
+    /// Runs the event loop until `work` is done.
     pub async fn until<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         loop {
@@ -406,14 +407,14 @@ impl Daemon {
         }
     }
 
-    /// Takes turns until `done` holds.
+    /// Runs the event loop until `done` returns true.
     pub async fn run_until(&mut self, mut done: impl FnMut(&Self) -> bool) {
         while !done(self) {
             self.step().await;
         }
     }
 
-    /// Takes in what the sandboxes have done so far, and sees the actions that follow from it through.
+    /// Processes the events so far, and waits for the resulting actions to finish.
     pub async fn settle(&mut self) {
         self.poll_cpu();
         self.catch_up();

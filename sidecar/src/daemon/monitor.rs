@@ -1,7 +1,7 @@
-//! The thread that looks at the state folder each second, so that the daemon's own thread never does.
+//! The thread that checks the state folder each second, so that the event loop never has to.
 //!
-//! It renews the lock and the control socket if they are gone, notices saved files that are, closes what has been
-//! opened to other users, and reads the inbox.
+//! It restores a missing lock or control socket, detects missing saved files, resets permissions that have been
+//! widened, and reads the inbox of baseline changes.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -22,7 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The most changes that have been read from the inbox and are not yet saved. The rest wait there.
 const MAX_CHANGES: usize = 128;
 
-/// The daemon's end. The thread ends when this is dropped.
+/// The daemon's handle on the thread, which ends when this is dropped.
 pub struct Monitor {
     shared: Arc<Shared>,
     /// Changes to baselines, each with its file in the inbox, which is to be removed once the change is saved.
@@ -50,7 +50,7 @@ struct Worker {
     socket: SocketFile,
     baselines: Option<FileId>,
     missing: Debounce,
-    /// What stayed open at the last try to close it.
+    /// The path and mode that were still too permissive after the last attempt to restrict them.
     unclosable: Option<(PathBuf, u32)>,
     changes: Sender<(PathBuf, Change)>,
     /// The files of the inbox that the daemon has been given.
@@ -100,7 +100,7 @@ impl Monitor {
         self.shared.must_save_all.swap(false, Relaxed)
     }
 
-    /// Has the thread take a last look and remove the control socket. It does not wait out a stall.
+    /// Makes the thread run a last check and remove the control socket. Returns early if the thread has stalled.
     pub fn finish(&mut self) {
         self.stop = None;
         while !self.thread.is_finished() && self.stall().is_none() {
@@ -150,7 +150,7 @@ impl Worker {
         } else {
             None
         };
-        // The breakers' first save may be on its way, so that a missing file is no problem yet.
+        // The breakers' first save may be in progress, so a missing file is not yet a problem.
         let lacks_breakers = self.shared.has_breakers.load(Relaxed) && !breakers.exists();
         let is_due = self.missing.has_held(missing.is_some() || lacks_breakers, delay);
         if !is_due && renewals == self.renewals {
@@ -183,7 +183,7 @@ impl Worker {
         })
     }
 
-    /// Closes what has been opened to other users. What cannot be closed is told of once.
+    /// Resets permissions that have been widened. A path that cannot be fixed is reported once.
     fn close_exposed(&mut self) {
         let found = self.find_exposed();
         let is_known = self.unclosable.take().is_some_and(|last| Some(last) == found);

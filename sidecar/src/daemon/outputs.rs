@@ -1,10 +1,10 @@
-//! What has stalled or been lost on the way out, and does not keep a sandbox from being watched and contained.
+//! Stalls and losses in the daemon's outputs, which do not keep a sandbox from being watched and contained.
 
 use super::{Daemon, console};
 use crate::export::Outputs;
 
 impl Daemon {
-    /// What a person should know of, though the daemon may be ready. Each sink tells of itself.
+    /// Problems worth reporting that do not affect readiness. A failing sink is reported in its own status.
     pub fn warnings(&self) -> Vec<String> {
         let (log, lines) = (self.journal.stats(), console::dropped_lines());
         let refused = self.sinks.status().into_iter().filter(|sink| sink.dropped > 0);
@@ -34,7 +34,7 @@ impl Daemon {
         .collect()
     }
 
-    /// Tells the HTTP server how the outputs stand.
+    /// Publishes the outputs' health to the HTTP server.
     pub(super) fn publish_outputs(&self) {
         let sinks = self.sinks.status().into_iter().filter_map(|sink| sink.trouble());
         self.metrics.set_outputs(Outputs {

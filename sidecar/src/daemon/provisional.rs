@@ -1,4 +1,4 @@
-//! Cgroups that the probes have enrolled as they were made, until an engine names them or they are dismissed.
+//! Cgroups that the probes enrolled at creation, until an engine identifies them or they are dismissed.
 
 mod pending;
 
@@ -22,12 +22,12 @@ use crate::engine;
 use crate::kernel::{self, RawEvent, SandboxSlot};
 use crate::sandbox::container_id;
 
-/// The most events that are held for one cgroup, and for all, until the engine names them.
+/// The most events buffered for one cgroup, and for all, until the engine identifies them.
 const MAX_HELD: (usize, usize) = (4096, 65536);
-/// How long a cgroup waits to be named by an engine that answers, and by one that does not.
+/// How long a cgroup waits to be identified by an engine that answers, and by one that does not.
 const NAMING_TIMEOUT: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
 
-/// A cgroup that is named like a container, and that the engine has not yet claimed.
+/// A cgroup that is named like a container, and that no engine has identified yet.
 pub struct Provisional {
     pub container: String,
     pub slot: SandboxSlot,
@@ -35,31 +35,31 @@ pub struct Provisional {
     pub removed: Option<Moment>,
     pub path: PathBuf,
     made: Moment,
-    /// When the daemon learned of it, which is later if it was held up.
+    /// When the daemon learned of the cgroup, which is after `made` if the daemon was delayed.
     noticed: Moment,
     dropped: u64,
     /// Since when its first program has been seen to be held.
     held_since: Option<Moment>,
-    /// gVisor or the like, if that has been seen to start it.
+    /// The guest-kernel runtime, such as gVisor, if one was seen starting the container.
     pub runtime: Option<Runtime>,
 }
 
 impl Provisional {
-    /// The start of its container's id, or all of what stands in for that.
+    /// The container's abbreviated id, or the whole placeholder if the id is unknown.
     fn short_id(&self) -> &str {
         self.container.get(..12).filter(|_| self.container.len() == 64).unwrap_or(&self.container)
     }
 }
 
 impl Daemon {
-    /// Takes the probes' word that a cgroup was made.
+    /// Handles the probes' event for a new cgroup.
     pub(super) fn made(&mut self, event: &RawEvent) {
         let (cgroup, path) = (event.cgroup(), event.path());
         if self.engines.parents.contains(path) {
             self.cover_parent(path.into());
         }
         if self.watched.contains_key(&cgroup) {
-            // This event's note has replaced the full one.
+            // The path-only note saved for this event has overwritten the full one.
             return self.note(cgroup);
         }
         // A daemon that takes over finds the slot before it reads this event.
@@ -75,7 +75,8 @@ impl Daemon {
                 {
                     self.engines.ask_around(id);
                 } else if !waits {
-                    // One that waits is claimed between two batches, with the exec that may follow in this one.
+                    // A cgroup that waits for rules is claimed between batches instead, as its exec may follow in this
+                    // batch.
                     self.claim(cgroup);
                 }
             }
@@ -114,7 +115,7 @@ impl Daemon {
         self.provisional.entry(cgroup).insert_entry(provisional).into_mut()
     }
 
-    /// Keeps an event of a cgroup that has not been claimed.
+    /// Buffers an event from a provisional cgroup.
     pub(super) fn hold(&mut self, event: RawEvent) {
         let total: usize =
             self.provisional.values().map(|provisional| provisional.held.len()).sum();
@@ -134,7 +135,7 @@ impl Daemon {
         let mut all: Vec<_> = all.map(|(&cgroup, one)| (cgroup, one.waits_for_rules())).collect();
         all.sort();
         for (cgroup, waits) in all {
-            // From here on the probes evaluate its first program. If that has begun already, its event is taken in.
+            // From here on the probes evaluate its first program. If that has already started, read its event now.
             if waits && let Some(wanted) = self.wanted_as(cgroup) {
                 self.push_first_config(cgroup, &wanted);
                 self.catch_up();
@@ -143,7 +144,7 @@ impl Daemon {
         }
     }
 
-    /// Who a provisional cgroup is, and its profile, if it is to be watched.
+    /// A provisional cgroup's description and profile, if it is to be watched.
     fn wanted_as(&mut self, id: CgroupId) -> Option<(Description, Arc<Profile>)> {
         let provisional = self.provisional.get(&id)?;
         let path = &provisional.path;
@@ -154,7 +155,7 @@ impl Daemon {
         self.take_ownership(id, &wanted.0, &wanted.1).then_some(wanted)
     }
 
-    /// Describes a container that broke a rule and ended unnamed, by its id and the profile that had those rules.
+    /// Describes a container that hit a rule and ended unidentified, by its id and the profile that had those rules.
     fn by_id(&self, ended: &Provisional) -> Option<Description> {
         let policy = ended.slot.config.policy.get();
         if policy == PROVISIONAL || ended.slot.has_hit.get() == 0 || ended.removed.is_none() {
@@ -214,7 +215,7 @@ impl Daemon {
         };
         if wanted.is_none() {
             Watched::let_go(&provisional.slot, cgroup.as_ref(), false);
-            // A probe may be stopping its first program just now, so it is let go once more before it is dismissed.
+            // A probe may be stopping its first program right now, so release it once more before dismissing it.
             if provisional.slot.config.has(mode::START_CUT) {
                 let config = mode::START_CUT | mode::DENY | mode::HOLD;
                 return provisional.slot.config.flags.update(|flags| flags & !config);
@@ -264,7 +265,7 @@ impl Daemon {
         self.record(kernel::now(), Some(Arc::new(sandbox)), Body::Gap(gap));
     }
 
-    /// Tries the provisional cgroups again whose containers are known, and gives up on those that have had time to be.
+    /// Retries the provisional cgroups whose containers are known, and gives up on those not identified in time.
     pub(super) fn dismiss_unclaimed(&mut self, now: Moment) {
         let waits = self.needs_engine() && !self.engines.links.have_listed();
         let timeout = if waits { NAMING_TIMEOUT.1 } else { NAMING_TIMEOUT.0 };

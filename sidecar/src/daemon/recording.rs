@@ -1,4 +1,4 @@
-//! Keeps a recording beside the daemon's other work, which goes on whatever becomes of it.
+//! Manages the recording. If it fails or stalls, the daemon's other work goes on.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,11 +15,11 @@ use crate::store::{Debounce, RESTORE_DELAY, SYNC_TIMEOUT, Watchdog, make_folder}
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
-/// How a recording stands.
+/// The state of a recording.
 pub struct Progress {
-    /// Why it must end, as [`check_target`] has found.
+    /// Why the recording must end, as found by [`check_target`].
     reason_to_end: Arc<OnceLock<String>>,
-    /// That thread ends when this is dropped.
+    /// Dropping this ends the thread that runs [`check_target`].
     _stop: Sender<()>,
     watchdog: Arc<Watchdog>,
     failure: Option<String>,
@@ -31,12 +31,12 @@ impl Progress {
         self.watchdog.stall("writing the recording", SYNC_TIMEOUT)
     }
 
-    /// Why it is not being written, if that is so.
+    /// Why the recording is not being written, if it has failed or stalled.
     pub fn problem(&self) -> Option<String> {
         self.failure.clone().or_else(|| self.stall())
     }
 
-    /// What it has left out.
+    /// A warning about the observations that the recording dropped, if any.
     pub fn loss(&self) -> Option<String> {
         (self.dropped > 0)
             .then(|| format!("observations that the recording lacks: {}", self.dropped))
@@ -56,7 +56,7 @@ impl Write for TimedFile {
     }
 }
 
-/// Looks at the file until the recording must end. Its folder is made again if it goes, for the next start to find.
+/// Polls the file for a reason to end the recording. Recreates its folder if that is deleted, for the next start.
 fn check_target(target: Target, reason: &OnceLock<String>, stopped: &Receiver<()>) {
     let Target { file, path, folder } = target;
     let (mut file, mut missing) = (Some(file), Debounce::default());
@@ -116,12 +116,12 @@ impl Daemon {
         }
     }
 
-    /// Ends the recording. It does not wait out a stall.
+    /// Ends the recording, without waiting for a stalled writer.
     pub(super) fn end_recording(&mut self) {
         let (Some(recorder), Some(progress)) = (self.recorder.take(), &mut self.recording) else {
             return;
         };
-        // After a failure its thread may still be closing the file, which is not for this one to wait for.
+        // After a failure the recorder's thread may still be closing the file, and the event loop must not wait for it.
         let known = progress.reason_to_end.get().map(String::as_str).or(recorder.failure());
         let failure = known.map(str::to_owned).or_else(|| {
             let finishing = std::thread::Builder::new().spawn(|| recorder.finish()).ok()?;

@@ -1,4 +1,4 @@
-//! Reads the config again. The new rules are compiled aside, and take over between two events.
+//! Reloads the config. The new rules are compiled in the background, and take effect between two events.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::{Daemon, Done, inherit};
 use crate::api::control::Reply;
 use crate::kernel;
 
-/// How long the file must stand unchanged, and how often that is waited for.
+/// How long the file must stay unchanged, and the most times to wait for that.
 const SETTLING: (Duration, usize) = (Duration::from_millis(50), 20);
 
 /// Reads a file that an editor may be writing. Half of it could be a good config that drops every rule.
@@ -43,7 +43,7 @@ type Asker = (String, Option<oneshot::Sender<Reply>>);
 pub struct Reloads {
     file: Option<PathBuf>,
     under_way: Vec<Asker>,
-    /// Those who asked after the file had been read. They get another reload, so that the last edit wins.
+    /// Requests that arrived after the file was read. They get another reload, so that the last edit wins.
     next: Vec<Asker>,
 }
 

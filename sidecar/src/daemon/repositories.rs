@@ -1,7 +1,7 @@
-//! Takes a git repository in which a sandbox reads a `.env` file as one of its work folders.
+//! Treats a git repository in which a sandbox reads a `.env` file as one of its work folders.
 //!
 //! Agents clone where they like and search by absolute path, and the kernel cannot tell that from a sweep of the host.
-//! Only one repository is taken in a minute, so a sweep over many still trips by its third file.
+//! Only one repository is added a minute, so a sweep over many still trips by its third file.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use sidecar_core::policy;
 use super::Daemon;
 
 const TAKE_EVERY: Duration = Duration::from_secs(60);
-/// The newest are kept.
+/// The most repositories for one sandbox. The newest are kept.
 const MAX_REPOSITORIES: usize = 4;
 /// The most files whose repository is looked for in one second.
 const MAX_SEARCHES: u32 = 16;
@@ -22,11 +22,11 @@ const SYSTEM_FOLDERS: [&str; 8] =
 #[derive(Default)]
 pub struct Repositories {
     next_take: Moment,
-    /// The second of the last search, and how many it has had.
+    /// The second in which the last search ran, and the number of searches in that second.
     searches: (u64, u32),
 }
 
-/// A home or a system folder may be under git, and is no work folder for that.
+/// A home or system folder may be under git, but that does not make it a work folder.
 fn may_be_work(folder: &Path) -> bool {
     folder.parent().is_some_and(|parent| parent != "/home")
         && !SYSTEM_FOLDERS.iter().any(|system| folder == *system)

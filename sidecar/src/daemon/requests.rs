@@ -1,4 +1,4 @@
-//! Answers people's requests.
+//! Answers control requests.
 
 use sidecar_core::breaker::Order;
 use sidecar_core::model::{Action, CgroupId};
@@ -13,7 +13,7 @@ use crate::sandbox;
 struct Candidate {
     id: String,
     name: String,
-    /// `None` for one that is contained, and not under watch.
+    /// `None` for a sandbox that is contained, but not watched.
     cgroup: Option<CgroupId>,
 }
 

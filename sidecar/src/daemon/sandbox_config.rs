@@ -15,12 +15,12 @@ use super::Daemon;
 use crate::engine::{Details, NameFiles};
 use crate::kernel::{self, Tables};
 
-/// What becomes of the names that the probes hold for an address.
+/// What to do with the names that the probes already have for an address.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Naming {
-    /// They are in another policy's terms, and go.
+    /// Replace them, since they are encoded for another policy.
     Afresh,
-    /// They stay, since some may come from answers that the daemon has yet to read.
+    /// Keep them, since some may come from DNS answers that the daemon has yet to read.
     Further,
 }
 
@@ -59,7 +59,7 @@ impl Daemon {
         config.revision.add(1);
     }
 
-    /// Has the probes note answers for the installed `next` rulebook too, so that none falls between the two.
+    /// Makes the probes record DNS answers for the installed `next` rulebook too, so that the switch loses none.
     pub(super) fn announce_policies(&mut self, next: &Rulebook) {
         for watched in self.watched.values() {
             if let Some(profile) = next.profile_for(&watched.description) {
@@ -82,7 +82,7 @@ impl Daemon {
         };
         let config =
             self.first_orders(&container.description, &profile, container.details.as_deref());
-        // Without room, the container is provisional until its cgroup's event has been read.
+        // If the map is full, the container is provisional until its cgroup's event has been read.
         self.probes.tables.expect(id, &config);
         true
     }
@@ -105,14 +105,14 @@ impl Daemon {
         let needs_network = |rule: &Rule| {
             rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen)
         };
-        // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then, work
-        // in its own folder would pass for a sweep, and deletes on a host mount for its own.
+        // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then,
+        // access to its work folder would look like a sweep, and deletes on a host mount like deletes of its own files.
         let needs_places = |rule: &Rule| {
             details.is_none()
                 && rule.scope != Scope::Anywhere
                 && (rule.deny || profile.on_critical != OnCritical::None)
         };
-        // Without descriptors, a held program could not be let go.
+        // With no file descriptors free, a held program could not be released.
         let must_wait = !self.health.lacks_descriptors
             && profile.rules.iter().any(|rule| needs_network(rule) || needs_places(rule));
         if !self.dry_run
@@ -154,7 +154,7 @@ impl Daemon {
         config.byte_ceiling.set(thresholds.byte_ceiling.map_or(0, ceiling));
     }
 
-    /// Tells the probes, in the present policy's terms, which names have led a sandbox to which addresses.
+    /// Tells the probes which names a sandbox has resolved to which addresses, encoded for the current policy.
     pub(super) fn name_addresses(&mut self, cgroup: CgroupId, naming: Naming) {
         let addresses: Vec<IpAddr> = self
             .watched
@@ -183,7 +183,7 @@ impl Daemon {
         }
     }
 
-    /// Takes in what the engine has told of how a watched sandbox is set up.
+    /// Applies the engine's details of a watched sandbox, such as its folders, resolvers and addresses.
     pub(super) fn enrich(&mut self, cgroup: CgroupId, now: Moment) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         let details = self
@@ -241,7 +241,7 @@ impl Daemon {
         }
     }
 
-    /// Puts a watched sandbox under the profile that matches it now, or lets it go if none does.
+    /// Puts a watched sandbox under the profile that matches it now, or stops watching it if none does.
     pub(super) fn rematch(&mut self, cgroup: CgroupId) {
         let Some(sandbox) = self.watched.get(&cgroup).map(|watched| watched.description.clone())
         else {
@@ -252,7 +252,7 @@ impl Daemon {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
         match profile {
             Some(profile) => watched.change_profile(profile),
-            // It must stay watched for as long as it is ours to resume.
+            // A contained sandbox must stay watched until it is resumed.
             None if self
                 .pipeline
                 .breaker(cgroup)

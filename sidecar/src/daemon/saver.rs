@@ -12,7 +12,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 type Save = Box<dyn Fn() -> Result<(), String> + Send>;
 
-/// At most one save waits for each key, so the number of keys is its bound.
+/// A queue of saves. At most one waits for each key, so the number of keys bounds the queue.
 pub struct Saver<K> {
     shared: Arc<Shared<K>>,
     thread: JoinHandle<()>,
@@ -49,7 +49,7 @@ impl<K: Ord + Clone + Send + 'static> Saver<K> {
         Ok(Self { shared, thread: thread.spawn(move || theirs.run(&lock))? })
     }
 
-    /// Has `save` run, in place of any that waits for `key`.
+    /// Queues `save`, replacing any save that is queued for `key`.
     pub fn submit(&self, key: K, save: impl Fn() -> Result<(), String> + Send + 'static) {
         self.shared.state().waiting.insert(key, (Instant::now(), Box::new(save)));
         self.shared.changed.notify_one();
@@ -76,7 +76,7 @@ impl<K: Ord + Clone + Send + 'static> Saver<K> {
         self.shared.state().failures
     }
 
-    /// Tries all that waits once more, and says what is left unsaved. It does not wait out a stall.
+    /// Tries each queued save once more, and reports what is left unsaved. Returns early if the thread has stalled.
     pub fn finish(&self) -> Option<String> {
         self.shared.state().is_stopping = true;
         self.shared.changed.notify_one();
@@ -132,7 +132,8 @@ impl<K: Ord + Clone> Shared<K> {
         }
     }
 
-    /// Waits for the save that is due first, and says whether this is its last try. `None` once all is over.
+    /// Waits for the save that is due first, and says whether this is its last try. `None` once stopping with none
+    /// left.
     fn next(&self) -> Option<(K, Save, bool)> {
         let mut state = self.state();
         loop {

@@ -17,10 +17,10 @@ const TIME_TO_STOP: Duration = Duration::from_millis(500);
 const TIME_TO_SEND: Duration = Duration::from_millis(800);
 const MIN_TIME_TO_SEND: Duration = Duration::from_millis(200);
 
-/// Where records go that have no place in the state folder. The unit and the container can write there too.
+/// Where records go that cannot be written to the state folder. It is writable under systemd and in the container too.
 const RESCUE_FOLDER: &str = "/run/sidecar";
 
-/// For whom the probes stay.
+/// Which sandboxes the probes stay loaded for.
 #[derive(Clone, Copy, PartialEq)]
 enum Stay {
     Nobody,
@@ -36,7 +36,7 @@ impl Daemon {
         self.part(keep).await
     }
 
-    /// The same, but the probes go on enforcing, for the next daemon to take over.
+    /// Like [`Self::stop`], but the probes go on enforcing, for the next daemon to take over.
     pub async fn hand_over(self) -> anyhow::Result<()> {
         self.part(true).await
     }
@@ -88,7 +88,7 @@ impl Daemon {
                 .is_some_and(|watched| watched.look() != Some(RunState::Stopped))
     }
 
-    /// Takes in the last of what the sandboxes did, and leaves none held that the probes do not stay for.
+    /// Processes the last events, and releases every sandbox that the probes do not stay loaded for.
     fn wind_down(&mut self, stay: Stay) {
         let now = kernel::now();
         self.probes.tables.control.last_beat.set(now.0);

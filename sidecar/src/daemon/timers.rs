@@ -1,4 +1,4 @@
-//! The work that goes by the clock. Each sandbox is sampled on its own second, which spreads the cost.
+//! Periodic work. Each sandbox is sampled on its own one-second schedule, which spreads the cost.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(10);
 /// How long a removed container's name is kept for events that are still on their way.
 const NAME_KEPT: Duration = Duration::from_secs(30);
-/// For how long one turn samples, which is how long a hit may have to wait for it.
+/// How long one turn may spend sampling, and so how long sampling can delay a hit.
 const SAMPLING: Duration = Duration::from_millis(2);
 
 /// The wall clock's time when the monotonic clock read 0.
@@ -48,8 +48,7 @@ impl Timers {
         }
     }
 
-    /// The host, as it was after any sandbox's last sample. Free space that stood still for one sample would hide
-    /// that a disk is filling.
+    /// The host's figures, read since any sandbox's last sample. Stale free space would hide that a disk is filling.
     pub fn host(&mut self, now: Moment) -> &Host {
         if now.since(self.host.0) + BEAT >= SECOND {
             self.host = (now, Host::read());
@@ -69,7 +68,7 @@ impl Daemon {
             self.timers.second = now;
             kernel::send_canary();
         }
-        // A sandbox ends only in a later turn than its cgroup, when the rings have given up its last events.
+        // End a sandbox a turn after its cgroup is removed, so that its last events are read from the rings first.
         let removed: Vec<CgroupId> = self
             .watched
             .iter()
@@ -123,9 +122,9 @@ impl Daemon {
         }
     }
 
-    /// Logs a step of the wall clock, which only the log's times go by.
+    /// Logs a jump of the wall clock, which affects only the log's timestamps.
     fn check_clock(&mut self) {
-        // A thread that was held up between the two clocks reads one origin too early, and hardly two.
+        // Preemption between the two clock reads gives too early an origin, but rarely twice in a row.
         let origin = clock_origin().max(clock_origin());
         let step = origin.duration_since(std::mem::replace(&mut self.timers.clock_origin, origin));
         if step.abs() > SignedDuration::from_secs(1) {
@@ -166,12 +165,12 @@ impl Daemon {
         }
     }
 
-    /// Tells the pipeline whether a sandbox runs, if that is news or its breaker is open.
+    /// Reports a sandbox's run state to the pipeline, if it has changed or the breaker is open.
     pub(super) fn look_at(&mut self, cgroup: CgroupId, now: Moment) {
         let Some(watched) = self.watched.get_mut(&cgroup) else { return };
-        // What cannot be read is no news: it has neither escaped nor been paused.
+        // An unreadable state counts as unchanged: the sandbox has neither escaped nor been paused.
         let Some(state) = watched.look() else { return };
-        // The probes' event can be lost, but an empty cgroup can be asked.
+        // The probes' removal event can be lost, so check whether an empty cgroup still exists.
         if state == RunState::Stopped
             && watched.cgroup.as_ref().is_none_or(|cgroup| !cgroup.exists())
         {
@@ -186,7 +185,7 @@ impl Daemon {
 
     /// Hands the pipeline what a sandbox has done since its last sample.
     pub(super) fn sample(&mut self, cgroup: CgroupId, now: Moment) {
-        // A sandbox that has used no CPU has not started or ended, and its engine tells of a pause.
+        // A sandbox that has used no CPU has not started or ended, and its engine reports a pause.
         let is_closed = self.pipeline.breaker(cgroup).is_some_and(|one| one.trip().is_none());
         let sampler = self.watched.get_mut(&cgroup).and_then(|watched| watched.sampler.as_mut());
         if !(is_closed && sampler.is_some_and(|sampler| sampler.rests())) {

@@ -22,31 +22,31 @@ use crate::sandbox::Hierarchy;
 
 /// The most events that are held for one trace, and for all, until their containers are watched.
 const MAX_HELD: (usize, usize) = (1024, 16384);
-/// For how long they are held, and for how long a trace that has ended waits for its container.
+/// How long those events are buffered, and how long a trace that has ended waits for its container.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
-/// For how long a running sandbox may be without its trace. One that is ending loses that first.
+/// How long a running sandbox may be without its trace. An exiting sandbox loses its trace before it stops.
 const SILENCE: Duration = Duration::from_secs(3);
-/// The most news that is taken in at one go.
+/// The most trace messages processed in one batch.
 const BATCH: usize = 1024;
 /// How often runsc is asked for one sandbox's trace.
 const ASK_EVERY: Duration = Duration::from_secs(30);
 
-/// How one sandbox's trace stands.
+/// The state of one sandbox's trace.
 #[derive(Default)]
 pub struct Trace {
     tally: Option<Arc<Mutex<Tally>>>,
-    /// Whether it has one, or is just starting and should get one.
+    /// Whether the sandbox has a trace, or is just starting and should get one.
     pub is_on: bool,
     silent_since: Option<Moment>,
     asked: Option<Moment>,
     /// What runsc said when it last refused, which is logged once.
     refusal: Option<String>,
-    /// Whether it is left to another daemon, which is also logged once.
+    /// Whether the trace is left to another daemon that enforces on the sandbox. This is logged once.
     is_anothers: bool,
 }
 
 impl Trace {
-    /// Fills in what it has counted, and gives what it has lost.
+    /// Moves the trace's counts into `sample`, and returns a gap if it lost events.
     pub fn sample(&self, sample: &mut Sample) -> Option<Observation> {
         let tally = self.tally.as_ref()?;
         let tally = std::mem::take(&mut *tally.lock().unwrap_or_else(PoisonError::into_inner));
@@ -66,7 +66,7 @@ impl Trace {
 pub struct Traces {
     sink: Option<Sink>,
     runsc: Option<Arc<Runsc>>,
-    /// Whether runsc is being asked. One sandbox waits for another, so that a restart starts no crowd of processes.
+    /// Whether runsc is being run. Requests go one at a time, so that a restart does not spawn many processes at once.
     is_asking: bool,
     pub news: mpsc::Receiver<News>,
     unclaimed: HashMap<Arc<str>, Unclaimed>,
@@ -109,7 +109,7 @@ impl Traces {
         Ok(Self { sink, runsc, is_asking: false, news, unclaimed: HashMap::new(), held: 0 })
     }
 
-    /// Forgets what has waited in vain.
+    /// Drops the events and ended traces that no container has claimed in time.
     pub fn sweep(&mut self, now: Moment) {
         self.unclaimed.retain(|_, trace| {
             let is_late = now.since(trace.since) > CLAIM_TIMEOUT;
@@ -134,7 +134,7 @@ impl Traces {
 }
 
 impl Daemon {
-    /// Takes in `first`, if given, and what else the traces have told so far.
+    /// Processes `first`, if given, and a batch of the queued trace messages.
     pub(super) fn take_traces(&mut self, first: Option<News>) {
         let waiting = std::iter::from_fn(|| self.traces.news.try_recv().ok()).take(BATCH);
         for News { id, what } in first.into_iter().chain(waiting).collect::<Vec<_>>() {
@@ -157,7 +157,7 @@ impl Daemon {
         let trace = Unclaimed { tally, events: Vec::new(), since: kernel::now() };
         let earlier = self.traces.unclaimed.insert(id.clone(), trace);
         self.traces.held -= earlier.map_or(0, |earlier| earlier.events.len());
-        // Its engine may not have told of its runtime.
+        // The engine may not have reported the container's runtime.
         if let Some(known) =
             self.engines.containers.get(&*id).filter(|known| known.description.runtime.is_none())
         {
@@ -230,7 +230,7 @@ impl Daemon {
         }
     }
 
-    /// Says so when a sandbox that was taken to be traced is not. With `ends`, this is the last look.
+    /// Logs a gap if a sandbox's expected trace is missing. `ends` marks the last check.
     pub(super) fn check_trace(&mut self, cgroup: CgroupId, now: Moment, ends: bool) {
         let is_gvisors = |one: &&mut Watched| one.description.runtime == Some(Runtime::Gvisor);
         let Some(watched) = self.watched.get_mut(&cgroup).filter(is_gvisors) else { return };
@@ -248,7 +248,7 @@ impl Daemon {
             self.tell_untraced(cgroup);
             self.tell_coverage(cgroup);
         }
-        // A frozen sandbox could not answer, and the work of answering would disprove a runtime's own pause.
+        // A frozen sandbox could not answer, and the work of answering would make a runtime's own pause look broken.
         if !ends && state == Some(RunState::Running) {
             self.ask_for_trace(cgroup, now);
         }
@@ -277,11 +277,11 @@ impl Daemon {
         self.tasks.push(task.boxed_local());
     }
 
-    /// Takes the outcome of [`Self::ask_for_trace`], and turns to the next sandbox that waits.
+    /// Handles the outcome of [`Self::ask_for_trace`], and moves on to the next sandbox without a trace.
     pub(super) fn finish_asking(&mut self, cgroup: CgroupId, answer: Result<(), String>) {
         self.traces.is_asking = false;
         let (now, refusal) = (kernel::now(), answer.err());
-        // One that has just ended has nothing to trace.
+        // A sandbox that has just ended has nothing to trace.
         let watched =
             self.watched.get_mut(&cgroup).filter(|one| one.look() != Some(RunState::Stopped));
         if let Some(watched) = watched
@@ -295,7 +295,7 @@ impl Daemon {
         waiting.into_iter().for_each(|cgroup| self.check_trace(cgroup, now, false));
     }
 
-    /// What to mend, if runsc has refused the trace of a sandbox that runs.
+    /// The problem to report, if runsc has refused to trace a running sandbox.
     pub(super) fn trace_problem(&self) -> Option<String> {
         let blind = self.watched.values().filter(|one| {
             one.state == RunState::Running && one.removed.is_none() && !one.guest.trace.is_on

@@ -32,9 +32,9 @@ const SETTLED: Duration = Duration::from_millis(200);
 const IDLE: Duration = Duration::from_secs(30);
 /// The least time between two looks at the flows of a sandbox that has traffic.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// About how many flows that were quiet at the last look are then looked up in a second.
+/// About how many idle flows are looked up in a second.
 const QUIET_LOOKUPS: u32 = 512;
-/// The most open flows that are logged at one trip. The busiest count.
+/// The most open flows logged when a breaker trips. The busiest are chosen.
 const MAX_LOGGED_OPEN: usize = 256;
 /// A datagram socket that chooses a port and then sends nothing for this long is a listener.
 const LISTENING: Duration = Duration::from_secs(2);
@@ -68,7 +68,7 @@ pub struct Traffic {
     /// By cookie, the datagram sockets that have chosen a port and sent nothing yet.
     bound: BTreeMap<u64, (Moment, Endpoint, Option<Process>)>,
     lookups: VecDeque<(Moment, DnsRecord)>,
-    /// The names that have led to each address, newest last.
+    /// The names that resolved to each address, newest last.
     names: HashMap<IpAddr, Vec<String>>,
     addresses: VecDeque<IpAddr>,
     /// The addresses whose names have changed since they were last noted.
@@ -79,7 +79,7 @@ pub struct Traffic {
     begun: usize,
     dropped: u64,
     totals: FlowTotals,
-    /// When the open flows were last looked at, and the sandbox's bytes in all by then.
+    /// When the open flows were last polled, and the sandbox's total bytes at that time.
     looked: (Moment, u64),
 }
 
@@ -247,7 +247,7 @@ impl Traffic {
                 .extend(oldest.map(|(time, lookup)| (time, Observation::Lookup(Box::new(lookup)))));
             self.lookups.push_back((event.time(), record));
         }
-        // The probes let it through for the name that gave the address, so that is what it counts as.
+        // The probes allow a reverse lookup under the name that resolved to the address, so report it as that name.
         let known = sidecar_core::policy::reversed(&event.text())
             .and_then(|address| self.names_of(address).last());
         match known.filter(|_| event.header.rules == 0) {
@@ -256,7 +256,7 @@ impl Traffic {
         }
     }
 
-    /// Notes an answer, and says whether it is believed. `resolvers` are given where the probes did not know them.
+    /// Records a DNS answer, and returns whether it is trusted. `resolvers` is given if the probes did not know them.
     pub fn answer(&mut self, event: &RawEvent, resolvers: Option<&[IpAddr]>) -> bool {
         let (name, address) = (event.text(), event.endpoint().address);
         let mut believed = resolvers.is_none();
@@ -322,7 +322,7 @@ impl Traffic {
         std::mem::take(&mut self.dropped)
     }
 
-    /// Looks up every open flow, and gives what each host has carried since that was last told.
+    /// Polls every open flow, and returns each host's traffic since the last report.
     pub fn catch_up(&mut self, tables: &Tables) -> Option<Observation> {
         for (&id, flow) in &mut self.flows {
             flow.look_up(id, tables, &mut self.totals);
@@ -330,8 +330,8 @@ impl Traffic {
         self.totals.take()
     }
 
-    /// The records of the busiest flows that have not ended, with their amounts at the last look. One that has carried
-    /// nothing since it was last given is left out.
+    /// The records of the busiest open flows, with their counts at the last poll. Flows with no traffic since they were
+    /// last returned are left out.
     pub fn open_flows(&mut self) -> Vec<(Moment, Observation)> {
         let is_news = |flow: &OpenFlow| flow.logged_bytes != Some(flow.bytes());
         let mut flows: Vec<_> = self.flows.iter_mut().filter(|(_, flow)| is_news(flow)).collect();
@@ -347,8 +347,8 @@ impl Traffic {
         flows.into_iter().take(MAX_LOGGED_OPEN).map(record).collect()
     }
 
-    /// Takes the records of the flows and lookups that are over, or of `all`, and of flows that have lasted, and last
-    /// what each host has carried. `bytes` is what the sandbox has sent and received in all.
+    /// Returns the records of finished flows and lookups (or of `all`), the starts of long-lived flows, and then each
+    /// host's traffic. `bytes` is the total that the sandbox has sent and received.
     pub fn sweep(
         &mut self,
         tables: &mut Tables,
@@ -390,7 +390,7 @@ impl Traffic {
                     || (id.1.is_some() && quiet >= IDLE);
             }
             if over {
-                // A closed stream keeps sending again what was dropped, so its denial is left for the map to age out.
+                // A closed stream retransmits what was dropped, so its denial is left for the map to age out.
                 if !flow.counts.denied || id.1.is_some() {
                     tables.end_flow(key(id));
                 }

@@ -14,11 +14,11 @@ use super::Daemon;
 use super::sandbox_config::Naming;
 use crate::kernel::RawEvent;
 
-/// The most batches that are taken in before a request is answered, so that a flood cannot hold it up.
+/// The most batches processed before a request is answered, so that a flood cannot delay it.
 const MAX_BATCHES: usize = 16;
 
 impl Daemon {
-    /// Takes in one batch of events.
+    /// Processes one batch of events.
     pub(super) fn take_events(&mut self) {
         let (events, emptied) = self.probes.rings.drain();
         self.backlog = !emptied;
@@ -45,7 +45,7 @@ impl Daemon {
         }
     }
 
-    /// Takes in the events so far.
+    /// Processes the queued events, up to `MAX_BATCHES` batches.
     pub(super) fn catch_up(&mut self) {
         for _ in 0..MAX_BATCHES {
             self.take_events();
@@ -94,7 +94,7 @@ impl Daemon {
             kind::ANSWER => {
                 let resolvers = (!evaluated).then_some(&watched.metadata.resolvers[..]);
                 let believed = traffic.answer(&raw, resolvers);
-                // The probes have noted it too, unless they had no policy, or an older one.
+                // The probes have recorded the answer too, unless they had no policy, or an older one.
                 if believed && u32::from(raw.header.policy) != watched.slot.config.policy.get() {
                     self.name_address(cgroup, raw.endpoint().address, Naming::Further);
                 }
@@ -145,14 +145,14 @@ impl Daemon {
             .enumerate()
             .filter(|(number, _)| raw.header.rules >> number & 1 == 1);
         let acting: Vec<&Rule> = acting.map(|(_, rule)| rule).collect();
-        // The kernel can only drop a stream's packets, which would leave the asker waiting.
+        // The kernel can only drop a stream's packets, which would leave the client waiting.
         if let (Subject::Name(resolver), Enforcement::Refused, Some(process), Some(inside)) =
             (&event.subject, enforcement, &event.process, &watched.cgroup)
             && resolver.protocol == Protocol::Tcp
         {
             inside.shut_socket(process.pid, raw.header.cookie);
         }
-        // The lesser hits that came before a trip are logged before it, with their whole count.
+        // Lower-level hits that came before a trip are logged before it, with their full count.
         if acting.iter().any(|rule| rule.level == Level::Critical) {
             self.take_unsent_hits(cgroup, Level::Warning, time);
         }
@@ -166,7 +166,7 @@ impl Daemon {
         self.observe(time, cgroup, Observation::Hit { event, rules, enforcement });
     }
 
-    /// Takes in the hits on a sandbox's rules up to `level` that the probes have only counted.
+    /// Processes the hits on a sandbox's rules up to `level` that the probes counted but did not send.
     pub(super) fn take_unsent_hits(&mut self, cgroup: CgroupId, level: Level, now: Moment) {
         let unsent = self.watched.get_mut(&cgroup).map(|watched| watched.unsent_hits(level));
         unsent.into_iter().flatten().for_each(|observation| self.observe(now, cgroup, observation));
@@ -184,7 +184,7 @@ impl Daemon {
         }
     }
 
-    /// Logs what the open flows have carried, of the sandboxes that have just tripped.
+    /// Logs the open flows of the sandboxes whose breakers have just tripped.
     pub(super) fn report_open_flows(&mut self) {
         for cgroup in self.pipeline.take_tripped() {
             let Some(watched) = self.watched.get_mut(&cgroup) else { continue };

@@ -33,7 +33,7 @@ pub struct Unloaded {
     pub failures: Vec<String>,
 }
 
-/// Unloads. It needs neither a daemon, nor a state folder that can be written to.
+/// Unloads the probes. Needs neither a running daemon nor a writable state folder.
 pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
     if !rustix::process::geteuid().is_root() {
         bail!("only root may unload the probes; run this with sudo");
@@ -112,7 +112,7 @@ async fn stop_daemon(state_dir: &Path, done: &mut Unloaded) -> anyhow::Result<Op
             Err(_) => {}
         }
         done.stopped_daemon = true;
-        // One that is just starting or stopping does not answer.
+        // A daemon that is just starting or stopping does not answer.
         if let Ok(Reply::Refused(why) | Reply::Invalid(why)) =
             control::ask(state_dir, Request::Unload)
             && why != control::STOPPING

@@ -1,4 +1,4 @@
-//! Ends a pause, by a resume or a kill, from what was stored of it, for a sandbox that has no breaker in this process.
+//! Resumes or kills a paused sandbox that has no breaker in this process, using its saved state.
 
 use std::path::Path;
 
@@ -27,7 +27,7 @@ impl From<&Contained> for Paused {
 }
 
 impl Paused {
-    /// One that the breakers' file lacks, as the notes beside the pins describe it, or else by its cgroup alone.
+    /// A paused sandbox missing from the breakers' file, described by the notes beside the pins or else by its cgroup.
     pub fn unsaved(cgroup: &Cgroup, noted: Option<&Description>) -> Self {
         let mut guessed = describe(cgroup.path());
         guessed.id = container_id(cgroup.path()).map_or(guessed.id, Into::into);
@@ -35,7 +35,7 @@ impl Paused {
         Self { sandbox, route: noted.map(Route::through_engine), means: None }
     }
 
-    /// Whether the cgroup at `path` is its own.
+    /// Whether the cgroup at `path` is this sandbox's.
     pub fn runs_at(&self, path: &Path) -> bool {
         let id = &self.sandbox.id;
         match self.route.as_ref().and_then(|route| route.cgroup.as_ref()) {
@@ -44,7 +44,7 @@ impl Paused {
         }
     }
 
-    /// How it stands, if its cgroup was stored. A pause inside its runtime is taken on trust.
+    /// The sandbox's run state, if its cgroup was saved. A pause inside its runtime is assumed, not checked.
     pub fn look(&self, hierarchy: &Hierarchy) -> RunState {
         let path = self.route.as_ref().and_then(|route| route.cgroup.as_ref());
         let cgroup = path.and_then(|path| hierarchy.open(path).ok());
@@ -59,12 +59,12 @@ impl Paused {
         self.route.as_ref()?.runtime.filter(|_| is_runtimes)
     }
 
-    /// Resumes it. With `means`, an engine that paused it and is down now leaves it paused.
+    /// Resumes the sandbox. With `means`, it stays paused if the engine that paused it is now down.
     pub async fn resume(&self, cgroup: &Cgroup, means: Option<Means>) -> Report {
         self.carry_out(Action::Resume, cgroup, means).await
     }
 
-    /// The same for any `action`.
+    /// Like [`Self::resume`], for any `action`.
     pub async fn carry_out(&self, action: Action, cgroup: &Cgroup, means: Option<Means>) -> Report {
         let route = self.route.clone().unwrap_or_else(|| Route {
             engine: container_id(cgroup.path()).map_or(EngineKind::Cgroup, |_| EngineKind::Docker),

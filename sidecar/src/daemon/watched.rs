@@ -1,4 +1,4 @@
-//! The daemon's hold on one sandbox: its slot, its cgroup, and the counters as they last stood.
+//! The daemon's state for one watched sandbox: its slot, its cgroup, and its counters at the last sample.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -36,7 +36,7 @@ const SIGNALS: [(Counter, Signal, bool); 11] = [
     (Counter::BytesIn, Signal::BytesIn, true),
     (Counter::BytesOut, Signal::BytesOut, true),
 ];
-/// A burst of opens of new files is a gap from this many that were not sent. Any search has fewer.
+/// A burst of opens is logged as a gap once this many were not sent. An ordinary file search stays below this.
 const FLOOD: u64 = 10_000;
 /// A flood that goes on is logged this often.
 const FLOOD_SAMPLES: u32 = 60;
@@ -50,15 +50,15 @@ pub struct Watched {
     pub profile: Arc<Profile>,
     /// The profile before the last change, and its policy's number, for hits that were on their way.
     earlier: Option<(u32, Arc<Profile>)>,
-    /// Whether no profile matches it any more, so that it is let go once it has been resumed.
+    /// Set if no profile matches the sandbox any more, so that it stops being watched once it is resumed.
     pub is_shelved: bool,
-    /// Rules that the probes still have, from an earlier daemon, and the config has not.
+    /// Rules that the probes still have from an earlier daemon, but that are no longer in the config.
     retired: Vec<String>,
-    /// How the last daemon knew it to be set up, if it was taken over from one.
+    /// The metadata that the previous daemon saved, if the sandbox was taken over from one.
     pub noted: Option<Metadata>,
-    /// Whether that daemon left its allowances.
+    /// Set if the previous daemon saved how much of each limit was used.
     pub has_standing: bool,
-    /// The bytes that it had sent by then.
+    /// The bytes that the sandbox had sent when this daemon took it over.
     pub sent_before: u64,
     pub names: NameFiles,
     pub metadata: Metadata,
@@ -71,7 +71,7 @@ pub struct Watched {
     pub saw_start: bool,
     /// Whether an earlier daemon's probes may have held processes in it.
     pub may_hold_unknown: bool,
-    /// Whether its first program is held until its engine has told how it is set up.
+    /// Whether its first program is held until the engine has reported the container's details.
     pub awaits_details: bool,
     /// The last action that was begun on it.
     pub acting: Option<Action>,
@@ -128,7 +128,7 @@ impl Watched {
         }
     }
 
-    /// Goes on from where the last daemon left off. `in_place` is whether its slot has counted all along.
+    /// Restores the previous daemon's state. `in_place` is set if the slot was kept, so its counters did not restart.
     pub fn carry_on(&mut self, noted: Metadata, names: Vec<(IpAddr, Vec<String>)>, in_place: bool) {
         self.names.resolvers.clone_from(&noted.resolvers);
         self.names.search.clone_from(&noted.search);
@@ -146,7 +146,7 @@ impl Watched {
         }
     }
 
-    /// Has its profile stand for the policy that the probes still have, whose rules have these `names`.
+    /// Makes the profile mirror the policy that the probes still have, whose rules have these `names`.
     pub fn take_earlier_rules(&mut self, names: Vec<String>) {
         let rule = |name: String| {
             self.profile.rules.iter().find(|rule| rule.name == name).cloned().unwrap_or_else(|| {
@@ -168,7 +168,7 @@ impl Watched {
         })
     }
 
-    /// What a denial does to each kind of act, or that the kind is unseen.
+    /// For each kind of event, how a denial is enforced, or that the kind is not monitored.
     pub fn coverage(&self, tier: Tier) -> BTreeMap<String, String> {
         if self.description.runtime.is_some() {
             return self.guest_coverage();
@@ -219,7 +219,7 @@ impl Watched {
             .map_or(Some(RunState::Stopped), Cgroup::known_state)
     }
 
-    /// Where the totals of a sandbox that is older than the daemon stand.
+    /// The starting resource totals of a sandbox that was already running when it came under watch.
     pub fn opening_sample(&mut self, host: &Host) -> Box<Sample> {
         let resources =
             self.sampler.as_mut().map(|sampler| sampler.sample(host)).unwrap_or_default();
@@ -227,7 +227,7 @@ impl Watched {
         Box::new(Sample { resources, ..Sample::default() })
     }
 
-    /// What it has done since the last sample: the hits and losses that no event told of, and the sample.
+    /// Samples the sandbox. Also returns the hits and losses since the last sample that no event reported.
     pub fn sample(&mut self, host: &Host, now: Moment) -> (Vec<Observation>, Box<Sample>) {
         let (tasks, written) = (self.slot.tasks.get(), self.slot.total(Counter::WrittenByEnded));
         self.sampler.iter_mut().for_each(|sampler| sampler.set_written_by_ended(written));
@@ -242,7 +242,7 @@ impl Watched {
         let span = now
             .since(std::mem::replace(&mut self.sampled, now))
             .max(std::time::Duration::from_nanos(1));
-        // However long its runtime takes, nothing waits until the first program has been held.
+        // However long the runtime takes to start, the cut blocks nothing until the first program has been held.
         let is_starting = self.awaits_details && self.slot.held_count.get() == 0;
         let mut sample = Box::new(Sample {
             span,
@@ -322,7 +322,7 @@ impl Watched {
         earlier.map_or(&self.profile, |(_, profile)| profile)
     }
 
-    /// Notes the profile that it is about to get a config for. Rules that have changed count afresh.
+    /// Switches to `profile`, before its config is written. The hit counts of changed rules are reset.
     pub fn change_profile(&mut self, profile: Arc<Profile>) {
         let unmoved = |old: Option<&Rule>, new: &Rule| {
             old.is_some_and(|old| Rule { line: new.line, ..old.clone() } == *new)
@@ -351,18 +351,18 @@ impl Watched {
             Some((self.slot.config.policy.get(), std::mem::replace(&mut self.profile, profile)));
     }
 
-    /// Takes away its rules, whose policy is about to be overwritten.
+    /// Removes the sandbox's rules, whose policy is about to be overwritten.
     pub fn shelve(&mut self) {
         self.is_shelved = true;
         self.slot.config.policy.set(PROVISIONAL);
     }
 
-    /// Gives back its network, lets its held processes go on, and starts its rules' counts afresh.
+    /// Restores the sandbox's network, continues its held processes, and resets its rules' counts.
     pub fn release(&mut self) {
         Self::let_go(&self.slot, self.cgroup.as_ref(), std::mem::take(&mut self.may_hold_unknown));
     }
 
-    /// The same for a bare slot. With `all`, every process is told to go on.
+    /// Like [`Self::release`], for a bare slot. With `all`, every process in the cgroup gets SIGCONT.
     pub fn let_go(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
         slot.count_afresh();
         slot.over_ceiling.set(0);
@@ -370,7 +370,7 @@ impl Watched {
         Self::continue_held(slot, cgroup, all);
     }
 
-    /// Sends SIGCONT to the processes that the probes have stopped. They stay noted.
+    /// Sends SIGCONT to the processes that the probes have stopped. Their pids stay in the slot.
     pub fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
         let (Some(cgroup), count) = (cgroup, slot.held_count.get() as usize) else { return };
         if all || count > MAX_HELD {
@@ -380,10 +380,10 @@ impl Watched {
         }
     }
 
-    /// Repeats the last release's signals, in case a probe was just stopping a process then, and forgets them.
+    /// Repeats the last release's SIGCONT, in case it raced with a probe stopping a process, then clears the held pids.
     pub fn forget_held(&self) {
         let count = self.slot.held_count.get();
-        // A signal takes descriptors. Without any, the processes must stay noted.
+        // Signalling needs file descriptors. With none free, the pids must stay in the slot.
         let can_signal = || self.cgroup.as_ref().is_none_or(Cgroup::can_signal);
         if count > 0 && self.slot.cut.get() == 0 && can_signal() {
             Self::continue_held(&self.slot, self.cgroup.as_ref(), false);

@@ -28,7 +28,7 @@ pub fn cgroups() -> (Check, Option<Hierarchy>) {
     }
 }
 
-/// Those that the probes load without, and that the daemon needs for sandboxes of other users.
+/// Checks the capabilities that the probes can load without, but that the daemon needs for other users' sandboxes.
 pub fn capabilities() -> Check {
     let wanted = [
         (

@@ -34,17 +34,17 @@ sidecar_core::model::named! {
 /// One thing that was tried.
 #[derive(Debug, Serialize)]
 pub struct Check {
-    /// What, in a word.
+    /// The check's one-word name.
     pub name: &'static str,
-    /// How it ended.
+    /// The result.
     pub verdict: CheckResult,
     /// What was found.
     pub detail: String,
-    /// How to mend it.
+    /// How to fix it.
     pub fix: Option<String>,
 }
 
-/// All that was tried.
+/// The results of all the checks.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     /// The tier that the probes loaded on.
@@ -77,7 +77,7 @@ impl Check {
     }
 }
 
-/// Tries everything. With no `config_file`, it checks that of the daemon on `state_dir`, if one runs.
+/// Runs every check. With no `config_file`, it checks the config of the daemon on `state_dir`, if one runs.
 pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Result<Report> {
     let running = match control::ask(state_dir, Request::Status) {
         Ok(Reply::Status(status)) => Ok(*status),

@@ -165,7 +165,7 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
     }
 }
 
-/// How the daemon on the state folder is, or whether one could start.
+/// Checks the health of the daemon on the state folder, or whether one could start.
 pub fn daemon(state_dir: &Path, running: &anyhow::Result<Status>, config: &Config) -> Vec<Check> {
     const NAME: &str = "daemon";
     let status = match running {

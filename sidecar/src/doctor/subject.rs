@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 /// How long `work` goes on, whatever becomes of the doctor.
 const LIFETIME: Duration = Duration::from_secs(120);
 
-/// Does one act to `target`, and gives its errno.
+/// Performs the operation `act` on `target`, and returns its errno.
 pub fn act(act: &str, target: &str) -> u8 {
     let done = match act {
         "open" => std::fs::File::open(target).map(drop),

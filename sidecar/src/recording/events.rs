@@ -1,4 +1,4 @@
-//! Finds the events that a recording holds only as hits or as counts, so that each act is evaluated once.
+//! Finds the events that a recording holds only as hits or as counts, so that each operation is evaluated once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,13 +7,13 @@ use sidecar_core::config::{Profile, Rule, Target};
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{Event, Moment, Sample, Subject};
 
-/// The most acts that are remembered, and for how long. An act's two events come by different rings.
+/// The most operations remembered, and for how long. An operation's event and its hit arrive on different rings.
 const MAX_REMEMBERED: usize = 65_536;
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 /// The most calls of one syscall that are evaluated for a sample, unless a rule counts to more.
 const MAX_CALLS: u32 = 100;
 
-/// Both events of an act bear its time to the nanosecond. A rename is two acts at one time.
+/// Identifies an operation: its event and its hit have the same timestamp. A rename is two operations at one time.
 type Mark = (Moment, Option<u8>);
 
 fn mark(time: Moment, event: &Event) -> Mark {
@@ -27,10 +27,10 @@ fn mark(time: Moment, event: &Event) -> Mark {
 #[derive(Default)]
 pub struct RecentEvents {
     told: BTreeSet<Mark>,
-    /// Hits that wait to see whether their act is told in its proper place.
+    /// Hits that wait to see whether their operation also arrives as an ordinary event.
     hits: Vec<(Moment, Event)>,
     told_as_hits: BTreeSet<Mark>,
-    /// The syscalls told one by one since the last sample.
+    /// How many calls of each syscall arrived as individual events since the last sample.
     calls: BTreeMap<Syscall, u32>,
 }
 
@@ -58,7 +58,7 @@ impl RecentEvents {
         }
     }
 
-    /// The hits whose acts were not told: refused ones, syscalls, and those that a full ring dropped.
+    /// The hits with no matching event: refused operations, syscalls, and events that a full ring dropped.
     pub fn take_lone_hits(&mut self, now: Moment) -> Vec<(Moment, Event)> {
         let mut lone = std::mem::take(&mut self.hits);
         lone.retain(|(time, event)| !self.told.contains(&mark(*time, event)));
@@ -73,7 +73,7 @@ impl RecentEvents {
         lone
     }
 
-    /// The syscalls in `sample` that `profile` has rules for, and that no hit has told of.
+    /// The syscalls in `sample` that `profile` has rules for, and that no hit has reported.
     pub fn take_counted_calls(&mut self, sample: &Sample, profile: &Profile) -> Vec<Event> {
         let told = std::mem::take(&mut self.calls);
         let is_weighed = |rule: &Rule| rule.is_default && rule.name == "host-escape";

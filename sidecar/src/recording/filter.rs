@@ -3,17 +3,17 @@
 use globset::GlobMatcher;
 use sidecar_core::model::SandboxRef;
 
-/// Each list that is not empty must hold, by any one of its values.
+/// A sandbox must match at least one value in each list that is not empty.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// The profiles that the replayed config gives them.
+    /// Profile names, as the replayed config assigns them.
     pub profiles: Vec<String>,
-    /// Globs over their names, or starts of their ids.
+    /// Globs over sandbox names, or prefixes of sandbox ids.
     pub sandboxes: Vec<GlobMatcher>,
 }
 
 impl Filter {
-    /// Whether it takes every sandbox.
+    /// Whether the filter matches every sandbox.
     pub fn is_empty(&self) -> bool {
         self.profiles.is_empty() && self.sandboxes.is_empty()
     }

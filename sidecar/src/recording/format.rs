@@ -45,9 +45,9 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     sidecar_recording: u32,
-    /// When it began, by the wall clock.
+    /// When the recording began, by the wall clock.
     pub began: jiff::Timestamp,
-    /// The same time by the clock of its lines.
+    /// When the recording began, by the monotonic clock that its lines use.
     pub moment: Moment,
     /// Whether flags chose the sandboxes, in which case their labels did not choose profiles.
     #[serde(default)]
@@ -73,9 +73,9 @@ impl Header {
 pub enum Line {
     /// A baseline as it stood at the start.
     Baseline(Box<Stored>),
-    /// News of a sandbox.
+    /// An observation of a sandbox.
     Seen(Moment, CgroupId, Observation),
-    /// So many observations found the recorder's queue full.
+    /// The number of observations dropped because the recorder's queue was full.
     Dropped(u64),
     /// The daemon stopped in good order.
     End,
@@ -88,7 +88,7 @@ pub struct Writer<W: Write> {
 }
 
 impl<W: Write> Writer<W> {
-    /// Begins one.
+    /// Starts a recording by writing its header.
     pub fn new(output: W, header: &Header) -> io::Result<Self> {
         let output = GzEncoder::new(output, Compression::new(2));
         let mut writer = Self { output, line: Vec::new() };
@@ -113,7 +113,7 @@ impl<W: Write> Writer<W> {
         self.output.flush()
     }
 
-    /// Ends it.
+    /// Writes the end marker, and finishes the gzip stream.
     pub fn finish(mut self) -> io::Result<W> {
         self.put(&Line::End)?;
         self.output.finish()
@@ -155,7 +155,7 @@ impl Text {
 }
 
 impl Reader {
-    /// Opens one, and checks its header.
+    /// Opens a recording, and checks its header.
     pub fn open(path: &Path) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Versioned {

@@ -17,9 +17,9 @@ use super::{Error, Header, Line, Writer};
 
 /// The most observations that can wait.
 const MAX_WAITING: usize = 65_536;
-/// Acts on files come in floods, and must leave room for samples and the rest.
+/// File events come in floods, and must leave room for samples and other observations.
 const MAX_WAITING_FOR_FILES: usize = MAX_WAITING / 4 * 3;
-/// About as much as a crash loses.
+/// A crash loses about this much of the recording.
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub struct Recorder {
     queue: Sender<Line>,
     shared: Arc<Shared>,
     thread: JoinHandle<()>,
-    /// The drops that [`Self::take_dropped`] has told of.
+    /// The drops that [`Self::take_dropped`] has already returned.
     told: u64,
 }
 
@@ -81,7 +81,7 @@ impl Recorder {
             return;
         }
         self.shared.waiting.fetch_add(1, Relaxed);
-        // It fails only once the thread has, which `failure` tells.
+        // Sending fails only after the thread has failed, which `failure` reports.
         let _ = self.queue.send(Line::Seen(time, cgroup, observation.clone()));
     }
 

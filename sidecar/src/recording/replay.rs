@@ -18,7 +18,7 @@ use super::{Filter, Header, Line, Summary};
 
 struct Sandbox {
     profile: Arc<Profile>,
-    /// Whether the filter takes it.
+    /// Whether the filter matches the sandbox.
     is_reported: bool,
     events: RecentEvents,
     /// Its state in the recording.
@@ -39,7 +39,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// Begins one. With `dry_run` no sandbox is ever taken to be paused or killed.
+    /// Starts a replay. With `dry_run`, no sandbox is ever treated as paused or killed.
     pub fn new(header: &Header, config: Config, dry_run: bool) -> Result<Self, ConfigError> {
         let all = header.has_selectors || !config.profiles.is_empty();
         let rulebook = Arc::new(Rulebook::new(config, Selection { all, ..Selection::default() })?);
@@ -55,7 +55,7 @@ impl Replay {
         })
     }
 
-    /// Reports only on what `filter` takes. The rest are still evaluated, since they teach the same baselines.
+    /// Reports only on what `filter` matches. The rest are still evaluated, since they train the same baselines.
     pub fn with_filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
     }
@@ -151,7 +151,7 @@ impl Replay {
                     self.evaluate_lone_hits(time, cgroup);
                 }
             }
-            // It is about a rule of the recorded config.
+            // These counts are for a rule of the recorded config, not the replayed one.
             Observation::UnsentHits { .. } => {}
             Observation::Passed { signal, value, .. } => {
                 let ours = self.pipeline.thresholds(cgroup);

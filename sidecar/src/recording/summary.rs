@@ -1,4 +1,4 @@
-//! What a replay came to.
+//! The totals of a replay.
 
 use std::collections::BTreeMap;
 
@@ -33,23 +33,23 @@ pub struct Summary {
     pub seconds: f64,
     /// How many sandboxes are reported on.
     pub sandboxes: u64,
-    /// The same, by their profile.
+    /// The number of reported sandboxes for each profile.
     pub profiles: BTreeMap<String, u64>,
     /// How many more the filter left out.
     pub filtered_out: u64,
-    /// Their time that was evaluated, summed.
+    /// The total sandbox time that was evaluated.
     pub sandbox_seconds: f64,
-    /// Their time that was passed over, since they would have been paused or dead.
+    /// The total sandbox time that was skipped, since the sandboxes would have been paused or dead.
     pub skipped_seconds: f64,
     /// The alerts.
     pub alerts: Tally,
-    /// The same, by the rule or signal behind them.
+    /// The alerts, by the rule or signal that caused them.
     pub causes: BTreeMap<String, Tally>,
-    /// How many acts would have been denied.
+    /// How many operations would have been denied.
     pub denials: u64,
     /// How often a sandbox would have been paused.
     pub pauses: u64,
-    /// How often one would have been killed.
+    /// How often a sandbox would have been killed.
     pub kills: u64,
     /// The events that the probes or the recorder had to drop.
     pub lost: u64,

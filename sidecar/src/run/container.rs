@@ -73,7 +73,7 @@ pub async fn start(
         let _until_it_is_removed = watchdog;
         match Rc::into_inner(container) {
             Some(container) => Ok(container.remove().await?),
-            // Whoever has the last hold on it removes it by dropping it.
+            // Dropping the last reference removes the container.
             None => Ok(()),
         }
     };
@@ -88,7 +88,7 @@ fn failed_exec(error: &Error) -> Option<(u8, &str)> {
     Some((if is_missing { 127 } else { 126 }, why))
 }
 
-/// Passes a piece on, and while the command runs, holds it to the reader's pace.
+/// Forwards a chunk of output and, while the command runs, applies backpressure from the reader.
 async fn show(piece: Output, destination: &Destination, container: &Throwaway) {
     let (stream, bytes) = match piece {
         Output::Stdout(bytes) => (Stream::Stdout, bytes),

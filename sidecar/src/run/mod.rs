@@ -60,7 +60,7 @@ pub enum Target {
 pub struct Program {
     /// The program and its arguments.
     pub command: Vec<String>,
-    /// What the kernel holds it to.
+    /// The resource caps that the kernel enforces.
     pub caps: Caps,
     /// Whom it runs as, if not this process's user.
     pub user: Option<User>,
@@ -68,7 +68,7 @@ pub struct Program {
 
 /// A command to run.
 pub struct Job {
-    /// Where, and what.
+    /// What to run, and where.
     pub place: Target,
     /// The profile to run it under.
     pub profile: Option<String>,
@@ -87,7 +87,7 @@ pub struct Ending {
     pub exit_code: u8,
     /// What stopped it: a rule, a limit, a signal's name, `timeout`, `memory` or `person`.
     pub stopped: Option<String>,
-    /// The same in a sentence.
+    /// What stopped the command, as a sentence.
     pub reason: Option<String>,
     /// The start of its standard output.
     pub stdout: String,
@@ -101,7 +101,7 @@ pub struct Ending {
     pub alerts: Vec<AlertRecord>,
     /// The state folder that has its log.
     pub state_dir: PathBuf,
-    /// The first limit that it passed, and that alert's message.
+    /// The first limit that the command exceeded, and that alert's message.
     #[serde(skip)]
     passed_limit: Option<(String, String)>,
 }
@@ -285,7 +285,7 @@ fn end(daemon: &mut Daemon, id: &str, reason: &str, signals: &mpsc::Sender<Signa
     let _ = signals.try_send(Signal::KILL);
 }
 
-/// Nobody is there to resume a run, so one that has tripped its breaker is over. One that a person paused waits.
+/// Kills a run whose breaker has tripped, since nobody is there to resume it. A manually paused run is left to wait.
 fn end_if_contained(daemon: &mut Daemon, id: &str, signals: &mpsc::Sender<Signal>) {
     let breaker = daemon.cgroup_of(id).and_then(|cgroup| daemon.breaker(cgroup));
     if breaker.is_some_and(|breaker| {
@@ -338,7 +338,7 @@ fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> im
     }
 }
 
-/// A rulebook with one profile, which takes whatever the daemon is introduced to.
+/// A rulebook with one profile, which matches any sandbox that is introduced to the daemon.
 fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> {
     let (engine, image) = match &job.place {
         Target::Cgroup(_) => (EngineKind::Cgroup, String::new()),
@@ -349,7 +349,7 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
     let selection = Selection { names: "*".parse().into_iter().collect(), ..Selection::default() };
     let chosen = match &job.profile {
         Some(name) => config.profile(name).cloned(),
-        // A config that was named is meant to apply, though a run has no name for its `match` to hold for.
+        // A config that the user gave is meant to apply, though a run has no name for its `match` to test.
         None => match (
             selection.profile_for(&config, &like_it).filter(|found| found.line > 0),
             &config.profiles[..],

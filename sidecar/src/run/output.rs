@@ -20,7 +20,7 @@ const MAX_QUEUED: usize = 32 << 20;
 const MAX_QUEUED_FOR_MESSAGES: usize = 1 << 20;
 /// How long a reader may take nothing before the rest is dropped, once the run has no time left.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// The same for a stream that has had only sidecar's messages, whatever time is left.
+/// The stall timeout for a stream that has carried only sidecar's messages, however much time is left.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Both streams, each written by a thread of its own.

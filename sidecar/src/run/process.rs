@@ -21,7 +21,8 @@ use crate::daemon::Daemon;
 use crate::sandbox::{FreshCgroup, Hierarchy};
 use crate::{engine, kernel};
 
-/// Starts the program without the variables `secrets`. With `own_baseline`, each program is learned apart, as an image would be.
+/// Starts the program without the environment variables in `secrets`. With `own_baseline`, each program gets its own
+/// baseline, as an image would.
 pub fn start(
     daemon: &mut Daemon,
     hierarchy: &Hierarchy,
@@ -68,7 +69,7 @@ pub fn start(
     let exit = async move {
         let mut child = match spawned {
             Ok(child) => child,
-            // The statuses are a shell's.
+            // Exit with 127 or 126, as a shell would.
             Err(error) => {
                 let line = format!(
                     "sidecar: cannot run {}: {error}\n",
@@ -96,7 +97,7 @@ pub fn start(
                 },
             }
         };
-        // What it left running holds the pipes open.
+        // Processes that the command left running hold the pipes open.
         let _ = cgroup.kill();
         let _ = tokio::time::timeout(Duration::from_secs(1), &mut copying).await;
         Ok((status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8, false))

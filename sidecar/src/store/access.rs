@@ -14,12 +14,12 @@ use super::make_folder;
 
 const DEFAULT_GROUP: &str = "sidecar";
 const GROUP_FILE: &str = "/etc/group";
-/// The folders that readers read.
+/// The folders that the permitted readers may read.
 const SHARED: [&str; 3] = ["log", "keys", "baselines"];
 /// All that sidecar puts at the top of a state folder, by its name up to the first dot.
 const OWN: [&str; 9] =
     ["names", "log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
-/// How the names begin of what only the owner may read.
+/// The name prefixes of the files and folders that only the owner may read.
 const PRIVATE: [&str; 5] = ["names.json", "log.key", "sinks", "breakers.json", "lock"];
 /// The folders and files whose modes decide who reads the rest.
 const GATES: [&str; 9] = [
@@ -62,9 +62,9 @@ fn group_file() -> String {
 }
 
 impl Access {
-    /// What `settings` ask for. If they name a group that does not exist, that is [`Self::Owner`], with a warning.
+    /// The access that `settings` ask for. A group that does not exist gives [`Self::Owner`], with a warning.
     ///
-    /// Where they ask for nothing, the daemon that `owns` the folder sets the default, and a run keeps what it finds.
+    /// If they ask for nothing, a daemon that `owns` the folder sets the default, and a run keeps the existing access.
     pub fn of(settings: &LogSettings, state_dir: &Path, owns: bool) -> (Self, Option<String>) {
         let named = |wanted: &str| {
             groups(&group_file()).find(|(name, _)| *name == wanted).map(|(_, id)| Self::Group(id))
@@ -102,26 +102,26 @@ impl Access {
         Self::found(outer)
     }
 
-    /// Who may read a state folder that has been closed.
+    /// The existing access of a state folder whose permissions have already been restricted.
     fn found(state_dir: &Path) -> Option<Self> {
         let log = state_dir.join("log").metadata().ok().filter(|_| state_dir.join("lock").exists());
         let log = log.filter(|log| log.mode() & 0o007 == 0)?;
         Some(if log.mode() & 0o040 == 0 { Self::Owner } else { Self::Group(log.gid()) })
     }
 
-    /// The first folder or file in `state_dir` whose mode lets more people in than this, and that mode.
+    /// The first folder or file in `state_dir` whose mode is more permissive than this access, and that mode.
     pub fn find_exposed(self, state_dir: &Path) -> Option<(PathBuf, u32)> {
         GATES.iter().find_map(|gate| {
             let path = state_dir.join(gate);
             let access = if is_private(path.file_name()?) { Self::Owner } else { self };
-            // A link is left out, as its target may not be sidecar's to close.
+            // Symlinks are skipped, as their targets may not be sidecar's to restrict.
             let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
             let mode = found.mode() & 0o777;
             (mode & !access.mode() != 0).then_some((path, mode))
         })
     }
 
-    /// The same, and then the folder itself unless others use it too.
+    /// Like [`Self::find_exposed`], but also checks `state_dir` itself, unless it has other uses.
     pub(super) fn find_any_exposed(self, state_dir: &Path) -> Option<(PathBuf, u32)> {
         self.find_exposed(state_dir).or_else(|| {
             let mode = state_dir.metadata().ok()?.mode() & 0o777;
@@ -139,12 +139,13 @@ impl Access {
         }
     }
 
-    /// Sets the group and mode of all that sidecar keeps in `state_dir`, and of the folder itself unless others use it too.
+    /// Sets the group and mode of all that sidecar keeps in `state_dir`, and of the folder itself unless it has other
+    /// uses.
     ///
-    /// It goes on past a failure, and tells of the first.
+    /// Continues past failures, and returns the first.
     pub(super) fn apply(self, state_dir: &Path) -> Result<(), String> {
         let mut failures = Vec::new();
-        // What is in the way of one is reported by whatever writes there.
+        // If a folder cannot be made, whatever writes there reports it.
         SHARED.iter().for_each(|name| drop(make_folder(&state_dir.join(name))));
         let result = File::open(state_dir).and_then(|top| {
             let own = if has_other_uses(state_dir)? { Ok(()) } else { self.set(&top) };
@@ -228,7 +229,7 @@ fn is_own(name: &OsStr) -> bool {
     OWN.iter().any(|own| own.as_bytes() == stem)
 }
 
-/// Whether the folder is one like `/tmp` or a home, which it would harm the host to close.
+/// Whether the folder is shared, like `/tmp` or a home, so that restricting it would harm the host.
 fn has_other_uses(state_dir: &Path) -> io::Result<bool> {
     let me = rustix::process::geteuid().as_raw();
     let is_anothers = |entry: fs::DirEntry| {

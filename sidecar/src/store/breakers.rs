@@ -17,7 +17,7 @@ struct Stored {
     contained: Vec<Contained>,
 }
 
-/// Their file.
+/// The path of the breakers' file.
 pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join(FILE)
 }

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
-/// Tells a file from another that has taken its path.
+/// A device and inode number, which tell a file from another that has replaced it at its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileId(u64, u64);
 
 impl FileId {
-    /// Of what is at `path` now, if anything is.
+    /// The id of the file now at `path`, if there is one.
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().map(|found| Self::from(&found))
     }
@@ -39,12 +39,12 @@ fn inherit(file: &File, folder: &Metadata, mask: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode((folder.mode() | 0o700) & mask))
 }
 
-/// Lets those read `file`, which is at `path`, who may read its folder.
+/// Makes `file`, which is at `path`, readable by whoever may read its folder.
 pub fn share(file: &File, path: &Path) -> io::Result<()> {
     inherit(file, &parent(path).metadata()?, 0o644)
 }
 
-/// Makes a folder in one that exists, unless it is there. It is for that folder's group, or if all may enter that, for its owner.
+/// Creates a folder if it is missing. It gets its parent's group access, or is owner-only if the parent is open to all.
 pub fn make_folder(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(_) if path.is_dir() => return Ok(()),
@@ -59,7 +59,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     replace(path, bytes, |file| file.set_permissions(Permissions::from_mode(0o600)))
 }
 
-/// The same, for all who may read its folder.
+/// Like [`write_atomically`], but readable by whoever may read the folder.
 pub fn write_shared(path: &Path, bytes: &[u8]) -> io::Result<()> {
     replace(path, bytes, |file| share(file, path))
 }

@@ -24,7 +24,7 @@ struct Held {
     access: Option<Access>,
     was_exposed: bool,
     missing: Debounce,
-    /// How often it has been taken again.
+    /// How many times the lock has been reacquired.
     renewals: u64,
 }
 
@@ -43,7 +43,7 @@ pub enum LockError {
 
 fn acquire(state_dir: &Path) -> Result<File, LockError> {
     let unusable = |error| LockError::Unusable(state_dir.into(), error);
-    // Of the folders above it, only a state folder's `runs` is sidecar's to close.
+    // Of the parent folders, only a state folder's `runs` is sidecar's to restrict.
     match state_dir.parent() {
         Some(runs) if runs.ends_with("runs") && runs.with_file_name(FILE).exists() => {
             make_folder(runs)
@@ -85,7 +85,7 @@ impl Lock {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Closes the folder to all but those whom `access` names, and says what could not be done.
+    /// Restricts the folder to the readers that `access` allows, and returns any failure.
     pub fn restrict(&self, access: Access) -> Option<String> {
         let mut held = self.held();
         let log = self.state_dir.join("log").metadata();
@@ -95,13 +95,13 @@ impl Lock {
         access.apply(&self.state_dir).err()
     }
 
-    /// Whether [`Self::restrict`] has closed a log that everyone could read, since the last call. They can read on in any
-    /// file that they have open.
+    /// Whether [`Self::restrict`] has restricted a world-readable log since the last call. Anyone who already has one
+    /// of its files open can keep reading it.
     pub fn take_was_exposed(&self) -> bool {
         std::mem::take(&mut self.held().was_exposed)
     }
 
-    /// Does that again, after a part of the folder was replaced. It makes the folders that are missing.
+    /// Reapplies [`Self::restrict`] after a part of the folder was replaced, and creates any missing folders.
     pub fn restrict_again(&self) {
         let access = self.held().access;
         if let Some(Err(why)) = access.map(|access| access.apply(&self.state_dir)) {
@@ -115,16 +115,16 @@ impl Lock {
         access?.find_any_exposed(&self.state_dir)
     }
 
-    /// Closes the folder again after that, and says what could not be done.
+    /// Reapplies [`Self::restrict`] after permissions were widened, and returns any failure.
     pub fn close_again(&self) -> Option<String> {
         let access = self.held().access;
         self.restrict(access?)
     }
 
-    /// Checks that the lock still guards the folder, and takes it anew once it has not for `delay`.
+    /// Checks that the lock file is still in place, and reacquires it once it has been missing for `delay`.
     ///
-    /// Nothing may be written to the folder while this fails. It gives the number of times that the lock was taken anew.
-    /// It waits for the disk.
+    /// Nothing may be written to the folder while this fails. Returns how many times the lock has been reacquired.
+    /// Blocks on the disk.
     pub fn renew(&self, delay: Duration) -> Result<u64, String> {
         let mut held = self.held();
         let is_missing = !FileId::is_at(&held.file, &self.state_dir.join(FILE));

@@ -1,4 +1,4 @@
-//! The names that have led each sandbox to its addresses, kept while no probes are loaded.
+//! Each sandbox's DNS answers, kept on disk while no probes are loaded.
 //!
 //! Clients keep addresses for as long as they like, so an allow-list must still know them after a restart.
 
@@ -49,7 +49,7 @@ pub fn load(state_dir: &Path) -> Result<Vec<Lookups>, String> {
     ))
 }
 
-/// Saves it for the next daemon.
+/// Saves the lookups for the next daemon.
 pub fn save(state_dir: &Path, sandboxes: Vec<Lookups>) -> io::Result<()> {
     write_atomically(&state_dir.join(FILE), &serde_json::to_vec(&Stored { v: VERSION, sandboxes })?)
 }

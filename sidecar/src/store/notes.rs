@@ -1,7 +1,7 @@
-//! What a daemon tells the next one about its pinned probes: whose they are, and what their numbers mean.
+//! State that a daemon saves for the next one: which sandboxes its pinned probes watch, and what their numbers mean.
 //!
-//! The notes lie beside the pins, so they need no disk and last just as long. A BPF filesystem has no plain files,
-//! so each note is the target of a symlink.
+//! The notes lie beside the pins, so they need no disk and last just as long. A BPF filesystem has no plain files, so
+//! each note is the target of a symlink.
 
 use std::cell::Cell;
 use std::fs;
@@ -25,9 +25,9 @@ const MAX_ADDRESSES: usize = 65536;
 /// A watched sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct About {
-    /// Who it is.
+    /// The sandbox's identity.
     pub description: Description,
-    /// How it is set up.
+    /// The sandbox's folders, mounts and resolvers.
     #[serde(rename = "surroundings")]
     pub metadata: Metadata,
 }
@@ -97,7 +97,7 @@ impl Notes {
         write(&folder.join(ABOUT), &about)
     }
 
-    /// Notes what a sandbox has used and been granted.
+    /// Saves how much of each limit a sandbox has used, and what it has been granted.
     pub fn set_standing(&self, cgroup: CgroupId, standing: &Standing) -> Option<()> {
         write(&self.place(cgroup.0)?.join(STANDING), standing)
     }
@@ -126,7 +126,7 @@ impl Notes {
         }
     }
 
-    /// Notes which names have led a sandbox to `address`, or that none is remembered.
+    /// Saves the names that a sandbox resolved to `address`. Empty `names` remove the note.
     pub fn set_names(&self, cgroup: CgroupId, address: IpAddr, names: &[String]) -> Option<()> {
         let path = self.place(cgroup.0)?.join(address.to_string().replace('.', "_"));
         let count = self.addresses.get();
@@ -142,7 +142,7 @@ impl Notes {
         Some(())
     }
 
-    /// The names that have led a sandbox to each address.
+    /// The names that a sandbox resolved to each address.
     pub fn names(&self, cgroup: CgroupId) -> Vec<(IpAddr, Vec<String>)> {
         let all = self.place(cgroup.0).into_iter().flat_map(|folder| addresses(&folder));
         all.filter_map(|(address, path)| Some((address, read(&path)?))).collect()

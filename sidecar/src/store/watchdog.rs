@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 /// A write that is synced counts as stalled after this long.
 pub const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a file must be missing before it is restored. Sooner, that would break the `rm -r` or `mv` that is under way.
+/// How long a file must be missing before it is restored. Restoring it sooner would break an `rm -r` or `mv` in
+/// progress.
 pub const RESTORE_DELAY: Duration = Duration::from_secs(2);
 
 /// Lets one thread see that another is stuck. A write to a dead disk does not fail: it never returns.
@@ -48,7 +49,7 @@ impl Watchdog {
 pub struct Debounce(Option<Instant>);
 
 impl Debounce {
-    /// Notes whether it `holds` now, and says whether it has for `delay`.
+    /// Records whether the condition `holds` now, and returns whether it has held for `delay`.
     pub fn has_held(&mut self, holds: bool, delay: Duration) -> bool {
         self.0 = holds.then(|| self.0.unwrap_or_else(Instant::now));
         self.0.is_some_and(|since| since.elapsed() >= delay)

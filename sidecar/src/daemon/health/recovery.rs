@@ -1,4 +1,4 @@
-//! Notices what keeps sandboxes from being watched, and takes them on once that has passed.
+//! Detects what keeps sandboxes from being watched, and enrols them once the problem has cleared.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,13 +11,13 @@ use crate::daemon::guest_kernel::why_unwatchable;
 use crate::kernel;
 use crate::sandbox::container_id;
 
-/// For how long a container may run with no cgroup. Its engine's news lags, and gVisor is given one only once it runs.
+/// How long a container may run with no cgroup. Engine events lag, and gVisor gets a cgroup only once it runs.
 const CGROUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub const NO_DESCRIPTORS: &str = "too many files are open to take on a sandbox; raise the daemon's limit on open files (LimitNOFILE)";
 
 impl Daemon {
-    /// Forgets the unwatched sandboxes that have ended, and makes up for a shortage of descriptors that is over.
+    /// Forgets the unwatched sandboxes that have ended, and searches again after a shortage of file descriptors.
     pub(super) fn recover(&mut self) {
         let runs = |one: &Unwatched| match &one.cgroup {
             Some(path) => self.hierarchy.has(path),
@@ -54,9 +54,9 @@ impl Daemon {
         is_short
     }
 
-    /// Names the wanted containers that run outside the v2 tree, given the `paths` of all that are in it.
+    /// Reports the matching containers that run outside the cgroup v2 tree, given the `paths` of all that are in it.
     ///
-    /// One that has ever had a cgroup is only ending, however long its engine takes to say so.
+    /// A container that has ever had a cgroup is just exiting, however long its engine takes to report that.
     pub(in crate::daemon) fn report_missing_cgroups(&mut self, paths: &[PathBuf]) {
         for id in paths.iter().filter_map(|path| container_id(path)) {
             self.engines.note_cgroup(id);

@@ -1,7 +1,8 @@
-//! New containers whose runtime, or whose image's names, the engine has yet to tell.
+//! New containers whose runtime or image names the engine has not reported yet.
 //!
-//! Their rules cannot be chosen yet. If those might deny or contain, the first program is held until they can.
-//! With no descriptor to ask the engine or to end a hold, they are chosen from the news of its creation alone.
+//! Their rules cannot be chosen yet. If the rules might deny or contain, the first program is held until they are
+//! chosen. With no file descriptor free to ask the engine or to end a hold, they are chosen from the `create` event
+//! alone.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -26,15 +27,15 @@ use crate::sandbox::{self, Hierarchy, Signal};
 
 /// For how long a first program is held for an engine that does not answer.
 pub const HOLD_TIMEOUT: Duration = Duration::from_secs(10);
-/// For how long a container is expected of which nothing more is heard.
+/// How long a pending container is kept if nothing more is heard of it.
 const PENDING_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// What is known of one so far.
+/// What is known so far of a container that its engine has not fully described.
 pub struct Pending {
     description: Description,
     has_image_names: bool,
     likely_image_names: Vec<String>,
-    /// The place of its engine among the links.
+    /// The index of its engine in `Links::all`.
     owner: usize,
     since: Moment,
 }
@@ -87,7 +88,7 @@ impl Provisional {
 }
 
 impl Daemon {
-    /// Takes the news that the engine at `owner` has made a container, and will describe it shortly.
+    /// Handles the event that the engine at index `owner` has created a container, and will describe it shortly.
     pub(in crate::daemon) fn add_pending(
         &mut self,
         owner: usize,
@@ -125,7 +126,7 @@ impl Daemon {
             && profiles.iter().any(|profile| enforces(profile))
     }
 
-    /// What a container most likely is, and its profile, if descriptors are too short to find out.
+    /// A container's most likely description and profile, if too few file descriptors are free to ask the engine.
     fn likely_profile(
         &self,
         pending: &Pending,
@@ -169,11 +170,11 @@ impl Daemon {
         }
     }
 
-    /// Ends the waits that have lasted too long.
+    /// Stops waiting for the containers that the engine has not described in time.
     pub(super) fn expire_pending(&mut self, now: Moment) {
         let mut late = Vec::new();
         for one in self.provisional.values_mut().filter(|one| one.slot.held_count.get() > 0) {
-            // A probe may have stopped a process just after it was told to go on.
+            // A probe may have stopped a process just after the release sent SIGCONT.
             if one.slot.cut.get() == 0 {
                 one.release(&self.hierarchy);
             }
@@ -191,7 +192,7 @@ impl Daemon {
         late.iter().for_each(|id| self.stop_waiting_for(id));
     }
 
-    /// Makes do with what is known of the container `id`.
+    /// Stops waiting for the engine, and goes on with what is known of the container `id`.
     fn stop_waiting_for(&mut self, id: &str) {
         let made = || self.provisional.values().filter(|one| one.container == id);
         let was_held = made().any(|one| one.waits_for_rules() && one.slot.held_count.get() > 0);
@@ -213,7 +214,7 @@ impl Daemon {
         }
     }
 
-    /// Whether an engine is about to tell something for which a container waits.
+    /// Whether any container is waiting for information from an engine.
     pub(in crate::daemon) fn awaits_engine(&self) -> bool {
         let waits = |one: &Provisional| one.slot.cut.get() != 0 || one.slot.has_hit.get() != 0;
         !self.engines.pending.is_empty()
@@ -221,11 +222,11 @@ impl Daemon {
             || self.watched.values().any(|one| one.awaits_details)
     }
 
-    /// Leaves no container waiting that is not known to be wanted, since no daemon may follow this one.
+    /// At shutdown, releases every waiting container that no profile is known to match, since no daemon may follow.
     pub(in crate::daemon) fn stop_waiting(&mut self) {
         self.catch_up();
         self.claim_where(|daemon, one| daemon.engines.containers.contains_key(&one.container));
-        // One that has begun is taken on now, or its events would be lost.
+        // A container that has started must be claimed now, or its events would be lost.
         let can_wait = |id: &&String| {
             let made = self.provisional.values().find(|one| one.container == **id);
             let cgroup = made.map(|one| one.path.clone());
@@ -242,7 +243,7 @@ impl Daemon {
         self.claim_where(|_, one| one.removed.is_some() && one.slot.has_hit.get() != 0);
     }
 
-    /// Takes in an event from before a sandbox had rules. A program that is still held can be denied even now.
+    /// Processes an event from before a sandbox had rules. A program that is still held can be denied even now.
     pub(super) fn translate_held(
         &mut self,
         cgroup: CgroupId,

@@ -38,7 +38,7 @@ impl FlowTotals {
         }
         host.bytes_out += bytes_out;
         host.bytes_in += bytes_in;
-        // An answer to a caller is no request.
+        // A reply on an inbound flow is not a request.
         host.requests +=
             if flow.inbound { 0 } else { now.requests.saturating_sub(before.requests) };
         true

@@ -19,9 +19,9 @@ const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A change to one baseline that a user has asked for.
 #[derive(Debug)]
 pub enum Change {
-    /// Forget it.
+    /// Delete the baseline.
     Reset(BaselineKey),
-    /// Add to it what another has learned.
+    /// Merge another baseline into it.
     Merge(BaselineKey, Box<Baseline>),
 }
 
@@ -40,7 +40,7 @@ impl Change {
         }
     }
 
-    /// The same, and then on disk.
+    /// Like [`Self::apply_in_memory`], and then saves the result to disk.
     pub fn apply(&self, state_dir: &Path, baseline: &mut Baseline) -> Result<(), Error> {
         self.apply_in_memory(baseline);
         match self {
@@ -78,7 +78,7 @@ pub fn list_inbox(state_dir: &Path) -> Result<Vec<PathBuf>, Error> {
     json_files(&inbox(state_dir))
 }
 
-/// Reads one of those. One that cannot be read is set aside, unless only descriptors were lacking.
+/// Reads one change from the inbox. An unreadable file is set aside, unless the cause was a lack of file descriptors.
 pub fn read_change(path: &Path) -> Result<Change, Error> {
     let open = |json: &[u8]| match serde_json::from_slice(json)? {
         Letter::ResetV1(key) => Ok(Change::Reset(key)),

@@ -23,9 +23,9 @@ pub enum Error {
     /// A file or folder could not be used.
     #[error("cannot {verb} {path}: {cause}")]
     Io {
-        /// What was tried.
+        /// The operation that failed.
         verb: &'static str,
-        /// On what.
+        /// The file or folder.
         path: PathBuf,
         /// Why it failed.
         cause: io::Error,
@@ -58,9 +58,9 @@ fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
 /// The baselines of a state folder.
 #[derive(Debug, Default)]
 pub struct Loaded {
-    /// Those that could be read.
+    /// The baselines that could be read.
     pub baselines: BTreeMap<BaselineKey, Baseline>,
-    /// What to tell the user about the rest.
+    /// The errors for the files that could not be read.
     pub problems: Vec<Error>,
 }
 
@@ -101,12 +101,12 @@ pub fn delete(path: &Path) -> Result<(), Error> {
     }
 }
 
-/// The folder of their files.
+/// The folder that holds the baselines' files.
 pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("baselines")
 }
 
-/// A name that a person can place, made unique by a hash, since keys hold any text.
+/// A baseline's path: a readable name, made unique by a hash, since keys can hold any text.
 fn file(state_dir: &Path, key: &BaselineKey) -> PathBuf {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
     let name: String = key.to_string().chars().map(plain).take(80).collect();
@@ -128,7 +128,7 @@ fn json_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 impl Error {
-    /// Whether too many files were open, which says nothing of this one.
+    /// Whether the error is that too many files were open, which says nothing about the file itself.
     pub fn lacks_descriptors(&self) -> bool {
         let Self::Io { cause, .. } = self else { return false };
         matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
