@@ -294,7 +294,7 @@ const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(
 
 impl Slot {
     /// Forgets the rules' recent hits, and the credentials that are being tracked.
-    pub fn count_afresh(&self) {
+    pub fn reset_counts(&self) {
         self.rules.iter().for_each(|rule| rule.window.clear());
         self.first_reads.iter().for_each(|first| first.set(0));
         self.taint.clear();

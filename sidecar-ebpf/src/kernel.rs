@@ -110,17 +110,17 @@ pub enum Pointer {
     User(u64),
 }
 
-/// Copies `length` bytes, fewer than `MOST`, to `position`. False on a fault.
+/// Copies `length` bytes, fewer than `MAX`, to `position`. False on a fault.
 #[inline(always)]
-pub fn copy<const MOST: usize, const N: usize, const SLACK: usize>(
+pub fn copy<const MAX: usize, const N: usize, const SLACK: usize>(
     to: &Buffer<N, SLACK>,
     position: u32,
     length: u32,
     from: Pointer,
 ) -> bool {
-    const { assert!(MOST <= SLACK) };
-    let (to, length) = (to.at(position).as_ptr().cast(), wrap::<MOST>(length as usize) as u32);
-    // SAFETY: the buffer's slack holds `MOST` bytes past any position.
+    const { assert!(MAX <= SLACK) };
+    let (to, length) = (to.at(position).as_ptr().cast(), wrap::<MAX>(length as usize) as u32);
+    // SAFETY: the buffer's slack holds `MAX` bytes past any position.
     0 == unsafe {
         match from {
             Pointer::Kernel(address) => helpers::bpf_probe_read_kernel(to, length, address as _),

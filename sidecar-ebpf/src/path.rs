@@ -178,7 +178,13 @@ impl Walk {
     ///
     /// Symlinks cannot be followed here, so the result is flagged as unresolved unless the string is one plain name.
     #[inline(always)]
-    pub fn spell(&self, context: &MatchContext, descriptor: u32, string: Pointer, size: u32) {
+    pub fn resolve_string(
+        &self,
+        context: &MatchContext,
+        descriptor: u32,
+        string: Pointer,
+        size: u32,
+    ) {
         let length = kernel::copy_string(&self.string, size, string);
         self.append_string(context, descriptor, length);
     }

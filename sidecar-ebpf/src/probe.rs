@@ -117,7 +117,7 @@ impl Probe {
 
     /// Sets the event's kind, address, port and protocol.
     #[inline(always)]
-    pub fn aim(&self, kind: u8, address: Address, port: u16, protocol: u8) {
+    pub fn set_endpoint(&self, kind: u8, address: Address, port: u16, protocol: u8) {
         let context = self.context();
         header!(context, kind).set(kind);
         header!(context, address).set(address);

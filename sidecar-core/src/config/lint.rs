@@ -82,7 +82,7 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
         Target::Names(names) => (is_void(names), false),
     };
     let doubts = [
-        (never_hits, "never hits, since except lets off all that it names; narrow except"),
+        (never_hits, "never hits, since except covers all that it names; narrow except"),
         (
             misses_link,
             "names a path under /var/run, which most images link to /run; write the path under /run",

@@ -24,7 +24,7 @@ pub struct Rate(pub u64);
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
 /// The longest span allowed, short enough that adding it to any clock cannot overflow.
-const LONGEST: u64 = 36_500 * DAY;
+const MAX_SPAN: u64 = 36_500 * DAY;
 
 const TIME_UNITS: [(&str, u64); 10] = [
     ("ns", 1),
@@ -119,7 +119,7 @@ impl Quantity for Span {
                 TIME_UNITS.iter().find(|(names, _)| names.split(' ').any(|name| name == unit));
             total = total.saturating_add(scale(number, known.ok_or(Fault::Form)?.1)?);
             rest = after.trim_start_matches(',').trim_start();
-            if total > LONGEST {
+            if total > MAX_SPAN {
                 return Err(Fault::TooLarge);
             }
             if rest.is_empty() {

@@ -270,7 +270,7 @@ impl ResponseRecord {
             (Outcome::Failed, error) => format!(
                 "could not {} {name}: {}",
                 self.action,
-                error.as_deref().unwrap_or("it did not take")
+                error.as_deref().unwrap_or("it had no effect")
             ),
             (Outcome::DryRun, _) => format!("would have {past} {name}, but this is a dry run"),
         }

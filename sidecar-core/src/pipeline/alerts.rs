@@ -35,7 +35,7 @@ impl Turn<'_> {
     pub fn raise_repeatable(&mut self, finding: Finding, count: u64) {
         let finding = self.weigh(finding);
         let critical = finding.level == Level::Critical;
-        let trips = critical && !self.commons.dry_run && self.action().is_ok();
+        let trips = critical && !self.shared.dry_run && self.action().is_ok();
         if trips {
             self.flush_alerts(true);
         }
@@ -86,13 +86,13 @@ impl Turn<'_> {
             self.write(finding, count, time, None);
             return;
         }
-        self.commons.tripped.insert(self.sandbox.cgroup);
+        self.shared.tripped.insert(self.sandbox.cgroup);
         let on_rate = matches!(finding.cause, Cause::Signal { .. });
         let action = self.action().and_then(|action| {
             if on_rate { self.pass_brake().map(|()| action) } else { Ok(action) }
         });
         let is_cut = self.sandbox.description.runtime.is_none();
-        let response = match (action, self.commons.dry_run) {
+        let response = match (action, self.shared.dry_run) {
             (Err(why), _) => why,
             (Ok(Action::Kill), true) => {
                 "sidecar would have killed the sandbox, but this is a dry run"
@@ -111,7 +111,7 @@ impl Turn<'_> {
         let said_lately =
             self.sandbox.last_dry_run.is_some_and(|last| self.now.since(last) < DRY_RUN_EVERY);
         if let (Ok(action), false) = (action, said_lately) {
-            self.sandbox.last_dry_run = self.commons.dry_run.then_some(self.now);
+            self.sandbox.last_dry_run = self.shared.dry_run.then_some(self.now);
             self.sandbox.breaker.open(
                 Trip { action, cause, on_rate, reason, means: None },
                 alert,
@@ -122,7 +122,7 @@ impl Turn<'_> {
     }
 
     fn pass_brake(&mut self) -> Result<(), &'static str> {
-        let brake = self.commons.baselines.trip(&self.sandbox.key, self.sandbox.cgroup, self.now);
+        let brake = self.shared.baselines.trip(&self.sandbox.key, self.sandbox.cgroup, self.now);
         if brake == Brake::JustApplied {
             let finding = Finding {
                 level: Level::Critical,
@@ -179,8 +179,8 @@ impl Turn<'_> {
             &finding,
             response,
         );
-        self.commons.last_alert.0 += 1;
-        let (id, Finding { level, cause, evidence, .. }) = (self.commons.last_alert, finding);
+        self.shared.last_alert.0 += 1;
+        let (id, Finding { level, cause, evidence, .. }) = (self.shared.last_alert, finding);
         *self.sandbox.alerts.entry(level).or_default() += 1;
         self.record_at(
             time,
@@ -203,11 +203,11 @@ impl Turn<'_> {
         for step in self.sandbox.breaker.steps() {
             let effect = match step {
                 BreakerEffect::Cut => {
-                    self.commons.tripped.insert(cgroup);
+                    self.shared.tripped.insert(cgroup);
                     Effect::Cut(cgroup)
                 }
                 BreakerEffect::Release => {
-                    self.start_afresh();
+                    self.reset_after_resume();
                     Effect::Release(cgroup)
                 }
                 BreakerEffect::Act { action, paused_by } => {
@@ -227,17 +227,17 @@ impl Turn<'_> {
                     continue;
                 }
             };
-            self.commons.effects.push(effect);
+            self.shared.effects.push(effect);
         }
     }
 
-    fn start_afresh(&mut self) {
+    fn reset_after_resume(&mut self) {
         self.flush_alerts(true);
         let sandbox = &mut *self.sandbox;
-        sandbox.listen_afresh();
+        sandbox.reset_detectors();
         sandbox.suspect_for = SUSPECT_AFTER_RESUME;
         sandbox.history.credentials = Default::default();
-        sandbox.evaluator.iter().for_each(crate::policy::Evaluator::count_afresh);
+        sandbox.evaluator.iter().for_each(crate::policy::Evaluator::reset_counts);
     }
 
     fn escaped(&mut self) {

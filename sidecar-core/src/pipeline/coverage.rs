@@ -87,11 +87,11 @@ impl Turn<'_> {
         let details = [("coverage".to_owned(), serde_json::json!(coverage))].into_iter().collect();
         self.record(Body::Daemon(DaemonRecord { event: "coverage".into(), message, details }));
         self.sandbox.coverage = coverage;
-        self.tell_shortfalls();
+        self.log_shortfalls();
     }
 
     /// Logs the user-defined rules that cannot apply or cannot deny, if that list has changed.
-    pub fn tell_shortfalls(&mut self) {
+    pub fn log_shortfalls(&mut self) {
         let sandbox = &mut *self.sandbox;
         let written = sandbox.profile.rules.iter().filter(|rule| !rule.is_default);
         let told = |rule: &Rule| {
@@ -101,7 +101,7 @@ impl Turn<'_> {
             })
         };
         let message = written.filter_map(told).collect::<Vec<_>>().join("; ");
-        if std::mem::replace(&mut sandbox.shortfalls_told, message.clone()) != message
+        if std::mem::replace(&mut sandbox.shortfalls_logged, message.clone()) != message
             && !message.is_empty()
         {
             self.record(Body::Gap(GapRecord { lost: "rules".into(), count: None, message }));

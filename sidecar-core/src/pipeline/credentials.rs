@@ -31,14 +31,14 @@ struct Read {
 
 impl Turn<'_> {
     /// Notes a successful read that hit `rule`, and returns the level of its alert.
-    pub fn weigh_read(&mut self, rule: &Rule, event: &Event) -> Level {
+    pub fn level_of_read(&mut self, rule: &Rule, event: &Event) -> Level {
         let (Subject::File { file, .. }, Some(process)) = (&event.subject, &event.process) else {
             return rule.level;
         };
         if !self.sandbox.profile.follows(rule) {
             return rule.level;
         }
-        let reader = self.commons.rulebook.reader(event);
+        let reader = self.shared.rulebook.reader(event);
         if reader == Reader::Client {
             return if rule.is_default { Level::Info } else { rule.level };
         }
@@ -62,7 +62,7 @@ impl Turn<'_> {
             && (read.process.ppid == sender.ppid || Some(read.process.pid) == sender.ppid)
             && age <= HOLD_TIME.1;
         let has_it = is_piped || read.process.pid == sender.pid && age <= HOLD_TIME.0;
-        if has_it && read.time <= self.now && self.commons.rulebook.is_sender(sender) {
+        if has_it && read.time <= self.now && self.shared.rulebook.is_sender(sender) {
             self.exfiltrated(event, read.file.clone(), read.is_critical);
         }
     }
@@ -85,7 +85,7 @@ impl Turn<'_> {
             seen: format!(
                 "handed {} to {}, for {endpoint}",
                 wording::path(&file),
-                text::abridged(&sender.exe, wording::LONGEST)
+                text::abridged(&sender.exe, wording::MAX_QUOTED_CHARS)
             ),
             expected: "expected a credential to be used by its own client, and never sent by a general tool"
                 .into(),

@@ -20,12 +20,12 @@ impl Pipeline {
         let (means, error) = report.map_or((None, None), |report| (report.means, report.error));
         let response = order.response(time, Outcome::Done, means, error);
         let sandbox = Some(Arc::new(contained.sandbox));
-        self.commons.effects.push(Effect::Record {
+        self.shared.effects.push(Effect::Record {
             time,
             sandbox,
             body: Body::Response(response.clone()),
         });
-        self.commons.effects.extend(request.map(|request| Effect::Reply(request, Ok(response))));
+        self.shared.effects.extend(request.map(|request| Effect::Reply(request, Ok(response))));
     }
 
     /// Forgets that the sandbox `id` was contained.
@@ -42,14 +42,14 @@ impl Pipeline {
     /// The dormant sandboxes, except those that a dry run is monitoring: it leaves their breakers for the next daemon.
     pub fn idle_dormant(&self) -> impl DoubleEndedIterator<Item = &Contained> {
         let runs = |dormant: &SandboxRef| {
-            self.commons.dry_run && self.sandboxes.values().any(|run| dormant.is(&run.description))
+            self.shared.dry_run && self.sandboxes.values().any(|run| dormant.is(&run.description))
         };
         self.dormant.iter().filter(move |contained| !runs(&contained.sandbox))
     }
 
     /// The trip that an earlier daemon left for a sandbox that this dry run watches.
     pub(super) fn left_open(&self, sandbox: &Sandbox) -> Option<&Trip> {
-        let mut dormant = self.dormant.iter().take_while(|_| self.commons.dry_run);
+        let mut dormant = self.dormant.iter().take_while(|_| self.shared.dry_run);
         dormant.find(|one| one.sandbox.is(&sandbox.description)).map(|one| &one.trip)
     }
 

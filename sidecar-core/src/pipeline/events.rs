@@ -99,7 +99,7 @@ impl Turn<'_> {
             let (evaluator, profile) =
                 (sandbox.evaluator.get_or_insert_default(), sandbox.profile.clone());
             let acting = evaluator.evaluate(
-                &self.commons.rulebook,
+                &self.shared.rulebook,
                 &profile,
                 &sandbox.metadata,
                 self.now,
@@ -136,7 +136,7 @@ impl Turn<'_> {
 
         let trips = |rules: &[&Rule]| rules.iter().any(|rule| rule.level == Level::Critical);
         if trips(&excused) && !trips(&rules) && self.sandbox.breaker.trip().is_none() {
-            self.commons.effects.push(Effect::Release(self.sandbox.cgroup));
+            self.shared.effects.push(Effect::Release(self.sandbox.cgroup));
         }
         self.break_rules(event, rules, enforcement);
     }
@@ -146,7 +146,7 @@ impl Turn<'_> {
         for &rule in rules.iter().filter(|rule| !rules.iter().any(|other| outranks(other, rule))) {
             let mut finding = wording::rule_finding(rule, Some(event), enforcement);
             if enforcement == Enforcement::Reported {
-                finding.level = self.weigh_read(rule, event);
+                finding.level = self.level_of_read(rule, event);
             }
             let (dedup, mut count) = (&mut self.sandbox.dedup, 1);
             let is_first = dedup.last_of(&rule.name).is_none();
@@ -187,7 +187,7 @@ impl Turn<'_> {
     /// Adds the last event to the baseline. This is deferred, as the next observation may be a rule hit for that event.
     pub fn learn_last_event(&mut self) {
         if let Some((time, event)) = self.sandbox.history.last_event.take() {
-            Turn { sandbox: self.sandbox, commons: self.commons, now: time }.learn(&event);
+            Turn { sandbox: self.sandbox, shared: self.shared, now: time }.learn(&event);
         }
     }
 
@@ -215,14 +215,15 @@ impl Turn<'_> {
             // Syscalls are learned from the samples, which count all of them.
             Subject::Syscall(_) => return,
         };
-        self.meet(thing, event.process.as_ref());
+        self.observe_thing(thing, event.process.as_ref());
     }
 
-    pub fn meet(&mut self, thing: Thing<'_>, process: Option<&Process>) {
+    pub fn observe_thing(&mut self, thing: Thing<'_>, process: Option<&Process>) {
         let (sandbox, baseline) = self.learning();
         let context = sandbox.context();
-        if let Some(mut finding) =
-            baseline.meet(&mut sandbox.tracker, &sandbox.profile.baseline, thing, context).finding
+        if let Some(mut finding) = baseline
+            .observe_thing(&mut sandbox.tracker, &sandbox.profile.baseline, thing, context)
+            .finding
         {
             finding.evidence.process =
                 process.map(|process| sandbox.history.with_arguments(process.clone()));

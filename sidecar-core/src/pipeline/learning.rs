@@ -108,7 +108,7 @@ impl Progress {
     }
 
     /// The reason that has held for `span`, unless it was logged lately.
-    fn take_news(&mut self, span: Duration, now: Moment) -> Option<Stall> {
+    fn take_unlogged(&mut self, span: Duration, now: Moment) -> Option<Stall> {
         let has_lasted = now.since(self.stalled.as_ref()?.reason_since) >= span;
         let reason = self.stall(now).filter(|_| has_lasted)?;
         self.logged.retain(|_, time| now.since(*time) < FORGET_AFTER);
@@ -145,7 +145,7 @@ impl Turn<'_> {
     /// suspends all learning for a while; otherwise a recurring warning would suspend it forever.
     pub fn withhold(&mut self, finding: &Finding) {
         let name = finding.cause.name();
-        let age = self.commons.baselines.progress_mut(&self.sandbox.key).warn(name, self.now);
+        let age = self.shared.baselines.progress_mut(&self.sandbox.key).warn(name, self.now);
         let (sandbox, baseline) = self.learning();
         let warmth = baseline.warmth(&sandbox.profile.baseline);
         let hold =
@@ -179,8 +179,8 @@ impl Turn<'_> {
     /// Logs each of the baseline's novelty sets that has just become full.
     pub fn log_full_kinds(&mut self) {
         let key = &self.sandbox.key;
-        let full: BTreeSet<_> = self.commons.baselines.get_mut(key).full_kinds().collect();
-        let known = &mut self.commons.baselines.progress_mut(key).full;
+        let full: BTreeSet<_> = self.shared.baselines.get_mut(key).full_kinds().collect();
+        let known = &mut self.shared.baselines.progress_mut(key).full;
         for kind in &full - &std::mem::replace(known, full.clone()) {
             let key = self.sandbox.key.to_string();
             let message = format!(
@@ -202,9 +202,9 @@ impl Turn<'_> {
             return;
         }
         let (key, span) = (&self.sandbox.key, warmth.needed.clamp(LOG_AFTER.0, LOG_AFTER.1));
-        let progress = self.commons.baselines.progress_mut(key);
+        let progress = self.shared.baselines.progress_mut(key);
         progress.note(reason, now);
-        let Some(stall) = progress.take_news(span, now) else { return };
+        let Some(stall) = progress.take_unlogged(span, now) else { return };
         let mut message = format!(
             "the baseline {key} has learned nothing for {}, as {}",
             text::span(span),

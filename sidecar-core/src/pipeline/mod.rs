@@ -27,7 +27,7 @@ pub use learning::Stall;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 pub use standing::Standing;
-pub use status::{BaselineStatus, Glance, SandboxStatus, SignalStatus};
+pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 
 use crate::breaker::{Breaker, Order, Trip};
 use crate::config::Route;
@@ -124,7 +124,7 @@ struct SharedState {
 /// The context for processing one sandbox at one moment.
 struct Turn<'a> {
     sandbox: &'a mut Sandbox,
-    commons: &'a mut SharedState,
+    shared: &'a mut SharedState,
     now: Moment,
 }
 
@@ -135,7 +135,7 @@ pub struct Pipeline {
     dormant: Vec<Contained>,
     /// The run state of each dormant sandbox that still has processes, by id.
     lasting: BTreeMap<String, RunState>,
-    commons: SharedState,
+    shared: SharedState,
 }
 
 impl Pipeline {
@@ -146,7 +146,7 @@ impl Pipeline {
         contained: Vec<Contained>,
         dry_run: bool,
     ) -> Self {
-        let commons = SharedState {
+        let shared = SharedState {
             rulebook,
             baselines,
             dry_run,
@@ -154,28 +154,28 @@ impl Pipeline {
             effects: Vec::new(),
             tripped: BTreeSet::new(),
         };
-        Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), commons }
+        Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), shared }
     }
 
     /// Takes the effects queued since the last call.
     pub fn effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.commons.effects)
+        std::mem::take(&mut self.shared.effects)
     }
 
     /// The sandboxes that have had a critical alert or been cut off since the last call. A paused sandbox's flows do
     /// not end, so what they have carried should be logged now.
     pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
-        std::mem::take(&mut self.commons.tripped)
+        std::mem::take(&mut self.shared.tripped)
     }
 
     /// The baselines.
     pub fn baselines(&mut self) -> &mut Baselines {
-        &mut self.commons.baselines
+        &mut self.shared.baselines
     }
 
     fn turn(&mut self, cgroup: CgroupId, now: Moment, step: impl FnOnce(&mut Turn<'_>)) {
         if let Some(sandbox) = self.sandboxes.get_mut(&cgroup) {
-            let mut turn = Turn { sandbox, commons: &mut self.commons, now };
+            let mut turn = Turn { sandbox, shared: &mut self.shared, now };
             step(&mut turn);
             turn.follow_breaker();
         }
@@ -189,7 +189,7 @@ impl Pipeline {
         }
         self.turn(cgroup, time, |turn| turn.take(observation));
         if ends {
-            self.commons.tripped.remove(&cgroup);
+            self.shared.tripped.remove(&cgroup);
         }
         if ends
             && let Some(sandbox) = self.sandboxes.remove(&cgroup)
@@ -201,11 +201,11 @@ impl Pipeline {
     }
 
     fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
-        let Some(profile) = self.commons.rulebook.profile_for(&arrival.description) else { return };
+        let Some(profile) = self.shared.rulebook.profile_for(&arrival.description) else { return };
         let is_it = |sandbox: &SandboxRef| sandbox.is(&arrival.description);
         let place = self.dormant.iter().position(|contained| is_it(&contained.sandbox));
         let dormant =
-            place.filter(|_| !self.commons.dry_run).map(|place| self.dormant.remove(place));
+            place.filter(|_| !self.shared.dry_run).map(|place| self.dormant.remove(place));
         // A restart's new cgroup can come before the last events of the old one.
         let ending = || {
             let runs = self.sandboxes.values().filter(|run| is_it(&run.reference));
@@ -213,12 +213,10 @@ impl Pipeline {
         };
         let breaker = match dormant.or_else(ending) {
             Some(contained) => Breaker::reopened(contained.trip, now),
-            None => Breaker::new(self.commons.dry_run),
+            None => Breaker::new(self.shared.dry_run),
         };
-        let key = self
-            .commons
-            .baselines
-            .key_for(&profile, &sandbox::baseline_image(&arrival.description));
+        let key =
+            self.shared.baselines.key_for(&profile, &sandbox::baseline_image(&arrival.description));
         self.sandboxes.insert(cgroup, Sandbox::new(cgroup, arrival, profile, key, breaker));
         // The kernel numbers cgroups in the order in which they are made.
         let runs = self.sandboxes.values_mut().filter(|run| is_it(&run.reference));
@@ -237,7 +235,7 @@ impl Pipeline {
     pub fn ask(&mut self, cgroup: CgroupId, order: Order, options: ResumeOptions) {
         if let (Some(request), false) = (order.request, self.sandboxes.contains_key(&cgroup)) {
             let refusal = "the sandbox is no longer watched; see `sidecar status`".into();
-            self.commons.effects.push(Effect::Reply(request, Err(refusal)));
+            self.shared.effects.push(Effect::Reply(request, Err(refusal)));
         }
         self.turn(cgroup, order.since, |turn| {
             if order.action == Action::Resume {
@@ -264,7 +262,7 @@ impl Pipeline {
 
     /// Puts every sandbox under a new rulebook. One that it does not match keeps its profile until it is ended.
     pub fn reload(&mut self, now: Moment, rulebook: Arc<Rulebook>) {
-        self.commons.rulebook = rulebook;
+        self.shared.rulebook = rulebook;
         for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
             self.turn(cgroup, now, |turn| turn.match_profile());
         }

@@ -27,7 +27,7 @@ pub struct Sandbox {
     pub metadata: Metadata,
     pub coverage: BTreeMap<String, String>,
     /// The last message logged about rules that cannot apply or cannot deny.
-    pub shortfalls_told: String,
+    pub shortfalls_logged: String,
     pub state: RunState,
     /// Set while the sandbox's final sample is processed, when there is nothing left to contain.
     pub has_ended: bool,
@@ -88,7 +88,7 @@ impl Sandbox {
             profile,
             metadata: Metadata::default(),
             coverage: arrival.coverage.clone(),
-            shortfalls_told: String::new(),
+            shortfalls_logged: String::new(),
             state: RunState::Running,
             has_ended: false,
             is_superseded: false,
@@ -121,9 +121,9 @@ impl Sandbox {
     }
 
     /// Resets the detectors. Each reports an episode only once, so one that was not acted on would never alert again.
-    pub fn listen_afresh(&mut self) {
+    pub fn reset_detectors(&mut self) {
         self.tracker.resumed();
-        self.budget.grant_afresh();
+        self.budget.renew_allowances();
     }
 
     pub fn context(&self) -> Context {
@@ -176,7 +176,7 @@ impl Turn<'_> {
                     syscalls,
                     opens: None,
                 }));
-                self.tell_shortfalls();
+                self.log_shortfalls();
             }
             Observation::Covered(coverage) => self.change_coverage(coverage),
             Observation::Renamed(description) => {
@@ -219,8 +219,8 @@ impl Turn<'_> {
 
     pub fn match_profile(&mut self) {
         let sandbox = &mut *self.sandbox;
-        let Some(profile) = self.commons.rulebook.profile_for(&sandbox.description) else { return };
-        let key = self.commons.baselines.key_for(&profile, &baseline_image(&sandbox.description));
+        let Some(profile) = self.shared.rulebook.profile_for(&sandbox.description) else { return };
+        let key = self.shared.baselines.key_for(&profile, &baseline_image(&sandbox.description));
         if key != sandbox.key {
             (sandbox.key, sandbox.tracker) = (key, Tracker::new());
         }
@@ -231,11 +231,11 @@ impl Turn<'_> {
         if sandbox.profile.on_critical == OnCritical::None
             && profile.on_critical != OnCritical::None
         {
-            sandbox.listen_afresh();
+            sandbox.reset_detectors();
         }
         sandbox.reference = reference(&sandbox.description, &profile);
         sandbox.profile = profile;
-        self.tell_shortfalls();
+        self.log_shortfalls();
     }
 
     pub fn record(&mut self, body: Body) {
@@ -243,7 +243,7 @@ impl Turn<'_> {
     }
 
     pub fn record_at(&mut self, time: Moment, body: Body) {
-        self.commons.effects.push(Effect::Record {
+        self.shared.effects.push(Effect::Record {
             time,
             sandbox: Some(self.sandbox.reference.clone()),
             body,
@@ -252,7 +252,7 @@ impl Turn<'_> {
 
     /// The sandbox, and its baseline.
     pub fn learning(&mut self) -> (&mut Sandbox, &mut Baseline) {
-        let baseline = self.commons.baselines.get_mut(&self.sandbox.key);
+        let baseline = self.shared.baselines.get_mut(&self.sandbox.key);
         (self.sandbox, baseline)
     }
 }

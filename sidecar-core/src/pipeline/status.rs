@@ -100,7 +100,7 @@ impl BaselineStatus {
 }
 
 /// A borrowed view of one sandbox's status.
-pub struct Glance<'a> {
+pub struct StatusView<'a> {
     /// Its cgroup.
     pub cgroup: CgroupId,
     /// The sandbox's identity.
@@ -119,8 +119,8 @@ pub struct Glance<'a> {
 
 impl Pipeline {
     /// A view of every monitored sandbox.
-    pub fn glances(&self) -> impl Iterator<Item = Glance<'_>> {
-        self.sandboxes.values().map(|sandbox| Glance {
+    pub fn glances(&self) -> impl Iterator<Item = StatusView<'_>> {
+        self.sandboxes.values().map(|sandbox| StatusView {
             cgroup: sandbox.cgroup,
             sandbox: &sandbox.reference,
             state: sandbox.state,
@@ -133,7 +133,7 @@ impl Pipeline {
 
     /// What every baseline has learned.
     pub fn each_baseline(&self) -> impl Iterator<Item = (&BaselineKey, &Baseline)> {
-        self.commons.baselines.iter()
+        self.shared.baselines.iter()
     }
 
     /// Every sandbox under watch, then the other contained ones.
@@ -171,11 +171,11 @@ impl Pipeline {
             }
             Some(status)
         };
-        self.commons.baselines.iter().filter_map(describe).collect()
+        self.shared.baselines.iter().filter_map(describe).collect()
     }
 
     fn describe_baseline(&self, key: &BaselineKey, now: Moment) -> Option<BaselineStatus> {
-        let SharedState { rulebook, baselines, .. } = &self.commons;
+        let SharedState { rulebook, baselines, .. } = &self.shared;
         let settings = rulebook
             .config
             .profile(&key.profile)
@@ -202,7 +202,7 @@ impl Pipeline {
     fn describe(&self, sandbox: &Sandbox, now: Moment) -> SandboxStatus {
         let signal = |(signal, value)| {
             let band =
-                self.commons.baselines.get(&sandbox.key).and_then(|baseline| baseline.band(signal));
+                self.shared.baselines.get(&sandbox.key).and_then(|baseline| baseline.band(signal));
             let (expected, low, high) =
                 (band.map(|band| band.mean), band.map(|band| band.low), band.map(|band| band.high));
             (

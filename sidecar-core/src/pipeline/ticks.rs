@@ -125,7 +125,7 @@ impl Turn<'_> {
             }
             // On every sample, since the first use may have come while learning was suspended.
             if !call.is_use() {
-                self.meet(Thing::Syscall(call), None);
+                self.observe_thing(Thing::Syscall(call), None);
             }
         }
         let learned_before = self.learned();
@@ -155,9 +155,9 @@ impl Turn<'_> {
     }
 
     fn tick(&mut self, tick: &Tick) {
-        if self.sandbox.spared && !self.commons.baselines.is_braked(&self.sandbox.key, self.now) {
+        if self.sandbox.spared && !self.shared.baselines.is_braked(&self.sandbox.key, self.now) {
             self.sandbox.spared = false;
-            self.sandbox.listen_afresh();
+            self.sandbox.reset_detectors();
         }
         let (sandbox, baseline) = self.learning();
         let context = sandbox.context();
@@ -174,7 +174,7 @@ impl Turn<'_> {
             !left.is_zero()
         });
         if sandbox.muted.len() < muted {
-            sandbox.listen_afresh();
+            sandbox.reset_detectors();
         }
         findings.into_iter().for_each(|finding| self.raise(finding));
         let sandbox = &mut *self.sandbox;
@@ -204,8 +204,8 @@ impl Turn<'_> {
         sandbox.stray_cuts = if stray { sandbox.stray_cuts + 1 } else { 0 };
         if sandbox.stray_cuts == 2 {
             sandbox.stray_cuts = 0;
-            self.commons.effects.push(Effect::Release(sandbox.cgroup));
-            let message = "the kernel held the sandbox for a start that its engine did not describe, or for an act that raised no critical alert, so it was let go on".into();
+            self.shared.effects.push(Effect::Release(sandbox.cgroup));
+            let message = "the kernel held the sandbox for a start that its engine did not describe, or for an act that raised no critical alert, so it was released".into();
             self.record(Body::Gap(GapRecord { lost: "events".into(), count: None, message }));
         }
     }

@@ -6,15 +6,18 @@ use crate::model::{
 };
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
-pub const LONGEST: usize = 200;
+pub const MAX_QUOTED_CHARS: usize = 200;
 
 pub fn path(file: &FilePath) -> String {
     match (file.path.as_str(), file.shortened) {
         ("", _) => "a path too deep to follow".into(),
         (path, true) => {
-            format!("{}… (a path too long to check in full)", text::abridged(path, LONGEST))
+            format!(
+                "{}… (a path too long to check in full)",
+                text::abridged(path, MAX_QUOTED_CHARS)
+            )
         }
-        (path, false) => text::abridged(path, LONGEST).into(),
+        (path, false) => text::abridged(path, MAX_QUOTED_CHARS).into(),
     }
 }
 
@@ -49,16 +52,16 @@ fn changes(evidence: &Evidence, count: u64) -> Option<String> {
     let verb = if matches!(op, FileOp::LinkFrom | FileOp::RenameTo) { "changed" } else { verb(op) };
     let number =
         if counts_files(evidence) { text::number(count as f64) + " " } else { String::new() };
-    let mut seen = format!("{verb} {number}files in {}", text::abridged(folder, LONGEST));
+    let mut seen = format!("{verb} {number}files in {}", text::abridged(folder, MAX_QUOTED_CHARS));
     if evidence.enforcement == Some(Enforcement::Refused) {
         seen = attempt(&seen);
     }
     Some(match &evidence.process {
         Some(process) if process.argv.is_empty() => {
-            format!("{seen} with {}", text::abridged(&process.exe, LONGEST))
+            format!("{seen} with {}", text::abridged(&process.exe, MAX_QUOTED_CHARS))
         }
         Some(process) => {
-            format!("{seen} with `{}`", text::abridged(&process.argv.join(" "), LONGEST))
+            format!("{seen} with `{}`", text::abridged(&process.argv.join(" "), MAX_QUOTED_CHARS))
         }
         None => seen,
     })
@@ -74,7 +77,7 @@ fn act(subject: &Subject) -> String {
         Subject::Destination { endpoint, .. } => format!("connected to {endpoint}"),
         Subject::Name(resolver) => match resolver.domain.as_deref() {
             None | Some("") => "sent a DNS query that cannot be read".into(),
-            Some(name) => format!("looked up {}", text::abridged(name, LONGEST)),
+            Some(name) => format!("looked up {}", text::abridged(name, MAX_QUOTED_CHARS)),
         },
         Subject::Listener(endpoint) => format!("listened on {endpoint}"),
     }
@@ -153,7 +156,7 @@ pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement
         .filter(|event| !matches!(event.subject, Subject::File { op: FileOp::Run, .. }))
         .and_then(|event| event.process.as_ref());
     if let Some(process) = program.filter(|_| rule.act != Act::Exec) {
-        seen += &format!(" with {}", text::abridged(&process.exe, LONGEST));
+        seen += &format!(" with {}", text::abridged(&process.exe, MAX_QUOTED_CHARS));
     }
     let change = match event.map(|event| &event.subject) {
         Some(Subject::File { op, .. }) if enforcement != Enforcement::Killed => Some(*op),

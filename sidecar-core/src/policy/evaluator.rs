@@ -138,8 +138,8 @@ impl Default for Evaluator {
 
 impl Evaluator {
     /// Resets the rule counters. The record of which files the sandbox created is kept.
-    pub fn count_afresh(&self) {
-        self.slot.count_afresh();
+    pub fn reset_counts(&self) {
+        self.slot.reset_counts();
     }
 
     /// Counts `event` against `profile`'s rules, and returns the indexes of the rules that fire.
@@ -164,7 +164,7 @@ impl Evaluator {
 fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
     let Matcher { policy, context, slot, .. } = *matcher;
     let program = event.process.as_ref().map_or("", |process| &process.exe);
-    let aim = |endpoint: &Endpoint| {
+    let set_endpoint = |endpoint: &Endpoint| {
         context.header.update(|header| Header {
             address: endpoint.address.into(),
             number: endpoint.port,
@@ -209,7 +209,7 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
             describe(context, "", event.process.as_ref());
             matcher.note_connect();
             let names = host_groups(matcher, names);
-            aim(endpoint);
+            set_endpoint(endpoint);
             matcher.endpoint_rules(policy.connect, names, peer.is_some())
         }
         Subject::Name(resolver) => {
@@ -217,7 +217,7 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
             matcher.lookup_rules()
         }
         Subject::Listener(endpoint) => {
-            aim(endpoint);
+            set_endpoint(endpoint);
             matcher.endpoint_rules(policy.listen, 0, false)
         }
     }

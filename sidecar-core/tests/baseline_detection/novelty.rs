@@ -9,7 +9,7 @@ use sidecar_core::model::{Endpoint, Level, Protocol};
 use crate::sim::{Bench, looping, plus};
 
 fn meet(bench: &mut Bench, tracker: &mut Tracker, thing: Thing<'_>) -> Met {
-    bench.baseline.meet(tracker, &bench.settings, thing, bench.context)
+    bench.baseline.observe_thing(tracker, &bench.settings, thing, bench.context)
 }
 
 /// A different word of letters for each number, which normalising leaves alone.

@@ -50,12 +50,12 @@ fn own_marks(probe: &Probe) -> u64 {
 #[inline(never)]
 fn mark(probe: &Probe, key: u64) -> bool {
     let taint = &probe.matcher.slot.taint;
-    let is_news = (probe.scratch.marks.get() | mark::SET) & !marks_of(probe, key) != 0;
-    if is_news {
+    let is_new = (probe.scratch.marks.get() | mark::SET) & !marks_of(probe, key) != 0;
+    if is_new {
         taint.until.set(kernel::now().wrapping_add(FOLLOW_TIME));
         taint.add(key, probe.scratch.marks.get());
     }
-    is_news
+    is_new
 }
 
 /// Whether any credential is being followed.
@@ -226,7 +226,7 @@ fn mark_outputs(probe: &Probe) {
                     if descriptor == STANDARD_OUTPUT
                         || probe.context().roles.get() & role::SENDER != 0
                     {
-                        aim_at_far_end(probe, sock);
+                        set_peer_endpoint(probe, sock);
                     }
                     return true;
                 }
@@ -243,7 +243,7 @@ fn mark_outputs(probe: &Probe) {
 }
 
 #[inline(never)]
-fn aim_at_far_end(probe: &Probe, sock: u64) {
+fn set_peer_endpoint(probe: &Probe, sock: u64) {
     let address = match follow!(sock, sock_family as u16) {
         AF_INET => Address::v4(follow!(sock, sock_far_address as u32)),
         AF_INET6 => {
@@ -254,7 +254,12 @@ fn aim_at_far_end(probe: &Probe, sock: u64) {
     };
     let port = u16::from_be(follow!(sock, sock_far_port as u16));
     if port != 0 && is_outside(probe, address, port) {
-        probe.aim(kind::EXFILTRATION, address, port, follow!(sock, sock_protocol as u16) as u8);
+        probe.set_endpoint(
+            kind::EXFILTRATION,
+            address,
+            port,
+            follow!(sock, sock_protocol as u16) as u8,
+        );
     }
 }
 

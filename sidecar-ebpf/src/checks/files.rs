@@ -95,7 +95,7 @@ pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
     }
     if also(also::REPORT) {
         matcher.credit();
-        if is_news(probe, also(also::OPEN)) {
+        if is_new(probe, also(also::OPEN)) {
             describe(probe);
             if header!(context, detail).get() == FileOp::Run as u8 {
                 probe.add_arguments();
@@ -161,7 +161,12 @@ pub fn run_program(probe: &Probe, file: u64, name: u64, rules: u64, also: u32) {
     let wanted =
         rules & probe.matcher.policy.by_op[FileOp::RunAs as usize] != 0 || sends_every_file(probe);
     if name != 0 && wanted && !probe.stopped() {
-        probe.scratch.walk.spell(probe.context(), CURRENT_FOLDER, Pointer::Kernel(name), PATH_MAX);
+        probe.scratch.walk.resolve_string(
+            probe.context(),
+            CURRENT_FOLDER,
+            Pointer::Kernel(name),
+            PATH_MAX,
+        );
         probe.flag(flag::UNRESOLVED);
         check_file(probe, FileOp::RunAs, rules, also);
     }
@@ -182,7 +187,7 @@ fn sends_every_file(probe: &Probe) -> bool {
 
 /// Whether to send the event to the daemon, which wants each exec, each new folder, and a sample of the opens.
 #[inline(never)]
-fn is_news(probe: &Probe, open: bool) -> bool {
+fn is_new(probe: &Probe, open: bool) -> bool {
     let (context, slot) = (probe.context(), probe.matcher.slot);
     let op = header!(context, detail).get();
     if op == FileOp::Run as u8 || sends_every_file(probe) {

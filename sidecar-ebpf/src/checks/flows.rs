@@ -120,7 +120,7 @@ pub fn listen<const SIGNALS: bool>(probe: &Probe, listening: bool) -> bool {
 #[inline(always)]
 pub fn connect_stream(probe: &Probe, cookie: u64, address: Address, port: u16) -> bool {
     let address = address.as_destination();
-    probe.aim(kind::FLOW, address, asked_port(address, port), TCP);
+    probe.set_endpoint(kind::FLOW, address, asked_port(address, port), TCP);
     probe.flag(flag::STREAM);
     header!(probe.context(), cookie).set(cookie);
     probe.scratch.flow.set_key(cookie, Address::NONE, 0);

@@ -91,7 +91,7 @@ fn read_headers<const OUT: bool>(probe: &Probe, buffer: *mut __sk_buff) {
         (Address(word(1), word(2)), Address(word(3), word(4)), (first >> 48) as u8, 40)
     };
     packet.local.set(if OUT { source } else { destination });
-    probe.aim(kind::FLOW, if OUT { destination } else { source }, 0, protocol);
+    probe.set_endpoint(kind::FLOW, if OUT { destination } else { source }, 0, protocol);
     packet.local_port.set(0);
     packet.tcp_flags.set(0);
     if protocol == TCP || protocol == UDP {
@@ -139,7 +139,7 @@ fn evaluate_packet<const OUT: bool>(probe: &Probe, buffer: *mut __sk_buff) -> bo
         return !OUT || header!(context, number).get() != DNS_PORT || packet.length.get() == 0;
     };
     if packet.is_stream() {
-        probe.aim(kind::FLOW, flow.address.get(), flow.port.get(), TCP);
+        probe.set_endpoint(kind::FLOW, flow.address.get(), flow.port.get(), TCP);
     }
     if OUT && flow.passive.get() == 0 && flow.evaluated.get() != flows::revision(probe) {
         flow.evaluated.set(flows::revision(probe));
@@ -209,13 +209,13 @@ fn listener_is_denied(probe: &Probe) -> bool {
 ///
 /// Until now the socket looked like a client, so this is when it is reported.
 #[inline(always)]
-fn hear_datagram(probe: &Probe) -> bool {
+fn check_datagram_listener(probe: &Probe) -> bool {
     let (context, packet) = (probe.context(), &probe.scratch.packet);
     let settles = |from| flows::change_role(probe, from, socket_role::SETTLED);
     if !settles(socket_role::UNKNOWN) && !settles(socket_role::BOUND) {
         return !listener_is_denied(probe);
     }
-    probe.aim(kind::LISTEN, packet.bound.get(), packet.local_port.get(), UDP);
+    probe.set_endpoint(kind::LISTEN, packet.bound.get(), packet.local_port.get(), UDP);
     let acting = flows::listen_rules(probe, true);
     if acting != 0 && probe.conclude::<false>(acting, Timing::Before) {
         return false;
@@ -274,10 +274,10 @@ fn begin<const OUT: bool>(probe: &Probe) -> bool {
         {
             return true;
         }
-        if !hear_datagram(probe) {
+        if !check_datagram_listener(probe) {
             return false;
         }
-        probe.aim(kind::FLOW, far, port, UDP);
+        probe.set_endpoint(kind::FLOW, far, port, UDP);
         key_flow(probe);
         probe.flag(flag::INBOUND);
     }

@@ -75,7 +75,7 @@ fn bind(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
     let Some(slot) = runtime::acting().filter(|_| port(ctx) != 0) else { return 1 };
     let allowed = with_probe(slot, kind::LISTEN, |probe| {
         let datagrams = ctx_field!(ctx.sock_addr, type_) == SOCK_DGRAM;
-        probe.aim(kind::LISTEN, address(), port(ctx), if datagrams { UDP } else { TCP });
+        probe.set_endpoint(kind::LISTEN, address(), port(ctx), if datagrams { UDP } else { TCP });
         header!(probe.context(), cookie).set(cookie(ctx));
         let allowed = flows::listen::<false>(probe, false);
         if allowed && datagrams {

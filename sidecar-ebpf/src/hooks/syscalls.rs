@@ -250,7 +250,7 @@ fn named(probe: &Probe, plan: &Plan) {
             return;
         }
     }
-    walk.spell(probe.context(), folder(first), Pointer::User(string), size);
+    walk.resolve_string(probe.context(), folder(first), Pointer::User(string), size);
     if matches!(op, FileOp::Reach | FileOp::Write | FileOp::LinkFrom) {
         // These can follow a symlink at the path's end.
         probe.flag(flag::UNRESOLVED);
@@ -260,7 +260,7 @@ fn named(probe: &Probe, plan: &Plan) {
         return;
     }
     let killed = probe.stopped();
-    walk.spell(
+    walk.resolve_string(
         probe.context(),
         folder(second),
         Pointer::User(probe.argument(second.string)),
@@ -291,7 +291,7 @@ fn listened(probe: &Probe, descriptor: u32) {
         _ => return,
     };
     probe.stamp();
-    probe.aim(kind::LISTEN, address, follow!(sock, sock_port as u16), TCP);
+    probe.set_endpoint(kind::LISTEN, address, follow!(sock, sock_port as u16), TCP);
     // The call has returned, but the ingress hook lets nobody reach a listener that is denied.
     flows::listen::<true>(probe, true);
 }

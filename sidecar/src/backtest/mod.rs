@@ -53,7 +53,7 @@ pub fn score(table: &Table, train: Option<Table>, detector: Detector) -> Result<
         scorer.push(&values, step.after(table.seconds(row)))
     };
     if let Some(train) = train {
-        let metrics = train.places_of(&table.names)?;
+        let metrics = train.columns_of(&table.names)?;
         train.oldest_first().for_each(|row| drop(push(&train, &metrics, row)));
     }
     let metrics: Vec<usize> = (0..table.names.len()).collect();

@@ -180,7 +180,7 @@ impl Table {
     }
 
     /// The column index of each of the metrics `names`. Metrics that share a name are matched in order.
-    pub(super) fn places_of(&self, names: &[String]) -> Result<Vec<usize>, Error> {
+    pub(super) fn columns_of(&self, names: &[String]) -> Result<Vec<usize>, Error> {
         let mut taken = BTreeSet::new();
         let place = |name: &String| {
             let found = (0..self.names.len()).find(|&at| {

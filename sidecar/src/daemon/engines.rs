@@ -157,7 +157,7 @@ fn subject(event: &EngineEvent) -> Option<&String> {
 }
 
 impl Daemon {
-    pub(super) fn hear_of_cgroups(&mut self, event: EngineEvent) {
+    pub(super) fn handle_cgroup_event(&mut self, event: EngineEvent) {
         match event {
             EngineEvent::Known(Description { cgroup: Some(path), .. }) => self.find_cgroup(&path),
             EngineEvent::Removed { id } if !self.engines.containers.contains_key(&id) => {
@@ -175,7 +175,7 @@ impl Daemon {
     }
 
     /// Handles an event from the engine at index `place` in `Links::all`.
-    pub(super) fn hear(&mut self, place: usize, event: EngineEvent) {
+    pub(super) fn handle_engine_event(&mut self, place: usize, event: EngineEvent) {
         let known = subject(&event).and_then(|id| self.engines.containers.get(id));
         if known.is_some_and(|known| known.owner != place) {
             return;

@@ -242,7 +242,7 @@ impl Daemon {
         }
         unevaluated.into_iter().for_each(|observation| self.observe(since, id, observation));
         self.claim_trace(id);
-        self.tell_untraced(id);
+        self.report_untraced(id);
         self.look_at(id, kernel::now());
     }
 
@@ -310,7 +310,7 @@ impl Daemon {
         self.rematch(cgroup);
         if gains_guest_kernel {
             self.watched.get_mut(&cgroup).into_iter().for_each(Watched::release);
-            self.tell_coverage(cgroup);
+            self.report_coverage(cgroup);
         }
     }
 
@@ -360,7 +360,7 @@ impl Daemon {
                 !self.watched.contains_key(&cgroup) && !self.provisional.contains_key(&cgroup);
             if let (true, Ok(Some(slot))) = (is_orphan, self.probes.tables.slot_of(cgroup)) {
                 if slot.cut.get() != 0 {
-                    Watched::let_go(
+                    Watched::release_slot(
                         &slot,
                         self.hierarchy.with_ids(|id| id == cgroup).first(),
                         false,

@@ -58,7 +58,7 @@ impl Health {
     }
 
     /// Handles the probes' canary event, which counts only if they resolved this program's path.
-    pub fn hear_canary(&mut self, event: &RawEvent) {
+    pub fn handle_canary(&mut self, event: &RawEvent) {
         let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
         let name = |path: &std::path::Path| {
             path.file_name()
@@ -160,7 +160,7 @@ impl Daemon {
     }
 
     /// Tells the sinks which breakers are open. A plain cgroup that does not run has been removed.
-    pub(super) fn tell_sinks(&mut self) {
+    pub(super) fn update_sinks(&mut self) {
         let dormant = self.pipeline.dormant();
         let live = self.pipeline.contained().skip(dormant.len());
         let stopped = dormant.iter().filter(|contained| !contained.sandbox.image.is_empty());
@@ -215,7 +215,7 @@ impl Daemon {
         let control = &self.probes.tables.control;
         let (missed, lost) = (control.missed.take(), control.lost_changes.take());
         for (count, what) in [
-            (missed, "acts went unjudged, as too many probes ran at once"),
+            (missed, "events were not checked against the rules, as too many probes ran at once"),
             (lost, "cgroups were made or removed while the ring was full"),
         ] {
             if count > 0 {

@@ -171,7 +171,7 @@ impl Daemon {
         let message = if self.probes.carry_on {
             format!(
                 "no daemon ran for {}: the probes went on enforcing, and the hits and acts that they kept follow; \
-                 rates and resources were not judged, and flows that were open are not logged",
+                 rates and resources were not checked, and flows that were open are not logged",
                 text::span(now.since(Moment(control.last_beat.get())))
             )
         } else if self.timers.others_wait_since.is_some() {
@@ -204,7 +204,7 @@ impl Daemon {
         let (slot, profile) = match (slot, wanted) {
             (Some(slot), Some(profile)) => (slot, profile),
             (slot, _) => {
-                slot.iter().for_each(|slot| Watched::let_go(slot, cgroup.as_ref(), false));
+                slot.iter().for_each(|slot| Watched::release_slot(slot, cgroup.as_ref(), false));
                 slot.into_iter().for_each(|slot| self.dismiss(id, slot));
                 self.detach_from(&description);
                 self.ownership.release(id);

@@ -364,8 +364,8 @@ impl Daemon {
                 Done::Trained(key, Some(models)) => self.pipeline.baselines().get_mut(&key).install(models),
                 Done::Trained(key, None) => tracing::error!("the training for the baseline {key} failed"),
             },
-            (engine, event) = self.engines.links.next() => self.hear(engine, event),
-            Some(event) = self.engines.cgroup_events.recv() => self.hear_of_cgroups(event),
+            (engine, event) = self.engines.links.next() => self.handle_engine_event(engine, event),
+            Some(event) = self.engines.cgroup_events.recv() => self.handle_cgroup_event(event),
             Some(news) = self.traces.news.recv() => self.take_traces(Some(news)),
             Some(call) = self.calls.recv() => {
                 self.publish_outputs();
@@ -378,7 +378,7 @@ impl Daemon {
                 self.poll_cpu();
                 self.keep_time();
                 self.report_exposures();
-                self.tell_sinks();
+                self.update_sinks();
             }
         }
         self.apply_effects();

@@ -214,7 +214,7 @@ impl Daemon {
             (opened, _) => opened.ok().filter(|cgroup| cgroup.id() == id),
         };
         if wanted.is_none() {
-            Watched::let_go(&provisional.slot, cgroup.as_ref(), false);
+            Watched::release_slot(&provisional.slot, cgroup.as_ref(), false);
             // A probe may be stopping its first program right now, so release it once more before dismissing it.
             if provisional.slot.config.has(mode::START_CUT) {
                 let config = mode::START_CUT | mode::DENY | mode::HOLD;

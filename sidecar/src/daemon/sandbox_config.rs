@@ -81,14 +81,14 @@ impl Daemon {
             return false;
         };
         let config =
-            self.first_orders(&container.description, &profile, container.details.as_deref());
+            self.first_config(&container.description, &profile, container.details.as_deref());
         // If the map is full, the container is provisional until its cgroup's event has been read.
         self.probes.tables.expect(id, &config);
         true
     }
 
     /// The config with which a container starts.
-    pub(super) fn first_orders(
+    pub(super) fn first_config(
         &self,
         sandbox: &Description,
         profile: &Arc<Profile>,

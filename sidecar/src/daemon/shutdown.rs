@@ -33,15 +33,15 @@ impl Daemon {
     /// a sandbox is contained or the config says to keep enforcing.
     pub async fn stop(self) -> anyhow::Result<()> {
         let keep = self.rulebook.config.daemon.keep_enforcing;
-        self.part(keep).await
+        self.shut_down(keep).await
     }
 
     /// Like [`Self::stop`], but the probes go on enforcing, for the next daemon to take over.
     pub async fn hand_over(self) -> anyhow::Result<()> {
-        self.part(true).await
+        self.shut_down(true).await
     }
 
-    async fn part(mut self, keep: bool) -> anyhow::Result<()> {
+    async fn shut_down(mut self, keep: bool) -> anyhow::Result<()> {
         let began = Instant::now();
         let settling = async {
             self.catch_up();
@@ -131,7 +131,7 @@ impl Daemon {
         for (id, provisional) in std::mem::take(&mut self.provisional) {
             let cgroup = self.hierarchy.open(&provisional.path).ok();
             self.probes.tables.dismiss(id);
-            Watched::let_go(&provisional.slot, cgroup.as_ref(), false);
+            Watched::release_slot(&provisional.slot, cgroup.as_ref(), false);
         }
     }
 

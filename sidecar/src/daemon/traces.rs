@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::watched::Watched;
 use super::{Daemon, Done};
-use crate::engine::gvisor::{News, Runsc, Sink, Tally, Traced};
+use crate::engine::gvisor::{Runsc, Sink, Tally, TraceMessage, Traced};
 use crate::kernel;
 use crate::sandbox::Hierarchy;
 
@@ -54,8 +54,7 @@ impl Trace {
             .counts
             .extend(Tally::SIGNALS.map(|signal| (signal, 0)).into_iter().chain(tally.counts));
         (sample.calls, sample.opens_seen) = (tally.calls.into_iter().collect(), tally.opens_seen);
-        let message =
-            "its trace came faster than it could be read, and what was lost was not judged";
+        let message = "its trace came faster than it could be read, and what was lost was not checked against the rules";
         let gap =
             GapRecord { lost: "trace".into(), count: Some(tally.lost), message: message.into() };
         (tally.lost > 0).then_some(Observation::Gap(gap))
@@ -68,7 +67,7 @@ pub struct Traces {
     runsc: Option<Arc<Runsc>>,
     /// Whether runsc is being run. Requests go one at a time, so that a restart does not spawn many processes at once.
     is_asking: bool,
-    pub news: mpsc::Receiver<News>,
+    pub news: mpsc::Receiver<TraceMessage>,
     unclaimed: HashMap<Arc<str>, Unclaimed>,
     held: usize,
 }
@@ -135,9 +134,9 @@ impl Traces {
 
 impl Daemon {
     /// Processes `first`, if given, and a batch of the queued trace messages.
-    pub(super) fn take_traces(&mut self, first: Option<News>) {
+    pub(super) fn take_traces(&mut self, first: Option<TraceMessage>) {
         let waiting = std::iter::from_fn(|| self.traces.news.try_recv().ok()).take(BATCH);
-        for News { id, what } in first.into_iter().chain(waiting).collect::<Vec<_>>() {
+        for TraceMessage { id, what } in first.into_iter().chain(waiting).collect::<Vec<_>>() {
             let is_open = |cgroup: &CgroupId| {
                 self.watched.get(cgroup).is_some_and(|one| one.guest.trace.tally.is_some())
             };
@@ -198,7 +197,7 @@ impl Daemon {
         self.traces.held -= trace.events.len();
         watched.guest.trace.tally = Some(trace.tally);
         if !std::mem::replace(&mut watched.guest.trace.is_on, true) {
-            self.tell_coverage(cgroup);
+            self.report_coverage(cgroup);
         }
         trace.events.into_iter().for_each(|(time, event)| self.traced(cgroup, time, *event));
     }
@@ -223,7 +222,7 @@ impl Daemon {
         self.observe(time, cgroup, Observation::Did { event, evaluated });
     }
 
-    pub(super) fn tell_coverage(&mut self, cgroup: CgroupId) {
+    pub(super) fn report_coverage(&mut self, cgroup: CgroupId) {
         if let Some(coverage) = self.watched.get(&cgroup).map(|one| one.coverage(self.probes.tier))
         {
             self.observe(kernel::now(), cgroup, Observation::Covered(coverage));
@@ -245,8 +244,8 @@ impl Daemon {
         let never_began = trace.is_on && trace.tally.is_none() && (is_silent || ends);
         if never_began || trace.silent_since.is_some_and(|since| now.since(since) >= SILENCE) {
             (trace.is_on, trace.tally) = (false, None);
-            self.tell_untraced(cgroup);
-            self.tell_coverage(cgroup);
+            self.report_untraced(cgroup);
+            self.report_coverage(cgroup);
         }
         // A frozen sandbox could not answer, and the work of answering would make a runtime's own pause look broken.
         if !ends && state == Some(RunState::Running) {
@@ -307,7 +306,7 @@ impl Daemon {
     }
 
     /// Logs that a gVisor sandbox has no trace, if it was meant to have one.
-    pub(super) fn tell_untraced(&mut self, cgroup: CgroupId) {
+    pub(super) fn report_untraced(&mut self, cgroup: CgroupId) {
         let is_untraced = |watched: &Watched| {
             watched.description.runtime == Some(Runtime::Gvisor) && !watched.guest.trace.is_on
         };

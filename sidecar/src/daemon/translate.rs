@@ -25,7 +25,7 @@ impl Daemon {
         for raw in events {
             let (cgroup, urgent) = (raw.cgroup(), raw.ring == Ring::Hits);
             match (raw.header.kind, self.watched.get_mut(&cgroup)) {
-                (kind::CANARY, _) => self.health.hear_canary(&raw),
+                (kind::CANARY, _) => self.health.handle_canary(&raw),
                 (kind::MADE, _) => self.made(&raw),
                 (kind::REMOVED, Some(watched)) => watched.removed = Some(raw.time()),
                 (kind::REMOVED, None) => {

@@ -359,12 +359,16 @@ impl Watched {
 
     /// Restores the sandbox's network, continues its held processes, and resets its rules' counts.
     pub fn release(&mut self) {
-        Self::let_go(&self.slot, self.cgroup.as_ref(), std::mem::take(&mut self.may_hold_unknown));
+        Self::release_slot(
+            &self.slot,
+            self.cgroup.as_ref(),
+            std::mem::take(&mut self.may_hold_unknown),
+        );
     }
 
     /// Like [`Self::release`], for a bare slot. With `all`, every process in the cgroup gets SIGCONT.
-    pub fn let_go(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
-        slot.count_afresh();
+    pub fn release_slot(slot: &Slot, cgroup: Option<&Cgroup>, all: bool) {
+        slot.reset_counts();
         slot.over_ceiling.set(0);
         slot.cut.set(0);
         Self::continue_held(slot, cgroup, all);

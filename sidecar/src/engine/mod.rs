@@ -212,7 +212,7 @@ fn lacks_descriptors(error: &std::io::Error) -> bool {
 }
 
 /// Retries for as long as no file descriptor is free, which is not the engine's fault.
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+async fn retry_while_out_of_descriptors<T, F: Future<Output = Result<T, Error>>>(
     ask: impl Fn() -> F,
 ) -> Result<T, Error> {
     loop {

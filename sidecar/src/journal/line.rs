@@ -12,7 +12,7 @@ use tlog_tiles::Hash;
 use super::tree::Tree;
 
 /// The longest line that is written or read, with its newline.
-pub const LONGEST: usize = 1 << 20;
+pub const MAX_LINE_BYTES: usize = 1 << 20;
 
 const OPENING: &[u8] = br#"{"v":1,"seq":"#;
 const BEFORE_PREV: &[u8] = br#","prev":""#;

@@ -133,7 +133,7 @@ impl Cgroup {
 
     /// Stops believing the runtime's reported pause, until the runtime reports a resume.
     pub fn doubt_halt(&self) {
-        *self.halt() = Halt::Belied;
+        *self.halt() = Halt::StillActive;
     }
 
     /// Whether the runtime has reported a pause through [`Self::set_halted`], believed or not.

@@ -18,7 +18,7 @@ pub enum Halt {
     /// The runtime has reported a pause since `began`. At the time `then`, it had used this much `cpu`.
     Since { runtime: Runtime, began: Instant, then: Instant, cpu: Duration },
     /// The runtime reports a pause, but the workload is still active.
-    Belied,
+    StillActive,
 }
 
 impl Halt {
@@ -30,7 +30,7 @@ impl Halt {
     pub fn note_work(&mut self, now: Instant, span: Duration) {
         if matches!(*self, Self::Since { began, .. } if now.duration_since(began) > span + STRAGGLING)
         {
-            *self = Self::Belied;
+            *self = Self::StillActive;
         }
     }
 
@@ -44,11 +44,11 @@ impl Halt {
         };
         let span = now.duration_since(then);
         if cpu.saturating_sub(before) > SLACK + span.mul_f64(share) {
-            *self = Self::Belied;
+            *self = Self::StillActive;
         } else if span >= STRETCH {
             *self = Self::Since { runtime, began, then: now, cpu };
         }
-        *self != Self::Belied
+        *self != Self::StillActive
     }
 }
 

@@ -30,7 +30,7 @@ fn call(name: &str) -> Thing<'_> {
 fn baseline<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Baseline {
     let (mut baseline, settings) = (Baseline::new(), BaselineSettings::default());
     for thing in things.into_iter().chain([call("read"), Thing::Program("/bin/sh")]) {
-        baseline.meet(&mut Tracker::new(), &settings, thing, Context::default());
+        baseline.observe_thing(&mut Tracker::new(), &settings, thing, Context::default());
     }
     baseline
 }

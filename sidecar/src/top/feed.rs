@@ -18,7 +18,7 @@ use crate::journal::read::{Record, Tail};
 /// How often the daemon is asked. Its signals change no more often.
 pub const EVERY: Duration = Duration::from_secs(1);
 
-pub enum News {
+pub enum Update {
     Status(Result<Box<Status>, String>),
     Alerts(Result<VecDeque<Alert>, String>),
     Keys(Vec<Key>),
@@ -34,33 +34,33 @@ pub struct Alert {
     pub record: Box<AlertRecord>,
 }
 
-pub fn start(state_dir: &Path, sender: &Sender<News>) -> io::Result<()> {
+pub fn start(state_dir: &Path, sender: &Sender<Update>) -> io::Result<()> {
     let folder = state_dir.to_owned();
     let mut next = Instant::now();
     repeat(sender, move || {
         next = Instant::now().max(next + EVERY);
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
-        News::Status(status(&folder))
+        Update::Status(status(&folder))
     })?;
 
     let mut tail = Tail::recent(state_dir).containing(r#""kind":"alert""#);
     let mut pause = Duration::ZERO;
     repeat(sender, move || {
         std::thread::sleep(std::mem::replace(&mut pause, EVERY));
-        News::Alerts(alerts(&mut tail))
+        Update::Alerts(alerts(&mut tail))
     })?;
 
     let mut buffer = [0; 4096];
     repeat(sender, move || match io::stdin().read(&mut buffer) {
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => News::Keys(Vec::new()),
-        Ok(0) | Err(_) => News::End(None),
-        Ok(length) => News::Keys(keys::parse(&buffer[..length])),
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Update::Keys(Vec::new()),
+        Ok(0) | Err(_) => Update::End(None),
+        Ok(length) => Update::Keys(keys::parse(&buffer[..length])),
     })
 }
 
 fn repeat(
-    sender: &Sender<News>,
-    mut next: impl FnMut() -> News + Send + 'static,
+    sender: &Sender<Update>,
+    mut next: impl FnMut() -> Update + Send + 'static,
 ) -> io::Result<()> {
     let sender = sender.clone();
     std::thread::Builder::new()
@@ -97,7 +97,7 @@ fn alerts(tail: &mut Tail) -> Result<VecDeque<Alert>, String> {
 }
 
 /// Asks the daemon for the action that the user confirmed, and sends the outcome to the view.
-pub fn act(state_dir: &Path, question: Question, sender: &Sender<News>) -> io::Result<()> {
+pub fn act(state_dir: &Path, question: Question, sender: &Sender<Update>) -> io::Result<()> {
     let (folder, sender) = (state_dir.to_owned(), sender.clone());
     let Question { action, sandbox } = question;
     let request = Request::Act {
@@ -114,6 +114,6 @@ pub fn act(state_dir: &Path, question: Question, sender: &Sender<News>) -> io::R
         _ => Err(control::OTHER_VERSION.into()),
     };
     std::thread::Builder::new()
-        .spawn(move || drop(sender.blocking_send(News::Acted(outcome()))))
+        .spawn(move || drop(sender.blocking_send(Update::Acted(outcome()))))
         .map(drop)
 }

@@ -11,8 +11,8 @@ use std::path::Path;
 use std::time::Instant;
 
 pub use feed::EVERY;
-use feed::News;
-use state::{State, Wish};
+use feed::Update;
+use state::{Intent, State};
 use terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -20,19 +20,19 @@ use tokio::sync::mpsc;
 use crate::api::Status;
 
 /// The most updates that can wait to be shown. Past this, their senders block.
-const MAX_NEWS: usize = 64;
+const MAX_UPDATES: usize = 64;
 
 /// Shows the daemon on `state_dir` until the user leaves. Gives the signal that ended it, if one did.
 pub async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Option<i32>> {
     let listen = |number| signal(SignalKind::from_raw(number));
     let (mut resized, mut suspended, mut continued) =
         (listen(libc::SIGWINCH)?, listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?);
-    let (sender, mut news) = mpsc::channel(MAX_NEWS);
+    let (sender, mut update) = mpsc::channel(MAX_UPDATES);
     for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
         let (mut ending, sender) = (listen(number)?, sender.clone());
         tokio::spawn(async move {
             ending.recv().await;
-            drop(sender.send(News::End(Some(number))).await);
+            drop(sender.send(Update::End(Some(number))).await);
         });
     }
     let mut terminal = Terminal::take(colour)?;
@@ -42,26 +42,26 @@ pub async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Resul
         let (width, height) = terminal.size();
         terminal.show(&view::draw(&mut state, width, height, Instant::now()))?;
         let wishes = tokio::select! {
-            Some(news) = news.recv() => match news {
-                News::End(signal) => return Ok(signal),
-                News::Keys(keys) => keys.into_iter().filter_map(|key| state.press(key)).collect(),
-                news => {
-                    state.hear(news, Instant::now());
+            Some(update) = update.recv() => match update {
+                Update::End(signal) => return Ok(signal),
+                Update::Keys(keys) => keys.into_iter().filter_map(|key| state.press(key)).collect(),
+                update => {
+                    state.apply(update, Instant::now());
                     Vec::new()
                 }
             },
-            _ = suspended.recv() => vec![Wish::Suspend],
-            _ = continued.recv() => vec![Wish::Redraw],
-            _ = resized.recv() => vec![Wish::Redraw],
+            _ = suspended.recv() => vec![Intent::Suspend],
+            _ = continued.recv() => vec![Intent::Redraw],
+            _ = resized.recv() => vec![Intent::Redraw],
             // A stuck daemon sends no updates, and the view has to say so.
             () = tokio::time::sleep(EVERY) => Vec::new(),
         };
-        for wish in wishes {
-            match wish {
-                Wish::Quit => return Ok(None),
-                Wish::Suspend => terminal.suspend()?,
-                Wish::Redraw => terminal.enter()?,
-                Wish::Act(question) => feed::act(state_dir, question, &sender)?,
+        for intent in wishes {
+            match intent {
+                Intent::Quit => return Ok(None),
+                Intent::Suspend => terminal.suspend()?,
+                Intent::Redraw => terminal.enter()?,
+                Intent::Act(question) => feed::act(state_dir, question, &sender)?,
             }
         }
     }

@@ -7,7 +7,7 @@ use sidecar_core::breaker::Position;
 use sidecar_core::model::{Action, RunState, SandboxRef, Signal};
 use sidecar_core::pipeline::SandboxStatus;
 
-use super::feed::{Alert, News};
+use super::feed::{Alert, Update};
 use super::keys::Key;
 use crate::api::Status;
 
@@ -32,7 +32,7 @@ pub struct Question {
 
 /// What a key press asks the main loop to do.
 #[derive(Debug, PartialEq)]
-pub enum Wish {
+pub enum Intent {
     Quit,
     Suspend,
     Redraw,
@@ -89,24 +89,24 @@ impl State {
         state
     }
 
-    pub fn hear(&mut self, news: News, now: Instant) {
-        match news {
-            News::Status(Ok(status)) => {
+    pub fn apply(&mut self, update: Update, now: Instant) {
+        match update {
+            Update::Status(Ok(status)) => {
                 (self.status, self.heard, self.lost) = (*status, now, None);
                 self.remember();
             }
-            News::Status(Err(why)) => {
+            Update::Status(Err(why)) => {
                 self.lost = Some(why);
                 self.history.values_mut().for_each(|past| add(past, [f32::NAN; Signal::COUNT]));
             }
-            News::Alerts(Ok(alerts)) => {
+            Update::Alerts(Ok(alerts)) => {
                 self.alerts.extend(alerts);
                 self.alerts.drain(..self.alerts.len().saturating_sub(MAX_ALERTS));
                 self.unread = None;
             }
-            News::Alerts(Err(why)) => self.unread = Some(why),
-            News::Acted(outcome) => self.outcome = Some(outcome),
-            News::Keys(_) | News::End(_) => {}
+            Update::Alerts(Err(why)) => self.unread = Some(why),
+            Update::Acted(outcome) => self.outcome = Some(outcome),
+            Update::Keys(_) | Update::End(_) => {}
         }
     }
 
@@ -161,20 +161,20 @@ impl State {
             .collect()
     }
 
-    pub fn press(&mut self, key: Key) -> Option<Wish> {
+    pub fn press(&mut self, key: Key) -> Option<Intent> {
         self.outcome = None;
         if let Some(question) = self.question.take().filter(|_| key != Key::Byte(CTRL_C)) {
             return matches!(key, Key::Byte(b'y' | b'Y')).then(|| {
                 self.outcome =
                     Some(Ok(format!("asked to {} {}…", question.action, question.sandbox.name)));
-                Wish::Act(question)
+                Intent::Act(question)
             });
         }
         let page = self.page.max(1) as isize;
         match key {
-            Key::Byte(b'q' | CTRL_C) => return Some(Wish::Quit),
-            Key::Byte(CTRL_Z) => return Some(Wish::Suspend),
-            Key::Byte(CTRL_L) => return Some(Wish::Redraw),
+            Key::Byte(b'q' | CTRL_C) => return Some(Intent::Quit),
+            Key::Byte(CTRL_Z) => return Some(Intent::Suspend),
+            Key::Byte(CTRL_L) => return Some(Intent::Redraw),
             Key::Up | Key::Byte(b'k') => self.go(-1),
             Key::Down | Key::Byte(b'j') => self.go(1),
             Key::PageUp => self.go(-page),

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::feed::News;
+use super::feed::Update;
 use super::keys::{Key, parse};
 use super::line::{Line, Tone, sparkline};
-use super::state::{State, Wish};
+use super::state::{Intent, State};
 use super::view::draw;
 use crate::api::Status;
 
@@ -31,10 +31,10 @@ fn status(sandboxes: &[Value]) -> Status {
 }
 
 fn tell(state: &mut State, sandboxes: &[Value]) {
-    state.hear(News::Status(Ok(status(sandboxes).into())), Instant::now());
+    state.apply(Update::Status(Ok(status(sandboxes).into())), Instant::now());
 }
 
-fn type_in(state: &mut State, keys: &str) -> Vec<Wish> {
+fn type_in(state: &mut State, keys: &str) -> Vec<Intent> {
     parse(keys.as_bytes()).into_iter().filter_map(|key| state.press(key)).collect()
 }
 
@@ -76,7 +76,7 @@ fn a_yes_is_for_the_sandbox_that_was_asked_about_though_the_list_has_moved() {
     assert_eq!(type_in(&mut state, "rny"), []);
     assert_eq!(type_in(&mut state, "r\x1b[200~yes\x1b[201~"), []);
     tell(&mut state, &[sandbox("a", "open")]);
-    let [Wish::Act(question)] = &type_in(&mut state, "y")[..] else {
+    let [Intent::Act(question)] = &type_in(&mut state, "y")[..] else {
         panic!("nothing was asked for")
     };
     assert_eq!(question.sandbox.id, "id-b");

@@ -84,7 +84,7 @@ fn the_fullest_baseline_is_under_a_mebibyte() {
             Thing::Destination(&to),
             Thing::Listener(&to),
         ]) {
-            baseline.meet(&mut tracker, &settings, thing, Context::default());
+            baseline.observe_thing(&mut tracker, &settings, thing, Context::default());
         }
     }
     // No run fills every bin with the largest count that fading allows, so this is an upper bound.

@@ -117,7 +117,7 @@ pub struct Budget {
     blind: BTreeSet<Check>,
     /// The disk check, while it misses some of the sandbox's writes; then the checks already reported for that.
     disk_shortfall: Option<Check>,
-    shortfalls_told: BTreeSet<Check>,
+    shortfalls_logged: BTreeSet<Check>,
 }
 
 impl Budget {
@@ -220,7 +220,7 @@ impl Budget {
         };
         let check = if has_limit { Check::DiskWritten } else { Check::DiskGuard };
         self.disk_shortfall = seen.map(|_| check);
-        let seen = seen.filter(|_| self.shortfalls_told.insert(check))?.into();
+        let seen = seen.filter(|_| self.shortfalls_logged.insert(check))?.into();
         let expected =
             format!("filesystems that can be measured, as {check} cannot hold on others");
         Some(Breach { level: Level::Info, seen, expected }.finding(check))
@@ -228,7 +228,7 @@ impl Budget {
 
     /// Keeps a resumed sandbox from tripping again at once: each exhausted allowance restarts, and a gauge over its
     /// limit may stay there or grow a little. Other allowances are unchanged.
-    pub fn grant_afresh(&mut self) {
+    pub fn renew_allowances(&mut self) {
         for (cause, level) in self.raised.iter_mut().filter(|(_, level)| **level == Level::Critical)
         {
             match *cause {

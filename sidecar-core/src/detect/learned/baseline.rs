@@ -178,7 +178,7 @@ impl Baseline {
             step.values.iter().zip(signals::floors()).map(|(value, floor)| (value / floor).ln_1p());
         let logs: Vec<f64> = logs.collect();
         // A sandbox that has merely gone quiet is unusual too, and no cause for alarm.
-        let alarming = |opinion: &models::Opinion| opinion.unusual && opinion.columns[0].1 > 0.0;
+        let alarming = |opinion: &models::ModelScore| opinion.unusual && opinion.columns[0].1 > 0.0;
         let opinion = self.models.evaluate(&logs, &settings.detectors).into_iter().find(alarming);
         tracker.odd_run = if opinion.is_some() { tracker.odd_run.saturating_add(1) } else { 0 };
         let lasted = tracker.odd_run >= self.rates.persistence().max(MODEL_PERSISTENCE);
@@ -213,7 +213,7 @@ impl Baseline {
     }
 
     /// Notes that a sandbox used `thing`, and learns it unless the sandbox is alerting or broke a rule with it.
-    pub fn meet(
+    pub fn observe_thing(
         &mut self,
         tracker: &mut Tracker,
         settings: &BaselineSettings,

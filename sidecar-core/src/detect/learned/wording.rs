@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::models::Opinion;
+use super::models::ModelScore;
 use super::novelty::Thing;
 use super::pattern::{PatternScore, ROW_SECONDS};
 use super::rates::Departure;
@@ -15,12 +15,12 @@ const PERIODS: [(f64, &str); 4] =
     [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour"), (86_400.0, "a day")];
 
 /// Formats values of one signal, all in the same unit of time.
-struct Teller {
+struct SignalFormat {
     signal: Signal,
     period: (f64, &'static str),
 }
 
-impl Teller {
+impl SignalFormat {
     fn new(signal: Signal, value: f64) -> Self {
         let timeless = signal.is_gauge() || signal == Signal::Cpu || value == 0.0;
         let period = PERIODS.into_iter().find(|(seconds, _)| timeless || value * seconds >= 1.0);
@@ -71,7 +71,7 @@ pub fn departure(departure: &Departure) -> Finding {
     let &Departure { level, value, mean, threshold, score, .. } = departure;
     let signal = Signal::ALL[departure.column];
     let detector = if departure.window == 0 { Detector::ZScore } else { Detector::MovingAverage };
-    let teller = Teller::new(signal, value);
+    let format = SignalFormat::new(signal, value);
     let most = if mean == 0.0 { "or at most" } else { "and at most" };
     Finding {
         level,
@@ -82,8 +82,8 @@ pub fn departure(departure: &Departure) -> Finding {
             expected: mean,
             score,
         },
-        seen: format!("{} for {}", teller.did(value), lasting(departure.seconds)),
-        expected: format!("expected {}, {most} {}", teller.usually(mean), teller.amount(threshold)),
+        seen: format!("{} for {}", format.did(value), lasting(departure.seconds)),
+        expected: format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold)),
         evidence: Evidence::default(),
     }
 }
@@ -91,7 +91,7 @@ pub fn departure(departure: &Departure) -> Finding {
 pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
     let &PatternScore { value, level_before, score, .. } = verdict;
     let signal = Signal::ALL[verdict.column];
-    let teller = Teller::new(signal, value);
+    let format = SignalFormat::new(signal, value);
     Finding {
         level,
         cause: Cause::Signal {
@@ -103,26 +103,26 @@ pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
         },
         seen: format!(
             "{} for {}, unlike anything in its own past",
-            teller.did(value),
+            format.did(value),
             lasting(ROW_SECONDS)
         ),
-        expected: format!("expected {}, as in the last hour", teller.usually(level_before)),
+        expected: format!("expected {}, as in the last hour", format.usually(level_before)),
         evidence: Evidence::default(),
     }
 }
 
 /// The finding of a trained model, which names each signal behind its score.
 pub fn odd_mix(
-    opinion: &Opinion,
+    opinion: &ModelScore,
     values: &[f64],
     usual: impl Fn(usize) -> f64,
     seconds: u32,
 ) -> Finding {
     let (mut seen, mut expected) = (Vec::new(), Vec::new());
     for &(column, _) in opinion.columns.iter().filter(|(column, _)| !values[*column].is_nan()) {
-        let teller = Teller::new(Signal::ALL[column], values[column]);
-        seen.push(teller.did(values[column]));
-        expected.push(teller.usually(usual(column)));
+        let format = SignalFormat::new(Signal::ALL[column], values[column]);
+        seen.push(format.did(values[column]));
+        expected.push(format.usually(usual(column)));
     }
     let (column, score) = opinion.columns[0];
     Finding {

@@ -52,7 +52,7 @@ impl Provisional {
     }
 
     pub(super) fn release(&self, hierarchy: &Hierarchy) {
-        Watched::let_go(&self.slot, hierarchy.open(&self.path).ok().as_ref(), false);
+        Watched::release_slot(&self.slot, hierarchy.open(&self.path).ok().as_ref(), false);
     }
 
     /// Lets the program of the exec `event` go on if it is the runtime's own.
@@ -163,7 +163,7 @@ impl Daemon {
             config.flags.set(mode::START_CUT | mode::UNPLACED);
             self.probes.tables.expect(id, &config);
         } else if let Some((sandbox, profile)) = self.likely_profile(pending, None) {
-            let config = self.first_orders(&sandbox, &profile, None);
+            let config = self.first_config(&sandbox, &profile, None);
             self.probes.tables.expect(id, &config);
         } else {
             self.probes.tables.forget(id);
@@ -208,7 +208,7 @@ impl Daemon {
         left.filter(|one| one.waits_for_rules()).for_each(|one| one.release(&self.hierarchy));
         if was_held && self.cgroup_of(id).is_none() {
             let message = format!(
-                "{name} was let start with no rules, as its engine had not told whether a profile takes it"
+                "{name} started with no rules, as its engine had not said whether a profile matches it"
             );
             self.record_gap("start", Some(1), message);
         }

@@ -105,7 +105,7 @@ impl Follower<'_> {
                     next_listing = due.pop().unwrap_or(Instant::now() + LIST_EVERY);
                     false
                 }
-                Some(envelope) = change => self.hear(envelope?).await,
+                Some(envelope) = change => self.forward_event(envelope?).await,
                 () = self.cri.refresh.notified() => true,
             };
             if changed {
@@ -116,7 +116,7 @@ impl Follower<'_> {
     }
 
     /// Forwards a pause or a resume. Returns true for any other event, which calls for a new listing.
-    async fn hear(&self, envelope: Envelope) -> bool {
+    async fn forward_event(&self, envelope: Envelope) -> bool {
         let state = match envelope.topic.as_str() {
             "/tasks/paused" => RunState::Paused,
             "/tasks/resumed" => RunState::Running,
@@ -136,7 +136,7 @@ impl Follower<'_> {
         let mut is_whole = true;
         for listed in &containers {
             if !self.known.contains_key(&listed.id) && !self.pods.holds(&listed.id) {
-                match self.meet(listed).await {
+                match self.discover(listed).await {
                     Ok(()) => {}
                     Err(Error::Refused { status: grpc::NOT_FOUND, .. }) => continue,
                     // One odd container must not hide the rest.
@@ -172,7 +172,7 @@ impl Follower<'_> {
         Ok(is_whole)
     }
 
-    async fn meet(&mut self, listed: &Container) -> Result<(), Error> {
+    async fn discover(&mut self, listed: &Container) -> Result<(), Error> {
         let about = |id: &String| StatusRequest { id: id.clone(), verbose: true };
         let container = self.cri.ask(RUNTIME, "ContainerStatus", about(&listed.id));
         let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about(&listed.pod_sandbox_id));

@@ -18,7 +18,9 @@ use super::client::Client;
 use super::describe::{self, Layout};
 use super::images::{Lookup, Names};
 use super::roster::{ACTIONS, IMAGE_ACTIONS, Roster};
-use crate::engine::{About, Details, EngineEvent, Error, Wanted, patiently, within};
+use crate::engine::{
+    About, Details, EngineEvent, Error, Wanted, retry_while_out_of_descriptors, within,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -217,7 +219,11 @@ fn subscription(since: Timestamp, until: Option<Timestamp>) -> EventsOptions {
 async fn hangs(client: &Client) -> Error {
     loop {
         sleep(PING_EVERY).await;
-        let ping = || patiently(|| within(TIME_TO_PING, client.answer(client.api.ping())));
+        let ping = || {
+            retry_while_out_of_descriptors(|| {
+                within(TIME_TO_PING, client.answer(client.api.ping()))
+            })
+        };
         if ping().await.is_err()
             && let Err(error) = ping().await
         {
@@ -254,7 +260,7 @@ pub async fn list(
     client: &Client,
     known: HashSet<String>,
 ) -> Result<Vec<(Description, RunState)>, Error> {
-    let listed = patiently(|| within(TIME_TO_ANSWER, client.list())).await?;
+    let listed = retry_while_out_of_descriptors(|| within(TIME_TO_ANSWER, client.list())).await?;
     let mut listing: Vec<_> = listed.iter().filter_map(describe::from_listing).collect();
     drop(listed);
     let retagged = listing.iter_mut().map(|(description, _)| description);
@@ -277,7 +283,7 @@ async fn inspect(
     id: String,
 ) -> (String, Option<(Description, Details)>) {
     let found = within(TIME_TO_ANSWER, async {
-        let container = patiently(|| client.inspect(&id)).await?;
+        let container = retry_while_out_of_descriptors(|| client.inspect(&id)).await?;
         let owner = match describe::network_owner(&container) {
             Some(owner) => client.inspect(owner).await.ok(),
             None => None,

@@ -135,7 +135,7 @@ impl Roster {
             self.know(description);
         } else {
             let image = description.image.clone();
-            self.meet(description, &image);
+            self.discover(description, &image);
         }
 
         if let Some(overtaken) = &mut self.overtaken {
@@ -238,7 +238,7 @@ impl Roster {
                 }
                 self.know(description);
             } else {
-                self.meet(description, &image);
+                self.discover(description, &image);
             }
             if self.containers.get(&id).is_none_or(|known| known.state != state) {
                 self.set_state(&id, state);
@@ -331,7 +331,7 @@ impl Roster {
     }
 
     /// Adds a new container, whose image has the name or id `image`.
-    fn meet(&mut self, mut description: Description, image: &str) {
+    fn discover(&mut self, mut description: Description, image: &str) {
         let (id, names) = (description.id.clone(), self.images.get(image));
         name_image(&mut description, names.as_deref().unwrap_or_default());
         if self.containers.len() >= MAX_CONTAINERS {

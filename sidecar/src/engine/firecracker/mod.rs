@@ -146,7 +146,7 @@ impl Firecracker {
         match &mut place.microvm {
             Some(microvm) => news.extend(microvm.ask().await),
             None => {
-                let met = self.meet(path).await;
+                let met = self.discover(path).await;
                 place.misses = if met.is_err() { place.misses.saturating_add(1) } else { 0 };
                 let trouble = met.as_ref().err().filter(|_| place.misses >= MAX_MISSES);
                 place.trouble = trouble.map(|error| format!("{}: {error}", path.display()));
@@ -164,7 +164,7 @@ impl Firecracker {
     }
 
     /// The microVM at a socket or in a cgroup, if one runs there.
-    async fn meet(&self, path: &Path) -> Result<Option<Microvm>, Error> {
+    async fn discover(&self, path: &Path) -> Result<Option<Microvm>, Error> {
         if self.cgroups.is_some() {
             let cgroup = self.hierarchy.open(path).ok().filter(Cgroup::populated);
             return Ok(cgroup.map(|cgroup| {

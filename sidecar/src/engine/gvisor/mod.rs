@@ -39,7 +39,7 @@ const TIME_TO_GREET: Duration = Duration::from_secs(5);
 const MAX_WAITING: usize = 1024;
 
 /// A message from the trace of the container `id`.
-pub struct News {
+pub struct TraceMessage {
     /// The container.
     pub id: Arc<str>,
     /// What happened.
@@ -101,7 +101,7 @@ impl Sink {
         hierarchy: &Hierarchy,
         most: usize,
         runsc: Option<Arc<Runsc>>,
-    ) -> io::Result<(Self, mpsc::Receiver<News>)> {
+    ) -> io::Result<(Self, mpsc::Receiver<TraceMessage>)> {
         let address = SocketAddrUnix::new(path)?;
         if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
             && net::connect(seqpacket()?, &address) == Err(Errno::CONNREFUSED)
@@ -159,7 +159,7 @@ fn follow(
     connection: &OwnedFd,
     hierarchy: &Hierarchy,
     runsc: Option<&Runsc>,
-    daemon: &mpsc::Sender<News>,
+    daemon: &mpsc::Sender<TraceMessage>,
 ) -> Option<()> {
     let pid = sockopt::socket_peercred(connection).ok()?.pid.as_raw_pid().unsigned_abs();
     let mut buffer = vec![0; MAX_PACKET_BYTES];
@@ -185,7 +185,7 @@ fn follow(
     net::send(connection, &Handshake { version: VERSION }.encode_to_vec(), SendFlags::NOSIGNAL)
         .ok()?;
 
-    let tell = |what| daemon.blocking_send(News { id: id.clone(), what }).ok();
+    let tell = |what| daemon.blocking_send(TraceMessage { id: id.clone(), what }).ok();
     let tally = Arc::<Mutex<Tally>>::default();
     tell(Traced::Began(tally.clone()))?;
     while !daemon.is_closed() {

@@ -158,7 +158,7 @@ impl Reader {
     }
 
     /// Counts `act`, and returns whether it is still within this second's limit on repeats.
-    fn is_news(&mut self, act: impl Hash) -> bool {
+    fn is_within_repeat_limit(&mut self, act: impl Hash) -> bool {
         if self.recent.len() == MAX_RECENT {
             self.recent.clear();
         }
@@ -237,7 +237,8 @@ impl Reader {
         let pid = call.context.unwrap_or_default().pid;
         let program =
             self.processes.get(&pid).map(|(_, program)| self.recent.hasher().hash_one(program));
-        self.is_news((syscall, program)).then(|| self.event(pid, Subject::Syscall(syscall)))
+        self.is_within_repeat_limit((syscall, program))
+            .then(|| self.event(pid, Subject::Syscall(syscall)))
     }
 
     fn open(&mut self, open: Open, tally: &mut Tally) -> Option<Event> {
@@ -249,7 +250,7 @@ impl Reader {
             tally.count(Signal::Writes);
         }
         let file = spelled(if open.folder.is_empty() { &cwd } else { &open.folder }, &open.path);
-        if !self.is_news((pid, op as u8, &file.path)) {
+        if !self.is_within_repeat_limit((pid, op as u8, &file.path)) {
             return None;
         }
         tally.opens_seen += 1;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use sidecar_core::breaker::Position;
 use sidecar_core::model::{CgroupId, Moment, Readings, RunState, SandboxRef, Signal};
-use sidecar_core::pipeline::{Contained, Glance, Pipeline, SandboxStatus};
+use sidecar_core::pipeline::{Contained, Pipeline, SandboxStatus, StatusView};
 
 use super::ledger::{Account, Ended, Ledger, add};
 
@@ -74,7 +74,7 @@ fn claim(account: &Account, least: Claim, now: Timestamp) -> (Claim, bool) {
 }
 
 impl Census {
-    fn take(&mut self, glance: &Glance<'_>) {
+    fn take(&mut self, glance: &StatusView<'_>) {
         *self.states.entry((glance.state, glance.breaker)).or_default() += 1;
         for (kind, how) in glance.coverage {
             match self.coverage.iter_mut().find(|known| (&known.0, &known.1) == (kind, how)) {

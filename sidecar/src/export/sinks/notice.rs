@@ -13,7 +13,7 @@ use crate::journal::Checkpoint;
 use crate::journal::read::Record;
 
 /// The most characters in a sentence. The record has everything whole.
-const LONGEST: usize = 1000;
+const MAX_SENTENCE_CHARS: usize = 1000;
 /// The most pauses whose reasons are remembered for their resumes.
 const MAX_PAUSES: usize = 1024;
 
@@ -123,7 +123,7 @@ pub fn is_own(by: &str) -> bool {
 
 /// Text from a sandbox, made short and safe to show.
 pub fn clean(text: &str) -> String {
-    abridged(&printable(text), LONGEST).into_owned()
+    abridged(&printable(text), MAX_SENTENCE_CHARS).into_owned()
 }
 
 fn id_of(bytes: &[u8]) -> String {

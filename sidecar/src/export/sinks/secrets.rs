@@ -9,7 +9,7 @@ use sidecar_core::config::{SecretSource, SinkLogin, SinkSettings, SinkUrl, sink_
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 /// The most bytes in a file of secrets.
-const LONGEST: u64 = 64 << 10;
+const MAX_FILE_BYTES: u64 = 64 << 10;
 /// A shorter part of a URL is a word such as `hooks`, and no token.
 const SHORTEST_TOKEN: usize = 8;
 
@@ -129,9 +129,10 @@ fn text(place: &SecretSource) -> Result<String, SecretError> {
         SecretSource::File(path) => {
             // Opening a FIFO that has no writer would block for ever.
             let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-            let read = file.and_then(|file| file.take(LONGEST + 1).read_to_string(&mut text));
+            let read =
+                file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
             if read.map_err(|error| fault(place, format!("cannot be read: {error}")))? as u64
-                > LONGEST
+                > MAX_FILE_BYTES
             {
                 return Err(fault(place, "is larger than 64 KiB; check that it is the right file"));
             }

@@ -15,7 +15,7 @@ use super::{FORMAT, Header, Proven, VERSION};
 use crate::journal::checkpoint::{Checkpoint, decode};
 use crate::journal::error::{At, Error};
 use crate::journal::keys::PublicKey;
-use crate::journal::line::LONGEST;
+use crate::journal::line::MAX_LINE_BYTES;
 use crate::journal::read::Record;
 use crate::journal::trust::Trust;
 use crate::journal::verify::{Outside, Verdict};
@@ -63,8 +63,11 @@ fn check(path: &Path, outside: &Outside) -> Result<(Checked, Option<PublicKey>),
     let mut file = BufReader::new(File::open(path).map_err(|error| unusable(error.to_string()))?);
     let mut next_line = || loop {
         let mut line = Vec::new();
-        let read =
-            file.by_ref().take(4 * LONGEST as u64).read_until(b'\n', &mut line).at("read", path)?;
+        let read = file
+            .by_ref()
+            .take(4 * MAX_LINE_BYTES as u64)
+            .read_until(b'\n', &mut line)
+            .at("read", path)?;
         if read == 0 || !line.trim_ascii().is_empty() {
             return Ok::<_, Error>((read > 0).then_some(line));
         }

@@ -8,7 +8,7 @@ use memchr::memmem::Finder;
 use memchr::{memchr, memrchr};
 
 use crate::journal::error::{At, Error};
-use crate::journal::line::LONGEST;
+use crate::journal::line::MAX_LINE_BYTES;
 use crate::store::FileId;
 
 /// Small enough to stay in the CPU's cache between the read and the search.
@@ -74,7 +74,7 @@ impl Lines {
                 None if read < self.buffer.len() => {
                     return Ok(Some(Line::End { partial: read > 0 }));
                 }
-                None if read < LONGEST => self.buffer.resize(LONGEST, 0),
+                None if read < MAX_LINE_BYTES => self.buffer.resize(MAX_LINE_BYTES, 0),
                 None => {
                     self.base += read as u64;
                     return Ok(Some(Line::TooLong));

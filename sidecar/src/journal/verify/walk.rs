@@ -241,7 +241,7 @@ impl<'a> Walk<'a> {
                 return Ok(false);
             }
             if matches!(link.time_and_kind(), Some((_, b"daemon" | b"gap"))) {
-                self.heed(line);
+                self.note_log_record(line);
             }
             let before = self
                 .marks
@@ -317,7 +317,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes note of what the daemon recorded about the log itself.
-    fn heed(&mut self, line: &[u8]) {
+    fn note_log_record(&mut self, line: &[u8]) {
         let Some(record) = Record::parse(line) else { return };
         if record.text("lost") == Some("torn_line") && self.mended.len() < MAX_LISTED {
             self.mended.push(record.seq);

@@ -14,7 +14,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// Wakes the archiver.
 #[derive(Default)]
-pub struct Bell {
+pub struct Wakeup {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -26,7 +26,7 @@ struct State {
     stopping: bool,
 }
 
-impl Bell {
+impl Wakeup {
     pub fn ring(&self) {
         lock(&self.state).rung = true;
         self.changed.notify_all();
@@ -58,14 +58,14 @@ impl Archiver {
     pub fn start(self) -> Result<(), Error> {
         let shared = self.shared.clone();
         let thread = std::thread::Builder::new().name("log-archiver".into());
-        let mut state = lock(&shared.bell.state);
+        let mut state = lock(&shared.wakeup.state);
         thread.spawn(move || self.run()).at("start a thread for", &shared.layout.log)?;
         state.running = true;
         Ok(())
     }
 
     fn run(mut self) {
-        let (bell, health) = (&self.shared.bell, &self.shared.health);
+        let (wakeup, health) = (&self.shared.wakeup, &self.shared.health);
         let (mut stopping, mut retry) = (false, FIRST_RETRY);
         loop {
             let head = self.shared.checkpoint.borrow().clone();
@@ -93,11 +93,11 @@ impl Archiver {
             let wait = if failed { retry.min(self.every) } else { self.every };
             retry = if failed { wait * 2 } else { FIRST_RETRY };
             let calm = |state: &mut State| !state.stopping && (failed || !state.rung);
-            let woken = bell.changed.wait_timeout_while(lock(&bell.state), wait, calm);
+            let woken = wakeup.changed.wait_timeout_while(lock(&wakeup.state), wait, calm);
             let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
             (state.rung, stopping) = (false, state.stopping);
         }
-        lock(&bell.state).running = false;
-        bell.changed.notify_all();
+        lock(&wakeup.state).running = false;
+        wakeup.changed.notify_all();
     }
 }

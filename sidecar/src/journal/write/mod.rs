@@ -31,10 +31,10 @@ use sidecar_core::model::{Body, DaemonRecord, Entry};
 pub use stats::Stats;
 use tokio::sync::watch;
 
-use self::archiver::{Archiver, Bell};
+use self::archiver::{Archiver, Wakeup};
 use self::queue::Queue;
 use self::restore::Restorer;
-use self::sealer::{Desk, Sealer};
+use self::sealer::{Sealer, SealerInbox};
 use self::segment::Segment;
 use self::stats::Health;
 use self::writer::Writer;
@@ -60,8 +60,8 @@ struct Shared {
     sealing: Watchdog,
     archiving: Watchdog,
     queue: Queue,
-    desk: Desk,
-    bell: Bell,
+    inbox: SealerInbox,
+    wakeup: Wakeup,
     health: Mutex<Health>,
     has_failed: AtomicBool,
     /// How many of the entries that the queue accepted the writer has dealt with.
@@ -82,7 +82,7 @@ impl Shared {
         self.has_failed.store(true, Relaxed);
         self.queue.close();
         self.queue.mark_handled(u64::MAX);
-        self.desk.close();
+        self.inbox.close();
         self.handled.send_replace(u64::MAX);
     }
 }
@@ -127,8 +127,8 @@ impl Journal {
             layout,
             settings: settings.clone(),
             queue: Queue::default(),
-            desk: Desk::default(),
-            bell: Bell::default(),
+            inbox: SealerInbox::default(),
+            wakeup: Wakeup::default(),
             health: Mutex::new(Health::new(found.tree.size, found.damage)),
             has_failed: AtomicBool::new(false),
             handled: watch::Sender::new(0),
@@ -238,7 +238,7 @@ impl Running {
     fn stop(&self) {
         let mut threads = lock(&self.threads);
         let Some(writer) = threads.first() else { return };
-        let Shared { queue, desk, bell, .. } = &*self.shared;
+        let Shared { queue, inbox, wakeup, .. } = &*self.shared;
         let wait_until = |is_done: &dyn Fn() -> bool| {
             while !is_done() && self.shared.stall().is_none() {
                 thread::sleep(Duration::from_millis(1));
@@ -248,8 +248,8 @@ impl Running {
         let ticket = queue.hurry();
         wait_until(&|| *self.shared.handled.borrow() >= ticket);
         if threads.len() > 1 {
-            desk.end_upkeep();
-            wait_until(&|| desk.has_upkeep_ended());
+            inbox.end_upkeep();
+            wait_until(&|| inbox.has_upkeep_ended());
         }
         queue.close();
         // Even while the sealer is stuck, the writer gets the last records out.
@@ -258,7 +258,7 @@ impl Running {
         }
         wait_until(&|| threads.iter().all(JoinHandle::is_finished));
         threads.clear();
-        bell.stop();
+        wakeup.stop();
     }
 }
 

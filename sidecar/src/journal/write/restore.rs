@@ -128,7 +128,7 @@ impl Restorer {
             report_damage(shared, &segment, "the open segment was replaced by other records");
         }
         segment.put_back()?;
-        shared.desk.replace_file(&segment.file);
+        shared.inbox.replace_file(&segment.file);
         Ok(())
     }
 

@@ -49,7 +49,7 @@ pub struct Boundary {
 
 /// Where the writer leaves work for the sealer.
 #[derive(Default)]
-pub struct Desk {
+pub struct SealerInbox {
     work: Mutex<Work>,
     changed: Condvar,
 }
@@ -73,7 +73,7 @@ enum Stage {
     Closed,
 }
 
-impl Desk {
+impl SealerInbox {
     pub fn wrote(&self, file: &Arc<File>, tree: &Tree, urgency: Urgency) {
         let mut work = lock(&self.work);
         work.file = Some(file.clone());
@@ -187,7 +187,7 @@ impl Sealer {
         let mut tick = Instant::now();
         let mut failed = false;
         loop {
-            let mut work = self.shared.desk.take(tick.min(Instant::now() + CHECK_EVERY));
+            let mut work = self.shared.inbox.take(tick.min(Instant::now() + CHECK_EVERY));
             self.shared.sealing.start();
             self.boundaries.extend(work.boundaries.drain(..));
             let now = Instant::now();
@@ -214,7 +214,7 @@ impl Sealer {
             let before = mem::replace(&mut lock(&self.shared.health).seal_error, error.clone());
             stats::announce("sealing the log", before, error.as_ref());
             match work.stage {
-                Stage::LastUpkeep => self.shared.desk.upkeep_ended(),
+                Stage::LastUpkeep => self.shared.inbox.upkeep_ended(),
                 Stage::Closed => return,
                 _ => {}
             }
@@ -251,7 +251,7 @@ impl Sealer {
             self.restorer.finish(&self.shared, kept);
         }
         if rolled {
-            self.shared.bell.ring();
+            self.shared.wakeup.ring();
         }
 
         let upkeep = work.stage <= Stage::LastUpkeep && (rolled || ticked);
@@ -327,6 +327,6 @@ impl Drop for Sealer {
         if std::thread::panicking() {
             lock(&self.shared.health).seal_error = Some("the log's sealer has crashed".into());
         }
-        self.shared.desk.close();
+        self.shared.inbox.close();
     }
 }

@@ -59,7 +59,7 @@ pub struct Writer {
 impl Writer {
     pub fn new(shared: Arc<Shared>, tree: Tree, origin: &str) -> Result<Self, Error> {
         let first = lock(&shared.segment).first;
-        shared.desk.wrote(&lock(&shared.segment).file, &tree, Urgency::Seal);
+        shared.inbox.wrote(&lock(&shared.segment).file, &tree, Urgency::Seal);
         let begun =
             Checkpoint::stored(&shared.layout.boundary(first))?.map(|boundary| boundary.time);
         let age = begun.and_then(|begun| Timestamp::now().duration_since(begun).try_into().ok());
@@ -175,7 +175,7 @@ impl Writer {
         }
         let start = self.lines.len();
         line::encode(&entry, &self.tree, &mut self.lines);
-        if self.lines.len() - start >= line::LONGEST && shorten(&mut entry) {
+        if self.lines.len() - start >= line::MAX_LINE_BYTES && shorten(&mut entry) {
             self.lines.truncate(start);
             line::encode(&entry, &self.tree, &mut self.lines);
         }
@@ -204,7 +204,7 @@ impl Writer {
     }
 
     fn refusal(&mut self, entry: &Entry, length: usize, now: Instant) -> Option<Reason> {
-        if length > line::LONGEST {
+        if length > line::MAX_LINE_BYTES {
             return Some(Reason::Length);
         }
         let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) <= Rank::Open)?;
@@ -240,7 +240,7 @@ impl Writer {
         let appended = segment.append(&self.lines);
         if appended.is_ok() {
             let urgency = self.staged.iter().map(urgency).max().unwrap_or_default();
-            self.shared.desk.wrote(&segment.file, &self.tree, urgency);
+            self.shared.inbox.wrote(&segment.file, &self.tree, urgency);
         }
         drop(segment);
         match appended {
@@ -284,7 +284,7 @@ impl Writer {
                 let closed = mem::replace(&mut *segment, next);
                 let closed = Some((closed.file, closed.length));
                 self.shared
-                    .desk
+                    .inbox
                     .rolled(Boundary { closed, tree: self.tree.clone(), successor }, &segment.file);
             }
             Err(error) => {
@@ -334,7 +334,7 @@ impl Drop for Writer {
         self.shared.queue.close();
         self.shared.queue.mark_handled(u64::MAX);
         self.shared.handled.send_replace(u64::MAX);
-        self.shared.desk.close();
+        self.shared.inbox.close();
     }
 }
 
@@ -349,17 +349,21 @@ fn urgency(entry: &Entry) -> Urgency {
 
 /// Cuts down an alert that would not fit a line, so that no sandbox can keep one out of the log by its length.
 fn shorten(entry: &mut Entry) -> bool {
-    const MOST: usize = 4096;
+    const MAX_BYTES: usize = 4096;
     let Body::Alert(alert) = &mut entry.body else { return false };
-    alert.message = abridged(&alert.message, MOST).into_owned();
+    alert.message = abridged(&alert.message, MAX_BYTES).into_owned();
     if let Some(process) = &mut alert.evidence.process {
-        process.exe = abridged(&process.exe, MOST).into_owned();
-        process.argv =
-            process.argv.iter().take(16).map(|word| abridged(word, MOST).into_owned()).collect();
+        process.exe = abridged(&process.exe, MAX_BYTES).into_owned();
+        process.argv = process
+            .argv
+            .iter()
+            .take(16)
+            .map(|word| abridged(word, MAX_BYTES).into_owned())
+            .collect();
         process.argv_shortened = true;
     }
-    if let Some(file) = alert.evidence.file.as_mut().filter(|file| file.path.len() > MOST) {
-        file.path.truncate(file.path.floor_char_boundary(MOST));
+    if let Some(file) = alert.evidence.file.as_mut().filter(|file| file.path.len() > MAX_BYTES) {
+        file.path.truncate(file.path.floor_char_boundary(MAX_BYTES));
         file.shortened = true;
     }
     true

@@ -53,7 +53,7 @@ impl Change {
 /// A change as it waits in the inbox.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Letter {
+enum StoredChange {
     ResetV1(BaselineKey),
     MergeV1(Stored),
 }
@@ -61,8 +61,8 @@ enum Letter {
 /// Leaves a change for the daemon, and returns the file that will vanish when it has been taken.
 fn queue(state_dir: &Path, change: &Change) -> Result<PathBuf, Error> {
     let letter = match change {
-        Change::Reset(key) => Letter::ResetV1(key.clone()),
-        Change::Merge(key, baseline) => Letter::MergeV1(Stored::of(key, baseline)),
+        Change::Reset(key) => StoredChange::ResetV1(key.clone()),
+        Change::Merge(key, baseline) => StoredChange::MergeV1(Stored::of(key, baseline)),
     };
     let name =
         format!("{:020}-{}.json", jiff::Timestamp::now().as_nanosecond(), std::process::id());
@@ -81,8 +81,8 @@ pub fn list_inbox(state_dir: &Path) -> Result<Vec<PathBuf>, Error> {
 /// Reads one change from the inbox. An unreadable file is set aside, unless the cause was a lack of file descriptors.
 pub fn read_change(path: &Path) -> Result<Change, Error> {
     let open = |json: &[u8]| match serde_json::from_slice(json)? {
-        Letter::ResetV1(key) => Ok(Change::Reset(key)),
-        Letter::MergeV1(stored) => {
+        StoredChange::ResetV1(key) => Ok(Change::Reset(key)),
+        StoredChange::MergeV1(stored) => {
             stored.restore().map(|(key, more)| Change::Merge(key, more.into()))
         }
     };

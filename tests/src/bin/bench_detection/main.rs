@@ -73,7 +73,7 @@ fn configs() -> Result<Vec<(&'static str, Config)>> {
     texts.into_iter().map(|(name, text)| Ok((name, Config::parse(&text, name)?))).collect()
 }
 
-/// Prints the figures. Unless `judged` is the held-out part, that is not even read.
+/// Prints the figures. Unless `evaluated` is the held-out part, that is not even read.
 fn replay(folder: &Path, evaluated: Part) -> Result<()> {
     let is_in = |name: &str, part: Part| name.starts_with(part.prefix());
     let wanted = |name: &str| is_in(name, Part::Tuning) || is_in(name, evaluated);

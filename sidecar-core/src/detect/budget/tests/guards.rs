@@ -40,7 +40,7 @@ fn a_spinning_core_warns_and_then_trips_despite_short_lulls() {
     assert_eq!(sandbox.run(400, &[(Cpu, 1.0)]), ["300 warning guard.busy"]);
     sandbox.run(5, &[(Cpu, 0.4)]);
     assert_eq!(sandbox.run(600, &[(Cpu, 1.0)]), ["500 critical guard.busy"]);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.run(299, &[(Cpu, 1.0)]), QUIET);
 }
 
@@ -85,7 +85,7 @@ fn a_leak_trips_before_the_cgroups_limit_and_again_after_a_resume() {
         sandbox.last_words(),
         "held 910 MiB of memory and rising; expected under 90% of its cgroup's limit of 1,000 MiB"
     );
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.hold(&[910, 925, 940, 950, 965]), ["5 critical guard.memory"]);
 }
 
@@ -118,7 +118,7 @@ fn tasks_trip_past_four_fifths_of_the_pid_limit() {
         sandbox.last_words(),
         "had 81 live tasks; expected at most 80% of its pid limit of 100"
     );
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.ceiling(), 95);
     assert_eq!(with_room(|room| room.task_limit = Some(2)).ceiling(), 2);
 }
@@ -139,7 +139,7 @@ fn disk_growth_warns_and_trips_and_starts_again_on_resume() {
         write(&mut sandbox, 25, GIB, GIB as i64),
         ["5 warning guard.disk", "20 critical guard.disk"]
     );
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(write(&mut sandbox, 4, GIB, GIB as i64), QUIET);
 }
 
@@ -165,7 +165,7 @@ fn writes_from_before_the_sandbox_was_found_are_not_growth() {
 fn a_disk_under_half_a_minute_from_full_trips() {
     let mut sandbox = with_room(|room| room.disk_free = Some(4000 * MIB));
     assert_eq!(write(&mut sandbox, 11, 100 * MIB, 100 * MIB as i64), ["11 critical guard.disk"]);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(write(&mut sandbox, 20, 100 * MIB, 100 * MIB as i64), ["15 critical guard.disk"]);
 }
 

@@ -24,7 +24,7 @@ fn a_total_fires_once_and_starts_again_on_resume() {
         for _ in 0..2 {
             assert_eq!(sandbox.run(30, &[rate]), [format!("11 critical limit.{name}")]);
             assert_eq!(sandbox.last_words(), format!("{words}, its profile's limit"));
-            sandbox.budget.grant_afresh();
+            sandbox.budget.renew_allowances();
         }
     }
 }
@@ -33,7 +33,7 @@ fn a_total_fires_once_and_starts_again_on_resume() {
 fn a_resume_for_another_reason_does_not_lengthen_a_life() {
     let mut sandbox = Sandbox::new("lifetime = 10");
     sandbox.run(8, &[]);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.run(8, &[]), ["3 critical limit.lifetime"]);
 }
 
@@ -73,9 +73,9 @@ fn memory_that_hovers_at_its_limit_fires_once_until_it_has_come_down() {
 fn a_resumed_gauge_may_grow_a_little_until_it_has_come_down() {
     let mut sandbox = Sandbox::new("memory = '100m'");
     sandbox.hold(&[200]);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.hold(&[200, 219, 221]), ["3 critical limit.memory"]);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.hold(&[221, 80, 101]), ["3 critical limit.memory"]);
 }
 
@@ -89,7 +89,7 @@ fn bandwidth_lets_a_burst_by_and_counts_both_ways() {
     let both = [(BytesIn, MIB as f64), (BytesOut, MIB as f64)];
     for _ in 0..2 {
         assert_eq!(sandbox.run(20, &both), ["3 critical limit.bandwidth"]);
-        sandbox.budget.grant_afresh();
+        sandbox.budget.renew_allowances();
     }
 }
 
@@ -99,7 +99,7 @@ fn timer_wake_ups_are_idle() {
     for _ in 0..2 {
         let timers = [(Syscalls, 300.0), (FileCalls, 2.0), (Cpu, 0.004)];
         assert_eq!(sandbox.run(90, &timers), ["30 critical limit.idle"]);
-        sandbox.budget.grant_afresh();
+        sandbox.budget.renew_allowances();
     }
 }
 
@@ -149,7 +149,7 @@ fn the_kernels_word_on_tasks_is_not_repeated_and_a_resume_raises_the_ceiling() {
     let finding = sandbox.budget.tasks_passed(&sandbox.profile, &sandbox.resources.room, 51);
     assert_eq!((finding.cause.name(), &*finding.seen), ("limit.tasks", "had 51 live tasks"));
     assert_eq!(sandbox.fork(&[52]), QUIET);
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.ceiling(), 58);
     assert_eq!(sandbox.fork(&[52, 58, 10]), QUIET);
     assert_eq!(sandbox.ceiling(), 50);
@@ -163,7 +163,7 @@ fn bytes_sent_before_a_pause_are_not_charged_to_the_fresh_allowance() {
     assert_eq!(left(&sandbox), Some(700));
     assert_eq!(sandbox.budget.bytes_passed(&sandbox.profile).level, Level::Critical);
     assert_eq!(left(&sandbox), Some(0));
-    sandbox.budget.grant_afresh();
+    sandbox.budget.renew_allowances();
     assert_eq!(sandbox.run(1, &[(BytesOut, 700.0)]), QUIET);
     assert_eq!(left(&sandbox), Some(1000));
     assert_eq!(sandbox.run(3, &[(BytesOut, 400.0)]), ["3 critical limit.bytes_sent"]);

@@ -148,7 +148,7 @@ impl Model {
 
 /// One model's result for a row.
 #[derive(Clone, Debug)]
-pub struct Opinion {
+pub struct ModelScore {
     pub detector: Detector,
     pub score: f64,
     /// Whether the score is clearly beyond those of the rows trained on.
@@ -167,7 +167,7 @@ pub struct Models {
 
 impl Models {
     /// Scores `row` with each of `detectors` that has been trained.
-    pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<Opinion> {
+    pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<ModelScore> {
         let row = self.standard(row.iter().copied());
         let opinion = |(detector, model, threshold): &(Detector, Model, f32)| {
             let mut blame = vec![0.0; row.len()];
@@ -177,7 +177,7 @@ impl Models {
             let least = blame[order[0]] * NAMED_SHARE;
             let named = order.into_iter().take(MAX_NAMED).filter(|&column| blame[column] >= least);
             let columns = named.map(|column| (column, row[column].into())).collect();
-            Opinion {
+            ModelScore {
                 detector: *detector,
                 score: score.into(),
                 unusual: score > *threshold,
