@@ -4,9 +4,9 @@ use std::fs;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
-use sidecar::journal::line::{self, Link, inert};
-use sidecar::journal::read::Record;
-use sidecar::journal::{Checkpoint, Outside, PublicKey, Verdict, bundle};
+use sidecar::output::journal::line::{self, Link, inert};
+use sidecar::output::journal::read::Record;
+use sidecar::output::journal::{Checkpoint, Outside, PublicKey, Verdict, bundle};
 use sidecar_core::model::Entry;
 use sidecar_core::model::text::printable;
 

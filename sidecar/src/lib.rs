@@ -3,19 +3,12 @@
 //! `docs/internals/architecture.md` shows how the modules fit together.
 
 pub mod api;
-pub mod backtest;
 pub mod cli;
 pub mod daemon;
-pub mod demo;
-pub mod doctor;
 pub mod engine;
-pub mod export;
-pub mod journal;
 pub mod kernel;
+pub mod output;
 pub mod panics;
 pub mod recording;
-pub mod run;
 pub mod sandbox;
 pub mod store;
-pub mod suggest;
-pub mod top;

@@ -1,7 +1,7 @@
 //! The command line: one file per command, and no logic.
 
 mod audit;
-mod backtest;
+pub mod backtest;
 mod baseline;
 mod check;
 mod common;
@@ -48,15 +48,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// See it all work on sample sandboxes, in under a minute and with no engine
-    Demo(demo::Args),
+    Demo(demo::command::Args),
     /// Run the daemon
     Watch(watch::Args),
     /// Run one command under watch, in a fresh cgroup or a throw-away container
-    Run(run::Args),
+    Run(run::command::Args),
     /// Show sandboxes, baselines and breakers
     Status(status::Args),
     /// Watch sandboxes live, and inspect and resume them
-    Top(top::Args),
+    Top(top::command::Args),
     /// Cut a sandbox's network and pause it
     Pause(control::Target),
     /// Free a contained sandbox
@@ -72,17 +72,17 @@ enum Command {
     /// Check a config, and say what its rules can do on this host
     Check(check::Args),
     /// Try each hook, the engine and the state folder, and say how to mend what fails
-    Doctor(doctor::Args),
+    Doctor(doctor::command::Args),
     /// Say how well each sandbox is locked down, and how to mend the rest
     Audit(audit::Args),
     /// Show, reset, export and merge baselines
     Baseline(baseline::Args),
     /// Write a least-privilege profile and a seccomp profile from a baseline
-    Suggest(suggest::Args),
+    Suggest(suggest::command::Args),
     /// Tell what a config would have done to a recording
     Replay(replay::Args),
     /// Score a CSV of metrics with the live detector
-    Backtest(backtest::Args),
+    Backtest(backtest::command::Args),
     /// Print the file that has runsc send its sandboxes' traces to the daemon
     GvisorConfig,
     /// Print a shell's completion script
@@ -95,25 +95,25 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let result = match command {
-        Command::Demo(args) => demo::run(args, &common),
+        Command::Demo(args) => demo::command::run(args, &common),
         Command::Watch(args) => watch::run(args, &common),
-        Command::Run(args) => run::run(args, &common),
+        Command::Run(args) => run::command::run(args, &common),
         Command::Status(args) => status::run(args, &common),
-        Command::Top(args) => top::run(args, &common),
+        Command::Top(args) => top::command::run(args, &common),
         Command::Pause(target) => control::act(Action::Pause, target, &common),
         Command::Resume(args) => control::resume(args, &common),
         Command::Kill(target) => control::act(Action::Kill, target, &common),
         Command::Reload => control::reload(&common),
         Command::Unload => unload::run(&common),
         Command::Check(args) => check::run(args, &common),
-        Command::Doctor(args) => doctor::run(args, &common),
+        Command::Doctor(args) => doctor::command::run(args, &common),
         Command::Log(args) => log::run(args, &common),
         Command::Audit(args) => audit::run(args, &common),
         Command::Baseline(args) => baseline::run(args, &common),
-        Command::Suggest(args) => suggest::run(args, &common),
+        Command::Suggest(args) => suggest::command::run(args, &common),
         Command::Replay(args) => replay::run(args, &common),
         Command::GvisorConfig => gvisor_config::run(&common),
-        Command::Backtest(args) => backtest::run(args, &common),
+        Command::Backtest(args) => backtest::command::run(args, &common),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     };

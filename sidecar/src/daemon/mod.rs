@@ -55,9 +55,9 @@ pub use unload::{Unloaded, unload};
 use crate::api::control;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
-use crate::export::{self, Metrics, Sinks};
-use crate::journal::Journal;
 use crate::kernel::{self, OwnershipLock, Pinning, Pins, Probes, SandboxSlot};
+use crate::output::journal::Journal;
+use crate::output::{self, Metrics, Sinks};
 use crate::recording::Recorder;
 use crate::sandbox::{self, Hierarchy};
 use crate::store::notes::Notes;
@@ -252,7 +252,7 @@ impl Daemon {
         let (caller, calls) = mpsc::channel(control::MAX_CALLS);
         let metrics = Metrics::new();
         let listen = match listen {
-            Some(address) => Some(export::serve(address, caller.clone(), metrics.clone()).await?),
+            Some(address) => Some(output::serve(address, caller.clone(), metrics.clone()).await?),
             None => None,
         };
         let (server, socket) =

@@ -1,7 +1,7 @@
 //! Stalls and losses in the daemon's outputs, which do not keep a sandbox from being watched and contained.
 
 use super::{Daemon, console};
-use crate::export::Outputs;
+use crate::output::Outputs;
 
 impl Daemon {
     /// Problems worth reporting that do not affect readiness. A failing sink is reported in its own status.

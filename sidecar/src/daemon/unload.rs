@@ -12,8 +12,8 @@ use sidecar_core::pipeline::Contained;
 
 use super::unpause::Paused;
 use crate::api::control::{self, Reply, Request};
-use crate::journal;
 use crate::kernel::{self, Pins, Set};
+use crate::output::journal;
 use crate::sandbox::{Cgroup, FreshCgroup, Hierarchy};
 use crate::store::notes::Notes;
 use crate::store::{self, Lock, LockError};

@@ -13,7 +13,7 @@ use sidecar_core::model::{Action, Means, RunState, SandboxRef};
 use tokio::sync::oneshot;
 
 use super::{Error, Executor, Reply};
-use crate::export::sinks::{agent, signature_headers, signing_keys};
+use crate::output::sinks::{agent, signature_headers, signing_keys};
 
 /// The most that is read of a refusal.
 const ANSWER_BYTES: u64 = 1024;

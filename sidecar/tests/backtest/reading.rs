@@ -1,6 +1,6 @@
 //! Files as Grafana and spreadsheets save them read like clean ones, and ambiguous ones are refused.
 
-use sidecar::backtest::{Decimal, Table};
+use sidecar::cli::backtest::{Decimal, Table};
 
 fn read(bytes: impl AsRef<[u8]>, decimal: Option<Decimal>) -> Result<Table, String> {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sidecar::journal::read::Record;
+use sidecar::output::journal::read::Record;
 
 use crate::support::*;
 

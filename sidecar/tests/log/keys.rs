@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sidecar::journal::{Outside, Verdict};
+use sidecar::output::journal::{Outside, Verdict};
 use sidecar::store::Lock;
 
 use crate::support::*;

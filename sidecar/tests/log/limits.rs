@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::json;
-use sidecar::journal::Verdict;
-use sidecar::journal::read::Tail;
+use sidecar::output::journal::Verdict;
+use sidecar::output::journal::read::Tail;
 use sidecar_core::config::LogSettings;
 
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sidecar::journal::Verdict;
+use sidecar::output::journal::Verdict;
 
 use crate::support::*;
 

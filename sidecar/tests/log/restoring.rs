@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use sidecar::journal::read::Tail;
-use sidecar::journal::{Journal, Verdict};
+use sidecar::output::journal::read::Tail;
+use sidecar::output::journal::{Journal, Verdict};
 use sidecar::store::Lock;
 
 use crate::support::*;
@@ -78,7 +78,7 @@ fn the_same_log_goes_on_with_every_alert_whatever_was_taken_away() {
         let mut kept = log.kept();
         let retired = fs::read_dir(log.path("keys")).unwrap().map(|file| file.unwrap().path());
         let retired = retired.filter(|path| path.to_str().unwrap().contains("retired")).last();
-        kept.key = Some(sidecar::journal::PublicKey::read(&retired.unwrap()).unwrap());
+        kept.key = Some(sidecar::output::journal::PublicKey::read(&retired.unwrap()).unwrap());
         let mut follower = Tail::new(log.state(), 0).containing(r#""kind":"alert""#);
         while follower.next_line().unwrap().is_some() {}
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use sidecar::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verification};
+use sidecar::output::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verification};
 use sidecar_core::config::LogSettings;
 use sidecar_core::model::{AlertId, Body, Entry, SandboxRef};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use sidecar::journal::{self, Outside, Verdict};
+use sidecar::output::journal::{self, Outside, Verdict};
 
 use crate::support::*;
 

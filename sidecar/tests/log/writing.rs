@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use sidecar::journal::{Checkpoint, Verdict};
+use sidecar::output::journal::{Checkpoint, Verdict};
 use sidecar::store::{Access, Lock};
 use sidecar_core::config::{Group, LogSettings};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use sidecar::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verdict};
+use sidecar::output::journal::{self, Checkpoint, Journal, Outside, PublicKey, Verdict};
 use sidecar_tests::{wait_for, wait_until};
 
 use crate::store::Store;

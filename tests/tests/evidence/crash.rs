@@ -7,8 +7,8 @@ use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::json;
-use sidecar::journal::read::{Record, Tail};
-use sidecar::journal::{self, Outside, Verdict};
+use sidecar::output::journal::read::{Record, Tail};
+use sidecar::output::journal::{self, Outside, Verdict};
 use sidecar_tests::{Daemon, Run, Scratch, TestCgroup, wait_until};
 
 use crate::support::*;

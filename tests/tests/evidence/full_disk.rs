@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use sidecar::journal::{self, Verdict};
+use sidecar::output::journal::{self, Verdict};
 use sidecar_tests::{Process, Run, Scratch, wait_until};
 
 use crate::support::*;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sidecar::journal::Journal;
-use sidecar::journal::read::{Filter, Query, Record};
+use sidecar::output::journal::Journal;
+use sidecar::output::journal::read::{Filter, Query, Record};
 use sidecar_core::model::{Entry, SandboxRef};
 
 /// Opens the log in `state` with the `[log]` table `table`.

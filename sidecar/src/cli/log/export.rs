@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::output::Incident;
 use super::{Common, Exit};
-use crate::journal::bundle::{Bundle, Summary};
-use crate::journal::{self, Checkpoint, Outside, Verdict};
+use crate::output::journal::bundle::{Bundle, Summary};
+use crate::output::journal::{self, Checkpoint, Outside, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {

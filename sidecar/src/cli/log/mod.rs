@@ -9,7 +9,8 @@ mod verify;
 mod when;
 
 use super::{Common, Exit, Usage};
-use crate::{journal, store};
+use crate::output::journal;
+use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {

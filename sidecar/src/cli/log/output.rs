@@ -10,7 +10,7 @@ use sidecar_core::model::text::printable;
 
 use super::Common;
 use super::when::Period;
-use crate::journal::read::Subject;
+use crate::output::journal::read::Subject;
 
 #[derive(clap::Args)]
 pub struct Incident {

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::output::Incident;
 use super::verify::Kept;
 use super::{Common, Exit};
-use crate::journal::Verdict;
-use crate::journal::report::Report;
+use crate::output::journal::Verdict;
+use crate::output::journal::report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 
 use super::{Common, Exit};
-use crate::journal;
+use crate::output::journal;
 
 pub fn run(common: &Common) -> anyhow::Result<Exit> {
     let key = journal::rotate_key(&common.state_dir)?;

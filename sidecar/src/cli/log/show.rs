@@ -13,7 +13,7 @@ use sidecar_core::model::text::{abridged, printable};
 use super::when::Period;
 use super::{Common, Exit};
 use crate::cli::common::has_colour;
-use crate::journal::read::{Filter, Query, Record, Which, inert};
+use crate::output::journal::read::{Filter, Query, Record, Which, inert};
 
 const KINDS: [&str; 10] =
     ["sandbox", "exec", "open", "connect", "dns", "listen", "alert", "response", "gap", "daemon"];

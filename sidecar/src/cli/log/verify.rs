@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use super::{Common, Exit, Usage};
-use crate::journal::{self, Checkpoint, Outside, PublicKey, Verdict};
+use crate::output::journal::{self, Checkpoint, Outside, PublicKey, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use sidecar::journal::Journal;
+use sidecar::output::journal::Journal;
 use sidecar_core::config::LogSettings;
 use sidecar_core::config::units::Size;
 use sidecar_core::model::{Body, Entry, SandboxRef, mask};

@@ -1,0 +1,105 @@
+//! What the demo prints.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+use sidecar_core::model::{Body, Entry, Level, RunState, Signal, text};
+use sidecar_core::pipeline::SandboxStatus;
+
+use crate::daemon::headline;
+use crate::output::journal::Verification;
+
+/// The columns that a sentence is wrapped to.
+const WIDTH: usize = 88;
+
+/// How the demo prints.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Text.
+    Plain,
+    /// Text, in colour.
+    Colour,
+    /// Only its alerts, responses and verification, as lines of JSON.
+    Json,
+}
+
+pub struct Screen(pub Style);
+
+impl Screen {
+    fn paint(&self, code: &str, text: &str) -> String {
+        if self.0 == Style::Colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
+
+    fn print(&self, line: &str) -> io::Result<()> {
+        if self.0 == Style::Json { Ok(()) } else { writeln!(io::stdout(), "{line}") }
+    }
+
+    pub fn scene(&self, title: &str) -> io::Result<()> {
+        self.print(&format!("\n{}", self.paint("1", title)))
+    }
+
+    pub fn line(&self, text: &str) -> io::Result<()> {
+        self.print(&format!("   {text}"))
+    }
+
+    pub fn rates(&self, agents: impl Iterator<Item = SandboxStatus>) -> io::Result<()> {
+        let (mut line, mut baseline) = (String::new(), String::new());
+        for agent in agents {
+            let opens = agent.signals.get(&Signal::Opens);
+            let rate = match agent.state {
+                RunState::Paused => self.paint("1;31", "  PAUSED"),
+                _ => format!("{:>8}", text::number(opens.map_or(0.0, |opens| opens.value.round()))),
+            };
+            line += &format!("{}{rate} | ", self.paint("2", &agent.sandbox.name));
+            baseline = match (agent.baseline, opens.and_then(|opens| opens.expected)) {
+                (Some(learned), Some(usual)) if learned.warm => {
+                    format!("usually {}", text::number(usual.round()))
+                }
+                (learned, _) => format!(
+                    "learning {:.0}%",
+                    learned.map_or(0.0, |learned| 100.0 * learned.learned / learned.warmup)
+                ),
+            };
+        }
+        self.line(&(line + &baseline))
+    }
+
+    pub fn record(&self, entry: &Entry) -> io::Result<()> {
+        let (Body::Alert(_) | Body::Response(_), Some((level, sentence))) =
+            (&entry.body, headline(entry))
+        else {
+            return Ok(());
+        };
+        if self.0 == Style::Json {
+            let mut record = json!(entry.body);
+            (record["time"], record["sandbox"]) = (json!(entry.time), json!(entry.sandbox));
+            return writeln!(io::stdout(), "{record}");
+        }
+        let (code, label) = match level {
+            Level::Info => ("1;32", "DONE"),
+            Level::Warning => ("1;33", "WARNING"),
+            Level::Critical => ("1;31", "CRITICAL"),
+        };
+        let (mut line, mut width) = (self.paint(code, &format!("{label:8}")), 8);
+        for word in sentence.split(' ') {
+            if width + word.len() >= WIDTH {
+                self.line(&std::mem::replace(&mut line, " ".repeat(8)))?;
+                width = 8;
+            }
+            line += &format!(" {word}");
+            width += 1 + word.len();
+        }
+        self.line(&line)
+    }
+
+    pub fn verification(&self, verification: &Verification) -> io::Result<()> {
+        if self.0 == Style::Json {
+            return writeln!(
+                io::stdout(),
+                "{}",
+                json!({ "kind": "verification", "result": verification })
+            );
+        }
+        verification.to_string().lines().try_for_each(|line| self.line(line))
+    }
+}
