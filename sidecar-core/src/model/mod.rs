@@ -2,6 +2,7 @@
 
 mod act;
 mod action;
+mod coverage;
 mod finding;
 mod level;
 pub mod mask;
@@ -16,6 +17,7 @@ mod time;
 
 pub use act::*;
 pub use action::*;
+pub use coverage::*;
 pub use finding::*;
 pub use level::*;
 pub use observation::*;

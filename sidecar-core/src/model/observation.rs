@@ -10,8 +10,8 @@ pub use sidecar_common::policy::FileOp;
 
 use super::syscall::Syscall;
 use super::{
-    Description, DnsRecord, Endpoint, Enforcement, FilePath, FlowRecord, GapRecord, Process,
-    Resources, RunState, Signal,
+    Coverage, Description, DnsRecord, Endpoint, Enforcement, FilePath, FlowRecord, GapRecord,
+    Process, Resources, RunState, Signal,
 };
 
 /// One input to the pipeline about a sandbox.
@@ -25,7 +25,7 @@ pub enum Observation {
     /// New metadata on the sandbox's folders and resolvers.
     Placed(Metadata),
     /// The sandbox's coverage changed.
-    Covered(BTreeMap<String, String>),
+    Covered(Coverage),
     /// An event in the sandbox.
     Did {
         /// The event.
@@ -98,7 +98,7 @@ pub struct Arrival {
     /// How long it had run by then.
     pub age: Duration,
     /// For each event type, how well it is monitored and enforced.
-    pub coverage: BTreeMap<String, String>,
+    pub coverage: Coverage,
 }
 
 /// What rules need to know of how a sandbox is set up.

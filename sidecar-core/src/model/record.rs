@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cause, Endpoint, Enforcement, Evidence, FilePath, Level, Means, Outcome, Process,
-    SandboxRef,
+    Action, Cause, Coverage, Endpoint, Enforcement, Evidence, FilePath, Level, Means, Outcome,
+    Process, SandboxRef,
 };
 
 /// A record, before the journal appends it to the hash chain.
@@ -64,8 +64,8 @@ pub struct SandboxRecord {
     /// Whether the sandbox started or ended.
     pub event: Phase,
     /// For each event type, how well it is monitored and enforced.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub coverage: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Coverage::is_empty")]
+    pub coverage: Coverage,
     /// At the end: each signal summed over the sandbox's life, or for a gauge its peak.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub totals: BTreeMap<String, serde_json::Number>,

@@ -91,7 +91,7 @@ impl Turn<'_> {
         let action = self.action().and_then(|action| {
             if on_rate { self.pass_brake().map(|()| action) } else { Ok(action) }
         });
-        let is_cut = self.sandbox.description.runtime.is_none();
+        let is_cut = self.sandbox.coverage.is_in_kernel();
         let response = match (action, self.shared.dry_run) {
             (Err(why), _) => why,
             (Ok(Action::Kill), true) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Turn;
 use super::sandbox::Sandbox;
 use crate::config::{EndpointPattern, Host, Rule, Target};
-use crate::model::{Act, Body, DaemonRecord, GapRecord};
+use crate::model::{Act, Body, Capability, Coverage, DaemonRecord, EventKind, GapRecord};
 
 crate::model::named! {
     /// Why a rule does not fully work in one sandbox.
@@ -17,28 +17,6 @@ crate::model::named! {
     }
 }
 
-/// Describes each event type in `coverage` in a plain clause.
-pub fn describe_coverage(coverage: &BTreeMap<String, String>) -> Vec<String> {
-    let clause = |(kind, how): (&String, &String)| {
-        let act = match kind.as_str() {
-            "syscalls" => "syscall",
-            "files" => "file access",
-            "programs" => "program",
-            "network" => "connection",
-            "io_uring" => "file access through io_uring",
-            other => other,
-        };
-        match how.as_str() {
-            "refused" => format!("a denied {act} fails"),
-            "killed" => format!("a denied {act} gets its process killed"),
-            "reported" => format!("a {act} can raise an alert, but cannot be denied"),
-            "counted" => format!("a {act} shows only in the count of bytes"),
-            _ => format!("a {act} is not monitored"),
-        }
-    };
-    coverage.iter().map(clause).collect()
-}
-
 /// Whether `rule` has domain patterns, which can only be matched if the sandbox's DNS lookups are seen.
 fn names_domains(rule: &Rule) -> bool {
     let Target::Endpoints(patterns) = &rule.target else { return false };
@@ -47,25 +25,20 @@ fn names_domains(rule: &Rule) -> bool {
 }
 
 impl Sandbox {
-    /// The coverage of one event type, such as `files`.
-    pub fn covers(&self, kind: &str) -> &str {
-        self.coverage.get(kind).map_or("", String::as_str)
-    }
-
     pub fn shortfall(&self, rule: &Rule) -> Option<Shortfall> {
         let kind = match rule.act {
-            Act::Open | Act::Write | Act::Delete => "files",
-            Act::Exec => "programs",
-            Act::Syscall => "syscalls",
-            Act::Connect | Act::Resolve | Act::Listen => "network",
+            Act::Open | Act::Write | Act::Delete => EventKind::Files,
+            Act::Exec => EventKind::Programs,
+            Act::Syscall => EventKind::Syscalls,
+            Act::Connect | Act::Resolve | Act::Listen => EventKind::Network,
         };
         // A gVisor trace reports opens, execs, syscalls and connects, but no domain names.
         let is_untraced =
             || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || names_domains(rule);
-        match self.covers(kind) {
-            "unseen" | "counted" => Some(Shortfall::CannotApply),
-            "reported" if is_untraced() => Some(Shortfall::CannotApply),
-            "reported" if rule.deny => Some(Shortfall::CannotDeny),
+        match self.coverage.of(kind)? {
+            Capability::Unseen | Capability::Counted => Some(Shortfall::CannotApply),
+            Capability::Reported if is_untraced() => Some(Shortfall::CannotApply),
+            Capability::Reported if rule.deny => Some(Shortfall::CannotDeny),
             _ => None,
         }
     }
@@ -78,11 +51,11 @@ impl Sandbox {
 
 impl Turn<'_> {
     /// Updates the sandbox's coverage, and logs any change.
-    pub fn change_coverage(&mut self, coverage: BTreeMap<String, String>) {
+    pub fn change_coverage(&mut self, coverage: Coverage) {
         if coverage == self.sandbox.coverage {
             return;
         }
-        let (name, clauses) = (&self.sandbox.reference.name, describe_coverage(&coverage));
+        let (name, clauses) = (&self.sandbox.reference.name, coverage.describe());
         let message = format!("the coverage of {name} has changed: {}", clauses.join("; "));
         let details = [("coverage".to_owned(), serde_json::json!(coverage))].into_iter().collect();
         self.record(Body::Daemon(DaemonRecord { event: "coverage".into(), message, details }));
@@ -106,23 +79,5 @@ impl Turn<'_> {
         {
             self.record(Body::Gap(GapRecord { lost: "rules".into(), count: None, message }));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn coverage_is_told_in_plain_clauses() {
-        let coverage = [("files", "killed"), ("io_uring", "unseen"), ("network", "refused")];
-        assert_eq!(
-            describe_coverage(&coverage.map(|(kind, how)| (kind.into(), how.into())).into()),
-            [
-                "a denied file access gets its process killed",
-                "a file access through io_uring is not monitored",
-                "a denied connection fails",
-            ]
-        );
     }
 }

@@ -58,7 +58,7 @@ impl Turn<'_> {
         };
         let age = self.now.since(read.time);
         // A gVisor trace shows no pipes, so commands of the same shell are assumed to be piped together.
-        let is_piped = self.sandbox.description.runtime.is_some()
+        let is_piped = !self.sandbox.coverage.is_in_kernel()
             && (read.process.ppid == sender.ppid || Some(read.process.pid) == sender.ppid)
             && age <= HOLD_TIME.1;
         let has_it = is_piped || read.process.pid == sender.pid && age <= HOLD_TIME.0;

@@ -7,8 +7,8 @@ use super::{Effect, Shortfall, Turn, wording};
 use crate::config::{Rule, Scope};
 use crate::detect::learned::Thing;
 use crate::model::{
-    Body, Cause, Endpoint, Enforcement, Event, Evidence, FileOp, FileRecord, Finding, Level,
-    ListenRecord, Moment, Process, Subject, syscall::Syscall,
+    Body, Capability, Cause, Endpoint, Enforcement, Event, EventKind, Evidence, FileOp, FileRecord,
+    Finding, Level, ListenRecord, Moment, Process, Subject, syscall::Syscall,
 };
 
 /// How many opens, and how many processes, are remembered for each sandbox.
@@ -234,7 +234,7 @@ impl Turn<'_> {
     /// Reports, once, that the sandbox has set up an io_uring, whose file operations the portable tier cannot see.
     pub fn check_blind_spot(&mut self, call: Syscall) {
         let sandbox = &mut *self.sandbox;
-        let unseen = sandbox.coverage.get("io_uring").is_some_and(|coverage| coverage == "unseen");
+        let unseen = sandbox.coverage.of(EventKind::IoUring) == Some(Capability::Unseen);
         if call.0 != sidecar_common::syscall::RING_SET_UP
             || !unseen
             || std::mem::replace(&mut sandbox.history.has_ring, true)

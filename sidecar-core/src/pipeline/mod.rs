@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use baselines::Baselines;
-pub use coverage::{Shortfall, describe_coverage};
+pub use coverage::Shortfall;
 pub use learning::Stall;
 use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};

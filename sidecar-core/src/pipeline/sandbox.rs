@@ -14,8 +14,9 @@ use crate::config::{Profile, Route};
 use crate::detect::budget::{Budget, Check};
 use crate::detect::learned::{Baseline, BaselineKey, Context, Tracker};
 use crate::model::{
-    Arrival, Body, CgroupId, Description, Level, Metadata, Moment, Observation, OnCritical, Phase,
-    Readings, Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal, Subject,
+    Arrival, Body, CgroupId, Coverage, Description, Level, Metadata, Moment, Observation,
+    OnCritical, Phase, Readings, Resources, RunState, Runtime, SandboxRecord, SandboxRef, Signal,
+    Subject,
 };
 use crate::policy::Evaluator;
 
@@ -25,7 +26,7 @@ pub struct Sandbox {
     pub reference: Arc<SandboxRef>,
     pub profile: Arc<Profile>,
     pub metadata: Metadata,
-    pub coverage: BTreeMap<String, String>,
+    pub coverage: Coverage,
     /// The last message logged about rules that cannot apply or cannot deny.
     pub shortfalls_logged: String,
     pub state: RunState,
@@ -145,7 +146,7 @@ impl Sandbox {
             may_send_credentials: is_muted(super::credentials::EXFILTRATION),
             task_ceiling: Some(tasks).filter(|&tasks| {
                 tasks != u64::MAX
-                    && self.description.runtime.is_none()
+                    && self.coverage.is_in_kernel()
                     && !is_muted(Check::Tasks.name())
                     && !is_muted(Check::TaskGuard.name())
             }),

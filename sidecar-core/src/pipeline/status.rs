@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Contained, Pipeline, Sandbox, SharedState, Shortfall, Stall};
 use crate::breaker::Position;
 use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
-use crate::model::{CgroupId, Level, Moment, Readings, RunState, SandboxRef, Signal};
+use crate::model::{CgroupId, Coverage, Level, Moment, Readings, RunState, SandboxRef, Signal};
 
 /// One sandbox, now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct SandboxStatus {
     /// Its baseline.
     pub baseline: Option<BaselineStatus>,
     /// For each event type, how well it is monitored and enforced.
-    pub coverage: BTreeMap<String, String>,
+    pub coverage: Coverage,
     /// The rules, limits and guards that cannot apply to the sandbox, or cannot deny there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shortfalls: BTreeMap<String, Shortfall>,
@@ -110,7 +110,7 @@ pub struct StatusView<'a> {
     /// The breaker's state.
     pub breaker: Position,
     /// For each event type, how well it is monitored and enforced.
-    pub coverage: &'a BTreeMap<String, String>,
+    pub coverage: &'a Coverage,
     /// The signals over the last second.
     pub readings: &'a Readings,
     /// Each signal summed over its life, or for a gauge its peak.
@@ -146,7 +146,7 @@ impl Pipeline {
             cause: trip.cause.clone(),
             reason: Some(trip.reason.clone()),
             baseline: None,
-            coverage: BTreeMap::new(),
+            coverage: Default::default(),
             shortfalls: BTreeMap::new(),
             alerts: BTreeMap::new(),
             signals: BTreeMap::new(),

@@ -7,8 +7,8 @@ use super::{Effect, Turn};
 use crate::detect::learned::Thing;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Body, GapRecord, Opens, Phase, Process, Readings, Resources, RunState, Sample, SandboxRecord,
-    Signal, Tick,
+    Body, Capability, EventKind, GapRecord, Opens, Phase, Process, Readings, Resources, RunState,
+    Sample, SandboxRecord, Signal, Tick,
 };
 
 /// Each signal summed over a sandbox's life, or for a gauge its peak.
@@ -47,7 +47,7 @@ impl Totals {
         SandboxRecord {
             opens: Some(Opens { folded, ..self.opens }),
             event: Phase::Ended,
-            coverage: BTreeMap::new(),
+            coverage: Default::default(),
             totals: self.by_name(),
             syscalls: self.calls_by_name(),
         }
@@ -98,7 +98,7 @@ impl Turn<'_> {
         if sample.span.is_zero() {
             return;
         }
-        let sees_calls = sandbox.covers("syscalls") != "unseen";
+        let sees_calls = sandbox.coverage.of(EventKind::Syscalls) != Some(Capability::Unseen);
         // A counter first seen in the final sample counts from zero, as no earlier sample included it.
         let from_zero = sandbox.totals.signals.is_empty() || sandbox.has_ended;
         let amounts = amounts(sample, &before, from_zero, sees_calls);

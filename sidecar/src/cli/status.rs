@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sidecar_core::model::text::{self, printable};
 use sidecar_core::model::{Level, RunState, Signal};
-use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall, describe_coverage};
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
@@ -191,7 +191,7 @@ fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()
         return Ok(());
     }
     writeln!(out, "\nIn {}:", printable(&sandbox.sandbox.name))?;
-    for clause in describe_coverage(&sandbox.coverage) {
+    for clause in sandbox.coverage.describe() {
         writeln!(out, "  {}", printable(&clause))?;
     }
     for (kind, words) in

@@ -2,8 +2,6 @@
 //!
 //! What is known of them comes from their cgroup, their network interfaces and, for gVisor, their trace.
 
-use std::collections::BTreeMap;
-
 use futures_util::FutureExt;
 use sidecar_core::model::{
     Description, EngineKind, Means, Observation, RunState, Runtime, Sample, Signal,
@@ -40,7 +38,7 @@ pub fn why_unwatchable(sandbox: &Description) -> Option<&'static str> {
 
 impl Watched {
     /// The coverage of each kind of event in a guest-kernel sandbox. Nothing can be denied.
-    pub(super) fn guest_coverage(&self) -> BTreeMap<String, String> {
+    pub(super) fn guest_coverage(&self) -> sidecar_core::model::Coverage {
         let (acts, network) =
             if self.guest.trace.is_on { ("reported", "reported") } else { ("unseen", "counted") };
         [
@@ -50,8 +48,9 @@ impl Watched {
             ("network", network),
             ("io_uring", "unseen"),
         ]
-        .map(|(kind, coverage)| (kind.into(), coverage.into()))
-        .into()
+        .map(|(kind, coverage)| (kind.parse().unwrap(), coverage.parse().unwrap()))
+        .into_iter()
+        .collect()
     }
 
     /// Adds the interface and trace counters to `sample`, and returns a gap if the trace lost events.

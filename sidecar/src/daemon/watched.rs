@@ -1,6 +1,5 @@
 //! The daemon's state for one watched sandbox: its slot, its cgroup, and its counters at the last sample.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -169,7 +168,7 @@ impl Watched {
     }
 
     /// For each kind of event, how a denial is enforced, or that the kind is not monitored.
-    pub fn coverage(&self, tier: Tier) -> BTreeMap<String, String> {
+    pub fn coverage(&self, tier: Tier) -> sidecar_core::model::Coverage {
         if self.description.runtime.is_some() {
             return self.guest_coverage();
         }
@@ -183,8 +182,9 @@ impl Watched {
             ("network", network),
             ("io_uring", rings),
         ]
-        .map(|(kind, coverage)| (kind.into(), coverage.into()))
-        .into()
+        .map(|(kind, coverage)| (kind.parse().unwrap(), coverage.parse().unwrap()))
+        .into_iter()
+        .collect()
     }
 
     /// How often it has made the syscall `name`, modulo 2³².

@@ -31,7 +31,7 @@ fn started() -> Line {
         labels: BTreeMap::new(),
         ..Description::default()
     };
-    let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
+    let arrival = Arrival { description, age: Duration::ZERO, coverage: Default::default() };
     at(0, Observation::Started(arrival.into()))
 }
 

@@ -93,7 +93,7 @@ impl Rig {
             ..Description::default()
         };
         self.states.insert(cgroup, RunState::Running);
-        let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
+        let arrival = Arrival { description, age: Duration::ZERO, coverage: Default::default() };
         self.tell(cgroup, Observation::Started(Box::new(arrival)));
     }
 

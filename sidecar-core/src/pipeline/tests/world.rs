@@ -141,7 +141,7 @@ impl World {
             ..Description::default()
         };
         self.containers[container].newest = Some(cgroup);
-        let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
+        let arrival = Arrival { description, age: Duration::ZERO, coverage: Default::default() };
         self.tell(cgroup, Observation::Started(Box::new(arrival)));
     }
 

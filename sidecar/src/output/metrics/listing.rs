@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use sidecar_core::breaker::Position;
-use sidecar_core::model::{CgroupId, Moment, Readings, RunState, SandboxRef, Signal};
+use sidecar_core::model::{
+    Capability, CgroupId, EventKind, Moment, Readings, RunState, SandboxRef, Signal,
+};
 use sidecar_core::pipeline::{Contained, Pipeline, SandboxStatus, StatusView};
 
 use super::ledger::{Account, Ended, Ledger, add};
@@ -27,7 +29,7 @@ pub struct Listing {
 pub struct Census {
     pub states: BTreeMap<(RunState, Position), u64>,
     /// The kind of event, how it is covered, and in how many sandboxes.
-    pub coverage: Vec<(String, String, u64)>,
+    pub coverage: Vec<(EventKind, Capability, u64)>,
     /// The sums of the signals that are gauges.
     pub held: Readings,
 }
@@ -76,10 +78,10 @@ fn claim(account: &Account, least: Claim, now: Timestamp) -> (Claim, bool) {
 impl Census {
     fn take(&mut self, glance: &StatusView<'_>) {
         *self.states.entry((glance.state, glance.breaker)).or_default() += 1;
-        for (kind, how) in glance.coverage {
-            match self.coverage.iter_mut().find(|known| (&known.0, &known.1) == (kind, how)) {
+        for (kind, how) in glance.coverage.iter() {
+            match self.coverage.iter_mut().find(|known| (known.0, known.1) == (kind, how)) {
                 Some((.., count)) => *count += 1,
-                None => self.coverage.push((kind.clone(), how.clone(), 1)),
+                None => self.coverage.push((kind, how, 1)),
             }
         }
         for signal in [Signal::Memory, Signal::Tasks] {

@@ -170,7 +170,7 @@ fn put_census(page: &mut Page, profile: &str, census: &Census) {
         }
     }
     for (kind, how, count) in &census.coverage {
-        page.put(&COVERAGE, &[profile, kind, how], *count as f64);
+        page.put(&COVERAGE, &[profile, kind.name(), how.name()], *count as f64);
     }
     for (signal, amount) in census.held.iter() {
         page.put(&per_profile(signal), &[profile], amount);
@@ -198,8 +198,8 @@ impl Own<'_> {
     }
 
     fn put_status(&mut self, status: &SandboxStatus) {
-        for (kind, how) in &status.coverage {
-            self.put(&SANDBOX_COVERAGE, &[kind, how], 1.0);
+        for (kind, how) in status.coverage.iter() {
+            self.put(&SANDBOX_COVERAGE, &[kind.name(), how.name()], 1.0);
         }
         for &kind in Shortfall::ALL {
             let count = status.shortfalls.values().filter(|&&shortfall| shortfall == kind).count();

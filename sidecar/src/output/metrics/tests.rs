@@ -68,7 +68,7 @@ impl Rig {
             labels: BTreeMap::new(),
             ..Description::default()
         };
-        let arrival = Arrival { description, age: Duration::ZERO, coverage: BTreeMap::new() };
+        let arrival = Arrival { description, age: Duration::ZERO, coverage: Default::default() };
         self.observe(number, Observation::Started(Box::new(arrival)));
     }
 
