@@ -5,10 +5,15 @@
 pub mod api;
 pub mod cli;
 pub mod daemon;
+pub mod enforce;
 pub mod engine;
+pub mod enrol;
 pub mod kernel;
 pub mod output;
 pub mod panics;
 pub mod recording;
+pub mod registry;
 pub mod sandbox;
+pub mod source;
 pub mod store;
+pub mod watcher;

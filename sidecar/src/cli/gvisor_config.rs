@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::{Common, Exit, Usage};
-use crate::engine::gvisor;
+use crate::source::gvisor;
 
 pub fn run(common: &Common) -> anyhow::Result<Exit> {
     let socket = common.load_config()?.daemon.gvisor_socket.ok_or_else(|| {

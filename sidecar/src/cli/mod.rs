@@ -11,7 +11,7 @@ mod doctor;
 mod gvisor_config;
 mod log;
 mod manual;
-mod replay;
+pub mod replay;
 mod run;
 mod status;
 mod suggest;
@@ -80,7 +80,7 @@ enum Command {
     /// Write a least-privilege profile and a seccomp profile from a baseline
     Suggest(suggest::command::Args),
     /// Tell what a config would have done to a recording
-    Replay(replay::Args),
+    Replay(replay::command::Args),
     /// Score a CSV of metrics with the live detector
     Backtest(backtest::command::Args),
     /// Print the file that has runsc send its sandboxes' traces to the daemon
@@ -111,7 +111,7 @@ pub fn main() -> ExitCode {
         Command::Audit(args) => audit::run(args, &common),
         Command::Baseline(args) => baseline::run(args, &common),
         Command::Suggest(args) => suggest::command::run(args, &common),
-        Command::Replay(args) => replay::run(args, &common),
+        Command::Replay(args) => replay::command::run(args, &common),
         Command::GvisorConfig => gvisor_config::run(&common),
         Command::Backtest(args) => backtest::command::run(args, &common),
         Command::Completions(args) => manual::completions(args),

@@ -6,10 +6,10 @@ use sidecar_core::model::text::printable;
 
 use super::common::{block_on, warn};
 use super::{Common, Exit};
-use crate::daemon;
+use crate::enforce;
 
 pub fn run(common: &Common) -> anyhow::Result<Exit> {
-    let done = block_on(daemon::unload(&common.state_dir))?;
+    let done = block_on(enforce::unload(&common.state_dir))?;
     let mut out = std::io::stdout();
     if common.json {
         writeln!(out, "{}", serde_json::to_string(&done)?)?;

@@ -11,7 +11,7 @@ use tracing_subscriber::prelude::*;
 
 use super::common::{Selectors, block_on, has_colour, warn};
 use super::{Common, Exit, Usage};
-use crate::daemon::{self, Daemon, Options};
+use crate::daemon::{self, Service, Setup};
 use crate::engine::docker::Docker;
 use crate::recording::Target;
 use crate::sandbox::{self, Hierarchy};
@@ -47,20 +47,15 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     rulebook.config.missing_files().iter().for_each(|missing| warn(missing));
     let hierarchy = daemon::check_host()?;
     check_cgroups(&hierarchy, &rulebook)?;
-    let options = Options {
-        lock: Lock::take(&common.state_dir)?,
-        state_dir: common.state_dir.clone(),
-        config_file: common.config.clone(),
-        dry_run: args.dry_run,
-        listen: Some(args.listen.unwrap_or(rulebook.config.daemon.listen)),
-        rulebook,
-        docker: Some(Docker::from_env()),
-        discover: true,
-        observer: Box::new(daemon::narrate),
-    };
+    let lock = Lock::take(&common.state_dir)?;
     let recording = args.record.map(|path| Target::create(&path, &common.state_dir)).transpose();
     let recording = recording.map_err(|error| Usage(error.to_string()))?;
     let record = recording.as_ref().map(|target| target.path.clone());
+    let listen = args.listen.unwrap_or(rulebook.config.daemon.listen);
+    let setup = Setup::new(hierarchy, lock, rulebook, Box::new(crate::output::narrate))
+        .dry_run(args.dry_run)
+        .docker(Some(Docker::from_env()))
+        .service(Service { config_file: common.config.clone(), listen, recording });
     trace();
     crate::panics::collect();
     block_on(async {
@@ -70,12 +65,11 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
         // An empty recording would stand in the way of the next try.
         let discard = |_: &_| drop(record.as_ref().map(std::fs::remove_file));
-        let mut daemon =
-            Daemon::start_lasting(hierarchy, options, recording).await.inspect_err(discard)?;
+        let mut daemon = setup.start().await.inspect_err(discard)?;
         while !daemon.is_asked_to_unload() {
             tokio::select! {
                 () = daemon.step() => {}
-                _ = hangup.recv() => daemon.begin_reload("SIGHUP".into(), None),
+                _ = hangup.recv() => daemon.reload("SIGHUP"),
                 _ = interrupt.recv() => return daemon.stop().await.map(|()| Exit::DONE),
                 _ = terminate.recv() => return daemon.stop().await.map(|()| Exit::DONE),
                 _ = upgrade.recv() => break,
@@ -111,7 +105,7 @@ fn trace() {
         .with_target(false)
         .with_ansi(has_colour(&std::io::stderr()));
     tracing_subscriber::registry()
-        .with(lines.with_writer(daemon::Console::start()))
+        .with(lines.with_writer(crate::output::Console::start()))
         .with(filter)
         .init();
 }

@@ -4,17 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde_json::json;
-use sidecar_core::config::{Config, ConfigError, DaemonSettings};
-use sidecar_core::model::Level;
+use sidecar_core::config::{Config, ConfigError, DaemonSettings, Selection};
 use sidecar_core::policy::Rulebook;
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
-use super::engines::cgroup_engine;
-use super::{Daemon, Done, inherit};
 use crate::api::control::Reply;
-use crate::kernel;
+use crate::enrol::{Enrolment, cgroup_engine};
+use crate::watcher::Watcher;
 
 /// How long the file must stay unchanged, and the most times to wait for that.
 const SETTLING: (Duration, usize) = (Duration::from_millis(50), 20);
@@ -40,113 +38,99 @@ fn load_settled(file: &Path) -> Result<Config, ConfigError> {
 /// Who asked for a reload, and where the answer goes.
 type Asker = (String, Option<oneshot::Sender<Reply>>);
 
+type Compiled = Result<Arc<Rulebook>, ConfigError>;
+
 pub struct Reloads {
     file: Option<PathBuf>,
-    under_way: Vec<Asker>,
+    selection: Selection,
+    under_way: Option<(JoinHandle<Compiled>, Vec<Asker>)>,
     /// Requests that arrived after the file was read. They get another reload, so that the last edit wins.
     next: Vec<Asker>,
 }
 
 impl Reloads {
-    pub fn new(file: Option<PathBuf>) -> Self {
-        Self { file, under_way: Vec::new(), next: Vec::new() }
+    pub fn new(file: Option<PathBuf>, selection: Selection) -> Self {
+        Self { file, selection, under_way: None, next: Vec::new() }
     }
-}
 
-impl Daemon {
     /// Reads the config again, on behalf of `by`.
-    pub fn begin_reload(&mut self, by: String, reply: Option<oneshot::Sender<Reply>>) {
+    pub fn begin(&mut self, by: String, reply: Option<oneshot::Sender<Reply>>) {
         // Signals can come faster than reloads, and nobody waits for their answers.
-        self.reloads.next.retain(|(_, reply)| reply.is_some());
-        self.reloads.next.push((by, reply));
+        self.next.retain(|(_, reply)| reply.is_some());
+        self.next.push((by, reply));
         self.compile_next();
     }
 
     fn compile_next(&mut self) {
-        if !self.reloads.under_way.is_empty() || self.reloads.next.is_empty() {
+        if self.under_way.is_some() || self.next.is_empty() {
             return;
         }
-        self.reloads.under_way = std::mem::take(&mut self.reloads.next);
-        let (file, selection) = (self.reloads.file.clone(), self.rulebook.selection.clone());
-        let compile = move || {
-            Rulebook::new(
-                file.as_deref().map_or_else(|| Ok(Config::default()), load_settled)?,
-                selection,
-            )
-            .map(Box::new)
-        };
-        let failed = |error| Err(ConfigError::new("the config", 0, "could not be compiled", error));
-        self.tasks.push(
-            tokio::task::spawn_blocking(compile)
-                .map(move |result| Done::Compiled(result.unwrap_or_else(failed)))
-                .boxed_local(),
-        );
+        let (file, selection) = (self.file.clone(), self.selection.clone());
+        let compiling = tokio::task::spawn_blocking(move || {
+            let config = file.as_deref().map_or_else(|| Ok(Config::default()), load_settled)?;
+            Rulebook::new(config, selection).map(Arc::new)
+        });
+        self.under_way = Some((compiling, std::mem::take(&mut self.next)));
     }
 
-    pub(super) fn finish_reload(&mut self, compiled: Result<Box<Rulebook>, ConfigError>) {
-        let result = compiled
-            .map_err(anyhow::Error::from)
-            .and_then(|rulebook| self.switch_to(Arc::from(rulebook)));
-        let askers = std::mem::take(&mut self.reloads.under_way);
+    /// Waits for the reload under way, if there is one. Dropping the future loses nothing.
+    pub async fn compiled(&mut self) -> Option<(Compiled, Vec<Asker>)> {
+        let result = (&mut self.under_way.as_mut()?.0).await;
+        let failed = |error| Err(ConfigError::new("the config", 0, "could not be compiled", error));
+        Some((result.unwrap_or_else(failed), self.under_way.take()?.1))
+    }
+
+    pub fn finish(
+        &mut self,
+        (compiled, askers): (Compiled, Vec<Asker>),
+        watcher: &mut Watcher,
+        enrolment: &mut Enrolment,
+    ) {
+        let result = compiled.map_err(Into::into).and_then(|it| switch(it, watcher, enrolment));
         let by = askers.iter().map(|(by, _)| by.as_str()).collect::<Vec<_>>().join(", ");
         let (outcome, message, reply) = match result {
-            Ok(warnings) => (
-                "done",
-                format!("reloaded the config {}", self.rulebook.config.file),
-                Reply::Reloaded(warnings),
-            ),
+            Ok(warnings) => {
+                let message = format!("reloaded the config {}", watcher.rulebook.config.file);
+                ("done", message, Reply::Reloaded(warnings))
+            }
             Err(error) => {
                 let message = format!("{error:#}; the old config stays in force");
                 ("failed", message.clone(), Reply::Invalid(message))
             }
         };
-        self.record_own("reload", message, json!({ "outcome": outcome, "by": by }));
+        watcher.outputs.log_daemon("reload", message, json!({ "outcome": outcome, "by": by }));
         for waiting in askers.into_iter().filter_map(|(_, waiting)| waiting) {
             let _ = waiting.send(reply.clone());
         }
         self.compile_next();
     }
+}
 
-    /// Puts `rulebook` in force, and gives its warnings.
-    fn switch_to(&mut self, rulebook: Arc<Rulebook>) -> anyhow::Result<Vec<String>> {
-        let cgroups = cgroup_engine(&self.hierarchy, &rulebook)?;
-        inherit::install(&mut self.probes.tables, &self.notes, 1 - self.generation, &rulebook)?;
-        self.announce_policies(&rulebook);
-        let (old, new) = (&self.rulebook.config, &rulebook.config);
-        let fixed = [
-            (
-                "daemon",
-                DaemonSettings { keep_enforcing: new.daemon.keep_enforcing, ..old.daemon.clone() }
-                    != new.daemon,
-            ),
-            ("log", old.log != new.log),
-            ("[engine]", old.engines != new.engines),
-        ]
-        .into_iter()
-        .filter(|&(_, changed)| changed);
-        let fixed = fixed.map(|(table, _)| {
-            format!("changes to [{table}] take effect when the daemon is next started")
-        });
-        let warnings = new.warnings.iter().map(ToString::to_string).chain(fixed).collect();
+/// Puts `rulebook` in force, and gives its warnings.
+fn switch(
+    rulebook: Arc<Rulebook>,
+    watcher: &mut Watcher,
+    enrolment: &mut Enrolment,
+) -> anyhow::Result<Vec<String>> {
+    let cgroups = cgroup_engine(&watcher.hierarchy, &rulebook)?;
+    watcher.enforcer.prepare(&rulebook, &watcher.registry)?;
+    enrolment.catch_up(watcher);
+    let warnings = warnings(&watcher.rulebook.config, &rulebook.config);
+    watcher.switch_to(rulebook);
+    enrolment.reload(watcher, cgroups);
+    Ok(warnings)
+}
 
-        let (now, watched) = (kernel::now(), self.watched.keys().copied().collect::<Vec<_>>());
-        watched.iter().for_each(|&cgroup| self.take_unsent_hits(cgroup, Level::Critical, now));
-        self.generation = 1 - self.generation;
-        self.engines.reload(&rulebook, cgroups);
-        self.pipeline.reload(now, rulebook.clone());
-        self.sinks.reload(&rulebook.config.sinks);
-        self.rulebook = rulebook;
-        watched.into_iter().for_each(|cgroup| self.rematch(cgroup));
-        for id in self.engines.containers.keys().cloned().collect::<Vec<_>>() {
-            self.expect(&id);
-        }
-        for id in self.engines.pending.keys().cloned().collect::<Vec<_>>() {
-            self.review_pending(&id);
-        }
-        self.probes.tables.control.generation.set(self.generation);
-        self.health.unwatched.clear();
-        self.find_containers();
-        self.engines.cgroups.list().iter().for_each(|path| self.find_cgroup(path));
-        Ok(warnings)
-    }
+/// The warnings of the `new` config, and the changes in it that a reload cannot make.
+fn warnings(old: &Config, new: &Config) -> Vec<String> {
+    let daemon = DaemonSettings { keep_enforcing: new.daemon.keep_enforcing, ..old.daemon.clone() };
+    let tables = [
+        ("daemon", daemon != new.daemon),
+        ("log", old.log != new.log),
+        ("[engine]", old.engines != new.engines),
+    ];
+    let fixed = tables.into_iter().filter(|&(_, has_changed)| has_changed).map(|(table, _)| {
+        format!("changes to [{table}] take effect when the daemon is next started")
+    });
+    new.warnings.iter().map(ToString::to_string).chain(fixed).collect()
 }

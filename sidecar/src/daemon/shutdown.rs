@@ -3,22 +3,21 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use sidecar_common::slot::mode;
 use sidecar_core::model::text::sandboxes;
 use sidecar_core::model::{CgroupId, Level, RunState};
 
 use super::Daemon;
-use super::watched::Watched;
+use crate::enforce::hold;
+use crate::enrol::Enrolment;
 use crate::kernel;
+use crate::registry::Sandbox;
+use crate::store::names::Lookups;
+use crate::watcher::Watcher;
 
 /// How long a stop waits for the actions under way.
 const TIME_TO_STOP: Duration = Duration::from_millis(500);
-/// How long into a stop the sinks may still send, and the least time that they get.
+/// How long into a stop the sinks may still send.
 const TIME_TO_SEND: Duration = Duration::from_millis(800);
-const MIN_TIME_TO_SEND: Duration = Duration::from_millis(200);
-
-/// Where records go that cannot be written to the state folder. It is writable under systemd and in the container too.
-const RESCUE_FOLDER: &str = "/run/sidecar";
 
 /// Which sandboxes the probes stay loaded for.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +31,7 @@ impl Daemon {
     /// Finishes the actions under way, saves what has been learned and seals the log. The probes are unloaded, unless
     /// a sandbox is contained or the config says to keep enforcing.
     pub async fn stop(self) -> anyhow::Result<()> {
-        let keep = self.rulebook.config.daemon.keep_enforcing;
+        let keep = self.watcher.rulebook.config.daemon.keep_enforcing;
         self.shut_down(keep).await
     }
 
@@ -44,112 +43,100 @@ impl Daemon {
     async fn shut_down(mut self, keep: bool) -> anyhow::Result<()> {
         let began = Instant::now();
         let settling = async {
-            self.catch_up();
-            self.run_until(|daemon| !daemon.awaits_engine()).await;
+            self.enrolment.catch_up(&mut self.watcher);
+            self.run_until(|daemon| !daemon.enrolment.awaits_engine(&daemon.watcher)).await;
             self.settle().await;
         };
         let _ = tokio::time::timeout(TIME_TO_STOP, settling).await;
-        self.stop_waiting();
-        self.retire_other_sets(kernel::now(), true);
+        let Self { watcher, enrolment, takeover, health, is_asked_to_unload, .. } = &mut self;
+        enrolment.stop_waiting(watcher);
+        takeover.retire(watcher);
         let stay = match () {
-            () if self.pins.is_none() => Stay::Nobody,
+            () if !takeover.is_pinned() => Stay::Nobody,
             () if keep => Stay::All,
-            () if self.watched.keys().any(|&cgroup| self.must_stay_cut(cgroup)) => Stay::Contained,
+            () if watcher.registry.sandboxes().any(|it| must_stay_cut(watcher, it.id)) => {
+                Stay::Contained
+            }
             () => Stay::Nobody,
         };
-        self.wind_down(stay);
-        self.save_names();
-        self.end_recording();
-        self.save_baselines();
-        self.finish_saving();
-        self.announce_stop(stay);
-        let unpinned = self.pins.take_if(|_| stay == Stay::Nobody).map(|pins| pins.remove());
-        let closed = self.journal.close().map_err(|error| {
-            match self.journal.rescue(RESCUE_FOLDER.as_ref()) {
-                Some(Ok(file)) => {
-                    anyhow::anyhow!("{error}; its newest records are kept in {}", file.display())
-                }
-                Some(Err(why)) => anyhow::anyhow!("{error}; its newest records are lost: {why}"),
-                None => error.into(),
-            }
-        });
-        self.sinks.finish((began + TIME_TO_SEND).max(Instant::now() + MIN_TIME_TO_SEND));
-        unpinned
-            .transpose()
-            .map_err(|error| anyhow::anyhow!("cannot unpin the probes: {error}"))?;
+        wind_down(watcher, enrolment, stay);
+        if health.is_service() {
+            save_names(watcher);
+        }
+        watcher.outputs.finish_saving(&mut watcher.pipeline);
+        announce_stop(watcher, stay, *is_asked_to_unload);
+        let unpinned = if stay == Stay::Nobody { takeover.unpin() } else { Ok(()) };
+        let closed = self.watcher.outputs.close(began + TIME_TO_SEND);
+        unpinned.map_err(|error| anyhow::anyhow!("cannot unpin the probes: {error}"))?;
         closed
     }
+}
 
-    fn must_stay_cut(&self, cgroup: CgroupId) -> bool {
-        self.pipeline.breaker(cgroup).is_some_and(|breaker| breaker.trip().is_some())
-            && self
-                .watched
-                .get(&cgroup)
-                .is_some_and(|watched| watched.look() != Some(RunState::Stopped))
+fn must_stay_cut(watcher: &Watcher, id: CgroupId) -> bool {
+    watcher.is_tripped(id)
+        && watcher.registry.get(id).is_some_and(|sandbox| sandbox.look() != Some(RunState::Stopped))
+}
+
+/// Processes the last events, and releases every sandbox that the probes do not stay loaded for.
+fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
+    let now = kernel::now();
+    watcher.enforcer.stop(now, stay == Stay::All);
+    if stay != Stay::All {
+        let contained: Vec<_> = watcher.pipeline.contained().collect();
+        let kept = contained.iter().filter(|_| stay == Stay::Contained);
+        watcher.enforcer.withdraw_all_but(kept.map(|one| one.sandbox.id.as_str()));
+        enrolment.release_all(watcher);
     }
-
-    /// Processes the last events, and releases every sandbox that the probes do not stay loaded for.
-    fn wind_down(&mut self, stay: Stay) {
-        let now = kernel::now();
-        self.probes.tables.control.last_beat.set(now.0);
-        self.probes.tables.control.daemon.set(0);
-        if stay != Stay::All {
-            self.probes.tables.control.resting.set(1);
-            let contained: Vec<_> = self.pipeline.contained().collect();
-            let kept = contained.iter().filter(|_| stay == Stay::Contained);
-            self.probes.tables.forget_all_but(kept.map(|one| one.sandbox.id.as_str()));
-            self.release_provisional();
+    for id in watcher.registry.cgroups() {
+        watcher.look_at(id, now);
+        let stays = stay == Stay::All || stay == Stay::Contained && must_stay_cut(watcher, id);
+        let Some(sandbox) = watcher.registry.get_mut(id) else { continue };
+        if !stays {
+            // A sandbox that is paused stays so, but nothing may be stopped from now on.
+            hold::disarm(&sandbox.slot);
+            hold::release(sandbox);
         }
-        for cgroup in self.watched.keys().copied().collect::<Vec<_>>() {
-            self.look_at(cgroup, now);
-            let stays = stay == Stay::All || stay == Stay::Contained && self.must_stay_cut(cgroup);
-            let Some(watched) = self.watched.get_mut(&cgroup) else { continue };
-            if !stays {
-                // A sandbox that is paused stays so, but nothing may be stopped from now on.
-                watched.slot.config.flags.update(|flags| flags & !(mode::HOLD | mode::DENY));
-                watched.release();
-            }
-            if watched.removed.is_some() || watched.state == RunState::Stopped && !stays {
-                self.end(cgroup, now);
-                continue;
-            }
-            let description = watched.description.clone();
-            self.take_unsent_hits(cgroup, Level::Warning, now);
-            self.report_traffic(cgroup, now, true);
-            if !stays && stay == Stay::Contained {
-                self.probes.tables.dismiss(cgroup);
-                self.detach_from(&description);
-                self.notes.forget(cgroup);
-            }
+        if sandbox.removed().is_some() || sandbox.state == RunState::Stopped && !stays {
+            watcher.end(id, now);
+            continue;
         }
-        self.pipeline.flush(now);
-        self.apply_effects();
-        self.save_breakers();
-    }
-
-    fn release_provisional(&mut self) {
-        for (id, provisional) in std::mem::take(&mut self.provisional) {
-            let cgroup = self.hierarchy.open(&provisional.path).ok();
-            self.probes.tables.dismiss(id);
-            Watched::release_slot(&provisional.slot, cgroup.as_ref(), false);
+        let description = sandbox.description.clone();
+        watcher.take_unsent_hits(id, Level::Warning, now);
+        watcher.flush(id);
+        if !stays && stay == Stay::Contained {
+            watcher.enforcer.dismiss(id, None);
+            watcher.enforcer.uncover(&description);
         }
     }
+    watcher.pipeline.flush(now);
+    watcher.apply_effects();
+    watcher.outputs.state().save_breakers(&watcher.pipeline);
+}
 
-    fn announce_stop(&mut self, stay: Stay) {
-        let contained = self.pipeline.contained().count();
-        let left = match contained {
-            0 => String::new(),
-            _ => format!(", and leaves {} contained", sandboxes(contained)),
-        };
-        let probes = match stay {
-            Stay::Nobody => "",
-            _ if self.is_asked_to_unload => "; `sidecar unload` goes on from here",
-            Stay::Contained => {
-                "; the probes stay for those until the next start, or `sidecar unload`"
-            }
-            Stay::All => "; the probes go on enforcing until the next start, or `sidecar unload`",
-        };
-        let details = json!({ "contained": contained, "probes_stay": stay != Stay::Nobody });
-        self.record_own("stop", format!("sidecar stopped{left}{probes}"), details);
-    }
+/// Saves running sandboxes' DNS answers for the next daemon.
+fn save_names(watcher: &mut Watcher) {
+    let lookups = |Sandbox { id, description, names, .. }: &Sandbox| Lookups {
+        id: description.id.clone(),
+        cgroup: *id,
+        addresses: names.addresses().map(|address| (address, names.of(address).to_vec())).collect(),
+    };
+    let sandboxes = watcher.registry.sandboxes().map(lookups).collect();
+    // Until the daemon has been ready, the engine may not have identified every sandbox that has names saved.
+    watcher.outputs.state().save_names(sandboxes, !watcher.has_been_ready);
+}
+
+fn announce_stop(watcher: &mut Watcher, stay: Stay, is_unloading: bool) {
+    let contained = watcher.pipeline.contained().count();
+    let left = match contained {
+        0 => String::new(),
+        _ => format!(", and leaves {} contained", sandboxes(contained)),
+    };
+    let probes = match stay {
+        Stay::Nobody => "",
+        _ if is_unloading => "; `sidecar unload` goes on from here",
+        Stay::Contained => "; the probes stay for those until the next start, or `sidecar unload`",
+        Stay::All => "; the probes go on enforcing until the next start, or `sidecar unload`",
+    };
+    let details = json!({ "contained": contained, "probes_stay": stay != Stay::Nobody });
+    watcher.outputs.log_daemon("stop", format!("sidecar stopped{left}{probes}"), details);
 }

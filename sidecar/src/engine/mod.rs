@@ -6,10 +6,11 @@ pub mod cgroup;
 pub mod cri;
 pub mod docker;
 pub mod firecracker;
-pub mod gvisor;
 mod halting;
+mod links;
 mod names;
 mod route;
+mod traits;
 mod webhook;
 
 use std::net::IpAddr;
@@ -19,10 +20,12 @@ use std::time::Duration;
 
 pub use act::carry_out;
 use futures_util::future::BoxFuture;
+pub use links::{LinkState, Links, MAX_EVENTS};
 pub use names::NameFiles;
 pub use route::{Engine, executor};
 use sidecar_core::model::{Description, Means, RunState};
 use tokio::sync::mpsc;
+pub use traits::{Traits, likely_engine, unreported};
 
 /// Decides whether a sandbox needs an [`EngineEvent::Detailed`].
 pub type Wanted = Arc<dyn Fn(&Description) -> bool + Send + Sync>;

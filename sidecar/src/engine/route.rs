@@ -55,6 +55,13 @@ impl Engine {
         }
     }
 
+    /// Makes the engine's first events reach this far into the past, if it keeps them.
+    pub fn look_back(&self, span: std::time::Duration) {
+        if let Self::Docker(docker) = self {
+            docker.look_back(span);
+        }
+    }
+
     /// Adds the engine's address to `trouble`. With several engines, each message must say which it is about.
     pub fn own(&self, trouble: String) -> String {
         let address = self.address();

@@ -90,8 +90,6 @@ pub struct RunTime {
 pub struct Probes {
     /// Their maps.
     pub tables: Tables,
-    /// Their events.
-    pub rings: Rings,
     /// The programs that attach to cgroups.
     pub network: Network,
     /// How much they can refuse.
@@ -228,7 +226,10 @@ impl Probes {
     /// Loads the probes. Containers made from now on are enrolled. This needs a tokio runtime.
     ///
     /// Probes that a previous daemon pinned stay active until these take over, and also if this fails.
-    pub fn load(settings: &DaemonSettings, pinning: Option<Pinning<'_>>) -> Result<Self, Error> {
+    pub fn load(
+        settings: &DaemonSettings,
+        pinning: Option<Pinning<'_>>,
+    ) -> Result<(Self, Rings), Error> {
         let slots = settings.max_sandboxes as u32;
         let set = pinning.as_ref().map(|pinning| pinning.pins.set(slots)).transpose()?;
         let carry_on = set.as_ref().is_some_and(Set::is_whole);
@@ -266,7 +267,7 @@ impl Probes {
         tables.control.active_epoch.set(epoch << 1 | u32::from(tier == Tier::Lsm));
         set.iter().for_each(|set| set.settle_on(epoch));
         let _links = links.into_iter().map(|(_, link)| link).collect();
-        Ok(Self { tables, rings, network, tier, without_lsm, set, carry_on, after_crash, _links })
+        Ok((Self { tables, network, tier, without_lsm, set, carry_on, after_crash, _links }, rings))
     }
 
     /// What each probe has cost. The kernel counts only while its statistics are on.

@@ -31,7 +31,7 @@ pub use pins::{Pins, Set};
 #[cfg(target_env = "gnu")]
 pub use resolver::use_built_in_resolver;
 pub use rings::Rings;
-pub use shares::FlowCounts;
+pub use shares::{FlowCounts, Flows};
 use sidecar_core::config::Rule;
 use sidecar_core::model::{Act, Enforcement, Moment};
 pub use spawn::{

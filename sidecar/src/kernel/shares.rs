@@ -1,6 +1,8 @@
 //! The network's maps, of which each sandbox has [a share](sidecar_common::share).
 
+use std::cell::RefCell;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
@@ -22,7 +24,7 @@ const ONLY_IF_THERE: u64 = 2;
 type FlowWords = [u64; size_of::<Flow>() / 8];
 
 pub(super) struct SharedMaps {
-    flows: HashMap<MapData, Plain<FlowKey>, FlowWords>,
+    flows: Flows,
     named: HashMap<MapData, Plain<NamedAddress>, Names<u64>>,
     queries: HashMap<MapData, [u64; 2], [u64; size_of::<Query>() / 8]>,
     streams: HashMap<MapData, [u64; 2], [u64; size_of::<Stream>() / 8]>,
@@ -33,18 +35,12 @@ impl SharedMaps {
     pub fn take(object: &mut Ebpf) -> Result<Self, Error> {
         let [flows, named, queries, streams] = MAPS;
         Ok(Self {
-            flows: take_map(object, flows)?,
+            flows: Flows(Rc::new(RefCell::new(take_map(object, flows)?))),
             named: take_map(object, named)?,
             queries: take_map(object, queries)?,
             streams: take_map(object, streams)?,
             queued: take_map(object, "QUEUED")?,
         })
-    }
-
-    fn flow(&self, key: FlowKey) -> Option<Flow> {
-        let words = self.flows.get(&Plain(key), 0).ok()?;
-        // SAFETY: the sizes are equal, and any bits are a valid `Flow`.
-        Some(unsafe { std::mem::transmute::<FlowWords, Flow>(words) })
     }
 }
 
@@ -63,10 +59,20 @@ pub struct FlowCounts {
     pub denied: bool,
 }
 
-impl Tables {
+/// The map of open flows. Clones share it.
+#[derive(Clone)]
+pub struct Flows(Rc<RefCell<HashMap<MapData, Plain<FlowKey>, FlowWords>>>);
+
+impl Flows {
+    fn read(&self, key: FlowKey) -> Option<Flow> {
+        let words = self.0.borrow().get(&Plain(key), 0).ok()?;
+        // SAFETY: the sizes are equal, and any bits are a valid `Flow`.
+        Some(unsafe { std::mem::transmute::<FlowWords, Flow>(words) })
+    }
+
     /// What a flow has carried, unless its sandbox's newer flows have pushed it out.
-    pub fn flow(&self, key: FlowKey) -> Option<FlowCounts> {
-        let flow = self.shared.flow(key)?;
+    pub fn get(&self, key: FlowKey) -> Option<FlowCounts> {
+        let flow = self.read(key)?;
         Some(FlowCounts {
             last: Moment(flow.last.get()),
             bytes_out: flow.bytes_out.get(),
@@ -77,20 +83,27 @@ impl Tables {
     }
 
     /// Removes a flow.
-    pub fn end_flow(&mut self, key: FlowKey) {
-        let _ = self.shared.flows.remove(&Plain(key));
+    pub fn remove(&self, key: FlowKey) {
+        let _ = self.0.borrow_mut().remove(&Plain(key));
     }
 
     /// Marks a bound datagram socket as a reported listener. False if the probes already did, or it is closed.
-    pub fn settle_listener(&mut self, cookie: u64) -> bool {
+    pub fn settle_listener(&self, cookie: u64) -> bool {
         let key = FlowKey::socket(cookie);
         let is_bound =
             |socket: &Flow| socket.speaking.exchange(socket_role::BOUND, socket_role::SETTLED);
-        self.shared.flow(key).filter(is_bound).is_some_and(|socket| {
+        self.read(key).filter(is_bound).is_some_and(|socket| {
             // SAFETY: the sizes are equal, and a `Flow` is made of numbers with no padding between them.
             let words = unsafe { std::mem::transmute::<Flow, FlowWords>(socket) };
-            self.shared.flows.insert(Plain(key), words, ONLY_IF_THERE).is_ok()
+            self.0.borrow_mut().insert(Plain(key), words, ONLY_IF_THERE).is_ok()
         })
+    }
+}
+
+impl Tables {
+    /// The map of open flows.
+    pub fn flows(&self) -> Flows {
+        self.shared.flows.clone()
     }
 
     /// Changes which domain groups of policy `generation` have resolved to `address` for the sandbox in `slot`. With
@@ -134,7 +147,7 @@ impl Tables {
                 };
                 let _ = maps.queued.remove(&place);
                 let _ = match table {
-                    Table::Flows => maps.flows.remove(&Plain(bytemuck::cast(key))),
+                    Table::Flows => maps.flows.0.borrow_mut().remove(&Plain(bytemuck::cast(key))),
                     Table::Named => {
                         maps.named.remove(&Plain(bytemuck::cast([first, second, third])))
                     }

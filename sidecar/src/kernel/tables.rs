@@ -12,6 +12,7 @@ use sidecar_common::net::Address;
 use sidecar_common::policy::{PER_GENERATION, Policy};
 use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
 use sidecar_core::model::CgroupId;
+use sidecar_core::model::syscall::Syscall;
 use sidecar_core::policy::Rulebook;
 
 use super::shares::SharedMaps;
@@ -51,6 +52,14 @@ pub struct Tables {
 pub struct SandboxSlot {
     number: u32,
     memory: Mapped<Slot>,
+}
+
+impl SandboxSlot {
+    /// How often the sandbox has made `call`, modulo 2³².
+    pub fn calls(&self, call: Syscall) -> u32 {
+        let shares = self.shards.iter().map(|shard| shard.calls[usize::from(call.0)].get());
+        shares.fold(0, u32::wrapping_add)
+    }
 }
 
 impl Deref for SandboxSlot {

@@ -2,14 +2,13 @@
 
 mod cgroup;
 mod disks;
-mod files;
+pub(crate) mod files;
 mod fresh;
 mod gather;
 mod halt;
 mod held;
 mod hierarchy;
 mod host;
-mod interfaces;
 mod members;
 pub mod mounts;
 mod processes;
@@ -27,7 +26,6 @@ pub use files::raise_file_limit;
 pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;
 pub use host::Host;
-pub use interfaces::Meter;
 pub use processes::cgroup_of;
 pub use rustix::process::Signal;
 pub use sampler::Sampler;

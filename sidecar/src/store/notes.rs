@@ -72,6 +72,11 @@ impl Notes {
         Self { folder: Some(folder), addresses: Cell::new(count) }
     }
 
+    /// Whether any notes are kept.
+    pub fn are_kept(&self) -> bool {
+        self.folder.is_some()
+    }
+
     fn place(&self, name: impl ToString) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(name.to_string()))
     }

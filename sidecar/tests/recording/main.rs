@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use sidecar::cli::replay::{Replay, Summary, Tally};
 use sidecar::recording::*;
+use sidecar::source::Recording;
 use sidecar_core::config::Config;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::*;
@@ -56,13 +59,25 @@ fn second(number: u64, call: &str, count: u32) -> Line {
 }
 
 fn replay(config: &str, dry_run: bool, lines: Vec<Line>) -> (Vec<Body>, Summary) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = Writer::new(&file, &header()).unwrap();
+    [started()].iter().chain(&lines).for_each(|line| writer.write(line).unwrap());
+    writer.finish().unwrap();
+    replay_file(config, dry_run, file.path())
+}
+
+fn replay_file(config: &str, dry_run: bool, file: &Path) -> (Vec<Body>, Summary) {
     let config = Config::parse(config, "test.toml").unwrap();
     let mut replay = Replay::new(&header(), config, dry_run).unwrap();
-    let mut entries = Vec::new();
-    for line in [started()].into_iter().chain(lines) {
-        entries.extend(replay.take(line).unwrap());
-    }
+    let (mut recording, mut entries) = (Recording::open(file).unwrap().0, Vec::new());
+    let keep = |entry| {
+        entries.push(entry);
+        io::Result::Ok(())
+    };
+    replay.play(&mut recording, keep).unwrap();
     let (last, summary) = replay.finish();
+    let summary = Summary { lost: recording.lost(), complete: recording.is_complete(), ..summary };
+    assert!(recording.into_damage().is_none());
     (entries.into_iter().chain(last).map(|entry| entry.body).collect(), summary)
 }
 
@@ -114,8 +129,8 @@ fn other_files_later_formats_and_damage_are_named() {
 
 #[test]
 fn a_recording_of_format_1_still_replays() {
-    let lines = read_back(include_bytes!("v1.rec")).unwrap();
-    let (_, summary) = replay(&with_rule("open = '/etc/passwd'"), false, lines);
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recording/v1.rec");
+    let (_, summary) = replay_file(&with_rule("open = '/etc/passwd'"), false, &file);
     assert_eq!((summary.causes["r"].critical, summary.pauses, summary.complete), (1, 1, true));
 }
 

@@ -18,11 +18,10 @@ pub use screen::Style;
 use sidecar_core::breaker::Order;
 use sidecar_core::config::{Config, Selection};
 use sidecar_core::model::{Action, Body, Entry, Level, RunState};
-use sidecar_core::pipeline::ResumeOptions;
 use sidecar_core::policy::Rulebook;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::{self, Daemon, Options};
+use crate::cli::common::interruption;
+use crate::daemon::{self, Daemon, Setup};
 use crate::kernel;
 use crate::output::journal::{self, Verdict};
 use crate::sandbox::Hierarchy;
@@ -52,25 +51,15 @@ pub async fn run(state_dir: Option<PathBuf>, style: Style) -> anyhow::Result<()>
     let state_dir = state_dir.map_or_else(temporary_folder, Ok)?;
     let news = Rc::new(RefCell::new(Vec::new()));
     let heard = news.clone();
-    let options = Options {
-        lock: Lock::take(&state_dir)?,
-        state_dir: state_dir.clone(),
-        config_file: None,
-        rulebook: Rulebook::new(Config::parse(CONFIG, "demo")?, Selection::default())?,
-        dry_run: false,
-        listen: None,
-        docker: None,
-        discover: false,
-        observer: Box::new(move |entry| heard.borrow_mut().push(entry.clone())),
-    };
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let daemon = Daemon::start(hierarchy.clone(), options).await?;
+    let observer = Box::new(move |entry: &Entry| heard.borrow_mut().push(entry.clone()));
+    let rulebook = Rulebook::new(Config::parse(CONFIG, "demo")?, Selection::default())?;
+    let setup = Setup::new(hierarchy.clone(), Lock::take(&state_dir)?, rulebook, observer);
+    let interrupted = interruption()?;
+    let daemon = setup.start().await?;
     let mut stage = Stage { daemon, agents: Vec::new(), screen: Screen(style), news };
     let played = tokio::select! {
         played = stage.play(&hierarchy, state_dir.join("notes.txt")) => played,
-        _ = interrupt.recv() => Err(anyhow::anyhow!("the demo was interrupted")),
-        _ = terminate.recv() => Err(anyhow::anyhow!("the demo was interrupted")),
+        () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     let Stage { daemon, agents, screen, .. } = stage;
     drop(agents);
@@ -153,7 +142,7 @@ impl Stage {
             by: "the demo".into(),
             ..Order::own(Action::Resume, "the loop is mended", None, kernel::now())
         };
-        self.daemon.order(runaway, order, ResumeOptions::default());
+        self.daemon.order(runaway, order);
         self.watch("a resume", |stage, _| !is_frozen(stage)).await?;
         self.watch("a second", |_, _| true).await
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 use sidecar_core::model::{Body, Entry, Level, RunState, Signal, text};
 use sidecar_core::pipeline::SandboxStatus;
 
-use crate::daemon::headline;
+use crate::output::headline;
 use crate::output::journal::Verification;
 
 /// The columns that a sentence is wrapped to.

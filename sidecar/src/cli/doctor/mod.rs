@@ -13,9 +13,9 @@ use sidecar_core::config::Config;
 use sidecar_core::model::Enforcement;
 use sidecar_core::policy::Rulebook;
 pub use subject::act;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::control::{self, Reply, Request};
+use crate::cli::common::interruption;
 use crate::kernel::Tier;
 
 sidecar_core::model::named! {
@@ -117,22 +117,6 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
     }
     report.note_killing(&config);
     Ok(report)
-}
-
-/// Ends at the first signal that would otherwise end this process before it has cleaned up.
-fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate, mut hangup) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
 }
 
 impl Report {

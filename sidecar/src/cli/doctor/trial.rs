@@ -11,14 +11,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use sidecar_core::breaker::Order;
 use sidecar_core::config::{Config, Selection, TierChoice};
 use sidecar_core::model::{
-    Action, Body, CgroupId, Description, Enforcement, Outcome, RunState, Signal, text,
+    Action, Body, CgroupId, Description, Enforcement, Entry, Outcome, RunState, Signal, text,
 };
-use sidecar_core::pipeline::ResumeOptions;
 use sidecar_core::policy::Rulebook;
 use tokio::process::Child;
 
 use super::{Check, Report};
-use crate::daemon::{Daemon, Options};
+use crate::daemon::{Daemon, Setup};
 use crate::engine::cgroup::describe;
 use crate::kernel::{self, Tier};
 use crate::sandbox::{Caps, FreshCgroup, Hierarchy};
@@ -57,8 +56,7 @@ pub async fn run(
     let records = Records::default();
     let started = async {
         let props = Props::new()?;
-        let daemon =
-            Daemon::start(hierarchy.clone(), props.options(tier, records.clone())?).await?;
+        let daemon = props.setup(&hierarchy, tier, records.clone())?.start().await?;
         anyhow::Ok((props, daemon))
     };
     let (props, mut daemon) = match started.await {
@@ -94,7 +92,7 @@ impl Props {
         Ok(Self { folder, allowed: listen()?, denied: listen()? })
     }
 
-    fn options(&self, tier: TierChoice, records: Records) -> Result<Options> {
+    fn setup(&self, hierarchy: &Hierarchy, tier: TierChoice, records: Records) -> Result<Setup> {
         let denied = self.denied.local_addr()?;
         let config = format!(
             "daemon = {{ tier = '{tier}', max_sandboxes = 64 }}
@@ -109,18 +107,10 @@ impl Props {
                  {{ name = 'deny-connect', connect = '{denied}', deny = true }},
              ]"
         );
-        let state_dir = self.folder.path().join("state");
-        Ok(Options {
-            lock: Lock::take(&state_dir)?,
-            state_dir,
-            config_file: None,
-            rulebook: Rulebook::new(Config::parse(&config, "doctor")?, Selection::default())?,
-            dry_run: false,
-            listen: None,
-            docker: None,
-            discover: false,
-            observer: Box::new(move |entry| records.borrow_mut().push(entry.body.clone())),
-        })
+        let rulebook = Rulebook::new(Config::parse(&config, "doctor")?, Selection::default())?;
+        let lock = Lock::take(&self.folder.path().join("state"))?;
+        let observer = Box::new(move |entry: &Entry| records.borrow_mut().push(entry.body.clone()));
+        Ok(Setup::new(hierarchy.clone(), lock, rulebook, observer))
     }
 
     fn file(&self, name: &str) -> String {
@@ -249,11 +239,7 @@ impl<'a> Trial<'a> {
     }
 
     fn order(&mut self, action: Action) {
-        self.daemon.order(
-            self.id,
-            Order::own(action, "the doctor's trial", None, kernel::now()),
-            ResumeOptions::default(),
-        );
+        self.daemon.order(self.id, Order::own(action, "the doctor's trial", None, kernel::now()));
     }
 
     async fn exec(&mut self, worker: &Child) -> Result<Check> {

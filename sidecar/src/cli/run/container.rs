@@ -32,7 +32,7 @@ pub async fn start(
     kernel::ignore_terminal_stops();
     let container = Rc::new(daemon.until(Throwaway::create(docker, plan)).await?);
     container.warnings().iter().for_each(|warning| messages.warn(warning));
-    daemon.introduce(container.description().clone(), Some(container.details().clone()));
+    daemon.introduce(container.description().clone(), container.details().clone());
     let (id, running) = (container.description().id.clone(), container.clone());
     let watchdog = Watchdog::start(Path::new(&id))?;
     let exit = async move {

@@ -28,13 +28,12 @@ use sidecar_core::config::{Config, ConfigError, Match, Profile, Selection};
 use sidecar_core::model::{
     Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
 };
-use sidecar_core::pipeline::ResumeOptions;
 use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
 pub use user::User;
 pub use watchdog::watchdog;
 
-use crate::daemon::{self, Daemon, Options};
+use crate::daemon::{self, Daemon, Setup};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
 use crate::sandbox::Caps;
@@ -155,22 +154,12 @@ pub async fn run(
             own_dir.display()
         ));
     }
-    let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir.clone(), ..Ending::default() }));
+    let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir, ..Ending::default() }));
     let docker = matches!(job.place, Target::Container(_)).then(Docker::from_env);
     let observer = Box::new(observer(ending.clone(), output.clone(), !job.capture));
-    let options = Options {
-        state_dir: own_dir,
-        lock,
-        config_file: None,
-        rulebook,
-        dry_run: job.dry_run,
-        listen: None,
-        docker: docker.clone(),
-        discover: false,
-        observer,
-    };
+    let setup = Setup::new(hierarchy.clone(), lock, rulebook, observer);
     let mut interrupts = Interrupts::listen()?;
-    let mut daemon = Daemon::start(hierarchy.clone(), options).await?;
+    let mut daemon = setup.dry_run(job.dry_run).docker(docker.clone()).start().await?;
 
     let destination = match job.capture {
         true => Destination::Captured(Capture::default()),
@@ -277,11 +266,7 @@ impl Ending {
 /// Kills the sandbox. The signal serves in a dry run, and while the sandbox is not yet under watch.
 fn end(daemon: &mut Daemon, id: &str, reason: &str, signals: &mpsc::Sender<Signal>) {
     if let Some(cgroup) = daemon.cgroup_of(id) {
-        daemon.order(
-            cgroup,
-            Order::own(Action::Kill, reason, None, kernel::now()),
-            ResumeOptions::default(),
-        );
+        daemon.order(cgroup, Order::own(Action::Kill, reason, None, kernel::now()));
     }
     let _ = signals.try_send(Signal::KILL);
 }
@@ -332,7 +317,7 @@ fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> im
             _ => {}
         }
         if let Some((level, line)) =
-            daemon::headline(entry).filter(|&(level, _)| prints && level > Level::Info)
+            crate::output::headline(entry).filter(|&(level, _)| prints && level > Level::Info)
         {
             output.message(&format!("sidecar: {level}: {line}"));
         }

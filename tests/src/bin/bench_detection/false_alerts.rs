@@ -14,7 +14,7 @@ use crate::tracks::{Learned, Track, Trial, side_by_side};
 pub fn warm(header: &Header, config: &Config, tracks: &[&Track]) -> Result<Learned> {
     let mut trial = Trial::new(header, config, &Learned::new())?;
     for (time, cgroup, observation) in side_by_side(tracks) {
-        trial.see(time, cgroup, observation.clone())?;
+        trial.see(time, cgroup, observation.clone());
     }
     Ok(trial.learned())
 }
@@ -25,7 +25,7 @@ pub fn count(header: &Header, config: &Config, learned: &Learned, tracks: &[&Tra
     for track in tracks {
         let mut trial = Trial::new(header, config, learned)?;
         for (_, time, observation) in &track.seen {
-            trial.see(*time, track.cgroup, observation.clone())?;
+            trial.see(*time, track.cgroup, observation.clone());
         }
         let (found, summary) = trial.finish();
         alerts.extend(found);
@@ -53,7 +53,7 @@ pub fn growth(header: &Header, tracks: &[&Track]) -> Result<()> {
     let lines = side_by_side(tracks);
     for (quarter, lines) in (1..).zip(lines.chunks(lines.len().div_ceil(4))) {
         for &(time, cgroup, observation) in lines {
-            trial.see(time, cgroup, observation.clone())?;
+            trial.see(time, cgroup, observation.clone());
         }
         for (key, baseline) in trial.learned() {
             let known = ThingKind::ALL.iter().map(|&kind| baseline.known(kind).patterns().len());

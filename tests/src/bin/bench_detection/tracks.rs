@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use sidecar::recording::{Header, Line, Reader, Replay, Summary};
+use sidecar::cli::replay::{Replay, Summary};
+use sidecar::recording::{Header, Line, Reader};
 use sidecar_core::config::Config;
 use sidecar_core::detect::learned::{Baseline, BaselineKey};
 use sidecar_core::model::{AlertRecord, Body, CgroupId, Entry, Level, Moment, Observation};
@@ -106,9 +107,8 @@ impl Trial {
         Ok(Self { replay, alerts: Vec::new() })
     }
 
-    pub fn see(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) -> Result<()> {
-        self.alerts.extend(serious(self.replay.take(Line::Seen(time, cgroup, observation))?));
-        Ok(())
+    pub fn see(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
+        self.alerts.extend(serious(self.replay.take(time, cgroup, observation)));
     }
 
     pub fn learned(&mut self) -> Learned {

@@ -144,7 +144,7 @@ pub fn show(
         };
         for (time, observation) in lines {
             let before = trial.alerts.len();
-            trial.see(time, CgroupId(1), observation)?;
+            trial.see(time, CgroupId(1), observation);
             if trial.alerts[before..].iter().any(trips) {
                 break;
             }

@@ -1,0 +1,103 @@
+//! Turns the running totals in a sandbox's slot into samples.
+
+use sidecar_common::policy::PROVISIONAL;
+use sidecar_common::slot::Counter;
+use sidecar_common::syscall::COUNT;
+use sidecar_core::model::syscall::Syscall;
+use sidecar_core::model::{Event, Observation, Sample, Signal, Subject};
+
+use crate::registry::{Origin, Sandbox};
+use crate::source::Update;
+
+/// Each counter's signal, and whether it needs the network's probes.
+const SIGNALS: [(Counter, Signal, bool); 11] = [
+    (Counter::Failed, Signal::FailedCalls, false),
+    (Counter::Opens, Signal::Opens, false),
+    (Counter::Writes, Signal::Writes, false),
+    (Counter::Deletes, Signal::Deletes, false),
+    (Counter::Execs, Signal::Execs, false),
+    (Counter::Forks, Signal::Forks, false),
+    (Counter::Connects, Signal::Connects, true),
+    (Counter::Requests, Signal::Requests, true),
+    (Counter::Lookups, Signal::Lookups, true),
+    (Counter::BytesIn, Signal::BytesIn, true),
+    (Counter::BytesOut, Signal::BytesOut, true),
+];
+/// A burst of opens is logged as a gap once this many were not sent. An ordinary file search stays below this.
+const FLOOD: u64 = 10_000;
+/// A flood that goes on is logged this often.
+const FLOOD_SAMPLES: u32 = 60;
+
+/// A sandbox's totals at its last sample.
+pub struct Counters {
+    calls: Box<[u32; COUNT]>,
+    totals: [u64; 16],
+    /// The opens that the present burst has not sent, and for how many samples it has lasted.
+    burst: (u64, u32),
+}
+
+impl Counters {
+    /// Starts from zero, or from where the previous daemon's counts stand.
+    pub fn new(sandbox: &Sandbox) -> Self {
+        let mut counters = Self { calls: Box::new([0; COUNT]), totals: [0; 16], burst: (0, 0) };
+        if matches!(sandbox.origin, Origin::Inherited { .. }) {
+            for (call, before) in counters.calls.iter_mut().enumerate() {
+                *before = sandbox.slot.calls(Syscall(call as u16));
+            }
+            for (number, before) in counters.totals.iter_mut().enumerate() {
+                let shares = sandbox.slot.shards.iter().map(|shard| shard.counters[number].get());
+                *before = shares.fold(0, u64::wrapping_add);
+            }
+        }
+        counters
+    }
+
+    /// Fills in `sample`, and returns a gap for each kind of event that was counted and not logged.
+    pub fn sample(&mut self, sandbox: &Sandbox, sample: &mut Sample, flows: u64) -> Vec<Update> {
+        for (call, before) in self.calls.iter_mut().enumerate() {
+            let call = Syscall(call as u16);
+            let total = sandbox.slot.calls(call);
+            if total != *before {
+                sample.calls.push((call, total.wrapping_sub(std::mem::replace(before, total))));
+            }
+        }
+        let mut growth = |counter: Counter| {
+            let total = sandbox.slot.total(counter);
+            total.wrapping_sub(std::mem::replace(&mut self.totals[counter as usize], total))
+        };
+        for (counter, signal, needs_network) in SIGNALS {
+            if sandbox.has_network_probes || !needs_network {
+                sample.counts.insert(signal, growth(counter));
+            }
+        }
+        let (shed, dropped) = (growth(Counter::OpensShed), growth(Counter::OpensDropped));
+        (sample.opens_seen, sample.opens_dropped) = (growth(Counter::OpensSent), shed + dropped);
+        let events = growth(Counter::EventsDropped);
+
+        self.burst = (self.burst.0 + shed, self.burst.1 + 1);
+        let is_over = shed == 0 || sandbox.removed().is_some() || self.burst.1 >= FLOOD_SAMPLES;
+        let burst = if is_over { std::mem::take(&mut self.burst).0 } else { 0 };
+        let opens = dropped + if burst >= FLOOD { burst } else { 0 };
+        let gap = |(lost, count): (&str, u64)| {
+            let message = format!(
+                "the sandbox made {lost} faster than they could be logged; they were counted, and its rules held"
+            );
+            Update::gap(sandbox.sampled, lost, Some(count), message)
+        };
+        let losses = [("opens", opens), ("events", events), ("flows", flows)];
+        losses.into_iter().filter(|&(_, count)| count > 0).map(gap).collect()
+    }
+}
+
+/// The syscalls that a sandbox made before the probes had its rules, which only the counters remember.
+pub fn unevaluated_calls(sandbox: &Sandbox) -> Vec<Update> {
+    if sandbox.slot.config.policy.get() != PROVISIONAL || !sandbox.traits().shares_kernel {
+        return Vec::new();
+    }
+    let did = |call| {
+        let event = Event { process: None, subject: Subject::Syscall(call) };
+        Update::Seen(sandbox.sampled, Observation::Did { event, evaluated: false })
+    };
+    let calls = (0..COUNT).map(|call| Syscall(call as u16));
+    calls.filter(|&call| sandbox.slot.calls(call) > 0).map(did).collect()
+}

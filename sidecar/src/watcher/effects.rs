@@ -1,0 +1,138 @@
+//! Does what the pipeline asks, and tells it how that went.
+
+use sidecar_core::breaker::Order;
+use sidecar_core::model::{Action, Body, CgroupId, Means, Outcome, Report, RunState};
+use sidecar_core::pipeline::{Contained, Effect};
+
+use super::Watcher;
+use crate::api::control::Reply;
+use crate::enforce::{Finished, Paused, hold};
+use crate::kernel;
+
+impl Watcher {
+    /// Applies the pipeline's effects so far.
+    pub fn apply_effects(&mut self) {
+        let effects = self.pipeline.effects();
+        // Cut the network before emitting any record, so that a slow observer cannot delay containment.
+        for effect in &effects {
+            if let Effect::Cut(id) = effect {
+                self.registry.get(*id).inspect(|sandbox| hold::cut(sandbox));
+            }
+        }
+        let mut breakers_moved = false;
+        for effect in effects {
+            match effect {
+                Effect::Record { time, sandbox, body } => {
+                    if let (Body::Response(_), Some(sandbox)) = (&body, &sandbox) {
+                        self.expect(&sandbox.id);
+                        breakers_moved = true;
+                    }
+                    self.outputs.log(time, sandbox, body);
+                }
+                Effect::Cut(id) => {
+                    // Cut again, since a release earlier in the list may have undone the cut above.
+                    self.registry.get(id).inspect(|sandbox| hold::cut(sandbox));
+                    breakers_moved = true;
+                }
+                Effect::Release(id) => self.release(id),
+                Effect::Act { cgroup, action, paused_by } => self.act(cgroup, action, paused_by),
+                Effect::Reply(request, result) => {
+                    let reply = result.map_or_else(Reply::Refused, Reply::Acted);
+                    self.replies.send(Some(request), reply);
+                }
+            }
+        }
+        if breakers_moved {
+            self.outputs.state().save_breakers(&self.pipeline);
+        }
+    }
+
+    /// Applies the effects, and then logs the open flows of the sandboxes that have just tripped.
+    pub fn settle_effects(&mut self) {
+        self.apply_effects();
+        for id in self.pipeline.take_tripped() {
+            let flows = self.sources.probes().open_flows(id);
+            self.update(id, flows);
+            self.apply_effects();
+        }
+    }
+
+    fn release(&mut self, id: CgroupId) {
+        if let Some(sandbox) = self.registry.get_mut(id) {
+            self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
+            self.enforcer.note_usage(sandbox, &self.pipeline);
+            hold::release(sandbox);
+        }
+    }
+
+    fn act(&mut self, id: CgroupId, action: Action, paused_by: Option<Means>) {
+        if let Some(sandbox) = self.registry.get_mut(id) {
+            sandbox.acting = Some(action);
+            self.enforcer.note_usage(sandbox, &self.pipeline);
+        }
+        self.actions.begin(id, self.registry.get(id), (action, paused_by), self.outputs.written());
+    }
+
+    /// Takes the outcome of an action.
+    pub fn finish(&mut self, finished: Finished) {
+        match finished {
+            Finished::Watched(id, report) => {
+                // Its engine must poll it often from now on, to notice a resume.
+                if let Some(sandbox) = self.registry.get(id)
+                    && sandbox.acting == Some(Action::Pause)
+                    && sandbox.traits().pauses_silently
+                {
+                    self.registry.containers().refresh_engine_of(&sandbox.description.id);
+                }
+                self.pipeline.finish(kernel::now(), id, report);
+            }
+            Finished::Dormant(id, order, report) => self.finish_freeing(&id, order, report),
+        }
+    }
+
+    /// The sandbox `id`, if it is dormant: contained, with no breaker here, as it has stopped or no profile matches it.
+    pub fn dormant(&self, id: &str) -> Option<&Contained> {
+        self.pipeline.dormant().iter().find(|one| one.sandbox.id == id)
+    }
+
+    /// Resumes or kills a dormant sandbox. It may still be paused, if no profile matches it any more.
+    pub fn free_dormant(&mut self, id: String, order: Order) {
+        // A cgroup that cannot be opened would be mistaken for removed, and stay paused with no breaker to resume it.
+        if self.is_short_of_descriptors() {
+            let why = "the daemon has too many files open; try again";
+            return self.replies.send(order.request, Reply::Refused(why.into()));
+        }
+        let paused = self.dormant(&id).map(Paused::from);
+        // In a dry run the sandbox is also watched, and that cgroup handle knows whether its runtime has paused it.
+        let known = self.registry.with_id(&id).and_then(|sandbox| sandbox.cgroup.clone());
+        self.actions.free(id, order, paused, known, self.hierarchy.clone());
+    }
+
+    fn finish_freeing(&mut self, id: &str, order: Order, report: Option<Report>) {
+        let why = match report {
+            Some(Report { outcome: Outcome::Failed, state, error, .. })
+                if state != RunState::Stopped =>
+            {
+                error.unwrap_or_default()
+            }
+            _ if self.dormant(id).is_none() => {
+                "it has started or gone meanwhile; see `sidecar status`".into()
+            }
+            _ => return self.pipeline.release_dormant(kernel::now(), id, order, report),
+        };
+        self.replies.send(order.request, Reply::Refused(why));
+    }
+
+    /// Forgets the dormant sandboxes that are `gone`, except those that an engine still has and could restart.
+    pub fn forget_dormant(&mut self, is_gone: impl Fn(&Contained) -> bool) {
+        let containers = self.registry.containers();
+        let gone = self.pipeline.dormant().iter().filter(|one| {
+            !containers.present().any(|known| one.sandbox.is(&known.description))
+                && !self.actions.is_freeing(&one.sandbox.id)
+                && is_gone(one)
+        });
+        for id in gone.map(|one| one.sandbox.id.clone()).collect::<Vec<_>>() {
+            self.pipeline.forget(&id);
+        }
+    }
+}
