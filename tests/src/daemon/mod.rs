@@ -27,21 +27,27 @@ pub struct Daemon {
     address: SocketAddr,
     arguments: Vec<String>,
     variables: Vec<(String, String)>,
+    program: PathBuf,
     scratch: Scratch,
 }
 
 impl Daemon {
     /// One with a fresh state folder, no config, and no engine to be found.
     pub fn new() -> Self {
+        Self::of(programs::sidecar().into())
+    }
+
+    /// The same, for another build of sidecar.
+    pub fn of(program: PathBuf) -> Self {
         let scratch = Scratch::new();
-        symlink(programs::sidecar(), scratch.join("sidecar")).expect("linking for the janitor");
+        symlink(&program, scratch.join("sidecar")).expect("linking for the janitor");
         let variables = vec![
             ("SIDECAR_STATE_DIR".to_owned(), scratch.join("state")),
             ("DOCKER_HOST".to_owned(), format!("unix://{}", scratch.join("absent.sock"))),
         ];
         let address = (Ipv4Addr::LOCALHOST, free_port()).into();
         let (earlier_errors, arguments) = Default::default();
-        Self { process: None, earlier_errors, address, arguments, variables, scratch }
+        Self { process: None, earlier_errors, address, arguments, variables, program, scratch }
     }
 
     /// Points it at `engine`.
@@ -159,7 +165,7 @@ impl Daemon {
 
     /// `sidecar ARGUMENTS`, with this state folder, config and engine.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.scratch.command(programs::sidecar());
+        let mut command = self.scratch.command(&self.program);
         command.args(arguments).env_remove("SIDECAR_CONFIG").env_remove("DOCKER_CONTEXT");
         command.envs(self.variables.iter().cloned());
         command

@@ -157,3 +157,21 @@ fn a_resume_that_cannot_open_an_unwatched_paused_container_is_refused_and_works_
     daemon.run(&["resume", "agent"]).success();
     agent.wait_for_state("running");
 }
+
+#[test]
+fn an_unwatched_paused_container_that_cannot_be_opened_is_not_taken_for_ended() {
+    let engine = Engine::start();
+    let mut daemon = Daemon::new().engine(&engine).config(&config("names = 'agent'")).start();
+    let agent = engine.container("agent").idle();
+    daemon.run(&["pause", "agent"]).success();
+    daemon.stop().expect_code(0);
+    daemon.write_config(&config("names = 'other'"));
+    daemon.restart();
+
+    limit(&daemon, 1);
+    let refused = daemon.run(&["kill", "agent"]);
+    assert!(refused.stderr.contains("too many files open"), "{refused:?}");
+    restore(&daemon);
+    daemon.run(&["kill", "agent"]).success();
+    agent.wait_for_state("exited");
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
-use sidecar_tests::{Daemon, TestCgroup, contains, wait_until};
+use sidecar_tests::{Daemon, Engine, TestCgroup, contains, wait_until};
 
 /// A daemon that records `cgroup`, and the recording's path.
 fn record(cgroup: &TestCgroup, daemon: Daemon) -> (Daemon, String) {
@@ -67,6 +67,65 @@ fn the_recorded_config_replays_as_it_ran() {
         alerts.filter_map(|alert| alert["count"].as_u64()).sum()
     };
     assert_eq!((hits(daemon.records(json!({}))), hits(replay(&config, &file))), (5, 5));
+}
+
+/// What each alert and response says, without the times and ids that differ between runs.
+fn decisions(records: &[Value]) -> Vec<Value> {
+    let fields = ["kind", "level", "rule", "signal", "path", "count", "message", "action"];
+    let decided = records.iter().filter(|it| it["kind"] == "alert" || it["kind"] == "response");
+    let mut all: Vec<_> = decided
+        .map(|record| json!([record["sandbox"]["name"], fields.map(|field| &record[field])]))
+        .collect();
+    all.sort_by_key(Value::to_string);
+    all
+}
+
+#[test]
+fn a_live_run_and_its_replay_give_the_same_alerts_and_responses() {
+    let config = "[[profile]]
+        name = 'default'
+        match = { names = 'agent-*' }
+        limits = { tasks = 20 }
+        rule = [
+            { name = 'tool', exec = 'id', level = 'warning' },
+            { name = 'port', connect = '127.0.0.1:9', level = 'warning' },
+            { name = 'note', write = '/tmp/note', level = 'info' },
+        ]";
+    let (engine, daemon) = (Engine::start(), Daemon::new().config(config));
+    let (file, tree) = (daemon.files().join("work.rec"), engine.files().join("tree"));
+    for folder in ["project/.git", "project/a", "project/b", "one", "two", "three"] {
+        fs::create_dir_all(format!("{tree}/{folder}")).unwrap();
+        fs::write(format!("{tree}/{folder}/.env"), "KEY=1").unwrap();
+    }
+    let mut daemon = daemon.engine(&engine).args(&["--record", &file]).start();
+    let agent = |name: &str, steps: &str| {
+        let container = engine.container(name).volume(&tree, "/data").idle();
+        engine.docker(&["exec", "--detach", &container.id, "sh", "-c", steps]).success();
+        container
+    };
+    // These reads are no sweep, as they stay in one repository, which only user space can find out.
+    let _searcher = agent(
+        "agent-searcher",
+        "workload read /data/project/.git/.env + sleep 1 + read /data/project/a/.env + read /data/project/b/.env
+         /bin/id; workload try tcp 127.0.0.1:9 + create /tmp/note",
+    );
+    let sweep = "workload read /data/one/.env + read /data/two/.env + read /data/three/.env";
+    let sweeper = agent("agent-sweeper", sweep);
+    let forker = agent("agent-forker", "workload fork 40");
+    for paused in [&sweeper, &forker] {
+        daemon.wait_for_record(json!({"action": "pause", "sandbox": {"id": paused.id}}));
+    }
+    daemon.wait_for_record(json!({"rule": "note"}));
+    daemon.stop().expect_code(0);
+
+    let live = daemon.records(json!({}));
+    for rule in ["tool", "port", "credential-in-work", "credential-sweep", "limit.tasks"] {
+        assert!(live.iter().any(|it| it["rule"] == rule || it["signal"] == rule), "no {rule}");
+    }
+    assert!(!has(&live, &json!({"level": "critical", "sandbox": {"name": "agent-searcher"}})));
+    let output = daemon.run(&["replay", "--json", "--level", "info", &file]).success();
+    let replayed: Vec<Value> = output.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    assert_eq!(decisions(&replayed), decisions(&live));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Times four loads in a container, and one outside it, under each monitor in turn.
 
 use std::io::{Write, stdout};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -48,7 +49,8 @@ fn time(load: &Load, container: &Container, monitor: &Monitor) -> Result<f64> {
     Ok((stamp(&printed, "to")? - stamp(&printed, "from")? + own) as f64 / load.times as f64)
 }
 
-pub fn run(rounds: usize) -> Result<()> {
+/// An `other` build of sidecar takes the place of bpftrace.
+pub fn run(rounds: usize, other: Option<PathBuf>) -> Result<()> {
     let engine = Engine::start();
     let last_cpu = (std::thread::available_parallelism()?.get() - 1).to_string();
     let pinned = |name| engine.container(name).flags(&["--cpuset-cpus", &last_cpu]).idle();
@@ -66,7 +68,7 @@ pub fn run(rounds: usize) -> Result<()> {
     let mut memory = vec![Vec::new(); NAMES.len()];
     for round in 0..rounds {
         for turn in (0..NAMES.len()).map(|turn| (turn + round) % NAMES.len()) {
-            let monitor = Monitor::start(turn, &engine, &sandbox)?;
+            let monitor = Monitor::start(turn, other.as_deref(), &engine, &sandbox)?;
             for (number, load) in loads.iter().enumerate() {
                 times[number][turn].push(time(load, container(number), &monitor)?);
             }
@@ -83,8 +85,9 @@ pub fn run(rounds: usize) -> Result<()> {
         out,
         "Ratios to the unwatched run; medians of {rounds} rounds. Every count was exact."
     )?;
-    let [unwatched, hook, sidecar, bpftrace] = NAMES;
-    writeln!(out, "{:<18}{unwatched:>13}{hook:>12}{sidecar:>12}{bpftrace:>12}{:>9}", "", "target")?;
+    let [unwatched, hook, sidecar, rival] = NAMES;
+    let rival = if other.is_some() { "other build" } else { rival };
+    writeln!(out, "{:<18}{unwatched:>13}{hook:>12}{sidecar:>12}{rival:>12}{:>9}", "", "target")?;
     for (load, times) in loads.iter().zip(&times) {
         let ratio =
             |turn: usize| median(times[turn].iter().zip(&times[0]).map(|(one, base)| one / base));
@@ -103,7 +106,7 @@ pub fn run(rounds: usize) -> Result<()> {
     let [ours, theirs] = [SIDECAR, 3].map(|turn| median(memory[turn].clone()));
     Ok(writeln!(
         out,
-        "Resident after the loads: sidecar {ours:.0} MiB, bpftrace {theirs:.0} MiB.\n"
+        "Resident after the loads: sidecar {ours:.0} MiB, {rival} {theirs:.0} MiB.\n"
     )?)
 }
 

@@ -1,4 +1,4 @@
-//! Measures what watching costs: `cargo xtask bench overhead [loads [ROUNDS] | fleet | flood]`.
+//! Measures what watching costs: `cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood]`.
 //!
 //! `docs/internals/overhead.md` has the method.
 
@@ -17,15 +17,20 @@ const ROUNDS: usize = 11;
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => loads::run(ROUNDS).and_then(|()| fleet::run()).and_then(|()| flood::run()),
-        ["loads"] => loads::run(ROUNDS),
-        ["loads", rounds] => {
+        [] => loads::run(ROUNDS, None).and_then(|()| fleet::run()).and_then(|()| flood::run()),
+        ["loads"] => loads::run(ROUNDS, None),
+        ["loads", rounds, ref other @ ..] if other.len() <= 1 => {
             let rounds = rounds.parse().ok().filter(|&rounds| rounds > 0);
-            loads::run(rounds.context("the rounds must be a number above 0")?)
+            loads::run(
+                rounds.context("the rounds must be a number above 0")?,
+                other.first().map(fs::canonicalize).transpose()?,
+            )
         }
         ["fleet"] => fleet::run(),
         ["flood"] => flood::run(),
-        _ => bail!("usage: cargo xtask bench overhead [loads [ROUNDS] | fleet | flood]"),
+        _ => bail!(
+            "usage: cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood]"
+        ),
     }
 }
 

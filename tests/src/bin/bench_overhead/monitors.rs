@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,15 +27,21 @@ pub enum Monitor {
 }
 
 impl Monitor {
-    /// Starts the one called `NAMES[number]`, and waits until it watches.
-    pub fn start(number: usize, engine: &Engine, container: &Container) -> Result<Self> {
-        Ok(match number {
-            0 => Self::None,
-            1 => Self::Hook { _link: bpf::empty_hook()? },
-            SIDECAR => Self::Sidecar(
-                Daemon::new().engine(engine).args(&["--name", &container.name]).start().into(),
-            ),
-            _ => {
+    /// Starts the one called `NAMES[number]`, or the `other` build in place of the last, and waits until it watches.
+    pub fn start(
+        number: usize,
+        other: Option<&Path>,
+        engine: &Engine,
+        container: &Container,
+    ) -> Result<Self> {
+        let watch =
+            |daemon: Daemon| daemon.engine(engine).args(&["--name", &container.name]).start();
+        Ok(match (number, other) {
+            (0, _) => Self::None,
+            (1, _) => Self::Hook { _link: bpf::empty_hook()? },
+            (SIDECAR, _) => Self::Sidecar(watch(Daemon::new()).into()),
+            (_, Some(other)) => Self::Sidecar(watch(Daemon::of(other.into())).into()),
+            (_, None) => {
                 let parent = engine.cgroup_parent("containers");
                 let cgroup = format!("{}{parent}/{}", cgroup_root().display(), container.id);
                 let (id, mark) =
