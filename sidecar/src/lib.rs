@@ -6,6 +6,7 @@ pub mod api;
 pub mod cli;
 pub mod daemon;
 pub mod engine;
+mod http;
 pub mod kernel;
 pub mod output;
 pub mod panics;

@@ -3,7 +3,7 @@
 mod http;
 pub mod journal;
 mod metrics;
-pub(crate) mod sinks;
+mod sinks;
 
 pub use http::serve;
 pub use metrics::{Metrics, Outputs};

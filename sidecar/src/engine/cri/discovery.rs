@@ -76,7 +76,7 @@ impl Follower<'_> {
     async fn follow(&mut self) -> Result<Infallible, Error> {
         let version: Version = within(TIME_TO_ANSWER, self.cri.ask(RUNTIME, "Version", ())).await?;
         let socket = self.cri.socket.clone();
-        let (mut changes, mut due) = (None::<Answers>, Vec::<Instant>::new());
+        let (mut changes, mut due) = (None::<Answers<Envelope>>, Vec::<Instant>::new());
         let filters = TOPICS.map(|topic| format!("namespace=={NAMESPACE:?},topic=={topic:?}"));
         let method = "containerd.services.events.v1.Events/Subscribe";
         // The response headers arrive only with the first event.
@@ -89,7 +89,7 @@ impl Follower<'_> {
         self.down = None;
         let (mut next_listing, mut next_announcement) = (Instant::now(), Instant::now());
         loop {
-            let change = async { changes.as_mut()?.next::<Envelope>().await.transpose() };
+            let change = async { changes.as_mut()?.next().await.transpose() };
             let changed = tokio::select! {
                 biased;
                 answers = &mut subscribing, if is_subscribing => {

@@ -1,122 +1,104 @@
-//! Just enough of gRPC: one call for each connection to a Unix socket.
+//! gRPC calls to a runtime's Unix socket, each on a connection of its own, with errors that say what to do.
 
-use std::io::ErrorKind;
+use std::error::Error as _;
+use std::io::{self, ErrorKind};
 
-use h2::RecvStream;
-use hyper::http::{HeaderMap, Request};
 use prost::Message;
 use sidecar_core::model::text::abridged;
-use tokio::net::UnixStream;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Endpoint;
+use tonic::{Code, Request, Status, Streaming};
+use tonic_prost::ProstCodec;
 
 use crate::engine::Error;
+use crate::http::root_cause;
 
 /// The kubelet's own limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// A flag for compression, and the length.
-const PREFIX: usize = 5;
 /// Where containerd keeps what it runs for Kubernetes.
 pub const NAMESPACE: &str = "k8s.io";
-pub const NOT_FOUND: u16 = 5;
-pub const UNIMPLEMENTED: u16 = 12;
-
-/// The answers to one call.
-pub struct Answers {
-    body: RecvStream,
-    buffer: Vec<u8>,
-    socket: String,
-}
-
-fn broken(socket: &str, error: &h2::Error) -> Error {
-    match error.is_library() {
-        true => {
-            Error::Nonsense(format!("{socket} does not speak gRPC ({error}); check the socket"))
-        }
-        false => {
-            Error::Unreachable { at: socket.into(), why: format!("the connection broke ({error})") }
-        }
-    }
-}
-
-fn check_status(headers: &HeaderMap) -> Result<(), Error> {
-    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    match text("grpc-status").map(|status| status.parse().unwrap_or(u16::MAX)) {
-        None | Some(0) => Ok(()),
-        Some(status) => {
-            let message = abridged(text("grpc-message").unwrap_or_default(), 400).into();
-            Err(Error::Refused { status, message })
-        }
-    }
-}
+pub const NOT_FOUND: u16 = Code::NotFound as u16;
+pub const UNIMPLEMENTED: u16 = Code::Unimplemented as u16;
 
 /// Calls a `method` that answers once.
-pub async fn call<T: Message + Default>(
+pub async fn call<T: Message + Default + 'static>(
     socket: &str,
     method: &str,
-    request: impl Message,
+    request: impl Message + 'static,
 ) -> Result<T, Error> {
     let answer = open(socket, method, request).await?.next().await?;
     answer.ok_or_else(|| Error::Nonsense(format!("{socket} gave nothing for {method}")))
 }
 
 /// Calls a `method` that answers any number of times.
-pub async fn open(socket: &str, method: &str, request: impl Message) -> Result<Answers, Error> {
-    let stream = UnixStream::connect(socket).await.map_err(|error| {
-        let why = match error.kind() {
-            ErrorKind::NotFound => {
-                "there is no such socket; start the runtime, or mend its [[engine]]".into()
-            }
-            ErrorKind::ConnectionRefused => "nothing listens there; start the runtime".into(),
-            _ => error.to_string(),
-        };
-        Error::Unreachable { at: socket.into(), why }
-    })?;
-    let head = Request::post(format!("http://localhost/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .header("containerd-namespace", NAMESPACE)
-        .body(())
-        .expect("the methods' names are plain");
-    let length = (request.encoded_len() as u32).to_be_bytes();
-    let frame = [&[0][..], &length, &request.encode_to_vec()].concat();
-    let exchange = async {
-        let (client, connection) = h2::client::handshake(stream).await?;
-        // The connection task ends once the call is dropped.
-        tokio::spawn(connection);
-        let (response, mut body) = client.ready().await?.send_request(head, false)?;
-        // A server that refuses a call need not read the request, and its response says why.
-        let _ = body.send_data(frame.into(), true);
-        response.await
-    };
-    let (head, body) = exchange.await.map_err(|error| broken(socket, &error))?.into_parts();
-    check_status(&head.headers)?;
-    Ok(Answers { body, buffer: Vec::new(), socket: socket.into() })
+pub async fn open<T: Message + Default + 'static>(
+    socket: &str,
+    method: &str,
+    request: impl Message + 'static,
+) -> Result<Answers<T>, Error> {
+    let broken = |error: tonic::transport::Error| connection_error(socket, &error);
+    let endpoint = Endpoint::from_shared(format!("unix://{socket}")).map_err(broken)?;
+    let channel = endpoint.connect().await.map_err(broken)?;
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    grpc.ready().await.map_err(broken)?;
+
+    let mut request = Request::new(request);
+    request.metadata_mut().insert("containerd-namespace", MetadataValue::from_static(NAMESPACE));
+    let path = format!("/{method}").parse().expect("the methods' names are plain");
+    match grpc.server_streaming(request, path, ProstCodec::default()).await {
+        Ok(response) => Ok(Answers { stream: response.into_inner(), socket: socket.into() }),
+        Err(status) => Err(call_error(socket, &status)),
+    }
 }
 
-impl Answers {
+/// The answers to one call.
+pub struct Answers<T> {
+    stream: Streaming<T>,
+    socket: String,
+}
+
+impl<T> Answers<T> {
     /// The next answer, or `None` after the last. Dropping the future loses nothing.
-    pub async fn next<T: Message + Default>(&mut self) -> Result<Option<T>, Error> {
-        let nonsense = |what: &str| Error::Nonsense(format!("{} sent {what}", self.socket));
-        loop {
-            if let Some(([compressed, length @ ..], rest)) =
-                self.buffer.split_first_chunk::<PREFIX>()
-            {
-                let length = u32::from_be_bytes(*length) as usize;
-                if *compressed != 0 || length > MAX_MESSAGE_BYTES {
-                    return Err(nonsense("a message that is compressed, or over 16 MiB"));
-                }
-                if let Some(message) = rest.get(..length) {
-                    let message = T::decode(message).map_err(|_| nonsense("a broken message"));
-                    self.buffer.drain(..PREFIX + length);
-                    return message.map(Some);
-                }
+    pub async fn next(&mut self) -> Result<Option<T>, Error> {
+        self.stream.message().await.map_err(|status| match status.code() {
+            // These are tonic's own codes for a message that it cannot decode, or that is too large.
+            Code::Internal | Code::OutOfRange if status.source().is_none() => {
+                let why = abridged(status.message(), 400);
+                Error::Nonsense(format!("{} sent a broken message ({why})", self.socket))
             }
-            let broken = |error| broken(&self.socket, &error);
-            let Some(piece) = self.body.data().await.transpose().map_err(broken)? else {
-                let trailers = self.body.trailers().await.map_err(broken)?;
-                return check_status(&trailers.unwrap_or_default()).map(|()| None);
-            };
-            self.body.flow_control().release_capacity(piece.len()).map_err(broken)?;
-            self.buffer.extend_from_slice(&piece);
-        }
+            _ => call_error(&self.socket, &status),
+        })
     }
+}
+
+/// tonic reports a broken connection as a status too, but only that kind has a source.
+fn call_error(socket: &str, status: &Status) -> Error {
+    match status.source() {
+        Some(source) => connection_error(socket, source),
+        None => Error::Refused {
+            status: status.code() as u16,
+            message: abridged(status.message(), 400).into(),
+        },
+    }
+}
+
+fn connection_error(socket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    let cause = root_cause(error);
+    if cause.downcast_ref().is_some_and(h2::Error::is_library) {
+        return Error::Nonsense(format!(
+            "{socket} does not speak gRPC ({cause}); check the socket"
+        ));
+    }
+    let why = match cause.downcast_ref().map(io::Error::kind) {
+        Some(ErrorKind::NotFound) => {
+            "there is no such socket; start the runtime, or mend its [[engine]]".into()
+        }
+        Some(ErrorKind::ConnectionRefused) => "nothing listens there; start the runtime".into(),
+        Some(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) | None => {
+            format!("the connection broke ({cause})")
+        }
+        Some(_) => cause.to_string(),
+    };
+    Error::Unreachable { at: socket.into(), why }
 }

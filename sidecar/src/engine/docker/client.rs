@@ -1,6 +1,5 @@
 //! A connection to the engine, with errors that say what to do.
 
-use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use super::endpoint::Endpoint;
 use super::images::{self, Names};
 use super::{describe, lenient};
 use crate::engine::{Error, lacks_descriptors, within};
+use crate::http::root_cause;
 
 /// The longest that any request waits for the start of its answer.
 const LAST_RESORT: Duration = Duration::from_secs(300);
@@ -163,9 +163,7 @@ fn explain(host: &str, hint: &str, error: ApiError) -> Error {
             unreachable(&format!("there is no such socket; {hint}"))
         }
         _ => {
-            let cause = std::iter::successors(error.source(), |&cause| cause.source())
-                .last()
-                .unwrap_or(&error);
+            let cause = root_cause(&error);
             if cause.downcast_ref().is_some_and(lacks_descriptors) {
                 return Error::NoDescriptors;
             }

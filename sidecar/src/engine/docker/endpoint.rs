@@ -1,10 +1,11 @@
 //! Finds the engine's address as the `docker` command does.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+
+use crate::http::is_loopback;
 
 const DEFAULT: &str = "unix:///var/run/docker.sock";
 
@@ -53,14 +54,10 @@ impl Endpoint {
                 Ok(Self::Unix(path.into()))
             };
         }
-        let local = |name: &str| {
-            name == "localhost"
-                || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
         let address = host.strip_prefix("tcp://").unwrap_or(host).trim_end_matches('/');
         match address.rsplit_once(':') {
-            _ if local(address) => Ok(Self::Tcp(format!("{address}:2375"))),
-            Some((name, port)) if local(name) && port.parse::<u16>().is_ok() => {
+            _ if is_loopback(address) => Ok(Self::Tcp(format!("{address}:2375"))),
+            Some((name, port)) if is_loopback(name) && port.parse::<u16>().is_ok() => {
                 Ok(Self::Tcp(address.into()))
             }
             _ => Err(format!(

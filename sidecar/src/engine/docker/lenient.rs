@@ -1,26 +1,29 @@
 //! Parses a response that bollard rejects. bollard drops a whole listing over one unknown container state.
 
-use http_body_util::{BodyExt, Limited};
-use hyper_util::rt::TokioIo;
+use hyper::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::endpoint::Endpoint;
 use crate::engine::{DESCRIPTOR_RETRY, lacks_descriptors};
+use crate::http::exchange;
 
 const MAX_BYTES: usize = 64 << 20;
 
+/// The JSON at `path`, or `None` after any failure.
 pub async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
-    match endpoint {
+    let request = Request::get(path).header("host", "docker").body(String::new()).ok()?;
+    let response = match endpoint {
         Endpoint::Unix(socket) => {
-            get_over(connect(|| UnixStream::connect(socket)).await?, path).await
+            exchange(connect(|| UnixStream::connect(socket)).await?, request, MAX_BYTES).await
         }
         Endpoint::Tcp(address) => {
-            get_over(connect(|| TcpStream::connect(address)).await?, path).await
+            exchange(connect(|| TcpStream::connect(address)).await?, request, MAX_BYTES).await
         }
-    }
+    };
+    let response = response.ok().filter(|response| response.status().is_success())?;
+    serde_json::from_slice(response.body()).ok()
 }
 
 /// Waits for a free descriptor, if need be.
@@ -31,22 +34,6 @@ async fn connect<S, F: Future<Output = std::io::Result<S>>>(open: impl Fn() -> F
             stream => return stream.ok(),
         }
     }
-}
-
-async fn get_over(stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> Option<Value> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.ok()?;
-    let request = hyper::Request::get(path).header("host", "docker").body(String::new()).ok()?;
-    let exchange = async move {
-        let answer = sender
-            .send_request(request)
-            .await
-            .ok()
-            .filter(|answer| answer.status().is_success())?;
-        let body = Limited::new(answer.into_body(), MAX_BYTES).collect().await.ok()?;
-        serde_json::from_slice(&body.to_bytes()).ok()
-    };
-    tokio::join!(exchange, connection).0
 }
 
 /// Parses an object whose fields are all optional, leaving out any field that does not parse.

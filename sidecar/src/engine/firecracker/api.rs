@@ -3,9 +3,8 @@
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use http_body_util::{BodyExt, Limited};
+use hyper::body::Bytes;
 use hyper::{Method, Request};
-use hyper_util::rt::TokioIo;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
 use serde_json::json;
@@ -14,6 +13,7 @@ use sidecar_core::model::text::abridged;
 use tokio::net::UnixStream;
 
 use crate::engine::{Error, Executor, Reply};
+use crate::http;
 use crate::sandbox::{self, Cgroup};
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;
@@ -72,29 +72,26 @@ impl Connection {
         })
     }
 
-    async fn ask(self, method: Method, path: &str, body: String) -> Result<Vec<u8>, Error> {
+    async fn ask(self, method: Method, path: &str, body: String) -> Result<Bytes, Error> {
         let Self { stream, socket, .. } = self;
-        let broken = |error: hyper::Error| match error.is_parse() {
-            true => Error::Nonsense(format!("{} does not speak HTTP", socket.display())),
-            false => unreachable(&socket, error),
-        };
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-        let request = Request::builder().method(method).uri(path).header("host", "localhost");
-        let request = request.header("content-type", "application/json").body(body);
-        let socket = &socket;
-        let exchange = async move {
-            let answer = sender.send_request(request.expect("the paths are plain")).await;
-            let (head, body) = answer.map_err(broken)?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-            let body = body.map_err(|error| unreachable(socket, error))?.to_bytes();
-            if head.status.is_success() {
-                return Ok(body.to_vec());
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header("host", "localhost")
+            .header("content-type", "application/json")
+            .body(body)
+            .expect("the paths are plain");
+        match http::exchange(stream, request, MAX_ANSWER_BYTES).await {
+            Ok(response) if response.status().is_success() => Ok(response.into_body()),
+            Ok(response) => Err(Error::Refused {
+                status: response.status().as_u16(),
+                message: abridged(String::from_utf8_lossy(response.body()).trim(), 400).into(),
+            }),
+            Err(http::Error::NotHttp) => {
+                Err(Error::Nonsense(format!("{} does not speak HTTP", socket.display())))
             }
-            let message = abridged(String::from_utf8_lossy(&body).trim(), 400).into();
-            Err(Error::Refused { status: head.status.as_u16(), message })
-        };
-        tokio::join!(exchange, connection).0
+            Err(error) => Err(unreachable(&socket, error)),
+        }
     }
 }
 

@@ -6,7 +6,6 @@ mod archive;
 pub mod bundle;
 mod checkpoint;
 mod error;
-mod http;
 mod keys;
 mod layout;
 pub mod line;
@@ -19,7 +18,6 @@ mod write;
 
 pub use checkpoint::Checkpoint;
 pub use error::Error;
-pub(crate) use http::http_client;
 pub use keys::PublicKey;
 pub use verify::{Fault, Outside, Torn, Verdict, Verification, verify, verify_against};
 pub use write::{Journal, Stats, open_as_found, rotate_key};

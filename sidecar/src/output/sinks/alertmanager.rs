@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use sidecar_core::model::{Level, SandboxRef};
 use sidecar_core::pipeline::Contained;
 
-use super::Origin;
-use super::notice::{Notice, Topic, clean, is_own};
+use super::notice::{Notice, Origin, Topic, clean, is_own};
 use crate::output::journal::Checkpoint;
 
 /// How long an alert fires after it was last seen, or its breaker last known to be open.

@@ -1,24 +1,20 @@
 //! Posts to a sink, and decides from its protocol whether to retry a failure.
 
-use std::io::Read;
-use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
+use hyper::{Request, Uri, header};
 use jiff::Timestamp;
 use sidecar_core::config::{SinkKind, SinkSettings};
 use sidecar_core::model::text::printable;
-use ureq::http::{Uri, header};
 
 use super::secrets::Secrets;
-use super::webhook;
-use crate::output::journal;
+use crate::http::{self, Response, Timeout};
 
 /// How long a request may take in all.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most that is read of an answer, and the most characters of it in an error.
-const ANSWER_BYTES: u64 = 64 << 10;
-const QUOTED: usize = 200;
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+const MAX_QUOTED_CHARS: usize = 200;
 /// The longest that `Retry-After` is obeyed.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 /// How long an OTLP sink waits when the fault is in its set-up.
@@ -38,8 +34,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A transient failure, for which no message is ever dropped.
-    fn passing(message: impl ToString) -> Self {
+    /// A failure for which no message is ever dropped.
+    fn transient(message: impl ToString) -> Self {
         Self { message: message.to_string(), tries: None, wait: Duration::ZERO }
     }
 }
@@ -47,74 +43,82 @@ impl Failure {
 /// One sink's connection.
 #[derive(Default)]
 pub struct Client {
-    agent: Option<ureq::Agent>,
+    http: Option<http::Client>,
 }
 
 impl Client {
     /// Posts `body`, and gives the answer. A webhook is signed as the message `id`.
-    pub fn post(
+    pub async fn post(
         &mut self,
         settings: &SinkSettings,
         id: &str,
         body: &[u8],
     ) -> Result<Vec<u8>, Failure> {
-        let secrets = Secrets::read(settings).map_err(Failure::passing)?;
-        // A failure drops the agent, so that the next try reads the certificates afresh.
-        let fresh = || agent(settings.ca_file.as_deref(), &secrets.url, REQUEST_TIMEOUT);
-        let agent = self.agent.take().map_or_else(fresh, Ok).map_err(Failure::passing)?;
-        let is_otlp = settings.kind == SinkKind::Otlp;
-        let mut request = agent
-            .post(endpoint(settings.kind, &secrets.url))
-            .content_type(if is_otlp { "application/x-protobuf" } else { "application/json" });
-        for (name, value) in &secrets.headers {
-            request = request.header(name, value);
-        }
-        if settings.kind == SinkKind::Webhook {
-            for (name, value) in webhook::headers(id, Timestamp::now(), body, &secrets.keys) {
-                request = request.header(name, value);
-            }
-        }
-        let host = secrets.url.host().unwrap_or_default();
-        let mut response = request.send(body).map_err(|error| {
-            let why = secrets.scrub(&error.to_string());
-            let fix = if why.contains("UnknownIssuer") { "; name its CA in ca_file" } else { "" };
-            Failure::passing(format!("cannot post to {host}: {why}{fix}"))
-        })?;
-        let mut answer = Vec::new();
-        let _ = response.body_mut().as_reader().take(ANSWER_BYTES).read_to_end(&mut answer);
-        let status = response.status();
-        if status.is_success() {
-            self.agent = Some(agent);
-            return Ok(answer);
-        }
-        let said: String =
-            secrets.scrub(String::from_utf8_lossy(&answer).trim()).chars().take(QUOTED).collect();
-        let said = if said.is_empty() { said } else { format!(": {}", printable(&said)) };
-        let fix = match status.as_u16() {
-            401 | 403 => "; check the sink's credentials",
-            300..=399 | 404 | 405 | 410 => "; check the sink's URL",
-            _ => "",
+        let secrets = Secrets::read(settings).map_err(Failure::transient)?;
+        let request = request(settings.kind, &secrets, id, body).map_err(Failure::transient)?;
+        // A failure drops the client, so that the next try reads the certificates afresh.
+        let client = match self.http.take() {
+            Some(client) => client,
+            None => http::Client::new(settings.ca_file.as_deref(), Timeout::Total(REQUEST_TIMEOUT))
+                .map_err(Failure::transient)?,
         };
-        let asked = response.headers().get(header::RETRY_AFTER);
-        let asked = asked.and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()));
-        let (tries, wait) = retries(settings.kind, status.as_u16());
-        Err(Failure {
-            message: format!("{host} answered {status}{said}{fix}"),
-            tries,
-            wait: asked.unwrap_or(wait),
-        })
+        let mut response =
+            client.send(request).await.map_err(|error| unreachable(&secrets, &error))?;
+        let answer = response.read(MAX_ANSWER_BYTES).await;
+        if !response.status.is_success() {
+            return Err(refused(settings.kind, &secrets, &response, &answer));
+        }
+        self.http = Some(client);
+        Ok(answer)
     }
 }
 
-/// A client for `url` that limits each whole request to `timeout`.
-pub fn agent(ca_file: Option<&Path>, url: &Uri, timeout: Duration) -> Result<ureq::Agent, String> {
-    let mut config = journal::http_client(ca_file).map_err(|error| error.to_string())?;
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    // Through a proxy, a loopback address would mean the proxy's host.
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        config = config.proxy(None);
+fn request(
+    kind: SinkKind,
+    secrets: &Secrets,
+    id: &str,
+    body: &[u8],
+) -> hyper::http::Result<Request<http::Body>> {
+    let content_type =
+        if kind == SinkKind::Otlp { "application/x-protobuf" } else { "application/json" };
+    let mut request =
+        Request::post(endpoint(kind, &secrets.url)).header(header::CONTENT_TYPE, content_type);
+    for (name, value) in &secrets.headers {
+        request = request.header(name, value);
     }
-    Ok(config.timeout_global(Some(timeout)).build().into())
+    if kind == SinkKind::Webhook {
+        for (name, value) in secrets.signer.headers(id, Timestamp::now(), body) {
+            request = request.header(name, value);
+        }
+    }
+    request.body(http::body(body.to_vec()))
+}
+
+fn unreachable(secrets: &Secrets, error: &http::Error) -> Failure {
+    let host = secrets.url.host().unwrap_or_default();
+    let why = secrets.scrub(&error.to_string());
+    let fix = if why.contains("UnknownIssuer") { "; name its CA in ca_file" } else { "" };
+    Failure::transient(format!("cannot post to {host}: {why}{fix}"))
+}
+
+fn refused(kind: SinkKind, secrets: &Secrets, response: &Response, answer: &[u8]) -> Failure {
+    let (host, status) = (secrets.url.host().unwrap_or_default(), response.status);
+    let said = secrets.scrub(String::from_utf8_lossy(answer).trim());
+    let said: String = said.chars().take(MAX_QUOTED_CHARS).collect();
+    let said = if said.is_empty() { said } else { format!(": {}", printable(&said)) };
+    let fix = match status.as_u16() {
+        401 | 403 => "; check the sink's credentials",
+        300..=399 | 404 | 405 | 410 => "; check the sink's URL",
+        _ => "",
+    };
+    let asked = response.headers.get(header::RETRY_AFTER);
+    let asked = asked.and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()));
+    let (tries, wait) = retries(kind, status.as_u16());
+    Failure {
+        message: format!("{host} answered {status}{said}{fix}"),
+        tries,
+        wait: asked.unwrap_or(wait),
+    }
 }
 
 /// The URL with its protocol's path, whether or not the config spelt that out.

@@ -57,6 +57,11 @@ impl Cursor {
         fresh
     }
 
+    /// How many messages wait to be sent.
+    pub fn waiting(&self) -> usize {
+        self.outbox.len() + self.board.waiting()
+    }
+
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         if !folder.is_dir() {

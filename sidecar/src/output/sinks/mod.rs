@@ -1,14 +1,20 @@
 //! Sends alerts, responses and checkpoints to other systems.
 //!
 //! Each sink has a `worker` thread that reads the journal from a stored `cursor`, so the daemon hands a sink
-//! nothing and never waits for one. Records become `notice`s, which `alertmanager`, `webhook`, `slack` and `otlp`
-//! put in their own forms, and `client` posts.
+//! nothing and never waits for one. The `reader` turns records into `notice`s, a `batch` puts them in the form of
+//! `alertmanager`, `webhook`, `slack` or `otlp`, and the `client` posts it.
 
 mod alertmanager;
+mod autosave;
+mod backoff;
+mod batch;
+mod checkpoints;
 mod client;
+mod control;
 mod cursor;
 mod notice;
 mod otlp;
+mod reader;
 mod repeats;
 mod secrets;
 mod slack;
@@ -26,9 +32,7 @@ use sidecar_core::config::SinkSettings;
 use sidecar_core::pipeline::Contained;
 use tokio::sync::watch;
 
-pub(crate) use self::client::agent;
-pub(crate) use self::secrets::signing_keys;
-pub(crate) use self::webhook::headers as signature_headers;
+use self::control::{DesiredState, End, Progress};
 use self::worker::Worker;
 use crate::api::SinkStatus;
 use crate::output::journal::Journal;
@@ -36,37 +40,6 @@ use crate::store::Watchdog;
 
 /// One round of a worker is a request of at most 15 s, a read and a save. Past this, the worker is stuck.
 const TURN_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// What the daemon wants of a worker.
-#[derive(Clone)]
-struct DesiredState {
-    settings: Arc<SinkSettings>,
-    /// Counts reloads, each of which ends the wait after a failure.
-    reloads: u64,
-    /// The open breakers, once the daemon has reported them.
-    contained: Option<Arc<[Contained]>>,
-    end: Option<End>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum End {
-    /// The daemon is stopping, and the sink gets one last try.
-    Stop,
-    /// The config no longer has the sink.
-    Removed,
-}
-
-/// What a worker reports to the daemon.
-#[derive(Clone, Default)]
-struct Progress {
-    sent: u64,
-    failures: u64,
-    dropped: u64,
-    waiting: u64,
-    /// The first record that it has not read.
-    next: u64,
-    last_error: Option<String>,
-}
 
 struct Sink {
     name: String,
@@ -128,26 +101,32 @@ impl Sinks {
         }
     }
 
-    fn spawn(&mut self, settings: &SinkSettings, now: u64) -> Sink {
+    fn spawn(&mut self, settings: &SinkSettings, first: u64) -> Sink {
         let name = settings.name.clone();
-        let (desired, heard) = watch::channel(DesiredState {
+        let (desired, from_daemon) = watch::channel(DesiredState {
             settings: Arc::new(settings.clone()),
             reloads: 0,
             contained: self.contained.clone(),
             end: None,
         });
-        let (told, progress) = watch::channel(Progress { next: now, ..Progress::default() });
+        let (to_daemon, progress) = watch::channel(Progress { next: first, ..Progress::default() });
         let earlier = self.leaving.extract_if(.., |sink| sink.name == name).next();
         let watchdog = Arc::<Watchdog>::default();
-        let thread =
-            Worker::new(&self.state_dir, &self.journal, now, heard, told, watchdog.clone())
-                .and_then(|worker| {
-                    thread::Builder::new().name("sink".into()).spawn(move || {
-                        // Two threads must not share a cursor.
-                        let _ = earlier.and_then(|sink| sink.thread).map(JoinHandle::join);
-                        worker.run();
-                    })
-                });
+        let thread = Worker::new(
+            &self.state_dir,
+            &self.journal,
+            first,
+            from_daemon,
+            to_daemon,
+            watchdog.clone(),
+        )
+        .and_then(|worker| {
+            thread::Builder::new().name("sink".into()).spawn(move || {
+                // Two threads must not share a cursor.
+                let _ = earlier.and_then(|sink| sink.thread).map(JoinHandle::join);
+                worker.run();
+            })
+        });
         let thread =
             thread.inspect_err(|error| tracing::error!("cannot start the sink {name}: {error}"));
         Sink { name, desired, progress, watchdog, thread: thread.ok() }
@@ -200,11 +179,4 @@ impl Sinks {
             thread::sleep(Duration::from_millis(2));
         }
     }
-}
-
-/// Where a sink's messages come from.
-struct Origin<'a> {
-    settings: &'a SinkSettings,
-    /// The label `host` if the sink has one, or else the host's name.
-    host: &'a str,
 }

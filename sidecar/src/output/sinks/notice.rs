@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use sidecar_core::config::SinkSettings;
 use sidecar_core::model::text::{abridged, number, printable};
 use sidecar_core::model::{Action, Body, Level, Outcome, Phase, ResponseRecord, SandboxRef};
 
@@ -16,6 +17,13 @@ use crate::output::journal::read::Record;
 const MAX_SENTENCE_CHARS: usize = 1000;
 /// The most pauses whose reasons are remembered for their resumes.
 const MAX_PAUSES: usize = 1024;
+
+/// Where a sink's messages come from.
+pub struct Origin<'a> {
+    pub settings: &'a SinkSettings,
+    /// The label `host` if the sink has one, or else the host's name.
+    pub host: &'a str,
+}
 
 sidecar_core::model::named! {
     /// What a notice is about.

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 use sidecar_core::model::text::number;
 
-use super::Origin;
-use super::notice::{Notice, Topic, clean};
+use super::notice::{Notice, Origin, Topic, clean};
 use crate::output::journal::Checkpoint;
 
 /// Text to go between backticks, where no chat sees a mention, a link or markup in it.

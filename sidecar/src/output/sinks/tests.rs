@@ -9,7 +9,7 @@ use sidecar_core::model::Level;
 
 use super::alertmanager::Board;
 use super::cursor::Cursor;
-use super::notice::{Notice, Pauses};
+use super::notice::{Notice, Origin, Pauses};
 use super::repeats::Repeats;
 use super::*;
 

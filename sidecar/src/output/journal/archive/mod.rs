@@ -1,7 +1,7 @@
 //! Copies closed segments and checkpoints to an S3-compatible store, laid out as a state folder that verifies.
 
+mod credentials;
 mod s3;
-mod sign;
 
 use std::path::PathBuf;
 

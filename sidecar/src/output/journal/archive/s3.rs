@@ -1,26 +1,32 @@
 //! The one S3 call that the archive makes: PutObject.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Seek};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{
+    self as sigv4, PayloadChecksumKind, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode,
+};
+use aws_sigv4::sign::v4::SigningParams;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::{Request, StatusCode};
 use jiff::Timestamp;
 use md5::Md5;
 use sha2::{Digest, Sha256};
 use sidecar_core::config::{ArchiveSettings, LockMode};
 use sidecar_core::model::text::{abridged, printable};
 
-use super::sign::Credentials;
+use super::credentials;
+use crate::http::{self, Body, Client, Runtime, Timeout};
 use crate::output::journal::error::{At, Error};
-use crate::output::journal::http_client;
 
 /// How long the store may stay silent.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-const PRECONDITION_FAILED: u16 = 412;
-const NOT_IMPLEMENTED: u16 = 501;
+/// The most that is read of an answer.
+const MAX_ANSWER_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
@@ -35,89 +41,135 @@ pub enum Overwrite {
     Never,
 }
 
+/// A request's body, with the length and the checksums that go in its head.
+struct Payload {
+    body: Body,
+    length: u64,
+    md5: String,
+    sha256: String,
+}
+
+impl Payload {
+    fn new(content: Content) -> Result<Self, Error> {
+        match content {
+            Content::Text(text) => Ok(Self {
+                body: http::body(text.to_owned()),
+                length: text.len() as u64,
+                md5: BASE64_STANDARD.encode(Md5::digest(text)),
+                sha256: format!("{:x}", Sha256::digest(text)),
+            }),
+            Content::File(path) => Self::of_file(path).at("read", path),
+        }
+    }
+
+    fn of_file(path: &Path) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        let (mut md5, mut sha256) = (Md5::new(), Sha256::new());
+        let length = io::copy(&mut file, &mut md5)?;
+        file.rewind()?;
+        io::copy(&mut file, &mut sha256)?;
+        file.rewind()?;
+        Ok(Self {
+            body: http::file_body(file),
+            length,
+            md5: BASE64_STANDARD.encode(md5.finalize()),
+            sha256: format!("{:x}", sha256.finalize()),
+        })
+    }
+}
+
 pub struct Bucket<'a> {
     url: &'a str,
     settings: &'a ArchiveSettings,
     credentials: Credentials,
-    agent: ureq::Agent,
+    client: Client,
+    runtime: Runtime,
 }
 
 impl<'a> Bucket<'a> {
     /// Reads the credentials and certificates afresh, so that they can be replaced while the daemon runs.
     pub fn new(url: &'a str, settings: &'a ArchiveSettings) -> Result<Self, Error> {
-        let config = http_client(settings.ca_file.as_deref())?
-            .timeout_resolve(Some(SILENCE_TIMEOUT))
-            .timeout_connect(Some(SILENCE_TIMEOUT))
-            .timeout_per_read(Some(SILENCE_TIMEOUT))
-            .timeout_per_write(Some(SILENCE_TIMEOUT));
-        let credentials = Credentials::find(settings.credentials_file.as_deref())?;
-        Ok(Self { url, settings, credentials, agent: config.build().into() })
+        let client = Client::new(settings.ca_file.as_deref(), Timeout::Silence(SILENCE_TIMEOUT))
+            .map_err(|error| Error::Input(error.to_string()))?;
+        let credentials = credentials::find(settings.credentials_file.as_deref())?;
+        let runtime = Runtime::new()
+            .map_err(|error| Error::Refused(format!("cannot connect to {url}: {error}")))?;
+        Ok(Self { url, settings, credentials, client, runtime })
     }
 
+    /// Stores an object, and blocks until the store has answered.
     pub fn put(&self, name: &str, content: Content, overwrite: Overwrite) -> Result<(), Error> {
         let url = format!("{}/{name}", self.url);
         let failed = |why: String| Error::Refused(format!("cannot put {url}: {why}"));
-        let (mut sha256, mut md5) = (Sha256::new(), Md5::new());
-        let mut digest = |bytes: &[u8]| {
-            sha256.update(bytes);
-            md5.update(bytes);
-        };
-        let mut file = None;
-        match content {
-            Content::Text(text) => digest(text.as_bytes()),
-            Content::File(path) => {
-                let (file, mut buffer) =
-                    (file.insert(File::open(path).at("read", path)?), vec![0; 64 << 10]);
-                while let read @ 1.. = file.read(&mut buffer).at("read", path)? {
-                    digest(&buffer[..read]);
+        let request = self.request(&url, Payload::new(content)?, overwrite);
+        let request = request.map_err(|error| failed(format!("{error:#}")))?;
+        let response = self.runtime.block_on(self.client.send(request));
+        let mut response = response.map_err(|error| failed(error.to_string()))?;
+        let answer = self.runtime.block_on(response.read(MAX_ANSWER_BYTES));
+        match (response.status, overwrite) {
+            (status, _) if status.is_success() => Ok(()),
+            (StatusCode::PRECONDITION_FAILED, Overwrite::Never) => Ok(()),
+            (StatusCode::NOT_IMPLEMENTED, Overwrite::Never) => {
+                self.put(name, content, Overwrite::Allowed)
+            }
+            (status, _) => {
+                let mut why = format!("{status}{}", explanation(&String::from_utf8_lossy(&answer)));
+                if status == StatusCode::BAD_REQUEST && self.settings.lock_for.is_some() {
+                    why += "; lock_for needs a bucket that was made with Object Lock";
                 }
-                file.rewind().at("read", path)?;
+                Err(failed(why))
             }
         }
+    }
 
-        let now = Timestamp::now();
-        let mut headers = BTreeMap::from([
-            ("content-md5", BASE64_STANDARD.encode(md5.finalize())),
-            ("x-amz-content-sha256", format!("{:x}", sha256.finalize())),
-        ]);
+    fn request(
+        &self,
+        url: &str,
+        payload: Payload,
+        overwrite: Overwrite,
+    ) -> anyhow::Result<Request<Body>> {
+        let mut headers = vec![("content-md5", payload.md5)];
         if overwrite == Overwrite::Never {
-            headers.insert("if-none-match", "*".into());
+            headers.push(("if-none-match", "*".into()));
         }
         if let Some(span) = self.settings.lock_for {
             let mode = match self.settings.lock_mode {
                 LockMode::Governance => "GOVERNANCE",
                 LockMode::Compliance => "COMPLIANCE",
             };
-            headers.insert("x-amz-object-lock-mode", mode.into());
-            headers.insert("x-amz-object-lock-retain-until-date", format!("{:.0}", now + span.0));
+            let until = Timestamp::now() + span.0;
+            headers.push(("x-amz-object-lock-mode", mode.into()));
+            headers.push(("x-amz-object-lock-retain-until-date", format!("{until:.0}")));
         }
-        self.credentials.sign("PUT", &url, &self.settings.region, now, &mut headers);
-        let request = headers
-            .iter()
-            .fold(self.agent.put(&url), |request, (name, value)| request.header(*name, value));
-        let sent = match (content, &file) {
-            (Content::Text(text), _) => request.send(text),
-            (_, Some(file)) => request.send(file),
-            (_, None) => request.send_empty(),
-        };
-        let mut response = sent.map_err(|error| failed(error.to_string()))?;
-        let mut answer = Vec::new();
-        let _ = response.body_mut().as_reader().take(4096).read_to_end(&mut answer);
-        match (response.status().as_u16(), overwrite) {
-            (200..300, _) | (PRECONDITION_FAILED, Overwrite::Never) => Ok(()),
-            (NOT_IMPLEMENTED, Overwrite::Never) => self.put(name, content, Overwrite::Allowed),
-            _ => {
-                let mut why = format!(
-                    "{}{}",
-                    response.status(),
-                    explanation(&String::from_utf8_lossy(&answer))
-                );
-                if response.status() == 400 && self.settings.lock_for.is_some() {
-                    why += "; lock_for needs a bucket that was made with Object Lock";
-                }
-                Err(failed(why))
-            }
+        let headers = headers.iter().map(|(name, value)| (*name, value.as_str()));
+        let body = SignableBody::Precomputed(payload.sha256);
+        let signature = self.sign(SignableRequest::new("PUT", url, headers.clone(), body)?)?;
+
+        let mut request = Request::put(url).header("content-length", payload.length);
+        for (name, value) in headers {
+            request = request.header(name, value);
         }
+        for (name, value) in signature.headers() {
+            request = request.header(name, value);
+        }
+        Ok(request.body(payload.body)?)
+    }
+
+    /// The headers that sign `request` with AWS Signature Version 4.
+    fn sign(&self, request: SignableRequest) -> anyhow::Result<sigv4::SigningInstructions> {
+        // Unlike AWS's other services, S3 wants the body's hash in a header, and signs the path as it stands.
+        let mut settings = SigningSettings::default();
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        let identity = self.credentials.clone().into();
+        let params = SigningParams::builder()
+            .identity(&identity)
+            .region(&self.settings.region)
+            .name("s3")
+            .time(SystemTime::now())
+            .settings(settings)
+            .build()?;
+        Ok(sigv4::sign(request, &params.into())?.into_parts().0)
     }
 }
 

@@ -11,8 +11,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use sidecar_core::model::Level;
 
-use super::Origin;
-use super::notice::Notice;
+use super::notice::{Notice, Origin};
 
 fn any(value: &Value) -> AnyValue {
     let kind = match value {
