@@ -8,6 +8,7 @@ pub mod daemon;
 pub mod enforce;
 pub mod engine;
 pub mod enrol;
+mod http;
 pub mod kernel;
 pub mod output;
 pub mod panics;

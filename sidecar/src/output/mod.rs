@@ -6,7 +6,7 @@ mod http;
 pub mod journal;
 mod metrics;
 mod recording;
-pub(crate) mod sinks;
+mod sinks;
 mod state;
 
 pub use all::{Observer, Outputs};
