@@ -4,7 +4,9 @@
 
 pub mod breaker;
 pub mod config;
+mod dedup;
 pub mod detect;
 pub mod model;
 pub mod pipeline;
 pub mod policy;
+mod wording;

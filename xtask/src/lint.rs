@@ -22,6 +22,10 @@ pub fn style() -> Result<()> {
     let mut files = Vec::new();
     collect(&paths::workspace(), &mut files)?;
     imports::check(&files)?;
+    // `cargo fmt` does not find the modules that a macro declares.
+    let detectors = paths::workspace().join("sidecar-core/src/detect/detectors");
+    let detectors = files.iter().filter(|file| file.starts_with(&detectors));
+    run(Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(detectors))?;
     run(Command::new("shellcheck").args(files.iter().filter(|file| is_shell(file))))?;
     python(&files)?;
     let go_files = files.iter().filter(|file| has_extension(file, "go"));

@@ -161,7 +161,7 @@ pub struct Breaker {
     needs_person: bool,
     under_way: Option<Order>,
     waiting: VecDeque<Order>,
-    steps: Vec<BreakerEffect>,
+    effects: Vec<BreakerEffect>,
 }
 
 impl Breaker {
@@ -173,19 +173,19 @@ impl Breaker {
             needs_person: false,
             under_way: None,
             waiting: VecDeque::new(),
-            steps: Vec::new(),
+            effects: Vec::new(),
         }
     }
 
     /// The breaker of a sandbox that was contained when it, or the daemon, last ran.
     pub fn reopened(trip: Trip, now: Moment) -> Self {
         let state = State::Open(Open::new(trip, true, now));
-        Self { state, needs_person: true, steps: vec![BreakerEffect::Cut], ..Self::new(false) }
+        Self { state, needs_person: true, effects: vec![BreakerEffect::Cut], ..Self::new(false) }
     }
 
     /// Takes the effects queued since the last call.
-    pub fn steps(&mut self) -> Vec<BreakerEffect> {
-        std::mem::take(&mut self.steps)
+    pub fn take_effects(&mut self) -> Vec<BreakerEffect> {
+        std::mem::take(&mut self.effects)
     }
 
     /// The breaker's state.
@@ -240,7 +240,7 @@ impl Breaker {
         };
         if let Some(refusal) = refusal {
             return self
-                .steps
+                .effects
                 .extend(order.request.map(|request| BreakerEffect::Refuse(request, refusal)));
         }
         if order.action != Action::Kill {
@@ -266,7 +266,7 @@ impl Breaker {
     fn submit(&mut self, order: Order, trip: Option<Trip>, now: Moment) {
         if self.dry_run {
             let request = order.request;
-            return self.steps.push(BreakerEffect::Respond(
+            return self.effects.push(BreakerEffect::Respond(
                 order.response(now, Outcome::DryRun, None, None),
                 request,
             ));
@@ -287,12 +287,12 @@ impl Breaker {
                 open.held_since = None;
             }
             // Restore the network before the thaw, so that the sandbox never runs with it cut.
-            self.steps.push(if order.action == Action::Resume {
+            self.effects.push(if order.action == Action::Resume {
                 BreakerEffect::Release
             } else {
                 BreakerEffect::Cut
             });
-            self.steps.push(BreakerEffect::Act {
+            self.effects.push(BreakerEffect::Act {
                 action: order.action,
                 paused_by: self.trip().and_then(|trip| trip.means),
             });
@@ -335,12 +335,12 @@ impl Breaker {
             State::Closed | State::HalfOpen { .. } => {}
         }
         match (order.action, self.trip()) {
-            (Action::Resume, Some(_)) => self.steps.push(BreakerEffect::Cut),
-            (Action::Pause | Action::Kill, None) => self.steps.push(BreakerEffect::Release),
+            (Action::Resume, Some(_)) => self.effects.push(BreakerEffect::Cut),
+            (Action::Pause | Action::Kill, None) => self.effects.push(BreakerEffect::Release),
             _ => {}
         }
         let request = order.request;
-        self.steps.push(BreakerEffect::Respond(
+        self.effects.push(BreakerEffect::Respond(
             order.response(now, report.outcome, report.means, report.error),
             request,
         ));
@@ -352,7 +352,7 @@ impl Breaker {
         for order in self.under_way.take().into_iter().chain(self.waiting.drain(..)) {
             let (request, error) = (order.request, "the sandbox ended, or left the watch, first");
             let response = order.response(now, Outcome::Failed, None, Some(error.into()));
-            self.steps.push(BreakerEffect::Respond(response, request));
+            self.effects.push(BreakerEffect::Respond(response, request));
         }
     }
 
@@ -364,7 +364,7 @@ impl Breaker {
     }
 
     /// Updates the breaker with the sandbox's current run state.
-    pub fn see(&mut self, state: RunState, profile: &Profile, now: Moment) {
+    pub fn observe(&mut self, state: RunState, profile: &Profile, now: Moment) {
         let State::Open(open) = &mut self.state else { return };
         if self.under_way.is_some() {
             open.held_since = open.held_since.filter(|_| state == RunState::Paused);
@@ -383,7 +383,7 @@ impl Breaker {
             }
             RunState::Stopped => return,
             RunState::Running if now < open.next_try.max(open.stop_grace) => return,
-            RunState::Running if open.escaped => return self.steps.push(BreakerEffect::Escaped),
+            RunState::Running if open.escaped => return self.effects.push(BreakerEffect::Escaped),
             RunState::Running => Order::own(open.trip.action, &open.trip.reason, None, now),
             // If `means` is unset, someone else paused the sandbox.
             RunState::Paused
@@ -414,7 +414,7 @@ impl Breaker {
     }
 
     /// Counts `span` of running time towards closing. `quiet` means that nothing above `info` was found.
-    pub fn run(&mut self, span: Duration, quiet: bool, profile: &Profile) {
+    pub fn advance(&mut self, span: Duration, quiet: bool, profile: &Profile) {
         if let State::HalfOpen { quiet: so_far } = &mut self.state {
             *so_far = if quiet { *so_far + span } else { Duration::ZERO };
             if *so_far >= profile.close_after {

@@ -1,4 +1,16 @@
 //! From observations to findings. Everything here is pure: the caller passes the time.
+//!
+//! `detector.rs` has the trait, and `detectors/mod.rs` lists those that every sandbox gets. [`budget`] and [`learned`]
+//! hold the arithmetic of the two large ones.
 
 pub mod budget;
+mod detector;
+mod detectors;
+mod input;
 pub mod learned;
+mod set;
+
+pub(crate) use detector::{Context, DetectorStatus, ProfileChange, SavedState};
+pub(crate) use detectors::EXFILTRATION;
+pub(crate) use input::{Hit, Input};
+pub(crate) use set::DetectorSet;

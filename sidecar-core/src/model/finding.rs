@@ -19,6 +19,57 @@ pub struct Finding {
     pub expected: String,
     /// The details of the event behind it, if there was one.
     pub evidence: Evidence,
+    /// When it becomes an alert.
+    pub delivery: Delivery,
+    /// For a signal: how it ran up to the finding.
+    pub history: Option<History>,
+    /// For a signal: how many seconds it has been anomalous.
+    pub seconds: f64,
+}
+
+impl Finding {
+    /// A finding with no evidence, which is deduplicated. `cause` may be any name.
+    pub fn new(
+        level: Level,
+        cause: impl Into<Cause>,
+        seen: impl Into<String>,
+        expected: impl Into<String>,
+    ) -> Self {
+        Self {
+            level,
+            cause: cause.into(),
+            seen: seen.into(),
+            expected: expected.into(),
+            evidence: Evidence::default(),
+            delivery: Delivery::Deduplicated { count: 1 },
+            history: None,
+            seconds: 0.0,
+        }
+    }
+
+    /// The same finding, exempt from deduplication.
+    pub fn immediate(self) -> Self {
+        Self { delivery: Delivery::Immediate, ..self }
+    }
+}
+
+/// When a finding becomes an alert.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delivery {
+    /// At once, since its detector reports each episode only once.
+    Immediate,
+    /// Unless it is critical, it waits briefly, so that equal findings share one alert.
+    Deduplicated {
+        /// How many occurrences it stands for.
+        count: u64,
+    },
+    /// A hit on a rule. It is deduplicated, and its alert also covers the waiting hits of milder rules.
+    RuleHit {
+        /// The names of the milder rules.
+        outranks: Vec<String>,
+        /// How many hits the rule needs before it fires.
+        threshold: u64,
+    },
 }
 
 /// The source of a finding.
@@ -38,15 +89,21 @@ pub enum Cause {
         /// How far apart the two are, in the baseline's standard deviations.
         score: f64,
     },
-    /// A rule, a limit (`limit.memory`), or something new to the baseline (`novelty.program`).
+    /// Anything with a name: a rule, a limit (`limit.memory`), a kind of novelty (`novelty.program`), or a detector.
     Rule {
         /// Its name.
         rule: String,
     },
 }
 
+impl From<&str> for Cause {
+    fn from(name: &str) -> Self {
+        Self::rule(name)
+    }
+}
+
 impl Cause {
-    /// The cause for the rule, limit or kind of novelty called `name`.
+    /// The cause called `name`.
     pub fn rule(name: impl Into<String>) -> Self {
         Self::Rule { rule: name.into() }
     }
@@ -90,4 +147,15 @@ pub struct Evidence {
     /// Whether its rule denies it, though it was only reported, as in a dry run or a replay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub would_deny: bool,
+}
+
+/// A signal's last seconds, and the band that its baseline allowed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// One value a second, oldest first, ending at the alert.
+    pub values: Vec<f64>,
+    /// The band's lower edge.
+    pub low: f64,
+    /// The band's upper edge.
+    pub high: f64,
 }

@@ -119,6 +119,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Whether traffic to `endpoint` is a lookup at one of its own resolvers.
+    pub fn is_resolver(&self, endpoint: &Endpoint) -> bool {
+        endpoint.is_dns() && self.resolvers.contains(&endpoint.address)
+    }
+
     /// Whether `path` lies in one of the repositories that count as work folders.
     pub fn is_in_repository(&self, path: &Path) -> bool {
         self.repositories.iter().any(|folder| path.starts_with(folder))

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cause, Coverage, Endpoint, Enforcement, Evidence, FilePath, Level, Means, Outcome,
-    Process, SandboxRef,
+    Action, Cause, Coverage, Endpoint, Enforcement, Evidence, FilePath, History, Level, Means,
+    Outcome, Process, SandboxRef,
 };
 
 /// A record, before the journal appends it to the hash chain.
@@ -212,17 +212,6 @@ pub struct AlertRecord {
     /// For a signal: how it ran up to the alert.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
-}
-
-/// A signal's last seconds, and the band that its baseline allowed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct History {
-    /// One value a second, oldest first, ending at the alert.
-    pub values: Vec<f64>,
-    /// The band's lower edge.
-    pub low: f64,
-    /// The band's upper edge.
-    pub high: f64,
 }
 
 /// An action on a sandbox, and how it ended.

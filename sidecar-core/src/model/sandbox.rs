@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Runtime;
+
 /// The kernel's id of a v2 cgroup, which is its folder's inode number. It names one run of a sandbox: a
 /// container that restarts keeps its id and gets a new cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,30 +32,6 @@ super::named! {
 impl Default for EngineKind {
     fn default() -> Self {
         Self::Cgroup
-    }
-}
-
-super::named! {
-    /// A runtime that gives a workload a guest kernel, which hides its events from the probes.
-    pub enum Runtime {
-        /// gVisor.
-        Gvisor = "gvisor",
-        /// A virtual machine.
-        Microvm = "microvm",
-    }
-}
-
-impl Runtime {
-    /// Recognises a runtime from an engine's name for it, or from the path of its binary.
-    pub fn called(name: &str) -> Option<Self> {
-        let name = name.rsplit('/').next()?;
-        let words = [
-            ("runsc", Self::Gvisor),
-            ("gvisor", Self::Gvisor),
-            ("kata", Self::Microvm),
-            ("firecracker", Self::Microvm),
-        ];
-        words.into_iter().find(|(word, _)| name.contains(word)).map(|(_, runtime)| runtime)
     }
 }
 

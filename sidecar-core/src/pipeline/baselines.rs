@@ -1,55 +1,47 @@
-//! All baselines, and the brake that disarms one that trips too many sandboxes.
+//! All baselines, each with its brake and its progress.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::learning::{Progress, Stall};
+use super::brake::Brake;
+use super::progress::{LearningProgress, Stall};
 use crate::config::Profile;
 use crate::detect::learned::{Baseline, BaselineKey, Training};
-use crate::model::{CgroupId, Moment};
+use crate::model::{Description, Moment, RuntimeProperties};
 
 /// Past this many baselines, a new image shares its profile's.
 const MAX_BASELINES: usize = 512;
 
-/// How many sandboxes one baseline may trip within [`BRAKE_WINDOW`].
-pub const MAX_TRIPS: usize = 4;
-pub const BRAKE_WINDOW: Duration = Duration::from_secs(60);
-/// How long a disarmed baseline's rate alerts trip no breaker.
-pub const BRAKE_TIME: Duration = Duration::from_secs(600);
-
-/// Whether a baseline may trip a sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Brake {
-    Off,
-    /// This trip exceeded the limit, and disarmed the baseline.
-    JustApplied,
-    On,
-}
-
+/// A baseline, and what its sandboxes share that is not stored.
 #[derive(Default)]
-struct Entry {
-    baseline: Baseline,
+pub struct BaselineEntry {
+    pub baseline: Baseline,
+    pub brake: Brake,
+    pub progress: LearningProgress,
+    /// The revision last handed out for saving.
     saved: u64,
-    trips: Vec<(Moment, CgroupId)>,
-    braked_until: Moment,
-    progress: Progress,
 }
 
 /// The baselines, by profile and image.
 #[derive(Default)]
-pub struct Baselines(BTreeMap<BaselineKey, Entry>);
+pub struct Baselines(BTreeMap<BaselineKey, BaselineEntry>);
 
 impl FromIterator<(BaselineKey, Baseline)> for Baselines {
     fn from_iter<I: IntoIterator<Item = (BaselineKey, Baseline)>>(stored: I) -> Self {
-        let entry =
-            |baseline: Baseline| Entry { saved: baseline.revision(), baseline, ..Entry::default() };
+        let entry = |baseline: Baseline| BaselineEntry {
+            saved: baseline.revision(),
+            baseline,
+            ..BaselineEntry::default()
+        };
         Self(stored.into_iter().map(|(key, baseline)| (key, entry(baseline))).collect())
     }
 }
 
 impl Baselines {
-    pub(super) fn key_for(&mut self, profile: &Profile, image: &str) -> BaselineKey {
-        let mut key = BaselineKey::of(&profile.name, image, &profile.baseline);
+    /// The key of the baseline that `sandbox` shares under `profile`. The baseline is made if need be.
+    pub(super) fn key_for(&mut self, profile: &Profile, sandbox: &Description) -> BaselineKey {
+        let prefix = RuntimeProperties::of(sandbox.runtime).baseline_prefix;
+        let image = format!("{prefix}{}", sandbox.image);
+        let mut key = BaselineKey::of(&profile.name, &image, &profile.baseline);
         if self.0.len() >= MAX_BASELINES && !self.0.contains_key(&key) {
             key = BaselineKey::of(&profile.name, "", &profile.baseline);
         }
@@ -57,9 +49,9 @@ impl Baselines {
         key
     }
 
-    fn entry(&mut self, key: &BaselineKey) -> &mut Entry {
+    pub(super) fn entry(&mut self, key: &BaselineKey) -> &mut BaselineEntry {
         if !self.0.contains_key(key) {
-            self.0.insert(key.clone(), Entry::default());
+            self.0.insert(key.clone(), BaselineEntry::default());
         }
         self.0.get_mut(key).expect("it was just put in")
     }
@@ -72,10 +64,6 @@ impl Baselines {
     /// The baseline of `key`.
     pub fn get(&self, key: &BaselineKey) -> Option<&Baseline> {
         self.0.get(key).map(|entry| &entry.baseline)
-    }
-
-    pub(super) fn progress_mut(&mut self, key: &BaselineKey) -> &mut Progress {
-        &mut self.entry(key).progress
     }
 
     /// Why the baseline of `key` is not learning, if it is stalled.
@@ -99,7 +87,7 @@ impl Baselines {
 
     /// The trainings that are due. Each is handed out once.
     pub fn training_due(&mut self) -> Vec<(BaselineKey, Training)> {
-        let due = |(key, Entry { baseline, .. }): (&BaselineKey, &mut Entry)| {
+        let due = |(key, BaselineEntry { baseline, .. }): (&BaselineKey, &mut BaselineEntry)| {
             let job = baseline.training_due(&baseline.last_settings().clone())?;
             Some((key.clone(), job))
         };
@@ -108,21 +96,6 @@ impl Baselines {
 
     /// Whether the baseline of `key` is disarmed, so that its rate alerts trip no breaker.
     pub fn is_braked(&self, key: &BaselineKey, now: Moment) -> bool {
-        self.0.get(key).is_some_and(|entry| now < entry.braked_until)
-    }
-
-    /// Counts a trip of `cgroup` on one of `key`'s rates.
-    pub(super) fn trip(&mut self, key: &BaselineKey, cgroup: CgroupId, now: Moment) -> Brake {
-        if self.is_braked(key, now) {
-            return Brake::On;
-        }
-        let entry = self.entry(key);
-        entry.trips.retain(|&(time, other)| other != cgroup && now.since(time) < BRAKE_WINDOW);
-        entry.trips.push((now, cgroup));
-        if entry.trips.len() <= MAX_TRIPS {
-            return Brake::Off;
-        }
-        entry.braked_until = now + BRAKE_TIME;
-        Brake::JustApplied
+        self.0.get(key).is_some_and(|entry| entry.brake.is_applied(now))
     }
 }

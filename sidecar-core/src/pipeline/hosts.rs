@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Turn;
 use crate::detect::budget::Check;
 use crate::model::{Cause, Endpoint, Finding, HostTraffic, Signal};
 
@@ -18,17 +17,17 @@ const HORIZON_SHARE: f64 = 0.2;
 const RESOLVER_WEIGHT: f64 = 0.1;
 
 #[derive(Clone, Copy)]
-enum Measure {
+enum Counter {
     Connects,
     Requests,
     BytesOut,
     BytesIn,
 }
 
-/// An amount of each [`Measure`].
+/// An amount of each [`Counter`].
 type Amounts = [f64; 4];
 
-struct Host {
+struct HostSums {
     /// The host's most recently used endpoint.
     endpoint: Endpoint,
     sums: [Amounts; HORIZONS.len()],
@@ -36,9 +35,9 @@ struct Host {
 
 /// One sandbox's traffic with its busiest hosts, by their names or else their addresses.
 #[derive(Default)]
-pub struct Hosts(BTreeMap<String, Host>);
+pub struct TrafficByHost(BTreeMap<String, HostSums>);
 
-impl Hosts {
+impl TrafficByHost {
     /// Counts a flow that the sandbox began.
     pub fn connect(&mut self, endpoint: &Endpoint) {
         self.add(endpoint, [1.0, 0.0, 0.0, 0.0]);
@@ -54,7 +53,7 @@ impl Hosts {
         if self.0.len() >= 2 * KEPT_HOSTS {
             self.keep_busiest();
         }
-        let fresh = || Host { endpoint: endpoint.clone(), sums: Default::default() };
+        let fresh = || HostSums { endpoint: endpoint.clone(), sums: Default::default() };
         let host = self.0.entry(HostTraffic::host_of(endpoint)).or_insert_with(fresh);
         let weight = if endpoint.is_dns() { RESOLVER_WEIGHT } else { 1.0 };
         if !endpoint.is_dns() {
@@ -72,10 +71,10 @@ impl Hosts {
             let pairs = leads.as_flattened_mut().iter_mut().zip(host.sums.as_flattened());
             pairs.for_each(|(lead, &sum)| *lead = lead.max(sum));
         }
-        let rank = |host: &Host| {
+        let rank = |host: &HostSums| {
             let pairs = host.sums.as_flattened().iter().zip(leads.as_flattened());
             let shares = pairs.map(|(sum, lead)| sum / lead);
-            // Hosts that tie, as in a scan, must not push out the one that leads in bytes.
+            // TrafficByHost that tie, as in a scan, must not push out the one that leads in bytes.
             shares.map(|share| share * share).sum::<f64>()
         };
         let mut hosts: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
@@ -93,23 +92,21 @@ impl Hosts {
         }
     }
 
-    fn busiest(&self, measures: &[Measure], horizon: usize) -> Option<&Endpoint> {
-        let amount = |host: &Host| -> f64 {
-            measures.iter().map(|&measure| host.sums[horizon][measure as usize]).sum()
+    fn busiest(&self, counters: &[Counter], horizon: usize) -> Option<&Endpoint> {
+        let amount = |host: &HostSums| -> f64 {
+            counters.iter().map(|&counter| host.sums[horizon][counter as usize]).sum()
         };
         let hosts = self.0.values().filter(|host| amount(host) >= RESOLVER_WEIGHT);
         Some(&hosts.max_by(|one, other| amount(one).total_cmp(&amount(other)))?.endpoint)
     }
-}
 
-impl Turn<'_> {
     /// If `finding` is about traffic, adds the host that had most of it.
-    pub fn name_host(&mut self, finding: &mut Finding) {
-        use Measure::{BytesIn, BytesOut, Connects, Requests};
-        let seconds = self.sandbox.tracker.finding_seconds(&finding.cause);
-        let recent = HORIZONS.iter().position(|&horizon| horizon >= seconds * HORIZON_SHARE);
+    pub fn name_busiest(&mut self, finding: &mut Finding) {
+        use Counter::{BytesIn, BytesOut, Connects, Requests};
+        let recent =
+            HORIZONS.iter().position(|&horizon| horizon >= finding.seconds * HORIZON_SHARE);
         let recent = recent.unwrap_or(LIFETIME);
-        let (measures, horizon, way): (&[Measure], _, _) = match &finding.cause {
+        let (counters, horizon, way): (&[Counter], _, _) = match &finding.cause {
             Cause::Signal { signal, .. } => match signal {
                 Signal::Connects => (&[Connects], recent, "to"),
                 Signal::Requests => (&[Requests], recent, "to"),
@@ -124,13 +121,12 @@ impl Turn<'_> {
                 _ => return,
             },
         };
-        let hosts = &mut self.sandbox.hosts;
-        let Some(endpoint) = hosts.busiest(measures, horizon).cloned() else { return };
+        let Some(endpoint) = self.busiest(counters, horizon).cloned() else { return };
         finding.seen += &format!(", most of all {way} {endpoint}");
         finding.evidence.endpoint = Some(endpoint);
         if finding.cause.name() == Check::BytesSent.name() {
             // The next alert of this limit is about a fresh allowance.
-            hosts.0.values_mut().for_each(|host| host.sums[LIFETIME][BytesOut as usize] = 0.0);
+            self.0.values_mut().for_each(|host| host.sums[LIFETIME][BytesOut as usize] = 0.0);
         }
     }
 }

@@ -1,141 +1,55 @@
 //! Observations in, records and commands out. It is pure, so `watch`, `run` and `replay` all run this same code.
+//!
+//! [`Pipeline`] keeps a `Monitor` for each sandbox. Start in `monitor/` to follow an observation.
 
 mod alerts;
 mod baselines;
+mod brake;
+mod containment;
 mod coverage;
-mod credentials;
-mod dedup;
 mod dormant;
-mod events;
+mod hold;
 mod hosts;
-mod learning;
+mod log;
+mod matching;
+mod monitor;
+mod mutes;
+mod outbox;
+mod progress;
 mod sandbox;
-mod standing;
 mod status;
 #[cfg(test)]
 mod tests;
-mod ticks;
-mod wording;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use baselines::Baselines;
+pub use containment::Contained;
+use containment::Containment;
 pub use coverage::Shortfall;
-pub use learning::Stall;
+use dormant::DormantSandboxes;
+use monitor::{Monitor, Shared};
+pub use monitor::{ResumeOptions, Standing, Thresholds};
+pub use outbox::Effect;
+use outbox::Outbox;
+pub use progress::Stall;
 use sandbox::Sandbox;
-use serde::{Deserialize, Serialize};
-pub use standing::Standing;
 pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 
 use crate::breaker::{Breaker, Order, Trip};
-use crate::config::Route;
-use crate::model::{
-    Action, AlertId, Arrival, Body, CgroupId, Means, Moment, Observation, Report, ResponseRecord,
-    RunState, SandboxRef,
-};
+use crate::detect::DetectorSet;
+use crate::detect::learned::{Baseline, BaselineKey};
+use crate::model::{Arrival, CgroupId, Moment, Observation, Outcome, Report, RunState, SandboxRef};
 use crate::policy::Rulebook;
-
-/// The most contained sandboxes that are remembered while they do not run. Past it, the oldest is forgotten.
-const MAX_DORMANT: usize = 4096;
-
-/// What the pipeline wants done.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    /// Add a record to the journal.
-    Record {
-        /// When it happened.
-        time: Moment,
-        /// The sandbox that it is about.
-        sandbox: Option<Arc<SandboxRef>>,
-        /// What it says.
-        body: Body,
-    },
-    /// Cut a sandbox's network.
-    Cut(CgroupId),
-    /// Restore a sandbox's network, continue the processes that the probes stopped, and reset its rule counters.
-    Release(CgroupId),
-    /// Carry out an action, and tell [`Pipeline::finish`] how it went.
-    Act {
-        /// The sandbox to act on.
-        cgroup: CgroupId,
-        /// The action.
-        action: Action,
-        /// What paused the sandbox, if sidecar paused it.
-        paused_by: Option<Means>,
-    },
-    /// Answer a person's request.
-    Reply(u64, Result<ResponseRecord, String>),
-}
-
-/// What a resume does about the finding that tripped the breaker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ResumeOptions {
-    /// Whether the baseline takes the behaviour as normal.
-    pub accept: bool,
-    /// For how much running time the finding is only `info`.
-    pub mute: Option<Duration>,
-}
-
-/// A sandbox whose breaker is open.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Contained {
-    /// The sandbox.
-    pub sandbox: SandboxRef,
-    /// Why its breaker is open.
-    pub trip: Trip,
-    /// How to reach the sandbox to resume it. `None` in state saved by an older daemon.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub route: Option<Route>,
-}
-
-impl Contained {
-    /// Whether the sandbox's next run is contained too. One that was to be killed starts afresh.
-    fn outlasts_run(&self) -> bool {
-        self.trip.action == Action::Pause
-    }
-}
-
-/// The thresholds that the probes keep for a sandbox.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Thresholds {
-    /// A mask of the muted rules, for which the probes must not stop the sandbox.
-    pub muted: u64,
-    /// Whether credential exfiltration is muted, so that the probes must not stop the sandbox for it.
-    pub may_send_credentials: bool,
-    /// The most live tasks that it may have.
-    pub task_ceiling: Option<u64>,
-    /// The most bytes that the sandbox may send, counted from when monitoring began.
-    pub byte_ceiling: Option<u64>,
-}
-
-/// The state that the steps of the pipeline share, whichever sandbox they work on.
-struct SharedState {
-    rulebook: Arc<Rulebook>,
-    baselines: Baselines,
-    dry_run: bool,
-    last_alert: AlertId,
-    effects: Vec<Effect>,
-    /// The sandboxes whose open flows should be logged.
-    tripped: BTreeSet<CgroupId>,
-}
-
-/// The context for processing one sandbox at one moment.
-struct Turn<'a> {
-    sandbox: &'a mut Sandbox,
-    shared: &'a mut SharedState,
-    now: Moment,
-}
 
 /// The state of every sandbox under watch, and their baselines.
 pub struct Pipeline {
-    sandboxes: BTreeMap<CgroupId, Sandbox>,
-    /// Contained sandboxes that have no `Breaker` in this pipeline, oldest first.
-    dormant: Vec<Contained>,
-    /// The run state of each dormant sandbox that still has processes, by id.
-    lasting: BTreeMap<String, RunState>,
-    shared: SharedState,
+    monitors: BTreeMap<CgroupId, Monitor>,
+    dormant: DormantSandboxes,
+    shared: Shared,
+    dry_run: bool,
 }
 
 impl Pipeline {
@@ -146,26 +60,23 @@ impl Pipeline {
         contained: Vec<Contained>,
         dry_run: bool,
     ) -> Self {
-        let shared = SharedState {
-            rulebook,
-            baselines,
+        Self {
+            monitors: BTreeMap::new(),
+            dormant: DormantSandboxes::new(contained),
+            shared: Shared { rulebook, baselines, outbox: Outbox::default() },
             dry_run,
-            last_alert: AlertId(0),
-            effects: Vec::new(),
-            tripped: BTreeSet::new(),
-        };
-        Self { sandboxes: BTreeMap::new(), dormant: contained, lasting: BTreeMap::new(), shared }
+        }
     }
 
     /// Takes the effects queued since the last call.
     pub fn effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.shared.effects)
+        self.shared.outbox.take_effects()
     }
 
     /// The sandboxes that have had a critical alert or been cut off since the last call. A paused sandbox's flows do
     /// not end, so what they have carried should be logged now.
     pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
-        std::mem::take(&mut self.shared.tripped)
+        self.shared.outbox.take_tripped()
     }
 
     /// The baselines.
@@ -173,108 +84,203 @@ impl Pipeline {
         &mut self.shared.baselines
     }
 
-    fn turn(&mut self, cgroup: CgroupId, now: Moment, step: impl FnOnce(&mut Turn<'_>)) {
-        if let Some(sandbox) = self.sandboxes.get_mut(&cgroup) {
-            let mut turn = Turn { sandbox, shared: &mut self.shared, now };
-            step(&mut turn);
-            turn.follow_breaker();
-        }
-    }
-
     /// Processes an observation of the sandbox in `cgroup`, made at `time`.
     pub fn observe(&mut self, time: Moment, cgroup: CgroupId, observation: Observation) {
-        let ends = matches!(observation, Observation::Ended(_));
         if let Observation::Started(arrival) = &observation {
             self.admit(time, cgroup, arrival);
         }
-        self.turn(cgroup, time, |turn| turn.take(observation));
-        if ends {
-            self.shared.tripped.remove(&cgroup);
-        }
-        if ends
-            && let Some(sandbox) = self.sandboxes.remove(&cgroup)
-            && let Some(contained) = sandbox.contained().filter(Contained::outlasts_run)
-        {
-            self.dormant.drain(..(self.dormant.len() + 1).saturating_sub(MAX_DORMANT));
-            self.dormant.push(contained);
+        let Some(monitor) = self.monitors.get_mut(&cgroup) else { return };
+        monitor.observe(observation, time, &mut self.shared);
+        monitor.follow_breaker(time, &mut self.shared);
+        if monitor.sandbox().has_ended {
+            if let Some(contained) = monitor.contained().filter(Contained::outlasts_run) {
+                self.dormant.add(contained);
+            }
+            self.monitors.remove(&cgroup);
+            self.shared.outbox.unmark_tripped(cgroup);
         }
     }
 
     fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
-        let Some(profile) = self.shared.rulebook.profile_for(&arrival.description) else { return };
-        let is_it = |sandbox: &SandboxRef| sandbox.is(&arrival.description);
-        let place = self.dormant.iter().position(|contained| is_it(&contained.sandbox));
-        let dormant =
-            place.filter(|_| !self.shared.dry_run).map(|place| self.dormant.remove(place));
-        // A restart's new cgroup can come before the last events of the old one.
-        let ending = || {
-            let runs = self.sandboxes.values().filter(|run| is_it(&run.reference));
-            runs.filter_map(Sandbox::contained).find(Contained::outlasts_run)
-        };
-        let breaker = match dormant.or_else(ending) {
-            Some(contained) => Breaker::reopened(contained.trip, now),
-            None => Breaker::new(self.shared.dry_run),
-        };
-        let key =
-            self.shared.baselines.key_for(&profile, &sandbox::baseline_image(&arrival.description));
-        self.sandboxes.insert(cgroup, Sandbox::new(cgroup, arrival, profile, key, breaker));
+        let description = &arrival.description;
+        let Some(profile) = self.shared.rulebook.profile_for(description) else { return };
+        let is_same = |monitor: &Monitor| monitor.sandbox().reference.is(description);
+        let mut earlier = None;
+        if !self.dry_run {
+            earlier = self.dormant.remove(|contained| contained.sandbox.is(description));
+        }
+        if earlier.is_none() {
+            // A restart's new cgroup can come before the last events of the old one.
+            let runs = self.monitors.values().filter(|monitor| is_same(monitor));
+            earlier = runs.filter_map(Monitor::contained).find(Contained::outlasts_run);
+        }
+        let containment = Containment::new(earlier.map(|earlier| earlier.trip), self.dry_run, now);
+        let baseline = self.shared.baselines.key_for(&profile, description);
+        let sandbox = Sandbox::new(cgroup, arrival, profile, baseline);
+        self.monitors.insert(cgroup, Monitor::new(sandbox, DetectorSet::new(arrival), containment));
         // The kernel numbers cgroups in the order in which they are made.
-        let runs = self.sandboxes.values_mut().filter(|run| is_it(&run.reference));
-        runs.rev().skip(1).for_each(|earlier| earlier.is_superseded = true);
+        let runs = self.monitors.values_mut().filter(|monitor| is_same(monitor));
+        runs.rev().skip(1).for_each(Monitor::supersede);
     }
 
     /// Takes the outcome of an [`Effect::Act`].
     pub fn finish(&mut self, now: Moment, cgroup: CgroupId, report: Report) {
-        self.turn(cgroup, now, |turn| {
-            turn.sandbox.state = report.state;
-            turn.sandbox.breaker.finish(report, now);
-        });
+        if let Some(monitor) = self.monitors.get_mut(&cgroup) {
+            monitor.finish(report, now);
+            monitor.follow_breaker(now, &mut self.shared);
+        }
     }
 
     /// Handles an action that a user requested for the sandbox in `cgroup`.
     pub fn ask(&mut self, cgroup: CgroupId, order: Order, options: ResumeOptions) {
-        if let (Some(request), false) = (order.request, self.sandboxes.contains_key(&cgroup)) {
+        if let Some(monitor) = self.monitors.get_mut(&cgroup) {
+            let now = order.since;
+            monitor.ask(order, options, &mut self.shared);
+            monitor.follow_breaker(now, &mut self.shared);
+        } else if let Some(request) = order.request {
             let refusal = "the sandbox is no longer watched; see `sidecar status`".into();
-            self.shared.effects.push(Effect::Reply(request, Err(refusal)));
+            self.shared.outbox.push(Effect::Reply(request, Err(refusal)));
         }
-        self.turn(cgroup, order.since, |turn| {
-            if order.action == Action::Resume {
-                turn.apply_resume_options(options, &order.by);
-            }
-            turn.sandbox.breaker.ask(order, turn.now);
-        });
-    }
-
-    /// Every sandbox whose breaker is open.
-    pub fn contained(&self) -> impl Iterator<Item = Contained> {
-        self.dormant.iter().cloned().chain(self.sandboxes.values().filter_map(Sandbox::contained))
-    }
-
-    /// The breaker of the sandbox in `cgroup`.
-    pub fn breaker(&self, cgroup: CgroupId) -> Option<&Breaker> {
-        self.sandboxes.get(&cgroup).map(|sandbox| &sandbox.breaker)
-    }
-
-    /// The thresholds that the probes should keep for the sandbox in `cgroup`.
-    pub fn thresholds(&self, cgroup: CgroupId) -> Thresholds {
-        self.sandboxes.get(&cgroup).map(Sandbox::thresholds).unwrap_or_default()
     }
 
     /// Puts every sandbox under a new rulebook. One that it does not match keeps its profile until it is ended.
     pub fn reload(&mut self, now: Moment, rulebook: Arc<Rulebook>) {
         self.shared.rulebook = rulebook;
-        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
-            self.turn(cgroup, now, |turn| turn.match_profile());
+        for monitor in self.monitors.values_mut() {
+            monitor.match_profile(now, &mut self.shared);
         }
     }
 
     /// Writes the alerts that are still waiting for deduplication.
     pub fn flush(&mut self, now: Moment) {
-        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
-            self.turn(cgroup, now, |turn| {
-                turn.learn_last_event();
-                turn.flush_alerts(true);
-            });
+        for monitor in self.monitors.values_mut() {
+            monitor.settle_last_event(&mut self.shared);
+            monitor.flush_alerts(now, &mut self.shared);
+            monitor.follow_breaker(now, &mut self.shared);
         }
+    }
+
+    /// Every sandbox whose breaker is open.
+    pub fn contained(&self) -> impl Iterator<Item = Contained> {
+        let monitored = self.monitors.values().filter_map(Monitor::contained);
+        self.dormant().iter().cloned().chain(monitored)
+    }
+
+    /// The breaker of the sandbox in `cgroup`.
+    pub fn breaker(&self, cgroup: CgroupId) -> Option<&Breaker> {
+        self.monitors.get(&cgroup).map(Monitor::breaker)
+    }
+
+    /// The thresholds that the probes should keep for the sandbox in `cgroup`.
+    pub fn thresholds(&self, cgroup: CgroupId) -> Thresholds {
+        self.monitors.get(&cgroup).map(Monitor::thresholds).unwrap_or_default()
+    }
+
+    /// A snapshot of the limit usage and mutes of the sandbox in `cgroup`.
+    pub fn standing(&self, cgroup: CgroupId) -> Option<Standing> {
+        self.monitors.get(&cgroup).map(Monitor::standing)
+    }
+
+    /// Restores a saved snapshot into a sandbox whose monitoring has just begun.
+    pub fn restore(&mut self, cgroup: CgroupId, standing: Standing) {
+        if let Some(monitor) = self.monitors.get_mut(&cgroup) {
+            monitor.restore(standing);
+        }
+    }
+
+    /// Every dormant sandbox: contained, but stopped, matched by no profile, or left by a dry run to the next daemon.
+    pub fn dormant(&self) -> &[Contained] {
+        self.dormant.all()
+    }
+
+    /// The dormant sandboxes, except those that a dry run is monitoring.
+    pub fn idle_dormant(&self) -> impl DoubleEndedIterator<Item = &Contained> {
+        let is_monitored = |dormant: &SandboxRef| {
+            self.monitors.values().any(|monitor| dormant.is(&monitor.sandbox().description))
+        };
+        self.dormant().iter().filter(move |one| !(self.dry_run && is_monitored(&one.sandbox)))
+    }
+
+    /// Ends the containment of the dormant sandbox `id` after a resume or a kill, and logs the response.
+    pub fn release_dormant(
+        &mut self,
+        time: Moment,
+        id: &str,
+        order: Order,
+        report: Option<Report>,
+    ) {
+        let Some(contained) = self.forget(id) else { return };
+        let (means, error) = match report {
+            Some(Report { outcome: Outcome::Done, means, error, .. }) => (means, error),
+            _ => (None, None),
+        };
+        let request = order.request;
+        let response = order.response(time, Outcome::Done, means, error);
+        self.shared.outbox.respond(time, &Arc::new(contained.sandbox), response, request);
+    }
+
+    /// Forgets that the sandbox `id` was contained.
+    pub fn forget(&mut self, id: &str) -> Option<Contained> {
+        self.dormant.remove(|contained| contained.sandbox.id == id)
+    }
+
+    /// Updates each dormant sandbox's run state from `look`.
+    pub fn see_dormant(&mut self, look: impl Fn(&Contained) -> RunState) {
+        self.dormant.update_states(look);
+    }
+
+    /// The last known run state of a dormant sandbox.
+    pub fn dormant_state(&self, sandbox: &SandboxRef) -> RunState {
+        self.dormant.state(&sandbox.id)
+    }
+
+    /// A view of every monitored sandbox.
+    pub fn glances(&self) -> impl Iterator<Item = StatusView<'_>> {
+        self.monitors.values().map(|monitor| status::view(monitor, self.inherited_trip(monitor)))
+    }
+
+    /// What every baseline has learned.
+    pub fn each_baseline(&self) -> impl Iterator<Item = (&BaselineKey, &Baseline)> {
+        self.shared.baselines.iter()
+    }
+
+    /// Every sandbox under watch, then the other contained ones.
+    pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
+        let monitored = self.monitors.keys().filter_map(|&cgroup| self.status_of(cgroup, now));
+        let dormant = self
+            .idle_dormant()
+            .map(|one| status::of_dormant(one, self.dormant_state(&one.sandbox)));
+        monitored.chain(dormant).collect()
+    }
+
+    /// The sandbox in `cgroup`.
+    pub fn status_of(&self, cgroup: CgroupId, now: Moment) -> Option<SandboxStatus> {
+        let Shared { rulebook, baselines, .. } = &self.shared;
+        let monitor = self.monitors.get(&cgroup)?;
+        let inherited = self.inherited_trip(monitor);
+        Some(status::of_monitored(monitor, inherited, baselines, &rulebook.config, now))
+    }
+
+    /// Every baseline.
+    pub fn baseline_status(&self, now: Moment) -> Vec<BaselineStatus> {
+        let Shared { rulebook, baselines, .. } = &self.shared;
+        let in_use: BTreeSet<_> =
+            self.monitors.values().map(|monitor| &monitor.sandbox().baseline).collect();
+        let describe = |(key, _)| {
+            let mut status = status::of_baseline(key, baselines, &rulebook.config, now)?;
+            if !in_use.contains(key) {
+                status.stalled = (!status.warm).then_some(Stall::Unused);
+            }
+            Some(status)
+        };
+        baselines.iter().filter_map(describe).collect()
+    }
+
+    /// The trip that an earlier daemon left for a sandbox that this dry run monitors.
+    fn inherited_trip(&self, monitor: &Monitor) -> Option<&Trip> {
+        if !self.dry_run {
+            return None;
+        }
+        self.dormant.find(&monitor.sandbox().description).map(|contained| &contained.trip)
     }
 }

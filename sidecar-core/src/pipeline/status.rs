@@ -1,12 +1,17 @@
-//! Status reports on the pipeline's sandboxes and baselines.
+//! Status reports on sandboxes and baselines.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contained, Pipeline, Sandbox, SharedState, Shortfall, Stall};
-use crate::breaker::Position;
-use crate::detect::learned::{Baseline, BaselineKey, ThingKind};
+use super::baselines::Baselines;
+use super::containment::Contained;
+use super::coverage::{Shortfall, shortfall};
+use super::monitor::Monitor;
+use super::progress::Stall;
+use crate::breaker::{Position, Trip};
+use crate::config::Config;
+use crate::detect::learned::{BaselineKey, ThingKind};
 use crate::model::{CgroupId, Coverage, Level, Moment, Readings, RunState, SandboxRef, Signal};
 
 /// One sandbox, now.
@@ -117,119 +122,108 @@ pub struct StatusView<'a> {
     pub totals: &'a BTreeMap<Signal, f64>,
 }
 
-impl Pipeline {
-    /// A view of every monitored sandbox.
-    pub fn glances(&self) -> impl Iterator<Item = StatusView<'_>> {
-        self.sandboxes.values().map(|sandbox| StatusView {
-            cgroup: sandbox.cgroup,
-            sandbox: &sandbox.reference,
-            state: sandbox.state,
-            breaker: self.position(sandbox),
-            coverage: &sandbox.coverage,
-            readings: &sandbox.readings,
-            totals: &sandbox.totals.signals,
-        })
+/// `inherited` is the trip that an earlier daemon left for a sandbox that this dry run monitors.
+pub fn view<'a>(monitor: &'a Monitor, inherited: Option<&Trip>) -> StatusView<'a> {
+    let sandbox = monitor.sandbox();
+    StatusView {
+        cgroup: sandbox.cgroup,
+        sandbox: &sandbox.reference,
+        state: sandbox.state,
+        breaker: position(monitor, inherited),
+        coverage: &sandbox.coverage,
+        readings: monitor.usage().readings(),
+        totals: monitor.usage().totals(),
     }
+}
 
-    /// What every baseline has learned.
-    pub fn each_baseline(&self) -> impl Iterator<Item = (&BaselineKey, &Baseline)> {
-        self.shared.baselines.iter()
-    }
+fn position(monitor: &Monitor, inherited: Option<&Trip>) -> Position {
+    if inherited.is_some() { Position::Open } else { monitor.breaker().position() }
+}
 
-    /// Every sandbox under watch, then the other contained ones.
-    pub fn status(&self, now: Moment) -> Vec<SandboxStatus> {
-        let dormant = self.idle_dormant().map(|Contained { sandbox, trip, .. }| SandboxStatus {
-            sandbox: sandbox.clone(),
-            state: self.dormant_state(sandbox),
-            breaker: Position::Open,
-            contained: self.dormant_state(sandbox) == RunState::Paused,
-            cause: trip.cause.clone(),
-            reason: Some(trip.reason.clone()),
-            baseline: None,
-            coverage: Default::default(),
-            shortfalls: BTreeMap::new(),
-            alerts: BTreeMap::new(),
-            signals: BTreeMap::new(),
-            totals: BTreeMap::new(),
-            syscalls: BTreeMap::new(),
-        });
-        self.sandboxes.values().map(|sandbox| self.describe(sandbox, now)).chain(dormant).collect()
-    }
-
-    /// The sandbox in `cgroup`.
-    pub fn status_of(&self, cgroup: CgroupId, now: Moment) -> Option<SandboxStatus> {
-        self.sandboxes.get(&cgroup).map(|sandbox| self.describe(sandbox, now))
-    }
-
-    /// Every baseline.
-    pub fn baseline_status(&self, now: Moment) -> Vec<BaselineStatus> {
-        let in_use: BTreeSet<_> = self.sandboxes.values().map(|sandbox| &sandbox.key).collect();
-        let describe = |(key, _)| {
-            let mut status = self.describe_baseline(key, now)?;
-            if !in_use.contains(key) {
-                status.stalled = (!status.warm).then_some(Stall::Unused);
-            }
-            Some(status)
+pub fn of_monitored(
+    monitor: &Monitor,
+    inherited: Option<&Trip>,
+    baselines: &Baselines,
+    config: &Config,
+    now: Moment,
+) -> SandboxStatus {
+    let (sandbox, usage, breaker) = (monitor.sandbox(), monitor.usage(), monitor.breaker());
+    let detectors = monitor.detector_status();
+    let baseline = baselines.get(&sandbox.baseline);
+    let mut signals = BTreeMap::new();
+    for (signal, value) in usage.readings().iter() {
+        let band = baseline.and_then(|baseline| baseline.band(signal));
+        let status = SignalStatus {
+            value,
+            expected: band.map(|band| band.mean),
+            low: band.map(|band| band.low),
+            high: band.map(|band| band.high),
+            score: detectors.scores[signal],
         };
-        self.shared.baselines.iter().filter_map(describe).collect()
+        signals.insert(signal, status);
     }
-
-    fn describe_baseline(&self, key: &BaselineKey, now: Moment) -> Option<BaselineStatus> {
-        let SharedState { rulebook, baselines, .. } = &self.shared;
-        let settings = rulebook
-            .config
-            .profile(&key.profile)
-            .map(|profile| profile.baseline.clone())
-            .unwrap_or_default();
-        let baseline = baselines.get(key)?;
-        let warmth = baseline.warmth(&settings);
-        Some(BaselineStatus {
-            profile: key.profile.clone(),
-            image: key.image.clone(),
-            warm: warmth.is_warm(),
-            learned: warmth.learned.as_secs_f64(),
-            warmup: warmth.needed.as_secs_f64(),
-            disarmed: baselines.is_braked(key, now),
-            stalled: baselines.stall(key, now),
-            full: baseline.full_kinds().collect(),
-        })
-    }
-
-    fn position(&self, sandbox: &Sandbox) -> Position {
-        self.left_open(sandbox).map_or(sandbox.breaker.position(), |_| Position::Open)
-    }
-
-    fn describe(&self, sandbox: &Sandbox, now: Moment) -> SandboxStatus {
-        let signal = |(signal, value)| {
-            let band =
-                self.shared.baselines.get(&sandbox.key).and_then(|baseline| baseline.band(signal));
-            let (expected, low, high) =
-                (band.map(|band| band.mean), band.map(|band| band.low), band.map(|band| band.high));
-            (
-                signal,
-                SignalStatus { value, expected, low, high, score: sandbox.tracker.score(signal) },
-            )
-        };
-        let mut shortfalls = sandbox.shortfalls();
-        let unheld = sandbox.budget.shortfalls();
-        shortfalls.extend(unheld.map(|check| (check.name().into(), Shortfall::CannotApply)));
-        let left_open = self.left_open(sandbox);
-        let trip = left_open.or(sandbox.breaker.trip());
-        SandboxStatus {
-            sandbox: (*sandbox.reference).clone(),
-            state: sandbox.state,
-            breaker: self.position(sandbox),
-            contained: sandbox.breaker.contains()
-                || left_open.is_some() && sandbox.state == RunState::Paused,
-            cause: trip.and_then(|trip| trip.cause.clone()),
-            reason: trip.map(|trip| trip.reason.clone()),
-            baseline: self.describe_baseline(&sandbox.key, now),
-            coverage: sandbox.coverage.clone(),
-            shortfalls,
-            alerts: sandbox.alerts.clone(),
-            signals: sandbox.readings.iter().map(signal).collect(),
-            totals: sandbox.totals.by_name(),
-            syscalls: sandbox.totals.calls_by_name(),
+    let mut shortfalls = BTreeMap::new();
+    for rule in &sandbox.profile.rules {
+        if let Some(shortfall) = shortfall(rule, &sandbox.coverage) {
+            shortfalls.insert(rule.name.clone(), shortfall);
         }
     }
+    for name in detectors.cannot_apply {
+        shortfalls.insert(name.into(), Shortfall::CannotApply);
+    }
+    let trip = inherited.or(breaker.trip());
+    SandboxStatus {
+        sandbox: (*sandbox.reference).clone(),
+        state: sandbox.state,
+        breaker: position(monitor, inherited),
+        contained: breaker.contains() || inherited.is_some() && sandbox.state == RunState::Paused,
+        cause: trip.and_then(|trip| trip.cause.clone()),
+        reason: trip.map(|trip| trip.reason.clone()),
+        baseline: of_baseline(&sandbox.baseline, baselines, config, now),
+        coverage: sandbox.coverage.clone(),
+        shortfalls,
+        alerts: monitor.alert_counts().clone(),
+        signals,
+        totals: usage.totals_by_name(),
+        syscalls: usage.calls_by_name(),
+    }
+}
+
+pub fn of_dormant(Contained { sandbox, trip, .. }: &Contained, state: RunState) -> SandboxStatus {
+    SandboxStatus {
+        sandbox: sandbox.clone(),
+        state,
+        breaker: Position::Open,
+        contained: state == RunState::Paused,
+        cause: trip.cause.clone(),
+        reason: Some(trip.reason.clone()),
+        baseline: None,
+        coverage: Coverage::default(),
+        shortfalls: BTreeMap::new(),
+        alerts: BTreeMap::new(),
+        signals: BTreeMap::new(),
+        totals: BTreeMap::new(),
+        syscalls: BTreeMap::new(),
+    }
+}
+
+pub fn of_baseline(
+    key: &BaselineKey,
+    baselines: &Baselines,
+    config: &Config,
+    now: Moment,
+) -> Option<BaselineStatus> {
+    let settings = config.profile(&key.profile).map(|profile| profile.baseline.clone());
+    let baseline = baselines.get(key)?;
+    let warmth = baseline.warmth(&settings.unwrap_or_default());
+    Some(BaselineStatus {
+        profile: key.profile.clone(),
+        image: key.image.clone(),
+        warm: warmth.is_warm(),
+        learned: warmth.learned.as_secs_f64(),
+        warmup: warmth.needed.as_secs_f64(),
+        disarmed: baselines.is_braked(key, now),
+        stalled: baselines.stall(key, now),
+        full: baseline.full_kinds().collect(),
+    })
 }

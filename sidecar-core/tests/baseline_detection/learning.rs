@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sidecar_core::detect::learned::Tracker;
+use sidecar_core::detect::learned::{Learning, Tracker};
 use sidecar_core::model::Level;
 use sidecar_core::model::Signal::*;
 
@@ -44,7 +44,7 @@ fn neither_a_runaway_nor_its_lead_up_is_learned() {
 #[test]
 fn nothing_is_learned_while_a_rule_is_alerting() {
     let mut bench = Bench::new("", 2);
-    bench.context.alerting = true;
+    bench.learning = Learning::Suspended;
     bench.run(1000, steady);
     assert_eq!(bench.baseline.band(Opens), None);
     assert_eq!(bench.baseline.warmth(&bench.settings).fraction(), 0.0);
@@ -99,7 +99,7 @@ fn a_smaller_budget_of_false_alerts_raises_the_thresholds() {
 fn history_and_score_show_the_departure() {
     let (mut bench, mut tracker) = (Bench::steady("", 100, 7), Tracker::new());
     bench.track(&mut tracker, 102, |number, _| looping(if number > 100 { 10.0 } else { 1.0 }));
-    let history = tracker.history(Opens, &bench.baseline);
+    let history = tracker.history(Opens, bench.baseline.band(Opens));
     assert_eq!(history.values[57..], [50.0, 500.0, 500.0]);
     assert!(history.low < 50.0 && (50.0..200.0).contains(&history.high));
     assert!(tracker.score(Opens).unwrap() > 10.0 && tracker.score(Tasks).unwrap().abs() < 1.0);

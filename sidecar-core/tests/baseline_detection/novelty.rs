@@ -2,14 +2,14 @@
 
 use globset::GlobBuilder;
 use sidecar_core::config::Config;
-use sidecar_core::detect::learned::{Met, Thing, ThingKind, Tracker};
+use sidecar_core::detect::learned::{Learning, Met, Thing, ThingKind, Tracker};
 use sidecar_core::model::Signal::Opens;
 use sidecar_core::model::{Endpoint, Level, Protocol};
 
 use crate::sim::{Bench, looping, plus};
 
 fn meet(bench: &mut Bench, tracker: &mut Tracker, thing: Thing<'_>) -> Met {
-    bench.baseline.observe_thing(tracker, &bench.settings, thing, bench.context)
+    bench.baseline.observe_thing(tracker, &bench.settings, thing, bench.learning)
 }
 
 /// A different word of letters for each number, which normalising leaves alone.
@@ -112,7 +112,7 @@ fn novelty_is_info_once_warm_and_only_a_few_at_a_time() {
 fn what_an_alerting_sandbox_meets_is_learned_only_if_accepted() {
     let (mut bench, mut tracker) = (Bench::steady("", 18, 2), Tracker::new());
     let thing = Thing::Deleted("/data/a");
-    bench.context.alerting = true;
+    bench.learning = Learning::Suspended;
     assert!(meet(&mut bench, &mut tracker, thing).finding.is_some());
     assert_eq!(meet(&mut bench, &mut tracker, thing), Met { new: true, finding: None });
     bench.baseline.accept(&mut tracker);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use sidecar_core::config::BaselineSettings;
-use sidecar_core::detect::learned::{Baseline, Context, Tracker};
+use sidecar_core::detect::learned::{Baseline, Learning, Tracker};
 use sidecar_core::model::Signal::{self, *};
 use sidecar_core::model::{Finding, Level, Readings, Tick};
 
@@ -36,7 +36,7 @@ impl Findings {
 pub struct Bench {
     pub baseline: Baseline,
     pub settings: BaselineSettings,
-    pub context: Context,
+    pub learning: Learning,
     pub random: Rng,
 }
 
@@ -45,7 +45,7 @@ impl Bench {
         Self {
             baseline: Baseline::new(),
             settings: toml::from_str(settings).unwrap(),
-            context: Context::default(),
+            learning: Learning::default(),
             random: Rng::with_seed(seed),
         }
     }
@@ -63,7 +63,7 @@ impl Bench {
     pub fn run(&mut self, ticks: u32, work: impl FnMut(u32, &mut Rng) -> Tick) -> Findings {
         let mut tracker = Tracker::new();
         let findings = self.track(&mut tracker, ticks, work);
-        self.baseline.ended(&mut tracker, self.context);
+        self.baseline.ended(&mut tracker, self.learning);
         findings
     }
 
@@ -76,7 +76,7 @@ impl Bench {
         let mut findings = Findings::default();
         for number in 1..=ticks {
             let tick = work(number, &mut self.random);
-            let found = self.baseline.observe(tracker, &self.settings, &tick, self.context);
+            let found = self.baseline.observe(tracker, &self.settings, &tick, self.learning);
             if let Some(job) = self.baseline.training_due(&self.settings) {
                 self.baseline.install(job.run());
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use sidecar_core::config::{BaselineSettings, Detector};
-use sidecar_core::detect::learned::{Baseline, Context, Tracker};
+use sidecar_core::detect::learned::{Baseline, Learning, Tracker};
 use sidecar_core::model::{Cause, Signal, Tick};
 
 use crate::backtest;
@@ -103,7 +103,7 @@ fn the_default_score_is_the_one_in_a_live_alert() {
         let value = |signal| if signal == Signal::Syscalls { calls } else { 0.0 };
         let readings = Signal::ALL.iter().map(|&signal| (signal, value(signal))).collect();
         let tick = Tick { span: Duration::from_secs(300), readings };
-        findings.extend(baseline.observe(&mut tracker, &settings, &tick, Context::default()));
+        findings.extend(baseline.observe(&mut tracker, &settings, &tick, Learning::default()));
         csv += &format!("\n{calls}{}", ",0".repeat(Signal::COUNT - 1));
     }
     let [finding] = &findings[..] else { panic!("{findings:?}") };

@@ -9,7 +9,7 @@ use serde_json::Value;
 use sidecar::store::Lock;
 use sidecar::store::baselines::{self, Change};
 use sidecar_core::config::BaselineSettings;
-use sidecar_core::detect::learned::{Baseline, BaselineKey, Context, Stored, Thing, Tracker};
+use sidecar_core::detect::learned::{Baseline, BaselineKey, Learning, Stored, Thing, Tracker};
 use sidecar_core::model::{Level, Signal, Tick};
 use tempfile::{TempDir, tempdir};
 
@@ -61,7 +61,7 @@ fn the_first_format_still_loads_and_trips_a_runaway() {
         readings: [(Signal::Opens, 9e4)].into_iter().collect(),
     };
     let findings =
-        (0..4).flat_map(|_| baseline.observe(&mut tracker, &settings, &tick, Context::default()));
+        (0..4).flat_map(|_| baseline.observe(&mut tracker, &settings, &tick, Learning::default()));
     assert_eq!(findings.map(|finding| finding.level).collect::<Vec<_>>(), [Level::Critical]);
 }
 
@@ -84,7 +84,7 @@ fn the_fullest_baseline_is_under_a_mebibyte() {
             Thing::Destination(&to),
             Thing::Listener(&to),
         ]) {
-            baseline.observe_thing(&mut tracker, &settings, thing, Context::default());
+            baseline.observe_thing(&mut tracker, &settings, thing, Learning::default());
         }
     }
     // No run fills every bin with the largest count that fading allows, so this is an upper bound.
@@ -109,7 +109,7 @@ fn a_baseline_stops_growing_however_long_it_runs() {
             let readings =
                 Signal::ALL.iter().map(|&signal| (signal, 1e18_f64.powf(random.f64()))).collect();
             let tick = Tick { span: Duration::from_secs(21_600), readings };
-            baseline.observe(&mut tracker, &settings, &tick, Context::default());
+            baseline.observe(&mut tracker, &settings, &tick, Learning::default());
         }
         Stored::of(&key, &baseline).to_json().len()
     };

@@ -77,7 +77,7 @@ fn a_resume_half_opens_it_and_an_unbroken_quiet_spell_closes_it() {
     world.ask(Resume);
     world.succeed();
     world.wait(500);
-    world.breaker.run(Duration::from_secs(1), false, &world.profile);
+    world.breaker.advance(Duration::from_secs(1), false, &world.profile);
     world.wait(599);
     assert_eq!((world.breaker.position(), world.cut), (Position::HalfOpen, false));
     world.wait(1);

@@ -48,7 +48,7 @@ impl World {
     }
 
     fn follow(&mut self) {
-        for step in self.breaker.steps() {
+        for step in self.breaker.take_effects() {
             match step {
                 BreakerEffect::Cut => self.cut = true,
                 BreakerEffect::Release => self.cut = false,
@@ -122,10 +122,10 @@ impl World {
         const TENTH: Duration = Duration::from_millis(100);
         for _ in 0..tenths {
             self.now = self.now + TENTH;
-            self.breaker.see(self.state, &self.profile, self.now);
+            self.breaker.observe(self.state, &self.profile, self.now);
             self.follow();
             if self.state == RunState::Running {
-                self.breaker.run(TENTH, true, &self.profile);
+                self.breaker.advance(TENTH, true, &self.profile);
             }
         }
     }

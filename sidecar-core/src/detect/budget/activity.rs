@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::measure::{Reading, Window};
 use super::{Breach, LimitStatus};
-use crate::model::{Level, Resources, Runtime, Signal, Tick, text};
+use crate::model::{Level, Resources, RuntimeProperties, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
 const WORK: [Signal; 8] = [
@@ -20,8 +20,6 @@ const WORK: [Signal; 8] = [
 /// An event loop wakes itself through a descriptor, so a few file calls a second are not work.
 const WORKING_FILE_CALLS: f64 = 10.0;
 const WORKING_CORES: f64 = 0.02;
-/// With systrap, its default platform, an idle gVisor uses some 6% of a core.
-const WORKING_CORES_IN_GVISOR: f64 = 0.1;
 
 /// Any of these shows that a busy sandbox is making progress.
 const IO: [Signal; 7] = [
@@ -46,7 +44,7 @@ const BANDWIDTH_SECONDS: u8 = 5;
 
 #[derive(Debug, Default)]
 pub struct Activity {
-    pub runtime: Option<Runtime>,
+    pub runtime: RuntimeProperties,
     /// The cores in use. Missing unless the probes' counts are available too.
     cores: Reading,
     idle: Duration,
@@ -76,16 +74,15 @@ impl Activity {
         // Without both CPU time and the probes' counts, work could go unseen, so the idle and busy timers stop.
         self.cores.note(readings[Signal::Execs].and(cpu_seconds).map(|cpu| cpu / seconds));
         let Some(cores) = self.cores.value else { return };
-        let is_gvisors = self.runtime == Some(Runtime::Gvisor);
-        // gVisor's bytes are counted at its interfaces, which also carry the network's background traffic.
         let talks = any(&[Signal::BytesIn, Signal::BytesOut])
-            && (!is_gvisors || any(&[Signal::NetworkCalls, Signal::FileCalls]));
-        let computes = cores >= if is_gvisors { WORKING_CORES_IN_GVISOR } else { WORKING_CORES };
+            && (!self.runtime.has_background_traffic
+                || any(&[Signal::NetworkCalls, Signal::FileCalls]));
+        let computes = cores >= WORKING_CORES.max(self.runtime.idle_cores);
         let share = cores / self.quota.unwrap_or(1.0);
         // A timer waits for a core too, but uses next to nothing when it gets one.
         let is_starved = share >= WORKING_CORES && cores + waiting >= RUNNABLE_SHARE;
-        // An idle gVisor can use up a small quota by itself.
-        let spins = (share >= BUSY_SHARE || is_starved) && (computes || !is_gvisors);
+        // An idle runtime can use up a small quota by itself.
+        let spins = (share >= BUSY_SHARE || is_starved) && cores >= self.runtime.idle_cores;
         let works = any(&WORK)
             || talks
             || computes

@@ -7,7 +7,7 @@ use super::{Budget, Check};
 use crate::model::Level;
 
 /// What has been used of each allowance, and what resumes have granted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allowances {
     /// For CPU time, bytes written, bytes sent and age: the sum, and the point from which the allowance counts.
     totals: [(f64, f64); 4],

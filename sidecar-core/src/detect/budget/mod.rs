@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use allowances::Allowances;
 
 use crate::config::Profile;
-use crate::model::{Cause, Evidence, Finding, Level, Resources, Room, Runtime, Signal, Tick};
+use crate::model::{Finding, Level, Resources, Room, RuntimeProperties, Signal, Tick};
 
 crate::model::named! {
     /// A limit or a guard, by the name that its findings carry.
@@ -91,13 +91,7 @@ impl Breach {
 
     fn finding(self, cause: Check) -> Finding {
         let Self { level, seen, expected } = self;
-        Finding {
-            level,
-            cause: Cause::rule(cause.name()),
-            seen,
-            expected: format!("expected {expected}"),
-            evidence: Evidence::default(),
-        }
+        Finding::new(level, cause.name(), seen, format!("expected {expected}")).immediate()
     }
 }
 
@@ -132,7 +126,7 @@ impl Budget {
     }
 
     /// Allows for what `runtime` itself uses.
-    pub fn set_runtime(&mut self, runtime: Option<Runtime>) {
+    pub fn set_runtime(&mut self, runtime: RuntimeProperties) {
         self.activity.runtime = runtime;
     }
 

@@ -16,11 +16,14 @@ const MIN_DEVIATION: f64 = 0.1;
 /// The width from which a broken pattern is only `info`: bursty work has little pattern to break.
 const PATTERNLESS_WIDTH: f64 = 0.5;
 
-/// What the pipeline knows about a sandbox, and the baseline does not.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Context {
-    /// Whether nothing may be learned, as after a new kind of warning.
-    pub alerting: bool,
+/// Whether a baseline may learn from a sandbox, as far as the other detectors and the breaker are concerned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Learning {
+    /// It may.
+    #[default]
+    Allowed,
+    /// It may not, as after a new kind of warning.
+    Suspended,
 }
 
 /// The result of checking an item, such as a program or a folder, for novelty.
@@ -93,7 +96,7 @@ impl Baseline {
         tracker: &mut Tracker,
         settings: &BaselineSettings,
         tick: &Tick,
-        context: Context,
+        learning: Learning,
     ) -> Vec<Finding> {
         let seconds = tick.span.as_secs_f64();
         if seconds == 0.0 {
@@ -103,7 +106,7 @@ impl Baseline {
             let reading = tick.readings[Signal::ALL[at]].filter(|value| value.is_finite());
             reading.map_or(f64::NAN, |value| value.clamp(0.0, signals::LARGEST))
         });
-        let alerting = context.alerting || tracker.episode.is_at(Level::Warning);
+        let alerting = learning == Learning::Suspended || tracker.episode.is_at(Level::Warning);
         self.apply_settings(settings);
         let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
@@ -115,7 +118,6 @@ impl Baseline {
         let departure = tracker.watch.step(&mut self.rates, step);
         let mut findings = Vec::new();
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
-            tracker.departure_seconds = departure.map_or(0.0, |departure| departure.seconds);
             findings.extend(departure.as_ref().map(wording::departure));
         }
         let alerting = alerting || tracker.episode.is_at(Level::Warning);
@@ -205,8 +207,8 @@ impl Baseline {
     }
 
     /// Learns the unusual averages still pending when a sandbox ends, unless it was alerting.
-    pub fn ended(&mut self, tracker: &mut Tracker, context: Context) {
-        if !context.alerting {
+    pub fn ended(&mut self, tracker: &mut Tracker, learning: Learning) {
+        if learning == Learning::Allowed {
             tracker.watch.finish(&mut self.rates);
             self.revision += 1;
         }
@@ -218,13 +220,16 @@ impl Baseline {
         tracker: &mut Tracker,
         settings: &BaselineSettings,
         thing: Thing<'_>,
-        context: Context,
+        learning: Learning,
     ) -> Met {
         let (kind, pattern) = thing.normalised();
         if self.seen.contains(kind, &pattern) {
             return Met::default();
         }
-        if !context.alerting && !tracker.is_alerting() && !tracker.is_offence(kind, &pattern) {
+        if learning == Learning::Allowed
+            && !tracker.is_alerting()
+            && !tracker.is_offence(kind, &pattern)
+        {
             self.seen.insert(kind, &pattern);
             self.revision += 1;
         }

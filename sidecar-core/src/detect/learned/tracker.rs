@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::Baseline;
 use super::novelty::{Thing, ThingKind};
 use super::pattern::{Pattern, PatternScore, ROW_SECONDS};
-use super::rates::Watch;
+use super::rates::{Band, Watch};
 use super::signals;
-use crate::config::Detector;
-use crate::model::{Cause, History, Level, Signal};
+use crate::model::{History, Level, Signal};
 
 /// The seconds of history that go with an alert.
 const HISTORY: usize = 60;
@@ -65,8 +63,6 @@ pub struct Tracker {
     novelties_spent: f64,
     offences: VecDeque<(ThingKind, String)>,
     warned_for: f64,
-    /// For how long the last departure that was reported had lasted.
-    pub(super) departure_seconds: f64,
 }
 
 impl Tracker {
@@ -75,13 +71,13 @@ impl Tracker {
         Self::default()
     }
 
-    /// The signal's last minute, and the band that `baseline` allows it.
-    pub fn history(&self, signal: Signal, baseline: &Baseline) -> History {
+    /// The signal's last minute, with the `band` that its baseline allows it.
+    pub fn history(&self, signal: Signal, band: Option<Band>) -> History {
         let values = self.recent.iter().map(|row| row[signal as usize]);
         // By way of its shortest decimal form, so that 0.1 is not logged as 0.10000000149.
         let values =
             values.filter(|value| value.is_finite()).flat_map(|value| value.to_string().parse());
-        let (low, high) = baseline.band(signal).map_or((0.0, 0.0), |band| (band.low, band.high));
+        let (low, high) = band.map_or((0.0, 0.0), |band| (band.low, band.high));
         History { values: values.collect(), low, high }
     }
 
@@ -109,16 +105,6 @@ impl Tracker {
     /// Whether the sandbox's rates are at `warning` or above, so that nothing is learned from it.
     pub fn is_alerting(&self) -> bool {
         self.episode.is_at(Level::Warning)
-    }
-
-    /// How many seconds the latest finding with this cause covers.
-    pub fn finding_seconds(&self, cause: &Cause) -> f64 {
-        let Cause::Signal { detector, .. } = cause else { return 0.0 };
-        match detector.parse() {
-            Ok(Detector::ZScore | Detector::MovingAverage) => self.departure_seconds,
-            Ok(Detector::Pattern) => ROW_SECONDS,
-            _ => self.odd_run.into(),
-        }
     }
 
     pub(super) fn is_warned(&self) -> bool {

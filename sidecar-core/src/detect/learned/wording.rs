@@ -68,47 +68,32 @@ fn lasting(seconds: f64) -> String {
 }
 
 pub fn departure(departure: &Departure) -> Finding {
-    let &Departure { level, value, mean, threshold, score, .. } = departure;
+    let &Departure { level, value, mean, threshold, score, seconds, .. } = departure;
     let signal = Signal::ALL[departure.column];
     let detector = if departure.window == 0 { Detector::ZScore } else { Detector::MovingAverage };
     let format = SignalFormat::new(signal, value);
     let most = if mean == 0.0 { "or at most" } else { "and at most" };
-    Finding {
-        level,
-        cause: Cause::Signal {
-            signal,
-            detector: detector.to_string(),
-            value,
-            expected: mean,
-            score,
-        },
-        seen: format!("{} for {}", format.did(value), lasting(departure.seconds)),
-        expected: format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold)),
-        evidence: Evidence::default(),
-    }
+    let detector = detector.to_string();
+    let cause = Cause::Signal { signal, detector, value, expected: mean, score };
+    let seen = format!("{} for {}", format.did(value), lasting(seconds));
+    let expected =
+        format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold));
+    Finding { seconds, ..Finding::new(level, cause, seen, expected).immediate() }
 }
 
 pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
     let &PatternScore { value, level_before, score, .. } = verdict;
     let signal = Signal::ALL[verdict.column];
     let format = SignalFormat::new(signal, value);
-    Finding {
-        level,
-        cause: Cause::Signal {
-            signal,
-            detector: Detector::Pattern.to_string(),
-            value,
-            expected: level_before,
-            score,
-        },
-        seen: format!(
-            "{} for {}, unlike anything in its own past",
-            format.did(value),
-            lasting(ROW_SECONDS)
-        ),
-        expected: format!("expected {}, as in the last hour", format.usually(level_before)),
-        evidence: Evidence::default(),
-    }
+    let detector = Detector::Pattern.to_string();
+    let cause = Cause::Signal { signal, detector, value, expected: level_before, score };
+    let seen = format!(
+        "{} for {}, unlike anything in its own past",
+        format.did(value),
+        lasting(ROW_SECONDS)
+    );
+    let expected = format!("expected {}, as in the last hour", format.usually(level_before));
+    Finding { seconds: ROW_SECONDS, ..Finding::new(level, cause, seen, expected).immediate() }
 }
 
 /// The finding of a trained model, which names each signal behind its score.
@@ -125,23 +110,18 @@ pub fn odd_mix(
         expected.push(format.usually(usual(column)));
     }
     let (column, score) = opinion.columns[0];
-    Finding {
-        level: Level::Warning,
-        cause: Cause::Signal {
-            signal: Signal::ALL[column],
-            detector: opinion.detector.to_string(),
-            value: values[column],
-            expected: usual(column),
-            score,
-        },
-        seen: format!(
-            "{} for {}, a mix unlike its baseline's",
-            seen.join(" and "),
-            lasting(seconds.into())
-        ),
-        expected: format!("expected {}", expected.join(" and ")),
-        evidence: Evidence::default(),
-    }
+    let cause = Cause::Signal {
+        signal: Signal::ALL[column],
+        detector: opinion.detector.to_string(),
+        value: values[column],
+        expected: usual(column),
+        score,
+    };
+    let seconds = seconds.into();
+    let seen =
+        format!("{} for {}, a mix unlike its baseline's", seen.join(" and "), lasting(seconds));
+    let expected = format!("expected {}", expected.join(" and "));
+    Finding { seconds, ..Finding::new(Level::Warning, cause, seen, expected).immediate() }
 }
 
 /// The finding for a thing that is new to a baseline. The caller knows the process, and adds it.
@@ -169,11 +149,8 @@ pub fn novelty(thing: Thing<'_>) -> Finding {
         }
         _ => {}
     }
-    Finding {
-        level: Level::Info,
-        cause: Cause::rule(format!("novelty.{}", thing.normalised().0)),
-        seen: format!("{seen}, which is new to its baseline"),
-        expected: format!("expected {expected} before"),
-        evidence,
-    }
+    let cause = Cause::rule(format!("novelty.{}", thing.normalised().0));
+    let seen = format!("{seen}, which is new to its baseline");
+    let finding = Finding::new(Level::Info, cause, seen, format!("expected {expected} before"));
+    Finding { evidence, ..finding.immediate() }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use fastrand::Rng;
 use serde_json::json;
 use sidecar_core::config::{BaselineSettings, Selection};
-use sidecar_core::detect::learned::{Context, Thing, Tracker};
+use sidecar_core::detect::learned::{Learning, Thing, Tracker};
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{Endpoint, Event, FileOp, FilePath, Metadata, Moment, Protocol, Subject};
 use sidecar_core::policy::{Evaluator, Rulebook};
@@ -30,7 +30,7 @@ fn call(name: &str) -> Thing<'_> {
 fn baseline<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Baseline {
     let (mut baseline, settings) = (Baseline::new(), BaselineSettings::default());
     for thing in things.into_iter().chain([call("read"), Thing::Program("/bin/sh")]) {
-        baseline.observe_thing(&mut Tracker::new(), &settings, thing, Context::default());
+        baseline.observe_thing(&mut Tracker::new(), &settings, thing, Learning::default());
     }
     baseline
 }

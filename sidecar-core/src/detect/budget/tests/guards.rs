@@ -201,7 +201,7 @@ fn a_loop_under_a_tiny_quota_is_not_idle_and_an_idle_gvisor_does_not_spin() {
     sandbox.resources.room.cpu_quota = Some(0.01);
     assert_eq!(sandbox.run(20, &[(Cpu, 0.01)]), QUIET);
     let mut gvisor = with_room(|room| room.cpu_quota = Some(0.05));
-    gvisor.budget.set_runtime(Some(Runtime::Gvisor));
+    gvisor.budget.set_runtime(RuntimeProperties::of(Some(Runtime::Gvisor)));
     assert_eq!(gvisor.run(1000, &[(Cpu, 0.05)]), QUIET);
 }
 

@@ -107,7 +107,7 @@ fn timer_wake_ups_are_idle() {
 fn gvisors_own_ticking_and_its_networks_chatter_are_idle() {
     let mut sandbox = Sandbox::new("idle = '30s'");
     assert_eq!(sandbox.run(60, &[(Cpu, 0.06)]), QUIET);
-    sandbox.budget.set_runtime(Some(crate::model::Runtime::Gvisor));
+    sandbox.budget.set_runtime(RuntimeProperties::of(Some(Runtime::Gvisor)));
     assert_eq!(sandbox.run(60, &[(Cpu, 0.3)]), QUIET);
     assert_eq!(sandbox.run(60, &[(BytesIn, 70.0), (FileCalls, 1.0)]), QUIET);
     assert_eq!(sandbox.run(60, &[(Cpu, 0.06), (BytesIn, 70.0)]), ["30 critical limit.idle"]);

@@ -5,6 +5,7 @@ mod limits;
 
 use super::*;
 use crate::config::Config;
+use crate::model::Runtime;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;

@@ -13,7 +13,16 @@ const PROMPT_ALERTS: u32 = 5;
 const MAX_PATHS: usize = 32;
 const MINUTE: Duration = Duration::from_secs(60);
 
-struct Run {
+/// A finding that is ready to be logged, and the equal ones that it stands for.
+pub struct Alert {
+    pub finding: Finding,
+    pub count: u64,
+    /// When the first of them came.
+    pub time: Moment,
+}
+
+/// A finding and its repeats.
+struct Series {
     finding: Finding,
     /// The findings that no alert has counted yet, and when the first of them came.
     pending: Option<(u64, Moment)>,
@@ -21,7 +30,13 @@ struct Run {
     alerts: u32,
 }
 
-impl Run {
+impl Series {
+    fn take(&mut self) -> Option<Alert> {
+        let (count, time) = self.pending.take()?;
+        self.alerts += 1;
+        Some(Alert { finding: self.finding.clone(), count, time })
+    }
+
     fn is_due(&self, now: Moment) -> bool {
         let Some((_, first)) = self.pending else { return false };
         let (quiet, age) = (now.since(self.last), now.since(first));
@@ -35,7 +50,7 @@ impl Run {
 
 /// One sandbox's recent findings, with the one that came last at the end.
 #[derive(Default)]
-pub struct Deduplicator(Vec<Run>);
+pub struct Deduplicator(Vec<Series>);
 
 /// Findings are equal if only their process ids differ, or if one program makes one kind of change to many files.
 fn equal(one: &Finding, other: &Finding) -> bool {
@@ -70,59 +85,62 @@ fn join(earlier: &Evidence, later: &Evidence) -> Option<(Vec<String>, String)> {
 impl Deduplicator {
     /// Counts a finding `count` times.
     pub fn add(&mut self, finding: Finding, count: u64, now: Moment) {
-        let of_rule =
-            |run: &Run| run.finding.cause == finding.cause && run.finding.level == finding.level;
-        let known = self.0.iter().position(|run| equal(&run.finding, &finding));
-        let crowded = || self.0.iter().filter(|run| of_rule(run)).count() >= MAX_PER_RULE;
-        let mut run = match known.or_else(|| self.0.iter().rposition(of_rule).filter(|_| crowded()))
-        {
-            Some(index) => self.0.remove(index),
-            None => Run { finding: finding.clone(), pending: None, last: now, alerts: 0 },
+        let of_rule = |series: &Series| {
+            series.finding.cause == finding.cause && series.finding.level == finding.level
         };
-        if run.pending.is_none() {
-            run.finding = finding;
-        } else if let Some((paths, folder)) = join(&run.finding.evidence, &finding.evidence) {
-            (run.finding.evidence.paths, run.finding.evidence.folder) = (paths, Some(folder));
+        let known = self.0.iter().position(|series| equal(&series.finding, &finding));
+        let crowded = || self.0.iter().filter(|series| of_rule(series)).count() >= MAX_PER_RULE;
+        let mut series =
+            match known.or_else(|| self.0.iter().rposition(of_rule).filter(|_| crowded())) {
+                Some(index) => self.0.remove(index),
+                None => Series { finding: finding.clone(), pending: None, last: now, alerts: 0 },
+            };
+        if series.pending.is_none() {
+            series.finding = finding;
+        } else if let Some((paths, folder)) = join(&series.finding.evidence, &finding.evidence) {
+            (series.finding.evidence.paths, series.finding.evidence.folder) = (paths, Some(folder));
         }
-        run.pending.get_or_insert((0, now)).0 += count;
-        run.last = now;
-        self.0.push(run);
+        series.pending.get_or_insert((0, now)).0 += count;
+        series.last = now;
+        self.0.push(series);
     }
 
     /// Merges the recent file changes of the rule `name` into `greater`, and returns how many were not yet reported.
-    pub fn hand_over(&mut self, name: &str, greater: &mut Finding) -> u64 {
-        let runs = self.0.iter_mut().filter(|run| run.finding.cause.name() == name);
-        let counts = runs.map(|run| {
-            if let Some((paths, folder)) = join(&run.finding.evidence, &greater.evidence) {
+    pub fn absorb(&mut self, name: &str, greater: &mut Finding) -> u64 {
+        let of_rule = self.0.iter_mut().filter(|series| series.finding.cause.name() == name);
+        let counts = of_rule.map(|series| {
+            if let Some((paths, folder)) = join(&series.finding.evidence, &greater.evidence) {
                 (greater.evidence.paths, greater.evidence.folder) = (paths, Some(folder));
             }
-            run.pending.take().map_or(0, |(count, _)| count)
+            series.pending.take().map_or(0, |(count, _)| count)
         });
         counts.sum()
     }
 
     /// Takes the finding that was just added, if `always` or it has had no alert yet.
-    pub fn take_newest(&mut self, always: bool) -> Option<(Finding, u64, Moment)> {
-        self.0.last_mut().filter(|run| always || run.alerts == 0).and_then(take)
+    pub fn take_newest(&mut self, always: bool) -> Option<Alert> {
+        self.0.last_mut().filter(|series| always || series.alerts == 0).and_then(Series::take)
     }
 
     /// The last finding of the rule `name`.
     pub fn last_of(&self, name: &str) -> Option<&Finding> {
-        self.0.iter().rev().map(|run| &run.finding).find(|finding| finding.cause.name() == name)
+        self.0
+            .iter()
+            .rev()
+            .map(|series| &series.finding)
+            .find(|finding| finding.cause.name() == name)
     }
 
-    /// Takes the findings whose alerts are due, or `all` that wait, each with its count and its first time.
-    pub fn take_due(&mut self, now: Moment, all: bool) -> Vec<(Finding, u64, Moment)> {
-        let mut due: Vec<_> =
-            self.0.iter_mut().filter(|run| all || run.is_due(now)).filter_map(take).collect();
-        self.0.retain(|run| run.pending.is_some() || now.since(run.last) < MINUTE);
-        due.sort_by_key(|&(_, _, first)| first);
+    /// Takes the findings whose alerts are due, or `all` that wait.
+    pub fn take_due(&mut self, now: Moment, all: bool) -> Vec<Alert> {
+        let mut due: Vec<_> = self
+            .0
+            .iter_mut()
+            .filter(|series| all || series.is_due(now))
+            .filter_map(Series::take)
+            .collect();
+        self.0.retain(|series| series.pending.is_some() || now.since(series.last) < MINUTE);
+        due.sort_by_key(|alert| alert.time);
         due
     }
-}
-
-fn take(run: &mut Run) -> Option<(Finding, u64, Moment)> {
-    let (count, first) = run.pending.take()?;
-    run.alerts += 1;
-    Some((run.finding.clone(), count, first))
 }

@@ -1,9 +1,7 @@
 //! Puts rule hits and alerts into words.
 
 use crate::config::Rule;
-use crate::model::{
-    Act, Cause, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Subject, text,
-};
+use crate::model::{Act, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Subject, text};
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
 pub const MAX_QUOTED_CHARS: usize = 200;
@@ -163,16 +161,13 @@ pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement
         _ => None,
     };
     Finding {
-        level: rule.level,
-        cause: Cause::rule(&rule.name),
-        seen,
-        expected: expectation(rule),
         evidence: Evidence {
             change: change.filter(|_| is_about_changes(rule)),
             enforcement: event.map(|_| enforcement),
             would_deny: rule.deny && event.is_some() && enforcement == Enforcement::Reported,
             ..event.map(evidence).unwrap_or_default()
         },
+        ..Finding::new(rule.level, rule.name.as_str(), seen, expectation(rule))
     }
 }
 

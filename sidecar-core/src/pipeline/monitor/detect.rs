@@ -1,0 +1,238 @@
+//! From a sandbox's observations to its detectors' inputs and findings.
+
+use super::{Monitor, Shared};
+use crate::detect::learned::{Learning, Warmth};
+use crate::detect::{Context, Hit, Input};
+use crate::model::{
+    Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase, RunState,
+    RuntimeProperties, Sample, SandboxRecord, Signal, Subject, Tick,
+};
+use crate::pipeline::outbox::Effect;
+use crate::pipeline::progress::Stall;
+use crate::pipeline::{coverage, matching};
+
+impl Monitor {
+    pub fn observe(&mut self, observation: Observation, now: Moment, shared: &mut Shared) {
+        if !matches!(observation, Observation::Hit { .. }) {
+            self.settle_last_event(shared);
+            self.hold.event_settled();
+        }
+        match observation {
+            Observation::Started(_) => self.start(now, shared),
+            Observation::Renamed(description) => {
+                self.sandbox.description = *description;
+                self.match_profile(now, shared);
+            }
+            Observation::Placed(metadata) => self.sandbox.metadata = metadata,
+            Observation::Covered(coverage) if coverage == self.sandbox.coverage => {}
+            Observation::Covered(coverage) => {
+                let change = coverage::change_record(&self.sandbox.reference.name, &coverage);
+                self.record(Body::Daemon(change), now, shared);
+                self.sandbox.coverage = coverage;
+                self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
+            }
+            Observation::Did { event, evaluated } => self.event(event, evaluated, now, shared),
+            Observation::Hit { event, rules, enforcement } => {
+                self.hit(&event, &rules, enforcement, now, shared)
+            }
+            Observation::UnsentHits { rule, count } => {
+                self.detect(Input::UnsentHits { rule: &rule, count }, now, shared);
+            }
+            Observation::Passed { signal, value, process } => {
+                let input = Input::CeilingPassed { signal, value, process: process.as_ref() };
+                self.detect(input, now, shared);
+            }
+            Observation::Exfiltrated { event, file, critical } => {
+                let input = Input::Exfiltrated { event: &event, file: &file, critical };
+                self.detect(input, now, shared);
+            }
+            Observation::Flow(flow) => self.record(Body::Connect(*flow), now, shared),
+            Observation::Carried(hosts) => hosts.iter().for_each(|host| self.hosts.carry(host)),
+            Observation::Lookup(lookup) => self.record(Body::Dns(*lookup), now, shared),
+            Observation::Gap(gap) => self.record(Body::Gap(gap), now, shared),
+            Observation::Sampled(sample) => self.sample(&sample, now, shared),
+            Observation::Stopping => self.containment.breaker_mut().allow_stop(now),
+            Observation::Found(state) => {
+                self.sandbox.state = state;
+                self.containment.breaker_mut().observe(state, &self.sandbox.profile, now);
+            }
+            Observation::Ended(sample) => self.end(&sample, now, shared),
+        }
+    }
+
+    /// Gives `input` to every detector, and raises what they find.
+    fn detect(&mut self, input: Input<'_>, now: Moment, shared: &mut Shared) {
+        for finding in self.find(input, now, shared) {
+            self.raise(finding, now, shared);
+        }
+    }
+
+    fn find(&mut self, input: Input<'_>, now: Moment, shared: &mut Shared) -> Vec<Finding> {
+        let is_suspended = self.hold.is_active() || self.containment.is_open();
+        let context = Context {
+            now,
+            profile: &self.sandbox.profile,
+            coverage: &self.sandbox.coverage,
+            runtime: RuntimeProperties::of(self.sandbox.description.runtime),
+            metadata: &self.sandbox.metadata,
+            resources: self.usage.resources(),
+            has_ended: self.sandbox.has_ended,
+            learning: if is_suspended { Learning::Suspended } else { Learning::Allowed },
+            rulebook: &shared.rulebook,
+            recent: self.alerts.recent(),
+        };
+        self.detectors.observe(input, &context, shared.baselines.get_mut(&self.sandbox.baseline))
+    }
+
+    fn start(&mut self, now: Moment, shared: &mut Shared) {
+        let record = SandboxRecord {
+            event: Phase::Started,
+            coverage: self.sandbox.coverage.clone(),
+            totals: Default::default(),
+            syscalls: Default::default(),
+            opens: None,
+        };
+        self.record(Body::Sandbox(record), now, shared);
+        self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
+    }
+
+    fn end(&mut self, sample: &Sample, now: Moment, shared: &mut Shared) {
+        self.sandbox.has_ended = true;
+        self.sample(sample, now, shared);
+        self.detect(Input::Ended, now, shared);
+        self.flush_alerts(now, shared);
+        self.containment.breaker_mut().abandon(now);
+        self.follow_breaker(now, shared);
+        self.record(Body::Sandbox(self.usage.final_record()), now, shared);
+    }
+
+    fn event(&mut self, mut event: Event, evaluated: bool, now: Moment, shared: &mut Shared) {
+        if let Subject::Destination { endpoint, .. } = &event.subject {
+            self.hosts.connect(endpoint);
+        }
+        self.log.event(&event, now, &self.sandbox, &mut shared.outbox);
+        if !evaluated {
+            self.log.enrich(&mut event.process);
+            let fired = self.matcher.evaluate(&event, &self.sandbox, &shared.rulebook, now);
+            if !fired.is_empty() {
+                let profile = self.sandbox.profile.clone();
+                let rules = fired.into_iter().map(|index| &profile.rules[index]).collect();
+                let hit = Hit::new(&event, rules, Enforcement::Reported);
+                self.detect(Input::Hit(&hit), now, shared);
+            }
+        }
+        self.detect(Input::Event { event: &event, evaluated }, now, shared);
+        self.unsettled = Some((now, event));
+    }
+
+    fn hit(
+        &mut self,
+        event: &Event,
+        names: &[String],
+        enforcement: Enforcement,
+        now: Moment,
+        shared: &mut Shared,
+    ) {
+        self.log.remember_open(event, now);
+        let profile = self.sandbox.profile.clone();
+        let reviewed = matching::review_hit(event, names, &profile, &self.sandbox.metadata);
+        if reviewed.was_stopped_wrongly && !self.containment.is_open() {
+            shared.outbox.push(Effect::Release(self.sandbox.cgroup));
+        }
+        self.detect(Input::Hit(&Hit::new(event, reviewed.rules, enforcement)), now, shared);
+    }
+
+    /// Tells the detectors that no more hits will come for the last event.
+    pub fn settle_last_event(&mut self, shared: &mut Shared) {
+        let Some((time, event)) = self.unsettled.take() else { return };
+        for mut finding in self.find(Input::SettledEvent(&event), time, shared) {
+            self.log.enrich(&mut finding.evidence.process);
+            self.raise(finding, time, shared);
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample, now: Moment, shared: &mut Shared) {
+        let Some(tick) = self.usage.add_sample(sample, &self.sandbox) else { return };
+        for &(call, count) in &sample.calls {
+            if self.usage.add_calls(call, count) {
+                self.detect(Input::NewSyscall(call), now, shared);
+            }
+            self.detect(Input::Syscall(call), now, shared);
+        }
+        let before = self.warmth(shared);
+        if self.sandbox.has_ended && !self.containment.is_open() {
+            self.detect(Input::FinalTick(&tick), now, shared);
+        }
+        let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
+        if !self.is_paused_or_contained() && !is_empty {
+            self.tick(&tick, now, shared);
+        }
+        self.log_learning_progress(before, now, shared);
+        let due = self.alerts.take_due(now);
+        self.log_delayed(due, shared);
+        if self.containment.is_cut_in_error(sample.cut, &self.sandbox) {
+            shared.outbox.push(Effect::Release(self.sandbox.cgroup));
+            let message = "the kernel held the sandbox for a start that its engine did not describe, or for an act that raised no critical alert, so it was released".into();
+            let gap = GapRecord { lost: "events".into(), count: None, message };
+            self.record(Body::Gap(gap), now, shared);
+        }
+    }
+
+    /// Evaluates a stretch of running time, and moves on everything that counts in running time.
+    fn tick(&mut self, tick: &Tick, now: Moment, shared: &mut Shared) {
+        let brake = &shared.baselines.entry(&self.sandbox.baseline).brake;
+        if self.containment.take_brake_release(brake, now) {
+            self.rearm_detectors();
+        }
+        let findings = self.find(Input::Tick(tick), now, shared);
+        // Before the findings are raised, so that a hold that they start has its full length.
+        self.hold.advance(tick.span);
+        if self.mutes.advance(tick.span) {
+            self.rearm_detectors();
+        }
+        for finding in findings {
+            self.raise(finding, now, shared);
+        }
+        self.hosts.fade(tick.span);
+        self.containment.advance(tick.span, &self.sandbox);
+    }
+
+    fn is_paused_or_contained(&self) -> bool {
+        self.sandbox.state == RunState::Paused || self.containment.is_open()
+    }
+
+    fn warmth(&self, shared: &mut Shared) -> Warmth {
+        shared.baselines.get_mut(&self.sandbox.baseline).warmth(&self.sandbox.profile.baseline)
+    }
+
+    /// Logs a baseline that is stalled or full. `before` is its warmth before the last sample.
+    fn log_learning_progress(&self, before: Warmth, now: Moment, shared: &mut Shared) {
+        let (key, warmth) = (&self.sandbox.baseline, self.warmth(shared));
+        let stall = if warmth.learned > before.learned { None } else { self.stall(warmth) };
+        let entry = shared.baselines.entry(key);
+        let stalled = entry.progress.note_sample(stall, key, warmth, now);
+        let full = entry.progress.newly_full(key, &entry.baseline);
+        for record in stalled.into_iter().chain(full) {
+            self.record(Body::Daemon(record), now, shared);
+        }
+    }
+
+    /// Why the last sample added nothing to the baseline's active time, unless that is no stall.
+    fn stall(&self, warmth: Warmth) -> Option<Stall> {
+        let readings = self.usage.readings();
+        if self.is_paused_or_contained() {
+            Some(Stall::Paused)
+        } else if self.detectors.status().is_anomalous {
+            Some(Stall::Alerting)
+        } else if self.hold.is_active() {
+            Some(Stall::Held)
+        } else if warmth.is_warm() {
+            // A warm baseline learns from calm seconds too.
+            None
+        } else if readings[Signal::Syscalls].is_some() || readings[Signal::Cpu].is_some() {
+            Some(Stall::Idle)
+        } else {
+            Some(Stall::Unmeasured)
+        }
+    }
+}

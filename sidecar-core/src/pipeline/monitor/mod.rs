@@ -1,0 +1,187 @@
+//! One sandbox's way through the pipeline. A `Monitor` owns the steps and calls them in order; no step knows of another's
+//! state. `detect.rs` leads from observations to findings, and `respond.rs` from findings to effects.
+
+mod detect;
+mod respond;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::alerts::AlertQueue;
+use super::baselines::Baselines;
+use super::containment::{Contained, Containment};
+use super::hold::LearningHold;
+use super::hosts::TrafficByHost;
+use super::log::SandboxLog;
+use super::matching::UserSpaceMatcher;
+use super::mutes::Mutes;
+use super::outbox::Outbox;
+use super::sandbox::Sandbox;
+use super::usage::Usage;
+use crate::breaker::Breaker;
+use crate::detect::budget::Check;
+use crate::detect::{DetectorSet, DetectorStatus, EXFILTRATION, ProfileChange, SavedState};
+use crate::model::{Body, Event, Level, Moment, OnCritical, Signal};
+use crate::policy::Rulebook;
+
+/// What a resume does about the finding that tripped the breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResumeOptions {
+    /// Whether the baseline takes the behaviour as normal.
+    pub accept: bool,
+    /// For how much running time the finding is only `info`.
+    pub mute: Option<Duration>,
+}
+
+/// The thresholds that the probes keep for a sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Thresholds {
+    /// A mask of the muted rules, for which the probes must not stop the sandbox.
+    pub muted: u64,
+    /// Whether credential exfiltration is muted, so that the probes must not stop the sandbox for it.
+    pub may_send_credentials: bool,
+    /// The most live tasks that it may have.
+    pub task_ceiling: Option<u64>,
+    /// The most bytes that the sandbox may send, counted from when monitoring began.
+    pub byte_ceiling: Option<u64>,
+}
+
+/// What must survive a daemon's restart: one sandbox's limit usage and mutes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    #[serde(flatten)]
+    detectors: SavedState,
+    muted: Mutes,
+}
+
+/// What all sandboxes share.
+pub struct Shared {
+    pub rulebook: Arc<Rulebook>,
+    pub baselines: Baselines,
+    pub outbox: Outbox,
+}
+
+pub struct Monitor {
+    sandbox: Sandbox,
+    usage: Usage,
+    matcher: UserSpaceMatcher,
+    /// The last event. It is not settled until the next observation, which may be a hit on it.
+    unsettled: Option<(Moment, Event)>,
+    detectors: DetectorSet,
+    hold: LearningHold,
+    hosts: TrafficByHost,
+    mutes: Mutes,
+    alerts: AlertQueue,
+    containment: Containment,
+    log: SandboxLog,
+}
+
+impl Monitor {
+    pub fn new(sandbox: Sandbox, detectors: DetectorSet, containment: Containment) -> Self {
+        Self {
+            sandbox,
+            usage: Usage::default(),
+            matcher: UserSpaceMatcher::default(),
+            unsettled: None,
+            detectors,
+            hold: LearningHold::default(),
+            hosts: TrafficByHost::default(),
+            mutes: Mutes::default(),
+            alerts: AlertQueue::default(),
+            containment,
+            log: SandboxLog::default(),
+        }
+    }
+
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    pub fn breaker(&self) -> &Breaker {
+        self.containment.breaker()
+    }
+
+    pub fn contained(&self) -> Option<Contained> {
+        self.containment.contained(&self.sandbox)
+    }
+
+    pub fn alert_counts(&self) -> &BTreeMap<Level, u64> {
+        self.log.alert_counts()
+    }
+
+    pub fn detector_status(&self) -> DetectorStatus {
+        self.detectors.status()
+    }
+
+    /// Notes that a later run of the sandbox has begun.
+    pub fn supersede(&mut self) {
+        self.containment.supersede();
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing { detectors: self.detectors.save(), muted: self.mutes.clone() }
+    }
+
+    pub fn restore(&mut self, standing: Standing) {
+        self.detectors.each(|detector| detector.restore(&standing.detectors));
+        self.mutes = standing.muted;
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        let Sandbox { profile, coverage, .. } = &self.sandbox;
+        let is_muted = |name| self.mutes.covers_name(name);
+        let ceilings = self.detectors.ceilings(profile, &self.usage.resources().room);
+        let mut thresholds =
+            Thresholds { may_send_credentials: is_muted(EXFILTRATION), ..Thresholds::default() };
+        for (index, rule) in profile.rules.iter().enumerate() {
+            thresholds.muted |= u64::from(is_muted(&rule.name)) << index;
+        }
+        if coverage.is_in_kernel()
+            && !is_muted(Check::Tasks.name())
+            && !is_muted(Check::TaskGuard.name())
+        {
+            thresholds.task_ceiling = ceilings.live_tasks;
+        }
+        if !is_muted(Check::BytesSent.name()) {
+            let sent = self.usage.total(Signal::BytesOut);
+            thresholds.byte_ceiling = ceilings.bytes_left.map(|left| left.saturating_add(sent));
+        }
+        thresholds
+    }
+
+    /// Matches the sandbox to a profile again. If none matches, it keeps the one that it has.
+    pub fn match_profile(&mut self, now: Moment, shared: &mut Shared) {
+        let Sandbox { description, profile: old, .. } = &self.sandbox;
+        let Some(profile) = shared.rulebook.profile_for(description) else { return };
+        let baseline = shared.baselines.key_for(&profile, description);
+        let change = ProfileChange {
+            has_new_baseline: baseline != self.sandbox.baseline,
+            has_new_rules: profile.rules != old.rules,
+        };
+        self.detectors.each(|detector| detector.profile_changed(change));
+        if change.has_new_rules {
+            self.matcher = UserSpaceMatcher::default();
+        }
+        if old.on_critical == OnCritical::None && profile.on_critical != OnCritical::None {
+            self.rearm_detectors();
+        }
+        self.sandbox.set_profile(profile, baseline);
+        self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
+    }
+
+    /// A detector may report an episode only once, so without this one that was not acted on would never alert again.
+    fn rearm_detectors(&mut self) {
+        self.detectors.each(|detector| detector.rearm());
+    }
+
+    fn record(&self, body: Body, now: Moment, shared: &mut Shared) {
+        shared.outbox.record(now, &self.sandbox.reference, body);
+    }
+}
