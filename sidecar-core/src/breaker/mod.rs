@@ -1,11 +1,13 @@
 //! One sandbox's circuit breaker: `closed`, `open`, `half_open`. The caller passes the time and runs the effects.
 
+mod order;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+pub use order::Order;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Profile;
@@ -47,64 +49,6 @@ pub struct Trip {
     pub means: Option<Means>,
 }
 
-/// A requested action, and who requested it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Order {
-    /// What to do.
-    pub action: Action,
-    /// Who asked.
-    pub by: String,
-    /// Why.
-    pub reason: Option<String>,
-    /// The alert that it answers.
-    pub alert: Option<AlertId>,
-    /// When its cause happened.
-    pub since: Moment,
-    /// The request that waits for its outcome.
-    pub request: Option<u64>,
-}
-
-impl Order {
-    /// An action that the daemon takes by itself.
-    pub fn own(
-        action: Action,
-        reason: impl Into<String>,
-        alert: Option<AlertId>,
-        since: Moment,
-    ) -> Self {
-        Self {
-            action,
-            by: "sidecar".into(),
-            reason: Some(reason.into()),
-            alert,
-            since,
-            request: None,
-        }
-    }
-
-    /// The response record for this action, which ended at `now`.
-    pub fn response(
-        self,
-        now: Moment,
-        outcome: Outcome,
-        means: Option<Means>,
-        error: Option<String>,
-    ) -> ResponseRecord {
-        let Self { action, by, reason, alert, since, .. } = self;
-        ResponseRecord {
-            action,
-            outcome,
-            answers: alert,
-            alert: None,
-            means,
-            by,
-            reason,
-            error,
-            duration: now.since(since).as_secs_f64(),
-        }
-    }
-}
-
 /// What a breaker wants done.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BreakerEffect {
@@ -128,14 +72,14 @@ pub enum BreakerEffect {
 }
 
 #[derive(Debug)]
-enum State {
+enum BreakerState {
     Closed,
-    Open(Open),
+    Open(OpenState),
     HalfOpen { quiet: Duration },
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenState {
     trip: Trip,
     /// When the sandbox was first seen paused, if it still is.
     held_since: Option<Moment>,
@@ -146,7 +90,7 @@ struct Open {
     stop_grace: Moment,
 }
 
-impl Open {
+impl OpenState {
     fn new(trip: Trip, escaped: bool, now: Moment) -> Self {
         Self { trip, held_since: None, escaped, next_try: now, stop_grace: now }
     }
@@ -155,7 +99,7 @@ impl Open {
 /// One sandbox's breaker. Its actions run one at a time.
 #[derive(Debug)]
 pub struct Breaker {
-    state: State,
+    state: BreakerState,
     dry_run: bool,
     /// Whether only a user may resume the sandbox: a user paused it, or `resume_after` has already resumed it once.
     needs_person: bool,
@@ -168,7 +112,7 @@ impl Breaker {
     /// A closed breaker. With `dry_run` it logs what it would do, and stays closed.
     pub fn new(dry_run: bool) -> Self {
         Self {
-            state: State::Closed,
+            state: BreakerState::Closed,
             dry_run,
             needs_person: false,
             under_way: None,
@@ -179,7 +123,7 @@ impl Breaker {
 
     /// The breaker of a sandbox that was contained when it, or the daemon, last ran.
     pub fn reopened(trip: Trip, now: Moment) -> Self {
-        let state = State::Open(Open::new(trip, true, now));
+        let state = BreakerState::Open(OpenState::new(trip, true, now));
         Self { state, needs_person: true, effects: vec![BreakerEffect::Cut], ..Self::new(false) }
     }
 
@@ -191,20 +135,20 @@ impl Breaker {
     /// The breaker's state.
     pub fn position(&self) -> Position {
         match self.state {
-            State::Closed => Position::Closed,
-            State::Open(_) => Position::Open,
-            State::HalfOpen { .. } => Position::HalfOpen,
+            BreakerState::Closed => Position::Closed,
+            BreakerState::Open(_) => Position::Open,
+            BreakerState::HalfOpen { .. } => Position::HalfOpen,
         }
     }
 
     /// Why it is open.
     pub fn trip(&self) -> Option<&Trip> {
-        if let State::Open(open) = &self.state { Some(&open.trip) } else { None }
+        if let BreakerState::Open(open) = &self.state { Some(&open.trip) } else { None }
     }
 
     /// Whether the sandbox was last seen paused, with the breaker open.
     pub fn contains(&self) -> bool {
-        matches!(&self.state, State::Open(open) if open.held_since.is_some())
+        matches!(&self.state, BreakerState::Open(open) if open.held_since.is_some())
     }
 
     /// Whether it is open, and no resume is on its way.
@@ -273,7 +217,7 @@ impl Breaker {
         }
         if let Some(trip) = trip {
             let means = self.trip().and_then(|earlier| earlier.means);
-            self.state = State::Open(Open::new(Trip { means, ..trip }, false, now));
+            self.state = BreakerState::Open(OpenState::new(Trip { means, ..trip }, false, now));
         }
         self.waiting.push_back(order);
         self.start_next();
@@ -283,7 +227,7 @@ impl Breaker {
         if self.under_way.is_none()
             && let Some(order) = self.waiting.pop_front()
         {
-            if let (State::Open(open), Action::Resume) = (&mut self.state, order.action) {
+            if let (BreakerState::Open(open), Action::Resume) = (&mut self.state, order.action) {
                 open.held_since = None;
             }
             // Restore the network before the thaw, so that the sandbox never runs with it cut.
@@ -312,14 +256,14 @@ impl Breaker {
             Action::Kill => done,
         };
         match &mut self.state {
-            State::Open(_) if freed && !pause_follows => {
+            BreakerState::Open(_) if freed && !pause_follows => {
                 self.state = if order.action == Action::Kill {
-                    State::Closed
+                    BreakerState::Closed
                 } else {
-                    State::HalfOpen { quiet: Duration::ZERO }
+                    BreakerState::HalfOpen { quiet: Duration::ZERO }
                 };
             }
-            State::Open(open) => {
+            BreakerState::Open(open) => {
                 open.held_since =
                     (report.state == RunState::Paused).then(|| open.held_since.unwrap_or(now));
                 open.escaped = false;
@@ -332,7 +276,7 @@ impl Breaker {
                     open.trip.means = None;
                 }
             }
-            State::Closed | State::HalfOpen { .. } => {}
+            BreakerState::Closed | BreakerState::HalfOpen { .. } => {}
         }
         match (order.action, self.trip()) {
             (Action::Resume, Some(_)) => self.effects.push(BreakerEffect::Cut),
@@ -358,14 +302,14 @@ impl Breaker {
 
     /// Notes that the sandbox is being stopped, which is always allowed.
     pub fn allow_stop(&mut self, now: Moment) {
-        if let State::Open(open) = &mut self.state {
+        if let BreakerState::Open(open) = &mut self.state {
             open.stop_grace = now + STOP_GRACE;
         }
     }
 
     /// Updates the breaker with the sandbox's current run state.
     pub fn observe(&mut self, state: RunState, profile: &Profile, now: Moment) {
-        let State::Open(open) = &mut self.state else { return };
+        let BreakerState::Open(open) = &mut self.state else { return };
         if self.under_way.is_some() {
             open.held_since = open.held_since.filter(|_| state == RunState::Paused);
             return;
@@ -415,10 +359,10 @@ impl Breaker {
 
     /// Counts `span` of running time towards closing. `quiet` means that nothing above `info` was found.
     pub fn advance(&mut self, span: Duration, quiet: bool, profile: &Profile) {
-        if let State::HalfOpen { quiet: so_far } = &mut self.state {
+        if let BreakerState::HalfOpen { quiet: so_far } = &mut self.state {
             *so_far = if quiet { *so_far + span } else { Duration::ZERO };
             if *so_far >= profile.close_after {
-                self.state = State::Closed;
+                self.state = BreakerState::Closed;
             }
         }
     }

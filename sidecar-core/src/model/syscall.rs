@@ -53,14 +53,14 @@ const CLASSES: [(Signal, &str); 4] = [
     ),
 ];
 
-struct Table {
+struct SyscallTable {
     names: Vec<String>,
     /// By 32-bit number, then by `socketcall`'s and `ipc`'s first argument.
     compat: Vec<u16>,
     classes: Vec<Option<Signal>>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
+static TABLE: LazyLock<SyscallTable> = LazyLock::new(|| {
     let mut names: Vec<String> = (0..numbers::COUNT)
         .map(|number| {
             x86_64::Sysno::new(number)
@@ -95,7 +95,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let class =
         |name: &String| CLASSES.iter().find(|(_, calls)| calls.split(' ').any(|call| call == name));
     let classes = names.iter().map(|name| class(name).map(|&(signal, _)| signal)).collect();
-    Table { names, compat, classes }
+    SyscallTable { names, compat, classes }
 });
 
 /// The 64-bit name of the call that 32-bit programs know as `name`.

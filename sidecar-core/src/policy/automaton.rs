@@ -4,19 +4,19 @@ use std::collections::HashMap;
 
 use sidecar_common::automaton::ANSWER_CELLS;
 
-use super::glob::{self, Bytes, Glob, Token};
+use super::glob::{self, Bytes, Token, Tokens};
 
 /// Globs that share one result bit, such as one rule's patterns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Group {
-    pub any: Vec<Glob>,
-    pub except: Vec<Glob>,
+pub struct GlobGroup {
+    pub any: Vec<Tokens>,
+    pub except: Vec<Tokens>,
     /// Whether to also report the ancestor folders named in `any`.
     pub above: bool,
 }
 
 /// An automaton's cells, as [`sidecar_common::automaton::Automaton`] reads them.
-pub struct Table {
+pub struct TransitionTable {
     pub cells: Vec<u16>,
     pub stride: u32,
 }
@@ -33,7 +33,7 @@ const ABOVE: usize = 2;
 
 /// A node in a trie of globs. Each list of each group has its own trie.
 #[derive(Default)]
-struct Node {
+struct TrieNode {
     /// The groups that the trie belongs to.
     groups: u64,
     role: usize,
@@ -47,12 +47,12 @@ struct Node {
 
 #[derive(Default)]
 struct Tries {
-    nodes: Vec<Node>,
+    nodes: Vec<TrieNode>,
     roots: Vec<u32>,
 }
 
 impl Tries {
-    fn new(groups: &[Group]) -> Option<Self> {
+    fn new(groups: &[GlobGroup]) -> Option<Self> {
         let mut tries = Self::default();
         for (number, group) in
             groups.iter().enumerate().filter(|(number, group)| !groups[..*number].contains(group))
@@ -68,9 +68,9 @@ impl Tries {
         Some(tries)
     }
 
-    fn add(&mut self, groups: u64, role: usize, globs: &[Glob]) -> Option<()> {
-        let new_node = |nodes: &mut Vec<Node>| {
-            nodes.push(Node { groups, role, ..Node::default() });
+    fn add(&mut self, groups: u64, role: usize, globs: &[Tokens]) -> Option<()> {
+        let new_node = |nodes: &mut Vec<TrieNode>| {
+            nodes.push(TrieNode { groups, role, ..TrieNode::default() });
             nodes.len() as u32 - 1
         };
         let nodes = &mut self.nodes;
@@ -153,7 +153,7 @@ impl Tries {
 }
 
 /// Builds the table for up to 64 groups, or gives up at `most_cells`.
-pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
+pub fn build(groups: &[GlobGroup], most_cells: usize) -> Option<TransitionTable> {
     let tries = Tries::new(groups)?;
     let (classes, firsts) = tries.classes();
     let stride = ANSWER_CELLS + firsts.len();
@@ -213,7 +213,7 @@ pub fn build(groups: &[Group], most_cells: usize) -> Option<Table> {
         );
         cells.extend(row);
     }
-    Some(Table { cells, stride: stride as u32 })
+    Some(TransitionTable { cells, stride: stride as u32 })
 }
 
 /// For each state, the groups that match there or after more text.

@@ -10,8 +10,8 @@ use sidecar_common::net::Address;
 use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy};
 use sidecar_common::window::{EXACT_COUNT, Threshold};
 
-use super::automaton::{self, Group, START};
-use super::glob::{self, Glob};
+use super::automaton::{self, GlobGroup, START};
+use super::glob::{self, Tokens};
 use super::kinds;
 use crate::config::{
     EndpointPattern, Host, NamePattern, PathPattern, Patterns, Profile, Rule, Scope, Target,
@@ -38,7 +38,7 @@ pub struct Refusal {
 #[derive(Default)]
 pub struct Compiler {
     pub cells: Vec<u16>,
-    built: HashMap<Vec<Group>, Automaton>,
+    built: HashMap<Vec<GlobGroup>, Automaton>,
 }
 
 impl Compiler {
@@ -46,7 +46,7 @@ impl Compiler {
         let mut policy = Box::new(Policy::zeroed());
         let rules = &profile.rules;
         policy.rule_count = rules.len() as u32;
-        let mut hosts = Hosts::default();
+        let mut hosts = HostGroups::default();
         for (number, rule) in rules.iter().enumerate() {
             if rule.distinct && rule.count > EXACT_COUNT {
                 return Err(Refusal {
@@ -64,15 +64,15 @@ impl Compiler {
 
         // The default rules get automata of their own, which all profiles then share.
         let own = rules.iter().take_while(|rule| !rule.is_default).count();
-        let mut by_rule = |group: fn(&Rule) -> Group| {
+        let mut by_rule = |group: fn(&Rule) -> GlobGroup| {
             self.glob_set(&rules.iter().map(group).collect::<Vec<_>>(), own)
         };
         policy.paths = by_rule(path_group)?;
         policy.programs =
-            by_rule(|rule| Group { any: paths(&rule.unless_program), ..Group::default() })?;
+            by_rule(|rule| GlobGroup { any: paths(&rule.unless_program), ..GlobGroup::default() })?;
         policy.lookups = by_rule(lookup_group)?;
         policy.allowed_lookups =
-            by_rule(|rule| Group { any: lookup_group(rule).except, ..Group::default() })?;
+            by_rule(|rule| GlobGroup { any: lookup_group(rule).except, ..GlobGroup::default() })?;
         policy.hosts = self
             .glob_set(&hosts.groups, hosts.groups.len())
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
@@ -85,7 +85,7 @@ impl Compiler {
     }
 
     /// Builds a glob set in which the groups before and after `split` share no automaton.
-    fn glob_set(&mut self, groups: &[Group], split: usize) -> Result<GlobSet, Refusal> {
+    fn glob_set(&mut self, groups: &[GlobGroup], split: usize) -> Result<GlobSet, Refusal> {
         let mut globs = GlobSet::default();
         self.spread(&mut globs, &groups[split..], split, 1)?;
         self.spread(&mut globs, &groups[..split], 0, MAX_AUTOMATA - 1)?;
@@ -93,7 +93,7 @@ impl Compiler {
     }
 
     /// Builds a glob set with one automaton per group. Combining unanchored groups would multiply their states.
-    fn separate(&mut self, groups: &[Group]) -> Result<GlobSet, Refusal> {
+    fn separate(&mut self, groups: &[GlobGroup]) -> Result<GlobSet, Refusal> {
         let mut globs = GlobSet::default();
         for number in 0..groups.len() {
             self.spread(&mut globs, &groups[number..=number], number, 1)?;
@@ -105,11 +105,11 @@ impl Compiler {
     fn spread(
         &mut self,
         globs: &mut GlobSet,
-        groups: &[Group],
+        groups: &[GlobGroup],
         first: usize,
         parts: usize,
     ) -> Result<(), Refusal> {
-        let in_use = |group: &Group| !group.any.is_empty();
+        let in_use = |group: &GlobGroup| !group.any.is_empty();
         let (Some(start), Some(last)) =
             (groups.iter().position(in_use), groups.iter().rposition(in_use))
         else {
@@ -140,7 +140,7 @@ impl Compiler {
         self.spread(globs, &groups[half..], first + half, parts - (globs.count - before) as usize)
     }
 
-    fn automaton(&mut self, groups: &[Group], most_cells: usize) -> Option<Automaton> {
+    fn automaton(&mut self, groups: &[GlobGroup], most_cells: usize) -> Option<Automaton> {
         if let Some(&automaton) = self.built.get(groups) {
             return Some(automaton);
         }
@@ -158,8 +158,8 @@ impl Compiler {
 }
 
 /// The group most to blame for a table's size. A short pattern with many wildcards can outweigh a long list.
-fn costliest(groups: &[Group]) -> usize {
-    let cost = |group: &Group| {
+fn costliest(groups: &[GlobGroup]) -> usize {
+    let cost = |group: &GlobGroup| {
         let alone = automaton::build(std::slice::from_ref(group), SHARED_CELLS);
         let length = group.any.iter().chain(&group.except).flatten().count();
         (alone.map_or(usize::MAX, |table| table.cells.len()), length)
@@ -218,44 +218,44 @@ fn cares(rule: &Rule, op: FileOp) -> bool {
     }
 }
 
-fn paths(patterns: &[PathPattern]) -> Vec<Glob> {
+fn paths(patterns: &[PathPattern]) -> Vec<Tokens> {
     patterns.iter().map(|pattern| glob::path(&pattern.0)).collect()
 }
 
-fn path_group(rule: &Rule) -> Group {
-    let Target::Paths(patterns) = &rule.target else { return Group::default() };
-    Group {
+fn path_group(rule: &Rule) -> GlobGroup {
+    let Target::Paths(patterns) = &rule.target else { return GlobGroup::default() };
+    GlobGroup {
         any: paths(&patterns.any),
         except: paths(&patterns.except),
         above: rule.act != Act::Exec,
     }
 }
 
-fn lookup_group(rule: &Rule) -> Group {
-    let Target::Names(patterns) = &rule.target else { return Group::default() };
+fn lookup_group(rule: &Rule) -> GlobGroup {
+    let Target::Names(patterns) = &rule.target else { return GlobGroup::default() };
     let [any, except] = [&patterns.any, &patterns.except]
         .map(|names| names.iter().map(|name| glob::name(&name.0)).collect());
-    Group { any, except, above: false }
+    GlobGroup { any, except, above: false }
 }
 
 /// The groups of [`policy::folder`], in the order of their bits.
-fn folder_groups(profile: &Profile) -> [Group; 3] {
+fn folder_groups(profile: &Profile) -> [GlobGroup; 3] {
     [
         profile.work.iter().map(|folder| glob::inside(folder)).collect(),
         USUAL_WORK.iter().map(|name| glob::inside(&format!("/{name}"))).collect(),
         NEVER_WORK.split(' ').map(glob::path).collect(),
     ]
-    .map(|any| Group { any, ..Group::default() })
+    .map(|any| GlobGroup { any, ..GlobGroup::default() })
 }
 
 /// The domains of a profile's `connect` rules, grouped by rule, list (`any` or `except`) and port range.
 #[derive(Default)]
-struct Hosts {
-    groups: Vec<Group>,
+struct HostGroups {
+    groups: Vec<GlobGroup>,
     owners: Vec<(usize, bool, RangeInclusive<u16>)>,
 }
 
-impl Hosts {
+impl HostGroups {
     fn add(
         &mut self,
         policy: &mut Policy,
@@ -287,7 +287,8 @@ impl Hosts {
                         continue;
                     }
                     self.owners.push(owner);
-                    self.groups.push(Group { any: vec![glob::name(&name.0)], ..Group::default() });
+                    self.groups
+                        .push(GlobGroup { any: vec![glob::name(&name.0)], ..GlobGroup::default() });
                     entry.names = self.groups.len() as u8;
                 }
             }

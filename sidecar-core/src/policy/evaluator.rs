@@ -23,7 +23,7 @@ thread_local! {
 
 /// The kind of program that reads a credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
+pub enum CredentialReader {
     /// A program that found the credential by itself, to log in with.
     Client,
     /// A general tool that sends what it is given.
@@ -80,16 +80,16 @@ impl Rulebook {
     }
 
     /// Classifies the process that reads the credential in `event`.
-    pub fn reader(&self, event: &Event) -> Reader {
+    pub fn reader(&self, event: &Event) -> CredentialReader {
         let (Subject::File { op: FileOp::Read | FileOp::Update, file, .. }, Some(process)) =
             (&event.subject, &event.process)
         else {
-            return Reader::Other;
+            return CredentialReader::Other;
         };
         self.about(&file.path, process, |matcher| match matcher.reads_as_client() {
-            true => Reader::Client,
-            false if matcher.context.roles.get() & role::SENDER != 0 => Reader::Sender,
-            false => Reader::Other,
+            true => CredentialReader::Client,
+            false if matcher.context.roles.get() & role::SENDER != 0 => CredentialReader::Sender,
+            false => CredentialReader::Other,
         })
     }
 

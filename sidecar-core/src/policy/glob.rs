@@ -32,7 +32,7 @@ pub enum Token {
     Folders,
 }
 
-pub type Glob = Vec<Token>;
+pub type Tokens = Vec<Token>;
 
 pub const SLASH: Token = Token::One(Bytes([1 << b'/', 0]));
 
@@ -41,7 +41,7 @@ fn literal(byte: u8) -> Token {
 }
 
 /// Reads a domain pattern, in which `*` crosses dots.
-pub fn name(pattern: &str) -> Glob {
+pub fn name(pattern: &str) -> Tokens {
     pattern
         .bytes()
         .map(|byte| if byte == b'*' { Token::Many(Bytes::ALL) } else { literal(byte) })
@@ -49,7 +49,7 @@ pub fn name(pattern: &str) -> Glob {
 }
 
 /// Reads a pattern for a process's arguments, in which a space also matches the NUL that ends an argument.
-pub fn arguments(pattern: &str) -> Glob {
+pub fn arguments(pattern: &str) -> Tokens {
     let gap = Token::One(Bytes::of([b' ', 0]));
     name(pattern)
         .into_iter()
@@ -58,7 +58,7 @@ pub fn arguments(pattern: &str) -> Glob {
 }
 
 /// Reads a path pattern that the config has checked.
-pub fn path(pattern: &str) -> Glob {
+pub fn path(pattern: &str) -> Tokens {
     let mut tokens = Vec::new();
     let mut rest = pattern.as_bytes();
     loop {
@@ -105,7 +105,7 @@ pub fn through_last_slash(glob: &[Token]) -> &[Token] {
 }
 
 /// All that lies below `folder`, whose name is no glob.
-pub fn inside(folder: &str) -> Glob {
+pub fn inside(folder: &str) -> Tokens {
     let name = folder.trim_end_matches('/').bytes().map(literal);
     name.chain([SLASH, Token::Many(Bytes::ALL)]).collect()
 }

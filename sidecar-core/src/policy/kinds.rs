@@ -1,7 +1,7 @@
 //! The kinds of program, file and command that the default rules tell apart.
 
-use super::automaton::Group;
-use super::glob::{self, Glob};
+use super::automaton::GlobGroup;
+use super::glob::{self, Tokens};
 
 /// Tools that send what they are given.
 const SENDERS: &str = "curl wget wget2 nc nc.openbsd nc.traditional ncat netcat socat telnet ftp lftp tftp ftpput \
@@ -47,27 +47,27 @@ const MANAGES_PACKAGES: [&str; 15] = [
     "*go clean *",
 ];
 
-fn programs(lists: &[&str]) -> Vec<Glob> {
+fn programs(lists: &[&str]) -> Vec<Tokens> {
     let names = lists.iter().flat_map(|list| list.split(' '));
     names.map(|name| glob::path(&format!("**/{name}"))).collect()
 }
 
-fn paths(list: &str) -> Vec<Glob> {
+fn paths(list: &str) -> Vec<Tokens> {
     list.split(' ').map(glob::path).collect()
 }
 
-fn below(folders: &str) -> Vec<Glob> {
+fn below(folders: &str) -> Vec<Tokens> {
     let patterns =
         folders.split(' ').flat_map(|name| [format!("**/{name}"), format!("**/{name}/**")]);
     patterns.map(|pattern| glob::path(&pattern)).collect()
 }
 
-fn any(any: Vec<Glob>) -> Group {
-    Group { any, ..Group::default() }
+fn any(any: Vec<Tokens>) -> GlobGroup {
+    GlobGroup { any, ..GlobGroup::default() }
 }
 
 /// The groups of [`sidecar_common::kinds::role`], in the order of their bits.
-pub fn roles() -> [Group; 7] {
+pub fn roles() -> [GlobGroup; 7] {
     [
         programs(&[SENDERS, FILTERS, BULK, MOVERS]),
         programs(&[SENDERS]),
@@ -81,11 +81,11 @@ pub fn roles() -> [Group; 7] {
 }
 
 /// The groups of [`sidecar_common::kinds::file_kind`].
-pub fn files() -> [Group; 7] {
+pub fn files() -> [GlobGroup; 7] {
     [
-        Group { except: paths(NO_CLIENTS), ..any(paths("/**")) },
+        GlobGroup { except: paths(NO_CLIENTS), ..any(paths("/**")) },
         any(paths("**/.netrc")),
-        Group { except: paths("**/.env*"), ..any(paths(IN_HOME)) },
+        GlobGroup { except: paths("**/.env*"), ..any(paths(IN_HOME)) },
         any(below(REBUILT)),
         any(below(CACHES)),
         any(paths("**/.git")),
@@ -94,7 +94,7 @@ pub fn files() -> [Group; 7] {
 }
 
 /// The groups of [`sidecar_common::kinds::command`].
-pub fn commands() -> [Group; 5] {
+pub fn commands() -> [GlobGroup; 5] {
     let patterns: [&[&str]; 5] = [
         &MANAGES_PACKAGES,
         &["* clean *"],

@@ -10,7 +10,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use evaluator::{Evaluator, Reader, place, reversed};
+pub use evaluator::{CredentialReader, Evaluator, place, reversed};
 use sidecar_common::automaton::Arena;
 use sidecar_common::policy::Policy;
 

@@ -2,13 +2,13 @@
 
 use globset::GlobBuilder;
 use sidecar_core::config::Config;
-use sidecar_core::detect::learned::{Learning, Met, Thing, ThingKind, Tracker};
+use sidecar_core::detect::learned::{Learning, NoveltyCheck, Thing, ThingKind, Tracker};
 use sidecar_core::model::Signal::Opens;
 use sidecar_core::model::{Endpoint, Level, Protocol};
 
 use crate::sim::{Bench, looping, plus};
 
-fn meet(bench: &mut Bench, tracker: &mut Tracker, thing: Thing<'_>) -> Met {
+fn meet(bench: &mut Bench, tracker: &mut Tracker, thing: Thing<'_>) -> NoveltyCheck {
     bench.baseline.observe_thing(tracker, &bench.settings, thing, bench.learning)
 }
 
@@ -97,12 +97,12 @@ fn repeated_work_stops_the_baseline_growing() {
 #[test]
 fn novelty_is_info_once_warm_and_only_a_few_at_a_time() {
     let cold = meet(&mut Bench::new("", 0), &mut Tracker::new(), Thing::Program("/bin/nc"));
-    assert_eq!(cold, Met { new: true, finding: None });
+    assert_eq!(cold, NoveltyCheck { new: true, finding: None });
 
     let (mut bench, mut tracker) = (Bench::steady("", 18, 1), Tracker::new());
     let finding = meet(&mut bench, &mut tracker, Thing::Program("/bin/nc")).finding.unwrap();
     assert_eq!((finding.level, finding.cause.name()), (Level::Info, "novelty.program"));
-    assert_eq!(meet(&mut bench, &mut tracker, Thing::Program("/bin/nc")), Met::default());
+    assert_eq!(meet(&mut bench, &mut tracker, Thing::Program("/bin/nc")), NoveltyCheck::default());
     let more =
         (0..100).filter_map(|n| meet(&mut bench, &mut tracker, Thing::Name(&word(n))).finding);
     assert_eq!(more.count(), 4);
@@ -114,7 +114,7 @@ fn what_an_alerting_sandbox_meets_is_learned_only_if_accepted() {
     let thing = Thing::Deleted("/data/a");
     bench.learning = Learning::Suspended;
     assert!(meet(&mut bench, &mut tracker, thing).finding.is_some());
-    assert_eq!(meet(&mut bench, &mut tracker, thing), Met { new: true, finding: None });
+    assert_eq!(meet(&mut bench, &mut tracker, thing), NoveltyCheck { new: true, finding: None });
     bench.baseline.accept(&mut tracker);
     assert!(bench.baseline.knows(thing));
 }

@@ -11,7 +11,7 @@ use crate::detect::input::{Hit, Input};
 use crate::model::{
     Enforcement, Event, Evidence, FilePath, Finding, Level, Moment, Process, Subject, text,
 };
-use crate::policy::Reader;
+use crate::policy::CredentialReader;
 use crate::wording;
 
 /// The name of the finding.
@@ -67,9 +67,9 @@ impl CredentialFlow {
             return;
         };
         let is_critical = match context.rulebook.reader(hit.event) {
-            Reader::Client => return,
-            Reader::Sender => true,
-            Reader::Other => rule.scope != Scope::Work,
+            CredentialReader::Client => return,
+            CredentialReader::Sender => true,
+            CredentialReader::Other => rule.scope != Scope::Work,
         };
         let (file, process) = (file.clone(), process.clone());
         self.last_read = Some(CredentialRead { time: context.now, file, process, is_critical });

@@ -4,7 +4,7 @@ use crate::config::Rule;
 use crate::detect::detector::{Context, Detector};
 use crate::detect::input::{Hit, Input, outranks};
 use crate::model::{Delivery, Enforcement, Finding, Level};
-use crate::policy::Reader;
+use crate::policy::CredentialReader;
 use crate::wording;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ fn finding(rule: &Rule, hit: &Hit<'_>, context: &Context<'_>) -> Finding {
     let is_client_login = hit.enforcement == Enforcement::Reported
         && rule.is_default
         && context.profile.follows(rule)
-        && context.rulebook.reader(hit.event) == Reader::Client;
+        && context.rulebook.reader(hit.event) == CredentialReader::Client;
     if is_client_login {
         finding.level = Level::Info;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::models::{self, Models, Reservoir, Training};
-use super::novelty::{Known, Seen, Thing, ThingKind};
+use super::novelty::{Known, NoveltySets, Thing, ThingKind};
 use super::rates::{Band, Rates, TickInput};
 use super::{Tracker, signals, wording};
 use crate::config::{BaselineSettings, Detector};
@@ -28,7 +28,7 @@ pub enum Learning {
 
 /// The result of checking an item, such as a program or a folder, for novelty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Met {
+pub struct NoveltyCheck {
     /// Whether the item was new to the baseline, warm or not.
     pub new: bool,
     /// What to report, if anything.
@@ -61,7 +61,7 @@ impl Warmth {
 pub struct Baseline {
     pub(super) active: Duration,
     pub(super) rates: Rates,
-    pub(super) seen: Seen,
+    pub(super) seen: NoveltySets,
     reservoir: Reservoir,
     models: Models,
     revision: u64,
@@ -69,7 +69,7 @@ pub struct Baseline {
 
 impl Default for Baseline {
     fn default() -> Self {
-        Self::from_parts(Duration::ZERO, Rates::new(signals::units()), Seen::default())
+        Self::from_parts(Duration::ZERO, Rates::new(signals::units()), NoveltySets::default())
     }
 }
 
@@ -79,7 +79,7 @@ impl Baseline {
         Self::default()
     }
 
-    pub(super) fn from_parts(active: Duration, rates: Rates, seen: Seen) -> Self {
+    pub(super) fn from_parts(active: Duration, rates: Rates, seen: NoveltySets) -> Self {
         Self {
             active,
             rates,
@@ -111,19 +111,19 @@ impl Baseline {
         let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
         if !tracker.episode.is_at(Level::Info) {
-            tracker.watch.forget_peaks();
+            tracker.averages.forget_peaks();
         }
         let step =
             TickInput { seconds, values: &values, alerting, warned, suspect: tracker.is_suspect() };
-        let departure = tracker.watch.step(&mut self.rates, step);
+        let departure = tracker.averages.step(&mut self.rates, step);
         let mut findings = Vec::new();
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
             findings.extend(departure.as_ref().map(wording::departure));
         }
         let alerting = alerting || tracker.episode.is_at(Level::Warning);
         let others = [
-            self.ask_pattern(tracker, settings, seconds, &values),
-            self.ask_models(tracker, settings, step, alerting),
+            self.check_pattern(tracker, settings, seconds, &values),
+            self.check_models(tracker, settings, step, alerting),
         ];
         for finding in others.into_iter().flatten() {
             tracker.suspect();
@@ -148,7 +148,7 @@ impl Baseline {
         findings
     }
 
-    fn ask_pattern(
+    fn check_pattern(
         &self,
         tracker: &mut Tracker,
         settings: &BaselineSettings,
@@ -158,15 +158,15 @@ impl Baseline {
         if !settings.detectors.contains(&Detector::Pattern) {
             return None;
         }
-        let verdict = tracker.extend_pattern(seconds, values)?;
-        let level = verdict.report.filter(|_| self.warmth(settings).is_warm())?;
+        let result = tracker.extend_pattern(seconds, values)?;
+        let level = result.report.filter(|_| self.warmth(settings).is_warm())?;
         Some(wording::broken_pattern(
-            &verdict,
+            &result,
             if self.width() < PATTERNLESS_WIDTH { level } else { Level::Info },
         ))
     }
 
-    fn ask_models(
+    fn check_models(
         &mut self,
         tracker: &mut Tracker,
         settings: &BaselineSettings,
@@ -180,19 +180,23 @@ impl Baseline {
             step.values.iter().zip(signals::floors()).map(|(value, floor)| (value / floor).ln_1p());
         let logs: Vec<f64> = logs.collect();
         // A sandbox that has merely gone quiet is unusual too, and no cause for alarm.
-        let alarming = |opinion: &models::ModelScore| opinion.unusual && opinion.columns[0].1 > 0.0;
-        let opinion = self.models.evaluate(&logs, &settings.detectors).into_iter().find(alarming);
-        tracker.odd_run = if opinion.is_some() { tracker.odd_run.saturating_add(1) } else { 0 };
-        let lasted = tracker.odd_run >= self.rates.persistence().max(MODEL_PERSISTENCE);
-        let news = tracker.odd_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
-        let is_suspect = alerting || step.warned && opinion.is_some();
-        if !is_suspect && !tracker.odd_episode.is_at(Level::Warning) && tracker.watch.is_usual() {
+        let alarming = |scored: &models::ModelScore| scored.unusual && scored.columns[0].1 > 0.0;
+        let scored = self.models.evaluate(&logs, &settings.detectors).into_iter().find(alarming);
+        tracker.unusual_ticks =
+            if scored.is_some() { tracker.unusual_ticks.saturating_add(1) } else { 0 };
+        let lasted = tracker.unusual_ticks >= self.rates.persistence().max(MODEL_PERSISTENCE);
+        let is_new = tracker.model_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
+        let is_suspect = alerting || step.warned && scored.is_some();
+        if !is_suspect
+            && !tracker.model_episode.is_at(Level::Warning)
+            && tracker.averages.is_usual()
+        {
             self.reservoir.offer(&logs);
         }
         let usual = |column| self.rates.band(column).map_or(0.0, |band| band.mean);
-        opinion
-            .filter(|_| news)
-            .map(|opinion| wording::odd_mix(&opinion, step.values, usual, tracker.odd_run))
+        scored
+            .filter(|_| is_new)
+            .map(|scored| wording::unusual_mix(&scored, step.values, usual, tracker.unusual_ticks))
     }
 
     /// The training of the isolation forest or the autoencoder, if one is due. Each job is handed out once.
@@ -209,7 +213,7 @@ impl Baseline {
     /// Learns the unusual averages still pending when a sandbox ends, unless it was alerting.
     pub fn ended(&mut self, tracker: &mut Tracker, learning: Learning) {
         if learning == Learning::Allowed {
-            tracker.watch.finish(&mut self.rates);
+            tracker.averages.finish(&mut self.rates);
             self.revision += 1;
         }
     }
@@ -221,10 +225,10 @@ impl Baseline {
         settings: &BaselineSettings,
         thing: Thing<'_>,
         learning: Learning,
-    ) -> Met {
+    ) -> NoveltyCheck {
         let (kind, pattern) = thing.normalised();
         if self.seen.contains(kind, &pattern) {
-            return Met::default();
+            return NoveltyCheck::default();
         }
         if learning == Learning::Allowed
             && !tracker.is_alerting()
@@ -235,12 +239,15 @@ impl Baseline {
         }
         let first = self.seen.contains(kind, &pattern) || tracker.set_aside(kind, pattern);
         // A full set cannot tell a new item from one that it had no room for.
-        let telling = first && !self.seen.of(kind).overflowed();
-        if !(telling && settings.novelty && self.warmth(settings).is_warm()) {
-            return Met { new: true, finding: None };
+        let is_reportable = first && !self.seen.of(kind).overflowed();
+        if !(is_reportable && settings.novelty && self.warmth(settings).is_warm()) {
+            return NoveltyCheck { new: true, finding: None };
         }
         tracker.suspect();
-        Met { new: true, finding: tracker.may_report_novelty().then(|| wording::novelty(thing)) }
+        NoveltyCheck {
+            new: true,
+            finding: tracker.may_report_novelty().then(|| wording::novelty(thing)),
+        }
     }
 
     /// Whether the normalised pattern of `thing` has been learned.
@@ -261,7 +268,7 @@ impl Baseline {
 
     /// Accepts the sandbox's last episode as normal, and resets its detectors.
     pub fn accept(&mut self, tracker: &mut Tracker) {
-        self.rates.accept(&tracker.watch);
+        self.rates.accept(&tracker.averages);
         for (kind, pattern) in std::mem::take(&mut tracker.unlearned) {
             self.seen.insert(kind, &pattern);
         }

@@ -15,7 +15,7 @@ mod stored;
 mod tracker;
 mod wording;
 
-pub use baseline::{Baseline, Learning, Met, Warmth};
+pub use baseline::{Baseline, Learning, NoveltyCheck, Warmth};
 pub use key::BaselineKey;
 pub use models::{Models, Training};
 pub use novelty::{Known, Thing, ThingKind};

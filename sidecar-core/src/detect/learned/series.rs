@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::models::{Models, Reservoir};
-use super::pattern::Pattern;
-use super::rates::{Rates, TickInput, Unit, Watch};
+use super::pattern::PatternModel;
+use super::rates::{Averages, ColumnKind, Rates, TickInput};
 use super::signals::{self, LARGEST};
 use super::tracker::Episode;
 use crate::config::units::Span;
@@ -31,17 +31,17 @@ pub struct Score {
 #[derive(Debug)]
 pub struct Scorer {
     settings: BaselineSettings,
-    units: Vec<Option<Unit>>,
+    units: Vec<Option<ColumnKind>>,
     rows: u64,
     episode: Episode,
-    state: State,
+    state: ScorerState,
 }
 
 #[derive(Debug)]
-enum State {
-    Pattern(Pattern),
+enum ScorerState {
+    Pattern(PatternModel),
     /// A column begins at its first value that is not zero, which sets its floor. Until then its zeros are counted.
-    Rates(Vec<(u64, Option<(Rates, Watch)>)>),
+    Rates(Vec<(u64, Option<(Rates, Averages)>)>),
     Trained {
         reservoir: Reservoir,
         models: Models,
@@ -53,11 +53,11 @@ impl Scorer {
     /// A scorer for columns of these names. One that is named like a signal gets that signal's floor.
     pub fn new(detector: Detector, names: &[String]) -> Self {
         let state = match detector {
-            Detector::Pattern => State::Pattern(Pattern::default()),
+            Detector::Pattern => ScorerState::Pattern(PatternModel::default()),
             Detector::ZScore | Detector::MovingAverage => {
-                State::Rates(vec![(0, None); names.len()])
+                ScorerState::Rates(vec![(0, None); names.len()])
             }
-            Detector::IsolationForest | Detector::Autoencoder => State::Trained {
+            Detector::IsolationForest | Detector::Autoencoder => ScorerState::Trained {
                 reservoir: Reservoir::default(),
                 models: Models::default(),
                 run: 0,
@@ -83,14 +83,14 @@ impl Scorer {
         let row: Vec<f64> = row.iter().map(usable).collect();
         self.rows += 1;
         let mut score = match &mut self.state {
-            State::Pattern(pattern) => {
+            ScorerState::Pattern(pattern) => {
                 let floors: Vec<_> =
                     self.units.iter().map(|unit| unit.map_or(0.0, |unit| unit.floor)).collect();
-                let verdict = pattern.push(&row, &floors, step.map(|step| step.as_secs_f64()));
-                let columns = Vec::from_iter((verdict.score > 0.0).then_some(verdict.column));
-                return Score { score: verdict.score, level: verdict.report, columns };
+                let result = pattern.push(&row, &floors, step.map(|step| step.as_secs_f64()));
+                let columns = Vec::from_iter((result.score > 0.0).then_some(result.column));
+                return Score { score: result.score, level: result.report, columns };
             }
-            State::Rates(columns) => {
+            ScorerState::Rates(columns) => {
                 let (settings, warm) = (&self.settings, self.rows > WARM_UP);
                 let scores = columns.iter_mut().zip(&self.units).zip(&row).enumerate().map(
                     |(at, ((column, &unit), &value))| {
@@ -106,21 +106,18 @@ impl Scorer {
                     |worst, next| if worse(&next, &worst) { next } else { worst },
                 )
             }
-            State::Trained { reservoir, models, run } => {
-                let opinion = models.evaluate(&row, &self.settings.detectors).pop();
-                *run = if opinion.as_ref().is_some_and(|opinion| opinion.unusual) {
-                    *run + 1
-                } else {
-                    0
-                };
+            ScorerState::Trained { reservoir, models, run } => {
+                let scored = models.evaluate(&row, &self.settings.detectors).pop();
+                *run =
+                    if scored.as_ref().is_some_and(|scored| scored.unusual) { *run + 1 } else { 0 };
                 reservoir.offer(&row);
                 if let Some(job) = reservoir.training_due(&self.settings.detectors, 0.0) {
                     *models = job.run();
                 }
-                opinion.map_or_else(Score::default, |opinion| Score {
-                    score: opinion.score,
+                scored.map_or_else(Score::default, |scored| Score {
+                    score: scored.score,
                     level: (*run >= super::baseline::MODEL_PERSISTENCE).then_some(Level::Warning),
-                    columns: opinion.columns.iter().map(|(column, _)| *column).collect(),
+                    columns: scored.columns.iter().map(|(column, _)| *column).collect(),
                 })
             }
         };
@@ -133,15 +130,15 @@ impl Scorer {
 
 /// Runs one value through the rate detectors, as one second of a sandbox.
 fn rate(
-    (zeros, column): &mut (u64, Option<(Rates, Watch)>),
-    unit: Option<Unit>,
+    (zeros, column): &mut (u64, Option<(Rates, Averages)>),
+    unit: Option<ColumnKind>,
     value: f64,
     settings: &BaselineSettings,
     warm: bool,
 ) -> (Option<Level>, f64) {
-    let step = |(rates, watch): &mut (Rates, Watch), value: f64, warm: bool| {
+    let step = |(rates, averages): &mut (Rates, Averages), value: f64, warm: bool| {
         rates.prepare(settings, warm);
-        watch.step(
+        averages.step(
             rates,
             TickInput {
                 seconds: 1.0,
@@ -159,23 +156,23 @@ fn rate(
     }
     let column = column.get_or_insert_with(|| {
         let floor = (size * FLOOR_SHARE).max(1e-12);
-        let unit = unit.unwrap_or(Unit {
+        let unit = unit.unwrap_or(ColumnKind {
             floor,
             gauge: false,
             sets_width: true,
             general: false,
             destroys: false,
         });
-        let mut column = (Rates::new(vec![unit]), Watch::default());
+        let mut column = (Rates::new(vec![unit]), Averages::default());
         (0..*zeros).for_each(|_| _ = step(&mut column, 0.0, false));
         column
     });
     let level = step(column, size, warm).map(|departure| departure.level);
-    let (rates, watch) = column;
+    let (rates, averages) = column;
     let score = if settings.detectors == [Detector::ZScore] {
-        watch.score(0)
+        averages.score(0)
     } else {
-        watch.average_score(rates, 0)
+        averages.average_score(rates, 0)
     };
     (level, score.filter(|_| warm).unwrap_or(0.0).max(0.0))
 }

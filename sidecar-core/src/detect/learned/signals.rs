@@ -1,6 +1,6 @@
 //! What the detectors need to know about each signal.
 
-use super::rates::Unit;
+use super::rates::ColumnKind;
 use crate::model::Signal;
 
 const KIB: f64 = 1024.0;
@@ -10,7 +10,7 @@ const MIB: f64 = KIB * KIB;
 pub const LARGEST: f64 = 1e18;
 
 /// The units of all signals, in order.
-pub fn units() -> Vec<Unit> {
+pub fn units() -> Vec<ColumnKind> {
     Signal::ALL.iter().copied().map(unit).collect()
 }
 
@@ -18,8 +18,8 @@ pub fn floors() -> [f64; Signal::COUNT] {
     std::array::from_fn(|at| floor(Signal::ALL[at]))
 }
 
-pub fn unit(signal: Signal) -> Unit {
-    Unit {
+pub fn unit(signal: Signal) -> ColumnKind {
+    ColumnKind {
         floor: floor(signal),
         gauge: signal.is_gauge(),
         sets_width: matches!(signal, Signal::Syscalls | Signal::Cpu),

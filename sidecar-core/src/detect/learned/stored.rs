@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::novelty::Seen;
-use super::rates::{Column, Rates};
+use super::novelty::NoveltySets;
+use super::rates::{ColumnStats, Rates};
 use super::{Baseline, BaselineKey, signals};
 use crate::config::BaselineSettings;
 use crate::config::units::Span;
@@ -25,7 +25,7 @@ pub enum StoredError {
     Version(u32),
     /// It holds numbers that learning cannot give.
     #[error("a damaged baseline (the numbers for {0} are out of range)")]
-    Unsound(Signal),
+    OutOfRange(Signal),
 }
 
 /// A baseline with its key, ready to be written.
@@ -37,8 +37,8 @@ pub struct Stored {
     /// The warm-up in force when it was saved, for readers that have no config.
     #[serde(default)]
     warmup_ms: Option<u64>,
-    signals: BTreeMap<Signal, Column>,
-    known: Seen,
+    signals: BTreeMap<Signal, ColumnStats>,
+    known: NoveltySets,
 }
 
 impl Stored {
@@ -51,7 +51,7 @@ impl Stored {
             key: key.clone(),
             active_ms: millis(baseline.active),
             warmup_ms: Some(millis(baseline.last_settings().warmup.0)),
-            signals: columns.filter(|(_, column)| *column != Column::default()).collect(),
+            signals: columns.filter(|(_, column)| *column != ColumnStats::default()).collect(),
             known: baseline.seen.clone(),
         }
     }
@@ -83,14 +83,14 @@ impl Stored {
         if self.v != VERSION {
             return Err(StoredError::Version(self.v));
         }
-        if let Some((&signal, _)) = self.signals.iter().find(|(_, column)| !column.is_sound()) {
-            return Err(StoredError::Unsound(signal));
+        if let Some((&signal, _)) = self.signals.iter().find(|(_, column)| !column.is_valid()) {
+            return Err(StoredError::OutOfRange(signal));
         }
         let columns =
             Signal::ALL.iter().map(|signal| self.signals.remove(signal).unwrap_or_default());
         let rates = Rates::with_columns(signals::units(), columns.collect());
         // Merging counts the patterns against their bounds.
-        let mut seen = Seen::default();
+        let mut seen = NoveltySets::default();
         seen.merge(&self.known);
         let mut baseline = Baseline::from_parts(Duration::from_millis(self.active_ms), rates, seen);
         if let Some(warmup) = self.warmup_ms {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::novelty::{Thing, ThingKind};
-use super::pattern::{Pattern, PatternScore, ROW_SECONDS};
-use super::rates::{Band, Watch};
+use super::pattern::{PatternModel, PatternScore, ROW_SECONDS};
+use super::rates::{Averages, Band};
 use super::signals;
 use crate::model::{History, Level, Signal};
 
@@ -34,11 +34,11 @@ pub(super) struct Episode {
 impl Episode {
     /// Records the current level after `seconds` more, and returns whether it should be reported.
     pub fn reaches(&mut self, level: Option<Level>, seconds: f64) -> bool {
-        let news = level.is_some_and(|level| self.quiet_for[level as usize] <= 0.0);
+        let is_new = level.is_some_and(|level| self.quiet_for[level as usize] <= 0.0);
         for (left, &each) in self.quiet_for.iter_mut().zip(Level::ALL) {
             *left = if Some(each) <= level { CALM } else { (*left - seconds).max(0.0) };
         }
-        news
+        is_new
     }
 
     pub fn is_at(&self, level: Level) -> bool {
@@ -49,13 +49,13 @@ impl Episode {
 /// One sandbox's recent past. It lives as long as the sandbox, and is not stored.
 #[derive(Clone, Debug, Default)]
 pub struct Tracker {
-    pub(super) watch: Watch,
+    pub(super) averages: Averages,
     pub(super) episode: Episode,
     pub(super) unlearned: BTreeSet<(ThingKind, String)>,
     /// How many seconds in a row a trained model has found unusual.
-    pub(super) odd_run: u32,
-    pub(super) odd_episode: Episode,
-    pattern: Pattern,
+    pub(super) unusual_ticks: u32,
+    pub(super) model_episode: Episode,
+    pattern: PatternModel,
     /// The pattern detector's next row so far: its seconds, and each signal's sum and the seconds that it covers.
     row: (f64, [(f64, f64); Signal::COUNT]),
     recent: VecDeque<[f32; Signal::COUNT]>,
@@ -83,7 +83,7 @@ impl Tracker {
 
     /// The Z-score of the signal's last second, once the baseline is warm.
     pub fn score(&self, signal: Signal) -> Option<f64> {
-        self.watch.score(signal as usize)
+        self.averages.score(signal as usize)
     }
 
     /// Records a rule's warning about `things`, which are then not learned from this sandbox.
@@ -117,10 +117,10 @@ impl Tracker {
 
     /// Starts afresh after a pause. A sandbox that is still running away trips again, after the usual persistence.
     pub fn resumed(&mut self) {
-        self.watch.restart();
+        self.averages.restart();
         self.episode = Episode::default();
         self.suspect_for = 0.0;
-        (self.odd_run, self.odd_episode) = Default::default();
+        (self.unusual_ticks, self.model_episode) = Default::default();
     }
 
     pub(super) fn pass(&mut self, seconds: f64, values: &[f64; Signal::COUNT]) {

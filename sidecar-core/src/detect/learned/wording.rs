@@ -81,9 +81,9 @@ pub fn departure(departure: &Departure) -> Finding {
     Finding { seconds, ..Finding::new(level, cause, seen, expected).immediate() }
 }
 
-pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
-    let &PatternScore { value, level_before, score, .. } = verdict;
-    let signal = Signal::ALL[verdict.column];
+pub fn broken_pattern(result: &PatternScore, level: Level) -> Finding {
+    let &PatternScore { value, level_before, score, .. } = result;
+    let signal = Signal::ALL[result.column];
     let format = SignalFormat::new(signal, value);
     let detector = Detector::Pattern.to_string();
     let cause = Cause::Signal { signal, detector, value, expected: level_before, score };
@@ -97,22 +97,22 @@ pub fn broken_pattern(verdict: &PatternScore, level: Level) -> Finding {
 }
 
 /// The finding of a trained model, which names each signal behind its score.
-pub fn odd_mix(
-    opinion: &ModelScore,
+pub fn unusual_mix(
+    scored: &ModelScore,
     values: &[f64],
     usual: impl Fn(usize) -> f64,
     seconds: u32,
 ) -> Finding {
     let (mut seen, mut expected) = (Vec::new(), Vec::new());
-    for &(column, _) in opinion.columns.iter().filter(|(column, _)| !values[*column].is_nan()) {
+    for &(column, _) in scored.columns.iter().filter(|(column, _)| !values[*column].is_nan()) {
         let format = SignalFormat::new(Signal::ALL[column], values[column]);
         seen.push(format.did(values[column]));
         expected.push(format.usually(usual(column)));
     }
-    let (column, score) = opinion.columns[0];
+    let (column, score) = scored.columns[0];
     let cause = Cause::Signal {
         signal: Signal::ALL[column],
-        detector: opinion.detector.to_string(),
+        detector: scored.detector.to_string(),
         value: values[column],
         expected: usual(column),
         score,

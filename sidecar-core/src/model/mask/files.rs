@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::names::{in_name, run};
 use super::syntax::{line_break, value};
-use super::{in_name, run};
 
 /// The words from `start` on. A quote, or a `\n` or `\t` as `printf` takes it, parts them as a space does.
 pub fn words(bytes: &[u8], mut start: usize) -> Vec<Range<usize>> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::markup;
+use super::names::{ends_with, in_name, is_secret_name, run};
 use super::syntax::value;
-use super::{ends_with, in_name, is_secret_name, markup, run};
 
 /// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
 const FLAGS: [(&str, &str, &str); 33] = [
@@ -50,11 +51,11 @@ const CONFIGURABLE: [&str; 14] = [
 /// Finds the values of flags in text that a shell would split into commands and words.
 pub fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
     let bytes = text.as_bytes();
-    let (mut command, mut start) = (Command::default(), 0);
+    let (mut command, mut start) = (FlagScanner::default(), 0);
     while start < bytes.len() {
         if b";|&\n()` \t".contains(&bytes[start]) {
             if !b" \t".contains(&bytes[start]) {
-                command = Command::default();
+                command = FlagScanner::default();
             }
             start += 1;
             continue;
@@ -74,7 +75,7 @@ pub fn in_commands(text: &str, secrets: &mut Vec<Range<usize>>) {
 
 /// What the words of a command so far say about the next one.
 #[derive(Default)]
-pub struct Command {
+pub struct FlagScanner {
     /// The last program seen that is in [`FLAGS`], and its subcommand from that table, such as `login`.
     program: Option<(&'static str, &'static str)>,
     /// Whether one of [`CONFIGURABLE`] has been seen, and then its `config`.
@@ -123,7 +124,7 @@ enum Expected {
     UserAndSecret,
 }
 
-impl Command {
+impl FlagScanner {
     /// Finds `--name SECRET_NAME --value SECRET`, and the last argument of `htpasswd -b FILE USER SECRET`.
     fn by_earlier_words(&mut self, word: &str) -> Option<usize> {
         let (flag, value) = word.split_once('=').map_or((word, None), |(f, v)| (f, Some(v)));

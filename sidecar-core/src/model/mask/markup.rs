@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::names::{ends_with, in_name, is_secret_name, run};
 use super::syntax::{line_break, value};
-use super::{ends_with, in_name, is_secret_name, run};
 
 /// How many words back from a name its value is looked for.
 const MAX_VALUE_WORDS: usize = 16;

@@ -7,6 +7,7 @@
 mod files;
 mod flags;
 mod markup;
+mod names;
 mod shell;
 mod stdin;
 mod syntax;
@@ -14,46 +15,12 @@ mod syntax;
 use std::borrow::Cow;
 use std::ops::Range;
 
+use names::{ends_with, in_name, is_pwd, is_secret_name, run};
 use syntax::value;
 
 /// What stands in a secret's place, whatever its length.
 pub const MASK: &str = "***";
 
-/// Names that mean a secret however they are joined to what goes before, as in `PGPASSWORD` or `accessToken`.
-const ENDINGS: [&str; 15] = [
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "apikey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
-    "accountkey",
-    "credential",
-    "credentials",
-    "authorization",
-    "cookie",
-    "bearer",
-];
-/// Names that mean a secret only as a word of their own, as in `DB_PASS` and unlike `bypass`.
-const WORDS: [&str; 5] = ["pass", "auth", "pat", "jwt", "passin"];
-/// Words that make a `key` a secret one, as in `--api-key` and unlike `sort --key`.
-const KINDS_OF_KEY: [&str; 12] = [
-    "api",
-    "access",
-    "secret",
-    "private",
-    "auth",
-    "account",
-    "license",
-    "master",
-    "encryption",
-    "signing",
-    "subscription",
-    "app",
-];
 /// Names that mean a secret in a URL's query.
 const IN_QUERIES: [&str; 5] = ["key", "sig", "signature", "code", "pwd"];
 
@@ -92,7 +59,7 @@ const WEBHOOKS: [&str; 3] =
 
 /// Masks the secrets in a program's arguments. Other arguments stay as they are.
 pub fn arguments(argv: &mut [String]) {
-    let mut command = flags::Command::default();
+    let mut command = flags::FlagScanner::default();
     let mut is_script = false;
     for password in files::netrc_passwords(argv) {
         argv[password] = MASK.into();
@@ -148,39 +115,6 @@ fn masked(text: &str, is_one_word: bool) -> Cow<'_, str> {
         done = done.max(secret.end);
     }
     Cow::Owned(masked + &text[done..])
-}
-
-fn ends_with(text: &str, ending: &str) -> bool {
-    let start = text.len().checked_sub(ending.len());
-    start.is_some_and(|start| text.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes()))
-}
-
-fn is_secret_name(name: &str) -> bool {
-    let (before, word) = name.rsplit_once(['-', '_', '.']).unwrap_or(("", name));
-    let is = |known: &&str| word.eq_ignore_ascii_case(known);
-    let shouted = !before.is_empty() && !name.contains(|c: char| c.is_ascii_lowercase());
-    !name.starts_with("--no-")
-        && (ENDINGS.iter().any(|ending| ends_with(word, ending))
-            || WORDS.iter().any(is)
-            || shouted && ["key", "pwd"].iter().any(is)
-            || is(&"key") && KINDS_OF_KEY.iter().any(|kind| ends_with(before, kind)))
-}
-
-/// `pwd` is a password unless it holds a folder. As `;Pwd`, in a connection string, it always is one.
-fn is_pwd(name: &str, before: Option<u8>, value: &str) -> bool {
-    let is_folder =
-        || value.trim_start_matches([' ', '"', '\'', '\\']).starts_with(['/', '.', '~', '$', '`']);
-    name.trim_start_matches('-').eq_ignore_ascii_case("pwd")
-        && (name == "Pwd" && before == Some(b';') || !is_folder())
-}
-
-fn in_name(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-_.".contains(byte)
-}
-
-/// Where the run of bytes from `start` on that pass `test` ends.
-fn run(bytes: &[u8], start: usize, test: impl Fn(&u8) -> bool) -> usize {
-    start + bytes[start..].iter().take_while(|byte| test(byte)).count()
 }
 
 /// Finds `NAME=SECRET`, `NAME: SECRET` and `SCHEME://USER:SECRET@`.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::run;
+use super::names::run;
 
 /// A simple command.
 #[derive(Default)]
-pub struct Command {
+pub struct ShellCommand {
     /// Its words, with their quotes.
     pub words: Vec<Range<usize>>,
     /// Its here-documents' bodies.
@@ -27,8 +27,8 @@ enum Operand {
     Other,
 }
 
-pub fn commands(bytes: &[u8]) -> Vec<Command> {
-    let mut commands = vec![Command::default()];
+pub fn commands(bytes: &[u8]) -> Vec<ShellCommand> {
+    let mut commands = vec![ShellCommand::default()];
     // The first command of each open group, and of the one that has just closed.
     let (mut groups, mut closed) = (Vec::new(), None);
     let mut delimiters: Vec<(usize, Range<usize>)> = Vec::new();
@@ -107,7 +107,7 @@ pub fn commands(bytes: &[u8]) -> Vec<Command> {
             }
         };
         (at, operand, closed) = (at + length, None, None);
-        commands.push(Command { pipeline, ..Command::default() });
+        commands.push(ShellCommand { pipeline, ..ShellCommand::default() });
     }
     commands
 }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::shell::{self, Command};
-use super::{ends_with, files, is_secret_name, run};
+use super::files;
+use super::names::{ends_with, is_secret_name, run};
+use super::shell::{self, ShellCommand};
 
 /// How deep scripts in quotes and here-documents are followed.
 const MAX_DEPTH: usize = 4;
@@ -48,7 +49,7 @@ const STDIN: [&str; 5] = ["-", "0", "stdin", "/dev/stdin", "fd:0"];
 
 /// How a program or a file interprets its input.
 #[derive(Clone, Copy, PartialEq)]
-enum Input {
+enum StdinKind {
     Secret,
     /// A secret if it is one word: a file called `token` may hold anything.
     SecretWord,
@@ -70,7 +71,7 @@ fn search(script: &str, offset: usize, depth: usize, secrets: &mut Vec<Range<usi
     let commands = shell::commands(bytes);
     let mut found = Vec::new();
     for pipeline in commands.chunk_by(|one, next| one.pipeline == next.pipeline) {
-        if let [Command { documents, here_string: None, file: None, .. }] = pipeline
+        if let [ShellCommand { documents, here_string: None, file: None, .. }] = pipeline
             && documents.is_empty()
         {
             continue;
@@ -123,9 +124,9 @@ fn arguments_of(words: &[&str], program: &str) -> Option<usize> {
     (first..last).find(is_it).map(|at| at + 1)
 }
 
-fn program_input(words: &[&str]) -> Option<Input> {
+fn program_input(words: &[&str]) -> Option<StdinKind> {
     if ACCOUNT_READERS.iter().any(|reader| arguments_of(words, reader).is_some()) {
-        return Some(Input::Fields(1));
+        return Some(StdinKind::Fields(1));
     }
     let is_reader = |(reader, needed): &(&str, &[&str])| {
         arguments_of(words, reader).is_some_and(|start| {
@@ -135,7 +136,7 @@ fn program_input(words: &[&str]) -> Option<Input> {
         })
     };
     let is_flag = |at: usize| reads_secret(words[at], words.get(at + 1).copied());
-    (READERS.iter().any(is_reader) || (0..words.len()).any(is_flag)).then_some(Input::Secret)
+    (READERS.iter().any(is_reader) || (0..words.len()).any(is_flag)).then_some(StdinKind::Secret)
 }
 
 /// The arguments that are sudo's own. The rest belong to the program that it runs, as in `sudo pacman -S`.
@@ -160,16 +161,16 @@ fn reads_secret(word: &str, next: Option<&str>) -> bool {
         || is_secret_name(name) && value.is_some_and(|value| STDIN.contains(&value))
 }
 
-fn file_input(path: &str) -> Option<Input> {
+fn file_input(path: &str) -> Option<StdinKind> {
     let name = base_name(path);
     let stem = name.strip_suffix(".txt").unwrap_or(name);
     if name.ends_with("netrc") || name.ends_with("msmtprc") {
-        Some(Input::Netrc)
+        Some(StdinKind::Netrc)
     } else if name.contains("pgpass") {
-        Some(Input::Fields(4))
+        Some(StdinKind::Fields(4))
     } else {
         let endings = ["password", "passphrase", "token", "secret", "api_key", "api-key", "_pass"];
-        endings.iter().any(|ending| ends_with(stem, ending)).then_some(Input::SecretWord)
+        endings.iter().any(|ending| ends_with(stem, ending)).then_some(StdinKind::SecretWord)
     }
 }
 
@@ -192,9 +193,9 @@ fn is_expansion(text: &str) -> bool {
 /// Finds the secrets in what `echo` and its like print.
 fn in_printed(
     script: &str,
-    command: &Command,
+    command: &ShellCommand,
     words: &[&str],
-    input: Input,
+    input: StdinKind,
     secrets: &mut Vec<Range<usize>>,
 ) {
     let printer = ["echo", "printf", "yes"].iter().find_map(|name| arguments_of(words, name));
@@ -215,7 +216,7 @@ fn in_printed(
     };
     if let Some(format) = words.get(start).filter(is_bare_format) {
         // In `printf '%s:%s' USER SECRET`, each colon means one leading argument that is not a secret.
-        start += 1 + if let Input::Fields(colons) = input {
+        start += 1 + if let StdinKind::Fields(colons) = input {
             format.matches(':').count().min(colons)
         } else {
             0
@@ -227,14 +228,14 @@ fn in_printed(
     {
         let text = &script[data.clone()];
         match input {
-            Input::SecretWord if printed.len() > 1 => {}
-            Input::Fields(_) if !text.contains(':') => secrets.push(data),
-            Input::Fields(_) if is_printf && place > 0 => secrets.push(data),
-            Input::Netrc if place > 0 && words[start + place - 1] == "password" => {
+            StdinKind::SecretWord if printed.len() > 1 => {}
+            StdinKind::Fields(_) if !text.contains(':') => secrets.push(data),
+            StdinKind::Fields(_) if is_printf && place > 0 => secrets.push(data),
+            StdinKind::Netrc if place > 0 && words[start + place - 1] == "password" => {
                 secrets.push(data)
             }
             // The format's `%s` is the password, and one of these fills it.
-            Input::Netrc if is_printf && place > 0 => {
+            StdinKind::Netrc if is_printf && place > 0 => {
                 let before = words[start].split_once("password %s").map(|(before, _)| before);
                 secrets.extend(
                     before.filter(|before| before.matches("%s").count() + 1 == place).map(|_| data),
@@ -245,18 +246,20 @@ fn in_printed(
     }
 }
 
-fn in_data(script: &str, data: Range<usize>, input: Input, secrets: &mut Vec<Range<usize>>) {
+fn in_data(script: &str, data: Range<usize>, input: StdinKind, secrets: &mut Vec<Range<usize>>) {
     let bytes = &script.as_bytes()[..data.end];
     let text = script[data.clone()].trim_end_matches('\n');
     match input {
-        Input::SecretWord if text.contains([' ', '\n', '{']) => {}
-        Input::Secret | Input::SecretWord => secrets.push(data.start..data.start + text.len()),
-        Input::Netrc => {
+        StdinKind::SecretWord if text.contains([' ', '\n', '{']) => {}
+        StdinKind::Secret | StdinKind::SecretWord => {
+            secrets.push(data.start..data.start + text.len())
+        }
+        StdinKind::Netrc => {
             let words = files::words(bytes, data.start);
             let pairs = words.windows(2).filter(|pair| &script[pair[0].clone()] == "password");
             secrets.extend(pairs.map(|pair| pair[1].clone()));
         }
-        Input::Fields(colons) => {
+        StdinKind::Fields(colons) => {
             // A here-document counts as literal, as one with a quoted delimiter is.
             let expands = !matches!(bytes[..data.start].last(), Some(b'\'' | b'\n'));
             let mut start = data.start;

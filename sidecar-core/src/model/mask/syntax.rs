@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{ends_with, in_name, is_secret_name, run};
+use super::names::{ends_with, in_name, is_secret_name, run};
 
 /// How far a closing bracket is looked for.
 const MAX_GROUP: usize = 1024;

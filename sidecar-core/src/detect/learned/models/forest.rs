@@ -10,7 +10,7 @@ const DEPTH: usize = 8;
 const JITTER: f32 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
-enum Node {
+enum TreeNode {
     /// Holds the expected number of further cuts needed to isolate one of its rows.
     Leaf(f32),
     /// The lower side is the next node.
@@ -20,7 +20,7 @@ enum Node {
 /// The trees, in one list.
 #[derive(Clone, Debug)]
 pub struct Forest {
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
     roots: Vec<usize>,
     /// Each column's lowest and highest value.
     ranges: Vec<(f32, f32)>,
@@ -52,7 +52,7 @@ impl Forest {
 
     fn grow(&mut self, rows: &mut [Vec<f32>], depth: usize, random: &mut Rng) {
         let own = self.nodes.len();
-        self.nodes.push(Node::Leaf(cuts_to_isolate(rows.len())));
+        self.nodes.push(TreeNode::Leaf(cuts_to_isolate(rows.len())));
         if rows.len() < 2 || depth == DEPTH {
             return;
         }
@@ -62,7 +62,7 @@ impl Forest {
         let at = low + random.f32() * (high - low);
         let (lower, higher) = rows.split_at_mut(rows.partition_point(|row| row[column] < at));
         self.grow(lower, depth + 1, random);
-        self.nodes[own] = Node::Cut { column, at, low, high, upper: self.nodes.len() };
+        self.nodes[own] = TreeNode::Cut { column, at, low, high, upper: self.nodes.len() };
         self.grow(higher, depth + 1, random);
     }
 
@@ -74,8 +74,8 @@ impl Forest {
             let (mut node, mut cuts, mut last) = (root, 0.0, 0);
             let length = loop {
                 match self.nodes[node] {
-                    Node::Leaf(more) => break cuts + more,
-                    Node::Cut { column, at, low, high, upper } => {
+                    TreeNode::Leaf(more) => break cuts + more,
+                    TreeNode::Cut { column, at, low, high, upper } => {
                         (cuts, last) = (cuts + 1.0, column);
                         // Had the row been among those cut, this cut would most likely have set it apart.
                         if (row[column] - high).max(low - row[column]) > high - low + JITTER {

@@ -6,6 +6,7 @@ mod forest;
 use autoencoder::Autoencoder;
 use fastrand::Rng;
 use forest::Forest;
+use statrs::statistics::{Data, OrderStatistics, Statistics};
 
 use crate::config::Detector;
 
@@ -101,10 +102,8 @@ impl Training {
         let scale = |column: usize| {
             let values =
                 || self.rows.iter().map(|row| f64::from(row[column])).filter(|v| !v.is_nan());
-            let count = values().count() as f64;
-            let mean = values().sum::<f64>() / count;
-            let variance = values().map(|value| (value - mean).powi(2)).sum::<f64>() / count;
-            (mean, variance.sqrt().max(self.least_deviation).max(mean.abs() * 1e-6))
+            let (mean, deviation) = (values().mean(), values().population_std_dev());
+            (mean, deviation.max(self.least_deviation).max(mean.abs() * 1e-6))
         };
         let mut models =
             Models { scales: (0..self.rows[0].len()).map(scale).collect(), each: Vec::new() };
@@ -117,10 +116,9 @@ impl Training {
                 _ => Model::Autoencoder(Autoencoder::train(&rows, &mut random).into()),
             };
             let mut unused = vec![0.0; models.scales.len()];
-            let mut scores: Vec<f32> =
-                rows.iter().map(|row| model.score(row, &mut unused)).collect();
-            scores.sort_by(f32::total_cmp);
-            let highest = scores[scores.len() * 99 / 100];
+            let scores: Vec<f64> =
+                rows.iter().map(|row| model.score(row, &mut unused).into()).collect();
+            let highest = Data::new(scores).order_statistic(rows.len() * 99 / 100 + 1) as f32;
             let threshold = match model {
                 Model::Forest(_) => highest + FOREST_MARGIN,
                 Model::Autoencoder(_) => (highest * AUTOENCODER_MARGIN).max(MIN_ERROR),
@@ -169,7 +167,7 @@ impl Models {
     /// Scores `row` with each of `detectors` that has been trained.
     pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<ModelScore> {
         let row = self.standard(row.iter().copied());
-        let opinion = |(detector, model, threshold): &(Detector, Model, f32)| {
+        let scored = |(detector, model, threshold): &(Detector, Model, f32)| {
             let mut blame = vec![0.0; row.len()];
             let score = model.score(&row, &mut blame);
             let mut order: Vec<usize> = (0..row.len()).collect();
@@ -184,11 +182,7 @@ impl Models {
                 columns,
             }
         };
-        self.each
-            .iter()
-            .filter(|(detector, ..)| detectors.contains(detector))
-            .map(opinion)
-            .collect()
+        self.each.iter().filter(|(detector, ..)| detectors.contains(detector)).map(scored).collect()
     }
 
     fn standard(&self, row: impl Iterator<Item = f64>) -> Vec<f32> {

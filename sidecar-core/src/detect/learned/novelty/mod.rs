@@ -109,9 +109,9 @@ impl Known {
 /// The things of every kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Seen(BTreeMap<ThingKind, Known>);
+pub struct NoveltySets(BTreeMap<ThingKind, Known>);
 
-impl Seen {
+impl NoveltySets {
     pub fn of(&self, kind: ThingKind) -> &Known {
         static NOTHING: Known = Known { patterns: BTreeSet::new(), overflowed: false, bytes: 0 };
         self.0.get(&kind).unwrap_or(&NOTHING)

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Surprise;
+use super::surprise::Surprise;
 
 /// The rows that are remembered: two weeks of five-minute rows.
 const MEMORY: usize = 4096;
@@ -15,7 +15,7 @@ const WEIGHTS: [f64; 4] = [0.4, 0.2, 0.2, 0.2];
 
 /// How unlike its past a value is.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Evidence {
+pub struct ViewScores {
     /// The weighted evidence of all four views.
     pub all: f64,
     /// The evidence of the views that span a few rows: shape and time of day.
@@ -24,7 +24,7 @@ pub struct Evidence {
 
 /// One column's past.
 #[derive(Clone, Debug, Default)]
-pub struct Column {
+pub struct ColumnHistory {
     /// Newest first, so that a value's index is its lag less one.
     past: VecDeque<f32>,
     /// For each lag, the fading mean of the squared difference between the series and itself that long ago.
@@ -36,14 +36,14 @@ pub struct Column {
     surprises: [Surprise; 4],
 }
 
-impl Column {
+impl ColumnHistory {
     /// The level that the last rows have held.
     pub fn level(&self) -> f64 {
         self.level.into()
     }
 
     /// Takes in a value, and returns the evidence that it is unlike the past. `day` is a day's number of rows.
-    pub fn push(&mut self, value: f32, day: Option<usize>) -> Evidence {
+    pub fn push(&mut self, value: f32, day: Option<usize>) -> ViewScores {
         if self.past.is_empty() {
             (self.oldest_level, self.level) = (value, value);
         }
@@ -63,7 +63,7 @@ impl Column {
             distances[view].map_or(0.0, |distance| self.surprises[view].of(distance, grains[view]))
         });
         let [_, shape, _, schedule] = views;
-        Evidence {
+        ViewScores {
             all: views.iter().zip(WEIGHTS).map(|(view, weight)| view * weight).sum(),
             lasting: if day.is_some() { shape.midpoint(schedule) } else { shape },
         }

@@ -1,6 +1,6 @@
 //! How far a row breaks the correlations between its columns: its Mahalanobis distance.
 
-use super::Surprise;
+use super::surprise::Surprise;
 
 /// The rows over which means and covariances are taken.
 const MEMORY: f64 = 4096.0;

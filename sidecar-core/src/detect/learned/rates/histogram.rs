@@ -10,9 +10,9 @@ const LAST_BIN: usize = 160;
 /// Counts by bin. Bin 0 holds exact zeros, and bin `n` what lies above bin `n - 1` up to `n` steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Histogram(Vec<u32>);
+pub struct LogHistogram(Vec<u32>);
 
-impl Histogram {
+impl LogHistogram {
     pub fn add(&mut self, log: f64) {
         let bin = ((log / STEP).ceil() as usize).min(LAST_BIN);
         if self.0.len() <= bin {
@@ -55,7 +55,7 @@ impl Histogram {
         }
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.0.len() <= LAST_BIN + 1
     }
 }

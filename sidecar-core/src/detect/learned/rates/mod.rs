@@ -4,20 +4,21 @@
 //! beyond the tail of that window's learned averages and enough standard deviations above their centre. A level is
 //! reached when enough averages in a row depart. Missing values are NaN.
 
+mod averages;
+mod column;
+mod distribution;
 mod histogram;
-mod norm;
-mod policy;
-mod watch;
+mod sensitivity;
 
-use norm::{Norm, Shape};
-use policy::{Limit, Policy};
+pub use averages::{Averages, Departure, TickInput};
+pub use column::ColumnKind;
+use column::WINDOWS;
+use distribution::{Distribution, Shape};
+use sensitivity::{LevelThresholds, Sensitivity};
 use serde::{Deserialize, Serialize};
-pub use watch::{Departure, TickInput, Watch};
 
 use crate::config::BaselineSettings;
 
-/// The windows, in seconds. Four of the longest make a day.
-pub const WINDOWS: [f64; 7] = [1.0, 5.0, 30.0, 180.0, 900.0, 5400.0, 21_600.0];
 /// How fast a rate's floor sinks as the window grows: a trickle that is nothing for a second adds up over a day.
 const FLOOR_DECAY: f64 = 0.6;
 /// The averages that a window needs before it has thresholds of its own.
@@ -25,21 +26,6 @@ const ENOUGH: u32 = 8;
 /// The sandbox-seconds after which old averages begin to fade, and the least averages that a window keeps.
 const MEMORY: f64 = 1_048_576.0;
 const MIN_MEMORY: u32 = 1024;
-
-/// What kind of number a column holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Unit {
-    /// An amount too small to matter.
-    pub floor: f64,
-    /// Whether it is an amount held, and not a rate.
-    pub gauge: bool,
-    /// Whether its spread says how bursty the work is.
-    pub sets_width: bool,
-    /// Whether it rises with almost any work, so that an alert should rather blame another anomalous column.
-    pub general: bool,
-    /// Whether it counts irreversible harm that can be over within a second, as deletes do.
-    pub destroys: bool,
-}
 
 /// Where a signal usually lies, from second to second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -58,27 +44,29 @@ pub struct Band {
 
 /// All that has been learned about one column.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Column {
+pub struct ColumnStats {
     /// The first seconds of each sandbox, which are unlike the rest.
-    start: Norm,
-    windows: [Norm; WINDOWS.len()],
+    start: Distribution,
+    windows: [Distribution; WINDOWS.len()],
     /// The highest value that a person has declared normal.
     accepted: f64,
 }
 
-impl Column {
-    pub fn is_sound(&self) -> bool {
-        self.accepted >= 0.0 && self.start.is_sound() && self.windows.iter().all(Norm::is_sound)
+impl ColumnStats {
+    pub fn is_valid(&self) -> bool {
+        self.accepted >= 0.0
+            && self.start.is_valid()
+            && self.windows.iter().all(Distribution::is_valid)
     }
 
     /// The mean over `window`, or the one-second mean while that window has too few samples.
     fn mean(&self, window: usize) -> f64 {
-        let norm = &self.windows[window];
-        if norm.count() >= ENOUGH { norm.mean() } else { self.seconds().mean() }
+        let distribution = &self.windows[window];
+        if distribution.count() >= ENOUGH { distribution.mean() } else { self.seconds().mean() }
     }
 
     /// The distribution of one-second values. Falls back on start-up seconds, which are all that short sandboxes have.
-    fn seconds(&self) -> &Norm {
+    fn seconds(&self) -> &Distribution {
         if self.windows[0].count() >= ENOUGH { &self.windows[0] } else { &self.start }
     }
 }
@@ -86,25 +74,25 @@ impl Column {
 /// The learned rates of all the sandboxes of a baseline.
 #[derive(Clone, Debug)]
 pub struct Rates {
-    units: Vec<Unit>,
+    units: Vec<ColumnKind>,
     floors: Vec<[f64; WINDOWS.len()]>,
-    columns: Vec<Column>,
+    columns: Vec<ColumnStats>,
     /// The fields below are derived from the columns periodically, since that is too costly for every tick.
     settings: BaselineSettings,
-    policy: Policy,
-    limits: Vec<Option<[Limit; WINDOWS.len()]>>,
+    sensitivity: Sensitivity,
+    bounds: Vec<Option<[LevelThresholds; WINDOWS.len()]>>,
     warm: bool,
-    lessons_until_refresh: u32,
+    updates_until_refresh: u32,
 }
 
 impl Rates {
-    pub fn new(units: Vec<Unit>) -> Self {
-        let columns = vec![Column::default(); units.len()];
+    pub fn new(units: Vec<ColumnKind>) -> Self {
+        let columns = vec![ColumnStats::default(); units.len()];
         Self::with_columns(units, columns)
     }
 
-    pub fn with_columns(units: Vec<Unit>, columns: Vec<Column>) -> Self {
-        let floors = |unit: &Unit| {
+    pub fn with_columns(units: Vec<ColumnKind>, columns: Vec<ColumnStats>) -> Self {
+        let floors = |unit: &ColumnKind| {
             WINDOWS
                 .map(|window| unit.floor / if unit.gauge { 1.0 } else { window.powf(FLOOR_DECAY) })
         };
@@ -113,11 +101,11 @@ impl Rates {
             floors: units.iter().map(floors).collect(),
             units,
             columns,
-            policy: Policy::new(&settings, 0.0),
+            sensitivity: Sensitivity::new(&settings, 0.0),
             settings,
-            limits: Vec::new(),
+            bounds: Vec::new(),
             warm: false,
-            lessons_until_refresh: 0,
+            updates_until_refresh: 0,
         };
         rates.refresh();
         rates
@@ -127,22 +115,23 @@ impl Rates {
         &self.settings
     }
 
-    pub fn columns(&self) -> &[Column] {
+    pub fn columns(&self) -> &[ColumnStats] {
         &self.columns
     }
 
     /// From 0 for a steady baseline to 1 for a bursty one.
     pub fn width(&self) -> f64 {
-        self.policy.width
+        self.sensitivity.width
     }
 
     /// The seconds that a departure must last for a warning.
     pub fn persistence(&self) -> u32 {
-        self.policy.persistence
+        self.sensitivity.persistence
     }
 
     pub fn band(&self, column: usize) -> Option<Band> {
-        let Limit { levels: [high, warning, critical], floor, .. } = self.limits[column]?[0];
+        let LevelThresholds { levels: [high, warning, critical], floor, .. } =
+            self.bounds[column]?[0];
         let seconds = self.columns[column].seconds();
         let low = (seconds.bottom().exp_m1() * floor).min(seconds.mean());
         Some(Band { mean: seconds.mean(), low, high, warning, critical })
@@ -150,16 +139,16 @@ impl Rates {
 
     /// Brings the thresholds up to date, if they are not.
     pub fn prepare(&mut self, settings: &BaselineSettings, warm: bool) {
-        if self.lessons_until_refresh == 0 || self.warm != warm || self.settings != *settings {
+        if self.updates_until_refresh == 0 || self.warm != warm || self.settings != *settings {
             self.settings.clone_from(settings);
             self.warm = warm;
             self.refresh();
         }
     }
 
-    /// Takes as normal the values that `watch` saw in its last departure.
-    pub fn accept(&mut self, watch: &Watch) {
-        for (column, &peak) in self.columns.iter_mut().zip(watch.peaks()) {
+    /// Takes as normal the values that `averages` saw in its last departure.
+    pub fn accept(&mut self, averages: &Averages) {
+        for (column, &peak) in self.columns.iter_mut().zip(averages.peaks()) {
             column.accepted = column.accepted.max(peak);
         }
         self.refresh();
@@ -168,7 +157,11 @@ impl Rates {
     pub fn merge(&mut self, other: &Self) {
         for (column, other) in self.columns.iter_mut().zip(&other.columns) {
             column.start.merge(&other.start);
-            column.windows.iter_mut().zip(&other.windows).for_each(|(norm, more)| norm.merge(more));
+            column
+                .windows
+                .iter_mut()
+                .zip(&other.windows)
+                .for_each(|(distribution, more)| distribution.merge(more));
             column.accepted = column.accepted.max(other.accepted);
         }
         self.refresh();
@@ -182,30 +175,31 @@ impl Rates {
             self.columns.iter_mut().zip(&self.floors).zip(row)
         {
             if !value.is_nan() {
-                let norm =
+                let distribution =
                     if window.is_some() { &mut column.windows[at] } else { &mut column.start };
-                norm.learn(value, lasting, floors[at], memory);
+                distribution.learn(value, lasting, floors[at], memory);
             }
         }
-        self.lessons_until_refresh = self.lessons_until_refresh.saturating_sub(1);
+        self.updates_until_refresh = self.updates_until_refresh.saturating_sub(1);
     }
 
     fn refresh(&mut self) {
-        let pacers = self.columns.iter().zip(&self.units).filter(|(_, unit)| unit.sets_width);
-        let spread = pacers.map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
-        self.policy = Policy::new(&self.settings, spread);
-        self.limits = (0..self.columns.len()).map(|column| self.limits_of(column)).collect();
+        let width_columns =
+            self.columns.iter().zip(&self.units).filter(|(_, unit)| unit.sets_width);
+        let spread = width_columns.map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
+        self.sensitivity = Sensitivity::new(&self.settings, spread);
+        self.bounds = (0..self.columns.len()).map(|column| self.bounds_of(column)).collect();
         let learned = self.columns.iter().map(|column| column.windows[0].count()).max();
-        self.lessons_until_refresh = (learned.unwrap_or(0) / 16).clamp(1, 256);
+        self.updates_until_refresh = (learned.unwrap_or(0) / 16).clamp(1, 256);
     }
 
-    fn limits_of(&mut self, index: usize) -> Option<[Limit; WINDOWS.len()]> {
-        let (column, policy) = (&mut self.columns[index], &self.policy);
+    fn bounds_of(&mut self, index: usize) -> Option<[LevelThresholds; WINDOWS.len()]> {
+        let (column, sensitivity) = (&mut self.columns[index], &self.sensitivity);
         let (unit, floors, accepted) = (self.units[index], self.floors[index], column.accepted);
         // A window with too few samples uses the previous one's peak, which no longer average can exceed.
         let borrowed = |shape: Shape, anchor: Shape, floor: f64| {
             let at_peak = |shape: Shape| Shape { tail: shape.peak, ..shape };
-            policy.limit(at_peak(shape), at_peak(anchor), accepted, floor, unit)
+            sensitivity.bounds(at_peak(shape), at_peak(anchor), accepted, floor, unit)
         };
         if column.seconds().count() == 0 {
             return None;
@@ -213,21 +207,22 @@ impl Rates {
         let start = column.start.shape(0.01, 0.01);
         let (mut fallback, mut shorter_tail) = (borrowed(start, start, floors[0]), 0.0);
         Some(std::array::from_fn(|window| {
-            let norm = &mut column.windows[window];
-            if norm.count() < ENOUGH {
+            let distribution = &mut column.windows[window];
+            if distribution.count() < ENOUGH {
                 return fallback;
             }
-            let mut shape = norm.shape(if window == 0 { 0.1 } else { 0.01 }, policy.rare(window));
+            let mut shape =
+                distribution.shape(if window == 0 { 0.1 } else { 0.01 }, sensitivity.rare(window));
             shape.tail =
-                shape.tail.max((policy.carried(shorter_tail, unit) / floors[window]).ln_1p());
+                shape.tail.max((sensitivity.carried(shorter_tail, unit) / floors[window]).ln_1p());
             shape.peak = shape.peak.max(shape.tail);
             shorter_tail = shape.tail.exp_m1() * floors[window];
             if self.warm {
-                norm.anchor.get_or_insert(shape);
+                distribution.anchor.get_or_insert(shape);
             }
-            let anchor = norm.anchor.unwrap_or(shape);
+            let anchor = distribution.anchor.unwrap_or(shape);
             fallback = borrowed(shape, anchor, floors[window]);
-            policy.limit(shape, anchor, accepted, floors[window], unit)
+            sensitivity.bounds(shape, anchor, accepted, floors[window], unit)
         }))
     }
 }

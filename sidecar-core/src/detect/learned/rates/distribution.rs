@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::histogram::Histogram;
+use super::histogram::LogHistogram;
 
 /// How many standard deviations a normal distribution's 90th percentile lies above its median.
 const Z_90: f64 = 1.2816;
@@ -33,18 +33,18 @@ impl Shape {
 
 /// The learned averages.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Norm {
+pub struct Distribution {
     count: u32,
     mean: f64,
-    averages: Histogram,
+    averages: LogHistogram,
     /// The minimum of each three consecutive averages: the sustained level, which a lone burst does not move.
-    lasting: Histogram,
+    lasting: LogHistogram,
     /// The shape when it was first known, from which drift is measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anchor: Option<Shape>,
 }
 
-impl Norm {
+impl Distribution {
     /// Takes in one average. Once `memory` of them are held, the old ones fade.
     pub fn learn(&mut self, value: f64, lasting: f64, floor: f64, memory: u32) {
         while self.count >= memory {
@@ -98,7 +98,7 @@ impl Norm {
         self.anchor = self.anchor.into_iter().chain(other.anchor).reduce(Shape::widest);
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.mean >= 0.0 && self.averages.is_sound() && self.lasting.is_sound()
+    pub fn is_valid(&self) -> bool {
+        self.mean >= 0.0 && self.averages.is_valid() && self.lasting.is_valid()
     }
 }

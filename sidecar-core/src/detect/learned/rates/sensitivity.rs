@@ -2,8 +2,8 @@
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::norm::Shape;
-use super::{Unit, WINDOWS};
+use super::column::{ColumnKind, WINDOWS};
+use super::distribution::Shape;
 use crate::config::{BaselineSettings, Detector};
 use crate::model::Signal;
 
@@ -29,7 +29,7 @@ const SUSPICION: f64 = 1.25;
 
 /// The thresholds of one signal over one window, in the signal's own unit.
 #[derive(Clone, Copy, Debug)]
-pub struct Limit {
+pub struct LevelThresholds {
     /// Where `info`, `warning` and `critical` begin.
     pub levels: [f64; 3],
     /// The highest value that is learned at once. It ignores accepted values, so that they do not widen the baseline.
@@ -40,7 +40,7 @@ pub struct Limit {
     pub shape: Shape,
 }
 
-impl Limit {
+impl LevelThresholds {
     /// The Z-score of `value`.
     pub fn score(&self, value: f64) -> f64 {
         ((value / self.floor).ln_1p() - self.shape.centre) / self.shape.deviation
@@ -49,7 +49,7 @@ impl Limit {
 
 /// The settings, worked out for a baseline of a given width.
 #[derive(Clone, Debug)]
-pub struct Policy {
+pub struct Sensitivity {
     /// From 0 for a steady baseline to 1 for a bursty one.
     pub width: f64,
     /// For each window and level, how many averages in a row must pass the threshold.
@@ -64,19 +64,19 @@ pub struct Policy {
     budget: f64,
 }
 
-impl Policy {
+impl Sensitivity {
     /// `spread` is the logarithm of the ratio of busy to calm seconds.
     pub fn new(settings: &BaselineSettings, spread: f64) -> Self {
         let width = (spread - STEADY_SPREAD.ln()) / (WIDE_SPREAD / STEADY_SPREAD).ln();
         let width = width.clamp(0.0, 1.0);
         let caution = caution(settings.false_alerts_per_day);
         let margin = |given: Option<f64>, usual: f64| given.map_or(usual.ln() * caution, f64::ln);
-        let margins = ladder(
+        let margins = ordered_levels(
             margin(settings.warning_ratio, WARNING_RATIO),
             margin(settings.critical_ratio, CRITICAL_RATIO),
             settings.critical_ratio.is_some(),
         );
-        let scores = ladder(
+        let scores = ordered_levels(
             settings.warning_z.unwrap_or(WARNING_Z * caution),
             settings.critical_z.unwrap_or(CRITICAL_Z * caution),
             settings.critical_z.is_some(),
@@ -116,20 +116,20 @@ impl Policy {
     }
 
     /// The least tail of a window, given that of the window before. Both are in the signal's own unit.
-    pub fn carried(&self, shorter_tail: f64, unit: Unit) -> f64 {
+    pub fn carried(&self, shorter_tail: f64, unit: ColumnKind) -> f64 {
         // A gauge carries over in full, since holding an amount for longer takes no further work.
         shorter_tail * self.width * if unit.gauge { 1.0 } else { WIDE_CARRY }
     }
 
     /// The thresholds for `shape`, no further above those for `anchor` than drift allows, and clear of `accepted`.
-    pub fn limit(
+    pub fn bounds(
         &self,
         shape: Shape,
         anchor: Shape,
         accepted: f64,
         floor: f64,
-        unit: Unit,
-    ) -> Limit {
+        unit: ColumnKind,
+    ) -> LevelThresholds {
         let accepted = (accepted / floor).ln_1p();
         let learned = |level: usize, margin: f64| {
             let of = |shape: Shape| {
@@ -145,12 +145,12 @@ impl Policy {
         let levels = [0, 1, 2].map(|level| threshold(level, 1.0));
         let share = RISING_MARGIN + (1.0 - RISING_MARGIN) * self.width;
         let rising = if unit.gauge { threshold(2, share).max(levels[1]) } else { levels[2] };
-        Limit { levels, learnable, rising, floor, shape }
+        LevelThresholds { levels, learnable, rising, floor, shape }
     }
 }
 
 /// The thresholds of all three levels, in order even where the two given are not.
-fn ladder(warning: f64, critical: f64, critical_is_given: bool) -> [f64; 3] {
+fn ordered_levels(warning: f64, critical: f64, critical_is_given: bool) -> [f64; 3] {
     let critical = if critical_is_given { critical } else { critical.max(warning) };
     let warning = warning.min(critical);
     [warning / 2.0, warning, critical]

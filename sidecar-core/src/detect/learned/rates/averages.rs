@@ -1,7 +1,8 @@
 //! One sandbox's running averages, evaluated against the learned rates and then added to them.
 
-use super::policy::Limit;
-use super::{Rates, WINDOWS};
+use super::Rates;
+use super::column::WINDOWS;
+use super::sensitivity::LevelThresholds;
 use crate::model::Level;
 
 /// A sandbox's first seconds, in which loading its programs makes a burst.
@@ -43,7 +44,7 @@ pub struct Departure {
 
 /// One column in one window.
 #[derive(Clone, Copy, Debug, Default)]
-struct Cell {
+struct RunningAverage {
     sum: f64,
     covered: f64,
     /// The last three averages, newest first.
@@ -52,7 +53,7 @@ struct Cell {
     runs: [u32; 3],
 }
 
-impl Cell {
+impl RunningAverage {
     /// Ends the average, and returns it with the least of the last three.
     fn close(&mut self) -> (f64, f64) {
         let value = self.sum / self.covered;
@@ -61,16 +62,16 @@ impl Cell {
         (value, self.last.into_iter().fold(f64::INFINITY, f64::min))
     }
 
-    fn thresholds(&self, limit: &Limit) -> [f64; 3] {
-        let [info, warning, critical] = limit.levels;
+    fn thresholds(&self, bounds: &LevelThresholds) -> [f64; 3] {
+        let [info, warning, critical] = bounds.levels;
         let rising = self.last[0] > self.last[1] * RISE;
-        [info, warning, if rising { limit.rising } else { critical }]
+        [info, warning, if rising { bounds.rising } else { critical }]
     }
 }
 
 #[derive(Clone, Debug, Default)]
-struct Window {
-    cells: Vec<Cell>,
+struct AverageWindow {
+    cells: Vec<RunningAverage>,
     elapsed: f64,
     /// Whether the average under way covers time in which the sandbox was alerting.
     tainted: bool,
@@ -80,7 +81,7 @@ struct Window {
     departure: Option<Departure>,
 }
 
-impl Window {
+impl AverageWindow {
     fn release(&mut self, rates: &mut Rates, index: usize) {
         for row in std::mem::take(&mut self.held) {
             rates.learn(
@@ -93,15 +94,15 @@ impl Window {
 
 /// One sandbox's state in the rate detectors.
 #[derive(Clone, Debug, Default)]
-pub struct Watch {
+pub struct Averages {
     age: f64,
-    windows: [Window; WINDOWS.len()],
+    windows: [AverageWindow; WINDOWS.len()],
     row: Vec<(f64, f64)>,
     scores: Vec<f64>,
     peaks: Vec<f64>,
 }
 
-impl Watch {
+impl Averages {
     /// Evaluates a tick, learns from it if it may, and returns the worst departure that stands.
     pub fn step(&mut self, rates: &mut Rates, step: TickInput<'_>) -> Option<Departure> {
         self.age += step.seconds;
@@ -111,7 +112,7 @@ impl Watch {
         let lengths = if starting { &WINDOWS[..1] } else { &WINDOWS };
         for (index, length) in lengths.iter().enumerate() {
             let window = &mut self.windows[index];
-            window.cells.resize(step.values.len(), Cell::default());
+            window.cells.resize(step.values.len(), RunningAverage::default());
             window.elapsed += step.seconds;
             window.tainted |= step.alerting;
             window.warned |= step.warned;
@@ -127,10 +128,10 @@ impl Watch {
             // Ticks jitter, so a window ends with the tick nearest to its end. A long tick is still only one average.
             if window.elapsed >= length - 0.5 {
                 self.row.clear();
-                self.row.extend(window.cells.iter_mut().map(Cell::close));
+                self.row.extend(window.cells.iter_mut().map(RunningAverage::close));
                 window.elapsed = 0.0;
                 let usual = self.evaluate(rates, index, step.suspect, starting);
-                self.teach(rates, index, usual, starting);
+                self.learn(rates, index, usual, starting);
                 if starting {
                     // Discard start-up averages, so that a long start does not look like sustained load.
                     self.windows[index].cells.iter_mut().for_each(|cell| cell.last = [0.0; 3]);
@@ -141,13 +142,13 @@ impl Watch {
         let worst =
             departures.reduce(|worst, next| if next.level > worst.level { next } else { worst });
         if step.alerting || worst.is_some_and(|worst| worst.level >= Level::Warning) {
-            self.disown();
+            self.discard_held();
         }
         worst
     }
 
     /// Discards the averages that are waiting to be learned, since they led to an alert.
-    fn disown(&mut self) {
+    fn discard_held(&mut self) {
         for window in &mut self.windows {
             window.held = Vec::new();
             window.tainted |= window.elapsed > 0.0;
@@ -157,31 +158,31 @@ impl Watch {
     /// Counts the averages that have just ended towards each level, and says whether all of them are usual.
     fn evaluate(&mut self, rates: &Rates, index: usize, suspect: bool, starting: bool) -> bool {
         let window = &mut self.windows[index];
-        let needed = rates.policy.needed[index];
-        let weight = if suspect { rates.policy.suspicion } else { 1.0 };
+        let needed = rates.sensitivity.needed[index];
+        let weight = if suspect { rates.sensitivity.suspicion } else { 1.0 };
         let mut usual = true;
         window.departure = None;
         for (column, cell) in window.cells.iter_mut().enumerate() {
             let value = cell.last[0];
-            let Some(limits) = rates.limits[column].as_ref().filter(|_| rates.warm) else {
+            let Some(bounds) = rates.bounds[column].as_ref().filter(|_| rates.warm) else {
                 cell.runs = [0; 3];
                 continue;
             };
-            let limit = &limits[index];
+            let bounds = &bounds[index];
             if index == 0 {
-                self.scores[column] = limit.score(value);
+                self.scores[column] = bounds.score(value);
             }
-            let thresholds = cell.thresholds(limit).map(|threshold| threshold / weight);
+            let thresholds = cell.thresholds(bounds).map(|threshold| threshold / weight);
             for (run, threshold) in cell.runs.iter_mut().zip(thresholds) {
                 *run = if value > threshold { run.saturating_add(1) } else { 0 };
             }
-            usual &= value.is_nan() || value <= limit.learnable;
+            usual &= value.is_nan() || value <= bounds.learnable;
             if starting {
                 // Start-up seconds count only towards `critical`, and so only if the load continues.
                 cell.runs[..2].fill(0);
             }
             // A clean-up seen in learning is too brief to move the baseline's tail, so compare with the peak too.
-            let most = || limit.levels[2].max(limit.shape.peak.exp_m1() * limit.floor);
+            let most = || bounds.levels[2].max(bounds.shape.peak.exp_m1() * bounds.floor);
             let sudden = rates.units[column].destroys
                 && index == 0
                 && !starting
@@ -189,7 +190,7 @@ impl Watch {
             let lasted = (0..3).rev().find(|&level| cell.runs[level] >= needed[level]);
             let Some(level) = sudden.then_some(2).or(lasted) else { continue };
             self.peaks[column] = cell.last.into_iter().fold(self.peaks[column], f64::max);
-            let excess = (value + limit.floor) / (thresholds[level] + limit.floor);
+            let excess = (value + bounds.floor) / (thresholds[level] + bounds.floor);
             let rank = (Level::ALL[level], !rates.units[column].general, excess);
             if window.departure.is_none_or(|worst| rank > worst.rank) {
                 window.departure = Some(Departure {
@@ -198,9 +199,9 @@ impl Watch {
                     window: index,
                     value,
                     seconds: f64::from(cell.runs[level]) * WINDOWS[index],
-                    mean: rates.columns[column].mean(index).min(limit.levels[0]),
-                    threshold: limit.levels[0],
-                    score: limit.score(value),
+                    mean: rates.columns[column].mean(index).min(bounds.levels[0]),
+                    threshold: bounds.levels[0],
+                    score: bounds.score(value),
                     rank,
                 });
             }
@@ -209,7 +210,7 @@ impl Watch {
     }
 
     /// Learns usual averages at once, and unusual ones only when they have passed without an alert.
-    fn teach(&mut self, rates: &mut Rates, index: usize, usual: bool, starting: bool) {
+    fn learn(&mut self, rates: &mut Rates, index: usize, usual: bool, starting: bool) {
         let window = &mut self.windows[index];
         let tainted = std::mem::take(&mut window.tainted);
         let warned = std::mem::take(&mut window.warned);
@@ -235,9 +236,9 @@ impl Watch {
 
     /// The highest Z-score of the column's latest averages, over the windows longer than a second.
     pub fn average_score(&self, rates: &Rates, column: usize) -> Option<f64> {
-        let windows = self.windows.iter().zip(rates.limits[column].as_ref()?).skip(1);
+        let windows = self.windows.iter().zip(rates.bounds[column].as_ref()?).skip(1);
         let scores = windows
-            .filter_map(|(window, limit)| Some(limit.score(window.cells.get(column)?.last[0])));
+            .filter_map(|(window, bounds)| Some(bounds.score(window.cells.get(column)?.last[0])));
         scores.filter(|score| !score.is_nan()).reduce(f64::max)
     }
 

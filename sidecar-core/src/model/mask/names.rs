@@ -1,0 +1,70 @@
+//! The names that mean a secret, and how to scan text for a name.
+
+/// Names that mean a secret however they are joined to what goes before, as in `PGPASSWORD` or `accessToken`.
+const ENDINGS: [&str; 15] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "accountkey",
+    "credential",
+    "credentials",
+    "authorization",
+    "cookie",
+    "bearer",
+];
+/// Names that mean a secret only as a word of their own, as in `DB_PASS` and unlike `bypass`.
+const WORDS: [&str; 5] = ["pass", "auth", "pat", "jwt", "passin"];
+/// Words that make a `key` a secret one, as in `--api-key` and unlike `sort --key`.
+const KINDS_OF_KEY: [&str; 12] = [
+    "api",
+    "access",
+    "secret",
+    "private",
+    "auth",
+    "account",
+    "license",
+    "master",
+    "encryption",
+    "signing",
+    "subscription",
+    "app",
+];
+
+pub fn ends_with(text: &str, ending: &str) -> bool {
+    let start = text.len().checked_sub(ending.len());
+    start.is_some_and(|start| text.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes()))
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    let (before, word) = name.rsplit_once(['-', '_', '.']).unwrap_or(("", name));
+    let is = |known: &&str| word.eq_ignore_ascii_case(known);
+    let shouted = !before.is_empty() && !name.contains(|c: char| c.is_ascii_lowercase());
+    !name.starts_with("--no-")
+        && (ENDINGS.iter().any(|ending| ends_with(word, ending))
+            || WORDS.iter().any(is)
+            || shouted && ["key", "pwd"].iter().any(is)
+            || is(&"key") && KINDS_OF_KEY.iter().any(|kind| ends_with(before, kind)))
+}
+
+/// `pwd` is a password unless it holds a folder. As `;Pwd`, in a connection string, it always is one.
+pub fn is_pwd(name: &str, before: Option<u8>, value: &str) -> bool {
+    let is_folder =
+        || value.trim_start_matches([' ', '"', '\'', '\\']).starts_with(['/', '.', '~', '$', '`']);
+    name.trim_start_matches('-').eq_ignore_ascii_case("pwd")
+        && (name == "Pwd" && before == Some(b';') || !is_folder())
+}
+
+pub fn in_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_.".contains(byte)
+}
+
+/// Where the run of bytes from `start` on that pass `test` ends.
+pub fn run(bytes: &[u8], start: usize, test: impl Fn(&u8) -> bool) -> usize {
+    start + bytes[start..].iter().take_while(|byte| test(byte)).count()
+}
