@@ -1,10 +1,8 @@
 //! A rule: which events it matches, and what happens when one does.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
+use super::{EndpointPattern, NamePattern, PathPattern};
 use crate::model::syscall::Syscall;
 use crate::model::{Act, Level};
 
@@ -123,44 +121,5 @@ impl Scope {
             Self::OutsideWork => "outside_work",
             Self::HostMount => "host_mount",
         }
-    }
-}
-
-/// A valid glob over whole paths, which starts with `/` or `**`.
-///
-/// Its syntax is globset's with `literal_separator` and `backslash_escape`, less `{a,b}`, which is expanded beforehand.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PathPattern(pub String);
-
-/// A domain name in lower case and without a final dot, in which `*` stands for any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamePattern(pub String);
-
-/// A set of addresses and ports.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EndpointPattern {
-    /// The addresses.
-    pub host: Host,
-    /// The ports.
-    pub ports: RangeInclusive<u16>,
-}
-
-/// A set of addresses.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Host {
-    /// Every address.
-    Any,
-    /// A network, or one address. An IPv4-mapped one is held as IPv4.
-    Network(IpNet),
-    /// The addresses that the sandbox's resolver gave for these names.
-    Name(NamePattern),
-    /// The addresses of other sandboxes, written `@sandboxes`.
-    Sandboxes,
-}
-
-impl NamePattern {
-    /// Whether it covers `name`, which is in lower case and has no final dot.
-    pub fn matches(&self, name: &str) -> bool {
-        super::pattern::wildcard(&self.0, name)
     }
 }

@@ -6,12 +6,44 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::config::error::quoted;
-use crate::config::{EndpointPattern, Host, NamePattern};
 
 const LOOPBACK: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 0)), 8),
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::LOCALHOST), 128),
 ];
+
+/// A domain name in lower case and without a final dot, in which `*` stands for any run of characters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamePattern(pub String);
+
+/// A set of addresses and ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndpointPattern {
+    /// The addresses.
+    pub host: Host,
+    /// The ports.
+    pub ports: RangeInclusive<u16>,
+}
+
+/// A set of addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// Every address.
+    Any,
+    /// A network, or one address. An IPv4-mapped one is held as IPv4.
+    Network(IpNet),
+    /// The addresses that the sandbox's resolver gave for these names.
+    Name(NamePattern),
+    /// The addresses of other sandboxes, written `@sandboxes`.
+    Sandboxes,
+}
+
+impl NamePattern {
+    /// Whether it covers `name`, which is in lower case and has no final dot.
+    pub fn matches(&self, name: &str) -> bool {
+        super::wildcard(&self.0, name)
+    }
+}
 
 /// The destinations that `text` stands for in a `connect` rule.
 pub fn destinations(text: &str) -> Result<Vec<EndpointPattern>, String> {

@@ -1,9 +1,14 @@
 //! Path patterns, and work folders.
 
-use crate::config::PathPattern;
 use crate::config::error::quoted;
 
 const HOMES: [&str; 2] = ["/root", "/home/*"];
+
+/// A valid glob over whole paths, which starts with `/` or `**`.
+///
+/// Its syntax is globset's with `literal_separator` and `backslash_escape`, less `{a,b}`, which is expanded beforehand.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern(pub String);
 
 /// The globs over whole paths that `text`, which has no braces left, stands for.
 pub fn patterns(text: &str) -> Result<Vec<PathPattern>, String> {

@@ -2,6 +2,7 @@
 
 mod engine;
 pub mod file;
+mod limits;
 mod profile;
 mod rule;
 mod sink;
@@ -42,7 +43,7 @@ const DAEMON: Section = Section {
 pub(super) const SECTIONS: [&Section; 8] = [
     &profile::PROFILE,
     &rule::RULE,
-    &profile::LIMITS,
+    &limits::LIMITS,
     &profile::MATCH,
     &DAEMON,
     &sink::SINK,

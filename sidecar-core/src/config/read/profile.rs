@@ -1,14 +1,13 @@
 //! Reads a `[[profile]]`.
 
 use std::str::FromStr;
-use std::time::Duration;
 
-use super::value::Value;
-use super::{Result, Section, engine, rule};
+use super::value::{Value, span};
+use super::{Result, Section, engine, limits, rule};
 use crate::config::error::suggestion;
 use crate::config::pattern::path;
-use crate::config::units::{Rate, Size, Span};
-use crate::config::{Host, LabelGlob, Limits, Match, Profile, Rule, Target, bounds};
+use crate::config::units::Span;
+use crate::config::{Host, LabelGlob, Match, Profile, Rule, Target, bounds};
 use crate::model::OnCritical;
 
 pub const PROFILE: Section = Section {
@@ -32,23 +31,6 @@ pub const MATCH: Section = Section {
     header: "match = { … }",
     keys: &["names", "images", "labels", "cgroups", "namespaces"],
 };
-pub const LIMITS: Section = Section {
-    header: "[profile.limits]",
-    keys: &[
-        "memory",
-        "tasks",
-        "cpu_time",
-        "disk_written",
-        "bytes_sent",
-        "bandwidth",
-        "lifetime",
-        "idle",
-    ],
-};
-
-/// The most tasks that Linux allows.
-const PID_MAX: u64 = 1 << 22;
-
 pub fn profile(value: Value<'_>) -> Result<Profile> {
     let table = value.table(&PROFILE)?;
     let usual = Profile::built_in(&super::name(&table, value)?, OnCritical::Pause);
@@ -69,39 +51,9 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
         work: table.read("work", work)?.unwrap_or_default(),
         executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
-        limits: table.read("limits", limits)?.unwrap_or_default(),
+        limits: table.read("limits", limits::limits)?.unwrap_or_default(),
         rules: rules(&written, default_rules)?,
         line: value.line(),
-    })
-}
-
-/// Rejects zero: in other tools it often means "no limit", but here it would stop every sandbox at once.
-fn above_zero<T: Default + PartialEq>(value: Value<'_>, amount: T) -> Result<T> {
-    if amount == T::default() {
-        return Err(value.problem(format!(
-            "{} cannot be zero; to do without it, leave the key out",
-            value.key
-        )));
-    }
-    Ok(amount)
-}
-
-pub fn span(value: Value<'_>) -> Result<Duration> {
-    above_zero(value, value.parse::<Span>()?.0)
-}
-
-fn limits(value: Value<'_>) -> Result<Limits> {
-    let table = value.table(&LIMITS)?;
-    let size = |value: Value<'_>| Ok(value.parse::<Size>()?.0);
-    Ok(Limits {
-        memory: table.read("memory", |value| above_zero(value, size(value)?))?,
-        tasks: table.read("tasks", |value| value.number(1..=PID_MAX))?,
-        cpu_time: table.read("cpu_time", span)?,
-        disk_written: table.read("disk_written", size)?,
-        bytes_sent: table.read("bytes_sent", size)?,
-        bandwidth: table.read("bandwidth", |value| above_zero(value, value.parse::<Rate>()?.0))?,
-        lifetime: table.read("lifetime", span)?,
-        idle: table.read("idle", span)?,
     })
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::value::{Source, Table, Value};
-use super::{Result, Section, profile, syntax};
+use super::value::{Source, Table, Value, span};
+use super::{Result, Section, syntax};
 use crate::config::pattern::{self, endpoint, path, syscall};
 use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
 use crate::model::{Act, Level, text};
@@ -102,7 +102,7 @@ fn with_subject(
             .unwrap_or(Level::Warning),
         deny: table.read("deny", Value::flag)?.unwrap_or(false),
         count: table.read("count", |value| value.number(1..=u32::MAX.into()))?.unwrap_or(1) as u32,
-        within: table.read("within", profile::span)?,
+        within: table.read("within", span)?,
         distinct: table.read("distinct", Value::flag)?.unwrap_or(false),
         scope: table
             .read("scope", |value| value.choice(&Scope::ALL, Scope::name))?

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
@@ -10,6 +11,7 @@ use toml::de::DeValue;
 
 use super::{Problem, Result, SECTIONS, Section};
 use crate::config::error::{quoted, suggestion};
+use crate::config::units::Span;
 use crate::model::text::abridged;
 
 /// Spellings from other tools, and the sidecar values that they stand for.
@@ -211,6 +213,21 @@ impl<'a> Value<'a> {
             Problem::new(self.source.line(start), reworded(key, error.message()))
         })
     }
+}
+
+/// Rejects zero: in other tools it often means "no limit", but here it would stop every sandbox at once.
+pub fn above_zero<T: Default + PartialEq>(value: Value<'_>, amount: T) -> Result<T> {
+    if amount == T::default() {
+        return Err(value.problem(format!(
+            "{} cannot be zero; to do without it, leave the key out",
+            value.key
+        )));
+    }
+    Ok(amount)
+}
+
+pub fn span(value: Value<'_>) -> Result<Duration> {
+    above_zero(value, value.parse::<Span>()?.0)
 }
 
 fn plain_word(text: &str) -> String {
