@@ -64,6 +64,13 @@ fn every_way_of_saving_one_table_gives_the_same_numbers() {
 }
 
 #[test]
+fn what_is_not_utf_8_is_read_as_windows_1252() {
+    let table = read(b"co\xfbt\n\x801\n\x802\n", None).unwrap();
+    assert_eq!(column(&table, 0), [Some(1.0), Some(2.0)]);
+    assert_eq!(table.names, ["coût"]);
+}
+
+#[test]
 fn gaps_stay_gaps_and_what_is_left_out_is_said() {
     let table = read("a,b,host\n1,,x\n2,NaN,x\n3,#DIV/0!,x\n4,5,x\n", None).unwrap();
     assert_eq!(column(&table, 1), [None, None, None, Some(5.0)]);

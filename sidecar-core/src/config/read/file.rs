@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use rustix::fs::OFlags;
 
 use super::{Problem, Result};
@@ -56,31 +57,29 @@ pub(super) fn check_size(bytes: usize) -> Result<()> {
 }
 
 fn decode(bytes: &[u8]) -> Result<String> {
-    let not_text =
-        |line| Problem::new(line, "this is not UTF-8 or UTF-16 text; save the config as UTF-8");
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return eight_bit(bytes).map_err(not_text),
+    // A BOM overrides this. TOML starts with an ASCII character, which in UTF-16 has a zero byte.
+    let assumed = match bytes {
+        [1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let (pairs, odd) = bytes.as_chunks();
-    let text: Option<String> =
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(|c| c.ok()).collect();
-    text.filter(|text| odd.is_empty() && !text.contains('\0')).ok_or_else(|| not_text(0))
+    let (text, _, has_errors) = assumed.decode(bytes);
+    let is_damaged = |line: &str| line.contains('\0') || has_errors && has_bad_byte_in_code(line);
+    match text.lines().position(is_damaged) {
+        Some(index) => Err(Problem::new(
+            index + 1,
+            "this is not UTF-8 or UTF-16 text; save the config as UTF-8",
+        )),
+        None => Ok(text.into_owned()),
+    }
 }
 
-/// Decodes UTF-8, or returns the first invalid line's number. Invalid bytes are tolerated only in comments.
-fn eight_bit(bytes: &[u8]) -> std::result::Result<String, usize> {
-    for (place, line) in bytes.split(|&byte| byte == b'\n').enumerate() {
-        let Some(start) = line.utf8_chunks().next() else { continue };
-        let is_quoted =
-            |text: &str| text.matches('"').count() % 2 == 1 || text.matches('\'').count() % 2 == 1;
-        let in_comment = start.valid().split_once('#').is_some_and(|(code, _)| !is_quoted(code));
-        if line.contains(&0) || !(start.invalid().is_empty() || in_comment) {
-            return Err(place + 1);
-        }
-    }
-    Ok(String::from_utf8_lossy(bytes).into_owned())
+/// Bytes of another encoding do no harm in a comment, but would change what a value means.
+fn has_bad_byte_in_code(line: &str) -> bool {
+    let Some((before, _)) = line.split_once(char::REPLACEMENT_CHARACTER) else { return false };
+    let is_quoted =
+        |text: &str| text.matches('"').count() % 2 == 1 || text.matches('\'').count() % 2 == 1;
+    before.split_once('#').is_none_or(|(code, _)| is_quoted(code))
 }
 
 /// Drops what editors and web pages add: a BOM, other line ends, an end-of-file mark, and no-break spaces as indent.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use encoding_rs::{UTF_8, WINDOWS_1252};
 use sidecar_core::model::text::number;
 
 use super::Fault;
@@ -114,23 +115,15 @@ fn check_size(line: usize, record: &csv::StringRecord) -> Result<(), Fault> {
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        // What is not UTF-8 is an old Windows code page, in which only names can come out wrong.
-        _ => String::from_utf8(bytes)
-            .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect()),
-    };
+    // A BOM overrides this. Under the wrong Windows code page, only names can come out wrong.
+    let assumed = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let (text, ..) = assumed.decode(&bytes);
     if text.contains('\0') {
         return Err(Fault::new(
             "this is not text; unpack it if it is an archive, or save it as CSV if it is a workbook",
         ));
     }
-    Ok(text)
+    Ok(text.into_owned())
 }
 
 /// The separator that splits the most lines into the same number of cells.
