@@ -26,22 +26,29 @@ fn parse(text: &str, now: &ZonedDateTime, to_end_of_day: bool) -> Result<Timesta
         "today" => day(now.date()),
         "yesterday" => now.date().yesterday().ok().and_then(day),
         _ if text.contains(':') => {
-            (text.parse().ok()).or_else(|| local(text.parse().ok()?)).or_else(|| {
-                local(
-                    now.date()
-                        .to_datetime(Time::strptime("%H:%M", text).or_else(|_| text.parse()).ok()?),
-                )
-            })
+            text.parse().ok().or_else(|| local(civil_time(text, now.date())?))
         }
-        _ => text.parse().ok().and_then(day).or_else(|| {
-            let Span(age) = text.trim_end_matches("ago").trim_end().parse().ok()?;
-            Some(now.timestamp().checked_sub(age).unwrap_or_default().max(Timestamp::UNIX_EPOCH))
-        }),
+        _ => text.parse().ok().and_then(day).or_else(|| ago(text, now.timestamp())),
     };
     time.ok_or_else(|| {
         "write an age such as 2h, or a time such as 2026-01-05, 10:30 or 2026-01-05T10:30:00Z"
             .into()
     })
+}
+
+/// A date with a time of day, or a time of day alone, which is taken to be `today`'s.
+fn civil_time(text: &str, today: Date) -> Option<DateTime> {
+    if let Ok(time) = text.parse() {
+        return Some(time);
+    }
+    // Only strptime takes an hour of one digit.
+    let time = Time::strptime("%H:%M", text).or_else(|_| text.parse()).ok()?;
+    Some(today.to_datetime(time))
+}
+
+fn ago(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let Span(age) = text.trim_end_matches("ago").parse().ok()?;
+    Some(now.checked_sub(age).unwrap_or_default().max(Timestamp::UNIX_EPOCH))
 }
 
 #[cfg(test)]
