@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, Match, Rule, Webhook};
+use super::{BaselineSettings, Limits, Match, Rule, Webhook};
 use crate::model::{Description, OnCritical};
 
 /// The label by which a container names its profile.
@@ -71,25 +71,4 @@ impl Profile {
             None => sandbox.labels.get(PROFILE_LABEL).is_some_and(|name| name.trim() == self.name),
         }
     }
-}
-
-/// A sandbox's resource limits. Exceeding one is critical.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Limits {
-    /// Bytes of memory, without reclaimable page cache.
-    pub memory: Option<u64>,
-    /// Live processes and threads.
-    pub tasks: Option<u64>,
-    /// CPU time in all.
-    pub cpu_time: Option<Duration>,
-    /// Bytes written to disk in all.
-    pub disk_written: Option<u64>,
-    /// Bytes sent in all.
-    pub bytes_sent: Option<u64>,
-    /// Bytes a second, sent and received together.
-    pub bandwidth: Option<u64>,
-    /// Time since it started.
-    pub lifetime: Option<Duration>,
-    /// Time without doing anything.
-    pub idle: Option<Duration>,
 }

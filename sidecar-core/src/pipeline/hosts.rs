@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::detect::budget::Check;
+use crate::config::{Limit, Measure};
 use crate::model::{Cause, Endpoint, Finding, HostTraffic, Signal};
 
 /// When there are twice this many hosts, this many of the busiest are kept.
@@ -102,31 +102,39 @@ impl TrafficByHost {
 
     /// If `finding` is about traffic, adds the host that had most of it.
     pub fn name_busiest(&mut self, finding: &mut Finding) {
-        use Counter::{BytesIn, BytesOut, Connects, Requests};
-        let recent =
-            HORIZONS.iter().position(|&horizon| horizon >= finding.seconds * HORIZON_SHARE);
-        let recent = recent.unwrap_or(LIFETIME);
-        let (counters, horizon, way): (&[Counter], _, _) = match &finding.cause {
-            Cause::Signal { signal, .. } => match signal {
-                Signal::Connects => (&[Connects], recent, "to"),
-                Signal::Requests => (&[Requests], recent, "to"),
-                Signal::NetworkCalls => (&[Connects, Requests], recent, "with"),
-                Signal::BytesOut => (&[BytesOut], recent, "to"),
-                Signal::BytesIn => (&[BytesIn], recent, "from"),
-                _ => return,
-            },
-            Cause::Rule { rule } => match rule.parse() {
-                Ok(Check::BytesSent) => (&[BytesOut], LIFETIME, "to"),
-                Ok(Check::Bandwidth) => (&[BytesOut, BytesIn], 0, "with"),
-                _ => return,
-            },
-        };
+        let Some((counters, way, horizon)) = traffic_behind(finding) else { return };
         let Some(endpoint) = self.busiest(counters, horizon).cloned() else { return };
         finding.seen += &format!(", most of all {way} {endpoint}");
         finding.evidence.endpoint = Some(endpoint);
-        if finding.cause.name() == Check::BytesSent.name() {
+        if horizon == LIFETIME && matches!(finding.cause, Cause::Rule { .. }) {
             // The next alert of this limit is about a fresh allowance.
-            self.0.values_mut().for_each(|host| host.sums[LIFETIME][BytesOut as usize] = 0.0);
+            for host in self.0.values_mut() {
+                counters.iter().for_each(|&counter| host.sums[LIFETIME][counter as usize] = 0.0);
+            }
         }
     }
+}
+
+/// What a finding about traffic counts, the preposition for its host, and the horizon that it covers.
+fn traffic_behind(finding: &Finding) -> Option<(&'static [Counter], &'static str, usize)> {
+    use Counter::{BytesIn, BytesOut, Connects, Requests};
+    let (signal, horizon) = match &finding.cause {
+        Cause::Signal { signal, .. } => {
+            let covers = |&horizon: &f64| horizon >= finding.seconds * HORIZON_SHARE;
+            (*signal, HORIZONS.iter().position(covers).unwrap_or(LIFETIME))
+        }
+        Cause::Rule { rule } => match Limit::named(rule)?.row().measure {
+            Measure::Total(signal) => (signal, LIFETIME),
+            Measure::Bandwidth => return Some((&[BytesOut, BytesIn], "with", 0)),
+            _ => return None,
+        },
+    };
+    Some(match signal {
+        Signal::Connects => (&[Connects], "to", horizon),
+        Signal::Requests => (&[Requests], "to", horizon),
+        Signal::NetworkCalls => (&[Connects, Requests], "with", horizon),
+        Signal::BytesOut => (&[BytesOut], "to", horizon),
+        Signal::BytesIn => (&[BytesIn], "from", horizon),
+        _ => return None,
+    })
 }

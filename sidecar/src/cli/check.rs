@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
-use sidecar_core::config::{Config, Profile, Rule, Selection};
+use sidecar_core::config::{Config, Limit, Profile, Rule, Selection};
 use sidecar_core::model::text::{self, printable};
 use sidecar_core::policy::Rulebook;
 
@@ -80,19 +80,10 @@ fn write_profile(out: &mut impl Write, profile: &Profile, tier: Option<Tier>) ->
         profile.on_critical,
         defaults.len()
     )?;
-    let size = |bytes: Option<u64>| bytes.map(|bytes| text::bytes(bytes as f64));
-    let limits = [
-        ("memory", size(limits.memory)),
-        ("tasks", limits.tasks.map(|tasks| tasks.to_string())),
-        ("cpu_time", limits.cpu_time.map(text::span)),
-        ("disk_written", size(limits.disk_written)),
-        ("bytes_sent", size(limits.bytes_sent)),
-        ("bandwidth", size(limits.bandwidth).map(|size| size + "/s")),
-        ("lifetime", limits.lifetime.map(text::span)),
-        ("idle", limits.idle.map(text::span)),
-    ];
-    let limits: Vec<String> =
-        limits.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect();
+    let written = |&limit: &Limit| {
+        Some(format!("{} {}", limit.key(), limit.row().unit.write(limits.get(limit)?)))
+    };
+    let limits: Vec<String> = Limit::ALL.iter().filter_map(written).collect();
     writeln!(out, "Limits: {}", if limits.is_empty() { "none".into() } else { limits.join(", ") })?;
     if let Some(executor) = &profile.executor {
         writeln!(out, "Executor: {}", printable(&executor.url))?;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::measure::{Reading, Window};
-use super::{Breach, LimitStatus};
+use super::status::{Breach, LimitStatus};
+use crate::config::Limit;
 use crate::model::{Level, Resources, RuntimeProperties, Signal, Tick, text};
 
 /// Any of these is work. Syscalls alone are not, since an idle runtime's timers make them all day.
@@ -40,6 +41,7 @@ const LULL: Duration = Duration::from_secs(10);
 const BUSY_WARNING: Duration = Duration::from_secs(5 * 60);
 const BUSY_CRITICAL: Duration = Duration::from_secs(15 * 60);
 
+/// The wording in the table of limits names this too.
 const BANDWIDTH_SECONDS: u8 = 5;
 
 #[derive(Debug, Default)]
@@ -112,29 +114,21 @@ impl Activity {
         self.recent_traffic = Window::default();
     }
 
-    pub fn idle(&self, most: Duration) -> LimitStatus {
-        match self.cores.or_verdict("its CPU time and its acts") {
-            Err(verdict) => verdict,
-            Ok(_) if self.idle < most => LimitStatus::Clear,
-            Ok(_) => LimitStatus::Past(Breach::of_limit(
-                format!("did no work for {}", text::span(self.idle)),
-                &text::span(most),
-            )),
+    pub fn idle(&self, max: f64) -> LimitStatus {
+        let idle = self.idle.as_secs_f64();
+        match self.cores.or_status() {
+            Err(status) => status,
+            Ok(_) if idle < max => LimitStatus::Clear,
+            Ok(_) => LimitStatus::Past(Breach::of_limit(Limit::Idle, idle, max)),
         }
     }
 
-    pub fn bandwidth(&self, most: u64) -> LimitStatus {
-        let (mean, most) = (self.recent_traffic.mean(), most as f64);
-        match self.traffic.or_verdict("its traffic") {
-            Err(verdict) => verdict,
-            Ok(_) if mean.round() <= most => LimitStatus::inside(mean, most),
-            Ok(_) => LimitStatus::Past(Breach::of_limit(
-                format!(
-                    "sent and received {} a second over {BANDWIDTH_SECONDS}s",
-                    text::bytes(mean)
-                ),
-                &format!("{} a second", text::bytes(most)),
-            )),
+    pub fn bandwidth(&self, max: f64) -> LimitStatus {
+        let mean = self.recent_traffic.mean();
+        match self.traffic.or_status() {
+            Err(status) => status,
+            Ok(_) if mean.round() <= max => LimitStatus::inside(mean, max),
+            Ok(_) => LimitStatus::Past(Breach::of_limit(Limit::Bandwidth, mean, max)),
         }
     }
 

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use super::LimitStatus;
 use super::measure::Window;
+use super::status::LimitStatus;
 use crate::model::{Level, Room, text};
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -24,19 +24,19 @@ fn fade(span: Duration, seconds: f64) -> f64 {
 
 /// A sandbox's filesystems. Each is evaluated by itself, since the one that is filling need not be the fullest.
 #[derive(Debug, Default)]
-pub struct Disks {
-    each: Vec<Disk>,
+pub struct DiskUse {
+    each: Vec<FilesystemGrowth>,
     /// A decaying sum of bytes written, which estimates growth on filesystems whose free space is unknown.
     recent_writes: f64,
     knows_any: bool,
 }
 
-impl Disks {
+impl DiskUse {
     pub fn note(&mut self, written: Option<f64>, room: &Room, span: Duration) {
         let written = written.unwrap_or(0.0);
         for (position, free) in room.disks_free().enumerate() {
             if free.is_some() && self.each.len() <= position {
-                self.each.resize_with(position + 1, Disk::default);
+                self.each.resize_with(position + 1, FilesystemGrowth::default);
             }
             if let Some(disk) = self.each.get_mut(position) {
                 disk.note(written, free, span);
@@ -51,7 +51,7 @@ impl Disks {
     }
 
     pub fn renew(&mut self) {
-        self.each.iter_mut().for_each(Disk::renew);
+        self.each.iter_mut().for_each(FilesystemGrowth::renew);
         self.recent_writes = 0.0;
     }
 
@@ -69,12 +69,13 @@ impl Disks {
             ),
             written => LimitStatus::inside(written, WARNING),
         };
-        let rank = |verdict: &LimitStatus| match verdict {
+        let rank = |status: &LimitStatus| match status {
             LimitStatus::Past(breach) => (Some(breach.level), true),
             other => (None, matches!(other, LimitStatus::Near)),
         };
-        let verdicts = std::iter::once(unconfirmed).chain(self.each.iter().map(Disk::guard));
-        verdicts.max_by_key(rank).unwrap_or(LimitStatus::Clear)
+        let statuses =
+            std::iter::once(unconfirmed).chain(self.each.iter().map(FilesystemGrowth::guard));
+        statuses.max_by_key(rank).unwrap_or(LimitStatus::Clear)
     }
 }
 
@@ -92,7 +93,7 @@ fn evaluate_growth(growth: f64) -> LimitStatus {
 }
 
 #[derive(Debug, Default)]
-struct Disk {
+struct FilesystemGrowth {
     growth: f64,
     free: Option<f64>,
     /// Recent writes, and recent falls in free space, that the other has not confirmed yet.
@@ -106,7 +107,7 @@ struct Disk {
     leeway: Option<f64>,
 }
 
-impl Disk {
+impl FilesystemGrowth {
     fn note(&mut self, written: f64, free: Option<u64>, span: Duration) {
         let before = std::mem::replace(&mut self.free, free.map(|free| free as f64));
         let Some(free) = self.free else { return };
@@ -142,7 +143,7 @@ impl Disk {
         }
         match evaluate_growth(self.growth) {
             LimitStatus::Clear if self.rate() > 0.0 => LimitStatus::Near,
-            verdict => verdict,
+            status => status,
         }
     }
 

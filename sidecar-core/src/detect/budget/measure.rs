@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::status::LimitStatus;
+
 /// A measurement that may be missing. A brief gap, as when a cgroup is being removed, does not count as lost.
 #[derive(Debug, Default)]
 pub struct Reading {
@@ -22,13 +24,9 @@ impl Reading {
         self.grace == 0
     }
 
-    /// The value, or if it is missing, the status to give a limit on `figure`.
-    pub fn or_verdict(&self, figure: &'static str) -> Result<f64, super::LimitStatus> {
-        self.value.ok_or(if self.is_lost() {
-            super::LimitStatus::Blind(figure)
-        } else {
-            super::LimitStatus::Near
-        })
+    /// The value, or if it is missing, the status of a limit on it.
+    pub fn or_status(&self) -> Result<f64, LimitStatus> {
+        self.value.ok_or(if self.is_lost() { LimitStatus::Unmeasured } else { LimitStatus::Near })
     }
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::measure::Gauge;
-use super::{Breach, LimitStatus};
+use super::status::{Breach, LimitStatus};
+use crate::config::Limit;
 use crate::model::{Level, Room, text};
 
 /// Shares of the cgroup's limit.
@@ -43,16 +44,12 @@ impl MemoryUse {
         self.held.make_room(self.held.now.value.unwrap_or(0.0), self.hard_limit);
     }
 
-    pub fn limit(&mut self, most: u64) -> LimitStatus {
-        let most = most as f64;
-        self.held.settle(most);
-        match self.held.now.or_verdict("its memory") {
-            Err(verdict) => verdict,
-            Ok(held) if held <= most.max(self.held.leeway) => LimitStatus::inside(held, most),
-            Ok(held) => LimitStatus::Past(Breach::of_limit(
-                format!("held {} of memory", text::bytes(held)),
-                &text::bytes(most),
-            )),
+    pub fn limit(&mut self, max: f64) -> LimitStatus {
+        self.held.settle(max);
+        match self.held.now.or_status() {
+            Err(status) => status,
+            Ok(held) if held <= max.max(self.held.leeway) => LimitStatus::inside(held, max),
+            Ok(held) => LimitStatus::Past(Breach::of_limit(Limit::Memory, held, max)),
         }
     }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::guard::Guard;
 use super::measure::Gauge;
-use super::{Breach, Check, LimitStatus};
-use crate::config::Profile;
+use super::status::{Breach, LimitStatus};
+use crate::config::{Limit, Profile};
 use crate::model::{Level, Room, text};
 
 const WARNING: f64 = 1000.0;
@@ -12,7 +13,7 @@ const WARNING: f64 = 1000.0;
 const MANY: f64 = 2000.0;
 const CLIMB: f64 = 20.0;
 /// Growing past this is critical at any speed.
-const MOST: u64 = 4096;
+const MAX_TASKS: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub struct Tasks {
@@ -43,22 +44,21 @@ impl Tasks {
         profile.limits.tasks.or(guard).map_or(u64::MAX, |most| most.max(self.live.leeway as u64))
     }
 
-    pub fn passed(&mut self, profile: &Profile, room: &Room, live: u64) -> (Check, Breach) {
+    pub fn passed(&mut self, profile: &Profile, room: &Room, live: u64) -> (&'static str, Breach) {
         self.peak = self.peak.max(live as f64);
         self.hard_limit = room.task_limit;
-        match profile.limits.tasks {
-            Some(most) => (Check::Tasks, limit_breach(live as f64, most)),
-            None => (Check::TaskGuard, guard_breach(live as f64, room)),
+        let live = live as f64;
+        match profile.limits.get(Limit::Tasks) {
+            Some(max) => (Limit::Tasks.name(), Breach::of_limit(Limit::Tasks, live, max)),
+            None => (Guard::Tasks.name(), guard_breach(live, room)),
         }
     }
 
-    pub fn limit(&self, most: u64) -> LimitStatus {
-        match self.live.now.or_verdict("its tasks") {
-            Err(verdict) => verdict,
-            Ok(live) if live <= self.live.leeway.max(most as f64) => {
-                LimitStatus::inside(live, most as f64)
-            }
-            Ok(live) => LimitStatus::Past(limit_breach(live, most)),
+    pub fn limit(&self, max: f64) -> LimitStatus {
+        match self.live.now.or_status() {
+            Err(status) => status,
+            Ok(live) if live <= self.live.leeway.max(max) => LimitStatus::inside(live, max),
+            Ok(live) => LimitStatus::Past(Breach::of_limit(Limit::Tasks, live, max)),
         }
     }
 
@@ -80,7 +80,7 @@ impl Tasks {
     }
 
     fn guard_ceiling(&self, room: &Room) -> u64 {
-        let most = self.first.map_or(MOST, |first| MOST.max(first + first / 10));
+        let most = self.first.map_or(MAX_TASKS, |first| MAX_TASKS.max(first + first / 10));
         room.task_limit.map_or(most, |limit| most.min(four_fifths(limit)))
     }
 }
@@ -92,10 +92,6 @@ fn four_fifths(limit: u64) -> u64 {
 
 fn had(live: f64) -> String {
     format!("had {} live tasks", text::number(live))
-}
-
-fn limit_breach(live: f64, most: u64) -> Breach {
-    Breach::of_limit(had(live), &text::number(most as f64))
 }
 
 fn guard_breach(live: f64, room: &Room) -> Breach {

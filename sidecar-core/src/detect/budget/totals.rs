@@ -1,82 +1,77 @@
-//! The limits on amounts that only grow: CPU time, bytes written, bytes sent and age.
+//! The limits on amounts that only grow, such as CPU time, bytes sent and age.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 
 use super::measure::Total;
-use super::{Breach, LimitStatus};
-use crate::model::{Resources, Signal, Tick, text};
+use super::status::{Breach, LimitStatus};
+use crate::config::{Limit, Measure};
+use crate::model::{Resources, Signal, Tick};
 
-#[derive(Debug, Default)]
-pub struct Totals {
-    pub cpu: Total,
-    pub written: Total,
-    pub sent: Total,
-    pub age: Total,
+/// A total for each limit that measures one.
+#[derive(Debug)]
+pub struct Totals(BTreeMap<Limit, Total>);
+
+impl Default for Totals {
+    fn default() -> Self {
+        let is_total =
+            |limit: &&Limit| matches!(limit.row().measure, Measure::Total(_) | Measure::Age);
+        Self(Limit::ALL.iter().filter(is_total).map(|&limit| (limit, Total::default())).collect())
+    }
 }
 
 impl Totals {
-    pub fn with_age(age: Duration) -> Self {
-        let mut totals = Self::default();
-        totals.age.note(None, Some(age.as_secs_f64()));
-        totals
-    }
-
     pub fn note(&mut self, tick: &Tick, resources: &Resources) {
         let seconds = tick.span.as_secs_f64();
-        let step = |signal| tick.readings[signal].map(|rate| rate * seconds);
-        self.cpu.note(resources.cpu.map(|cpu| cpu.as_secs_f64()), step(Signal::Cpu));
-        self.written
-            .note(resources.disk_written.map(|bytes| bytes as f64), step(Signal::DiskWritten));
-        self.sent.note(None, step(Signal::BytesOut).map(f64::round));
-        self.age.note(None, Some(seconds));
+        for (limit, total) in &mut self.0 {
+            let Measure::Total(signal) = limit.row().measure else {
+                total.note(None, Some(seconds));
+                continue;
+            };
+            let step = tick.readings[signal].map(|rate| rate * seconds);
+            match signal {
+                Signal::Cpu => total.note(resources.cpu.map(|cpu| cpu.as_secs_f64()), step),
+                Signal::DiskWritten => {
+                    total.note(resources.disk_written.map(|bytes| bytes as f64), step)
+                }
+                _ => total.note(None, step.map(f64::round)),
+            }
+        }
     }
 
-    pub fn cpu_time(&self, most: Duration) -> LimitStatus {
-        evaluate(&self.cpu, most.as_secs_f64(), "CPU time", seconds, |used| {
-            format!("used {used} of CPU time")
-        })
+    pub fn check(&self, limit: Limit, max: f64) -> LimitStatus {
+        let (total, unit) = (&self[limit], limit.row().unit);
+        if total.used() <= max {
+            return total.added.or_status().err().unwrap_or(LimitStatus::Clear);
+        }
+        let mut used = unit.describe(total.used());
+        if used == unit.describe(max) {
+            used = format!("just over {used}");
+        }
+        LimitStatus::Past(Breach::worded(limit, &used, max))
     }
 
-    pub fn disk_written(&self, most: u64) -> LimitStatus {
-        evaluate(&self.written, most as f64, "disk writes", text::bytes, |used| {
-            format!("wrote {used} to disk")
-        })
+    pub fn save(&self) -> Vec<(f64, f64)> {
+        self.0.values().map(Total::stands_at).collect()
     }
 
-    pub fn bytes_sent(&self, most: u64) -> LimitStatus {
-        evaluate(&self.sent, most as f64, "its traffic", text::bytes, |used| format!("sent {used}"))
-    }
-
-    pub fn lifetime(&self, most: Duration) -> LimitStatus {
-        evaluate(&self.age, most.as_secs_f64(), "time", seconds, |used| format!("ran for {used}"))
-    }
-
-    /// The breach when the probes report too many bytes sent. `most` is `None` if a reload has since removed the limit.
-    pub fn bytes_passed(&mut self, most: Option<u64>) -> Breach {
-        let most = most.map_or(self.sent.used(), |most| most as f64);
-        self.sent.exhaust(most);
-        let most = text::bytes(most);
-        Breach::of_limit(format!("tried to send more than {most}"), &most)
+    pub fn restore(&mut self, saved: &[(f64, f64)]) {
+        for (total, &saved) in self.0.values_mut().zip(saved) {
+            *total = Total::at(saved);
+        }
     }
 }
 
-fn seconds(seconds: f64) -> String {
-    text::span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+impl Index<Limit> for Totals {
+    type Output = Total;
+
+    fn index(&self, limit: Limit) -> &Total {
+        &self.0[&limit]
+    }
 }
 
-fn evaluate(
-    total: &Total,
-    most: f64,
-    figure: &'static str,
-    show: fn(f64) -> String,
-    seen: fn(String) -> String,
-) -> LimitStatus {
-    if total.used() <= most {
-        return total.added.or_verdict(figure).err().unwrap_or(LimitStatus::Clear);
+impl IndexMut<Limit> for Totals {
+    fn index_mut(&mut self, limit: Limit) -> &mut Total {
+        self.0.get_mut(&limit).expect("the limit measures a total")
     }
-    let (used, most) = (show(total.used()), show(most));
-    LimitStatus::Past(Breach::of_limit(
-        seen(if used == most { format!("just over {used}") } else { used }),
-        &most,
-    ))
 }

@@ -45,11 +45,11 @@ impl Detector for LimitsAndGuards {
     }
 
     fn restore(&mut self, state: &SavedState) {
-        self.budget.restore(state.allowances.clone());
+        self.budget.restore(&state.allowances);
     }
 
     fn status(&self, status: &mut DetectorStatus) {
-        status.cannot_apply.extend(self.budget.shortfalls().map(|check| check.name()));
+        status.cannot_apply.extend(self.budget.shortfalls());
     }
 
     fn ceilings(&self, profile: &Profile, room: &Room, ceilings: &mut Ceilings) {

@@ -22,7 +22,8 @@ use super::outbox::Outbox;
 use super::sandbox::Sandbox;
 use super::usage::Usage;
 use crate::breaker::Breaker;
-use crate::detect::budget::Check;
+use crate::config::Limit;
+use crate::detect::budget::Guard;
 use crate::detect::{DetectorSet, DetectorStatus, EXFILTRATION, ProfileChange, SavedState};
 use crate::model::{Body, Event, Level, Moment, OnCritical, Signal};
 use crate::policy::Rulebook;
@@ -144,12 +145,12 @@ impl Monitor {
             thresholds.muted |= u64::from(is_muted(&rule.name)) << index;
         }
         if coverage.is_in_kernel()
-            && !is_muted(Check::Tasks.name())
-            && !is_muted(Check::TaskGuard.name())
+            && !is_muted(Limit::Tasks.name())
+            && !is_muted(Guard::Tasks.name())
         {
             thresholds.task_ceiling = ceilings.live_tasks;
         }
-        if !is_muted(Check::BytesSent.name()) {
+        if !is_muted(Limit::BytesSent.name()) {
             let sent = self.usage.total(Signal::BytesOut);
             thresholds.byte_ceiling = ceilings.bytes_left.map(|left| left.saturating_add(sent));
         }

@@ -230,7 +230,7 @@ fn writes_beside_a_filesystem_whose_space_is_unknown_warn_and_do_not_trip() {
     let mut sandbox = Sandbox::new("");
     sandbox.resources.room.has_unread_space = true;
     assert_eq!(write(&mut sandbox, 30, GIB, 0), ["1 info guard.disk", "6 warning guard.disk"]);
-    assert_eq!(sandbox.budget.shortfalls().collect::<Vec<_>>(), [Check::DiskGuard]);
+    assert_eq!(sandbox.budget.shortfalls().collect::<Vec<_>>(), [Guard::Disk.name()]);
     sandbox.resources.room.disk_free = None;
     assert_eq!(sandbox.run(5, &[]), QUIET);
 }
