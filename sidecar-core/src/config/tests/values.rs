@@ -161,6 +161,11 @@ fn a_command_is_a_list_or_a_line_of_words() {
 }
 
 #[test]
+fn a_number_in_a_label_keeps_its_spelling() {
+    assert_eq!(profile("match.labels.python = 3.10"), profile("match.labels = 'python=3.10'"));
+}
+
+#[test]
 fn a_name_may_have_accents_in_either_form() {
     for name in ["caf\u{e9}", "cafe\u{301}"] {
         assert_eq!(config(&format!("[[profile]]\nname = '{name}'")).profiles[0].name, name);
