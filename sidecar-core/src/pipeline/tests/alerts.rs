@@ -1,7 +1,7 @@
 //! What becomes an alert, and what goes with it.
 
 use super::*;
-use crate::model::Metadata;
+use crate::model::{Capability, EventKind, Metadata};
 
 #[test]
 fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
@@ -128,4 +128,19 @@ fn a_hit_on_a_repository_that_the_probes_did_not_know_is_excused_and_the_hold_is
         assert_eq!(rig.cut.contains(&ONE), !is_excused, "{path}");
         assert_eq!(rig.pipeline.breaker(ONE).unwrap().trip().is_none(), is_excused, "{path}");
     }
+}
+
+#[test]
+fn an_io_uring_that_cannot_be_seen_is_reported_once() {
+    let mut rig = Rig::new(RULES);
+    rig.tell(
+        ONE,
+        Observation::Covered([(EventKind::IoUring, Capability::Unseen)].into_iter().collect()),
+    );
+    for _ in 0..2 {
+        let calls = vec![(Syscall(sidecar_common::syscall::RING_SET_UP), 1)];
+        let sample = Sample { span: SECOND, calls, ..Sample::default() };
+        rig.tell(ONE, Observation::Sampled(Box::new(sample)));
+    }
+    assert_eq!(rig.summary(), [("io-uring-blind-spot", Level::Warning, 1)]);
 }
