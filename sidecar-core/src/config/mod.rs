@@ -5,12 +5,14 @@ pub mod bounds;
 mod daemon;
 mod engine;
 mod error;
+mod limits;
 mod lint;
 mod log;
 mod matching;
 mod pattern;
 mod profile;
 mod read;
+mod route;
 mod rule;
 mod selection;
 mod sink;
@@ -23,9 +25,13 @@ pub use baseline::*;
 pub use daemon::*;
 pub use engine::*;
 pub use error::{ConfigError, Warning};
+pub use limits::*;
 pub use log::*;
 pub use matching::*;
+pub use pattern::endpoint::{EndpointPattern, Host, NamePattern};
+pub use pattern::path::PathPattern;
 pub use profile::*;
+pub use route::Route;
 pub use rule::*;
 pub use selection::Selection;
 pub use sink::*;
@@ -62,8 +68,7 @@ impl Config {
 
     /// Checks `text`. Errors and warnings name it as `file_name`.
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
-        let config = read::config(text, file_name).map_err(|problem| problem.in_file(file_name))?;
-        Ok(Self { text: read::file::tidy(text).into(), ..config })
+        read::config(text, file_name).map_err(|problem| problem.in_file(file_name))
     }
 
     /// The profile called `name`.

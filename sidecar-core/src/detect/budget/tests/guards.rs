@@ -201,7 +201,7 @@ fn a_loop_under_a_tiny_quota_is_not_idle_and_an_idle_gvisor_does_not_spin() {
     sandbox.resources.room.cpu_quota = Some(0.01);
     assert_eq!(sandbox.run(20, &[(Cpu, 0.01)]), QUIET);
     let mut gvisor = with_room(|room| room.cpu_quota = Some(0.05));
-    gvisor.budget.set_runtime(Some(Runtime::Gvisor));
+    gvisor.budget.set_runtime(RuntimeProperties::of(Some(Runtime::Gvisor)));
     assert_eq!(gvisor.run(1000, &[(Cpu, 0.05)]), QUIET);
 }
 
@@ -230,7 +230,7 @@ fn writes_beside_a_filesystem_whose_space_is_unknown_warn_and_do_not_trip() {
     let mut sandbox = Sandbox::new("");
     sandbox.resources.room.has_unread_space = true;
     assert_eq!(write(&mut sandbox, 30, GIB, 0), ["1 info guard.disk", "6 warning guard.disk"]);
-    assert_eq!(sandbox.budget.shortfalls().collect::<Vec<_>>(), [Check::DiskGuard]);
+    assert_eq!(sandbox.budget.shortfalls().collect::<Vec<_>>(), [Guard::Disk.name()]);
     sandbox.resources.room.disk_free = None;
     assert_eq!(sandbox.run(5, &[]), QUIET);
 }
