@@ -10,6 +10,7 @@
     expect(internal_features, reason = "`core` has no atomic updates for BPF")
 )]
 
+mod arch;
 pub mod automaton;
 pub mod bounded;
 pub mod control;
@@ -35,6 +36,12 @@ pub use shared::Shared;
 #[inline(always)]
 pub const fn hash_step(hash: u64, byte: u8) -> u64 {
     (hash ^ byte as u64).wrapping_mul(0x100_0000_01b3)
+}
+
+/// Fibonacci hashing: every bit of `key` affects the high bits of the result. The factor is 2^64 over the golden ratio.
+#[inline(always)]
+pub const fn mix(key: u64) -> u64 {
+    key.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// The hash of no bytes.

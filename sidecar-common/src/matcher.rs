@@ -9,7 +9,7 @@ use crate::names::MAX_STEMS;
 use crate::net::Address;
 use crate::policy::{FileOp, Policy, folder};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
-use crate::{HASH_START, Shared, hash_step};
+use crate::{HASH_START, Shared, hash_step, mix};
 
 /// The bytes that one iteration of the matcher's loop reads.
 const STRIDE: u32 = 16;
@@ -82,7 +82,7 @@ pub struct Matcher<'a> {
 #[inline(always)]
 pub(crate) fn tag(context: &MatchContext) -> u16 {
     // A path's last byte changes only a few bits of its hash.
-    (context.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
+    (mix(context.hash.get()) >> 48) as u16
 }
 
 impl Matcher<'_> {

@@ -2,8 +2,8 @@
 
 use bytemuck::Zeroable;
 
-use crate::Shared;
 use crate::bounded::{at, repeat};
+use crate::{Shared, mix};
 
 /// The capacity of one generation. At least this many of the latest keys are always remembered.
 pub const KEYS_PER_GENERATION: u32 = 512;
@@ -22,8 +22,7 @@ pub struct OwnFiles {
 /// The word and the bit for one of a key's probes.
 #[inline(always)]
 fn probe(words: &[Shared<u64>; WORDS], key: u64, number: u32) -> (&Shared<u64>, u32) {
-    let bits =
-        ((key ^ (key >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (12 + 13 * number)) as u32;
+    let bits = (mix(key ^ (key >> 32)) >> (12 + 13 * number)) as u32;
     (at(words, bits >> 6), bits & 63)
 }
 

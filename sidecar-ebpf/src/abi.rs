@@ -9,3 +9,9 @@ pub const SOCK_RAW: u32 = 3;
 
 pub const FMODE_WRITE: u32 = 2;
 pub const O_TRUNC: u32 = 0o1000;
+pub const RENAME_EXCHANGE: u64 = 2;
+
+pub const S_IFMT: u16 = 0o170000;
+pub const S_IFIFO: u16 = 0o010000;
+pub const S_IFREG: u16 = 0o100000;
+pub const S_IFSOCK: u16 = 0o140000;

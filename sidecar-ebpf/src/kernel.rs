@@ -3,9 +3,9 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
-use sidecar_common::Shared;
 use sidecar_common::bounded::{Buffer, at, wrap};
 use sidecar_common::offsets::Offsets;
+use sidecar_common::{Shared, mix};
 
 #[unsafe(no_mangle)]
 pub static OFFSETS: Offsets = Offsets::UNSET;
@@ -306,6 +306,6 @@ pub fn copy_ending<const N: usize, const SLACK: usize>(
 pub fn identity(inode: u64) -> u64 {
     let device = u64::from(follow!(inode, inode_filesystem, filesystem_device as u32));
     let place = (device << 32) | u64::from(follow!(inode, inode_generation as u32));
-    let number = follow!(inode, inode_number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let number = mix(follow!(inode, inode_number as u64));
     (number ^ place).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1 << 63
 }

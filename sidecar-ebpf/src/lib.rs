@@ -17,6 +17,7 @@ mod hooks;
 mod kernel;
 mod maps;
 mod path;
+mod plan;
 mod probe;
 mod scratch;
 mod task;

@@ -11,7 +11,7 @@ use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, mode};
 use sidecar_common::taint::{FOLLOW_TIME, MAX_PATH, mark, process_key};
 
-use crate::abi::{AF_INET, AF_INET6, AF_UNIX, FMODE_WRITE};
+use crate::abi::{AF_INET, AF_INET6, AF_UNIX, FMODE_WRITE, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK};
 use crate::kernel::{self, OFFSETS, Pointer, follow, identity, place};
 use crate::probe::Probe;
 use crate::task::holds::hold;
@@ -23,11 +23,6 @@ const DESCRIPTORS: u32 = 16;
 pub const SAMPLE_BYTES: (u64, u64) = (9, 128);
 const STANDARD_OUTPUT: u32 = 1;
 const STANDARD_ERROR: u32 = 2;
-
-const S_IFMT: u16 = 0o170000;
-const S_IFIFO: u16 = 0o010000;
-const S_IFREG: u16 = 0o100000;
-const S_IFSOCK: u16 = 0o140000;
 /// The marks that pass from a file to its reader, and on to the reader's outputs.
 const INHERITED: u64 = mark::CRITICAL | mark::EXCERPT;
 

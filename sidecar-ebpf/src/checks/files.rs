@@ -2,10 +2,10 @@
 
 use sidecar_common::bounded::at;
 use sidecar_common::event::flag;
-use sidecar_common::header;
 use sidecar_common::net::Address;
 use sidecar_common::policy::{FileOp, PROVISIONAL};
 use sidecar_common::slot::{Allowance, Counter, mode};
+use sidecar_common::{header, mix};
 
 use crate::abi::{FMODE_WRITE, O_TRUNC};
 use crate::arch::O_DIRECTORY;
@@ -197,7 +197,7 @@ fn is_new(probe: &Probe, open: bool) -> bool {
     let now = CONTROL.find(&0).map_or(0, |control| control.last_beat.get());
     // `None` if the key was seen lately, and otherwise whether the rate limit lets it through.
     let unseen = |key: u64, allowance: &Allowance, most: u16| {
-        let hash = (key ^ u64::from(op)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = mix(key ^ u64::from(op));
         let (mark, tag) = (at(&slot.seen, (hash >> 55) as u32), (hash >> 39) as u16 | 1);
         if mark.get() == tag {
             return None;

@@ -6,6 +6,7 @@ use sidecar_common::event::kind;
 use sidecar_common::policy::FileOp;
 use sidecar_common::slot::Slot;
 
+use crate::abi::{RENAME_EXCHANGE, S_IFMT, S_IFREG};
 use crate::checks::files::{self, also};
 use crate::kernel::{self, follow, place};
 use crate::maps::{CONTROL, Find};
@@ -13,12 +14,8 @@ use crate::probe::{Probe, with_untimed_probe};
 use crate::task::{runtime, sandbox};
 use crate::{arch, epoch};
 
-const TRUNCATE: u32 = 76;
 const EPERM: i32 = 1;
 const OPENED_FOR_EXEC: u32 = 0x20;
-const S_IFMT: u64 = 0o170000;
-const S_IFREG: u64 = 0o100000;
-const RENAME_EXCHANGE: u64 = 2;
 const ENFORCE: u32 = also::REFUSE | also::REPORT;
 
 #[inline(always)]
@@ -76,7 +73,7 @@ pub fn file_open(ctx: LsmContext) -> i32 {
 #[lsm(hook = "path_mknod")]
 pub fn path_mknod(ctx: LsmContext) -> i32 {
     // An open that makes a file comes here first, and is counted and reported when it comes to `file_open`.
-    let opens = matches!(ctx.arg::<u64>(2) & S_IFMT, 0 | S_IFREG);
+    let opens = matches!(ctx.arg::<u64>(2) as u16 & S_IFMT, 0 | S_IFREG);
     let also = if opens { also::REFUSE | also::UNCOUNTED } else { ENFORCE };
     decide(runtime::acting(), |probe| {
         _ = check_entry(probe, ctx.arg(0), ctx.arg(1), FileOp::Create, u64::MAX, also)
@@ -107,7 +104,7 @@ pub fn path_rmdir(ctx: LsmContext) -> i32 {
 pub fn path_truncate(ctx: LsmContext) -> i32 {
     let path: u64 = ctx.arg(0);
     // Before 6.2 this hook also follows each truncating open, which has been evaluated already.
-    decide(runtime::acting().filter(|_| arch::current_call() == TRUNCATE), |probe| {
+    decide(runtime::acting().filter(|_| arch::current_call() == arch::SYS_TRUNCATE), |probe| {
         check_entry(
             probe,
             path,

@@ -3,7 +3,6 @@
 mod cgroups;
 mod lsm;
 mod packets;
-mod plans;
 mod processes;
 mod sockets;
 mod syscalls;

@@ -121,10 +121,8 @@ fn is_last_thread() -> bool {
 /// Counts the `exit` or `exit_group` that the current task is in, since those never return.
 #[inline(always)]
 fn count_exit(slot: &Slot) {
-    const EXIT: u32 = 60;
-    const EXIT_GROUP: u32 = 231;
     let call = arch::current_call();
-    if call == EXIT || call == EXIT_GROUP {
+    if call == arch::SYS_EXIT || call == arch::SYS_EXIT_GROUP {
         at(&sandbox::shard(slot).calls, call).add(1);
     }
 }

@@ -12,16 +12,16 @@ use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COUNT};
 
-use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC};
-use crate::arch::Registers;
+use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE};
+use crate::arch::{PLANS, Registers};
 use crate::checks::credentials::{self, SAMPLE_BYTES};
 use crate::checks::files::{self, also};
 use crate::checks::{flows, scripts};
 use crate::epoch;
-use crate::hooks::plans::{Kind, NONE, Name, PLANS, Plan};
 use crate::kernel::{self, OFFSETS, Pointer, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
 use crate::path::{CURRENT_FOLDER, PATH_MAX};
+use crate::plan::{Kind, NONE, Name, Plan};
 use crate::probe::{Probe, Timing, output, with_untimed_probe};
 use crate::scratch::with_scratch;
 use crate::task::holds::hold_parent;
@@ -31,7 +31,6 @@ const AF_PACKET: u32 = 17;
 const SOCK_PACKET: u32 = 10;
 const PTRACE_ATTACH: u32 = 16;
 const PTRACE_SEIZE: u32 = 0x4206;
-const RENAME_EXCHANGE: u64 = 2;
 /// The status that `wait4` gives for a child that SIGSTOP has stopped, and the code that `waitid` gives.
 const STOPPED: (u32, u32) = (0x137f, 5);
 

@@ -109,9 +109,6 @@ pub struct Probes {
 
 /// Checks, without loading anything, that this process could run the probes.
 pub fn check_host() -> Result<(), Error> {
-    if !cfg!(target_arch = "x86_64") {
-        return Err(Error::Host("the probes are for x86-64 hosts only".into()));
-    }
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();
     let version: Vec<u32> =

@@ -5,6 +5,7 @@
     reason = "maps are shared memory, a child is moved into its cgroup between fork and exec, and a parent is traced"
 )]
 
+mod arch;
 pub mod btf;
 mod event;
 mod load;

@@ -8,7 +8,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
-use libc::{c_uint, c_void, pid_t, user_regs_struct};
+use libc::{c_uint, c_void, pid_t};
+
+use super::arch::Registers;
 
 /// The most threads of one process that are looked at.
 const MAX_THREADS: usize = 256;
@@ -53,24 +55,23 @@ fn rewind(thread: pid_t) -> io::Result<()> {
     if unsafe { libc::waitpid(thread, null_mut(), libc::__WALL) } != thread {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: the struct is made of numbers, for which zero is valid.
-    let mut registers: user_regs_struct = unsafe { std::mem::zeroed() };
-    trace(libc::PTRACE_GETREGS, thread, (&raw mut registers).cast())?;
+    let mut registers = Registers::zeroed();
+    trace(libc::PTRACE_GETREGS, thread, registers.as_mut_ptr())?;
     // An interrupted call has reported nothing, and restarts by itself.
-    let has_returned = match registers.orig_rax as i64 {
-        libc::SYS_wait4 => registers.rax as i64 > 0,
-        libc::SYS_waitid => registers.rax == 0,
+    let has_returned = match registers.syscall() {
+        libc::SYS_wait4 => registers.result() > 0,
+        libc::SYS_waitid => registers.result() == 0,
         _ => false,
     };
     if has_returned && has_seen_a_stop(thread as u32) == Some(true) {
-        registers.rax = RESTART as u64;
-        trace(libc::PTRACE_SETREGS, thread, (&raw mut registers).cast())?;
+        registers.set_result(RESTART);
+        trace(libc::PTRACE_SETREGS, thread, registers.as_mut_ptr())?;
     }
     Ok(())
 }
 
 fn trace(request: c_uint, thread: pid_t, data: *mut c_void) -> io::Result<()> {
-    // SAFETY: each request that is made here takes no address, and as its data nothing or a whole `user_regs_struct`.
+    // SAFETY: each request that is made here takes no address, and as its data nothing or a whole `Registers`.
     let result = unsafe { libc::syscall(libc::SYS_ptrace, request, thread, 0usize, data) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -1,6 +1,9 @@
-//! x86-64's registers and flags, and the syscall numbers of its 32-bit programs.
+//! x86-64's registers, flags and syscall numbers, with those of its 32-bit programs.
+
+mod plans;
 
 use aya_ebpf::helpers::generated as helpers;
+pub use plans::PLANS;
 use sidecar_common::Shared;
 use sidecar_common::bounded::at;
 use sidecar_common::syscall::{self, COMPAT_COUNT, IPC_BASE, SOCKETCALL_BASE};
@@ -8,6 +11,9 @@ use sidecar_common::syscall::{self, COMPAT_COUNT, IPC_BASE, SOCKETCALL_BASE};
 use crate::kernel::{self, OFFSETS, Typed};
 
 pub const O_DIRECTORY: u32 = 0o200000;
+pub const SYS_EXIT: u32 = 60;
+pub const SYS_TRUNCATE: u32 = 76;
+pub const SYS_EXIT_GROUP: u32 = 231;
 
 /// From a 32-bit program's numbers to ours.
 #[unsafe(no_mangle)]

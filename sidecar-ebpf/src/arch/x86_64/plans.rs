@@ -1,44 +1,9 @@
-//! The table of syscalls that get a closer look: what each does, and which of its arguments name files.
+//! The syscalls that get a closer look, by their x86-64 numbers.
 
 use sidecar_common::policy::FileOp;
 use sidecar_common::syscall::COUNT;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Plain,
-    Fork,
-    Open,
-    OpenHow,
-    Names,
-    Rename2,
-    Socket,
-    Connect,
-    Listen,
-    Ptrace,
-    Ring,
-    /// Changes mounts or enters a namespace.
-    Mount,
-    Read,
-    ReadLink,
-    Wait,
-    WaitId,
-}
-
-/// A path among a syscall's arguments.
-#[derive(Clone, Copy)]
-pub struct Name {
-    pub op: FileOp,
-    /// The index of the `dirfd` argument, or `NONE`. For a read, the index of the source descriptor.
-    pub folder: u8,
-    /// The index of the path argument, or `NONE`. For an open, that of the flags; for a read, that of the buffer.
-    pub string: u8,
-}
-
-pub const NONE: u8 = 6;
-
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct Plan(pub Kind, pub [Name; 2]);
+use crate::plan::{Kind, NONE, Name, Plan};
 
 pub static PLANS: [Plan; COUNT] = {
     const fn name(op: FileOp, folder: u8, string: u8) -> Name {
