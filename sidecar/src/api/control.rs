@@ -61,7 +61,6 @@ pub enum Request {
         /// The reason, for the log.
         reason: Option<String>,
         /// For a resume, how to treat the finding that tripped the breaker.
-        #[serde(rename = "pardon")]
         options: ResumeOptions,
     },
 }

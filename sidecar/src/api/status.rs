@@ -24,13 +24,10 @@ pub struct Status {
     /// The connected engines, as text.
     pub engine: Option<String>,
     /// Every engine that the daemon tries to connect to.
-    #[serde(default)]
     pub engines: Vec<EngineStatus>,
     /// Where the probes are pinned. Unpinned probes are unloaded when the daemon exits.
-    #[serde(default)]
     pub pins: Option<std::path::PathBuf>,
     /// The config file.
-    #[serde(default)]
     pub config: Option<std::path::PathBuf>,
     /// The address that serves metrics and health checks.
     pub listen: Option<SocketAddr>,
@@ -39,15 +36,12 @@ pub struct Status {
     /// The sandboxes that should be watched, but cannot be.
     pub unwatched: Vec<Unwatched>,
     /// The running containers that no profile matches, and that are left alone.
-    #[serde(default)]
     pub unmatched: Vec<Unmatched>,
     /// The state of each baseline.
     pub baselines: Vec<BaselineStatus>,
     /// The state of each sink.
-    #[serde(default)]
     pub sinks: Vec<SinkStatus>,
     /// Stalls and losses that do not affect readiness.
-    #[serde(default)]
     pub warnings: Vec<String>,
 }
 
