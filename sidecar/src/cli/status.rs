@@ -99,7 +99,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
     troubles.try_for_each(|trouble| writeln!(out, "  {}", printable(&trouble)))?;
     writeln!(out)?;
     if status.sandboxes.is_empty() {
-        return writeln!(out, "No sandbox is under watch.");
+        return writeln!(out, "No sandbox is being watched.");
     }
     let row = |one: &SandboxStatus| {
         let value = |signal, show: fn(f64) -> String| {
@@ -216,5 +216,5 @@ fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()
             show(total),
         ]
     });
-    table::write(out, ["SIGNAL", "NOW", "USUAL", "UP TO", "SCORE", "TOTAL OR PEAK"], rows)
+    table::write(out, ["SIGNAL", "NOW", "USUAL", "USUAL MAX", "SCORE", "TOTAL OR PEAK"], rows)
 }

@@ -52,7 +52,8 @@ impl Tmux {
 
     fn has_colour(&self) -> bool {
         let screen = self.run(&["capture-pane", "-p", "-e"]);
-        (31..38).any(|code| screen.contains(&format!("\x1b[{code}m")))
+        screen.contains("\x1b[38;")
+            || (31..38).any(|code| screen.contains(&format!("\x1b[{code}m")))
     }
 
     #[track_caller]
@@ -119,4 +120,52 @@ fn it_outlasts_its_daemon_and_gives_the_terminal_back_on_a_signal() {
 
     assert!(daemon.run(&["top"]).expect_code(2).stderr.contains("needs a terminal"));
     assert_eq!(daemon.run(&["top", "--json"]).json()["sandboxes"][0]["name"], "agent");
+}
+
+#[test]
+fn unknown_sequences_and_pasted_text_are_dropped_whole() {
+    let cgroups = ["a", "b", "c"].map(TestCgroup::new);
+    let args: Vec<_> = cgroups.iter().flat_map(|one| ["--cgroup", one.path()]).collect();
+    let daemon = Daemon::new().args(&args).start();
+    let tmux = Tmux::top(&daemon, "");
+    let send = |bytes| tmux.run(&["send-keys", "-l", bytes]);
+    send("\x1b[1;5q\x1b[B");
+    tmux.wait_for("> b ");
+    send("\x1b[F");
+    tmux.wait_for("> c ");
+    send("\x1bOA\r");
+    tmux.wait_for("esc back");
+    send("\x1b");
+    tmux.wait_for("> b ");
+
+    tmux.press("p");
+    tmux.wait_for("Pause b? y/n");
+    tmux.run(&["set-buffer", "yes", ";", "paste-buffer", "-p"]);
+    // The first of these answers the question, unless the pasted text has.
+    send("qk");
+    tmux.wait_for("> a ");
+    assert!(!cgroups[1].is_frozen());
+    send("q");
+    tmux.assert_restored(0);
+}
+
+#[test]
+fn it_comes_back_from_a_suspension_and_ends_when_its_terminal_closes() {
+    let cgroup = TestCgroup::new("agent");
+    let daemon = Daemon::new().args(&["--cgroup", cgroup.path()]).start();
+    // In a session of its own, it gets no SIGHUP.
+    let tmux = Tmux::top(&daemon, "setsid -w");
+    let pid = std::fs::read_to_string(tmux.scratch.join("pid")).unwrap();
+    let stat = || std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap_or_default();
+    tmux.press("C-z");
+    wait_for("top to stop", || stat().contains(") T ").then_some(()));
+    let is_restored = || tmux.run(&["display", "-p", "#{alternate_on} #{cursor_flag}"]) == "0 1";
+    wait_for("the shell's screen", || is_restored().then_some(()));
+    tmux.scratch.command("sh").args(["-c", &format!("kill -CONT {pid}")]).run().success();
+    tmux.wait_for("> agent");
+    tmux.press("Enter");
+    tmux.wait_for("esc back");
+
+    tmux.run(&["kill-server"]);
+    wait_for("top to end", || (stat().is_empty() || stat().contains(") Z ")).then_some(()));
 }

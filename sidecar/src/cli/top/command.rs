@@ -22,7 +22,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             if !args.follow {
                 return Ok(Exit::DONE);
             }
-            std::thread::sleep(top::EVERY);
+            std::thread::sleep(top::INTERVAL);
         }
     }
     if !stdin().is_terminal() || !stdout().is_terminal() || is_dumb() {

@@ -1,27 +1,30 @@
 //! The sources of the view's updates. Each has a thread, so that none can delay key presses.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sidecar_core::model::{AlertRecord, Body, Level, Outcome, SandboxRef};
+use crossterm::event::{self, Event};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use sidecar_core::model::{Action, AlertRecord, Body, Level, Outcome, SandboxRef};
 use sidecar_core::pipeline::ResumeOptions;
 use tokio::sync::mpsc::Sender;
 
-use super::keys::{self, Key};
-use super::state::{MAX_ALERTS, Question};
 use crate::api::Status;
 use crate::api::control::{self, Reply, Request};
 use crate::output::journal::read::{Record, Tail};
 
 /// How often the daemon is asked. Its signals change no more often.
-pub const EVERY: Duration = Duration::from_secs(1);
+pub const INTERVAL: Duration = Duration::from_secs(1);
+/// The most alerts that are kept, of all sandboxes together.
+pub const MAX_ALERTS: usize = 2000;
 
 pub enum Update {
     Status(Result<Box<Status>, String>),
     Alerts(Result<VecDeque<Alert>, String>),
-    Keys(Vec<Key>),
+    Terminal(Event),
     Acted(Result<String, String>),
     /// The terminal has closed, or this signal came.
     End(Option<i32>),
@@ -38,7 +41,7 @@ pub fn start(state_dir: &Path, sender: &Sender<Update>) -> io::Result<()> {
     let folder = state_dir.to_owned();
     let mut next = Instant::now();
     repeat(sender, move || {
-        next = Instant::now().max(next + EVERY);
+        next = Instant::now().max(next + INTERVAL);
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
         Update::Status(status(&folder))
     })?;
@@ -46,16 +49,23 @@ pub fn start(state_dir: &Path, sender: &Sender<Update>) -> io::Result<()> {
     let mut tail = Tail::recent(state_dir).containing(r#""kind":"alert""#);
     let mut pause = Duration::ZERO;
     repeat(sender, move || {
-        std::thread::sleep(std::mem::replace(&mut pause, EVERY));
+        std::thread::sleep(std::mem::replace(&mut pause, INTERVAL));
         Update::Alerts(alerts(&mut tail))
     })?;
 
-    let mut buffer = [0; 4096];
-    repeat(sender, move || match io::stdin().read(&mut buffer) {
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => Update::Keys(Vec::new()),
-        Ok(0) | Err(_) => Update::End(None),
-        Ok(length) => Update::Keys(keys::parse(&buffer[..length])),
+    repeat(sender, || event::read().map_or(Update::End(None), Update::Terminal))?;
+    // crossterm keeps reading a terminal that has closed, and SIGHUP does not always come.
+    once(sender, || {
+        let input = io::stdin();
+        // With no events asked for, only a hang-up or an error ends the wait.
+        let _ = retry_on_intr(|| poll(&mut [PollFd::new(&input, PollFlags::empty())], None));
+        Update::End(None)
     })
+}
+
+fn once(sender: &Sender<Update>, work: impl FnOnce() -> Update + Send + 'static) -> io::Result<()> {
+    let sender = sender.clone();
+    std::thread::Builder::new().spawn(move || drop(sender.blocking_send(work()))).map(drop)
 }
 
 fn repeat(
@@ -97,9 +107,13 @@ fn alerts(tail: &mut Tail) -> Result<VecDeque<Alert>, String> {
 }
 
 /// Asks the daemon for the action that the user confirmed, and sends the outcome to the view.
-pub fn act(state_dir: &Path, question: Question, sender: &Sender<Update>) -> io::Result<()> {
-    let (folder, sender) = (state_dir.to_owned(), sender.clone());
-    let Question { action, sandbox } = question;
+pub fn act(
+    state_dir: &Path,
+    action: Action,
+    sandbox: SandboxRef,
+    sender: &Sender<Update>,
+) -> io::Result<()> {
+    let folder = state_dir.to_owned();
     let request = Request::Act {
         action,
         sandbox: sandbox.id,
@@ -113,7 +127,5 @@ pub fn act(state_dir: &Path, question: Question, sender: &Sender<Update>) -> io:
         Reply::Acted(response) => Ok(response.describe(&sandbox.name)),
         _ => Err(control::OTHER_VERSION.into()),
     };
-    std::thread::Builder::new()
-        .spawn(move || drop(sender.blocking_send(Update::Acted(outcome()))))
-        .map(drop)
+    once(sender, || Update::Acted(outcome()))
 }

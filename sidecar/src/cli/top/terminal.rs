@@ -1,95 +1,105 @@
 //! Takes the terminal over, and gives it back however the view ends.
 
-use std::fmt::Write as _;
-use std::io::{self, Write, stdin, stdout};
+use std::io::{self, Stdout, stdout};
+use std::mem::ManuallyDrop;
 
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::terminal::{
+    DisableLineWrap, EnableLineWrap, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode,
+    enable_raw_mode, window_size,
+};
+use crossterm::{cursor, execute};
+use ratatui::prelude::{Buffer, Color, CrosstermBackend, Rect};
+use ratatui::{TerminalOptions, Viewport};
 use rustix::process::{Signal, getpid, kill_process};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-use super::line::Line;
-
-/// Enters the alternate screen, cleared, with no cursor and no wrapping, and with bracketed paste.
-const ENTER: &str = "\x1b[?1049h\x1b[2J\x1b[?25l\x1b[?7l\x1b[?2004h";
-const LEAVE: &str = "\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[0m\x1b[?1049l";
 /// For a terminal that does not report its size.
-const USUAL_SIZE: (usize, usize) = (80, 24);
+const DEFAULT_AREA: Rect = Rect::new(0, 0, 80, 24);
 /// The most columns, and the most rows, that are drawn.
-const LARGEST: u16 = 1000;
+const MAX_SIZE: u16 = 1000;
 
 pub struct Terminal {
-    before: Termios,
+    /// Never dropped: its destructor reports with `eprintln!`, which panics once the terminal has closed.
+    inner: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     colour: bool,
-    /// The rows as last written.
-    shown: Vec<String>,
 }
 
 impl Terminal {
-    pub fn take(colour: bool) -> io::Result<Self> {
-        let before = tcgetattr(stdin())?;
-        let (saved, report) = (before.clone(), std::panic::take_hook());
+    pub fn open(colour: bool) -> io::Result<Self> {
+        let report = std::panic::take_hook();
         // A panic message would vanish with the alternate screen, and a dead feed thread would leave the view stale.
         std::panic::set_hook(Box::new(move |panic| {
-            leave(&saved);
+            leave();
             report(panic);
             std::process::exit(101);
         }));
-        let mut terminal = Self { before, colour, shown: Vec::new() };
+        let options = TerminalOptions { viewport: Viewport::Fixed(area()) };
+        let inner = ratatui::Terminal::with_options(CrosstermBackend::new(stdout()), options)?;
+        let mut terminal = Self { inner: ManuallyDrop::new(inner), colour };
         terminal.enter()?;
         Ok(terminal)
     }
 
     /// Sets the terminal up, and has the next frame drawn whole.
     pub fn enter(&mut self) -> io::Result<()> {
-        let mut raw = self.before.clone();
-        raw.make_raw();
-        tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-        self.shown.clear();
-        write(ENTER)
+        enable_raw_mode()?;
+        // Bracketed paste keeps a pasted "y" from confirming an action.
+        execute!(stdout(), EnterAlternateScreen, DisableLineWrap, EnableBracketedPaste)?;
+        self.inner.resize(area())
     }
 
     /// Stops this process, as Ctrl-Z would, until the shell continues it.
     pub fn suspend(&mut self) -> io::Result<()> {
-        leave(&self.before);
+        leave();
         kill_process(getpid(), Signal::STOP)?;
         self.enter()
     }
 
-    /// Its columns and rows.
-    pub fn size(&self) -> (usize, usize) {
-        let size = tcgetwinsize(stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
-        size.map_or(USUAL_SIZE, |size| {
-            (size.ws_col.min(LARGEST).into(), size.ws_row.min(LARGEST).into())
-        })
+    /// Sets the terminal up again after SIGCONT.
+    pub fn resume(&mut self) -> io::Result<()> {
+        // After a SIGSTOP from outside, the shell has reset the modes while crossterm still takes them for raw.
+        disable_raw_mode()?;
+        self.enter()
     }
 
-    /// Writes the rows that have changed.
-    pub fn show(&mut self, lines: &[Line]) -> io::Result<()> {
-        let rows: Vec<String> = lines.iter().map(|line| line.render(self.colour)).collect();
-        let mut changes = String::new();
-        for (place, row) in rows.iter().enumerate() {
-            if self.shown.get(place) != Some(row) {
-                let _ = write!(changes, "\x1b[{};1H\x1b[K{row}", place + 1);
-            }
+    pub fn draw(&mut self, view: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        let area = area();
+        if area != self.inner.get_frame().area() {
+            self.inner.resize(area)?;
         }
-        self.shown = rows;
-        write(&changes)
+        self.inner.draw(|frame| {
+            view(frame.buffer_mut());
+            if !self.colour {
+                frame.buffer_mut().set_style(area, Color::Reset);
+            }
+        })?;
+        Ok(())
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        leave(&self.before);
+        leave();
     }
 }
 
-fn write(text: &str) -> io::Result<()> {
-    let mut out = stdout().lock();
-    out.write_all(text.as_bytes())?;
-    out.flush()
+fn area() -> Rect {
+    match window_size() {
+        Ok(size) if size.columns > 0 && size.rows > 0 => {
+            Rect::new(0, 0, size.columns.min(MAX_SIZE), size.rows.min(MAX_SIZE))
+        }
+        _ => DEFAULT_AREA,
+    }
 }
 
-/// Errors mean that the terminal has gone.
-fn leave(before: &Termios) {
-    let _ = write(LEAVE);
-    let _ = tcsetattr(stdin(), OptionalActions::Now, before);
+/// Errors mean that the terminal has closed.
+fn leave() {
+    let _ = execute!(
+        stdout(),
+        DisableBracketedPaste,
+        EnableLineWrap,
+        cursor::Show,
+        LeaveAlternateScreen
+    );
+    let _ = disable_raw_mode();
 }

@@ -1,12 +1,12 @@
-//! The view and its keys, on made-up news. `tests/tests/ops` has them in a terminal, on a daemon.
+//! The view and its keys, on made-up updates. `tests/tests/ops` has them in a terminal, on a daemon.
 
 use std::time::{Duration, Instant};
 
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::prelude::{Buffer, Rect, Span};
 use serde_json::{Value, json};
 
 use super::feed::Update;
-use super::keys::{Key, parse};
-use super::line::{Line, Tone, sparkline};
 use super::state::{Intent, State};
 use super::view::draw;
 use crate::api::Status;
@@ -26,6 +26,7 @@ fn status(sandboxes: &[Value]) -> Status {
     let status = json!({
         "version": "0", "ready": true, "problems": [], "tier": "lsm", "dry_run": false,
         "sandboxes": sandboxes, "unwatched": [], "baselines": [],
+        "engines": [], "unmatched": [], "sinks": [], "warnings": [],
     });
     serde_json::from_value(status).unwrap()
 }
@@ -34,16 +35,34 @@ fn tell(state: &mut State, sandboxes: &[Value]) {
     state.apply(Update::Status(Ok(status(sandboxes).into())), Instant::now());
 }
 
-fn type_in(state: &mut State, keys: &str) -> Vec<Intent> {
-    parse(keys.as_bytes()).into_iter().filter_map(|key| state.press(key)).collect()
+fn send(state: &mut State, event: Event) -> Option<Intent> {
+    state.apply(Update::Terminal(event), Instant::now())
 }
 
-fn plain(line: &Line) -> String {
-    line.render(false).replace("\x1b[0m", "").replace("\x1b[1m", "").replace("\x1b[2m", "")
+fn press(state: &mut State, key: KeyCode) -> Option<Intent> {
+    send(state, Event::Key(key.into()))
+}
+
+fn type_in(state: &mut State, keys: &str) -> Vec<Intent> {
+    let key = |c| if c == '\r' { KeyCode::Enter } else { KeyCode::Char(c) };
+    keys.chars().filter_map(|c| press(state, key(c))).collect()
+}
+
+/// The screen's rows. A wide character is followed by the blank cell that it covers.
+fn rows(state: &mut State, width: u16, height: u16, now: Instant) -> Vec<String> {
+    let mut screen = Buffer::empty(Rect::new(0, 0, width, height));
+    draw(state, now, &mut screen);
+    let rows = screen.content.chunks(width.into());
+    for row in rows.clone() {
+        for (column, cell) in row.iter().enumerate() {
+            assert!(column + Span::raw(cell.symbol()).width() <= row.len(), "{screen:?}");
+        }
+    }
+    rows.map(|row| row.iter().map(|cell| cell.symbol()).collect()).collect()
 }
 
 fn screen(state: &mut State, now: Instant) -> String {
-    draw(state, 80, 24, now).iter().map(|line| plain(line) + "\n").collect()
+    rows(state, 80, 24, now).join("\n")
 }
 
 #[test]
@@ -55,11 +74,11 @@ fn every_page_fits_every_size_and_holds_no_control_character() {
         type_in(&mut state, keys);
         for width in (1..30).chain([47, 61, 80, 300]) {
             for height in [1, 2, 3, 4, 12, 17, 50] {
-                let lines = draw(&mut state, width, height, Instant::now());
-                assert_eq!(lines.len(), height);
-                for line in lines {
-                    let text = plain(&line);
-                    assert!(line.width() <= width, "{width}x{height}: {text}");
+                let rows = rows(&mut state, width, height, Instant::now());
+                assert_eq!(rows.len(), usize::from(height));
+                let footer = if keys == "r" { "? y/n" } else { "q quit" };
+                assert!(width < 7 || rows.last().unwrap().contains(footer), "{rows:?}");
+                for text in rows {
                     assert!(
                         !text.contains(|c: char| c.is_control() || c == '\u{202e}'),
                         "{text:?}"
@@ -74,7 +93,12 @@ fn every_page_fits_every_size_and_holds_no_control_character() {
 fn a_yes_is_for_the_sandbox_that_was_asked_about_though_the_list_has_moved() {
     let mut state = State::new(status(&[sandbox("b", "open")]), Instant::now());
     assert_eq!(type_in(&mut state, "rny"), []);
-    assert_eq!(type_in(&mut state, "r\x1b[200~yes\x1b[201~"), []);
+    for modifier in [KeyModifiers::ALT, KeyModifiers::CONTROL] {
+        type_in(&mut state, "r");
+        assert_eq!(send(&mut state, Event::Key(KeyEvent::new(KeyCode::Char('y'), modifier))), None);
+    }
+    assert_eq!(type_in(&mut state, "r"), []);
+    assert_eq!(send(&mut state, Event::Paste("yes".into())), None);
     tell(&mut state, &[sandbox("a", "open")]);
     let [Intent::Act(question)] = &type_in(&mut state, "y")[..] else {
         panic!("nothing was asked for")
@@ -89,7 +113,8 @@ fn a_trip_goes_to_the_top_and_the_choice_stays_in_view() {
     all.push(sandbox("zebra", "open"));
     let mut state = State::new(status(&all), Instant::now());
     assert!(screen(&mut state, Instant::now()).contains("> zebra "));
-    type_in(&mut state, "\x1b[F\x1bOA");
+    press(&mut state, KeyCode::End);
+    press(&mut state, KeyCode::Up);
     tell(&mut state, &all[5..]);
     assert!(screen(&mut state, Instant::now()).contains("> agent-58 "));
 }
@@ -110,26 +135,8 @@ fn a_daemon_that_has_fallen_silent_is_not_shown_as_ready() {
     let mut state = State::new(status(&[]), now);
     assert!(screen(&mut state, now).contains("ready"));
     let later = screen(&mut state, now + Duration::from_secs(9));
-    assert!(later.contains("NO ANSWER  this is 9s old") && !later.contains("ready"), "{later}");
-}
-
-#[test]
-fn bars_are_scaled_to_the_band_and_tell_nothing_from_zero() {
-    let values = [Some(9.0), None, Some(0.0), Some(0.01), Some(4.0)];
-    assert_eq!(plain(&sparkline(&values, None, 4)), " ▁▂█");
-    assert_eq!(plain(&sparkline(&values, Some(14.0), 6)), "▆ ▁▂▃ ");
-}
-
-#[test]
-fn text_wraps_between_words_below_its_start() {
-    let lines = Line::of(Tone::Plain, "> ").wrap(Tone::Plain, "one two three-and-more", 9);
-    assert_eq!(
-        lines.iter().map(plain).collect::<Vec<_>>(),
-        ["> one two", "  three-a", "  nd-more"]
+    assert!(
+        later.contains("NO ANSWER  these figures are 9s old") && !later.contains("ready"),
+        "{later}"
     );
-}
-
-#[test]
-fn unknown_sequences_are_dropped_whole() {
-    assert_eq!(parse(b"\x1b[1;5q\x1b[Bq\x1b"), [Key::Down, Key::Byte(b'q'), Key::Escape]);
 }

@@ -1,154 +1,135 @@
-//! Draws the state as rows. It knows nothing of the terminal but its size.
+//! Draws the state: a header, the list or one sandbox's details, and a footer.
 
-mod fleet;
-mod sandbox;
+mod chart;
+mod details;
+mod labels;
+mod list;
+mod text;
 
 use std::time::{Duration, Instant};
 
-use jiff::tz::TimeZone;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::prelude::{Buffer, Layout, Line};
 use sidecar_core::breaker::Position;
-use sidecar_core::model::{Action, Level, RunState, Signal, text};
-use sidecar_core::pipeline::SandboxStatus;
+use sidecar_core::model::{self, Action};
+use text::{CRITICAL, FAINT, GOOD, PLAIN, STRONG, WARNING, clip, draw_lines, line, span};
 
-use super::feed::Alert;
-use super::line::{Line, Tone};
 use super::state::{Question, State};
 
 /// How old the daemon's last answer may be before the view says so.
 const STALE: Duration = Duration::from_secs(3);
 /// The most rows used for the daemon's problems.
-const MAX_PROBLEMS: usize = 3;
+const MAX_PROBLEMS: u16 = 3;
 
-/// Exactly `height` rows, of at most `width` columns.
-pub fn draw(state: &mut State, width: usize, height: usize, now: Instant) -> Vec<Line> {
-    let above = height.saturating_sub(1);
-    let mut lines = header(state, now);
-    lines.truncate((above / 4).clamp(1, 1 + MAX_PROBLEMS));
-    lines.extend((height >= 12).then(Line::default));
-    let room = above.saturating_sub(lines.len());
-    lines.extend(match state.inspecting {
-        true => sandbox::draw(state, width, room),
-        false => fleet::draw(state, width, room),
-    });
-    lines.resize(above, Line::default());
-    lines.push(footer(state, width));
-    lines.into_iter().map(|line| line.clipped(width)).collect()
-}
+/// The keys that the footer names. A narrow terminal gets only the first few.
+const LIST_KEYS: &[(&str, &str)] = &[
+    ("q", "quit"),
+    ("enter", "inspect"),
+    ("r", "resume"),
+    ("p", "pause"),
+    ("↑↓", "select"),
+    ("←→", "signal"),
+    ("s", "sort"),
+];
+const DETAILS_KEYS: &[(&str, &str)] =
+    &[("q", "quit"), ("esc", "back"), ("r", "resume"), ("p", "pause"), ("↑↓", "scroll")];
 
-fn header(state: &State, now: Instant) -> Vec<Line> {
-    let (status, age) = (&state.status, now.saturating_duration_since(state.heard));
-    let title = Line::of(Tone::Strong, "sidecar  ");
-    if state.lost.is_some() || age > STALE {
-        let age = text::span(Duration::from_secs(age.as_secs().max(1)));
-        let title = title
-            .and(Tone::Critical, "NO ANSWER")
-            .and(Tone::Plain, format!("  this is {age} old; still trying"));
-        return [title]
-            .into_iter()
-            .chain(state.lost.iter().map(|why| Line::of(Tone::Critical, why)))
-            .collect();
+pub fn draw(state: &mut State, now: Instant, screen: &mut Buffer) {
+    let area = screen.area;
+    let [above, bottom] = area.layout(&Layout::vertical([Fill(1), Length(1)]));
+    let mut header = header(state, now);
+    header.truncate((above.height / 4).clamp(1, 1 + MAX_PROBLEMS).into());
+    if area.height >= 12 {
+        header.push(Line::default());
     }
-    let open = status.sandboxes.iter().filter(|one| one.breaker == Position::Open).count();
-    let title = match status.ready {
-        true => title.and(Tone::Good, "ready"),
-        false => title.and(Tone::Critical, "NOT READY"),
-    };
-    let engine = status.engine.as_ref().map_or(String::new(), |engine| format!(", {engine}"));
-    let title = title
-        .and(Tone::Warning, if status.dry_run { "  DRY RUN" } else { "" })
-        .and(Tone::Plain, format!("  {} watched, ", status.sandboxes.len()))
-        .and(if open > 0 { Tone::Critical } else { Tone::Plain }, format!("{open} tripped"))
-        .and(Tone::Faint, format!("  {} tier{engine}", status.tier));
-    let problems = status.problems.iter().map(|problem| Line::of(Tone::Critical, problem));
-    let sinks =
-        status.sinks.iter().filter_map(|sink| Some(Line::of(Tone::Warning, sink.trouble()?)));
-    [title].into_iter().chain(problems).chain(sinks).collect()
+    let [top, body] = above.layout(&Layout::vertical([Length(header.len() as u16), Fill(1)]));
+    draw_lines(header, top, screen);
+    if state.inspecting {
+        details::draw(state, body, screen);
+    } else {
+        list::draw(state, body, screen);
+    }
+    draw_lines([footer(state, area.width.into())], bottom, screen);
 }
 
-fn footer(state: &State, width: usize) -> Line {
+fn header(state: &State, now: Instant) -> Vec<Line<'static>> {
+    let (status, age) = (&state.status, now.saturating_duration_since(state.last_answer));
+    let mut title = line(STRONG, "sidecar  ");
+    if state.daemon_error.is_some() || age > STALE {
+        let age = model::text::span(Duration::from_secs(age.as_secs().max(1)));
+        title += span(CRITICAL, "NO ANSWER");
+        title += span(PLAIN, format!("  these figures are {age} old; retrying"));
+        let mut lines = vec![title];
+        lines.extend(state.daemon_error.iter().map(|why| line(CRITICAL, why)));
+        return lines;
+    }
+    title += if status.ready { span(GOOD, "ready") } else { span(CRITICAL, "NOT READY") };
+    if status.dry_run {
+        title += span(WARNING, "  DRY RUN");
+    }
+    let tripped = status.sandboxes.iter().filter(|one| one.breaker == Position::Open).count();
+    title += span(PLAIN, format!("  {} watched, ", status.sandboxes.len()));
+    title += span(if tripped > 0 { CRITICAL } else { PLAIN }, format!("{tripped} tripped"));
+    title += span(FAINT, format!("  {} tier", status.tier));
+    if let Some(engine) = &status.engine {
+        title += span(FAINT, format!(", {engine}"));
+    }
+    let mut lines = vec![title];
+    lines.extend(status.problems.iter().map(|problem| line(CRITICAL, problem)));
+    lines.extend(status.sinks.iter().filter_map(|sink| Some(line(WARNING, sink.trouble()?))));
+    lines
+}
+
+fn footer(state: &State, width: usize) -> Line<'static> {
     if let Some(Question { action, sandbox }) = &state.question {
         let verb = if *action == Action::Resume { "Resume " } else { "Pause " };
-        let end = Line::of(Tone::Warning, "? y/n");
-        let whom = Line::of(Tone::Warning, verb).and(Tone::Strong, &sandbox.name);
-        return whom.clipped(width.saturating_sub(end.width())).join(end);
+        let start = line(WARNING, verb) + span(STRONG, &sandbox.name);
+        let end = span(WARNING, "? y/n");
+        return clip(start, width.saturating_sub(end.width())) + end;
     }
-    let mut keys = match (&state.outcome, state.inspecting) {
-        (Some(Ok(outcome)), _) => return Line::of(Tone::Good, outcome),
-        (Some(Err(why)), _) => return Line::of(Tone::Critical, why),
-        (None, true) => {
-            vec![("q", "quit"), ("esc", "back"), ("r", "resume"), ("p", "pause"), ("↑↓", "scroll")]
+    match &state.outcome {
+        Some(Ok(outcome)) => line(GOOD, outcome),
+        Some(Err(why)) => line(CRITICAL, why),
+        None => key_hints(if state.inspecting { DETAILS_KEYS } else { LIST_KEYS }, width),
+    }
+}
+
+fn key_hints(keys: &[(&str, &str)], width: usize) -> Line<'static> {
+    let mut hints = Line::default();
+    for (key, meaning) in keys {
+        let gap = if hints.spans.is_empty() { "" } else { "  " };
+        let hint = line(STRONG, format!("{gap}{key}")) + span(FAINT, format!(" {meaning}"));
+        if hints.width() + hint.width() > width {
+            break;
         }
-        (None, false) => vec![
-            ("q", "quit"),
-            ("enter", "inspect"),
-            ("r", "resume"),
-            ("p", "pause"),
-            ("↑↓", "choose"),
-            ("←→", "signal"),
-            ("s", "sort"),
-        ],
-    };
-    loop {
-        let hint = |line: Line, (key, does): &(&str, &str)| {
-            let gap = if line.width() > 0 { "  " } else { "" };
-            line.and(Tone::Strong, format!("{gap}{key}")).and(Tone::Faint, format!(" {does}"))
+        hints.extend(hint);
+    }
+    hints
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::prelude::{Rect, Widget};
+
+    use super::chart::Chart;
+    use super::*;
+
+    #[test]
+    fn bars_are_scaled_to_the_band_and_tell_nothing_from_zero() {
+        let bars = |high, width| -> String {
+            let mut screen = Buffer::empty(Rect::new(0, 0, width, 1));
+            let values = vec![Some(9.0), None, Some(0.0), Some(0.01), Some(4.0)];
+            Chart { values, high }.render(screen.area, &mut screen);
+            screen.content.iter().map(|cell| cell.symbol()).collect()
         };
-        let line = keys.iter().fold(Line::default(), hint);
-        if line.width() <= width || keys.pop().is_none() {
-            return line;
-        }
+        assert_eq!(bars(None, 4), " ▁▂█");
+        assert_eq!(bars(Some(14.0), 6), "▆ ▁▂▃ ");
     }
-}
 
-/// A sandbox's state and its breaker, in a word.
-fn condition(one: &SandboxStatus) -> Line {
-    match (one.breaker, one.state) {
-        (Position::Open, _) if one.contained => Line::of(Tone::Critical, "CONTAINED"),
-        (Position::Open, RunState::Stopped) => Line::of(Tone::Critical, "STOPPED"),
-        (Position::Open, _) => Line::of(Tone::Critical, "TRIPPED"),
-        (Position::HalfOpen, RunState::Running) => Line::of(Tone::Warning, "half open"),
-        (_, RunState::Running) => Line::of(Tone::Good, "running"),
-        (_, state) => Line::of(Tone::Faint, state.name()),
-    }
-}
-
-/// A value of `signal`, in at most nine columns.
-fn amount(signal: Signal, value: Option<f64>) -> String {
-    use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
-    match (signal, value) {
-        (_, None) => "-".into(),
-        (Cpu, Some(cores)) => format!("{:.0}%", cores * 100.0),
-        (BytesIn | BytesOut | DiskRead | DiskWritten | Memory, Some(bytes)) => {
-            text::bytes(bytes.round())
-        }
-        (_, Some(count @ 9_999_999.0..)) => format!("{}M", text::number(count / 1e6)),
-        (_, Some(count)) => text::number(count),
-    }
-}
-
-/// A signal's name, with `/s` for a rate.
-fn label(signal: Signal) -> String {
-    let is_rate = !signal.is_gauge() && signal != Signal::Cpu;
-    format!("{signal}{}", if is_rate { "/s" } else { "" })
-}
-
-/// What comes before an alert's message.
-fn stamp(alert: &Alert) -> Line {
-    let zone = TimeZone::system();
-    let (time, today) =
-        (zone.to_datetime(alert.time), zone.to_datetime(jiff::Timestamp::now()).date());
-    let format = if time.date() == today { "%H:%M:%S " } else { "%b %e   " };
-    let (tone, level) = match alert.record.level {
-        Level::Critical => (Tone::Critical, "CRIT "),
-        _ => (Tone::Warning, "WARN "),
-    };
-    Line::of(Tone::Faint, time.strftime(format).to_string()).and(tone, level)
-}
-
-/// What stands in for alerts where there are none to show.
-fn no_alerts(state: &State) -> Line {
-    match &state.unread {
-        Some(why) => Line::of(Tone::Warning, format!("The log cannot be read: {why}")),
-        None => Line::of(Tone::Faint, "No recent warning or critical alert."),
+    #[test]
+    fn text_wraps_between_words_below_its_start() {
+        let lines = text::wrap(line(PLAIN, "> "), PLAIN, "one two three-and-more", 9);
+        let lines: Vec<_> = lines.iter().map(ToString::to_string).collect();
+        assert_eq!(lines, ["> one two", "  three-a", "  nd-more"]);
     }
 }

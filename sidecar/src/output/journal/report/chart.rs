@@ -1,12 +1,12 @@
-//! A signal's last seconds against its baseline's band, as SVG.
+//! Places a signal's last seconds and its baseline's band, for `templates/chart.html`.
 
 use sidecar_core::model::text::{bytes, number};
-use sidecar_core::model::{History, Signal};
+use sidecar_core::model::{AlertRecord, Cause, History, Signal};
 
-use super::html::{Html, html};
+use super::incident::{Incident, alert_in};
 
-const LEFT: f64 = 78.0;
-const RIGHT: f64 = 990.0;
+pub const LEFT: f64 = 78.0;
+pub const RIGHT: f64 = 990.0;
 const TOP: f64 = 26.0;
 const BOTTOM: f64 = 200.0;
 /// Past this ratio of peak to band, a linear scale would flatten the band into a line.
@@ -54,95 +54,92 @@ fn tenths(value: f64) -> f64 {
     (value * 10.0).round() / 10.0
 }
 
-pub fn render(signal: Signal, expected: f64, history: &History) -> Html {
-    use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
-    let is_size = matches!(signal, BytesIn | BytesOut | DiskRead | DiskWritten | Memory);
-    let label = |value: f64| match signal {
-        Cpu => format!("{}%", number(value * 100.0)),
-        _ if is_size => bytes(value),
-        _ => number(value),
-    };
-    let values = &history.values;
-    let Some((peak_at, &peak)) = values.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)) else {
-        return Html::default();
-    };
-    let scale = Scale::new(history, peak, if is_size { 16.0 } else { 10.0 });
-    let seconds = (values.len() - 1).max(1);
-    let x_before = |before: usize| tenths(RIGHT - (RIGHT - LEFT) * before as f64 / seconds as f64);
-    let x = |place: usize| x_before(values.len() - 1 - place);
+/// A labelled place in the chart.
+pub struct Point {
+    pub x: f64,
+    pub y: f64,
+    pub label: String,
+}
 
-    let rules = scale.ticks.iter().map(|&tick| {
-        let y = scale.y(tick);
-        html!(
-            r#"<path class="rule" d="M{} {}H{}"/><text x="{}" y="{}" text-anchor="end">{}</text>"#,
-            LEFT,
-            y,
-            RIGHT,
-            LEFT - 8.0,
-            y + 4.0,
-            label(tick)
-        )
-    });
-    let stride = [1, 2, 5, 10, 15, 30, 60]
-        .into_iter()
-        .find(|stride| seconds / stride <= 10)
-        .unwrap_or(seconds / 10);
-    let times = (0..=seconds).step_by(stride).map(|before| {
-        let text = if before == 0 { "alert".into() } else { format!("−{before} s") };
-        html!(
-            r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#,
-            x_before(before),
-            BOTTOM + 20.0,
-            text
-        )
-    });
-    let points: Vec<String> = values
-        .iter()
-        .enumerate()
-        .map(|(place, &value)| format!("{},{}", x(place), scale.y(value)))
-        .collect();
-    let beyond = values.iter().enumerate().filter(|(_, value)| **value > history.high).map(
-        |(place, &value)| {
-            html!(
-                r#"<circle cx="{}" cy="{}" r="4"><title>{}</title></circle>"#,
-                x(place),
-                scale.y(value),
-                signal.describe(value)
-            )
-        },
-    );
-    let (band_top, anchor) =
-        (scale.y(history.high), if x(peak_at) > RIGHT / 2.0 { "end" } else { "start" });
-    html!(
-        r#"<figure><svg viewBox="0 0 1012 228" role="img" aria-label="{} against its baseline">
-<rect class="band" x="{}" y="{}" width="{}" height="{}"/>{}{}<path class="usual" d="M{} {}H{}"/>
-<polyline points="{}"/>{}<text class="peak" x="{}" y="{}" text-anchor="{}">{}</text></svg>
-<figcaption><span class="key line"></span>{}, each second <span class="key band"></span>baseline band, {} to {}
-<span class="key usual"></span>usually {}{}</figcaption></figure>"#,
-        signal,
-        LEFT,
-        band_top,
-        RIGHT - LEFT,
-        tenths((scale.y(history.low) - band_top).max(1.5)),
-        rules.collect::<Html>(),
-        times.collect::<Html>(),
-        LEFT,
-        scale.y(expected),
-        RIGHT,
-        points.join(" "),
-        beyond.collect::<Html>(),
-        x(peak_at),
-        scale.y(peak) - 11.0,
-        anchor,
-        signal.describe(peak),
-        signal.name().replace('_', " "),
-        label(history.low.max(0.0)),
-        label(history.high),
-        label(expected),
-        if scale.logarithmic {
-            html!(r#"<span class="aside">logarithmic scale</span>"#)
-        } else {
-            Html::default()
-        },
-    )
+pub struct Chart {
+    pub signal: Signal,
+    /// The record that the chart is from, if that is not the trip.
+    pub earlier_alert: Option<u64>,
+    pub logarithmic: bool,
+    pub value_ticks: Vec<Point>,
+    pub time_ticks: Vec<Point>,
+    /// The baseline's band and its usual value, on the vertical axis.
+    pub low: Point,
+    pub high: Point,
+    pub usual: Point,
+    pub points: Vec<Point>,
+    pub above_band: Vec<Point>,
+    pub peak: Point,
+}
+
+impl Chart {
+    /// The signal behind the trip. If a rule tripped it, the last signal to have raised an alert before.
+    pub fn find(incident: &Incident, trip: Option<&AlertRecord>) -> Option<Self> {
+        trip.and_then(Self::new).or_else(|| {
+            let records = incident.timeline.records().into_iter().rev();
+            records.filter(|record| record.time <= incident.zero()).find_map(|record| {
+                Some(Self { earlier_alert: Some(record.seq), ..Self::new(&alert_in(record)?)? })
+            })
+        })
+    }
+
+    fn new(alert: &AlertRecord) -> Option<Self> {
+        use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
+        let Cause::Signal { signal, expected, .. } = alert.cause else { return None };
+        let history = alert.history.as_ref()?;
+        let values = &history.values;
+        let (peak_at, &peak) = values.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
+        let is_size = matches!(signal, BytesIn | BytesOut | DiskRead | DiskWritten | Memory);
+        let scale = Scale::new(history, peak, if is_size { 16.0 } else { 10.0 });
+        let on_axis = |value: f64| {
+            let label = match signal {
+                Cpu => format!("{}%", number(value * 100.0)),
+                _ if is_size => bytes(value),
+                _ => number(value),
+            };
+            Point { x: LEFT, y: scale.y(value), label }
+        };
+
+        let seconds = (values.len() - 1).max(1);
+        let x = |before: usize| tenths(RIGHT - (RIGHT - LEFT) * before as f64 / seconds as f64);
+        let point = |index: usize| Point {
+            x: x(values.len() - 1 - index),
+            y: scale.y(values[index]),
+            label: signal.describe(values[index]),
+        };
+        let time_tick = |before: usize| {
+            let label = if before == 0 { "alert".into() } else { format!("−{before} s") };
+            Point { x: x(before), y: BOTTOM, label }
+        };
+        let stride = [1, 2, 5, 10, 15, 30, 60].into_iter().find(|stride| seconds / stride <= 10);
+        Some(Self {
+            signal,
+            earlier_alert: None,
+            logarithmic: scale.logarithmic,
+            value_ticks: scale.ticks.iter().copied().map(on_axis).collect(),
+            time_ticks: (0..=seconds)
+                .step_by(stride.unwrap_or(seconds / 10))
+                .map(time_tick)
+                .collect(),
+            low: on_axis(history.low.max(0.0)),
+            high: on_axis(history.high),
+            usual: on_axis(expected),
+            points: (0..values.len()).map(point).collect(),
+            above_band: (0..values.len())
+                .filter(|&it| values[it] > history.high)
+                .map(point)
+                .collect(),
+            peak: point(peak_at),
+        })
+    }
+
+    /// At least enough to be seen.
+    pub fn band_height(&self) -> f64 {
+        tenths((self.low.y - self.high.y).max(1.5))
+    }
 }

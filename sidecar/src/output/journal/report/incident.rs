@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use jiff::Timestamp;
-use sidecar_core::model::Level;
+use sidecar_core::model::{AlertRecord, Body, Level, ResponseRecord};
 
 use crate::output::journal::error::Error;
 use crate::output::journal::read::{Filter, Query, Record, Subject};
@@ -53,9 +53,9 @@ pub struct Incident {
     /// The alert that began the last containment, or else the worst alert.
     pub trip: Option<Record>,
     /// The responses from the trip on.
-    pub responses: Vec<Record>,
+    pub responses: Vec<ResponseRecord>,
     /// Alerts, responses, and the sandbox's starts and ends.
-    pub story: Sample,
+    pub timeline: Sample,
     pub execs: Sample,
     pub opens: Sample,
     pub lookups: Sample,
@@ -84,8 +84,9 @@ impl Incident {
             if record.kind == "response"
                 && record.seq >= seq
                 && incident.responses.len() < Sample::AFTER
+                && let Some(Body::Response(response)) = record.body()
             {
-                incident.responses.push(record.clone());
+                incident.responses.push(response);
             }
             let sample = match record.kind.as_str() {
                 "exec" => &mut incident.execs,
@@ -93,7 +94,7 @@ impl Incident {
                 "dns" => &mut incident.lookups,
                 "connect" | "listen" => &mut incident.flows,
                 "gap" => &mut incident.gaps,
-                _ => &mut incident.story,
+                _ => &mut incident.timeline,
             };
             sample.add(record, time);
         }
@@ -104,6 +105,13 @@ impl Incident {
     /// The time that the page counts from.
     pub fn zero(&self) -> Timestamp {
         self.trip.as_ref().map_or(self.period.1, |trip| trip.time)
+    }
+}
+
+pub fn alert_in(record: &Record) -> Option<AlertRecord> {
+    match record.body()? {
+        Body::Alert(alert) => Some(*alert),
+        _ => None,
     }
 }
 

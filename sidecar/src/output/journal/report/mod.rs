@@ -1,11 +1,13 @@
 //! One self-contained HTML page on an incident.
 
 mod chart;
-mod html;
+mod escape;
+mod events;
 mod incident;
 mod page;
 mod processes;
-mod tables;
+mod summary;
+mod table;
 
 use std::path::Path;
 
@@ -28,7 +30,7 @@ impl Report {
         let verification = verify_against(state_dir, outside)?;
         incident.pruned_before = subject.pruned_before(state_dir, &verification)?;
         Ok(Self {
-            html: page::render(subject, &incident, &verification),
+            html: page::Page::new(subject, &incident, &verification).to_string(),
             verdict: verification.verdict,
         })
     }

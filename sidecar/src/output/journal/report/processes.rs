@@ -6,15 +6,23 @@ use jiff::Timestamp;
 use sidecar_core::model::text::{abridged, number};
 use sidecar_core::model::{Body, Process};
 
-use super::html::{Html, html};
 use super::incident::Incident;
-use super::tables::{self, Row};
+use super::table::{Item, Table};
 use crate::output::journal::read::command_line;
 
 /// Deeper processes are drawn at this depth.
-const DEEPEST: usize = 12;
+const MAX_DEPTH: usize = 12;
 /// A run of childless siblings with one program is cut down to this many.
 const RUN: usize = 3;
+
+pub struct ProcessCells {
+    /// The CSS class of each piece of the tree's lines, from left to right.
+    pub branches: Vec<&'static str>,
+    pub command: String,
+    pub note: String,
+    pub program: String,
+    pub pid: u32,
+}
 
 struct Node {
     time: Timestamp,
@@ -22,7 +30,7 @@ struct Node {
     children: Vec<usize>,
 }
 
-pub fn render(incident: &Incident, culprit: Option<u32>) -> Html {
+pub fn tree(incident: &Incident, culprit: Option<u32>) -> Table<ProcessCells> {
     let (mut nodes, mut roots) = (Vec::<Node>::new(), Vec::new());
     let mut by_pid = HashMap::<u32, usize>::new();
     let mut blamed = None;
@@ -44,7 +52,7 @@ pub fn render(incident: &Incident, culprit: Option<u32>) -> Html {
         nodes.push(Node { time: record.time, process, children: Vec::new() });
     }
 
-    let mut rows = Vec::new();
+    let mut items = Vec::new();
     let mut stack = Vec::new();
     let push = |stack: &mut Vec<_>, siblings: &[usize], above: &str| {
         let plain = |place: usize| nodes[place].children.is_empty() && Some(place) != blamed;
@@ -64,33 +72,30 @@ pub fn render(incident: &Incident, culprit: Option<u32>) -> Html {
     while let Some((place, above, last, more)) = stack.pop() {
         let Node { time, process, children } = &nodes[place];
         // Each level above is one character here: `|` while it has siblings to come, and `.` after.
-        let rails = above
-            .chars()
-            .skip(1)
-            .map(|level| html!(r#"<i class="{}"></i>"#, if level == '|' { "rail" } else { "" }));
-        let elbow = (!above.is_empty())
-            .then(|| html!(r#"<i class="elbow{}"></i>"#, if last { "" } else { " rail" }));
+        let mut branches: Vec<_> =
+            above.chars().skip(1).map(|level| if level == '|' { "rail" } else { "" }).collect();
+        if !above.is_empty() {
+            branches.push(if last { "elbow" } else { "elbow rail" });
+        }
         let note = if more > 0 {
             format!(" and {} more like it", number(more as f64))
         } else {
             String::new()
         };
-        let cells = html!(
-            r#"<td class="tree"><div>{}<p><code>{}</code><span class="aside">{}</span></p></div></td><td class="aside wide">{}</td><td class="number">{}</td>"#,
-            rails.chain(elbow).collect::<Html>(),
-            abridged(&command_line(process), 600),
+        let cells = ProcessCells {
+            branches,
+            command: abridged(&command_line(process), 600).into(),
             note,
-            abridged(&process.exe, 200),
-            process.pid,
-        );
-        rows.push(Row { time: *time, cells, marked: Some(place) == blamed });
-        let below = if above.len() < DEEPEST {
+            program: abridged(&process.exe, 200).into(),
+            pid: process.pid,
+        };
+        items.push(Item { time: *time, cells, marked: Some(place) == blamed });
+        let below = if above.len() < MAX_DEPTH {
             format!("{above}{}", if last { '.' } else { '|' })
         } else {
             above
         };
         push(&mut stack, children, &below);
     }
-    let head = html!(r#"<th>Command</th><th class="wide">Program</th><th class="number">Pid</th>"#);
-    tables::section("Processes", incident, &incident.execs, head, rows, "No exec was logged.")
+    Table::new(incident, &incident.execs, items)
 }
