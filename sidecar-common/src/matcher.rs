@@ -5,7 +5,6 @@ use bytemuck::Zeroable;
 use crate::automaton::{Answer, Arena, DEAD, GlobSet};
 use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, MAX_PATH_BYTES, flag};
-use crate::names::MAX_STEMS;
 use crate::net::Address;
 use crate::policy::{FileOp, Policy, folder};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
@@ -13,6 +12,8 @@ use crate::{HASH_START, Shared, hash_step, mix};
 
 /// The bytes that one iteration of the matcher's loop reads.
 const STRIDE: u32 = 16;
+/// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
+pub(crate) const MAX_STEMS: usize = 4;
 
 /// The event being evaluated, and the matcher's working memory.
 #[derive(Zeroable)]

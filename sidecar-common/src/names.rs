@@ -2,13 +2,10 @@
 
 use crate::automaton::GlobSet;
 use crate::bounded::{at, repeat};
-use crate::matcher::{MatchContext, Matcher};
+use crate::matcher::{MAX_STEMS, MatchContext, Matcher};
 use crate::net::Address;
 use crate::slot::{MAX_SEARCH_DOMAINS, SEARCH_TEXT};
 use crate::{HASH_START, hash_step, header};
-
-/// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
-pub(crate) const MAX_STEMS: usize = 4;
 
 /// The offset in the context's data at which candidate names are built, past the end of any name.
 const SPELLING_START: u32 = 1024;

@@ -81,11 +81,12 @@ impl OwnFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slot::PathHash;
+    use crate::{HASH_START, hash_step};
 
     #[test]
     fn the_latest_files_are_always_known_and_others_seldom() {
-        let (files, key) = (OwnFiles::zeroed(), |n: u32| PathHash::of(&n.to_le_bytes()).0);
+        let files = OwnFiles::zeroed();
+        let key = |n: u32| n.to_le_bytes().into_iter().fold(HASH_START, hash_step);
         for newest in 0..5000 {
             files.add(key(newest));
             assert_eq!(files.has(key(newest.saturating_sub(KEYS_PER_GENERATION - 1))), 1);

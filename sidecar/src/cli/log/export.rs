@@ -25,7 +25,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let bundle = Bundle::gather(&common.state_dir, &subject, against.as_ref())?;
     let outside = Outside { key: None, checkpoints: against.into_iter().collect() };
     let log = journal::verify_against(&common.state_dir, &outside)?;
-    let pruned_before = subject.pruned_before(&common.state_dir, &log)?;
+    let pruned_before = subject.pruned_before(&common.state_dir, log.pruned)?;
     let Summary { records, unsealed } = bundle.summary;
     match args.incident.write(&subject, "bundle", true, |out| Ok(bundle.write(out)??))? {
         Some(path) if common.json => {

@@ -8,7 +8,6 @@ use sidecar_core::model::{Level, SandboxRef};
 
 use super::{Filter, Query, Which};
 use crate::output::journal::error::Error;
-use crate::output::journal::verify::Verification;
 
 /// The most sandboxes of one name that are counted.
 const MAX_COUNTED: usize = 10_000;
@@ -78,9 +77,9 @@ impl Subject {
     pub fn pruned_before(
         &self,
         state_dir: &Path,
-        log: &Verification,
+        pruned_records: u64,
     ) -> Result<Option<Timestamp>, Error> {
-        if log.pruned == 0 {
+        if pruned_records == 0 {
             return Ok(None);
         }
         let first = |filter| Query::new(state_dir, filter)?.next_record();

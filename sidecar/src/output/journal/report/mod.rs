@@ -28,7 +28,7 @@ impl Report {
     pub fn new(state_dir: &Path, subject: &Subject, outside: &Outside) -> Result<Self, Error> {
         let mut incident = incident::Incident::gather(state_dir, subject)?;
         let verification = verify_against(state_dir, outside)?;
-        incident.pruned_before = subject.pruned_before(state_dir, &verification)?;
+        incident.pruned_before = subject.pruned_before(state_dir, verification.pruned)?;
         Ok(Self {
             html: page::Page::new(subject, &incident, &verification).to_string(),
             verdict: verification.verdict,

@@ -1,12 +1,14 @@
 //! Checks the log against its signed checkpoints, and against copies kept elsewhere.
 
+mod fault;
 mod outcome;
 mod seals;
 mod walk;
 
 use std::path::Path;
 
-pub use outcome::{Fault, Torn, Verdict, Verification};
+pub use fault::{Fault, Torn};
+pub use outcome::{Verdict, Verification};
 pub(super) use seals::Seals;
 pub(super) use walk::Walk;
 

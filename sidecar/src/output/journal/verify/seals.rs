@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outcome::Fault;
+use super::fault::Fault;
 use crate::output::journal::checkpoint::Checkpoint;
 use crate::output::journal::error::Error;
 use crate::output::journal::keys::PublicKey;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tlog_tiles::{Hash, record_hash};
 
-use super::outcome::{Fault, Torn};
+use super::fault::{Fault, Torn};
 use super::seals::Seals;
 use crate::output::journal::checkpoint::Checkpoint;
 use crate::output::journal::error::Error;
