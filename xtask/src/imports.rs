@@ -1,59 +1,98 @@
-//! Checks that no modules of a crate import each other, directly or through others.
+//! Checks that no sibling modules import each other, directly or through others, at any depth.
+//!
+//! A module counts together with all that it contains. It may use its ancestors' own items. An item that an ancestor
+//! imports from a child counts as that child's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::paths;
-
-/// The crates, each with the depth down to which its modules count apart.
-const CRATES: [(&str, usize); 3] = [("sidecar", 1), ("sidecar-core", 1), ("sidecar-ebpf", 2)];
+use crate::sources::{Module, is_in_name, shared_depth};
 
 type Graph = BTreeMap<String, BTreeSet<String>>;
 
-/// Fails if the `crate::` paths in `files` make a cycle.
-pub fn check(files: &[PathBuf]) -> Result<()> {
-    for (name, depth) in CRATES {
-        let root = paths::workspace().join(name).join("src");
-        let mut graph = Graph::new();
-        for file in files.iter().filter(|file| file.extension().is_some_and(|it| it == "rs")) {
-            let Ok(inside) = file.strip_prefix(&root) else { continue };
-            let own = inside.with_extension("").to_string_lossy().replace('/', "::");
-            let own = module(&root, own.trim_end_matches("::mod"), depth);
-            let used = crate_paths(&fs::read_to_string(file)?);
-            let used = used.iter().map(|path| module(&root, path, depth));
-            graph.entry(own.clone()).or_default().extend(used.filter(|other| *other != own));
+/// Fails if the `crate::` and `super::` paths in `modules` make a cycle.
+pub fn check(modules: &[Module]) -> Result<()> {
+    let owners = reexports(modules);
+    let mut graph = Graph::new();
+    for module in modules {
+        for path in used_paths(&module.code) {
+            let used = resolve(&module.path, &path);
+            // Just below their last common ancestor, the two paths name siblings.
+            let depth = shared_depth(&module.path, &used);
+            if let (Some(from), Some(to)) = (module.path.get(..=depth), used.get(..=depth)) {
+                let to = owners.get(to).map_or(to, Vec::as_slice);
+                if from != to {
+                    graph.entry(from.join("::")).or_default().insert(to.join("::"));
+                }
+            }
         }
-        let cycle = in_cycles(graph);
-        ensure!(cycle.is_empty(), "in {name}, these import each other: {}", cycle.join(", "));
     }
+    let cycles = in_cycles(graph);
+    ensure!(cycles.is_empty(), "these modules import each other:\n  {}", cycles.join("\n  "));
     Ok(())
 }
 
-/// The module that holds the item at `path`.
-fn module(root: &Path, path: &str, depth: usize) -> String {
-    let mut place = root.to_owned();
-    let is_module = |name: &&str| {
-        place.push(name);
-        place.is_dir() || place.with_extension("rs").is_file()
-    };
-    path.split("::").take(depth).take_while(is_module).collect::<Vec<_>>().join("::")
+/// For each item that a module imports from a child: from the item's path in that module, to the child's path.
+fn reexports(modules: &[Module]) -> BTreeMap<Vec<String>, Vec<String>> {
+    let mut owners = BTreeMap::new();
+    for module in modules {
+        let mut paths = Vec::new();
+        for tree in module.code.split("use ").skip(1) {
+            read_tree("", tree.trim_start_matches("self::"), &mut paths);
+        }
+        for path in &paths {
+            let Some((first, rest)) = path.split_once("::") else { continue };
+            let child = resolve(&module.path, first);
+            if child.len() > module.path.len() && modules.iter().any(|other| other.path == child) {
+                let item = rest.rsplit("::").next().unwrap_or(rest);
+                owners.insert(resolve(&module.path, item), child);
+            }
+        }
+    }
+    owners
 }
 
-/// What follows each `crate::` in the code, with a list in braces spelt out.
-fn crate_paths(source: &str) -> Vec<String> {
-    let code: Vec<_> = source.lines().filter(|line| !line.trim().starts_with("//")).collect();
-    let (code, mut paths) = (code.join(" "), Vec::new());
-    for rest in code.split("crate::").skip(1) {
-        let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_' && c != ':');
-        let (path, after) = rest.split_at(end.unwrap_or(rest.len()));
-        let list = after.strip_prefix('{').filter(|_| path.is_empty() || path.ends_with("::"));
-        let items = list.and_then(|list| list.split('}').next()).unwrap_or_default();
-        paths.extend(items.split(',').map(|item| format!("{path}{}", item.trim())));
+/// The whole form of `path`, as it is written in the module `from`.
+fn resolve(from: &[String], path: &str) -> Vec<String> {
+    let mut whole = from.to_vec();
+    for name in path.split("::") {
+        match name {
+            "crate" => whole.truncate(1),
+            "super" => whole.truncate(whole.len() - 1),
+            _ => whole.push(name.into()),
+        }
+    }
+    whole
+}
+
+/// The paths in `code` that start with `crate` or `super`, with lists in braces spelt out.
+fn used_paths(code: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (index, _) in code.match_indices("crate::").chain(code.match_indices("super::")) {
+        if !code[..index].ends_with(|c| is_in_name(c) || c == ':') {
+            read_tree("", &code[index..], &mut paths);
+        }
     }
     paths
+}
+
+/// Adds the paths of the `use` tree that `code` starts with, each after `prefix`. Returns the code after the tree.
+fn read_tree<'a>(prefix: &str, code: &'a str, paths: &mut Vec<String>) -> &'a str {
+    let end = code.find(|c| !is_in_name(c) && c != ':').unwrap_or(code.len());
+    let (path, rest) = (format!("{prefix}{}", &code[..end]), &code[end..]);
+    let Some(mut list) = rest.strip_prefix('{').filter(|_| path.ends_with("::")) else {
+        paths.push(path);
+        return rest;
+    };
+    loop {
+        list = list.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+        if list.is_empty() || list.starts_with('}') {
+            return list.get(1..).unwrap_or_default();
+        }
+        // An item may go on with `*` or `as name`.
+        list = read_tree(&path, list, paths).trim_start_matches(|c| c != ',' && c != '}');
+    }
 }
 
 /// The modules that are left once those at either end of a chain have been taken away.
@@ -78,7 +117,25 @@ mod tests {
     fn lists_are_spelt_out_and_comments_are_passed_over() {
         let source =
             "/// See [crate::a].\nuse crate::{b,\n c};\nuse crate::d::{e, F};\ncrate::g::h();";
-        assert_eq!(crate_paths(source), ["b", "c", "d::e", "d::F", "g::h"]);
+        let paths = ["b", "c", "d::e", "d::F", "g::h"].map(|path| format!("crate::{path}"));
+        assert_eq!(used_paths(&Module::new("c", source).code), paths);
+        let nested = used_paths("use super::super::{a::{b as c, d}, e};");
+        assert_eq!(nested, ["a::b", "a::d", "e"].map(|path| format!("super::super::{path}")));
+    }
+
+    #[test]
+    fn siblings_at_any_depth_may_not_import_each_other_but_may_use_their_parent() {
+        let with = |source| {
+            check(&[
+                Module::new("c::a", "pub use x::X;"),
+                Module::new("c::a::x", "use super::y::Y;"),
+                Module::new("c::a::y::deep", source),
+            ])
+        };
+        assert!(with("use super::super::Item;").is_ok());
+        for source in ["use super::super::x::X;", "crate::a::x::f();", "use crate::a::X;"] {
+            assert!(with(source).unwrap_err().to_string().ends_with("c::a::x\n  c::a::y"));
+        }
     }
 
     #[test]

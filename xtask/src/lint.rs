@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 use crate::build::cargo;
 use crate::setup::{self, apt, needs};
 use crate::shell::{probe, read, run};
-use crate::{ebpf, imports, paths};
+use crate::{ebpf, impls, imports, paths, sources};
 
-/// Checks the formatting of Rust, Go and Python, and the modules' imports, and runs the linters of Go, Python and shell.
+/// Checks the formatting of Rust, Go and Python, and the product's structure, and runs the linters of Go, Python and shell.
 pub fn style() -> Result<()> {
     component("fmt", "rustfmt")?;
     run(cargo("fmt").args(["--all", "--check"]))?;
@@ -21,7 +21,9 @@ pub fn style() -> Result<()> {
     apt::install(needs::LINT)?;
     let mut files = Vec::new();
     collect(&paths::workspace(), &mut files)?;
-    imports::check(&files)?;
+    let modules = sources::modules(&files)?;
+    imports::check(&modules)?;
+    impls::check(&modules)?;
     run(Command::new("shellcheck").args(files.iter().filter(|file| is_shell(file))))?;
     python(&files)?;
     let go_files = files.iter().filter(|file| has_extension(file, "go"));

@@ -5,6 +5,7 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod guest;
+mod impls;
 mod imports;
 mod launch;
 mod lint;
@@ -12,6 +13,7 @@ mod paths;
 mod rustc;
 mod setup;
 mod shell;
+mod sources;
 mod test;
 
 use std::ffi::OsString;
