@@ -5,14 +5,15 @@ use bytemuck::Zeroable;
 use crate::automaton::{Answer, Arena, DEAD, GlobSet};
 use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, MAX_PATH_BYTES, flag};
-use crate::names::MAX_STEMS;
 use crate::net::Address;
 use crate::policy::{FileOp, Policy, folder};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
-use crate::{HASH_START, Shared, hash_step};
+use crate::{HASH_START, Shared, hash_step, mix};
 
 /// The bytes that one iteration of the matcher's loop reads.
 const STRIDE: u32 = 16;
+/// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
+pub(crate) const MAX_STEMS: usize = 4;
 
 /// The event being evaluated, and the matcher's working memory.
 #[derive(Zeroable)]
@@ -82,7 +83,7 @@ pub struct Matcher<'a> {
 #[inline(always)]
 pub(crate) fn tag(context: &MatchContext) -> u16 {
     // A path's last byte changes only a few bits of its hash.
-    (context.hash.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
+    (mix(context.hash.get()) >> 48) as u16
 }
 
 impl Matcher<'_> {

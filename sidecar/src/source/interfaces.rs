@@ -25,7 +25,12 @@ struct Interfaces(HashMap<CgroupId, Meter>);
 
 impl Source for Interfaces {
     fn capabilities(&self, sandbox: &Sandbox) -> Vec<(EventKind, Capability)> {
-        sandbox.description.runtime.iter().map(|_| (EventKind::Network, Capability::Counted)).collect()
+        sandbox
+            .description
+            .runtime
+            .iter()
+            .map(|_| (EventKind::Network, Capability::Counted))
+            .collect()
     }
 
     fn sample(&mut self, sandbox: &Sandbox, _: &Registry, sample: &mut Sample) -> Vec<Update> {

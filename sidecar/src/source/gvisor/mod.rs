@@ -42,7 +42,8 @@ const ASK_EVERY: Duration = Duration::from_secs(30);
 
 /// Opens the source. It listens if the config names a socket.
 pub fn open(setup: &Setup<'_>) -> anyhow::Result<Box<dyn Source>> {
-    let Some((settings, path)) = setup.service.and_then(|it| Some((it, it.gvisor_socket.as_ref()?)))
+    let Some((settings, path)) =
+        setup.service.and_then(|it| Some((it, it.gvisor_socket.as_ref()?)))
     else {
         return Ok(Box::new(Off));
     };
@@ -188,7 +189,9 @@ impl Traces {
                  --pod-init-config, and gvisor_command in [daemon] reaches one that runs"
             }
         };
-        gap(format!("it runs under gVisor and sends no trace, so only its resources are seen{mend}"))
+        gap(format!(
+            "it runs under gVisor and sends no trace, so only its resources are seen{mend}"
+        ))
     }
 
     /// Gives a gap if a sandbox's expected trace is missing. Asks for one if it runs without.
@@ -341,7 +344,8 @@ impl Source for Traces {
         let refusals = self.traces.iter().filter_map(|(&id, trace)| {
             let sandbox = registry.get(id)?;
             let runs = sandbox.state == RunState::Running && sandbox.removed().is_none();
-            Some((&sandbox.description.name, trace.refusal.as_ref()?)).filter(|_| runs && !trace.is_on)
+            Some((&sandbox.description.name, trace.refusal.as_ref()?))
+                .filter(|_| runs && !trace.is_on)
         });
         let ((name, why), count) = (refusals.clone().min()?, sandboxes(refusals.count()));
         Some(format!("gvisor_command begins no trace of {count}, such as {name}: {why}"))

@@ -1,11 +1,13 @@
 //! One self-contained HTML page on an incident.
 
 mod chart;
-mod html;
+mod escape;
+mod events;
 mod incident;
 mod page;
 mod processes;
-mod tables;
+mod summary;
+mod table;
 
 use std::path::Path;
 
@@ -26,9 +28,9 @@ impl Report {
     pub fn new(state_dir: &Path, subject: &Subject, outside: &Outside) -> Result<Self, Error> {
         let mut incident = incident::Incident::gather(state_dir, subject)?;
         let verification = verify_against(state_dir, outside)?;
-        incident.pruned_before = subject.pruned_before(state_dir, &verification)?;
+        incident.pruned_before = subject.pruned_before(state_dir, verification.pruned)?;
         Ok(Self {
-            html: page::render(subject, &incident, &verification),
+            html: page::Page::new(subject, &incident, &verification).to_string(),
             verdict: verification.verdict,
         })
     }
