@@ -4,10 +4,10 @@
 
 pub mod api;
 pub mod cli;
-pub mod daemon;
-pub mod enforce;
+mod daemon;
+mod enforce;
 pub mod engine;
-pub mod enrol;
+mod enrol;
 mod http;
 pub mod kernel;
 pub mod output;
@@ -17,4 +17,4 @@ pub mod registry;
 pub mod sandbox;
 pub mod source;
 pub mod store;
-pub mod watcher;
+mod watcher;

@@ -48,7 +48,8 @@ impl Health {
 
     /// What keeps the daemon from being ready.
     pub fn problems(&self, watcher: &Watcher, enrolment: &Enrolment) -> Vec<String> {
-        let mut problems = watcher.sources.problems(&watcher.registry);
+        let sources = watcher.sources.each();
+        let mut problems: Vec<_> = sources.filter_map(|it| it.problem(&watcher.registry)).collect();
         problems.extend(self.panic.as_ref().map(|panic| format!("{panic}; restart the daemon")));
         problems.extend(watcher.lacks_descriptors.then(|| NO_DESCRIPTORS.into()));
         problems.extend(enrolment.finder().problems());

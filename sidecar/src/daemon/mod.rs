@@ -81,7 +81,7 @@ impl Daemon {
 
     /// Processes the events so far, and waits for the resulting actions to finish.
     pub async fn settle(&mut self) {
-        self.watcher.sources.tick(&self.watcher.registry, crate::kernel::now());
+        self.watcher.tick(crate::kernel::now());
         self.enrolment.catch_up(&mut self.watcher);
         self.run_until(|Self { watcher, .. }| {
             !watcher.registry.sandboxes().any(|sandbox| watcher.is_busy(sandbox.id))

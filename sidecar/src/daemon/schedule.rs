@@ -108,8 +108,7 @@ impl Schedule {
     }
 
     fn tick(&mut self, watcher: &mut Watcher, enrolment: &mut Enrolment, now: Moment) {
-        watcher.enforcer.tick(now);
-        watcher.sources.tick(&watcher.registry, now);
+        watcher.tick(now);
         // End a sandbox a turn after its cgroup is removed, so that its last events are read from the rings first.
         let removed = watcher.registry.sandboxes().filter_map(|one| Some((one.id, one.removed()?)));
         let removed: Vec<_> = removed.collect();

@@ -23,7 +23,7 @@ use sidecar_core::config::Profile;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{CgroupId, Description, Moment, OnCritical};
 use sidecar_core::policy::Rulebook;
-pub use unload::{Unloaded, unload};
+pub use unload::unload;
 
 use crate::engine::Traits;
 use crate::kernel::{self, OwnershipLock, Probes, SandboxSlot, Tables};

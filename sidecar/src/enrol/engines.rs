@@ -35,7 +35,7 @@ fn complete(watcher: &Watcher, mut container: Description) -> Description {
     container.runtime = container
         .runtime
         .or(known.and_then(|known| known.description.runtime))
-        .or_else(|| watcher.sources.runtime_of(&container.id));
+        .or_else(|| watcher.sources.each().find_map(|source| source.runtime_of(&container.id)));
     let watched = watcher.registry.with_id(&container.id).map(|watched| &watched.description);
     let earlier = watched.filter(|earlier| {
         earlier.image_id().is_some()

@@ -69,10 +69,12 @@ impl Enrolment {
         self.finder.next().await
     }
 
-    /// Processes one batch of each source's events.
+    /// Processes one batch of each source's events, so that one's flood starves no other.
     pub fn read_sources(&mut self, watcher: &mut Watcher) {
-        watcher.sources.fetch();
-        while let Some(event) = watcher.sources.next(&watcher.registry) {
+        watcher.sources.each_mut().for_each(|source| source.fetch());
+        loop {
+            let next = watcher.sources.each_mut().find_map(|it| it.next(&watcher.registry));
+            let Some(event) = next else { return };
             self.take_source_event(watcher, event);
         }
     }

@@ -76,6 +76,11 @@ pub trait Source {
     }
 }
 
+/// Stands in for a source that the config does not turn on.
+pub struct Off;
+
+impl Source for Off {}
+
 /// What a source is opened with.
 pub struct Setup<'a> {
     /// The `[daemon]` table. `None` under `run`, `demo` and `doctor`, which must not take a service's sockets.

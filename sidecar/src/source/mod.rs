@@ -15,7 +15,7 @@ pub use recording::Recording;
 /// Declares the module of each source that needs nothing but the [`Source`] trait, and lists its `open` function.
 macro_rules! sources {
     ($($name:ident,)+) => {
-        $(pub mod $name;)+
+        $(pub(crate) mod $name;)+
         const OTHERS: &[api::Open] = &[$($name::open),+];
     };
 }

@@ -83,7 +83,8 @@ impl Watcher {
         }
         sandbox.names.restore(self.outputs.state().take_names(id, &sandbox.description.id));
         self.recall_pause(&sandbox);
-        let so_far = self.sources.start(&sandbox, &self.registry);
+        let sources = self.sources.each_mut();
+        let so_far: Vec<_> = sources.flat_map(|it| it.start(&sandbox, &self.registry)).collect();
 
         let coverage = self.sources.coverage(&sandbox);
         let arrival = Arrival { description: sandbox.description.clone(), age, coverage };
@@ -246,7 +247,7 @@ impl Watcher {
         self.flush(id);
         let sample = self.take_sample(id, time);
         self.observe(time, id, Observation::Ended(sample));
-        self.sources.end(id);
+        self.sources.each_mut().for_each(|source| source.end(id));
         self.set_addresses(id, &[]);
         let Some(mut sandbox) = self.registry.remove(id) else { return };
         let known = self.registry.containers().get(&sandbox.description.id);

@@ -153,7 +153,9 @@ impl Watcher {
             sample.cut = sandbox.is_cut();
         }
         if let Some(sandbox) = self.registry.get(id) {
-            let updates = self.sources.sample(sandbox, &self.registry, &mut sample);
+            let sources = self.sources.each_mut();
+            let updates: Vec<_> =
+                sources.flat_map(|it| it.sample(sandbox, &self.registry, &mut sample)).collect();
             self.update(id, updates);
         }
         sample
@@ -170,9 +172,17 @@ impl Watcher {
     /// Takes all that the sources have yet to report of a sandbox.
     pub fn flush(&mut self, id: CgroupId) {
         if let Some(sandbox) = self.registry.get(id) {
-            let updates = self.sources.flush(sandbox, &self.registry);
+            let sources = self.sources.each_mut();
+            let updates: Vec<_> =
+                sources.flat_map(|it| it.flush(sandbox, &self.registry)).collect();
             self.update(id, updates);
         }
+    }
+
+    /// Gives the sources and the enforcer their periodic turn.
+    pub fn tick(&mut self, now: Moment) {
+        self.enforcer.tick(now);
+        self.sources.each_mut().for_each(|source| source.tick(&self.registry, now));
     }
 
     /// Says whether too few descriptors are free, and logs when that begins.

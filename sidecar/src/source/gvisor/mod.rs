@@ -16,7 +16,7 @@ use anyhow::Context;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-pub use reader::{Reader, Tally};
+use reader::Tally;
 use runsc::Runsc;
 pub use session::session;
 use sidecar_core::model::text::sandboxes;
@@ -28,7 +28,7 @@ use sink::{Sink, TraceMessage, Traced};
 use tokio::sync::mpsc;
 use unclaimed::{Unclaimed, is_live};
 
-use super::api::{Discovered, Setup, Source, SourceEvent, Update};
+use super::api::{Discovered, Off, Setup, Source, SourceEvent, Update};
 use crate::kernel::{self, OwnershipLock};
 use crate::registry::{Origin, Registry, Sandbox};
 use crate::sandbox::Cgroup;
@@ -68,11 +68,6 @@ pub fn open(setup: &Setup<'_>) -> anyhow::Result<Box<dyn Source>> {
         traces: HashMap::new(),
     }))
 }
-
-/// With no socket, nothing is traced.
-struct Off;
-
-impl Source for Off {}
 
 /// The sandbox whose trace runsc was asked for, and why it refused, if it did.
 type Answer = (CgroupId, Option<String>);
