@@ -3,11 +3,10 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use aya::maps::MapData;
 use aya::programs::links::FdLink;
-use aya::programs::{BtfTracePoint, Lsm, ProgramError, loaded_programs};
+use aya::programs::{BtfTracePoint, Lsm, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rustix::thread::CapabilitySet;
 use sidecar_common::share::Table;
@@ -15,8 +14,8 @@ use sidecar_core::config::{DaemonSettings, TierChoice};
 use sidecar_core::model::syscall;
 
 use super::network::pinned_cgroups;
+use super::object::{Plain, program};
 use super::pins::make_private;
-use super::tables::Plain;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
@@ -63,8 +62,6 @@ const LASTING_MAPS: [&str; 16] = [
     "STREAMS",
     "QUEUED",
 ];
-/// How long the kernel gets to free programs that nothing holds.
-const TIME_TO_UNLOAD: Duration = Duration::from_secs(3);
 /// The inode number of the host's pid namespace.
 const HOST_PIDS: u64 = 0xefff_fffc;
 
@@ -280,21 +277,6 @@ impl Probes {
     }
 }
 
-/// Waits a while for the last program that uses the map pinned at `map` to go.
-pub(super) fn wait_until_unused(map: &Path) {
-    let Ok(id) = MapData::from_pin(map).and_then(|map| Ok(map.info()?.id())) else { return };
-    let in_use = || {
-        let mut maps = loaded_programs().flatten().filter_map(|program| program.map_ids().ok()?);
-        maps.any(|maps| maps.contains(&id))
-    };
-    // Without CAP_SYS_ADMIN no program can be listed. Links take a few tens of milliseconds to go.
-    let (began, blind) = (Instant::now(), loaded_programs().next().is_some_and(|one| one.is_err()));
-    std::thread::sleep(Duration::from_millis(if blind { 250 } else { 0 }));
-    while !blind && in_use() && began.elapsed() < TIME_TO_UNLOAD {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
 /// Attaches the LSM programs and sees that they run, or leaves none of them loaded.
 fn attach_lsm(
     object: &mut Ebpf,
@@ -327,15 +309,4 @@ fn attach_lsm(
         let _ = program(object, hook).and_then(Lsm::unload);
     }
     result
-}
-
-/// The program called `name`, as its own type.
-pub(super) fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P, ProgramError>
-where
-    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-{
-    object
-        .program_mut(name)
-        .ok_or_else(|| ProgramError::InvalidName { name: name.into() })?
-        .try_into()
 }

@@ -11,6 +11,7 @@ mod event;
 mod load;
 mod mapped;
 mod network;
+mod object;
 mod ownership;
 mod pins;
 #[cfg(target_env = "gnu")]

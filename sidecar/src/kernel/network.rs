@@ -13,7 +13,7 @@ use aya::programs::{
     CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, CgroupSock, CgroupSockAddr, ProgramError,
 };
 
-use super::load::program;
+use super::object::program;
 use super::pins::{entries, make_private};
 use super::{Error, refused};
 

@@ -12,8 +12,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use aya::maps::{HashMap, Map, MapData};
+use aya::programs::loaded_programs;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use sha2::{Digest, Sha256};
 use sidecar_common::slot::{Front, LAYOUT};
@@ -30,6 +32,8 @@ const SET: &str = "probes-";
 const LINKS: &str = "links-";
 /// Marks a set that was loaded completely.
 const WHOLE: &str = "whole";
+/// How long the kernel gets to free programs that nothing holds.
+const TIME_TO_UNLOAD: Duration = Duration::from_secs(3);
 
 /// One state folder's pins, locked. Dropping this leaves them in place.
 pub struct Pins {
@@ -214,9 +218,24 @@ impl Set {
     pub fn retire(self) -> Vec<CgroupId> {
         entries(&self.0, LINKS).into_iter().for_each(|links| drop(fs::remove_dir_all(links)));
         // The kernel frees an unpinned link in the background, and until then its program can hold a process.
-        super::load::wait_until_unused(&self.map("SLOTS"));
+        wait_until_unused(&self.map("SLOTS"));
         let cut = self.cut();
         self.remove();
         cut
+    }
+}
+
+/// Waits a while for the last program that uses the map pinned at `map` to go.
+fn wait_until_unused(map: &Path) {
+    let Ok(id) = MapData::from_pin(map).and_then(|map| Ok(map.info()?.id())) else { return };
+    let in_use = || {
+        let mut maps = loaded_programs().flatten().filter_map(|program| program.map_ids().ok()?);
+        maps.any(|maps| maps.contains(&id))
+    };
+    // Without CAP_SYS_ADMIN no program can be listed. Links take a few tens of milliseconds to go.
+    let (began, blind) = (Instant::now(), loaded_programs().next().is_some_and(|one| one.is_err()));
+    std::thread::sleep(Duration::from_millis(if blind { 250 } else { 0 }));
+    while !blind && in_use() && began.elapsed() < TIME_TO_UNLOAD {
+        std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -7,7 +7,7 @@ use sidecar_common::event::Ring;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::tables::take_map;
+use super::object::take_map;
 use super::{Error, RawEvent, refused};
 
 /// The most events that one call takes from a ring, so that a flood cannot keep the daemon from its other work.

@@ -6,14 +6,15 @@ use std::rc::Rc;
 
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
+use sidecar_common::control::Control;
 use sidecar_common::dns::{Query, Stream};
 use sidecar_common::net::{Flow, FlowKey, NamedAddress, Names, socket_role};
 use sidecar_common::share::{QueuePlace, QueuedKey, Table};
 use sidecar_common::slot::Slot;
 use sidecar_core::model::Moment;
 
-use super::tables::{Plain, take_map};
-use super::{Error, Tables};
+use super::Error;
+use super::object::{Plain, take_map};
 
 /// The maps' names, by [`Table`].
 pub(super) const MAPS: [&str; 4] = ["FLOWS", "NAMED", "QUERIES", "STREAMS"];
@@ -24,7 +25,7 @@ const ONLY_IF_THERE: u64 = 2;
 type FlowWords = [u64; size_of::<Flow>() / 8];
 
 pub(super) struct SharedMaps {
-    flows: Flows,
+    pub flows: Flows,
     named: HashMap<MapData, Plain<NamedAddress>, Names<u64>>,
     queries: HashMap<MapData, [u64; 2], [u64; size_of::<Query>() / 8]>,
     streams: HashMap<MapData, [u64; 2], [u64; size_of::<Stream>() / 8]>,
@@ -41,6 +42,51 @@ impl SharedMaps {
             streams: take_map(object, streams)?,
             queued: take_map(object, "QUEUED")?,
         })
+    }
+
+    pub fn name_address(
+        &mut self,
+        control: &Control,
+        slot: &Slot,
+        address: IpAddr,
+        (generation, keep): (u32, bool),
+        change: impl FnOnce(u64) -> u64,
+    ) {
+        let key = NamedAddress { cgroup: slot.cgroup.get(), address: address.into() };
+        let known = self.named.get(&Plain(key), 0).ok();
+        let mut names = known.unwrap_or_default();
+        names[generation as usize] = change(names[generation as usize]);
+        let is_needless =
+            known.map_or(names == Names::<u64>::default() && !keep, |known| known == names);
+        if is_needless || self.named.insert(Plain(key), names, 0).is_err() || known.is_some() {
+            return;
+        }
+        let table = Table::Named;
+        let place = QueuePlace::new(key.cgroup, table, slot.queues[table as usize].tail.add(1));
+        control.queued[table as usize].add(1);
+        let _ = self.queued.insert(Plain(place), [key.cgroup, key.address.0, key.address.1, 0], 0);
+    }
+
+    /// Removes every entry of a sandbox that is no longer monitored.
+    pub fn free(&mut self, control: &Control, slot: &Slot) {
+        for (table, queue) in Table::ALL.into_iter().zip(&slot.queues) {
+            control.queued[table as usize].add(queue.length().wrapping_neg() as u32);
+            for _ in 0..queue.length() {
+                let place = Plain(QueuePlace::new(slot.cgroup.get(), table, queue.head.add(1)));
+                let Ok(key @ [first, second, third, _]) = self.queued.get(&place, 0) else {
+                    continue;
+                };
+                let _ = self.queued.remove(&place);
+                let _ = match table {
+                    Table::Flows => self.flows.0.borrow_mut().remove(&Plain(bytemuck::cast(key))),
+                    Table::Named => {
+                        self.named.remove(&Plain(bytemuck::cast([first, second, third])))
+                    }
+                    Table::Queries => self.queries.remove(&[first, second]),
+                    Table::Streams => self.streams.remove(&[first, second]),
+                };
+            }
+        }
     }
 }
 
@@ -97,64 +143,5 @@ impl Flows {
             let words = unsafe { std::mem::transmute::<Flow, FlowWords>(socket) };
             self.0.borrow_mut().insert(Plain(key), words, ONLY_IF_THERE).is_ok()
         })
-    }
-}
-
-impl Tables {
-    /// The map of open flows.
-    pub fn flows(&self) -> Flows {
-        self.shared.flows.clone()
-    }
-
-    /// Changes which domain groups of policy `generation` have resolved to `address` for the sandbox in `slot`. With
-    /// `keep`, the address is recorded even if it has no group.
-    pub fn name_address(
-        &mut self,
-        slot: &Slot,
-        address: IpAddr,
-        (generation, keep): (u32, bool),
-        change: impl FnOnce(u64) -> u64,
-    ) {
-        let key = NamedAddress { cgroup: slot.cgroup.get(), address: address.into() };
-        let known = self.shared.named.get(&Plain(key), 0).ok();
-        let mut names = known.unwrap_or_default();
-        names[generation as usize] = change(names[generation as usize]);
-        let is_needless =
-            known.map_or(names == Names::<u64>::default() && !keep, |known| known == names);
-        if is_needless || self.shared.named.insert(Plain(key), names, 0).is_err() || known.is_some()
-        {
-            return;
-        }
-        let table = Table::Named;
-        let place = QueuePlace::new(key.cgroup, table, slot.queues[table as usize].tail.add(1));
-        self.control.queued[table as usize].add(1);
-        let _ = self.shared.queued.insert(
-            Plain(place),
-            [key.cgroup, key.address.0, key.address.1, 0],
-            0,
-        );
-    }
-
-    /// Removes every entry of a sandbox that is no longer monitored.
-    pub(super) fn free_shares(&mut self, slot: &Slot) {
-        let maps = &mut self.shared;
-        for (table, queue) in Table::ALL.into_iter().zip(&slot.queues) {
-            self.control.queued[table as usize].add(queue.length().wrapping_neg() as u32);
-            for _ in 0..queue.length() {
-                let place = Plain(QueuePlace::new(slot.cgroup.get(), table, queue.head.add(1)));
-                let Ok(key @ [first, second, third, _]) = maps.queued.get(&place, 0) else {
-                    continue;
-                };
-                let _ = maps.queued.remove(&place);
-                let _ = match table {
-                    Table::Flows => maps.flows.0.borrow_mut().remove(&Plain(bytemuck::cast(key))),
-                    Table::Named => {
-                        maps.named.remove(&Plain(bytemuck::cast([first, second, third])))
-                    }
-                    Table::Queries => maps.queries.remove(&[first, second]),
-                    Table::Streams => maps.streams.remove(&[first, second]),
-                };
-            }
-        }
     }
 }

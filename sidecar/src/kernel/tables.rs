@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, Map, MapData, MapError, Queue};
+use aya::maps::{Array, HashMap, MapData, Queue};
 use sidecar_common::automaton::Arena;
 use sidecar_common::control::Control;
 use sidecar_common::net::Address;
@@ -15,16 +15,9 @@ use sidecar_core::model::CgroupId;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::policy::Rulebook;
 
-use super::shares::SharedMaps;
+use super::object::{Plain, take_array, take_map};
+use super::shares::{Flows, SharedMaps};
 use super::{Error, Mapped, refused};
-
-/// Lets aya take a type for which any bits are valid.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(super) struct Plain<T>(pub T);
-
-// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 /// Values made of `Shared` cells cannot be `Pod`, so they pass through the maps as words.
 type ConfigWords = [u64; size_of::<SandboxConfig>() / 8];
@@ -42,7 +35,7 @@ pub struct Tables {
     expected: HashMap<MapData, ContainerKey, ConfigWords>,
     policies: Array<MapData, Plain<Policy>>,
     arenas: MapData,
-    pub(super) shared: SharedMaps,
+    shared: SharedMaps,
     peers: HashMap<MapData, Plain<Address>, u64>,
     /// The marks of runtimes' set-up processes, by pid. The first word of each is the cgroup's id.
     set_up: HashMap<MapData, u32, [u64; 2]>,
@@ -67,23 +60,6 @@ impl Deref for SandboxSlot {
 
     fn deref(&self) -> &Slot {
         &self.memory
-    }
-}
-
-pub(super) fn take_map<M: TryFrom<Map, Error = MapError>>(
-    object: &mut Ebpf,
-    name: &str,
-) -> Result<M, Error> {
-    let map = object.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
-    map.and_then(M::try_from).map_err(refused(format!("use the map {name}")))
-}
-
-fn take_array(object: &mut Ebpf, name: &str) -> Result<MapData, Error> {
-    match object.take_map(name) {
-        Some(Map::Array(data)) => Ok(data),
-        _ => {
-            Err(refused(format!("use the map {name}"))(MapError::InvalidName { name: name.into() }))
-        }
     }
 }
 
@@ -211,7 +187,7 @@ impl Tables {
             let left: Vec<_> = marks.filter(|(_, mark)| mark[0] == slot.cgroup.get()).collect();
             left.iter().for_each(|(pid, _)| drop(self.set_up.remove(pid)));
         }
-        self.free_shares(&slot);
+        self.shared.free(&self.control, &slot);
         slot.memory.overwrite(&[]);
         // The queue has room for every slot.
         let _ = self.free_slots.push(slot.number, 0);
@@ -235,6 +211,23 @@ impl Tables {
         let others: Vec<_> =
             self.expected.keys().flatten().filter(|key| !kept.contains(key)).collect();
         others.iter().for_each(|key| drop(self.expected.remove(key)));
+    }
+
+    /// The map of open flows.
+    pub fn flows(&self) -> Flows {
+        self.shared.flows.clone()
+    }
+
+    /// Changes which domain groups of policy `generation` have resolved to `address` for the sandbox in `slot`. With
+    /// `keep`, the address is recorded even if it has no group.
+    pub fn name_address(
+        &mut self,
+        slot: &Slot,
+        address: IpAddr,
+        (generation, keep): (u32, bool),
+        change: impl FnOnce(u64) -> u64,
+    ) {
+        self.shared.name_address(&self.control, slot, address, (generation, keep), change);
     }
 
     /// Which sandbox has which address.

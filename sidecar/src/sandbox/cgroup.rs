@@ -10,9 +10,9 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sidecar_core::model::{CgroupId, RunState, Runtime};
 
 use super::halt::Halt;
-use super::hierarchy::{is_shortage, refuse_own};
 use super::mounts::Membership;
-use super::{Error, Hierarchy, files, stats, twin};
+use super::trees::Trees;
+use super::{Error, files, stats, twin};
 
 /// An open cgroup. It works through its folder's descriptor, so it never acts on a later cgroup of
 /// the same name. Cheap to clone.
@@ -21,7 +21,7 @@ pub struct Cgroup(Arc<Open>);
 
 #[derive(Debug)]
 struct Open {
-    hierarchy: Hierarchy,
+    trees: Arc<Trees>,
     id: CgroupId,
     path: PathBuf,
     folder: OwnedFd,
@@ -29,15 +29,10 @@ struct Open {
 }
 
 impl Cgroup {
-    pub(super) fn new(hierarchy: Hierarchy, path: PathBuf, folder: OwnedFd) -> Result<Self, Error> {
+    pub(super) fn new(trees: Arc<Trees>, path: PathBuf, folder: OwnedFd) -> Result<Self, Error> {
         let stat = rustix::fs::fstat(&folder).map_err(Error::io("open the cgroup", &path))?;
-        Ok(Self(Arc::new(Open {
-            hierarchy,
-            id: CgroupId(stat.st_ino),
-            path,
-            folder,
-            halt: Mutex::default(),
-        })))
+        let id = CgroupId(stat.st_ino);
+        Ok(Self(Arc::new(Open { trees, id, path, folder, halt: Mutex::default() })))
     }
 
     /// The kernel's id for it.
@@ -55,8 +50,13 @@ impl Cgroup {
         self.path().components().count() as u32 - 1
     }
 
-    pub(super) fn hierarchy(&self) -> &Hierarchy {
-        &self.0.hierarchy
+    pub(super) fn trees(&self) -> &Trees {
+        &self.0.trees
+    }
+
+    /// The folder of the v1 cgroup that holds the same processes in `controller`'s tree, on a hybrid host.
+    pub(super) fn twin(&self, controller: &str) -> Option<PathBuf> {
+        twin::find(self.trees().v1(controller)?, controller, self.path(), self.as_fd())
     }
 
     /// Whether the cgroup still exists.
@@ -67,6 +67,11 @@ impl Cgroup {
     /// The processes in it and below it, sorted. None once it is gone.
     pub fn pids(&self) -> Vec<u32> {
         files::ids(self.as_fd(), "cgroup.procs").unwrap_or_default()
+    }
+
+    /// Whether the process `pid` lives at its path or below.
+    pub(super) fn holds(&self, pid: u32) -> bool {
+        Membership::of(pid).is_ok_and(|of| of.is_within(self.path()))
     }
 
     /// Whether any process lives in it or below it.
@@ -107,7 +112,7 @@ impl Cgroup {
             Some(switch) => Some(or_empty(files::read(switch))?.trim() == "FROZEN"),
             // Finding the matching v1 cgroup needs free descriptors.
             None => {
-                (self.hierarchy().v1("freezer").is_none() || self.has_spare::<3>()).then_some(false)
+                (self.trees().v1("freezer").is_none() || self.has_spare::<3>()).then_some(false)
             }
         }
     }
@@ -177,7 +182,7 @@ impl Cgroup {
 
     fn v1_freezer(&self) -> Option<PathBuf> {
         // v1 folders are found by path, and once this cgroup is gone a new one may have that path.
-        Some(twin::find(self, "freezer").filter(|_| self.exists())?.join("freezer.state"))
+        Some(self.twin("freezer").filter(|_| self.exists())?.join("freezer.state"))
     }
 
     /// Asks the kernel to freeze the cgroup. [`Self::state`] shows when the freeze is complete.
@@ -206,17 +211,7 @@ impl Cgroup {
     /// Sends SIGKILL to every process, frozen or not. [`Self::populated`] shows when they have ended.
     pub fn kill(&self) -> Result<(), Error> {
         refuse_own(self.path())?;
-        match self.set("cgroup.kill", "1", "kill") {
-            // Linux has had the file since 5.14. Frozen processes cannot fork while they are signalled one by one.
-            Err(Error::Missing(_)) if self.exists() => {
-                self.freeze()?;
-                self.pids()
-                    .into_iter()
-                    .try_for_each(|pid| self.signal(pid, Signal::KILL).map(drop))?;
-                self.set("cgroup.freeze", "0", "thaw")?;
-            }
-            other => other?,
-        }
+        self.set("cgroup.kill", "1", "kill")?;
         // The v1 freezer holds back even SIGKILL. With that pending, a thawed process runs no more of its own code.
         self.thaw_v1()
     }
@@ -228,8 +223,7 @@ impl Cgroup {
         };
         // The pidfd comes first: should the pid be reused after the check, the signal goes nowhere.
         let sent = pidfd_open(target, PidfdFlags::empty()).and_then(|process| {
-            let member = Membership::of(pid).is_ok_and(|of| of.is_within(self.path()));
-            if member && self.exists() {
+            if self.holds(pid) && self.exists() {
                 pidfd_send_signal(process, signal)
             } else {
                 Err(Errno::SRCH)
@@ -261,9 +255,15 @@ impl Cgroup {
     }
 }
 
+/// Fails if this process is in the cgroup at `path`. It asks the kernel each time, since a process can be moved.
+pub(super) fn refuse_own(path: &Path) -> Result<(), Error> {
+    let own = Membership::of("self").map_err(Error::io("read", "/proc/self/cgroup"))?;
+    if own.is_within(path) { Err(Error::Own(path.into())) } else { Ok(()) }
+}
+
 /// A file's text, which is empty if there is no such file. `None` if descriptors or memory ran out.
 fn or_empty(read: std::io::Result<String>) -> Option<String> {
-    read.map_or_else(|error| (!is_shortage(&error)).then(String::new), Some)
+    read.map_or_else(|error| (!files::is_shortage(&error)).then(String::new), Some)
 }
 
 impl AsFd for Cgroup {

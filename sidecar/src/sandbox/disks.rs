@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, StatVfs, fstatvfs, open, openat2, stat, statvfs};
+use rustix::fs::{OFlags, StatVfs, fstatvfs, stat, statvfs};
 use sidecar_core::model::{MAX_DISKS, Room};
 
 use super::mounts::{self, Mount};
+use super::processes::open_in_root;
 use super::{Cgroup, Host, files, host};
 
 const MAX_FOLDERS: usize = 16;
@@ -41,14 +42,10 @@ impl SpaceSource {
 }
 
 fn statvfs_in(pid: u32, point: &Path) -> rustix::io::Result<StatVfs> {
-    let root = format!("/proc/{pid}/root");
     if point == Path::new("/") {
-        return statvfs(root);
+        return statvfs(format!("/proc/{pid}/root"));
     }
-    // The sandbox can put a symlink on the way, which must not lead to a folder of the host.
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-    fstatvfs(openat2(open(root, flags, Mode::empty())?, point, flags, Mode::empty(), resolve)?)
+    fstatvfs(open_in_root(pid, point, OFlags::empty())?)
 }
 
 /// The result of one scan of a sandbox's filesystems.

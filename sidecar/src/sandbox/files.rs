@@ -64,6 +64,11 @@ pub fn is_gone(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV))
 }
 
+/// Whether an error means that descriptors or memory ran out.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 /// The names of the folders in a folder.
 pub fn children(folder: impl AsFd) -> Vec<OsString> {
     // A folder without subfolders has two links, and most cgroups have none.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, XattrFlags, getxattr, setxattr};
 
-use super::hierarchy::refuse_own;
+use super::cgroup::refuse_own;
 use super::mounts::{Membership, under};
 use super::{Error, Hierarchy, container_id, files};
 

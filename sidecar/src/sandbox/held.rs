@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{Cgroup, cgroup_of};
+use super::Cgroup;
 use crate::kernel::rewind;
 
 /// How long the caller waits for parents' `wait` calls to be restarted. That takes microseconds,
@@ -20,8 +20,7 @@ impl Cgroup {
 
     /// Continues those of `pids` that are in the cgroup. A parent that saw its child stop is made to repeat its `wait`.
     pub fn continue_each(&self, pids: Vec<u32>) {
-        let is_member = |pid: u32| cgroup_of(pid).is_some_and(|path| path.starts_with(self.path()));
-        let members = pids.iter().filter(|&&pid| is_member(pid));
+        let members = pids.iter().filter(|&&pid| self.holds(pid));
         let waiters: Vec<u32> = members.flat_map(|&pid| rewind::waiters(pid)).collect();
         if waiters.is_empty() {
             return self.signal_to_continue(&pids);

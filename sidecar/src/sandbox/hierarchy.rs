@@ -1,4 +1,4 @@
-//! Finds the host's cgroup trees, and opens cgroups in them.
+//! Opens cgroups by their paths.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -7,24 +7,15 @@ use std::sync::Arc;
 
 use rustix::fs::CWD;
 
-use super::mounts::{self, Membership, Mount};
-use super::{Cgroup, Error, files};
+use super::cgroup::refuse_own;
+use super::trees::Trees;
+use super::{Cgroup, Error, files, mounts};
 
 /// The kernel gives the first cgroup namespace this inode number.
 const HOST_NAMESPACE: u64 = 0xEFFF_FFFB;
-/// A cgroup's folder twice, the network's eight links, and a file or two.
-const SPARE_DESCRIPTORS: usize = 12;
-const V1_CONTROLLERS: [&str; 4] = ["memory", "pids", "blkio", "freezer"];
-
 /// The whole cgroup v2 tree, and on a hybrid host the v1 trees beside it. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Hierarchy(Arc<Trees>);
-
-#[derive(Debug)]
-struct Trees {
-    v2: PathBuf,
-    v1: Vec<(&'static str, PathBuf)>,
-}
 
 impl Hierarchy {
     /// Finds the trees, and checks that this process sees the v2 tree whole and can write to it.
@@ -37,47 +28,23 @@ impl Hierarchy {
     }
 
     pub(super) fn from_mounts(mountinfo: &str, own_namespace: bool) -> Result<Self, Error> {
-        let all: Vec<Mount> = mounts::parse(mountinfo).collect();
-        // A mount that a later one covers is still listed.
-        let visible = |mount: &&Mount| {
-            all.iter().rfind(|other| other.point == mount.point).is_some_and(|top| top == *mount)
-                && mount.point.join("cgroup.procs").exists()
-        };
-        let of_kind = |kind| all.iter().filter(move |mount| mount.kind == kind).filter(visible);
-        // A namespace's root is listed as `/` too, but only the true root lacks `cgroup.events`.
-        let whole =
-            |mount: &&Mount| mount.root == "/" && !mount.point.join("cgroup.events").exists();
-
-        let any = of_kind("cgroup2").next().ok_or(Error::NoTree)?;
-        let Some(v2) = of_kind("cgroup2").filter(whole).min_by_key(|mount| !mount.writable) else {
-            return Err(if own_namespace {
-                Error::Namespace
-            } else {
-                Error::Subtree(any.point.clone())
-            });
-        };
-        if !v2.writable {
-            return Err(Error::ReadOnly(v2.point.clone()));
-        }
-        let v1 = V1_CONTROLLERS.into_iter().filter_map(|controller| {
-            let holds = |mount: &&Mount| mount.options.split(',').any(|name| name == controller);
-            Some((controller, of_kind("cgroup").filter(whole).find(holds)?.point.clone()))
-        });
-        Ok(Self(Arc::new(Trees { v2: v2.point.clone(), v1: v1.collect() })))
+        Ok(Self(Arc::new(Trees::from_mounts(mountinfo, own_namespace)?)))
     }
 
     /// Where the v2 tree is mounted.
     pub fn mount_point(&self) -> &Path {
-        &self.0.v2
+        self.0.v2()
     }
 
-    /// Whether any controller that we use is on cgroup v1.
+    /// Whether the memory, pids, I/O or freezer controller is on cgroup v1.
     pub fn is_hybrid(&self) -> bool {
-        !self.0.v1.is_empty()
+        ["memory", "pids", "blkio", "freezer"]
+            .iter()
+            .any(|controller| self.v1(controller).is_some())
     }
 
     pub(super) fn v1(&self, controller: &str) -> Option<&Path> {
-        self.0.v1.iter().find(|(name, _)| *name == controller).map(|(_, point)| point.as_path())
+        self.0.v1(controller)
     }
 
     /// Opens a cgroup, by its path from the v2 root or its path under the mount point.
@@ -86,7 +53,7 @@ impl Hierarchy {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Cgroup, Error> {
         let (path, folder) = self.resolve(path.as_ref())?;
         refuse_own(&path)?;
-        Cgroup::new(self.clone(), path, folder)
+        Cgroup::new(self.0.clone(), path, folder)
     }
 
     /// Whether there is a cgroup at `path` from the v2 root. This needs no descriptor.
@@ -96,9 +63,7 @@ impl Hierarchy {
 
     /// Checks that enough descriptors are left to enrol the sandbox at `path`, including its network and resolvers.
     pub fn check_descriptors(&self, path: &Path) -> Result<(), Error> {
-        let open = |_| files::open_folder(CWD, self.mount_point());
-        let spare = (0..SPARE_DESCRIPTORS).map(open).collect::<Result<Vec<_>, _>>();
-        spare.map(drop).map_err(Error::io("open the cgroup", path))
+        self.0.check_descriptors(path)
     }
 
     /// Opens any cgroup but the root, for network programs to attach to.
@@ -123,21 +88,4 @@ impl Hierarchy {
             Err(error) => Err(Error::io("open the cgroup", path)(error)),
         }
     }
-}
-
-impl Error {
-    /// Whether the process or the host had run out of descriptors or memory, so that a later try may work.
-    pub fn is_shortage(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if is_shortage(cause))
-    }
-}
-
-pub(super) fn is_shortage(error: &std::io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-}
-
-/// Asks the kernel each time, since a process can be moved.
-pub(super) fn refuse_own(path: &Path) -> Result<(), Error> {
-    let own = Membership::of("self").map_err(Error::io("read", "/proc/self/cgroup"))?;
-    if own.is_within(path) { Err(Error::Own(path.into())) } else { Ok(()) }
 }

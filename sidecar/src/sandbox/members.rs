@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::files;
 use super::stats::{self, Io};
+use super::{ProcessStat, files};
 
 /// The most processes that are read for one sample.
 const MAX_MEMBERS: usize = 512;
-/// The flag of a process that has forked and not yet called exec.
-const PF_FORKNOEXEC: u64 = 0x40;
 
 /// One process at one sample.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,17 +103,8 @@ impl Members {
 
 /// A process, and whether it has ended.
 fn read(pid: u32) -> Option<(Member, bool)> {
-    let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name comes first, in brackets, and may hold anything.
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let number = |place: usize| fields.get(place)?.parse::<u64>().ok();
-    let member = Member {
-        parent: number(1)? as u32,
-        forked: number(6)? & PF_FORKNOEXEC != 0,
-        started: number(19)?,
-        ..Member::default()
-    };
-    Some((member, fields[0] == "Z"))
+    let ProcessStat { parent, started, forked, has_ended } = ProcessStat::read(pid)?;
+    Some((Member { parent, started, forked, ..Member::default() }, has_ended))
 }
 
 fn read_io(pid: u32) -> Option<Io> {

@@ -11,11 +11,13 @@ mod hierarchy;
 mod host;
 mod members;
 pub mod mounts;
+mod names;
 mod processes;
 mod quota;
 mod sampler;
 mod search;
 mod stats;
+mod trees;
 mod twin;
 
 use std::io;
@@ -26,10 +28,12 @@ pub use files::raise_file_limit;
 pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;
 pub use host::Host;
+pub use names::{container_id, siblings_root};
+pub(crate) use processes::ProcessStat;
 pub use processes::cgroup_of;
 pub use rustix::process::Signal;
 pub use sampler::Sampler;
-pub use search::{Found, Pattern, container_id, siblings_root};
+pub use search::{Found, Pattern};
 
 /// Why a cgroup could not be found or used.
 #[derive(Debug, thiserror::Error)]
@@ -94,6 +98,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the process or the host had run out of descriptors or memory, so that a later try may work.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if files::is_shortage(cause))
+    }
+
     fn io<E: Into<io::Error>>(
         doing: &'static str,
         path: impl Into<PathBuf>,

@@ -1,10 +1,13 @@
 //! Reads `/proc` for single processes in a sandbox.
 
+use std::fs::{DirEntry, read_dir};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::net::{Shutdown, shutdown, sockopt};
+use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::mounts::{self, Membership};
@@ -14,26 +17,52 @@ use super::{Cgroup, files};
 const MAX_EXAMINED: usize = 256;
 /// The parent of all kernel threads.
 const KTHREADD: u32 = 2;
+/// The flag of a process that has forked and not yet called exec.
+const PF_FORKNOEXEC: u64 = 0x40;
 
 /// The path of the v2 cgroup that the process `pid` is in.
 pub fn cgroup_of(pid: u32) -> Option<PathBuf> {
     Some(Membership::of(pid).ok()?.v2()?.into())
 }
 
-fn started(pid: u32) -> Option<Duration> {
-    let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-    Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+/// What `/proc/PID/stat` says.
+pub struct ProcessStat {
+    pub parent: u32,
+    /// When it started, in clock ticks since the boot.
+    pub started: u64,
+    /// Set if it has not called exec since it was forked.
+    pub forked: bool,
+    /// Set if it only waits to be reaped.
+    pub has_ended: bool,
 }
 
-fn parent(pid: u32) -> Option<u32> {
-    let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+impl ProcessStat {
+    pub fn read(pid: u32) -> Option<Self> {
+        let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name comes first, in brackets, and may hold anything.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let number = |place: usize| fields.get(place)?.parse::<u64>().ok();
+        Some(Self {
+            parent: number(1)? as u32,
+            started: number(19)?,
+            forked: number(6)? & PF_FORKNOEXEC != 0,
+            has_ended: fields[0] == "Z",
+        })
+    }
+}
+
+/// Opens `path` as the process `pid` sees it. The sandbox can put a symlink on the way, which must not lead to the host.
+pub(super) fn open_in_root(pid: u32, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let usual = OFlags::PATH | OFlags::CLOEXEC;
+    let root = open(format!("/proc/{pid}/root"), usual, Mode::empty())?;
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+    openat2(root, path, usual | flags, Mode::empty(), resolve)
 }
 
 impl Cgroup {
     /// Whether the cgroup holds the process `pid`, and otherwise only its descendants and KVM's kernel threads.
     pub fn holds_only(&self, pid: u32) -> bool {
+        let parent = |pid| Some(ProcessStat::read(pid)?.parent);
         let is_its = |&member: &u32| {
             let mut line = std::iter::successors(Some(member), |&child| parent(child));
             let found = line.by_ref().take(MAX_EXAMINED).any(|one| one == pid || one == KTHREADD);
@@ -48,8 +77,9 @@ impl Cgroup {
     pub fn age(&self) -> Duration {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
         let now = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
-        let oldest = self.pids().into_iter().take(MAX_EXAMINED).filter_map(started).min();
-        oldest.map_or(Duration::ZERO, |oldest| now.saturating_sub(oldest))
+        let members = self.pids().into_iter().take(MAX_EXAMINED).filter_map(ProcessStat::read);
+        let Some(ticks) = members.map(|member| member.started).min() else { return Duration::ZERO };
+        now.saturating_sub(Duration::from_secs_f64(ticks as f64 / clock_ticks_per_second() as f64))
     }
 
     /// The first of `folders` with an entry called `name`, as seen by the process `pid` or another in this cgroup.
@@ -59,24 +89,13 @@ impl Cgroup {
         folders: &[&'a Path],
         name: &str,
     ) -> Option<&'a Path> {
-        let is_member = cgroup_of(pid).is_some_and(|path| path.starts_with(self.path()));
-        let pid = if is_member { pid } else { *self.pids().first()? };
+        let pid = if self.holds(pid) { pid } else { *self.pids().first()? };
         let mountinfo = files::read(format!("/proc/{pid}/mountinfo")).ok()?;
         let remote: Vec<_> = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote).collect();
-        let root = open(format!("/proc/{pid}/root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-            .ok()?;
         let holds = |folder: &&Path| {
-            let (entry, flags) =
-                (folder.join(name), OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+            let entry = folder.join(name);
             !remote.iter().any(|mount| entry.starts_with(&mount.point))
-                && openat2(
-                    &root,
-                    entry,
-                    flags,
-                    Mode::empty(),
-                    ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
-                )
-                .is_ok()
+                && open_in_root(pid, &entry, OFlags::NOFOLLOW).is_ok()
         };
         folders.iter().copied().take(MAX_EXAMINED).find(holds)
     }
@@ -84,28 +103,18 @@ impl Cgroup {
     /// Shuts down the socket with this cookie, if the process `pid` has it and is in this cgroup.
     pub fn shut_socket(&self, pid: u32, cookie: u64) -> Option<()> {
         let process = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-        cgroup_of(pid).filter(|path| path.starts_with(self.path()))?;
-        let entries =
-            std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MAX_EXAMINED);
-        // Closing a copy of any other descriptor could wait for a filesystem that the sandbox controls.
-        let sockets = entries.filter(|entry| {
-            entry
-                .path()
-                .read_link()
-                .is_ok_and(|target| target.to_string_lossy().starts_with("socket:"))
-        });
-        let mut copies = sockets.filter_map(|entry| {
-            pidfd_getfd(
-                &process,
-                entry.file_name().to_str()?.parse().ok()?,
-                PidfdGetfdFlags::empty(),
-            )
-            .ok()
-        });
-        shutdown(
-            copies.find(|socket| sockopt::socket_cookie(socket) == Ok(cookie))?,
-            Shutdown::Both,
-        )
-        .ok()
+        if !self.holds(pid) {
+            return None;
+        }
+        let copy_socket = |entry: DirEntry| {
+            // Closing a copy of any other descriptor could wait for a filesystem that the sandbox controls.
+            entry.path().read_link().ok()?.to_str()?.strip_prefix("socket:")?;
+            let number = entry.file_name().to_str()?.parse().ok()?;
+            pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok()
+        };
+        let entries = read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MAX_EXAMINED);
+        let mut sockets = entries.filter_map(copy_socket);
+        let socket = sockets.find(|socket| sockopt::socket_cookie(socket) == Ok(cookie))?;
+        shutdown(socket, Shutdown::Both).ok()
     }
 }

@@ -1,20 +1,9 @@
 //! The CPU quota on a sandbox, from cgroup v2 or v1.
 
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::Path;
 
-use super::mounts::{self, Membership, Mount, under};
-use super::{Cgroup, files, stats, twin};
-
-/// Where the whole v1 tree of the `cpu` controller is mounted, on a hybrid host.
-static V1_TREE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    let is_it = |mount: &Mount| {
-        (mount.kind, mount.root) == ("cgroup", "/")
-            && mount.options.split(',').any(|controller| controller == "cpu")
-            && mount.point.join("cgroup.procs").exists()
-    };
-    Some(mounts::parse(&files::read("/proc/self/mountinfo").ok()?).find(is_it)?.point)
-});
+use super::mounts::{Membership, under};
+use super::{Cgroup, files, stats};
 
 /// The cores that `cgroup` may use, by the tightest quota on it or above it.
 pub fn cores(cgroup: &Cgroup) -> Option<f64> {
@@ -22,7 +11,7 @@ pub fn cores(cgroup: &Cgroup) -> Option<f64> {
 }
 
 fn in_v2(cgroup: &Cgroup) -> Option<f64> {
-    let tree = cgroup.hierarchy().mount_point();
+    let tree = cgroup.trees().v2();
     tightest(tree, &under(tree, cgroup.path()), |folder| {
         let text = files::read(folder.join("cpu.max")).ok()?;
         let (quota, period) = text.split_once(' ')?;
@@ -31,10 +20,10 @@ fn in_v2(cgroup: &Cgroup) -> Option<f64> {
 }
 
 fn in_v1(cgroup: &Cgroup) -> Option<f64> {
-    let tree = V1_TREE.as_deref()?;
+    let tree = cgroup.trees().v1("cpu")?;
     // A quota binds a sandbox even if it shares that v1 cgroup with other processes.
     let shared = || Some(under(tree, Membership::of(cgroup.pids().first()?).ok()?.v1("cpu")?));
-    tightest(tree, &twin::find_in(tree, cgroup, "cpu").or_else(shared)?, |folder| {
+    tightest(tree, &cgroup.twin("cpu").or_else(shared)?, |folder| {
         // No quota is written as -1.
         let number = |name| stats::single(&files::read(folder.join(name)).ok()?);
         Some((number("cpu.cfs_quota_us")?, number("cpu.cfs_period_us")?))

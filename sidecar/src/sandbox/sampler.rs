@@ -10,7 +10,7 @@ use super::disks::Disks;
 use super::files::{self, Polled};
 use super::members::Members;
 use super::stats::{self, Io};
-use super::{Cgroup, Host, quota, twin};
+use super::{Cgroup, Host, quota};
 
 /// The number of samples between scans for controllers and limits.
 const SURVEY_EVERY: u64 = 10;
@@ -218,14 +218,12 @@ impl Sampler {
         // A v1 cgroup is found through its processes, so an empty cgroup keeps the one that was last found. Without
         // spare descriptors, the open files could not be replaced.
         if self.age > 0 && !cgroup.populated()
-            || cgroup.hierarchy().check_descriptors(cgroup.path()).is_err()
+            || cgroup.trees().check_descriptors(cgroup.path()).is_err()
         {
             return;
         }
         let v2 = |name: &str| Polled::open(cgroup, name);
-        let v1 = |controller, name: &str| {
-            Polled::open(cgroup, twin::find(cgroup, controller)?.join(name))
-        };
+        let v1 = |controller, name: &str| Polled::open(cgroup, cgroup.twin(controller)?.join(name));
         self.cpu = v2("cpu.stat");
         self.memory = v2("memory.stat").or_else(|| v1("memory", "memory.stat"));
         self.io = v2("io.stat");
@@ -233,7 +231,7 @@ impl Sampler {
         if !self.io_is_whole {
             self.io = v1("blkio", "blkio.throttle.io_service_bytes_recursive");
         }
-        let pids = twin::find(cgroup, "pids").unwrap_or_else(|| ".".into());
+        let pids = cgroup.twin("pids").unwrap_or_else(|| ".".into());
         self.tasks = Polled::open(cgroup, pids.join("pids.current"));
         self.last.room.task_limit = self.tightest(&pids, "pids.max");
         self.last.room.memory_limit = self.tightest(Path::new("."), "memory.max");

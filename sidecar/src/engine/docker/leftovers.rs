@@ -9,6 +9,7 @@ use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
 use super::client::Client;
 use super::describe;
 use crate::engine::{Error, within};
+use crate::sandbox::ProcessStat;
 
 /// The label's value is `1:BOOT:PID_NAMESPACE:PID:START_TIME`, where 1 is the format's version.
 pub const LABEL: &str = "sidecar.run";
@@ -35,10 +36,8 @@ fn pid_namespace() -> String {
 
 /// `None` once the process has ended, reaped or not.
 fn start_time(pid: &str) -> Option<String> {
-    let stat = std::fs::read(format!("/proc/{}/stat", pid.parse::<u32>().ok()?)).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let fields = stat.rsplit_once(") ").filter(|(_, fields)| !fields.starts_with('Z'))?.1;
-    fields.split(' ').nth(19).map(String::from)
+    let stat = ProcessStat::read(pid.parse().ok()?).filter(|stat| !stat.has_ended)?;
+    Some(stat.started.to_string())
 }
 
 /// False where we cannot tell: for a mark of another version, or from another pid namespace.
