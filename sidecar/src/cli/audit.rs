@@ -1,14 +1,21 @@
-//! `sidecar audit`.
+//! `sidecar audit`: how well containers are locked down, and how to mend the rest.
 
-use std::io::Write;
+use std::io::{self, Write};
 
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use serde::Serialize;
 use sidecar_core::config::Selection;
-use sidecar_core::model::Description;
+use sidecar_core::model::text::printable;
+use sidecar_core::model::{Description, RunState};
 
 use super::common::{Selectors, block_on};
 use super::{Common, Exit, Usage};
-use crate::engine::audit::{self, Error, Scope};
+use crate::engine::Error;
 use crate::engine::docker::Docker;
+use crate::engine::lockdown::Weakness;
+use crate::sandbox::{Hierarchy, container_id};
+
+const AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,25 +26,103 @@ pub struct Args {
     selectors: Selectors,
 }
 
+#[derive(Serialize)]
+struct Audited {
+    id: String,
+    name: String,
+    image: String,
+    /// Worst first.
+    findings: Vec<Weakness>,
+}
+
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let config = common.load_config()?;
     let Args { sandbox, selectors } = args;
     let mut selection = Selection::from(selectors);
     selection.all |= selection.is_empty() && common.config.is_none();
     let watched = |sandbox: &Description| selection.profile_for(&config, sandbox).is_some();
-    let scope = sandbox.as_deref().map_or(Scope::Running(&watched), Scope::One);
 
-    let audits = match block_on(async { Ok(audit::audit(&Docker::from_env(), scope).await) })? {
-        Err(error @ (Error::Unknown(_) | Error::Ambiguous { .. })) => {
-            Err(Usage(error.to_string()))?
-        }
-        audits => audits?,
-    };
-    let mut stdout = std::io::stdout().lock();
+    let audits = block_on(async {
+        let docker = Docker::from_env();
+        let all = docker.list().await?;
+        let chosen = match &sandbox {
+            Some(given) => vec![named(all, given)?],
+            None => running(all).filter(watched).collect(),
+        };
+        Ok(audit(&docker, chosen).await?)
+    })?;
+    let mut stdout = io::stdout().lock();
     if common.json {
         writeln!(stdout, "{}", serde_json::json!({ "sandboxes": audits }))?;
     } else {
-        audit::write_text(&mut stdout, &audits)?;
+        write_text(&mut stdout, &audits)?;
     }
     Ok(if audits.iter().all(|audit| audit.findings.is_empty()) { Exit::DONE } else { Exit::FAILED })
+}
+
+/// The container with this name or id prefix, running or not.
+fn named(all: Vec<(Description, RunState)>, given: &str) -> Result<Description, Usage> {
+    let all = all.into_iter().map(|(container, _)| container);
+    let (mut found, others): (Vec<_>, Vec<_>) =
+        all.partition(|it| it.name == given.trim_start_matches('/'));
+    if found.is_empty() && !given.is_empty() {
+        found.extend(others.into_iter().filter(|it| it.id.starts_with(given)));
+    }
+    match found.len() {
+        0 => Err(Usage(format!(
+            "no container has the name or id {given:?}; `docker ps --all` lists them"
+        ))),
+        1 => Ok(found.remove(0)),
+        count => Err(Usage(format!(
+            "{count} containers' ids begin with {given:?}; give more of the id, or the name"
+        ))),
+    }
+}
+
+/// The running and paused containers. A profile may match by cgroup, which the engine does not report, so that is added.
+fn running(all: Vec<(Description, RunState)>) -> impl Iterator<Item = Description> {
+    let cgroups =
+        Hierarchy::find().map(|hierarchy| hierarchy.containers().paths).unwrap_or_default();
+    all.into_iter().filter(|(_, state)| *state != RunState::Stopped).map(move |(it, _)| {
+        let cgroup = cgroups.iter().find(|path| container_id(path) == Some(&it.id)).cloned();
+        Description { cgroup, ..it }
+    })
+}
+
+/// Audits those of `containers` that still exist, in the order of their names.
+async fn audit(docker: &Docker, mut containers: Vec<Description>) -> Result<Vec<Audited>, Error> {
+    containers.sort_by(|a, b| a.name.cmp(&b.name));
+    let filtered = docker.filters_syscalls().await?;
+    let audits = stream::iter(containers).map(|Description { id, name, image, .. }| async move {
+        let lockdown = docker.lockdown(&id, filtered).await?;
+        Ok(lockdown.map(|lockdown| Audited { id, name, image, findings: lockdown.weaknesses() }))
+    });
+    audits.buffered(AT_ONCE).filter_map(|audit| async { audit.transpose() }).try_collect().await
+}
+
+fn write_text(out: &mut impl Write, audits: &[Audited]) -> io::Result<()> {
+    if audits.is_empty() {
+        return writeln!(out, "No running container to audit.");
+    }
+    for Audited { name, image, findings, .. } in audits {
+        let verdict = if findings.is_empty() {
+            "locked down".into()
+        } else {
+            format!("{} to mend", findings.len())
+        };
+        writeln!(out, "{} ({}): {verdict}", printable(name), printable(image))?;
+        let width = findings.iter().map(|finding| finding.check.name().len()).max().unwrap_or(0);
+        for Weakness { check, message, fix } in findings {
+            writeln!(
+                out,
+                "  {check:width$}  {}\n  {:width$}  fix: {}",
+                printable(message),
+                "",
+                printable(fix)
+            )?;
+        }
+        writeln!(out)?;
+    }
+    let sound = audits.iter().filter(|audit| audit.findings.is_empty()).count();
+    writeln!(out, "{sound} of {} locked down.", audits.len())
 }

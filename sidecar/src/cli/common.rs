@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use sidecar_core::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
 use sidecar_core::model::text::printable;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/sidecar";
 
@@ -121,19 +120,3 @@ impl From<Exit> for std::process::ExitCode {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
-
-/// Listens from now on, and ends at a signal that asks the command to stop.
-pub fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate, mut hangup) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
-}

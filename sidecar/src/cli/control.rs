@@ -1,4 +1,4 @@
-//! `sidecar pause`, `resume`, `kill` and `reload`.
+//! `sidecar pause`, `resume`, `kill` and `reload`, and the questions that other commands ask the daemon.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,7 +8,7 @@ use serde_json::json;
 use sidecar_core::breaker::Position;
 use sidecar_core::config::units::Span;
 use sidecar_core::model::text::printable;
-use sidecar_core::model::{Action, Outcome, SandboxRef, Signal};
+use sidecar_core::model::{Action, Outcome, ResponseRecord, SandboxRef, Signal};
 use sidecar_core::pipeline::ResumeOptions;
 
 use super::common::warn;
@@ -44,8 +44,8 @@ pub struct Resume {
     reason: Option<String>,
 }
 
-fn ask(common: &Common, request: Request) -> anyhow::Result<Reply> {
-    match control::ask(&common.state_dir, request)? {
+fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
+    match control::ask(state_dir, request)? {
         Reply::Invalid(why) => Err(Usage(why).into()),
         Reply::Refused(why) => Err(anyhow!(why)),
         reply => Ok(reply),
@@ -53,14 +53,19 @@ fn ask(common: &Common, request: Request) -> anyhow::Result<Reply> {
 }
 
 /// What keeps the daemon from being ready.
-pub fn problems(common: &Common) -> anyhow::Result<Vec<String>> {
-    let Reply::Health(problems) = ask(common, Request::Health)? else { bail!(OTHER_VERSION) };
+pub fn problems(state_dir: &Path) -> anyhow::Result<Vec<String>> {
+    let Reply::Health(problems) = ask(state_dir, Request::Health)? else { bail!(OTHER_VERSION) };
     Ok(problems)
 }
 
-pub fn status(common: &Common) -> anyhow::Result<Status> {
-    let Reply::Status(status) = ask(common, Request::Status)? else { bail!(OTHER_VERSION) };
+pub fn status(state_dir: &Path) -> anyhow::Result<Status> {
+    let Reply::Status(status) = ask(state_dir, Request::Status)? else { bail!(OTHER_VERSION) };
     Ok(*status)
+}
+
+pub fn ask_to_act(state_dir: &Path, request: Request) -> anyhow::Result<ResponseRecord> {
+    let Reply::Acted(response) = ask(state_dir, request)? else { bail!(OTHER_VERSION) };
+    Ok(response)
 }
 
 pub fn act(
@@ -68,20 +73,12 @@ pub fn act(
     Target { sandbox, reason }: Target,
     common: &Common,
 ) -> anyhow::Result<Exit> {
-    send(
-        common,
-        &sandbox,
-        Request::Act {
-            action,
-            sandbox: sandbox.clone(),
-            reason,
-            options: ResumeOptions::default(),
-        },
-    )
+    let options = ResumeOptions::default();
+    send(common, &sandbox, Request::Act { action, sandbox: sandbox.clone(), reason, options })
 }
 
 fn send(common: &Common, name: &str, request: Request) -> anyhow::Result<Exit> {
-    let Reply::Acted(response) = ask(common, request)? else { bail!(OTHER_VERSION) };
+    let response = ask_to_act(&common.state_dir, request)?;
     let failed = response.outcome == Outcome::Failed;
     if common.json {
         let mut json = json!(response);
@@ -109,28 +106,24 @@ pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
     if let Some(sandbox) = &args.sandbox {
         return send(common, sandbox, request(sandbox.clone()));
     }
-    let mut open = status(common)?.sandboxes;
+    let mut open = status(&common.state_dir)?.sandboxes;
     open.retain(|one| one.breaker == Position::Open);
     if open.is_empty() && !common.json {
         writeln!(std::io::stdout(), "No sandbox is contained.")?;
     }
-    let resume_one = |exit, one: sidecar_core::pipeline::SandboxStatus| match send(
-        common,
-        &one.sandbox.name,
-        request(one.sandbox.id),
-    ) {
-        Ok(Exit::DONE) => exit,
-        result => {
-            result.err().inspect(|error| warn(&error.to_string()));
-            Exit::FAILED
+    let mut exit = Exit::DONE;
+    for one in open {
+        let sent = send(common, &one.sandbox.name, request(one.sandbox.id));
+        if sent.inspect_err(|error| warn(&error.to_string())).ok() != Some(Exit::DONE) {
+            exit = Exit::FAILED;
         }
-    };
-    Ok(open.into_iter().fold(Exit::DONE, resume_one))
+    }
+    Ok(exit)
 }
 
 /// A baseline can accept rates and destinations, and has no say over rules and limits.
 fn warn_of_unlearnable(common: &Common, only: Option<&str>) -> anyhow::Result<()> {
-    for one in status(common)?.sandboxes {
+    for one in status(&common.state_dir)?.sandboxes {
         let SandboxRef { id, name, .. } = &one.sandbox;
         let is_learned =
             |cause: &String| cause.parse::<Signal>().is_ok() || cause == "credential-exfiltration";
@@ -147,9 +140,11 @@ fn warn_of_unlearnable(common: &Common, only: Option<&str>) -> anyhow::Result<()
 
 pub fn reload(common: &Common) -> anyhow::Result<Exit> {
     if let Some(named) = &common.config {
-        check_is_daemons(named, status(common)?.config.as_deref())?;
+        check_is_daemons(named, status(&common.state_dir)?.config.as_deref())?;
     }
-    let Reply::Reloaded(warnings) = ask(common, Request::Reload)? else { bail!(OTHER_VERSION) };
+    let Reply::Reloaded(warnings) = ask(&common.state_dir, Request::Reload)? else {
+        bail!(OTHER_VERSION)
+    };
     if common.json {
         writeln!(std::io::stdout(), "{}", json!({ "outcome": "done", "warnings": warnings }))?;
     } else {

@@ -1,4 +1,4 @@
-//! The command line: one file per command, and no logic.
+//! The command line: a file or a folder for each command.
 
 mod audit;
 pub mod backtest;
@@ -13,6 +13,7 @@ mod log;
 mod manual;
 pub mod replay;
 mod run;
+mod signals;
 mod status;
 mod suggest;
 mod table;

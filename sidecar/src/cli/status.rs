@@ -24,7 +24,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     if args.ready {
         return report_readiness(common);
     }
-    let mut status = status(common)?;
+    let mut status = status(&common.state_dir)?;
     if let Some(wanted) = &args.sandbox {
         let is_name = status.sandboxes.iter().any(|one| one.sandbox.name == *wanted);
         status.sandboxes.retain(|one| {
@@ -67,7 +67,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
 }
 
 fn report_readiness(common: &Common) -> anyhow::Result<Exit> {
-    let problems = problems(common)?;
+    let problems = problems(&common.state_dir)?;
     let line = match (common.json, problems.is_empty()) {
         (true, ready) => serde_json::json!({ "ready": ready, "problems": problems }).to_string(),
         (false, true) => "ready".into(),

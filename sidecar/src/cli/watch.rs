@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use rustix::process::Signal;
 use sidecar_core::config::{CgroupGlob, Selection, listen_address};
 use sidecar_core::policy::Rulebook;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::common::{Selectors, block_on, has_colour, warn};
+use super::signals::Signals;
 use super::{Common, Exit, Usage};
 use crate::daemon::{self, Service, Setup};
 use crate::engine::docker::Docker;
@@ -59,20 +60,18 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     trace();
     crate::panics::collect();
     block_on(async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let (mut hangup, mut upgrade) =
-            (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
+        let mut signals = Signals::listen(&[Signal::INT, Signal::TERM, Signal::USR2, Signal::HUP])?;
         // An empty recording would stand in the way of the next try.
         let discard = |_: &_| drop(record.as_ref().map(std::fs::remove_file));
         let mut daemon = setup.start().await.inspect_err(discard)?;
         while !daemon.is_asked_to_unload() {
             tokio::select! {
                 () = daemon.step() => {}
-                _ = hangup.recv() => daemon.reload("SIGHUP"),
-                _ = interrupt.recv() => return daemon.stop().await.map(|()| Exit::DONE),
-                _ = terminate.recv() => return daemon.stop().await.map(|()| Exit::DONE),
-                _ = upgrade.recv() => break,
+                signal = signals.next() => match signal {
+                    Signal::HUP => daemon.reload("SIGHUP"),
+                    Signal::USR2 => break,
+                    _ => return daemon.stop().await.map(|()| Exit::DONE),
+                },
             }
         }
         daemon.hand_over().await.map(|()| Exit::DONE)

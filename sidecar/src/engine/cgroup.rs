@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use sidecar_core::model::{Description, EngineKind, Means, RunState, text};
 use tokio::sync::{Notify, mpsc};
 
+use super::sender::{EventSender, run_until_closed};
 use super::{About, Discovery, EngineEvent, Executor, NameFiles, Reply, Wanted};
 use crate::sandbox::{self, Cgroup, Hierarchy, Pattern};
 
@@ -67,19 +68,19 @@ impl Cgroups {
         paths
     }
 
-    async fn watch(self, events: &mpsc::Sender<EngineEvent>) -> Option<()> {
+    async fn watch(self, mut events: EventSender) {
         let name = format!("cgroups at {}", self.hierarchy.mount_point().display());
-        events.send(EngineEvent::Up(About { name, parents: Vec::new() })).await.ok()?;
+        events.send(EngineEvent::Up(About { name, parents: Vec::new() })).await;
         let mut known = Vec::new();
         loop {
             let now = self.list();
             for gone in known.iter().filter(|path| now.binary_search(path).is_err()) {
-                events.send(EngineEvent::Removed { id: describe(gone).id }).await.ok()?;
+                events.send(EngineEvent::Removed { id: describe(gone).id }).await;
             }
             for new in now.iter().filter(|path| known.binary_search(path).is_err()) {
-                events.send(EngineEvent::Known(describe(new))).await.ok()?;
+                events.send(EngineEvent::Known(describe(new))).await;
             }
-            events.send(EngineEvent::Listed).await.ok()?;
+            events.send(EngineEvent::Listed).await;
             known = now;
             let _ = tokio::time::timeout(LIST_EVERY, self.refresh.notified()).await;
         }
@@ -88,10 +89,7 @@ impl Cgroups {
 
 impl Discovery for Cgroups {
     fn run(&self, events: mpsc::Sender<EngineEvent>, _: Wanted) -> BoxFuture<'static, ()> {
-        let cgroups = self.clone();
-        Box::pin(async move {
-            cgroups.watch(&events).await;
-        })
+        run_until_closed(events, |events| self.clone().watch(events))
     }
 
     fn refresh(&self) {

@@ -1,15 +1,16 @@
 //! What runs sandboxes: how they are found, and how they are paused, resumed and killed.
 
 mod act;
-pub mod audit;
 pub mod cgroup;
 pub mod cri;
 pub mod docker;
 pub mod firecracker;
 mod halting;
 mod links;
+pub mod lockdown;
 mod names;
 mod route;
+mod sender;
 mod traits;
 mod webhook;
 

@@ -1,6 +1,6 @@
 //! The engines side by side, and the choice of an executor for one action.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sidecar_core::config::{EngineSettings, Route};
 use sidecar_core::model::{Action, EngineKind, SandboxRef};
@@ -60,6 +60,11 @@ impl Engine {
         if let Self::Docker(docker) = self {
             docker.look_back(span);
         }
+    }
+
+    /// The folder in which the engine keeps its sandboxes' files, once its discovery has found one.
+    pub fn root(&self) -> Option<PathBuf> {
+        if let Self::Docker(docker) = self { docker.root() } else { None }
     }
 
     /// Adds the engine's address to `trouble`. With several engines, each message must say which it is about.

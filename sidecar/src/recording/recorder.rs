@@ -1,9 +1,6 @@
 //! Writes a recording from a thread of its own, so that containment never waits for it.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};
@@ -13,7 +10,7 @@ use std::time::{Duration, Instant};
 use sidecar_core::detect::learned::Stored;
 use sidecar_core::model::{CgroupId, Event, FileOp, Moment, Observation, Subject};
 
-use super::{Error, Header, Line, Writer};
+use super::{Header, Line, Writer};
 
 /// The most observations that can wait.
 const MAX_WAITING: usize = 65_536;
@@ -39,16 +36,6 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Makes the file for a recording, which only its owner may read: it holds paths and arguments.
-    pub fn create(path: &Path) -> Result<File, Error> {
-        File::options().write(true).create_new(true).mode(0o600).open(path).map_err(|cause| {
-            match cause.kind() {
-                io::ErrorKind::AlreadyExists => Error::Exists(path.into()),
-                _ => Error::Create(path.into(), cause),
-            }
-        })
-    }
-
     /// Starts to record into `output`.
     pub fn start(
         output: impl Write + Send + 'static,

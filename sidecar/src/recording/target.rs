@@ -1,13 +1,14 @@
 //! Where a recording goes, and whether it may go on there.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use sidecar_core::model::text;
 
-use super::{Error, Recorder};
+use super::Error;
 use crate::store::{RECORDINGS, make_folder};
 
 /// A recording leaves this much of its disk free, or a tenth of a smaller one.
@@ -36,7 +37,7 @@ impl Target {
             || path.as_os_str().as_bytes().ends_with(b"/")
             || path.ends_with(RECORDINGS) && is_in_state_dir() == Some(true);
         if !is_folder {
-            return Ok(Self { file: Recorder::create(path)?, path: path.into(), folder: None });
+            return Ok(Self { file: create_new(path)?, path: path.into(), folder: None });
         }
         path.parent()
             .map_or(Ok(()), fs::create_dir_all)
@@ -44,8 +45,17 @@ impl Target {
             .map_err(|cause| Error::Create(path.into(), cause))?;
         let name = jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ.rec").to_string();
         let dated = path.join(name);
-        Ok(Self { file: Recorder::create(&dated)?, path: dated, folder: Some(path.into()) })
+        Ok(Self { file: create_new(&dated)?, path: dated, folder: Some(path.into()) })
     }
+}
+
+/// Only its owner may read a recording, since it holds paths and arguments.
+fn create_new(path: &Path) -> Result<File, Error> {
+    let created = File::options().write(true).create_new(true).mode(0o600).open(path);
+    created.map_err(|cause| match cause.kind() {
+        ErrorKind::AlreadyExists => Error::Exists(path.into()),
+        _ => Error::Create(path.into(), cause),
+    })
 }
 
 /// Why no more should be written to `file`, which was made at `path`. It waits for the disk.

@@ -70,7 +70,7 @@ impl Cgroup {
     }
 
     /// Whether the process `pid` lives at its path or below.
-    pub(super) fn holds(&self, pid: u32) -> bool {
+    pub fn holds(&self, pid: u32) -> bool {
         Membership::of(pid).is_ok_and(|of| of.is_within(self.path()))
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sidecar_core::pipeline::Contained;
 
-use super::write_atomically;
+use super::file::{read_versioned, write_atomically};
 
 const FILE: &str = "breakers.json";
 const VERSION: u32 = 1;
@@ -25,14 +25,9 @@ pub fn path(state_dir: &Path) -> PathBuf {
 /// Reads the open breakers. A file that cannot be used is set aside, and the error says so.
 pub fn load(state_dir: &Path) -> Result<Vec<Contained>, String> {
     let path = path(state_dir);
-    let why = match std::fs::read(&path).map(|json| serde_json::from_slice::<Stored>(&json)) {
-        Ok(Ok(Stored { v: VERSION, contained })) => return Ok(contained),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        Ok(Ok(Stored { v, .. })) => {
-            format!("it is of version {v}, which this sidecar does not know")
-        }
-        Ok(Err(error)) => error.to_string(),
-        Err(error) => error.to_string(),
+    let why = match read_versioned::<Stored>(&path, VERSION) {
+        Ok(stored) => return Ok(stored.map_or_else(Vec::new, |stored| stored.contained)),
+        Err(why) => why,
     };
     let aside = path.with_added_extension("damaged");
     let _ = std::fs::rename(&path, &aside);

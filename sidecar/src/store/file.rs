@@ -5,6 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
 /// A device and inode number, which tell a file from another that has replaced it at its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileId(u64, u64);
@@ -73,4 +76,19 @@ fn replace(path: &Path, bytes: &[u8], permit: impl Fn(&File) -> io::Result<()>) 
     file.sync_all()?;
     fs::rename(&draft, path)?;
     File::open(parent(path))?.sync_all()
+}
+
+/// Reads a JSON file whose `v` must be `version`. `None` if there is no such file.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> anyhow::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        v: u32,
+    }
+    let json = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        json => json?,
+    };
+    let Versioned { v } = serde_json::from_slice(&json)?;
+    anyhow::ensure!(v == version, "it is of version {v}, which this sidecar does not know");
+    Ok(Some(serde_json::from_slice(&json)?))
 }

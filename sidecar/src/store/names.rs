@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use sidecar_core::model::CgroupId;
 
-use super::write_atomically;
+use super::file::{read_versioned, write_atomically};
 
 const FILE: &str = "names.json";
 const VERSION: u32 = 1;
@@ -34,14 +34,9 @@ struct Stored {
 /// Reads what the last daemon saved as it stopped.
 pub fn load(state_dir: &Path) -> Result<Vec<Lookups>, String> {
     let path = state_dir.join(FILE);
-    let why = match std::fs::read(&path).map(|json| serde_json::from_slice::<Stored>(&json)) {
-        Ok(Ok(Stored { v: VERSION, sandboxes })) => return Ok(sandboxes),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        Ok(Ok(Stored { v, .. })) => {
-            format!("it is of version {v}, which this sidecar does not know")
-        }
-        Ok(Err(error)) => error.to_string(),
-        Err(error) => error.to_string(),
+    let why = match read_versioned::<Stored>(&path, VERSION) {
+        Ok(stored) => return Ok(stored.map_or_else(Vec::new, |stored| stored.sandboxes)),
+        Err(why) => why,
     };
     Err(format!(
         "cannot read {}: {why}; running sandboxes must look their allowed names up again",

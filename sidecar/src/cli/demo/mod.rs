@@ -20,7 +20,7 @@ use sidecar_core::config::{Config, Selection};
 use sidecar_core::model::{Action, Body, Entry, Level, RunState};
 use sidecar_core::policy::Rulebook;
 
-use crate::cli::common::interruption;
+use crate::cli::signals::{INTERRUPTS, Signals};
 use crate::daemon::{self, Daemon, Setup};
 use crate::kernel;
 use crate::output::journal::{self, Verdict};
@@ -54,12 +54,12 @@ pub async fn run(state_dir: Option<PathBuf>, style: Style) -> anyhow::Result<()>
     let observer = Box::new(move |entry: &Entry| heard.borrow_mut().push(entry.clone()));
     let rulebook = Rulebook::new(Config::parse(CONFIG, "demo")?, Selection::default())?;
     let setup = Setup::new(hierarchy.clone(), Lock::take(&state_dir)?, rulebook, observer);
-    let interrupted = interruption()?;
+    let mut interrupts = Signals::listen(&INTERRUPTS)?;
     let daemon = setup.start().await?;
     let mut stage = Stage { daemon, agents: Vec::new(), screen: Screen(style), news };
     let played = tokio::select! {
         played = stage.play(&hierarchy, state_dir.join("notes.txt")) => played,
-        () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
+        _ = interrupts.next() => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     let Stage { daemon, agents, screen, .. } = stage;
     drop(agents);

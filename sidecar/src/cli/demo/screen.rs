@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use serde_json::json;
 use sidecar_core::model::{Body, Entry, Level, RunState, Signal, text};
 use sidecar_core::pipeline::SandboxStatus;
+use textwrap::{Options, WordSplitter};
 
 use crate::output::headline;
 use crate::output::journal::Verification;
 
-/// The columns that a sentence is wrapped to.
-const WIDTH: usize = 88;
+/// The columns that a sentence is wrapped to, after its label.
+const WIDTH: usize = 79;
 
 /// How the demo prints.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,16 +81,14 @@ impl Screen {
             Level::Warning => ("1;33", "WARNING"),
             Level::Critical => ("1;31", "CRITICAL"),
         };
-        let (mut line, mut width) = (self.paint(code, &format!("{label:8}")), 8);
-        for word in sentence.split(' ') {
-            if width + word.len() >= WIDTH {
-                self.line(&std::mem::replace(&mut line, " ".repeat(8)))?;
-                width = 8;
-            }
-            line += &format!(" {word}");
-            width += 1 + word.len();
+        let options =
+            Options::new(WIDTH).word_splitter(WordSplitter::NoHyphenation).break_words(false);
+        let mut label = self.paint(code, &format!("{label:8}"));
+        for row in textwrap::wrap(&sentence, options) {
+            self.line(&format!("{label} {row}"))?;
+            label = " ".repeat(8);
         }
-        self.line(&line)
+        Ok(())
     }
 
     pub fn verification(&self, verification: &Verification) -> io::Result<()> {

@@ -14,8 +14,7 @@ use sidecar_core::model::Enforcement;
 use sidecar_core::policy::Rulebook;
 pub use subject::act;
 
-use crate::api::control::{self, Reply, Request};
-use crate::cli::common::interruption;
+use crate::cli::control;
 use crate::kernel::Tier;
 
 sidecar_core::model::named! {
@@ -80,12 +79,7 @@ impl Check {
 
 /// Runs every check. With no `config_file`, it checks the config of the daemon on `state_dir`, if one runs.
 pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Result<Report> {
-    let running = match control::ask(state_dir, Request::Status) {
-        Ok(Reply::Status(status)) => Ok(*status),
-        Ok(Reply::Invalid(why) | Reply::Refused(why)) => Err(anyhow::anyhow!(why)),
-        Ok(_) => Err(anyhow::anyhow!(control::OTHER_VERSION)),
-        Err(error) => Err(error),
-    };
+    let running = control::status(state_dir);
     // A daemon in a container names a file that is not here.
     let its_file = running.as_ref().ok().and_then(|status| status.config.as_deref());
     let config_file = config_file.or(its_file.filter(|file| file.exists()));
@@ -106,9 +100,7 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
 
     report.checks.extend(hierarchy.is_some().then(|| host::pins(running.as_ref().ok())));
     match hierarchy {
-        Some(hierarchy) => {
-            trial::run(hierarchy, config.daemon.tier, interruption()?, &mut report).await?
-        }
+        Some(hierarchy) => trial::run(hierarchy, config.daemon.tier, &mut report).await?,
         None => report.checks.push(Check::of(
             CheckResult::Untried,
             "probes",

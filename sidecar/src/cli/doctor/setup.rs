@@ -142,8 +142,7 @@ async fn engine(engine: Engine, config: &Config, running: Option<&Status>) -> Ch
         && config.profiles.iter().all(|profile| profile.matching.as_ref().is_some_and(by_cgroup));
     let does_without = config.engines.is_empty()
         && running.map_or(only_cgroups, |status| status.ready && status.engine.is_none());
-    let root = if let Engine::Docker(docker) = &engine { docker.root() } else { None };
-    match (heard, root) {
+    match (heard, engine.root()) {
         (Err(why), _) if does_without => {
             Check::note(NAME, format!("only plain cgroups can be watched: {why}"))
         }

@@ -17,6 +17,7 @@ use sidecar_core::policy::Rulebook;
 use tokio::process::Child;
 
 use super::{Check, Report};
+use crate::cli::signals::{INTERRUPTS, Signals};
 use crate::daemon::{Daemon, Setup};
 use crate::engine::cgroup::describe;
 use crate::kernel::{self, Tier};
@@ -46,13 +47,9 @@ struct Trial<'a> {
     id: CgroupId,
 }
 
-/// Adds the trial's checks to `report`. It fails only when `interrupted` ends.
-pub async fn run(
-    hierarchy: Hierarchy,
-    tier: TierChoice,
-    interrupted: impl Future<Output = ()>,
-    report: &mut Report,
-) -> Result<()> {
+/// Adds the trial's checks to `report`. It fails only if it is interrupted.
+pub async fn run(hierarchy: Hierarchy, tier: TierChoice, report: &mut Report) -> Result<()> {
+    let mut interrupts = Signals::listen(&INTERRUPTS)?;
     let records = Records::default();
     let started = async {
         let props = Props::new()?;
@@ -68,7 +65,7 @@ pub async fn run(
     };
     let ended = tokio::select! {
         () = try_all(&mut daemon, &hierarchy, &props, records, report) => Ok(()),
-        () = interrupted => Err(anyhow!("the doctor was interrupted")),
+        _ = interrupts.next() => Err(anyhow!("the doctor was interrupted")),
     };
     if let Err(error) = daemon.stop().await {
         report.checks.push(Check::failed("log", format!("{error:#}")));

@@ -3,7 +3,6 @@
 mod capture;
 pub(super) mod command;
 mod container;
-mod interrupts;
 mod output;
 mod process;
 mod user;
@@ -19,7 +18,6 @@ use std::time::{Duration, Instant};
 use capture::Capture;
 pub use capture::Stream;
 use futures_util::future::LocalBoxFuture;
-use interrupts::Interrupts;
 pub use output::Output;
 use rustix::process::Signal;
 use serde::Serialize;
@@ -33,6 +31,7 @@ use tokio::sync::mpsc;
 pub use user::User;
 pub use watchdog::watchdog;
 
+use crate::cli::signals::{INTERRUPTS, Signals};
 use crate::daemon::{self, Daemon, Setup};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
@@ -158,7 +157,7 @@ pub async fn run(
     let docker = matches!(job.place, Target::Container(_)).then(Docker::from_env);
     let observer = Box::new(observer(ending.clone(), output.clone(), !job.capture));
     let setup = Setup::new(hierarchy.clone(), lock, rulebook, observer);
-    let mut interrupts = Interrupts::listen()?;
+    let mut interrupts = Signals::listen(&INTERRUPTS)?;
     let mut daemon = setup.dry_run(job.dry_run).docker(docker.clone()).start().await?;
 
     let destination = match job.capture {
@@ -330,8 +329,7 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
         Target::Cgroup(_) => (EngineKind::Cgroup, String::new()),
         Target::Container(plan) => (EngineKind::Docker, plan.image.clone()),
     };
-    let (id, name, labels, cgroup) = Default::default();
-    let like_it = Description { engine, id, name, image, labels, cgroup, ..Description::default() };
+    let like_it = Description { engine, image, ..Description::default() };
     let selection = Selection { names: "*".parse().into_iter().collect(), ..Selection::default() };
     let chosen = match &job.profile {
         Some(name) => config.profile(name).cloned(),

@@ -12,7 +12,7 @@ use sidecar_core::model::text::printable;
 use tokio::sync::watch;
 
 use super::capture::Stream;
-use super::interrupts::Interrupts;
+use crate::cli::signals::{INTERRUPTS, Signals};
 
 /// The most bytes that wait for each stream. It holds the largest result, and all that an engine buffers.
 const MAX_QUEUED: usize = 32 << 20;
@@ -98,7 +98,7 @@ impl Output {
             }
             stderr.flush(self.deadline.get()).await;
         };
-        match Interrupts::listen() {
+        match Signals::listen(&INTERRUPTS) {
             Ok(mut interrupts) => tokio::select! {
                 () = flush => {}
                 _ = interrupts.next() => {}

@@ -18,7 +18,7 @@ pub struct Args {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     if common.json {
         loop {
-            writeln!(stdout(), "{}", serde_json::to_string(&status(common)?)?)?;
+            writeln!(stdout(), "{}", serde_json::to_string(&status(&common.state_dir)?)?)?;
             if !args.follow {
                 return Ok(Exit::DONE);
             }
@@ -30,6 +30,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             without one, use `sidecar status` or `sidecar top --json --follow`";
         return Err(Usage(why.into()).into());
     }
-    let signal = block_on(top::run(&common.state_dir, status(common)?, has_colour(&stdout())))?;
+    let signal =
+        block_on(top::run(&common.state_dir, status(&common.state_dir)?, has_colour(&stdout())))?;
     Ok(signal.map_or(Exit::DONE, |signal| Exit(128 + signal as u8)))
 }

@@ -13,7 +13,8 @@ use sidecar_core::pipeline::ResumeOptions;
 use tokio::sync::mpsc::Sender;
 
 use crate::api::Status;
-use crate::api::control::{self, Reply, Request};
+use crate::api::control::Request;
+use crate::cli::control;
 use crate::output::journal::read::{Record, Tail};
 
 /// How often the daemon is asked. Its signals change no more often.
@@ -26,8 +27,8 @@ pub enum Update {
     Alerts(Result<VecDeque<Alert>, String>),
     Terminal(Event),
     Acted(Result<String, String>),
-    /// The terminal has closed, or this signal came.
-    End(Option<i32>),
+    /// The terminal has closed.
+    End,
 }
 
 /// A warning or a critical alert, from the log.
@@ -43,7 +44,7 @@ pub fn start(state_dir: &Path, sender: &Sender<Update>) -> io::Result<()> {
     repeat(sender, move || {
         next = Instant::now().max(next + INTERVAL);
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
-        Update::Status(status(&folder))
+        Update::Status(control::status(&folder).map(Box::new).map_err(|error| error.to_string()))
     })?;
 
     let mut tail = Tail::recent(state_dir).containing(r#""kind":"alert""#);
@@ -53,13 +54,13 @@ pub fn start(state_dir: &Path, sender: &Sender<Update>) -> io::Result<()> {
         Update::Alerts(alerts(&mut tail))
     })?;
 
-    repeat(sender, || event::read().map_or(Update::End(None), Update::Terminal))?;
+    repeat(sender, || event::read().map_or(Update::End, Update::Terminal))?;
     // crossterm keeps reading a terminal that has closed, and SIGHUP does not always come.
     once(sender, || {
         let input = io::stdin();
         // With no events asked for, only a hang-up or an error ends the wait.
         let _ = retry_on_intr(|| poll(&mut [PollFd::new(&input, PollFlags::empty())], None));
-        Update::End(None)
+        Update::End
     })
 }
 
@@ -76,20 +77,6 @@ fn repeat(
     std::thread::Builder::new()
         .spawn(move || while sender.blocking_send(next()).is_ok() {})
         .map(drop)
-}
-
-fn ask(state_dir: &Path, request: Request) -> Result<Reply, String> {
-    match control::ask(state_dir, request).map_err(|error| error.to_string())? {
-        Reply::Invalid(why) | Reply::Refused(why) => Err(why),
-        reply => Ok(reply),
-    }
-}
-
-fn status(state_dir: &Path) -> Result<Box<Status>, String> {
-    match ask(state_dir, Request::Status)? {
-        Reply::Status(status) => Ok(status),
-        _ => Err(control::OTHER_VERSION.into()),
-    }
 }
 
 fn alerts(tail: &mut Tail) -> Result<VecDeque<Alert>, String> {
@@ -120,12 +107,10 @@ pub fn act(
         reason: Some("asked for in sidecar top".into()),
         options: ResumeOptions::default(),
     };
-    let outcome = move || match ask(&folder, request)? {
-        Reply::Acted(response) if response.outcome == Outcome::Failed => {
-            Err(response.describe(&sandbox.name))
-        }
-        Reply::Acted(response) => Ok(response.describe(&sandbox.name)),
-        _ => Err(control::OTHER_VERSION.into()),
+    let outcome = move || {
+        let response = control::ask_to_act(&folder, request).map_err(|error| error.to_string())?;
+        let text = response.describe(&sandbox.name);
+        if response.outcome == Outcome::Failed { Err(text) } else { Ok(text) }
     };
     once(sender, || Update::Acted(outcome()))
 }

@@ -10,29 +10,24 @@ mod view;
 use std::path::Path;
 use std::time::Instant;
 
-use feed::{INTERVAL, Update};
+use feed::INTERVAL;
+use rustix::process::Signal;
 use state::{Intent, Question, State};
 use terminal::Terminal;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::api::Status;
+use crate::cli::signals::Signals;
 
 /// The most updates that can wait to be shown. Past this, their senders block.
 const MAX_UPDATES: usize = 64;
+const SIGNALS: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::TSTP, Signal::CONT];
 
 /// Shows the daemon on `state_dir` until the user leaves. Returns the signal that ended it, if one did.
 async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Option<i32>> {
-    let listen = |number| signal(SignalKind::from_raw(number));
-    let (mut suspended, mut continued) = (listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?);
+    let mut signals = Signals::listen(&SIGNALS)?;
     let (sender, mut updates) = mpsc::channel(MAX_UPDATES);
-    for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
-        let (mut ending, sender) = (listen(number)?, sender.clone());
-        tokio::spawn(async move {
-            ending.recv().await;
-            drop(sender.send(Update::End(Some(number))).await);
-        });
-    }
     let mut terminal = Terminal::open(colour)?;
     feed::start(state_dir, &sender)?;
     let mut state = State::new(first, Instant::now());
@@ -41,15 +36,18 @@ async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Op
         tokio::select! {
             Some(update) = updates.recv() => match state.apply(update, Instant::now()) {
                 None => {}
-                Some(Intent::Quit(signal)) => return Ok(signal),
+                Some(Intent::Quit) => return Ok(None),
                 Some(Intent::Suspend) => terminal.suspend()?,
                 Some(Intent::Redraw) => terminal.enter()?,
                 Some(Intent::Act(Question { action, sandbox })) => {
                     feed::act(state_dir, action, sandbox, &sender)?;
                 }
             },
-            _ = suspended.recv() => terminal.suspend()?,
-            _ = continued.recv() => terminal.resume()?,
+            signal = signals.next() => match signal {
+                Signal::TSTP => terminal.suspend()?,
+                Signal::CONT => terminal.resume()?,
+                _ => return Ok(Some(signal.as_raw())),
+            },
             // A stuck daemon sends no updates, and the view has to say so.
             () = tokio::time::sleep(INTERVAL) => {}
         }

@@ -22,8 +22,7 @@ pub struct Question {
 /// What an update asks the main loop to do.
 #[derive(Debug, PartialEq)]
 pub enum Intent {
-    /// With the signal that asked for it, if one did.
-    Quit(Option<i32>),
+    Quit,
     Suspend,
     Redraw,
     Act(Question),
@@ -101,7 +100,7 @@ impl State {
             Update::Terminal(Event::Key(key)) => return self.press(key),
             Update::Terminal(Event::Resize(..)) => return Some(Intent::Redraw),
             Update::Terminal(_) => {}
-            Update::End(signal) => return Some(Intent::Quit(signal)),
+            Update::End => return Some(Intent::Quit),
         }
         None
     }
@@ -142,7 +141,7 @@ impl State {
         }
         let control = key.modifiers.contains(KeyModifiers::CONTROL);
         if control && key.code == Char('c') {
-            return Some(Intent::Quit(None));
+            return Some(Intent::Quit);
         }
         self.outcome = None;
         if let Some(question) = self.question.take() {
@@ -160,7 +159,7 @@ impl State {
             // A line feed.
             Char('j') if control => return self.press(Enter.into()),
             _ if control => {}
-            Char('q') => return Some(Intent::Quit(None)),
+            Char('q') => return Some(Intent::Quit),
             Up | Char('k') => self.move_by(-1),
             Down | Char('j') => self.move_by(1),
             PageUp => self.move_by(-page),

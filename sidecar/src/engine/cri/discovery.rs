@@ -6,7 +6,6 @@ use std::mem::replace;
 use std::time::Duration;
 
 use sidecar_core::model::RunState;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::grpc::{self, Answers, NAMESPACE};
@@ -16,6 +15,7 @@ use super::messages::{
 };
 use super::pods::WholePods;
 use super::{Cri, IMAGES, RUNTIME, describe};
+use crate::engine::sender::EventSender;
 use crate::engine::{About, EngineEvent, Error, Executor, Wanted, within};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -30,32 +30,21 @@ const AFTER_A_CHANGE: [Duration; 3] =
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
-pub async fn run(cri: Cri, events: mpsc::Sender<EngineEvent>, wanted: Wanted) {
+pub async fn run(cri: Cri, events: EventSender, wanted: Wanted) {
     let (known, pods) = Default::default();
-    let mut follower = Follower { cri, events: &events, wanted, known, pods, down: None };
-    tokio::select! {
-        () = events.closed() => {}
-        () = follower.keep_following() => {}
-    }
+    Follower { cri, events, wanted, known, pods }.keep_following().await;
 }
 
-struct Follower<'a> {
+struct Follower {
     cri: Cri,
-    events: &'a mpsc::Sender<EngineEvent>,
+    events: EventSender,
     wanted: Wanted,
     /// Each container's state according to CRI, where a paused container counts as running.
     known: HashMap<String, RunState>,
     pods: WholePods,
-    /// The reason in the last `Down` event.
-    down: Option<String>,
 }
 
-impl Follower<'_> {
-    async fn send(&self, event: EngineEvent) {
-        // `run` ends the task when the receiver is gone.
-        let _ = self.events.send(event).await;
-    }
-
+impl Follower {
     async fn keep_following(&mut self) {
         loop {
             let Err(error) = self.follow().await;
@@ -66,9 +55,7 @@ impl Follower<'_> {
                 ),
                 error => error.to_string(),
             };
-            if self.down.replace(why.clone()).as_ref() != Some(&why) {
-                self.send(EngineEvent::Down { why }).await;
-            }
+            self.events.send(EngineEvent::Down { why }).await;
             sleep(RETRY).await;
         }
     }
@@ -85,8 +72,7 @@ impl Follower<'_> {
         let mut is_subscribing = version.runtime_name == "containerd";
 
         let name = format!("{} {} at {socket}", version.runtime_name, version.runtime_version);
-        self.send(EngineEvent::Up(About { name, parents: Vec::new() })).await;
-        self.down = None;
+        self.events.send(EngineEvent::Up(About { name, parents: Vec::new() })).await;
         let (mut next_listing, mut next_announcement) = (Instant::now(), Instant::now());
         loop {
             let change = async { changes.as_mut()?.next().await.transpose() };
@@ -100,7 +86,7 @@ impl Follower<'_> {
                     let is_whole = self.list().await?;
                     if is_whole && Instant::now() >= next_announcement {
                         next_announcement = Instant::now() + ANNOUNCE_EVERY;
-                        self.send(EngineEvent::Listed).await;
+                        self.events.send(EngineEvent::Listed).await;
                     }
                     next_listing = due.pop().unwrap_or(Instant::now() + LIST_EVERY);
                     false
@@ -116,7 +102,7 @@ impl Follower<'_> {
     }
 
     /// Forwards a pause or a resume. Returns true for any other event, which calls for a new listing.
-    async fn forward_event(&self, envelope: Envelope) -> bool {
+    async fn forward_event(&mut self, envelope: Envelope) -> bool {
         let state = match envelope.topic.as_str() {
             "/tasks/paused" => RunState::Paused,
             "/tasks/resumed" => RunState::Running,
@@ -124,7 +110,7 @@ impl Follower<'_> {
         };
         let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
         if self.known.contains_key(&id) || self.pods.has_told_of(&id) {
-            self.send(EngineEvent::State { id, state }).await;
+            self.events.send(EngineEvent::State { id, state }).await;
         }
         false
     }
@@ -151,14 +137,14 @@ impl Follower<'_> {
             let runs = listed.state == CONTAINER_RUNNING;
             let state = if runs { RunState::Running } else { RunState::Stopped };
             if self.known.get_mut(&listed.id).is_some_and(|last| replace(last, state) != state) {
-                self.send(EngineEvent::State { id: listed.id.clone(), state }).await;
+                self.events.send(EngineEvent::State { id: listed.id.clone(), state }).await;
             }
         }
         // Removals follow additions, so that a pod never looks empty while it has a container.
         let present: HashSet<&String> = containers.iter().map(|listed| &listed.id).collect();
         let gone: Vec<_> = self.known.extract_if(|id, _| !present.contains(id)).collect();
         for (id, _) in gone {
-            self.send(EngineEvent::Removed { id }).await;
+            self.events.send(EngineEvent::Removed { id }).await;
         }
         for mut event in self.pods.news(&containers, &self.wanted) {
             // CRI reports a paused pod as running, and gVisor's pause does not show in the cgroup either.
@@ -167,7 +153,7 @@ impl Follower<'_> {
             {
                 *state = RunState::Paused;
             }
-            self.send(event).await;
+            self.events.send(event).await;
         }
         Ok(is_whole)
     }
@@ -192,7 +178,7 @@ impl Follower<'_> {
             self.pods.add(&listed.id, (description, details));
         } else {
             self.known.insert(listed.id.clone(), RunState::Stopped);
-            self.send(EngineEvent::Introduced(description, Box::new(details))).await;
+            self.events.send(EngineEvent::Introduced(description, Box::new(details))).await;
         }
         Ok(())
     }

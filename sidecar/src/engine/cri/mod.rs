@@ -15,6 +15,7 @@ use prost::Message;
 use sidecar_core::model::{Means, RunState};
 use tokio::sync::{Notify, mpsc};
 
+use super::sender::run_until_closed;
 use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
 use crate::sandbox::Cgroup;
 
@@ -54,7 +55,7 @@ impl Cri {
 impl Discovery for Cri {
     /// The image is known only from a container's details, so they are fetched for every container.
     fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()> {
-        Box::pin(discovery::run(self.clone(), events, wanted))
+        run_until_closed(events, |events| discovery::run(self.clone(), events, wanted))
     }
 
     fn refresh(&self) {

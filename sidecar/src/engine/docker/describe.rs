@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use bollard::models::{
-    ContainerInspectResponse as Inspected, ContainerSummary, ContainerSummaryStateEnum, SystemInfo,
-    SystemInfoCgroupDriverEnum,
+    ContainerInspectResponse as Inspected, ContainerSummary, ContainerSummaryStateEnum,
+    EndpointSettings, MountPoint, SystemInfo, SystemInfoCgroupDriverEnum,
 };
 use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
 
@@ -175,19 +175,14 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
     let host = container.host_config.as_ref();
     let given = |text: Option<&String>| text.filter(|text| !text.is_empty()).cloned();
     let binds = binds(container);
-    let volumes =
-        container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume"));
-    let volumes = volumes
+    let volumes = mounts(container, "volume")
         .filter(|mount| mount.rw != Some(false))
-        .filter_map(|mount| given(mount.source.as_ref()));
-    let volumes = volumes
+        .filter_map(|mount| given(mount.source.as_ref()))
         .map(PathBuf::from)
         .filter(|at| !layout.root.as_ref().is_some_and(|root| at.starts_with(root)));
     let written = binds.iter().filter(|bind| bind.writable).map(|bind| bind.source.clone());
 
-    let endpoints =
-        network.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
-    let addresses = endpoints.flat_map(|(_, on)| [&on.ip_address, &on.global_ipv6_address]);
+    let addresses = networks(network).flat_map(|(_, on)| [&on.ip_address, &on.global_ipv6_address]);
     let mut addresses: Vec<IpAddr> = addresses.flatten().filter_map(|text| address(text)).collect();
     addresses.sort();
 
@@ -228,10 +223,17 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
     }
 }
 
+/// The networks that a container has joined, by name.
+pub fn networks(container: &Inspected) -> impl Iterator<Item = (&String, &EndpointSettings)> {
+    container.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten()
+}
+
+pub fn mounts<'a>(container: &'a Inspected, kind: &'a str) -> impl Iterator<Item = &'a MountPoint> {
+    container.mounts.iter().flatten().filter(move |mount| mount.typ.as_deref() == Some(kind))
+}
+
 pub fn binds(container: &Inspected) -> Vec<Bind> {
-    let binds =
-        container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("bind"));
-    let binds = binds.filter_map(|mount| {
+    let binds = mounts(container, "bind").filter_map(|mount| {
         let (destination, source) = (mount.destination.clone()?, mount.source.clone()?.into());
         Some(Bind { destination, source, writable: mount.rw != Some(false) })
     });
@@ -244,13 +246,8 @@ fn resolvers(container: &Inspected) -> Vec<IpAddr> {
     let Some(host) = &container.host_config else { return Vec::new() };
     let mode = host.network_mode.as_deref().unwrap_or("default");
     let built_in = |name: &str| matches!(name, "" | "default" | "bridge" | "host" | "none");
-    let mut joined = container
-        .network_settings
-        .iter()
-        .filter_map(|settings| settings.networks.as_ref())
-        .flatten();
     let asked = host.dns.iter().flatten().filter_map(|text| address(text));
-    if !built_in(mode) || joined.any(|(name, _)| !built_in(name)) {
+    if !built_in(mode) || networks(container).any(|(name, _)| !built_in(name)) {
         return vec![EMBEDDED_RESOLVER.into()];
     }
     match (mode, asked.collect::<Vec<_>>()) {

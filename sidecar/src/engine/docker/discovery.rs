@@ -10,7 +10,6 @@ use bollard::query_parameters::EventsOptions;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use sidecar_core::model::{Description, EngineKind, RunState};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Docker;
@@ -18,6 +17,7 @@ use super::client::Client;
 use super::describe::{self, Layout};
 use super::images::{Lookup, Names};
 use super::roster::{ACTIONS, IMAGE_ACTIONS, Roster};
+use crate::engine::sender::EventSender;
 use crate::engine::{
     About, Details, EngineEvent, Error, Wanted, retry_while_out_of_descriptors, within,
 };
@@ -36,45 +36,30 @@ const INSPECTIONS_AT_ONCE: usize = 16;
 /// How far back the first subscription reaches, for containers that came and went while we started.
 const LOOK_BACK: SignedDuration = SignedDuration::from_secs(2);
 
-pub async fn run(docker: Docker, events: mpsc::Sender<EngineEvent>, wanted: Wanted) {
+pub async fn run(docker: Docker, events: EventSender, wanted: Wanted) {
     let heard_until = Timestamp::now() - LOOK_BACK;
     let absence = docker.latest().absence;
     let heard_until = heard_until.checked_sub(absence).unwrap_or(heard_until);
-    let mut follower = Follower {
-        docker,
-        events: &events,
-        roster: Roster::new(wanted),
-        heard_until,
-        down: None,
-        kind: EngineKind::Docker,
-    };
-    tokio::select! {
-        () = events.closed() => {}
-        () = follower.keep_following() => {}
-    }
+    let (roster, kind) = (Roster::new(wanted), EngineKind::Docker);
+    Follower { docker, events, roster, heard_until, kind }.keep_following().await;
 }
 
-struct Follower<'a> {
+struct Follower {
     docker: Docker,
-    events: &'a mpsc::Sender<EngineEvent>,
+    events: EventSender,
     roster: Roster,
     /// The time of the latest event, from which the next subscription resumes.
     heard_until: Timestamp,
-    /// The reason in the last `Down` event.
-    down: Option<String>,
     kind: EngineKind,
 }
 
-impl Follower<'_> {
+impl Follower {
     async fn keep_following(&mut self) {
         let mut retry = FIRST_RETRY;
         loop {
             let began = Instant::now();
             let Err(error) = self.follow().await;
-            let why = error.to_string();
-            if self.down.replace(why.clone()).as_ref() != Some(&why) {
-                self.roster.outbox.push(EngineEvent::Down { why });
-            }
+            self.roster.outbox.push(EngineEvent::Down { why: error.to_string() });
             self.send().await;
             retry = if began.elapsed() > SLOWEST_RETRY {
                 FIRST_RETRY
@@ -94,8 +79,7 @@ impl Follower<'_> {
                 (container.engine, container.address) =
                     (self.kind, Some(self.docker.address().into()));
             }
-            // `run` ends the task when the receiver is gone.
-            let _ = self.events.send(event).await;
+            self.events.send(event).await;
         }
     }
 
@@ -133,7 +117,7 @@ impl Follower<'_> {
         self.roster
             .outbox
             .push(EngineEvent::Up(About { name, parents: vec![layout.default_parent()] }));
-        (self.down, self.kind) = (None, kind);
+        self.kind = kind;
         self.roster.reconnected();
         self.roster.inspects_first = !layout.guest_runtimes.is_empty();
 

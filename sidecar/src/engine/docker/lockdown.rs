@@ -9,7 +9,7 @@ use sidecar_core::model::{Description, RunState};
 
 use super::client::Client;
 use super::{Docker, describe, discovery};
-use crate::engine::audit::{Lockdown, Network};
+use crate::engine::lockdown::{Lockdown, Network};
 use crate::engine::{Bind, Error, within};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
@@ -94,21 +94,16 @@ async fn network(client: &Client, container: &Inspected) -> Network {
         },
         None => None,
     };
-    let settings = &owner.as_ref().unwrap_or(container).network_settings;
+    let is_internal = async |id| {
+        client.api.inspect_network(id, None).await.is_ok_and(|it| it.internal == Some(true))
+    };
     let mut open = Vec::new();
-    for (name, joined) in
-        settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten()
-    {
+    for (name, joined) in describe::networks(owner.as_ref().unwrap_or(container)) {
         let id = joined.network_id.as_ref().filter(|id| !id.is_empty()).unwrap_or(name);
-        match name.as_str() {
-            "host" => return Network::Host,
-            "none" => {}
-            _ if client
-                .api
-                .inspect_network(id, None)
-                .await
-                .is_ok_and(|it| it.internal == Some(true)) => {}
-            _ => open.push(name.clone()),
+        if name == "host" {
+            return Network::Host;
+        } else if name != "none" && !is_internal(id).await {
+            open.push(name.clone());
         }
     }
     open.sort();
@@ -118,9 +113,7 @@ async fn network(client: &Client, container: &Inspected) -> Network {
 /// The `local` driver makes a volume of any host folder when it is given `o=bind`.
 async fn binds_in_disguise(client: &Client, container: &Inspected) -> Vec<Bind> {
     let mut binds = Vec::new();
-    for mount in
-        container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume"))
-    {
+    for mount in describe::mounts(container, "volume") {
         if let Some((name, destination)) = mount.name.as_ref().zip(mount.destination.clone())
             && let Ok(volume) = client.api.inspect_volume(name).await
             && volume

@@ -20,6 +20,7 @@ use sidecar_core::model::{EngineKind, RunState};
 pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, broadcast, mpsc};
 
+use super::sender::run_until_closed;
 use super::{Discovery, EngineEvent, Error, Executor, NameFiles, Reply, Wanted};
 
 const HINT: &str = "start Docker, or set DOCKER_HOST";
@@ -127,7 +128,7 @@ impl Docker {
 
 impl Discovery for Docker {
     fn run(&self, events: mpsc::Sender<EngineEvent>, wanted: Wanted) -> BoxFuture<'static, ()> {
-        Box::pin(discovery::run(self.clone(), events, wanted))
+        run_until_closed(events, |events| discovery::run(self.clone(), events, wanted))
     }
 
     fn refresh(&self) {

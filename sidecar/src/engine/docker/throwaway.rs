@@ -1,6 +1,6 @@
 //! A hardened container for one command, which is always removed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ use crate::engine::{Bind, Details, Error, within};
 
 /// The folder in which the command starts.
 pub const WORK: &str = "/work";
+/// What each of `/work` and `/tmp` holds, out of the container's memory.
+const SCRATCH_BYTES: u64 = 64 << 20;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
 
 /// What a [`Throwaway`] runs, and how much it may use.
@@ -34,8 +36,6 @@ pub struct Plan {
     pub image: String,
     /// The program and its arguments, in place of the image's entry point. If empty, the image's own runs.
     pub command: Vec<String>,
-    /// Labels, besides the one that marks it as ours.
-    pub labels: BTreeMap<String, String>,
     /// Variables, as `NAME=VALUE`.
     pub env: Vec<String>,
     /// Host paths to mount, which must exist. A mount at `/work` or `/tmp` replaces the tmpfs there.
@@ -48,8 +48,6 @@ pub struct Plan {
     pub cpus: f64,
     /// Processes and threads. By default, 256.
     pub tasks: u64,
-    /// Bytes that each of `/work` and `/tmp` holds, out of `memory`. By default, 64 MiB.
-    pub scratch: u64,
 }
 
 impl Plan {
@@ -61,35 +59,12 @@ impl Plan {
         Self {
             image: image.into(),
             command: command.into_iter().map(Into::into).collect(),
-            labels: BTreeMap::new(),
             env: Vec::new(),
             binds: Vec::new(),
             network: None,
             memory: 512 << 20,
             cpus: 1.0,
             tasks: 256,
-            scratch: 64 << 20,
-        }
-    }
-
-    /// A volume, since some releases of runc give a plain tmpfs the mode of the folder that it covers, and then only
-    /// root can write to it.
-    fn tmpfs(&self, folder: &str) -> Mount {
-        let flags = format!("nosuid,nodev,mode=1777,size={}", self.scratch.max(1));
-        let options = [("type", "tmpfs"), ("device", "tmpfs"), ("o", &flags)];
-        let options =
-            Some(options.into_iter().map(|(key, value)| (key.into(), value.into())).collect());
-        let driver_config =
-            Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
-        Mount {
-            typ: Some(MountType::VOLUME),
-            target: Some(folder.into()),
-            volume_options: Some(MountVolumeOptions {
-                no_copy: Some(true),
-                driver_config,
-                ..Default::default()
-            }),
-            ..Mount::default()
         }
     }
 
@@ -115,9 +90,7 @@ impl Plan {
         let host_config = HostConfig {
             network_mode: Some(self.network.clone().unwrap_or("none".into())),
             readonly_rootfs: Some(true),
-            mounts: Some(
-                mounts.chain(scratch.into_iter().map(|folder| self.tmpfs(folder))).collect(),
-            ),
+            mounts: Some(mounts.chain(scratch.into_iter().map(tmpfs)).collect()),
             cap_drop: Some(vec!["ALL".into()]),
             security_opt: Some(vec!["no-new-privileges".into()]),
             memory: limit(self.memory),
@@ -128,14 +101,12 @@ impl Plan {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
-        let mut labels: HashMap<_, _> = self.labels.clone().into_iter().collect();
-        labels.insert(leftovers::LABEL.into(), leftovers::this_process());
         ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: (!self.command.is_empty()).then(|| self.command.clone()),
             env: Some(self.env.clone()),
             working_dir: Some(WORK.into()),
-            labels: Some(labels),
+            labels: Some(HashMap::from([(leftovers::LABEL.into(), leftovers::this_process())])),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".into()]),
                 ..HealthConfig::default()
@@ -148,6 +119,27 @@ impl Plan {
             host_config: Some(host_config),
             ..ContainerCreateBody::default()
         }
+    }
+}
+
+/// A volume, since some releases of runc give a plain tmpfs the mode of the folder that it covers, and then only
+/// root can write to it.
+fn tmpfs(folder: &str) -> Mount {
+    let flags = format!("nosuid,nodev,mode=1777,size={SCRATCH_BYTES}");
+    let options = [("type", "tmpfs"), ("device", "tmpfs"), ("o", &flags)];
+    let options =
+        Some(options.into_iter().map(|(key, value)| (key.into(), value.into())).collect());
+    let driver_config =
+        Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(folder.into()),
+        volume_options: Some(MountVolumeOptions {
+            no_copy: Some(true),
+            driver_config,
+            ..Default::default()
+        }),
+        ..Mount::default()
     }
 }
 

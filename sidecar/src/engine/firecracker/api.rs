@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 
 use crate::engine::{Error, Executor, Reply};
 use crate::http;
-use crate::sandbox::{self, Cgroup};
+use crate::sandbox::Cgroup;
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
@@ -59,10 +59,10 @@ impl Connection {
     /// Connects only if the listener runs in `cgroup`. A symlink in a jail could lead to any socket on the host.
     pub async fn open_in(socket: &Path, cgroup: &Cgroup) -> Result<Self, Error> {
         let connection = Self::open(socket).await?;
-        match sandbox::cgroup_of(connection.pid) {
-            Some(path) if path.starts_with(cgroup.path()) => Ok(connection),
-            _ => Err(unreachable(socket, "what listens there is not this microVM")),
+        if !cgroup.holds(connection.pid) {
+            return Err(unreachable(socket, "what listens there is not this microVM"));
         }
+        Ok(connection)
     }
 
     pub async fn describe(self) -> Result<Instance, Error> {

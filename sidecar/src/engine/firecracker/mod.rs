@@ -18,6 +18,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cgroup::{Cgroups, describe};
+use super::sender::{EventSender, run_until_closed};
 use super::{About, Discovery, EngineEvent, Error, NameFiles, Wanted, within};
 use crate::sandbox::{self, Cgroup, Hierarchy};
 
@@ -92,7 +93,7 @@ impl Firecracker {
         ))
     }
 
-    async fn watch(self, events: &mpsc::Sender<EngineEvent>) -> Option<()> {
+    async fn watch(self, mut events: EventSender) {
         let mut places = BTreeMap::<PathBuf, Candidate>::new();
         let (mut told, mut next_announcement) = (None, Instant::now());
         loop {
@@ -107,7 +108,7 @@ impl Firecracker {
             // A microVM that is slow to answer must not make the others' answers stale.
             while let Some(news) = looks.next().await {
                 for event in news {
-                    events.send(event).await.ok()?;
+                    events.send(event).await;
                 }
             }
             drop(looks);
@@ -125,12 +126,12 @@ impl Firecracker {
             if told.replace(trouble.clone()).as_ref() != Some(&trouble) {
                 let name = format!("Firecracker at {}", self.glob);
                 let up = EngineEvent::Up(About { name, parents: Vec::new() });
-                events.send(trouble.map_or(up, |why| EngineEvent::Down { why })).await.ok()?;
+                events.send(trouble.map_or(up, |why| EngineEvent::Down { why })).await;
                 next_announcement = Instant::now();
             }
             if Instant::now() >= next_announcement {
                 next_announcement = Instant::now() + ANNOUNCE_EVERY;
-                events.send(EngineEvent::Listed).await.ok()?;
+                events.send(EngineEvent::Listed).await;
             }
             if timeout(LOOK_EVERY, self.refresh.notified()).await.is_ok() {
                 let microvms = places.values_mut().filter_map(|place| place.microvm.as_mut());
@@ -259,13 +260,7 @@ impl Microvm {
 
 impl Discovery for Firecracker {
     fn run(&self, events: mpsc::Sender<EngineEvent>, _: Wanted) -> BoxFuture<'static, ()> {
-        let engine = self.clone();
-        Box::pin(async move {
-            tokio::select! {
-                () = events.closed() => {}
-                _ = engine.watch(&events) => {}
-            }
-        })
+        run_until_closed(events, |events| self.clone().watch(events))
     }
 
     fn refresh(&self) {

@@ -111,8 +111,7 @@ fn file(state_dir: &Path, key: &BaselineKey) -> PathBuf {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
     let name: String = key.to_string().chars().map(plain).take(80).collect();
     let hash = Sha256::digest(format!("{}:{}{}", key.profile.len(), key.profile, key.image));
-    let hash: String = hash[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    folder(state_dir).join(format!("{name}-{hash}.json"))
+    folder(state_dir).join(format!("{name}-{hash:.16x}.json"))
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {

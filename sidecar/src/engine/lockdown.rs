@@ -1,10 +1,10 @@
-//! The hardening checks, and the `docker run` flag that fixes each failure.
+//! How a sandbox is locked down: the checks, and the `docker run` flag that fixes each failure.
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::engine::Bind;
+use super::Bind;
 
 /// Where engines and runtimes listen by default.
 const ENGINE_SOCKETS: [&str; 4] = [
