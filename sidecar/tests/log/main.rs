@@ -6,6 +6,7 @@ mod fixture;
 mod keys;
 mod limits;
 mod mask;
+mod racing;
 mod recovery;
 mod restoring;
 mod support;

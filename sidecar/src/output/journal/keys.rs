@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use signed_note::{StandardSigner, StandardVerifier, Verifier};
 
 use super::error::{At, Error};
-use super::layout;
+use super::layout::{self, Layout};
 
 /// The byte that marks an Ed25519 key in a signed note's key.
 const ED25519: u8 = 1;
@@ -29,6 +29,11 @@ impl PublicKey {
             |why| Error::Input(format!("{} {why}; give a copy of keys/log.pub", path.display()));
         let text = layout::read_small(path)?.ok_or_else(|| wrong("does not exist"))?;
         Self::parse(&text).ok_or_else(|| wrong("is not a public key"))
+    }
+
+    /// The key that lies beside the log, if there is a sound one.
+    pub(super) fn published(layout: &Layout) -> Result<Option<Self>, Error> {
+        Ok(layout::read_small(&layout.public_key())?.and_then(|text| Self::parse(&text)))
     }
 
     /// The name of the log that the key belongs to.

@@ -37,8 +37,11 @@ pub struct Lines {
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let file = File::open(path).at("read", path)?;
-        Ok(Self { file, path: path.into(), buffer: vec![0; CHUNK], start: 0, end: 0, base: 0 })
+        Ok(Self::new(File::open(path).at("read", path)?, path))
+    }
+
+    pub fn new(file: File, path: &Path) -> Self {
+        Self { file, path: path.into(), buffer: vec![0; CHUNK], start: 0, end: 0, base: 0 }
     }
 
     /// Where in the file the next line begins.

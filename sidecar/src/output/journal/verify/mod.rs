@@ -9,15 +9,16 @@ use std::path::Path;
 
 pub use fault::{Fault, Torn};
 pub use outcome::{Verdict, Verification};
+use seals::SealFiles;
 pub(super) use seals::Seals;
 pub(super) use walk::Walk;
 
 use super::checkpoint::Checkpoint;
 use super::error::Error;
 use super::keys::PublicKey;
-use super::layout::{self, Layout};
+use super::layout::Layout;
 
-/// How often a check is made anew because the daemon rotated or pruned the log under it.
+/// How often a check is made, if the daemon rotates or prunes the log under it each time.
 const ATTEMPTS: usize = 5;
 
 /// What was kept off the host, out of an intruder's reach.
@@ -37,28 +38,39 @@ pub fn verify(state_dir: &Path) -> Result<Verification, Error> {
 /// Verifies the log in `state_dir`, and that it agrees with what was kept elsewhere.
 pub fn verify_against(state_dir: &Path, outside: &Outside) -> Result<Verification, Error> {
     let layout = Layout::new(state_dir);
-    for _ in 1..ATTEMPTS {
-        let before = layout.list()?;
-        let result = check(&layout, outside);
-        let sound = result.as_ref().is_ok_and(|found| found.verdict != Verdict::Tampered);
-        if sound || layout.list()? == before {
-            return result;
+    for _ in 0..ATTEMPTS {
+        if let Some(found) = check(&layout, outside)? {
+            return Ok(found);
         }
     }
-    check(&layout, outside)
+    Err(Error::Refused(format!(
+        "the log in {} kept changing while it was read; try again, or verify a copy",
+        state_dir.display()
+    )))
 }
 
-fn check(layout: &Layout, outside: &Outside) -> Result<Verification, Error> {
-    if outside.checkpoints.is_empty() {
-        layout.list_existing()?;
-    }
+/// Gives `None` if the check failed in a way that a rotation or a pruning during it would explain.
+fn check(layout: &Layout, outside: &Outside) -> Result<Option<Verification>, Error> {
+    // The files are read or opened before any slow work, so that they show the log at one moment.
+    let before =
+        if outside.checkpoints.is_empty() { layout.list_existing()? } else { layout.list()? };
     let key = match &outside.key {
         Some(key) => Some(key.clone()),
-        None => layout::read_small(&layout.public_key())?.and_then(|text| PublicKey::parse(&text)),
+        None => PublicKey::published(layout)?,
     };
-    let seals = Seals::load(layout, key.as_ref())?;
+    let files = SealFiles::read(layout)?;
     let listing = layout.list()?;
+    let opened = walk::open_oldest(layout, &listing);
+
+    let seals = Seals::new(files, key.as_ref());
     let mut walk = Walk::new(layout, &seals, &outside.checkpoints);
-    walk.whole_log(&listing)?;
-    Ok(Verification::new(walk, &seals, key, outside))
+    match walk.whole_log(&listing, opened) {
+        Err(error) if error.is_missing_file() && layout.list()? != listing => return Ok(None),
+        walked => walked?,
+    }
+    let found = Verification::new(walk, &seals, key, outside);
+    if found.verdict == Verdict::Tampered && listing != before {
+        return Ok(None);
+    }
+    Ok(Some(found))
 }

@@ -9,6 +9,27 @@ use crate::output::journal::keys::PublicKey;
 use crate::output::journal::layout::{self, Layout, boundary_name};
 use crate::output::journal::trust::Trust;
 
+/// The text of the checkpoints' files, not yet checked.
+pub struct SealFiles {
+    head: Option<String>,
+    /// Each with the size in its file's name.
+    boundaries: Vec<(u64, String)>,
+}
+
+impl SealFiles {
+    pub fn read(layout: &Layout) -> Result<Self, Error> {
+        // The head is read first, so that whatever it relies on is on disk by the time of the listing.
+        let head = layout::read_small(&layout.head())?;
+        let mut boundaries = Vec::new();
+        for size in layout.list()?.checkpoints {
+            if let Some(text) = layout::read_small(&layout.boundary(size))? {
+                boundaries.push((size, text));
+            }
+        }
+        Ok(Self { head, boundaries })
+    }
+}
+
 pub struct Seals {
     pub trust: Option<Trust>,
     /// The file `checkpoint`, if it is sound.
@@ -21,13 +42,13 @@ pub struct Seals {
 
 impl Seals {
     pub fn load(layout: &Layout, key: Option<&PublicKey>) -> Result<Self, Error> {
-        // The head is read first, so that whatever it relies on is on disk by the time of the listing.
-        let head = layout::read_small(&layout.head())?;
+        Ok(Self::new(SealFiles::read(layout)?, key))
+    }
+
+    pub fn new(SealFiles { head, boundaries }: SealFiles, key: Option<&PublicKey>) -> Self {
         let mut files = Vec::new();
-        for size in layout.list()?.checkpoints {
-            if let Some(text) = layout::read_small(&layout.boundary(size))? {
-                files.push((size, Checkpoint::parse(&text).filter(|read| read.size() == size)));
-            }
+        for (size, text) in boundaries {
+            files.push((size, Checkpoint::parse(&text).filter(|read| read.size() == size)));
         }
         let trust =
             key.map(|key| Trust::new(key, files.iter().filter_map(|(_, read)| read.as_ref())));
@@ -36,25 +57,20 @@ impl Seals {
         let Some(key) = key else {
             let problem = "keys/log.pub is missing or is not a key, so no signature can be checked; give a copy with --key";
             seals.faults.insert(u64::MAX, Fault::in_file("keys/log.pub", problem));
-            return Ok(seals);
+            return seals;
         };
         for (size, read) in files {
             if let Some(sound) = seals.evaluate(size, &boundary_name(size), read, key) {
                 seals.boundaries.insert(size, sound);
             }
         }
-        match head {
-            Some(text) => {
-                seals.head = seals.evaluate(u64::MAX, "checkpoint", Checkpoint::parse(&text), key)
-            }
-            None => {
-                _ = seals.faults.insert(
-                    u64::MAX,
-                    Fault::in_file("checkpoint", "the signed checkpoint is missing"),
-                )
-            }
+        if let Some(text) = head {
+            seals.head = seals.evaluate(u64::MAX, "checkpoint", Checkpoint::parse(&text), key);
+        } else {
+            let fault = Fault::in_file("checkpoint", "the signed checkpoint is missing");
+            seals.faults.insert(u64::MAX, fault);
         }
-        Ok(seals)
+        seals
     }
 
     fn evaluate(

@@ -1,6 +1,7 @@
 //! One pass over the segments, which rebuilds the tree and compares it with each checkpoint on the way.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 
 use tlog_tiles::{Hash, record_hash};
 
@@ -15,9 +16,19 @@ use crate::output::journal::tree::Tree;
 
 /// The most faults, and the most mended torn lines, that are listed.
 const MAX_LISTED: usize = 100;
+/// The most segments that are opened ahead of the walk. A log can have more than a process has descriptors.
+const MAX_OPENED: usize = 128;
 
 /// Half a line may be a running daemon's write, which gets this long to finish.
 const WRITE_IN_PROGRESS: std::time::Duration = std::time::Duration::from_millis(50);
+
+/// Opens the segments that retention would remove next, which can then be read even if it does.
+///
+/// One that cannot be opened is left for the walk to report.
+pub fn open_oldest(layout: &Layout, listing: &Listing) -> HashMap<u64, File> {
+    let oldest = listing.segments.iter().take(MAX_OPENED);
+    oldest.filter_map(|&first| Some((first, File::open(layout.segment(first)).ok()?))).collect()
+}
 
 /// A checkpoint that the tree must match when it reaches that size.
 #[derive(Clone, Copy)]
@@ -30,6 +41,8 @@ pub struct Walk<'a> {
     layout: &'a Layout,
     seals: &'a Seals,
     marks: VecDeque<Mark<'a>>,
+    /// The segments that were opened ahead, by their first record.
+    opened: HashMap<u64, File>,
     /// The size up to which the tree last matched one of the log's own checkpoints.
     proven: u64,
     /// The segment that is being read.
@@ -77,6 +90,7 @@ impl<'a> Walk<'a> {
             layout,
             seals,
             marks: marks.into(),
+            opened: HashMap::new(),
             proven: 0,
             segment: 0,
             tree: None,
@@ -91,7 +105,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub fn whole_log(&mut self, listing: &Listing) -> Result<(), Error> {
+    pub fn whole_log(
+        &mut self,
+        listing: &Listing,
+        opened: HashMap<u64, File>,
+    ) -> Result<(), Error> {
+        self.opened = opened;
         for stray in listing.strays.iter().take(MAX_LISTED) {
             self.faults.push(Fault::in_file(stray, "the file is not a segment of this log"));
         }
@@ -192,7 +211,11 @@ impl<'a> Walk<'a> {
         if self.torn.is_some() {
             return Ok(true);
         }
-        let mut lines = Lines::open(&self.layout.segment(self.segment))?;
+        let path = self.layout.segment(self.segment);
+        let mut lines = match self.opened.remove(&self.segment) {
+            Some(file) => Lines::new(file, &path),
+            None => Lines::open(&path)?,
+        };
         let mut waited_at = None;
         loop {
             let (seq, offset) = (tree.size, lines.offset());

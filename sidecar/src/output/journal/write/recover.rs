@@ -49,8 +49,7 @@ pub fn recover(layout: &Layout) -> Result<Found, Error> {
         make_folder(folder).at("make", folder)?;
     }
     let listing = layout.list()?;
-    let published =
-        layout::read_small(&layout.public_key())?.and_then(|text| PublicKey::parse(&text));
+    let published = PublicKey::published(layout)?;
     if layout.is_blank(&listing) {
         return begin(layout, published);
     }

@@ -40,8 +40,7 @@ fn has_private(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
 }
 
 fn has_public(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
-    let found = layout::read_small(&layout.public_key())?;
-    Ok(found.and_then(|text| PublicKey::parse(&text)).as_ref() == Some(&key.public))
+    Ok(PublicKey::published(layout)?.as_ref() == Some(&key.public))
 }
 
 impl Restorer {
