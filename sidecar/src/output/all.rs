@@ -200,7 +200,7 @@ impl Outputs {
     /// Publishes the outputs' health to the HTTP server.
     pub fn publish_health(&self) {
         let sinks = self.sinks.status().into_iter().filter_map(|sink| sink.trouble());
-        self.metrics.set_outputs(metrics::Outputs {
+        self.metrics.set_outputs(metrics::OutputHealth {
             warnings: self.warnings().into_iter().chain(sinks).collect(),
             is_state_healthy: self.state.failure().is_none(),
             failed_saves: self.state.failed_saves(),

@@ -36,12 +36,12 @@ pub struct Metrics(Arc<Mutex<Shared>>);
 struct Shared {
     ledger: ledger::Ledger,
     scrape: Option<oneshot::Sender<Snapshot>>,
-    outputs: Outputs,
+    outputs: OutputHealth,
 }
 
 /// The health of the daemon's outputs, other than the log and the sinks.
 #[derive(Clone, Default)]
-pub struct Outputs {
+pub struct OutputHealth {
     /// Stalls and losses that do not affect readiness.
     pub warnings: Vec<String>,
     /// Whether the breakers and baselines are being saved.
@@ -58,7 +58,7 @@ pub struct Outputs {
 pub struct Snapshot {
     status: Status,
     log: Stats,
-    outputs: Outputs,
+    outputs: OutputHealth,
     probes: Vec<RunTime>,
     counts: ledger::Counts,
     listing: listing::Listing,
@@ -83,7 +83,7 @@ impl Metrics {
     }
 
     /// Updates the outputs' health. The daemon calls this before it answers any control call.
-    pub fn set_outputs(&self, outputs: Outputs) {
+    pub fn set_outputs(&self, outputs: OutputHealth) {
         self.lock().outputs = outputs;
     }
 

@@ -9,7 +9,7 @@ use super::catalog::*;
 use super::ledger::{Account, Counts, ProfileCounts};
 use super::listing::{Census, Listed, Listing};
 use super::page::Page;
-use super::{Outputs, Snapshot, process};
+use super::{OutputHealth, Snapshot, process};
 use crate::api::SinkStatus;
 use crate::output::journal::Stats;
 
@@ -114,7 +114,7 @@ fn put_log(page: &mut Page, log: &Stats) {
     }
 }
 
-fn put_outputs(page: &mut Page, outputs: &Outputs) {
+fn put_outputs(page: &mut Page, outputs: &OutputHealth) {
     page.put(&STATE_HEALTHY, &[], outputs.is_state_healthy.into());
     page.put(&STATE_FAILURES, &[], outputs.failed_saves as f64);
     page.put_known(&RECORDING_HEALTHY, &[], outputs.is_recording_healthy.map(f64::from));
