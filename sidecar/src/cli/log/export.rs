@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::Incident;
 use super::{Common, Exit};
-use crate::output::journal::bundle::{Bundle, Summary};
+use crate::output::journal::bundle::Bundle;
 use crate::output::journal::{self, Checkpoint, Outside, Verdict};
 
 #[derive(clap::Args)]
@@ -26,15 +26,12 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let outside = Outside { key: None, checkpoints: against.into_iter().collect() };
     let log = journal::verify_against(&common.state_dir, &outside)?;
     let pruned_before = subject.pruned_before(&common.state_dir, log.pruned)?;
-    let Summary { records, unsealed } = bundle.summary;
-    match args.incident.write(&subject, "bundle", true, |out| Ok(bundle.write(out)??))? {
+    let (records, unsealed) = (bundle.records(), bundle.unsealed);
+    match args.incident.write(&subject, "bundle", true, |out| bundle.write(out))? {
         Some(path) if common.json => {
             let (file, sandbox) = (path.to_string_lossy(), &subject.sandbox);
-            writeln!(
-                stdout(),
-                "{}",
-                json!({ "file": file, "sandbox": sandbox, "records": records, "unsealed": unsealed, "verdict": log.verdict })
-            )?;
+            let result = json!({ "file": file, "sandbox": sandbox, "records": records, "unsealed": unsealed, "verdict": log.verdict });
+            writeln!(stdout(), "{result}")?;
         }
         Some(path) => writeln!(
             stdout(),

@@ -21,17 +21,12 @@ pub struct Args {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let subject = args.incident.subject(common)?;
     let Report { html, verdict } = Report::new(&common.state_dir, &subject, &args.kept.read()?)?;
-    match args
-        .incident
-        .write(&subject, "html", !common.json, |out| Ok(out.write_all(html.as_bytes())?))?
-    {
+    let fill = |out: &mut dyn Write| Ok(out.write_all(html.as_bytes())?);
+    match args.incident.write(&subject, "html", !common.json, fill)? {
         Some(path) if common.json => {
             let file = path.to_string_lossy();
-            writeln!(
-                stdout(),
-                "{}",
-                json!({ "file": file, "sandbox": subject.sandbox, "verdict": verdict })
-            )?;
+            let result = json!({ "file": file, "sandbox": subject.sandbox, "verdict": verdict });
+            writeln!(stdout(), "{result}")?;
         }
         Some(path) => writeln!(stdout(), "Wrote {}", path.display())?,
         None => {}

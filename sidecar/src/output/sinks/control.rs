@@ -8,9 +8,8 @@ use sidecar_core::pipeline::Contained;
 /// What the daemon wants of a worker.
 #[derive(Clone)]
 pub struct DesiredState {
+    /// Each reload brings a new `Arc`, which ends the wait after a failure.
     pub settings: Arc<SinkSettings>,
-    /// Counts reloads, each of which ends the wait after a failure.
-    pub reloads: u64,
     /// The open breakers, once the daemon has reported them.
     pub contained: Option<Arc<[Contained]>>,
     pub end: Option<End>,

@@ -63,13 +63,9 @@ impl Cursor {
     }
 
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        if !folder.is_dir() {
-            DirBuilder::new().mode(0o700).create(folder).or_else(|error| {
-                // Another sink may have been quicker.
-                if folder.is_dir() { Ok(()) } else { Err(error) }
-            })?;
+        match DirBuilder::new().mode(0o700).create(path.parent().unwrap_or(path)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => write_atomically(path, &serde_json::to_vec(self)?),
         }
-        write_atomically(path, &serde_json::to_vec(self)?)
     }
 }

@@ -89,10 +89,7 @@ impl Sinks {
             let kept =
                 old.extract_if(.., |sink| sink.name == one.name).find(|sink| !sink.has_ended());
             let sink = kept.unwrap_or_else(|| self.spawn(one, self.journal.stats().size));
-            sink.desired.send_modify(|desired| {
-                desired.settings = Arc::new(one.clone());
-                desired.reloads += 1;
-            });
+            sink.desired.send_modify(|desired| desired.settings = Arc::new(one.clone()));
             self.running.push(sink);
         }
         for sink in old {
@@ -105,22 +102,15 @@ impl Sinks {
         let name = settings.name.clone();
         let (desired, from_daemon) = watch::channel(DesiredState {
             settings: Arc::new(settings.clone()),
-            reloads: 0,
             contained: self.contained.clone(),
             end: None,
         });
         let (to_daemon, progress) = watch::channel(Progress { next: first, ..Progress::default() });
         let earlier = self.leaving.extract_if(.., |sink| sink.name == name).next();
         let watchdog = Arc::<Watchdog>::default();
-        let thread = Worker::new(
-            &self.state_dir,
-            &self.journal,
-            first,
-            from_daemon,
-            to_daemon,
-            watchdog.clone(),
-        )
-        .and_then(|worker| {
+        let worker =
+            Worker::new(&self.state_dir, &self.journal, from_daemon, to_daemon, watchdog.clone());
+        let thread = worker.and_then(|worker| {
             thread::Builder::new().name("sink".into()).spawn(move || {
                 // Two threads must not share a cursor.
                 let _ = earlier.and_then(|sink| sink.thread).map(JoinHandle::join);

@@ -99,8 +99,10 @@ impl Pauses {
             (false, Some(why)) => format!("an operator asked for it ({why})"),
             (false, None) => "an operator asked for it".into(),
         };
-        match (response.action, self.take(id)) {
-            (Action::Pause, _) => {
+        let earlier = self.take(id).map(|why| format!(" It had been paused because {why}."));
+        let earlier = earlier.unwrap_or_default();
+        match response.action {
+            Action::Pause => {
                 let reason = format!(
                     "Your sandbox was paused by its monitor, because {why}. Its files and processes are kept, and nothing in it runs until it is resumed."
                 );
@@ -108,18 +110,12 @@ impl Pauses {
                 self.0.push_back((id.into(), why));
                 reason
             }
-            (Action::Resume, paused) => format!(
-                "Your sandbox is running again, because {why}.{} Connections that were open may have been lost.",
-                paused.map_or(String::new(), |paused| format!(
-                    " It had been paused because {paused}."
-                ))
+            Action::Resume => format!(
+                "Your sandbox is running again, because {why}.{earlier} Connections that were open may have been lost."
             ),
-            (Action::Kill, paused) => format!(
-                "Your sandbox was killed by its monitor, because {why}.{}",
-                paused.map_or(String::new(), |paused| format!(
-                    " It had been paused because {paused}."
-                ))
-            ),
+            Action::Kill => {
+                format!("Your sandbox was killed by its monitor, because {why}.{earlier}")
+            }
         }
     }
 }

@@ -43,23 +43,22 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A worker that begins at the record `first`, unless it has a cursor.
+    /// A worker that begins at the `next` record in `to_daemon`, unless it has a cursor.
     pub fn new(
         state_dir: &Path,
         journal: &Journal,
-        first: u64,
         from_daemon: watch::Receiver<DesiredState>,
         to_daemon: watch::Sender<Progress>,
         watchdog: Arc<Watchdog>,
     ) -> io::Result<Self> {
-        let desired = from_daemon.borrow().clone();
+        let (desired, progress) = (from_daemon.borrow().clone(), to_daemon.borrow().clone());
         Ok(Self {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             runtime: Runtime::new()?,
             watchdog,
             from_daemon,
             to_daemon,
-            progress: Progress { next: first, ..Progress::default() },
+            progress,
             cursor: Cursor::default(),
             autosave: Autosave::new(cursor::path(state_dir, &desired.settings.name)),
             reader: Reader::new(state_dir, journal),
@@ -103,7 +102,7 @@ impl Worker {
         if self.from_daemon.has_changed().is_err() {
             desired.end.get_or_insert(End::Stop);
         }
-        if desired.reloads != self.desired.reloads {
+        if !Arc::ptr_eq(&desired.settings, &self.desired.settings) {
             self.client = Client::default();
             self.backoff.reset();
         }

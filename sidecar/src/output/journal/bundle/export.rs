@@ -1,6 +1,6 @@
 //! Makes a bundle.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use crate::output::journal::checkpoint::{Checkpoint, encode};
 use crate::output::journal::error::Error;
 use crate::output::journal::keys::PublicKey;
 use crate::output::journal::layout::Layout;
-use crate::output::journal::line::Link;
+use crate::output::journal::line::{Link, inert};
 use crate::output::journal::read::{Query, Subject, Tail};
 use crate::output::journal::tree::Tree;
 use crate::output::journal::verify::Seals;
@@ -28,16 +28,7 @@ pub struct Bundle {
     signed: Tree,
     seqs: Vec<u64>,
     proofs: Proofs,
-    /// What it holds.
-    pub summary: Summary,
-}
-
-/// What a bundle holds.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Summary {
-    /// How many records.
-    pub records: u64,
-    /// How many more were left out, because the checkpoint does not cover them.
+    /// How many records were left out, because the checkpoint does not cover them.
     pub unsealed: u64,
 }
 
@@ -90,44 +81,46 @@ impl Bundle {
             checkpoint: checkpoint.text.clone(),
             handovers: handovers.map(|handover| handover.text.clone()).collect(),
         };
-        let summary = Summary { records: header.records, unsealed };
         Ok(Self {
             state_dir: state_dir.into(),
             header,
             signed: checkpoint.tree.clone(),
             seqs,
             proofs,
-            summary,
+            unsealed,
         })
     }
 
-    /// Writes the bundle. The outer error is from reading the log, and the inner one from writing to `out`.
-    pub fn write(&self, out: &mut dyn Write) -> Result<std::io::Result<()>, Error> {
-        let mut put = |json: serde_json::Result<String>| {
-            out.write_all(&crate::output::journal::line::inert(json?.as_bytes()))
-                .and_then(|()| out.write_all(b"\n"))
-        };
-        let mut written = put(serde_json::to_string(&self.header));
+    /// How many records it holds.
+    pub fn records(&self) -> u64 {
+        self.header.records
+    }
+
+    /// Writes the bundle.
+    pub fn write(&self, out: &mut dyn Write) -> anyhow::Result<()> {
+        write_line(out, &self.header)?;
         let mut tail = Tail::new(&self.state_dir, self.seqs[0]);
-        let (mut wanted, root) = (self.seqs.iter().peekable(), self.signed.root());
-        while written.is_ok() && wanted.peek().is_some() {
-            let line = tail.next_line()?.ok_or_else(damaged)?;
-            let Some(&seq) =
-                wanted.next_if(|&&seq| Link::of(line).is_some_and(|link| link.seq == seq))
-            else {
-                continue;
+        let root = self.signed.root();
+        for &seq in &self.seqs {
+            let line = loop {
+                let line = tail.next_line()?.ok_or_else(damaged)?;
+                if Link::of(line).is_some_and(|link| link.seq == seq) {
+                    break line;
+                }
             };
             let proof = self.proofs.of(seq);
             check_record(&proof, self.signed.size, root, seq, record_hash(line))
                 .map_err(|_| damaged())?;
             let record = String::from_utf8_lossy(line).into_owned();
-            written = put(serde_json::to_string(&Proven {
-                record,
-                proof: proof.iter().map(encode).collect(),
-            }));
+            write_line(out, &Proven { record, proof: proof.iter().map(encode).collect() })?;
         }
-        Ok(written)
+        Ok(())
     }
+}
+
+fn write_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    out.write_all(&inert(&serde_json::to_vec(value)?))?;
+    out.write_all(b"\n")
 }
 
 fn select(state_dir: &Path, subject: &Subject) -> Result<Vec<u64>, Error> {

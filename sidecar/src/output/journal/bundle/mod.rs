@@ -5,7 +5,7 @@ mod export;
 mod proofs;
 
 pub use check::{Checked, verify};
-pub use export::{Bundle, Summary};
+pub use export::Bundle;
 use serde::{Deserialize, Serialize};
 use sidecar_core::model::SandboxRef;
 

@@ -93,7 +93,8 @@ fn by(process: Option<&Process>) -> String {
     process.map(|process| format!(" [{}, pid {}]", process.exe, process.pid)).unwrap_or_default()
 }
 
-fn seconds(seconds: f64) -> String {
+/// A duration that a record gives in seconds, in words.
+pub fn seconds(seconds: f64) -> String {
     span(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 

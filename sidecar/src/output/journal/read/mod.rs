@@ -7,7 +7,7 @@ mod record;
 mod subject;
 mod tail;
 
-pub use describe::command_line;
+pub(super) use describe::{command_line, seconds};
 pub(super) use lines::{Line, Lines};
 pub use query::{Filter, Query, Which};
 pub use record::Record;

@@ -1,12 +1,10 @@
 //! The top of the report: what became of the sandbox, why, and how far the log can be trusted.
 
-use std::time::Duration;
-
-use sidecar_core::model::text::{abridged, number, span};
+use sidecar_core::model::text::{abridged, number};
 use sidecar_core::model::{Action, AlertRecord, Cause, Evidence, Level, Outcome, ResponseRecord};
 
 use super::incident::Incident;
-use crate::output::journal::read::{Record, command_line};
+use crate::output::journal::read::{Record, command_line, seconds};
 use crate::output::journal::verify::{Verdict, Verification};
 
 /// What became of the sandbox, as words that follow its name.
@@ -118,7 +116,7 @@ fn response_card(responses: &[ResponseRecord]) -> Card {
             note: "nothing was done to it".into(),
         };
     };
-    let took = span(Duration::try_from_secs_f64(response.duration).unwrap_or_default());
+    let took = seconds(response.duration);
     let (tone, value) = match response.outcome {
         Outcome::Done => ("", format!("{} in {took}", response.action)),
         Outcome::Failed => ("bad", format!("{} failed", response.action)),

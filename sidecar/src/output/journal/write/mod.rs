@@ -77,9 +77,8 @@ impl Shared {
         Some(format!("{stall}, waiting for {}", self.layout.log.display()))
     }
 
-    /// After a panic nothing more is written, since the chain could be wrong, and nobody may wait for it.
-    fn give_up(&self) {
-        self.has_failed.store(true, Relaxed);
+    /// Refuses further entries, and releases all who wait for the writer.
+    fn end_writing(&self) {
         self.queue.close();
         self.queue.mark_handled(u64::MAX);
         self.inbox.close();
@@ -156,7 +155,9 @@ impl Journal {
         let shared = self.0.shared.clone();
         let guarded = move || {
             if crate::panics::survive(work).is_none() {
-                shared.give_up();
+                // Nothing more is written, since the chain could be wrong.
+                shared.has_failed.store(true, Relaxed);
+                shared.end_writing();
             }
         };
         let thread = thread::Builder::new().name(name.into()).spawn(guarded);

@@ -21,6 +21,7 @@ use crate::output::journal::keys::{PrivateKey, PublicKey};
 use crate::output::journal::layout::{self, Layout, segment_name};
 use crate::store::{Debounce, make_folder};
 
+#[derive(Default)]
 pub struct Restorer {
     /// The boundary checkpoints that a verifier needs: each handover, and the newest.
     boundaries: BTreeMap<u64, Checkpoint>,
@@ -29,10 +30,6 @@ pub struct Restorer {
     cause: Option<String>,
     /// The first record in the log's folder, once the closed segments have been found missing.
     first: Option<u64>,
-}
-
-fn displaced(path: &Path) -> String {
-    format!("{} was deleted, moved or replaced", path.display())
 }
 
 fn has_private(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
@@ -45,12 +42,7 @@ fn has_public(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
 
 impl Restorer {
     pub fn new(boundaries: BTreeMap<u64, Checkpoint>) -> Self {
-        let mut restorer = Self {
-            boundaries: BTreeMap::new(),
-            missing: Debounce::default(),
-            cause: None,
-            first: None,
-        };
+        let mut restorer = Self::default();
         boundaries.into_values().for_each(|boundary| restorer.remember(boundary));
         restorer
     }
@@ -177,7 +169,7 @@ fn find_missing(shared: &Shared, key: &PrivateKey, has_head: bool) -> Option<Str
     } else {
         return None;
     };
-    Some(displaced(&path))
+    Some(format!("{} was deleted, moved or replaced", path.display()))
 }
 
 /// Whether `error` says nothing of the file, since no descriptor was free to open it.

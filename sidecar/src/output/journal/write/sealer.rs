@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::restore::Restorer;
-use super::{Shared, lock, retention, rotation, stats};
+use super::retention::Retention;
+use super::{Shared, lock, rotation, stats};
 use crate::output::journal::checkpoint::Checkpoint;
 use crate::output::journal::error::{At, Error};
 use crate::output::journal::keys::PrivateKey;
@@ -150,7 +151,7 @@ pub struct Sealer {
     /// The oldest record that retention has kept.
     first: u64,
     boundaries: VecDeque<Boundary>,
-    retention: retention::Retention,
+    retention: Retention,
     restorer: Restorer,
     /// The size of the last checkpoint, and when it was signed.
     sealed: Option<(u64, Instant)>,
@@ -175,7 +176,7 @@ impl Sealer {
             key,
             first,
             boundaries,
-            retention: Default::default(),
+            retention: Retention::default(),
             restorer,
             sealed: None,
             asked: None,
@@ -318,15 +319,5 @@ impl Sealer {
         (self.first, self.sealed) = (first, Some((tree.size, Instant::now())));
         self.shared.checkpoint.send_replace(Some(Arc::new(checkpoint)));
         Ok(())
-    }
-}
-
-/// Runs after a panic too, so that nobody waits for a sealer that is gone.
-impl Drop for Sealer {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            lock(&self.shared.health).seal_error = Some("the log's sealer has crashed".into());
-        }
-        self.shared.inbox.close();
     }
 }

@@ -45,6 +45,7 @@ impl Stats {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Health {
     pub counts: Stats,
     pub write_error: Option<String>,
@@ -55,12 +56,7 @@ pub(super) struct Health {
 
 impl Health {
     pub fn new(size: u64, damage: Option<String>) -> Self {
-        Self {
-            counts: Stats { size, damage, ..Stats::default() },
-            write_error: None,
-            seal_error: None,
-            disturbed: None,
-        }
+        Self { counts: Stats { size, damage, ..Stats::default() }, ..Self::default() }
     }
 
     pub fn stats(&self, checkpoint: Option<&Checkpoint>) -> Stats {

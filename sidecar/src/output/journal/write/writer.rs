@@ -117,7 +117,8 @@ impl Writer {
             self.shared.handled.send_replace(batch.ticket);
             self.shared.queue.mark_handled(batch.ticket);
             if batch.last {
-                return self.shared.writing.stop();
+                self.shared.writing.stop();
+                return self.shared.end_writing();
             }
         }
     }
@@ -158,10 +159,9 @@ impl Writer {
         if let Some(sandbox) = entry.sandbox.as_deref().filter(|_| concludes) {
             self.losses.take_gaps(Some(sandbox)).into_iter().for_each(|gap| self.stage(gap, now));
         }
-        if self.trouble.is_some() && Rank::of(&entry) != Rank::Vital {
-            if matches!(entry.body, Body::Daemon(_)) {
-                return self.stage(entry, now);
-            }
+        let may_use_reserve =
+            Rank::of(&entry) == Rank::Vital || matches!(entry.body, Body::Daemon(_));
+        if self.trouble.is_some() && !may_use_reserve {
             return self.lose(&entry, Reason::Disk);
         }
         self.stage(entry, now);
@@ -322,19 +322,6 @@ impl Writer {
         let before = mem::replace(&mut health.write_error, self.trouble.clone());
         drop(health);
         stats::announce("writing the log", before, self.trouble.as_ref());
-    }
-}
-
-/// Runs after a panic too, so that nobody waits for a writer that is gone.
-impl Drop for Writer {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            lock(&self.shared.health).write_error = Some("the log's writer has crashed".into());
-        }
-        self.shared.queue.close();
-        self.shared.queue.mark_handled(u64::MAX);
-        self.shared.handled.send_replace(u64::MAX);
-        self.shared.inbox.close();
     }
 }
 
