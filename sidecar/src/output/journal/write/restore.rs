@@ -21,6 +21,7 @@ use crate::output::journal::keys::{PrivateKey, PublicKey};
 use crate::output::journal::layout::{self, Layout, segment_name};
 use crate::store::{Debounce, make_folder};
 
+#[derive(Default)]
 pub struct Restorer {
     /// The boundary checkpoints that a verifier needs: each handover, and the newest.
     boundaries: BTreeMap<u64, Checkpoint>,
@@ -31,27 +32,17 @@ pub struct Restorer {
     first: Option<u64>,
 }
 
-fn displaced(path: &Path) -> String {
-    format!("{} was deleted, moved or replaced", path.display())
-}
-
 fn has_private(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
     Ok(PrivateKey::read(&layout.private_key())?.is_some_and(|found| found.public == key.public))
 }
 
 fn has_public(layout: &Layout, key: &PrivateKey) -> Result<bool, Error> {
-    let found = layout::read_small(&layout.public_key())?;
-    Ok(found.and_then(|text| PublicKey::parse(&text)).as_ref() == Some(&key.public))
+    Ok(PublicKey::published(layout)?.as_ref() == Some(&key.public))
 }
 
 impl Restorer {
     pub fn new(boundaries: BTreeMap<u64, Checkpoint>) -> Self {
-        let mut restorer = Self {
-            boundaries: BTreeMap::new(),
-            missing: Debounce::default(),
-            cause: None,
-            first: None,
-        };
+        let mut restorer = Self::default();
         boundaries.into_values().for_each(|boundary| restorer.remember(boundary));
         restorer
     }
@@ -178,7 +169,7 @@ fn find_missing(shared: &Shared, key: &PrivateKey, has_head: bool) -> Option<Str
     } else {
         return None;
     };
-    Some(displaced(&path))
+    Some(format!("{} was deleted, moved or replaced", path.display()))
 }
 
 /// Whether `error` says nothing of the file, since no descriptor was free to open it.
