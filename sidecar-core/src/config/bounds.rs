@@ -6,8 +6,6 @@ pub const FILE_BYTES: usize = 1 << 20;
 pub const PROFILES: usize = 32;
 /// Rules in a profile, the default rules among them.
 pub const RULES: usize = 64;
-/// The default rules.
-pub const DEFAULT_RULES: usize = 12;
 /// Patterns in a rule, once braces are expanded.
 pub const RULE_PATTERNS: usize = 1024;
 /// Bytes in a pattern.

@@ -68,7 +68,8 @@ impl Config {
 
     /// Checks `text`. Errors and warnings name it as `file_name`.
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
-        read::config(text, file_name).map_err(|problem| problem.in_file(file_name))
+        let config = read::config(text, file_name).map_err(|problem| problem.in_file(file_name))?;
+        Ok(Self { text: read::file::tidy(text).into(), ..config })
     }
 
     /// The profile called `name`.

@@ -10,15 +10,15 @@ use serde::{Deserialize, Deserializer, de};
 use super::error::quoted;
 
 /// A span of time, written like `90s`, `1.5h` or `1h30m`. A bare number is seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
 /// A number of bytes, written like `512m` or `1.5 GiB`. As in Docker, `k`, `KB` and `KiB` are all 1,024.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 /// Bytes a second, written like `10MB/s` or `100Mbit/s`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rate(pub u64);
 
 const SECOND: u64 = 1_000_000_000;

@@ -1,108 +1,137 @@
-//! Reads the `[[engine]]` tables.
+//! Reads the `[[engine]]` and `[profile.executor]` tables.
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
-
-use super::context::Result;
-use super::scalar::Word;
-use super::table::{Section, Table, Tables};
-use super::value::Value;
-use crate::config::EngineSettings;
-use crate::config::bounds::ENGINES;
+use super::value::{Table, Value};
+use super::{Result, Section, sink};
 use crate::config::error::quoted;
+use crate::config::{EngineSettings, Webhook, bounds, sink_url};
+use crate::model::EngineKind::{self, Cri, Docker, Firecracker, Podman};
 
-pub type List = Tables<Keys, ENGINES>;
+pub(super) const ENGINE: Section =
+    Section { header: "[[engine]]", keys: &["kind", "socket", "cgroup"] };
+const EXECUTOR: Section = Section {
+    header: "[profile.executor]",
+    keys: &["url", "secret_file", "secret_env", "ca_file"],
+};
+const KINDS: [(&str, EngineKind); 5] = [
+    ("docker", Docker),
+    ("podman", Podman),
+    ("cri", Cri),
+    ("containerd", Cri),
+    ("firecracker", Firecracker),
+];
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Keys {
-    kind: Option<Word<Kind>>,
-    socket: Option<Value>,
-    cgroup: Option<Value>,
-}
-
-impl Section for Keys {
-    const HEADER: &str = "[[engine]]";
-}
-
-crate::model::named! {
-    pub enum Kind {
-        Docker = "docker",
-        Podman = "podman",
-        Cri = "cri",
-        Containerd = "containerd",
-        Firecracker = "firecracker",
-    }
-}
-
-pub fn engines(list: &List) -> Result<Vec<EngineSettings>> {
-    let too_many =
-        format!("the file passes the limit of {ENGINES} engines; share them between two daemons");
+pub(super) fn engines(list: Value<'_>) -> Result<Vec<EngineSettings>> {
     let mut engines = Vec::new();
-    for table in list.all(too_many)? {
-        let engine = engine(table)?;
+    for value in list.tables("engine")? {
+        let (engine, most) = (engine(value)?, bounds::ENGINES);
         if engines.contains(&engine) {
-            return Err(table.fault("this engine is named twice; remove one of the two"));
+            return Err(value.problem("this engine is named twice; remove one of the two"));
+        } else if engines.len() == most {
+            return Err(value.problem(format!(
+                "the file passes the limit of {most} engines; share them between two daemons"
+            )));
         }
         engines.push(engine);
     }
     Ok(engines)
 }
 
-fn engine(table: &Table<Keys>) -> Result<EngineSettings> {
-    let Some(Word(kind)) = table.kind else {
-        return Err(table.fault(
+fn engine(value: Value<'_>) -> Result<EngineSettings> {
+    let table = value.table(&ENGINE)?;
+    let kind = table.read("kind", |value| value.choice(&KINDS, |(name, _)| name))?;
+    let (name, kind) = kind.ok_or_else(|| {
+        value.problem(
             "this engine has no kind; add kind = \"docker\", \"podman\", \"cri\" or \"firecracker\"",
-        ));
+        )
+    })?;
+    let usual = match kind {
+        Podman => "/run/podman/podman.sock",
+        Cri => "/run/containerd/containerd.sock",
+        _ => "/srv/jailer/firecracker/*/root/run/firecracker.socket",
     };
-    let read = if kind == Kind::Firecracker { socket_glob } else { socket };
-    let path = table.socket.as_ref().map(read).transpose()?;
-    if let Some(glob) = &table.cgroup {
-        return match (kind, path) {
-            (Kind::Firecracker, None) => glob.parse(str::parse).map(EngineSettings::FirecrackerCgroups),
-            (Kind::Firecracker, Some(_)) => {
-                Err(glob.fault("this engine has a socket and a cgroup; keep one of them"))
-            }
-            _ => Err(glob.fault(format!(
-                "a {kind} engine takes no cgroup; to narrow what is watched, use cgroups in a profile's match"
-            ))),
-        };
-    }
-    let missing = |usual: &str| {
-        table.fault(format!("this engine has no socket; the usual one is socket = {usual:?}"))
+    let place = match kind {
+        Firecracker => table.read("socket", socket_glob)?,
+        _ => table.read("socket", socket)?,
     };
-    match kind {
-        Kind::Docker => Ok(EngineSettings::Docker(path)),
-        Kind::Podman => {
-            path.map(EngineSettings::Podman).ok_or_else(|| missing("/run/podman/podman.sock"))
+    match (kind, place, table.get("cgroup")) {
+        (Firecracker, None, Some(glob)) => Ok(EngineSettings::FirecrackerCgroups(glob.parse()?)),
+        (Firecracker, Some(_), Some(glob)) => {
+            Err(glob.problem("this engine has a socket and a cgroup; keep one of them"))
         }
-        Kind::Cri | Kind::Containerd => {
-            path.map(EngineSettings::Cri).ok_or_else(|| missing("/run/containerd/containerd.sock"))
+        (_, _, Some(glob)) => Err(glob.problem(format!(
+            "a {name} engine takes no cgroup; to narrow what is watched, use cgroups in a profile's match"
+        ))),
+        (Docker, place, None) => Ok(EngineSettings::Docker(place)),
+        (_, None, None) => {
+            Err(value.problem(format!("this engine has no socket; the usual one is socket = {usual:?}")))
         }
-        Kind::Firecracker => path
-            .map(EngineSettings::FirecrackerSockets)
-            .ok_or_else(|| missing("/srv/jailer/firecracker/*/root/run/firecracker.socket")),
+        (Podman, Some(place), None) => Ok(EngineSettings::Podman(place)),
+        (Cri, Some(place), None) => Ok(EngineSettings::Cri(place)),
+        (_, Some(place), None) => Ok(EngineSettings::FirecrackerSockets(place)),
     }
 }
 
 /// The full path of a Unix socket, with or without `unix://`.
-pub fn socket(value: &Value) -> Result<PathBuf> {
-    value.parse(|text| match text.trim_start_matches("unix://") {
+pub(super) fn socket(value: Value<'_>) -> Result<PathBuf> {
+    value.parse_with(|text| match text.trim_start_matches("unix://") {
         path if path.starts_with('/') => Ok(path.into()),
         _ => Err(format!("{} is no socket on this host; write its full path", quoted(text))),
     })
 }
 
-fn socket_glob(value: &Value) -> Result<PathBuf> {
+/// One command, or a list of lists.
+pub(super) fn gvisor_command(value: Value<'_>, daemon: &Table<'_>) -> Result<Vec<Vec<String>>> {
+    let items = value.items();
+    let commands = if items.iter().any(|item| item.is_list()) { items } else { vec![value] };
+    let commands = commands.into_iter().map(command).collect::<Result<_>>()?;
+    daemon.get("gvisor_socket").map(|_| commands).ok_or_else(|| {
+        value.problem(
+            "the traces have nowhere to go; add gvisor_socket = \"/run/sidecar/gvisor.sock\"",
+        )
+    })
+}
+
+/// A program and its flags, as a list or as one string of words. No shell reads it.
+fn command(value: Value<'_>) -> Result<Vec<String>> {
+    let mut words = value.items().into_iter().map(Value::text).collect::<Result<Vec<_>>>()?;
+    if let [line] = &words[..] {
+        words = line.split_whitespace().map(Into::into).collect();
+    }
+    if words.first().is_none_or(|program| program.is_empty() || program.starts_with('-')) {
+        return Err(value.problem(
+            "gvisor_command names no program; write it like [\"runsc\", \"--root=/run/docker/runtime-runc/moby\"]",
+        ));
+    }
+    Ok(words)
+}
+
+fn socket_glob(value: Value<'_>) -> Result<PathBuf> {
     let path = socket(value)?;
     for name in path.iter().map(|name| name.to_string_lossy()) {
         if name.contains("**") {
-            return Err(value.fault("** cannot stand in a socket; write a * for each folder"));
+            return Err(value.problem("** cannot stand in a socket; write a * for each folder"));
         }
         globset::Glob::new(&name).map_err(|error| {
-            value.fault(format!("{} is not a glob: {}", quoted(&name), error.kind()))
+            value.problem(format!("{} is not a glob: {}", quoted(&name), error.kind()))
         })?;
     }
     Ok(path)
+}
+
+pub(super) fn executor(value: Value<'_>) -> Result<Webhook> {
+    let table = value.table(&EXECUTOR)?;
+    let url = table.read("url", |value| value.parse_with(sink_url))?;
+    let url = url.ok_or_else(|| value.problem("this executor has no URL; add url"))?;
+    if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        return Err(value.problem("the URL holds a password; remove it, and check the signature"));
+    }
+    let secret = sink::source(&table, "secret")?.ok_or_else(|| {
+        value.problem(
+            "this executor is not signed, so anyone could forge it; add secret_file or secret_env",
+        )
+    })?;
+    let ca_file = table.read("ca_file", Value::text)?.map(Into::into);
+    Ok(Webhook { url: url.to_string(), secret, ca_file })
 }

@@ -8,11 +8,11 @@ use std::path::Path;
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use rustix::fs::OFlags;
 
+use super::{Problem, Result};
 use crate::config::bounds::FILE_BYTES;
-use crate::config::error::Problem;
 
 /// The text of the file at `path`.
-pub fn text(path: &Path) -> Result<String, Problem> {
+pub fn text(path: &Path) -> Result<String> {
     let bytes = bytes(path).map_err(|error| {
         let message = match error.kind() {
             ErrorKind::NotFound => {
@@ -46,7 +46,7 @@ fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn check_size(bytes: usize) -> Result<(), Problem> {
+pub(super) fn check_size(bytes: usize) -> Result<()> {
     if bytes > FILE_BYTES {
         return Err(Problem::new(
             0,
@@ -56,7 +56,7 @@ pub(super) fn check_size(bytes: usize) -> Result<(), Problem> {
     Ok(())
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Problem> {
+fn decode(bytes: &[u8]) -> Result<String> {
     // A BOM overrides this. TOML starts with an ASCII character, which in UTF-16 has a zero byte.
     let assumed = match bytes {
         [1..=0x7f, 0, ..] => UTF_16LE,

@@ -1,50 +1,138 @@
-//! Reads a config in two passes.
-//!
-//! First serde fills a struct for each table, whose fields' types check one value each. Then a function for each table
-//! checks its keys against each other, and builds the settings. To add a key, give it a field and use it there.
+//! Walks a parsed file and checks each table, keeping the line of everything for errors.
 
-mod context;
-mod daemon;
-mod defaults;
-mod document;
 mod engine;
-mod executor;
-pub mod explain;
 pub mod file;
 mod limits;
-mod matching;
 mod profile;
 mod rule;
-mod scalar;
 mod sink;
 mod syntax;
-mod table;
-mod top;
 mod value;
 
-use self::context::Context;
+use std::sync::Arc;
+
+use self::value::{Source, Value};
 use super::error::Problem;
-use super::{Config, lint};
+use super::{Config, DaemonSettings, bounds, lint, listen_address};
+
+type Result<T> = std::result::Result<T, Problem>;
+
+/// A kind of table, and the keys that it takes.
+pub(super) struct Section {
+    pub header: &'static str,
+    pub keys: &'static [&'static str],
+}
+
+const TOP: Section = Section {
+    header: "the top of the file",
+    keys: &["profile", "log", "daemon", "sink", "engine"],
+};
+const DAEMON: Section = Section {
+    header: "[daemon]",
+    keys: &[
+        "listen",
+        "max_sandboxes",
+        "metrics_sandboxes",
+        "tier",
+        "keep_enforcing",
+        "gvisor_socket",
+        "gvisor_command",
+    ],
+};
+/// Every section, so that the error for a misplaced key can say where it belongs.
+pub(super) const SECTIONS: [&Section; 8] = [
+    &profile::PROFILE,
+    &rule::RULE,
+    &limits::LIMITS,
+    &profile::MATCH,
+    &DAEMON,
+    &sink::SINK,
+    &engine::ENGINE,
+    &TOP,
+];
 
 /// Reads a whole config.
-pub(super) fn config(text: &str, file_name: &str) -> Result<Config, Problem> {
+pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     file::check_size(text.len())?;
     let text = file::tidy(text);
-    let mut context = Context::new(&text);
-    let document = syntax::parse(&context)?;
-    let is_empty = document.get_ref().is_empty();
+    let source = Source::new(&text);
+    let document = syntax::parse(&source)?;
+    let top = source.root(&document).table(&TOP)?;
 
-    let config = document::deserialize(document)
-        .and_then(|keys| top::config(keys, &mut context))
-        .map_err(|fault| explain::problem(fault, &context))?;
+    let mut config = Config { file: file_name.to_owned(), ..Config::default() };
+    config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
+    config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
+    config.engines = top.read("engine", engine::engines)?.unwrap_or_default();
+    config.sinks = top.read("sink", sink::sinks)?.unwrap_or_default();
+    for value in top.read("profile", |value| value.tables("profile"))?.unwrap_or_default() {
+        if config.profiles.len() == bounds::PROFILES {
+            let most = bounds::PROFILES;
+            return Err(value.problem(format!(
+                "the file passes the limit of {most} profiles; merge those that are alike"
+            )));
+        }
+        let profile = profile::profile(value)?;
+        if let Some(first) = config.profile(&profile.name) {
+            return Err(duplicate(value, &profile.name, first.line));
+        }
+        config.profiles.push(Arc::new(profile));
+    }
 
-    let mut warnings = context.into_warnings();
-    if is_empty {
-        let message = "the file sets nothing, so it acts like no config; add a [[profile]]";
-        warnings.push(Problem::new(0, message));
+    let mut warnings = source.warnings.take();
+    if top.is_empty() {
+        warnings.push(Problem::new(
+            0,
+            "the file sets nothing, so it acts like no config; add a [[profile]]",
+        ));
     }
     warnings.extend(lint::warnings(&config.profiles));
     warnings.sort_by_key(|warning| warning.line);
-    let warnings = warnings.into_iter().map(|warning| warning.in_file(file_name)).collect();
-    Ok(Config { file: file_name.to_owned(), text: text.into(), warnings, ..config })
+    config.warnings = warnings.into_iter().map(|warning| warning.in_file(file_name)).collect();
+    Ok(config)
+}
+
+fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
+    let (table, usual) = (value.table(&DAEMON)?, DaemonSettings::default());
+    let most = table.read("max_sandboxes", |value| value.number(1..=bounds::SANDBOXES as u64))?;
+    let listed =
+        table.read("metrics_sandboxes", |value| value.number(0..=bounds::SANDBOXES as u64))?;
+    Ok(DaemonSettings {
+        listen: table
+            .read("listen", |value| value.parse_with(listen_address))?
+            .unwrap_or(usual.listen),
+        max_sandboxes: most.map_or(usual.max_sandboxes, |most| most as usize),
+        metrics_sandboxes: listed.map_or(usual.metrics_sandboxes, |most| most as usize),
+        tier: table
+            .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
+            .unwrap_or(usual.tier),
+        keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or_default(),
+        gvisor_socket: table.read("gvisor_socket", engine::socket)?,
+        gvisor_command: table
+            .read("gvisor_command", |value| engine::gvisor_command(value, &table))?
+            .unwrap_or_default(),
+    })
+}
+
+/// The name of a profile or a rule.
+fn name(table: &value::Table<'_>, owner: Value<'_>) -> Result<String> {
+    let kind = owner.key;
+    let missing = || owner.problem(format!("this {kind} has no name; add name = \"my-{kind}\""));
+    let value = table.get("name").ok_or_else(missing)?;
+    let name = value.text()?;
+    let is_accent = |c| matches!(c, '\u{300}'..='\u{36f}');
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || is_accent(c) || "-_. :".contains(c));
+    if name.is_empty() || name.len() > bounds::NAME_BYTES || !is_plain || name.starts_with('.') {
+        let (name, most) = (super::error::quoted(&name), bounds::NAME_BYTES);
+        return Err(value.problem(format!(
+            "{name} cannot be a {kind}'s name; use up to {most} letters, digits, - and _"
+        )));
+    }
+    Ok(name)
+}
+
+fn duplicate(second: Value<'_>, name: &str, first_line: usize) -> Problem {
+    second.problem(format!(
+        "the {} on line {first_line} is also called {name:?}; rename one of them",
+        second.key
+    ))
 }

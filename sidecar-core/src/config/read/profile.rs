@@ -1,124 +1,175 @@
-//! Reads the `[[profile]]` tables.
+//! Reads a `[[profile]]`.
 
-use std::sync::Arc;
+use std::str::FromStr;
 
-use serde::Deserialize;
-
-use super::context::{Context, Result};
-use super::scalar::{AboveZero, Flag, Word};
-use super::table::{Section, Table, Tables};
-use super::value::Value;
-use super::{executor, limits, matching, rule};
-use crate::config::bounds::{ADDRESS_PATTERNS, DEFAULT_RULES, PROFILES, RULES, WORK_FOLDERS};
+use super::value::{Value, span};
+use super::{Result, Section, engine, limits, rule};
 use crate::config::error::suggestion;
 use crate::config::pattern::path;
 use crate::config::units::Span;
-use crate::config::{BaselineSettings, Host, Profile, Rule, Target};
+use crate::config::{Host, LabelGlob, Match, Profile, Rule, Target, bounds};
 use crate::model::OnCritical;
 
-pub type List = Tables<Keys, PROFILES>;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Keys {
-    name: Option<Value>,
-    r#match: Option<Table<matching::Keys>>,
-    on_critical: Option<Word<OnCritical>>,
-    default_rules: Option<Flag>,
-    resume_after: Option<AboveZero<Span>>,
-    close_after: Option<Span>,
-    kill_after: Option<AboveZero<Span>>,
-    work: Option<Value>,
-    executor: Option<Table<executor::Keys>>,
-    baseline: Option<Table<BaselineSettings>>,
-    limits: Option<Table<limits::Keys>>,
-    /// A table that only switches off a default rule does not count as a rule.
-    rule: Tables<rule::Keys, { RULES + DEFAULT_RULES }>,
-}
-
-impl Section for Keys {
-    const HEADER: &str = "[[profile]]";
-}
-
-impl Section for BaselineSettings {
-    const HEADER: &str = "[profile.baseline]";
-}
-
-pub fn profiles(list: &List, context: &mut Context<'_>) -> Result<Vec<Arc<Profile>>> {
-    let too_many =
-        format!("the file passes the limit of {PROFILES} profiles; merge those that are alike");
-    let mut profiles: Vec<Arc<Profile>> = Vec::new();
-    for table in list.all(too_many)? {
-        let profile = profile(table, context)?;
-        if let Some(first) = profiles.iter().find(|first| first.name == profile.name) {
-            return Err(table.duplicate("profile", &profile.name, first.line));
-        }
-        profiles.push(Arc::new(profile));
-    }
-    Ok(profiles)
-}
-
-fn profile(table: &Table<Keys>, context: &mut Context<'_>) -> Result<Profile> {
-    let usual = Profile::built_in(&table.name("profile", table.name.as_ref())?, OnCritical::Pause);
-    let default_rules = table.default_rules.map_or(usual.default_rules, |flag| flag.0);
+pub const PROFILE: Section = Section {
+    header: "[[profile]], above its other tables",
+    keys: &[
+        "name",
+        "match",
+        "on_critical",
+        "default_rules",
+        "resume_after",
+        "close_after",
+        "kill_after",
+        "work",
+        "executor",
+        "baseline",
+        "limits",
+        "rule",
+    ],
+};
+pub const MATCH: Section = Section {
+    header: "match = { … }",
+    keys: &["names", "images", "labels", "cgroups", "namespaces"],
+};
+pub fn profile(value: Value<'_>) -> Result<Profile> {
+    let table = value.table(&PROFILE)?;
+    let usual = Profile::built_in(&super::name(&table, value)?, OnCritical::Pause);
+    let default_rules = table.read("default_rules", Value::flag)?.unwrap_or(usual.default_rules);
+    let written = table.read("rule", |rules| rules.tables("profile.rule"))?.unwrap_or_default();
+    let on_critical =
+        table.read("on_critical", |value| value.choice(OnCritical::ALL, OnCritical::name))?;
     Ok(Profile {
         name: usual.name,
-        matching: table.r#match.as_deref().map(matching::matching).transpose()?,
-        on_critical: table.on_critical.map_or(usual.on_critical, |word| word.0),
+        matching: table.read("match", matching)?,
+        on_critical: on_critical.unwrap_or(usual.on_critical),
         default_rules,
-        resume_after: table.resume_after.map(AboveZero::duration),
-        close_after: table.close_after.map_or(usual.close_after, |span| span.0),
-        kill_after: table.kill_after.map(AboveZero::duration),
-        work: table.work.as_ref().map_or(Ok(usual.work), work_folders)?,
-        executor: table.executor.as_ref().map(executor::webhook).transpose()?,
-        baseline: table.baseline.as_deref().cloned().unwrap_or(usual.baseline),
-        limits: table.limits.as_deref().map_or(usual.limits, |keys| keys.0),
-        rules: rules(table.rule.all(too_many_rules(0))?, default_rules, context)?,
-        line: context.line(table.offset()),
+        resume_after: table.read("resume_after", span)?,
+        close_after: table
+            .read("close_after", Value::parse::<Span>)?
+            .map_or(usual.close_after, |span| span.0),
+        kill_after: table.read("kill_after", span)?,
+        work: table.read("work", work)?.unwrap_or_default(),
+        executor: table.read("executor", engine::executor)?,
+        baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
+        limits: table.read("limits", limits::limits)?.unwrap_or_default(),
+        rules: rules(&written, default_rules)?,
+        line: value.line(),
     })
 }
 
-fn work_folders(list: &Value) -> Result<Vec<String>> {
-    if list.items().len() > WORK_FOLDERS {
-        return Err(list.fault(format!(
-            "work passes the limit of {WORK_FOLDERS} values; use fewer and wider ones"
+fn at_most<T>(most: usize, value: Value<'_>, items: Vec<T>) -> Result<Vec<T>> {
+    if items.len() > most {
+        return Err(value.problem(format!(
+            "{} passes the limit of {most} values; use fewer and wider ones",
+            value.key
         )));
     }
-    list.items().iter().map(|item| item.parse(path::folder)).collect()
+    Ok(items)
+}
+
+fn work(value: Value<'_>) -> Result<Vec<String>> {
+    at_most(bounds::WORK_FOLDERS, value, value.items())?
+        .into_iter()
+        .map(|item| item.parse_with(path::folder))
+        .collect()
+}
+
+fn matching(value: Value<'_>) -> Result<Match> {
+    let table = value.table(&MATCH)?;
+    Ok(Match {
+        names: table.read("names", globs)?.unwrap_or_default(),
+        images: table.read("images", globs)?.unwrap_or_default(),
+        labels: table.read("labels", labels)?.unwrap_or_default(),
+        namespaces: table.read("namespaces", globs)?.unwrap_or_default(),
+        cgroups: table.read("cgroups", globs)?.unwrap_or_default(),
+    })
+}
+
+fn globs<G: FromStr<Err = String>>(value: Value<'_>) -> Result<Vec<G>> {
+    let texts = value.items().into_iter().map(|item| Ok((item, item.pattern()?)));
+    compile(value, texts.collect::<Result<_>>()?)
+}
+
+fn compile<G: FromStr<Err = String>>(
+    value: Value<'_>,
+    texts: Vec<(Value<'_>, String)>,
+) -> Result<Vec<G>> {
+    if texts.is_empty() {
+        return Err(value.problem(format!(
+            "{} is empty, so nothing would match; give it a value, or leave the key out",
+            value.key
+        )));
+    }
+    let texts = at_most(bounds::MATCH_VALUES, value, texts)?;
+    texts
+        .into_iter()
+        .map(|(item, text)| text.parse().map_err(|message| item.problem(message)))
+        .collect()
+}
+
+fn labels(value: Value<'_>) -> Result<Vec<LabelGlob>> {
+    let mut texts = Vec::new();
+    gather_labels("", value, &mut texts)?;
+    compile(value, texts)
+}
+
+/// TOML reads `{ com.example.team = "a" }` as tables within tables, which are joined again here.
+fn gather_labels<'a>(
+    key: &str,
+    value: Value<'a>,
+    texts: &mut Vec<(Value<'a>, String)>,
+) -> Result<()> {
+    for item in value.items() {
+        match item.entries() {
+            None if key.is_empty() => texts.push((item, item.pattern()?)),
+            None => texts.push((item, format!("{key}={}", item.text()?))),
+            Some(entries) => {
+                for entry in entries {
+                    gather_labels(
+                        format!("{key}.{}", entry.key).trim_start_matches('.'),
+                        entry,
+                        texts,
+                    )?;
+                }
+            }
+        }
+        if texts.len() > bounds::MATCH_VALUES {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// A profile's own rules, then the default rules that none of them replaces.
-fn rules(
-    tables: &[Table<rule::Keys>],
-    with_defaults: bool,
-    context: &mut Context<'_>,
-) -> Result<Vec<Rule>> {
+fn rules(written: &[Value<'_>], with_defaults: bool) -> Result<Vec<Rule>> {
     let mut defaults: Vec<&Rule> = Rule::defaults().iter().filter(|_| with_defaults).collect();
-    let mut own: Vec<Rule> = Vec::new();
-    for table in tables {
-        let rule = rule::rule(table, context)?;
-        if let Some(first) = own.iter().find(|first| first.name == rule.name) {
-            return Err(table.duplicate("rule", &rule.name, first.line));
+    let mut own: Vec<(Value<'_>, Rule)> = Vec::new();
+    for &value in written {
+        let rule = rule::rule(value)?;
+        if let Some((_, first)) = own.iter().find(|(_, first)| first.name == rule.name) {
+            return Err(super::duplicate(value, &rule.name, first.line));
+        }
+        if own.len() == bounds::RULES + Rule::defaults().len() {
+            return Err(too_many_rules(value, 0));
         }
         defaults.retain(|default| default.name != rule.name);
-        own.push(rule);
+        own.push((value, rule));
     }
 
     let mut rules = Vec::new();
     let mut addresses: usize = defaults.iter().copied().map(address_patterns).sum();
-    for (table, rule) in tables.iter().zip(own) {
+    for (value, rule) in own {
         if rule.target.is_empty() {
-            warn_unless_default(table, &rule.name, context);
+            warn_if_idle(value, &rule.name);
             continue;
         }
-        if rules.len() + defaults.len() == RULES {
-            return Err(table.fault(too_many_rules(defaults.len())));
+        if rules.len() + defaults.len() == bounds::RULES {
+            return Err(too_many_rules(value, defaults.len()));
         }
         addresses += address_patterns(&rule);
-        if addresses > ADDRESS_PATTERNS {
-            return Err(table.fault(format!(
-                "the profile passes the limit of {ADDRESS_PATTERNS} address and port patterns, the default rules' among them; use networks and port ranges"
-            )));
+        if addresses > bounds::ADDRESS_PATTERNS {
+            let most = bounds::ADDRESS_PATTERNS;
+            return Err(value.problem(format!("the profile passes the limit of {most} address and port patterns, the default rules' among them; use networks and port ranges")));
         }
         rules.push(rule);
     }
@@ -126,24 +177,29 @@ fn rules(
     Ok(rules)
 }
 
-fn too_many_rules(defaults: usize) -> String {
+fn too_many_rules(value: Value<'_>, defaults: usize) -> super::Problem {
     let counted =
         if defaults > 0 { format!(", counting {defaults} default rules") } else { String::new() };
-    format!(
-        "the profile passes the limit of {RULES} rules{counted}; put more patterns in fewer rules"
-    )
+    value.problem(format!(
+        "the profile passes the limit of {} rules{counted}; put more patterns in fewer rules",
+        bounds::RULES
+    ))
 }
 
-fn warn_unless_default(table: &Table<rule::Keys>, name: &str, context: &mut Context<'_>) {
+fn warn_if_idle(value: Value<'_>, name: &str) {
     let defaults: Vec<_> = Rule::defaults().iter().map(|rule| rule.name.as_str()).collect();
     if !defaults.contains(&name) {
         let fix = suggestion(name, &defaults);
-        context.warn(table.offset(), format!("rule {name:?} has an empty list, which only switches off a default rule of that name; {fix}"));
+        value.warn(format!("rule {name:?} has an empty list, which only switches off a default rule of that name; {fix}"));
     }
 }
 
 fn address_patterns(rule: &Rule) -> usize {
     let Target::Endpoints(patterns) = &rule.target else { return 0 };
-    let all = patterns.any.iter().chain(&patterns.except);
-    all.filter(|pattern| !matches!(pattern.host, Host::Name(_))).count()
+    patterns
+        .any
+        .iter()
+        .chain(&patterns.except)
+        .filter(|pattern| !matches!(pattern.host, Host::Name(_)))
+        .count()
 }

@@ -1,61 +1,95 @@
-//! Reads a `[[profile.rule]]`.
+//! Reads a `[[profile.rule]]`, and the default rules.
 
-use serde::Deserialize;
-use toml::Spanned;
+use std::sync::LazyLock;
 
-use super::context::{Context, Fault, Result};
-use super::scalar::{AboveZero, Flag, Number, Word};
-use super::table::{Section, Table};
-use super::value::Value;
-use crate::config::bounds::{PHRASE_BYTES, RULE_PATTERNS};
+use super::value::{Source, Table, Value, span};
+use super::{Result, Section, syntax};
 use crate::config::pattern::{self, endpoint, path, syscall};
-use crate::config::units::Span;
-use crate::config::{Patterns, Rule, Scope, Target};
+use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
 use crate::model::{Act, Level, text};
 
+pub const RULE: Section =
+    Section { header: "[[profile.rule]]", keys: DEFAULT_RULE.keys.split_at(1).1 };
+const DEFAULT_RULE: Section = Section {
+    header: "[[rule]]",
+    keys: &[
+        "like",
+        "name",
+        "open",
+        "write",
+        "delete",
+        "exec",
+        "syscall",
+        "connect",
+        "resolve",
+        "listen",
+        "except",
+        "level",
+        "deny",
+        "count",
+        "within",
+        "distinct",
+        "scope",
+        "reads_only",
+        "unless_program",
+        "expected",
+    ],
+};
+
 const FILE_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Exec];
-const PROGRAM_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Syscall];
+/// The keys that only some event types accept.
+const KEY_ACTS: [(&str, &[Act]); 4] = [
+    ("distinct", FILE_ACTS),
+    ("scope", FILE_ACTS),
+    ("reads_only", &[Act::Open]),
+    ("unless_program", &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Syscall]),
+];
 /// How the names of findings that are not rules begin.
 const RESERVED: [&str; 3] = ["limit.", "guard.", "novelty."];
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Keys {
-    name: Option<Value>,
-    open: Option<Value>,
-    write: Option<Value>,
-    delete: Option<Value>,
-    exec: Option<Value>,
-    syscall: Option<Value>,
-    connect: Option<Value>,
-    resolve: Option<Value>,
-    listen: Option<Value>,
-    except: Option<Value>,
-    level: Option<Word<Level>>,
-    deny: Flag,
-    count: Option<Number<1, { u32::MAX as u64 }>>,
-    within: Option<AboveZero<Span>>,
-    distinct: Option<Spanned<Flag>>,
-    scope: Option<Spanned<Word<Scope>>>,
-    reads_only: Option<Spanned<Flag>>,
-    unless_program: Option<Value>,
-    expected: Option<Value>,
+static DEFAULTS: LazyLock<Vec<Rule>> =
+    LazyLock::new(|| defaults().expect("a test reads the default rules"));
+
+impl Rule {
+    /// The default rules.
+    pub fn defaults() -> &'static [Self] {
+        &DEFAULTS
+    }
 }
 
-impl Section for Keys {
-    const HEADER: &str = "[[profile.rule]]";
+fn defaults() -> Result<Vec<Rule>> {
+    let source = Source::new(include_str!("../default_rules.toml"));
+    let document = syntax::parse(&source)?;
+    let top = source.root(&document).table(&Section { header: "", keys: &["rule"] })?;
+    let mut rules: Vec<Rule> = Vec::new();
+    for value in top.read("rule", |rules| rules.tables("rule"))?.unwrap_or_default() {
+        let table = value.table(&DEFAULT_RULE)?;
+        let like = table.read("like", Value::text)?;
+        let subject = match rules.iter().find(|rule| Some(&rule.name) == like.as_ref()) {
+            Some(rule) => (rule.act, rule.target.clone(), rule.unless_program.clone()),
+            None => subject(value, &table)?,
+        };
+        rules.push(Rule { is_default: true, line: 0, ..with_subject(value, &table, subject)? });
+    }
+    Ok(rules)
 }
 
-pub fn rule(table: &Table<Keys>, context: &mut Context<'_>) -> Result<Rule> {
-    let (act, list) = act(table)?;
-    check_keys_apply(table, act)?;
-    let mut lists = Lists { context, count: 0 };
-    let target = lists.target(act, list, table.except.as_ref())?;
-    let unless_program = lists.one(table.unless_program.as_ref(), path::patterns)?;
+pub fn rule(value: Value<'_>) -> Result<Rule> {
+    let table = value.table(&RULE)?;
+    with_subject(value, &table, subject(value, &table)?)
+}
 
-    let name = table.name("rule", table.name.as_ref())?;
+/// What a rule matches: its event type, its patterns, and the programs that it exempts.
+type Subject = (Act, Target, Vec<PathPattern>);
+
+fn with_subject(
+    value: Value<'_>,
+    table: &Table<'_>,
+    (act, target, unless_program): Subject,
+) -> Result<Rule> {
+    let name = super::name(table, value)?;
     if let Some(prefix) = RESERVED.iter().find(|prefix| name.starts_with(**prefix)) {
-        return Err(table.fault(format!(
+        return Err(value.problem(format!(
             "names that start with {prefix:?} are kept for built-in findings; rename the rule"
         )));
     }
@@ -63,131 +97,108 @@ pub fn rule(table: &Table<Keys>, context: &mut Context<'_>) -> Result<Rule> {
         name,
         act,
         target,
-        level: table.level.map_or(Level::Warning, |word| word.0),
-        deny: table.deny.0,
-        count: table.count.map_or(1, |number| number.0 as u32),
-        within: table.within.map(AboveZero::duration),
-        distinct: table.distinct.as_ref().is_some_and(|flag| flag.get_ref().0),
-        scope: table.scope.as_ref().map_or(Scope::Anywhere, |word| word.get_ref().0),
-        reads_only: table.reads_only.as_ref().is_some_and(|flag| flag.get_ref().0),
+        level: table
+            .read("level", |value| value.choice(Level::ALL, Level::name))?
+            .unwrap_or(Level::Warning),
+        deny: table.read("deny", Value::flag)?.unwrap_or(false),
+        count: table.read("count", |value| value.number(1..=u32::MAX.into()))?.unwrap_or(1) as u32,
+        within: table.read("within", span)?,
+        distinct: table.read("distinct", Value::flag)?.unwrap_or(false),
+        scope: table
+            .read("scope", |value| value.choice(&Scope::ALL, Scope::name))?
+            .unwrap_or_default(),
+        reads_only: table.read("reads_only", Value::flag)?.unwrap_or(false),
         unless_program,
-        expected: table.expected.as_ref().map_or(Ok(None), phrase)?,
+        expected: table.read("expected", phrase)?.filter(|phrase| !phrase.is_empty()),
         is_default: false,
-        line: context.line(table.offset()),
+        line: value.line(),
     })
 }
 
-/// The one event type that the rule names, and its patterns.
-fn act(table: &Table<Keys>) -> Result<(Act, &Value)> {
-    let list = |act| match act {
-        Act::Open => &table.open,
-        Act::Write => &table.write,
-        Act::Delete => &table.delete,
-        Act::Exec => &table.exec,
-        Act::Syscall => &table.syscall,
-        Act::Connect => &table.connect,
-        Act::Resolve => &table.resolve,
-        Act::Listen => &table.listen,
-    };
-    let mut given = Act::ALL.iter().filter_map(|&act| Some((act, list(act).as_ref()?)));
-    match (given.next(), given.next()) {
-        (Some(only), None) => Ok(only),
-        (Some((first, _)), Some((second, list))) => Err(list.fault(format!(
-            "this rule has both {first} and {second}; give each a rule of its own"
-        ))),
-        (None, _) => {
-            Err(table.fault(format!("this rule names no act; add one of {}", names(Act::ALL))))
-        }
-    }
-}
-
-fn check_keys_apply(keys: &Keys, act: Act) -> Result<()> {
-    let limited = [
-        ("distinct", keys.distinct.as_ref().map(|it| it.span().start), FILE_ACTS),
-        ("scope", keys.scope.as_ref().map(|it| it.span().start), FILE_ACTS),
-        ("reads_only", keys.reads_only.as_ref().map(|it| it.span().start), &[Act::Open]),
-        ("unless_program", keys.unless_program.as_ref().map(Value::offset), PROGRAM_ACTS),
-    ];
-    for (key, offset, acts) in limited {
-        if let Some(offset) = offset
-            && !acts.contains(&act)
-        {
-            let message =
-                format!("{key} does not apply to {act}, only to {}; remove it", names(acts));
-            return Err(Fault::new(offset, message));
-        }
-    }
-    Ok(())
-}
-
-fn names(acts: &[Act]) -> String {
-    acts.iter().map(|act| act.name()).collect::<Vec<_>>().join(", ")
-}
-
-fn phrase(value: &Value) -> Result<Option<String>> {
+fn phrase(value: Value<'_>) -> Result<String> {
     let phrase = value.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
-    if phrase.len() > PHRASE_BYTES {
-        return Err(value.fault(format!(
-            "expected is longer than the limit of {PHRASE_BYTES} bytes; shorten it"
+    if phrase.len() > bounds::PHRASE_BYTES {
+        return Err(value.problem(format!(
+            "expected is longer than the limit of {} bytes; shorten it",
+            bounds::PHRASE_BYTES
         )));
     }
-    let phrase = text::printable(phrase.trim_end_matches('.'));
-    Ok((!phrase.is_empty()).then(|| phrase.into_owned()))
+    Ok(text::printable(phrase.trim_end_matches('.')).into_owned())
 }
 
-type Parser<P> = fn(&str) -> Result<Vec<P>, String>;
+fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
+    let names = |acts: &[Act]| acts.iter().map(|act| act.name()).collect::<Vec<_>>().join(", ");
+    let mut given = Act::ALL.iter().filter_map(|&act| Some((act, table.get(act.name())?)));
+    let Some((act, list)) = given.next() else {
+        return Err(
+            value.problem(format!("this rule names no act; add one of {}", names(Act::ALL)))
+        );
+    };
+    if let Some((other, second)) = given.next() {
+        return Err(second.problem(format!(
+            "this rule has both {act} and {other}; give each a rule of its own"
+        )));
+    }
+    for (key, acts) in KEY_ACTS {
+        if let Some(stray) = table.get(key).filter(|_| !acts.contains(&act)) {
+            return Err(stray.problem(format!(
+                "{key} does not apply to {act}, only to {}; remove it",
+                names(acts)
+            )));
+        }
+    }
 
-/// Reads a rule's lists of patterns, which are counted together.
-struct Lists<'a, 'text> {
-    context: &'a mut Context<'text>,
+    let mut lists = Lists { any: list, except: table.get("except"), count: 0 };
+    let target = match act {
+        Act::Open | Act::Write | Act::Delete | Act::Exec => {
+            Target::Paths(lists.both(path::patterns)?)
+        }
+        Act::Connect => Target::Endpoints(lists.both(endpoint::destinations)?),
+        Act::Listen => Target::Endpoints(lists.both(endpoint::listeners)?),
+        Act::Resolve => Target::Names(lists.both(endpoint::names)?),
+        Act::Syscall => {
+            let mut calls = lists.both(syscall::calls)?;
+            for list in [&mut calls.any, &mut calls.except] {
+                list.sort_unstable();
+                list.dedup();
+                list.shrink_to_fit();
+            }
+            Target::Syscalls(calls)
+        }
+    };
+    Ok((act, target, lists.one(table.get("unless_program"), path::patterns)?))
+}
+
+type Reader<P> = fn(&str) -> std::result::Result<Vec<P>, String>;
+
+/// A rule's lists of patterns, which are counted together.
+struct Lists<'a> {
+    any: Value<'a>,
+    except: Option<Value<'a>>,
     count: usize,
 }
 
-impl Lists<'_, '_> {
-    fn target(&mut self, act: Act, any: &Value, except: Option<&Value>) -> Result<Target> {
-        Ok(match act {
-            Act::Open | Act::Write | Act::Delete | Act::Exec => {
-                Target::Paths(self.both(any, except, path::patterns)?)
-            }
-            Act::Connect => Target::Endpoints(self.both(any, except, endpoint::destinations)?),
-            Act::Listen => Target::Endpoints(self.both(any, except, endpoint::listeners)?),
-            Act::Resolve => Target::Names(self.both(any, except, endpoint::names)?),
-            Act::Syscall => {
-                let mut calls = self.both(any, except, syscall::calls)?;
-                for list in [&mut calls.any, &mut calls.except] {
-                    list.sort_unstable();
-                    list.dedup();
-                    list.shrink_to_fit();
-                }
-                Target::Syscalls(calls)
-            }
-        })
+impl Lists<'_> {
+    fn both<P>(&mut self, read: Reader<P>) -> Result<Patterns<P>> {
+        Ok(Patterns { any: self.one(Some(self.any), read)?, except: self.one(self.except, read)? })
     }
 
-    fn both<P>(
-        &mut self,
-        any: &Value,
-        except: Option<&Value>,
-        parse: Parser<P>,
-    ) -> Result<Patterns<P>> {
-        Ok(Patterns { any: self.one(Some(any), parse)?, except: self.one(except, parse)? })
-    }
-
-    fn one<P>(&mut self, list: Option<&Value>, parse: Parser<P>) -> Result<Vec<P>> {
+    fn one<P>(&mut self, list: Option<Value<'_>>, read: Reader<P>) -> Result<Vec<P>> {
         let mut patterns = Vec::new();
         for item in list.map(Value::items).unwrap_or_default() {
-            let texts = pattern::expand(item.pattern()?).map_err(|message| item.fault(message))?;
+            let texts =
+                pattern::expand(&item.pattern()?).map_err(|message| item.problem(message))?;
             self.count += texts.len();
-            if self.count > RULE_PATTERNS {
-                return Err(item.fault(pattern::too_many()));
+            if self.count > bounds::RULE_PATTERNS {
+                return Err(item.problem(pattern::too_many()));
             }
-            if !self.context.admit(&texts) {
-                return Err(item.fault(
-                    "the file's patterns pass the limit of 4 MiB, with braces expanded; use wildcards",
-                ));
+            let bytes = &item.source.expanded_bytes;
+            bytes.set(bytes.get() + texts.iter().map(String::len).sum::<usize>());
+            if bytes.get() > bounds::EXPANDED_BYTES {
+                return Err(item.problem("the file's patterns pass the limit of 4 MiB, with braces expanded; use wildcards"));
             }
             for text in texts {
-                patterns.extend(parse(&text).map_err(|message| item.fault(message))?);
+                patterns.extend(read(&text).map_err(|message| item.problem(message))?);
             }
         }
         Ok(patterns)

@@ -1,21 +1,23 @@
 //! Parses TOML, and names the likely mistake behind a syntax error.
 
 use toml::Spanned;
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
-use super::context::Context;
-use crate::config::error::{Problem, quoted};
+use super::value::Source;
+use super::{Problem, Result};
+use crate::config::error::quoted;
 
 /// The file's root table.
-pub fn parse<'a>(context: &Context<'a>) -> Result<Spanned<DeTable<'a>>, Problem> {
-    DeTable::parse(context.text()).map_err(|error| {
-        let line = error.span().map_or(0, |span| context.line(span.start));
-        let text = context.text().lines().nth(line.saturating_sub(1)).unwrap_or_default();
+pub fn parse<'a>(source: &Source<'a>) -> Result<Spanned<DeValue<'a>>> {
+    let root = DeTable::parse(source.text).map_err(|error| {
+        let line = error.span().map_or(0, |span| source.line(span.start));
+        let text = source.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let message = error.message().replace('\n', ", ");
         Problem::new(line, slip(text, &message).unwrap_or_else(|| {
             format!("this is not TOML ({message}); check the quotes, commas and brackets here and just above")
         }))
-    })
+    })?;
+    Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
 }
 
 fn slip(line: &str, message: &str) -> Option<String> {

@@ -14,7 +14,6 @@ fn hits(name: &str, path: &str) -> bool {
 fn the_manual_lists_each_default_rule_at_its_level_and_none_denies() {
     let manual = super::files::project_file("docs/reference/rules.md");
     assert_eq!(Rule::defaults().len(), 12);
-    assert_eq!(Rule::defaults().len(), bounds::DEFAULT_RULES);
     for rule in Rule::defaults() {
         assert!(manual.contains(&format!("| `{}` | {} |", rule.name, rule.level)), "{}", rule.name);
         assert!(rule.is_default && !rule.deny && rule.expected.is_some(), "{}", rule.name);

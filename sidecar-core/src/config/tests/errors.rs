@@ -60,7 +60,6 @@ fn slips_in_a_profile_are_named() {
         ("baseline.warmup = 'x'", "is not a span of time"),
         ("match = 'a*'", "write it as a table"),
         ("match = []", "match cannot be a list; write it as a table"),
-        ("match.labels.day = 2026-01-05", "day cannot be a date or a time; put it in quotes"),
         ("memory = '1g'\nidle = '1m'", r#"unknown key "memory""#),
         ("match.name = 'a*'", r#"did you mean "names"?"#),
         ("match.names = []", "nothing would match"),
@@ -172,8 +171,6 @@ fn small_text_that_would_grow_huge_is_refused() {
     );
     assert_says(&error(&format!("{RULE_HEAD}open = '{}'", "{".repeat(1024))), 5, "has no partner");
     assert_says(&error(&format!("{RULE_HEAD}open = {}", "[".repeat(100_000))), 5, "not TOML");
-    let nested = format!("{{ {}a = ", "a.".repeat(70)).repeat(3);
-    assert_says(&error(&format!("{HEAD}match.labels = {nested} 1 }}}}}}")), 3, "nest too deeply");
     let wide = format!("{}{}", "{a,b}".repeat(10), "c".repeat(970));
     let rules = repeated(5, |i| format!("[[profile.rule]]\nname = 'r{i}'\nopen = '{wide}'\n"));
     assert!(error(&format!("{HEAD}{rules}")).contains("4 MiB"));

@@ -1,4 +1,3 @@
-use super::read::explain::{keys_of, sections};
 use super::*;
 
 fn project() -> &'static Path {
@@ -48,16 +47,22 @@ fn the_examples_and_the_manuals_blocks_read_without_warnings() {
     }
 }
 
+/// The keys of a table that serde reads, which it lists when it meets a strange one.
+fn keys_of<T: serde::de::DeserializeOwned>() -> Vec<String> {
+    let error = serde_json::from_str::<T>(r#"{"?": 0}"#).err().unwrap().to_string();
+    error.split('`').skip(3).step_by(2).map(String::from).collect()
+}
+
 #[test]
 fn the_manual_has_every_key() {
-    let walked = sections().into_iter().filter(|(header, _)| header.contains('['));
-    let walked = walked.map(|(header, keys)| {
-        let page = match header {
+    let walked = read::SECTIONS.iter().filter(|section| section.header.contains('['));
+    let walked = walked.map(|section| {
+        let page = match section.header {
             "[[profile.rule]]" => "docs/reference/rules.md",
             "[[sink]]" => "docs/guides/sinks.md",
             _ => "docs/reference/config.md",
         };
-        (page, keys)
+        (page, section.keys.iter().map(ToString::to_string).collect())
     });
     let derived = [
         ("docs/reference/detection.md", keys_of::<BaselineSettings>()),
