@@ -2,6 +2,7 @@
 //!
 //! Nothing here talks to the kernel or an engine, or reads a clock, so the same code runs live, in `replay` and in tests.
 
+pub mod arch;
 pub mod breaker;
 pub mod config;
 mod dedup;

@@ -1,4 +1,4 @@
-//! The types that all other modules share. Nothing here imports from the rest of the crate.
+//! The types that all other modules share. Of the rest of the crate, they use only `arch`.
 
 mod act;
 mod action;

@@ -12,7 +12,6 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use rustix::thread::CapabilitySet;
 use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
-use sidecar_core::model::syscall;
 
 use super::network::pinned_cgroups;
 use super::pins::make_private;
@@ -197,7 +196,7 @@ impl Loaded {
             .override_global("EPOCH", &epoch, true)
             .override_global("SCRATCH_MASK", &scratch_mask, true)
             .override_global("OFFSETS", &offsets, true)
-            .override_global("COMPAT", syscall::compat_table(), true)
+            .override_global("COMPAT", sidecar_core::arch::compat_table(), true)
             .load(OBJECT)
             .map_err(refused("make the probes' maps"))?;
         drop(loader);

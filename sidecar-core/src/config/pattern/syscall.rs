@@ -1,5 +1,6 @@
 //! Syscall names and globs.
 
+use crate::arch;
 use crate::config::error::{nearest, quoted};
 use crate::model::syscall::Syscall;
 
@@ -22,7 +23,7 @@ pub fn calls(text: &str) -> Result<Vec<Syscall>, String> {
         let known = (0..sidecar_common::syscall::COUNT as u16).map(|number| Syscall(number).name());
         let fix = match (bare.parse(), nearest(bare, known)) {
             (Ok(number), _) => {
-                format!("write its name, which on x86-64 is {:?}", Syscall(number).name())
+                format!("write its name, which on {} is {:?}", arch::NAME, Syscall(number).name())
             }
             (_, Some(meant)) => format!("did you mean {meant:?}?"),
             (_, None) => "write a name from syscalls(2), such as \"mount\"".to_owned(),

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use sidecar_core::arch;
 use sidecar_core::model::syscall::Syscall;
 
 use super::some_of;
@@ -47,8 +48,6 @@ const FORBIDDEN: &str = "_sysctl add_key afs_syscall create_module get_kernel_sy
     putpmsg query_module request_key security swapoff swapon sysfs tuxcall uprobe uselib userfaultfd ustat vserver";
 /// `removexattrat`. Nothing is known of what later calls can do.
 const NEWEST: u16 = 466;
-/// The numbers that x86-64 leaves free, and the one call among them that Docker allows in its own right.
-const ONLY_32_BIT: (std::ops::Range<u16>, &str) = (337..424, "sigprocmask");
 
 /// Calls for which libraries have a fallback, which they use only on `ENOSYS`.
 const HAVE_FALLBACKS: &str = "clone3 copy_file_range epoll_pwait2 execveat fchmodat2 futex_waitv io_uring_setup \
@@ -75,10 +74,9 @@ fn has(list: &str, name: &str) -> bool {
 }
 
 fn is_ever_allowed(name: &str) -> bool {
-    let (free, allowed) = ONLY_32_BIT;
     Syscall::named(name).is_some_and(|call| {
         let is_known = call.0 <= NEWEST && call.name() == name && !name.starts_with("syscall_");
-        is_known && !has(FORBIDDEN, name) && (!free.contains(&call.0) || name == allowed)
+        is_known && !has(FORBIDDEN, name) && !arch::is_refused_32_bit_call(call.0)
     })
 }
 
@@ -86,15 +84,8 @@ fn is_ever_allowed(name: &str) -> bool {
 fn with_other_names<'a>(calls: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
     let mut names = BTreeSet::new();
     for name in calls {
-        let others = Syscall::named(name).into_iter().flat_map(Syscall::other_names);
-        names.extend(others.filter(|other| !other.starts_with("old")).map(|other| other as &str));
         names.insert(name);
-        // These two are reached only through `socketcall`, whose rules libseccomp derives by itself.
-        names.extend(
-            name.strip_suffix("to")
-                .or(name.strip_suffix("from"))
-                .filter(|short| has("send recv", short)),
-        );
+        names.extend(arch::seccomp_aliases(name));
     }
     names
 }
@@ -148,7 +139,7 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
     json!({
         "defaultAction": "SCMP_ACT_ERRNO",
         "defaultErrnoRet": libc::EPERM,
-        "architectures": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],
+        "architectures": arch::SECCOMP_ARCHITECTURES,
         "syscalls": rules,
     })
 }
