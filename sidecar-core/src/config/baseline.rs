@@ -21,8 +21,8 @@ named! {
 }
 
 named! {
-    /// An anomaly detector, which compares signals with their baseline.
-    pub enum Detector {
+    /// A way to compare signals with their baseline. The config and the flags call it a detector.
+    pub enum Algorithm {
         /// Finds one-second values far above the usual ones.
         ZScore = "zscore",
         /// Finds averages, over seconds to hours, far above the usual ones.
@@ -65,7 +65,7 @@ pub struct BaselineSettings {
     #[serde(deserialize_with = "factor")]
     pub max_drift: f64,
     /// The detectors that raise alerts.
-    pub detectors: Vec<Detector>,
+    pub detectors: Vec<Algorithm>,
     /// Whether things new to the baseline are reported.
     pub novelty: bool,
 }
@@ -82,7 +82,7 @@ impl Default for BaselineSettings {
             critical_z: None,
             persistence: Span(Duration::from_secs(4)),
             max_drift: 2.0,
-            detectors: vec![Detector::ZScore, Detector::MovingAverage, Detector::Pattern],
+            detectors: vec![Algorithm::ZScore, Algorithm::MovingAverage, Algorithm::Pattern],
             novelty: true,
         }
     }

@@ -9,7 +9,7 @@ use super::error::quoted;
 use super::pattern::{self, path};
 use crate::model::Description;
 
-/// A profile's `match`. Each non-empty list must match, by any of its values. An empty list is ignored.
+/// The globs of a profile's `match`, or of `watch`'s flags. A list matches by any of its values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Match {
     /// Sandboxes' names.
@@ -25,20 +25,34 @@ pub struct Match {
 }
 
 impl Match {
-    /// Whether `sandbox` matches.
+    /// Whether it has no globs.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether each list that is not empty matches `sandbox`.
     pub fn holds(&self, sandbox: &Description) -> bool {
         self.holds_for_some_image(sandbox) && verdict(&self.images, sandbox) != Some(false)
     }
 
     /// Whether `sandbox` matches, ignoring `images`.
     pub(super) fn holds_for_some_image(&self, sandbox: &Description) -> bool {
-        let verdicts = [
+        !self.verdicts_without_images(sandbox).contains(&Some(false))
+    }
+
+    /// Whether any one glob matches `sandbox`.
+    pub(super) fn holds_in_part(&self, sandbox: &Description) -> bool {
+        self.verdicts_without_images(sandbox).contains(&Some(true))
+            || verdict(&self.images, sandbox) == Some(true)
+    }
+
+    fn verdicts_without_images(&self, sandbox: &Description) -> [Option<bool>; 4] {
+        [
             verdict(&self.names, sandbox),
             verdict(&self.labels, sandbox),
             verdict(&self.cgroups, sandbox),
             verdict(&self.namespaces, sandbox),
-        ];
-        !verdicts.contains(&Some(false))
+        ]
     }
 
     /// Whether `images` names the image of `sandbox` as it was asked for, and not only by another of its names.
@@ -67,12 +81,12 @@ impl Match {
 }
 
 /// A test of one thing about a sandbox.
-pub(super) trait Selector {
+trait Selector {
     fn selects(&self, sandbox: &Description) -> bool;
 }
 
 /// Whether any of `selectors` selects `sandbox`, or `None` if there are none.
-pub(super) fn verdict(selectors: &[impl Selector], sandbox: &Description) -> Option<bool> {
+fn verdict(selectors: &[impl Selector], sandbox: &Description) -> Option<bool> {
     (!selectors.is_empty()).then(|| selectors.iter().any(|selector| selector.selects(sandbox)))
 }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use super::matching::verdict;
-use super::{CgroupGlob, Config, ImageGlob, LabelGlob, NameGlob, PROFILE_LABEL, Profile, bounds};
+use super::{CgroupGlob, Config, Match, PROFILE_LABEL, Profile, bounds};
 use crate::model::{Description, EngineKind, OnCritical};
 
 const DEFAULT: &str = "default";
@@ -20,24 +19,14 @@ static FRAMEWORKS: LazyLock<Vec<Arc<Profile>>> = LazyLock::new(|| {
 pub struct Selection {
     /// Every container.
     pub all: bool,
-    /// Sandboxes by name.
-    pub names: Vec<NameGlob>,
-    /// Containers by image.
-    pub images: Vec<ImageGlob>,
-    /// Containers by label.
-    pub labels: Vec<LabelGlob>,
-    /// Sandboxes by cgroup.
-    pub cgroups: Vec<CgroupGlob>,
+    /// Sandboxes by name, image, label or cgroup.
+    pub globs: Match,
 }
 
 impl Selection {
     /// Whether no flag was given.
     pub fn is_empty(&self) -> bool {
-        !self.all
-            && self.names.is_empty()
-            && self.images.is_empty()
-            && self.labels.is_empty()
-            && self.cgroups.is_empty()
+        !self.all && self.globs.is_empty()
     }
 
     /// The profile under which `sandbox` is watched, or `None` if it is left alone.
@@ -67,7 +56,7 @@ impl Selection {
         config: &Config,
         sandbox: &Description,
     ) -> Vec<Arc<Profile>> {
-        if !self.is_empty() && !self.selects(sandbox) && self.images.is_empty() {
+        if !self.is_empty() && !self.selects(sandbox) && self.globs.images.is_empty() {
             return Vec::new();
         }
         let is_unconfigured = self.is_empty() && config.profiles.is_empty();
@@ -102,17 +91,11 @@ impl Selection {
 
     /// Where to look for plain cgroups: the flags' patterns, and the profiles'.
     pub fn cgroup_patterns<'a>(&'a self, config: &'a Config) -> Vec<&'a CgroupGlob> {
-        self.cgroups.iter().chain(config.cgroup_patterns()).collect()
+        self.globs.cgroups.iter().chain(config.cgroup_patterns()).collect()
     }
 
     fn selects(&self, sandbox: &Description) -> bool {
-        let verdicts = [
-            verdict(&self.names, sandbox),
-            verdict(&self.images, sandbox),
-            verdict(&self.labels, sandbox),
-            verdict(&self.cgroups, sandbox),
-        ];
-        self.all || verdicts.contains(&Some(true))
+        self.all || self.globs.holds_in_part(sandbox)
     }
 }
 

@@ -24,11 +24,13 @@ impl Runtime {
     }
 }
 
-/// What the detectors must allow for under a runtime. The default is a workload on the host's own kernel.
+/// What must be allowed for under a runtime. The default is a workload on the host's own kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RuntimeProperties {
     /// The most cores that the runtime uses by itself, while its workload is idle.
     pub idle_cores: f64,
+    /// The most cores that it uses while it has paused its workload by itself, with the cgroup still thawed.
+    pub paused_cores: f64,
     /// Whether bytes are counted at its interfaces, which also carry the network's background traffic.
     pub has_background_traffic: bool,
     /// Goes before the image in a baseline's key, which is stored. An image that uses other amounts of memory, tasks
@@ -41,12 +43,14 @@ impl RuntimeProperties {
     pub fn of(runtime: Option<Runtime>) -> Self {
         match runtime {
             Some(Runtime::Gvisor) => Self {
-                // With systrap, its default platform, an idle gVisor uses some 6% of a core.
+                // With systrap, its default platform, gVisor uses some 6% of a core even when idle or paused.
                 idle_cores: 0.1,
+                paused_cores: 0.25,
                 has_background_traffic: true,
                 baseline_prefix: "gvisor/",
             },
-            Some(Runtime::Microvm) | None => Self::default(),
+            Some(Runtime::Microvm) => Self { paused_cores: 0.01, ..Self::default() },
+            None => Self::default(),
         }
     }
 }

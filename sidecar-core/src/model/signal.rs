@@ -61,6 +61,14 @@ impl Signal {
         matches!(self, Self::Memory | Self::Tasks)
     }
 
+    /// Whether the signal is measured in bytes.
+    pub const fn is_bytes(self) -> bool {
+        matches!(
+            self,
+            Self::BytesIn | Self::BytesOut | Self::DiskRead | Self::DiskWritten | Self::Memory
+        )
+    }
+
     /// Says `value` of this signal in words, such as `1,200 opens a second`.
     pub fn describe(self, value: f64) -> String {
         use super::text::{bytes, number};

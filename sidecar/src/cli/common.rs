@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use sidecar_core::config::{Config, ConfigError, ImageGlob, LabelGlob, NameGlob, Selection};
+use sidecar_core::config::{Config, ConfigError, ImageGlob, LabelGlob, Match, NameGlob, Selection};
 use sidecar_core::model::text::printable;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -63,7 +63,7 @@ pub struct Selectors {
 
 impl From<Selectors> for Selection {
     fn from(Selectors { all, names, images, labels }: Selectors) -> Self {
-        Self { all, names, images, labels, cgroups: Vec::new() }
+        Self { all, globs: Match { names, images, labels, ..Match::default() } }
     }
 }
 

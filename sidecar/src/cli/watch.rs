@@ -40,10 +40,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
-    let rulebook = Rulebook::new(
-        common.load_config()?,
-        Selection { cgroups: args.cgroups, ..args.selectors.into() },
-    )?;
+    let mut selection = Selection::from(args.selectors);
+    selection.globs.cgroups = args.cgroups;
+    let rulebook = Rulebook::new(common.load_config()?, selection)?;
     rulebook.config.missing_files().iter().for_each(|missing| warn(missing));
     let hierarchy = daemon::check_host()?;
     check_cgroups(&hierarchy, &rulebook)?;

@@ -117,9 +117,9 @@ impl Finder {
         let rulebook = self.rulebook.borrow();
         let Rulebook { selection, config, .. } = &**rulebook;
         let by_flag = selection.all
-            || !(selection.names.is_empty()
-                && selection.images.is_empty()
-                && selection.labels.is_empty());
+            || !(selection.globs.names.is_empty()
+                && selection.globs.images.is_empty()
+                && selection.globs.labels.is_empty());
         !self.links.are_unused()
             && (by_flag || !config.engines.is_empty() || !matches_by_cgroup(&rulebook))
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sidecar_core::model::Runtime;
+use sidecar_core::model::{Runtime, RuntimeProperties};
 
 /// The CPU time that a paused runtime may use in one check, on top of its share of the elapsed time.
 const SLACK: Duration = Duration::from_millis(100);
@@ -37,11 +37,7 @@ impl Halt {
     /// Given the cgroup's CPU time, returns whether the pause is still believed.
     pub fn holds(&mut self, now: Instant, cpu: Duration) -> bool {
         let Self::Since { runtime, began, then, cpu: before } = *self else { return false };
-        let share = match runtime {
-            // With systrap, its default platform, a paused gVisor still uses some 6% of a core.
-            Runtime::Gvisor => 0.25,
-            Runtime::Microvm => 0.01,
-        };
+        let share = RuntimeProperties::of(Some(runtime)).paused_cores;
         let span = now.duration_since(then);
         if cpu.saturating_sub(before) > SLACK + span.mul_f64(share) {
             *self = Self::StillActive;

@@ -1,6 +1,6 @@
 //! Huge and odd files get a result or a clear refusal, in 1 GiB of memory.
 
-use sidecar_core::config::Detector;
+use sidecar_core::config::Algorithm;
 
 use crate::backtest;
 
@@ -72,7 +72,7 @@ fn extreme_values_and_times_give_finite_scores() {
             format!("{},{},{},0\n", times(row)[kind], values[row % 6], values[row / 50 % 6])
         };
         let csv = "time,a,b,c\n".to_owned() + &(0..320).map(row).collect::<String>();
-        for detector in Detector::ALL {
+        for detector in Algorithm::ALL {
             let output = backtest(&csv, None, &["--json", "--detector", detector.name()]);
             assert!(output.status.success(), "{detector}: {output:?}");
             for line in String::from_utf8(output.stdout).unwrap().lines() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use sidecar_core::config::{BaselineSettings, Detector};
+use sidecar_core::config::{Algorithm, BaselineSettings};
 use sidecar_core::detect::learned::{Baseline, Learning, Tracker};
 use sidecar_core::model::{Cause, Signal, Tick};
 
@@ -27,7 +27,7 @@ fn csv(rows: &[String]) -> String {
     format!("time,a,b\n{}", rows.concat())
 }
 
-fn scored(csv: &str, train: Option<&str>, detector: Detector) -> Vec<Value> {
+fn scored(csv: &str, train: Option<&str>, detector: Algorithm) -> Vec<Value> {
     let output = backtest(csv, train, &["--json", "--detector", detector.name()]);
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap().lines().map(|line| line.parse().unwrap()).collect()
@@ -41,7 +41,7 @@ fn highest(scored: &[Value]) -> usize {
 #[test]
 fn each_detector_finds_a_spike_names_its_column_and_uses_no_later_row() {
     let rows = rows(420, 400, 20.0);
-    for &detector in Detector::ALL {
+    for &detector in Algorithm::ALL {
         let whole = scored(&csv(&rows), None, detector);
         assert_eq!(whole.len(), 420);
         let peak = highest(&whole);
@@ -58,8 +58,8 @@ fn training_rows_count_as_earlier_rows_whatever_their_column_order() {
     let rows = rows(300, 250, 3.0);
     let swap = |row: &String| row.trim().split(',').rev().collect::<Vec<_>>().join(",") + "\n";
     let train = format!("B,A,time\n{}", rows[..200].iter().map(swap).collect::<String>());
-    let whole = scored(&csv(&rows), None, Detector::Pattern);
-    assert_eq!(scored(&csv(&rows[200..]), Some(&train), Detector::Pattern), whole[200..]);
+    let whole = scored(&csv(&rows), None, Algorithm::Pattern);
+    assert_eq!(scored(&csv(&rows[200..]), Some(&train), Algorithm::Pattern), whole[200..]);
 
     let refused = backtest(&csv(&rows), Some("a\n1\n2\n"), &[]);
     assert_eq!(refused.status.code(), Some(2));
@@ -71,10 +71,10 @@ fn training_rows_count_as_earlier_rows_whatever_their_column_order() {
 #[test]
 fn a_file_with_the_newest_row_first_is_scored_from_the_oldest() {
     let mut rows = rows(200, 150, 3.0);
-    let mut forwards = scored(&csv(&rows), None, Detector::Pattern);
+    let mut forwards = scored(&csv(&rows), None, Algorithm::Pattern);
     rows.reverse();
     forwards.reverse();
-    assert_eq!(scored(&csv(&rows), None, Detector::Pattern), forwards);
+    assert_eq!(scored(&csv(&rows), None, Algorithm::Pattern), forwards);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_daily_job_at_the_wrong_hour_stands_out() {
         )
     };
     let csv = format!("time,load\n{}", (0..528).map(&mut row).collect::<String>());
-    assert!(highest(&scored(&csv, None, Detector::Pattern)[200..]) >= 280);
+    assert!(highest(&scored(&csv, None, Algorithm::Pattern)[200..]) >= 280);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn the_default_score_is_the_one_in_a_live_alert() {
     }
     let [finding] = &findings[..] else { panic!("{findings:?}") };
     let Cause::Signal { score, .. } = finding.cause else { panic!("{finding:?}") };
-    let last = &scored(&csv, None, Detector::Pattern)[150];
+    let last = &scored(&csv, None, Algorithm::Pattern)[150];
     assert!((last["anomaly_score"].as_f64().unwrap() - score).abs() < 1e-6, "{last} {score}");
     assert_eq!(last["level"], finding.level.name());
 }
@@ -123,7 +123,7 @@ fn extreme_constant_and_missing_values_give_finite_scores() {
         )
     };
     let csv = format!("a,b,c,d\n{}", (0..300).map(row).collect::<String>());
-    for &detector in Detector::ALL {
+    for &detector in Algorithm::ALL {
         assert!(
             scored(&csv, None, detector).iter().all(|row| row["anomaly_score"].is_f64()),
             "{detector}"

@@ -81,11 +81,12 @@ fn the_first_match_wins_and_no_match_takes_only_its_label() {
 #[test]
 fn with_selectors_only_the_selected_are_watched() {
     let config = config("profile = [{ name = 'a', match.names = 'a*' }]");
-    let selection = Selection {
+    let globs = Match {
         names: vec!["a1".parse().unwrap()],
         labels: vec!["k=v".parse().unwrap()],
-        ..Selection::default()
+        ..Match::default()
     };
+    let selection = Selection { all: false, globs };
     let sandboxes =
         [container("a1", "i", &[]), container("a2", "i", &[]), container("b", "i", &[("k", "v")])];
     assert_eq!(

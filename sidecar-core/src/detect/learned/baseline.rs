@@ -6,7 +6,7 @@ use super::models::{self, Models, Reservoir, Training};
 use super::novelty::{Known, NoveltySets, Thing, ThingKind};
 use super::rates::{Band, Rates, TickInput};
 use super::{Tracker, signals, wording};
-use crate::config::{BaselineSettings, Detector};
+use crate::config::{Algorithm, BaselineSettings};
 use crate::model::{Finding, Level, Signal, Tick};
 
 /// The fewest seconds in a row that a trained model must find unusual.
@@ -155,7 +155,7 @@ impl Baseline {
         seconds: f64,
         values: &[f64; Signal::COUNT],
     ) -> Option<Finding> {
-        if !settings.detectors.contains(&Detector::Pattern) {
+        if !settings.detectors.contains(&Algorithm::Pattern) {
             return None;
         }
         let result = tracker.extend_pattern(seconds, values)?;

@@ -8,7 +8,7 @@ use super::rates::{Averages, ColumnKind, Rates, TickInput};
 use super::signals::{self, LARGEST};
 use super::tracker::Episode;
 use crate::config::units::Span;
-use crate::config::{BaselineSettings, Detector};
+use crate::config::{Algorithm, BaselineSettings};
 use crate::model::{Level, Signal};
 
 /// The rows after which the rate detectors are warm.
@@ -51,13 +51,13 @@ enum ScorerState {
 
 impl Scorer {
     /// A scorer for columns of these names. One that is named like a signal gets that signal's floor.
-    pub fn new(detector: Detector, names: &[String]) -> Self {
+    pub fn new(detector: Algorithm, names: &[String]) -> Self {
         let state = match detector {
-            Detector::Pattern => ScorerState::Pattern(PatternModel::default()),
-            Detector::ZScore | Detector::MovingAverage => {
+            Algorithm::Pattern => ScorerState::Pattern(PatternModel::default()),
+            Algorithm::ZScore | Algorithm::MovingAverage => {
                 ScorerState::Rates(vec![(0, None); names.len()])
             }
-            Detector::IsolationForest | Detector::Autoencoder => ScorerState::Trained {
+            Algorithm::IsolationForest | Algorithm::Autoencoder => ScorerState::Trained {
                 reservoir: Reservoir::default(),
                 models: Models::default(),
                 run: 0,
@@ -169,7 +169,7 @@ fn rate(
     });
     let level = step(column, size, warm).map(|departure| departure.level);
     let (rates, averages) = column;
-    let score = if settings.detectors == [Detector::ZScore] {
+    let score = if settings.detectors == [Algorithm::ZScore] {
         averages.score(0)
     } else {
         averages.average_score(rates, 0)

@@ -6,7 +6,7 @@ use super::models::ModelScore;
 use super::novelty::Thing;
 use super::pattern::{PatternScore, ROW_SECONDS};
 use super::rates::Departure;
-use crate::config::Detector;
+use crate::config::Algorithm;
 use crate::model::text::{abridged, bytes, number, span};
 use crate::model::{Cause, Evidence, Finding, Level, Signal};
 
@@ -55,10 +55,9 @@ impl SignalFormat {
 
 /// A value of the signal with no words, such as `1.5 GiB` or `40%`.
 pub fn amount(signal: Signal, value: f64) -> String {
-    use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
     match signal {
-        BytesIn | BytesOut | DiskRead | DiskWritten | Memory => bytes(value),
-        Cpu => format!("{}%", number(value * 100.0)),
+        _ if signal.is_bytes() => bytes(value),
+        Signal::Cpu => format!("{}%", number(value * 100.0)),
         _ => number(value),
     }
 }
@@ -70,7 +69,7 @@ fn lasting(seconds: f64) -> String {
 pub fn departure(departure: &Departure) -> Finding {
     let &Departure { level, value, mean, threshold, score, seconds, .. } = departure;
     let signal = Signal::ALL[departure.column];
-    let detector = if departure.window == 0 { Detector::ZScore } else { Detector::MovingAverage };
+    let detector = if departure.window == 0 { Algorithm::ZScore } else { Algorithm::MovingAverage };
     let format = SignalFormat::new(signal, value);
     let most = if mean == 0.0 { "or at most" } else { "and at most" };
     let detector = detector.to_string();
@@ -85,7 +84,7 @@ pub fn broken_pattern(result: &PatternScore, level: Level) -> Finding {
     let &PatternScore { value, level_before, score, .. } = result;
     let signal = Signal::ALL[result.column];
     let format = SignalFormat::new(signal, value);
-    let detector = Detector::Pattern.to_string();
+    let detector = Algorithm::Pattern.to_string();
     let cause = Cause::Signal { signal, detector, value, expected: level_before, score };
     let seen = format!(
         "{} for {}, unlike anything in its own past",

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sidecar_core::config::Detector;
+use sidecar_core::config::Algorithm;
 use sidecar_core::model::Level;
 use sidecar_core::model::text::printable;
 
@@ -22,7 +22,7 @@ pub struct Args {
     train: Option<PathBuf>,
     /// One of pattern, zscore, moving_average, isolation_forest, autoencoder
     #[arg(long, value_name = "NAME", default_value = "pattern")]
-    detector: Detector,
+    detector: Algorithm,
     /// The decimal mark, point or comma, where the numbers leave it open
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,

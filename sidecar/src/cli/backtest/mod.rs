@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use number::Decimal;
-use sidecar_core::config::Detector;
+use sidecar_core::config::Algorithm;
 use sidecar_core::detect::learned::{Score, Scorer};
 pub use table::Table;
 
@@ -46,7 +46,11 @@ impl Fault {
 }
 
 /// The score of each row of `table`, in the file's order, each from the rows of `train` and the rows earlier in time.
-pub fn score(table: &Table, train: Option<Table>, detector: Detector) -> Result<Vec<Score>, Error> {
+pub fn score(
+    table: &Table,
+    train: Option<Table>,
+    detector: Algorithm,
+) -> Result<Vec<Score>, Error> {
     let mut scorer = Scorer::new(detector, &table.names);
     let mut step = RowInterval::default();
     let mut push = |table: &Table, metrics: &[usize], row: usize| {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use forest::Forest;
 use statrs::statistics::{Data, OrderStatistics, Statistics};
 
-use crate::config::Detector;
+use crate::config::Algorithm;
 
 /// The rows that are kept, and the fewest that are worth training on.
 const KEPT: usize = 2048;
@@ -33,7 +33,7 @@ pub struct Reservoir {
     rows: Vec<Vec<f32>>,
     offered: u64,
     due_at: u64,
-    trained: Vec<Detector>,
+    trained: Vec<Algorithm>,
     random: Rng,
 }
 
@@ -67,7 +67,7 @@ impl Reservoir {
     /// No column's standard deviation is taken to be less than `least_deviation`.
     pub fn training_due(
         &mut self,
-        detectors: &[Detector],
+        detectors: &[Algorithm],
         least_deviation: f64,
     ) -> Option<Training> {
         let wanted = || detectors.iter().copied().filter(|&detector| is_trained(detector));
@@ -83,15 +83,15 @@ impl Reservoir {
 }
 
 /// Whether the detector needs [`Models`].
-pub fn is_trained(detector: Detector) -> bool {
-    matches!(detector, Detector::IsolationForest | Detector::Autoencoder)
+pub fn is_trained(detector: Algorithm) -> bool {
+    matches!(detector, Algorithm::IsolationForest | Algorithm::Autoencoder)
 }
 
 /// A training that is due. It owns all that it needs, so it can run on any thread, and always gives the same models.
 #[derive(Clone, Debug)]
 pub struct Training {
     rows: Vec<Vec<f32>>,
-    detectors: Vec<Detector>,
+    detectors: Vec<Algorithm>,
     least_deviation: f64,
     seed: u64,
 }
@@ -112,7 +112,7 @@ impl Training {
         let mut random = Rng::with_seed(self.seed);
         for detector in self.detectors {
             let model = match detector {
-                Detector::IsolationForest => Model::Forest(Forest::train(&rows, &mut random)),
+                Algorithm::IsolationForest => Model::Forest(Forest::train(&rows, &mut random)),
                 _ => Model::Autoencoder(Autoencoder::train(&rows, &mut random).into()),
             };
             let mut unused = vec![0.0; models.scales.len()];
@@ -147,7 +147,7 @@ impl Model {
 /// One model's result for a row.
 #[derive(Clone, Debug)]
 pub struct ModelScore {
-    pub detector: Detector,
+    pub detector: Algorithm,
     pub score: f64,
     /// Whether the score is clearly beyond those of the rows trained on.
     pub unusual: bool,
@@ -160,14 +160,14 @@ pub struct ModelScore {
 pub struct Models {
     /// Each column's mean and standard deviation.
     scales: Vec<(f64, f64)>,
-    each: Vec<(Detector, Model, f32)>,
+    each: Vec<(Algorithm, Model, f32)>,
 }
 
 impl Models {
     /// Scores `row` with each of `detectors` that has been trained.
-    pub(super) fn evaluate(&self, row: &[f64], detectors: &[Detector]) -> Vec<ModelScore> {
+    pub(super) fn evaluate(&self, row: &[f64], detectors: &[Algorithm]) -> Vec<ModelScore> {
         let row = self.standard(row.iter().copied());
-        let scored = |(detector, model, threshold): &(Detector, Model, f32)| {
+        let scored = |(detector, model, threshold): &(Algorithm, Model, f32)| {
             let mut blame = vec![0.0; row.len()];
             let score = model.score(&row, &mut blame);
             let mut order: Vec<usize> = (0..row.len()).collect();

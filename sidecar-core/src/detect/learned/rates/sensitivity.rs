@@ -4,7 +4,7 @@ use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::column::{ColumnKind, WINDOWS};
 use super::distribution::Shape;
-use crate::config::{BaselineSettings, Detector};
+use crate::config::{Algorithm, BaselineSettings};
 use crate::model::Signal;
 
 const DAY: f64 = 86_400.0;
@@ -88,7 +88,7 @@ impl Sensitivity {
             steady[level] * (wide / steady[level]).powf(width)
         });
         let needed = std::array::from_fn(|window| {
-            let detector = if window == 0 { Detector::ZScore } else { Detector::MovingAverage };
+            let detector = if window == 0 { Algorithm::ZScore } else { Algorithm::MovingAverage };
             if !settings.detectors.contains(&detector) {
                 return [u32::MAX; 3];
             }

@@ -24,13 +24,10 @@ pub fn condition(one: &SandboxStatus) -> Line<'static> {
 
 /// A value of `signal`, in at most nine columns.
 pub fn amount(signal: Signal, value: Option<f64>) -> String {
-    use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
     match (signal, value) {
         (_, None) => "-".into(),
-        (Cpu, Some(cores)) => format!("{:.0}%", cores * 100.0),
-        (BytesIn | BytesOut | DiskRead | DiskWritten | Memory, Some(bytes)) => {
-            text::bytes(bytes.round())
-        }
+        (Signal::Cpu, Some(cores)) => format!("{:.0}%", cores * 100.0),
+        (_, Some(bytes)) if signal.is_bytes() => text::bytes(bytes.round()),
         (_, Some(count @ 9_999_999.0..)) => format!("{}M", text::number(count / 1e6)),
         (_, Some(count)) => text::number(count),
     }

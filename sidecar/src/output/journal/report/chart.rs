@@ -89,16 +89,15 @@ impl Chart {
     }
 
     fn new(alert: &AlertRecord) -> Option<Self> {
-        use Signal::{BytesIn, BytesOut, Cpu, DiskRead, DiskWritten, Memory};
         let Cause::Signal { signal, expected, .. } = alert.cause else { return None };
         let history = alert.history.as_ref()?;
         let values = &history.values;
         let (peak_at, &peak) = values.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
-        let is_size = matches!(signal, BytesIn | BytesOut | DiskRead | DiskWritten | Memory);
+        let is_size = signal.is_bytes();
         let scale = Scale::new(history, peak, if is_size { 16.0 } else { 10.0 });
         let on_axis = |value: f64| {
             let label = match signal {
-                Cpu => format!("{}%", number(value * 100.0)),
+                Signal::Cpu => format!("{}%", number(value * 100.0)),
                 _ if is_size => bytes(value),
                 _ => number(value),
             };
