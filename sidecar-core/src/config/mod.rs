@@ -68,8 +68,7 @@ impl Config {
 
     /// Checks `text`. Errors and warnings name it as `file_name`.
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
-        let config = read::config(text, file_name).map_err(|problem| problem.in_file(file_name))?;
-        Ok(Self { text: read::file::tidy(text).into(), ..config })
+        read::config(text, file_name).map_err(|problem| problem.in_file(file_name))
     }
 
     /// The profile called `name`.

@@ -95,31 +95,18 @@ impl Target {
     }
 }
 
-/// Where a file must lie to hit a rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Scope {
-    /// Anywhere.
-    #[default]
-    Anywhere,
-    /// In a work folder.
-    Work,
-    /// Outside every work folder.
-    OutsideWork,
-    /// Outside every work folder, on a folder of the host that is mounted in the sandbox.
-    HostMount,
-}
-
-impl Scope {
-    /// Every scope.
-    pub const ALL: [Self; 4] = [Self::Anywhere, Self::Work, Self::OutsideWork, Self::HostMount];
-
-    /// Its spelling in the config.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Anywhere => "anywhere",
-            Self::Work => "work",
-            Self::OutsideWork => "outside_work",
-            Self::HostMount => "host_mount",
-        }
+crate::model::named! {
+    /// Where a file must lie to hit a rule.
+    #[derive(Default)]
+    pub enum Scope {
+        /// Anywhere.
+        #[default]
+        Anywhere = "anywhere",
+        /// In a work folder.
+        Work = "work",
+        /// Outside every work folder.
+        OutsideWork = "outside_work",
+        /// Outside every work folder, on a folder of the host that is mounted in the sandbox.
+        HostMount = "host_mount",
     }
 }

@@ -18,19 +18,7 @@ use crate::policy::Rulebook;
 #[allow(unused_variables, reason = "the default bodies do nothing")]
 pub trait Detector: Send {
     /// Takes an input, and returns what it finds.
-    fn observe(&mut self, input: Input<'_>, context: &Context<'_>) -> Vec<Finding> {
-        Vec::new()
-    }
-
-    /// Like [`Self::observe`], for a detector that reads or updates the baseline, which other sandboxes share.
-    fn observe_with_baseline(
-        &mut self,
-        input: Input<'_>,
-        context: &Context<'_>,
-        baseline: &mut Baseline,
-    ) -> Vec<Finding> {
-        Vec::new()
-    }
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding>;
 
     /// Monitoring of the sandbox has begun.
     fn started(&mut self, arrival: &Arrival) {}
@@ -64,7 +52,7 @@ pub trait Detector: Send {
     fn ceilings(&self, profile: &Profile, room: &Room, ceilings: &mut Ceilings) {}
 }
 
-/// What a detector may read about its sandbox.
+/// What a detector may read about its sandbox, and the baseline that it may update.
 pub struct Context<'a> {
     /// When the input happened.
     pub now: Moment,
@@ -76,6 +64,8 @@ pub struct Context<'a> {
     pub resources: &'a Resources,
     /// Set from the sandbox's last sample on.
     pub has_ended: bool,
+    /// It is shared with the other sandboxes of the profile and image.
+    pub baseline: &'a mut Baseline,
     pub learning: Learning,
     pub rulebook: &'a Rulebook,
     /// The deduplicated findings of about the last minute.

@@ -24,8 +24,6 @@ pub enum Input<'a> {
     CeilingPassed { signal: Signal, value: u64, process: Option<&'a Process> },
     /// The probes saw a general-purpose tool send the credential in `file`.
     Exfiltrated { event: &'a Event, file: &'a FilePath, critical: bool },
-    /// A syscall that is in no earlier sample.
-    NewSyscall(Syscall),
     /// Each syscall in a sample.
     Syscall(Syscall),
     /// About a second in which the sandbox ran and was not contained.

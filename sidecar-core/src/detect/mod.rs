@@ -8,9 +8,7 @@ mod detector;
 mod detectors;
 mod input;
 pub mod learned;
-mod set;
 
-pub(crate) use detector::{Context, DetectorStatus, ProfileChange, SavedState};
-pub(crate) use detectors::EXFILTRATION;
+pub(crate) use detector::{Ceilings, Context, Detector, DetectorStatus, ProfileChange, SavedState};
+pub(crate) use detectors::{EXFILTRATION, all_detectors};
 pub(crate) use input::{Hit, Input};
-pub(crate) use set::DetectorSet;

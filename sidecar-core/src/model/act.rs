@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+pub use sidecar_common::policy::FileOp;
 
 super::named! {
     /// An event type that a rule can match.

@@ -2,7 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Enforcement, FileOp, FilePath, Level, Process, Signal};
+use super::{Endpoint, Enforcement, FileOp, FilePath, Process, Signal};
+
+super::named! {
+    /// How bad a finding is, from least to most.
+    pub enum Level {
+        /// Slightly off: logged.
+        Info = "info",
+        /// Clearly off: logged, and worth a person's look.
+        Warning = "warning",
+        /// Out of control: the breaker trips.
+        Critical = "critical",
+    }
+}
 
 /// One piece of evidence against a sandbox.
 ///
@@ -98,16 +110,11 @@ pub enum Cause {
 
 impl From<&str> for Cause {
     fn from(name: &str) -> Self {
-        Self::rule(name)
+        Self::Rule { rule: name.into() }
     }
 }
 
 impl Cause {
-    /// The cause called `name`.
-    pub fn rule(name: impl Into<String>) -> Self {
-        Self::Rule { rule: name.into() }
-    }
-
     /// The name of the rule or the signal.
     pub fn name(&self) -> &str {
         match self {

@@ -6,12 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-pub use sidecar_common::policy::FileOp;
 
 use super::syscall::Syscall;
 use super::{
-    Coverage, Description, DnsRecord, Endpoint, Enforcement, FilePath, FlowRecord, GapRecord,
-    Process, Resources, RunState, Signal,
+    Coverage, Description, DnsRecord, Endpoint, Enforcement, FileOp, FilePath, FlowRecord,
+    GapRecord, Process, Resources, RunState, Signal,
 };
 
 /// One input to the pipeline about a sandbox.

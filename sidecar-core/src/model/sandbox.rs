@@ -14,6 +14,7 @@ pub struct CgroupId(pub u64);
 
 super::named! {
     /// What runs a sandbox.
+    #[derive(Default)]
     pub enum EngineKind {
         /// A Docker engine.
         Docker = "docker",
@@ -24,14 +25,8 @@ super::named! {
         /// A Firecracker process.
         Firecracker = "firecracker",
         /// Nothing but the kernel: a plain cgroup.
+        #[default]
         Cgroup = "cgroup",
-    }
-}
-
-#[allow(clippy::derivable_impls, reason = "the enum comes from a macro")]
-impl Default for EngineKind {
-    fn default() -> Self {
-        Self::Cgroup
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::brake::Brake;
-use super::progress::{LearningProgress, Stall};
+use super::progress::LearningProgress;
 use crate::config::Profile;
 use crate::detect::learned::{Baseline, BaselineKey, Training};
-use crate::model::{Description, Moment, RuntimeProperties};
+use crate::model::{Description, RuntimeProperties};
 
 /// Past this many baselines, a new image shares its profile's.
 const MAX_BASELINES: usize = 512;
@@ -61,14 +61,8 @@ impl Baselines {
         &mut self.entry(key).baseline
     }
 
-    /// The baseline of `key`.
-    pub fn get(&self, key: &BaselineKey) -> Option<&Baseline> {
-        self.0.get(key).map(|entry| &entry.baseline)
-    }
-
-    /// Why the baseline of `key` is not learning, if it is stalled.
-    pub(super) fn stall(&self, key: &BaselineKey, now: Moment) -> Option<Stall> {
-        self.0.get(key)?.progress.stall(now)
+    pub(super) fn get(&self, key: &BaselineKey) -> Option<&BaselineEntry> {
+        self.0.get(key)
     }
 
     /// Every baseline.
@@ -92,10 +86,5 @@ impl Baselines {
             Some((key.clone(), job))
         };
         self.0.iter_mut().filter_map(due).collect()
-    }
-
-    /// Whether the baseline of `key` is disarmed, so that its rate alerts trip no breaker.
-    pub fn is_braked(&self, key: &BaselineKey, now: Moment) -> bool {
-        self.0.get(key).is_some_and(|entry| entry.brake.is_applied(now))
     }
 }

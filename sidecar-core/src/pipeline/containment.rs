@@ -39,7 +39,7 @@ impl Contained {
 
 /// One sandbox's breaker, and what decides whether an alert trips it.
 pub struct Containment {
-    breaker: Breaker,
+    pub breaker: Breaker,
     dry_run: bool,
     /// When a dry run last logged what it would have done.
     last_dry_run: Option<Moment>,
@@ -66,14 +66,6 @@ impl Containment {
             had_trouble: false,
             stray_cuts: 0,
         }
-    }
-
-    pub fn breaker(&self) -> &Breaker {
-        &self.breaker
-    }
-
-    pub fn breaker_mut(&mut self) -> &mut Breaker {
-        &mut self.breaker
     }
 
     pub fn is_open(&self) -> bool {
@@ -121,7 +113,7 @@ impl Containment {
         outbox: &mut Outbox,
     ) {
         let now = alert.time;
-        outbox.mark_tripped(sandbox.cgroup);
+        outbox.tripped.insert(sandbox.cgroup);
         let action = match self.action(sandbox) {
             Ok(action) => action,
             Err(why_not) => {

@@ -74,7 +74,7 @@ impl TrafficByHost {
         let rank = |host: &HostSums| {
             let pairs = host.sums.as_flattened().iter().zip(leads.as_flattened());
             let shares = pairs.map(|(sum, lead)| sum / lead);
-            // TrafficByHost that tie, as in a scan, must not push out the one that leads in bytes.
+            // Hosts that tie, as in a scan, must not push out the one that leads in bytes.
             shares.map(|share| share * share).sum::<f64>()
         };
         let mut hosts: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();

@@ -6,31 +6,18 @@ use crate::config::{Profile, Rule, Scope};
 use crate::model::{Event, Level, Metadata, Moment};
 use crate::policy::{Evaluator, Rulebook};
 
-/// Matches the events that the probes did not evaluate. Few sandboxes have any, so its counters are made on first use.
-#[derive(Default)]
-pub struct UserSpaceMatcher(Option<Evaluator>);
-
-impl UserSpaceMatcher {
-    /// The indexes, among the profile's rules, of those that `event` fires.
-    pub fn evaluate(
-        &mut self,
-        event: &Event,
-        sandbox: &Sandbox,
-        rulebook: &Rulebook,
-        now: Moment,
-    ) -> Vec<usize> {
-        let Sandbox { profile, metadata, coverage, .. } = sandbox;
-        let fired =
-            self.0.get_or_insert_default().evaluate(rulebook, profile, metadata, now, event);
-        let applies = |rule: &Rule| shortfall(rule, coverage) != Some(Shortfall::CannotApply);
-        fired.filter(|&index| applies(&profile.rules[index])).collect()
-    }
-
-    pub fn reset_counts(&self) {
-        if let Some(evaluator) = &self.0 {
-            evaluator.reset_counts();
-        }
-    }
+/// Matches an event that the probes did not evaluate. Returns the indexes of the profile's rules that it fires.
+pub fn evaluate(
+    evaluator: &mut Evaluator,
+    event: &Event,
+    sandbox: &Sandbox,
+    rulebook: &Rulebook,
+    now: Moment,
+) -> Vec<usize> {
+    let Sandbox { profile, metadata, coverage, .. } = sandbox;
+    let fired = evaluator.evaluate(rulebook, profile, metadata, now, event);
+    let applies = |rule: &Rule| shortfall(rule, coverage) != Some(Shortfall::CannotApply);
+    fired.filter(|&index| applies(&profile.rules[index])).collect()
 }
 
 /// A hit from the probes, corrected for what they could not know.

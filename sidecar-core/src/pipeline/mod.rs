@@ -39,7 +39,6 @@ use sandbox::Sandbox;
 pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 
 use crate::breaker::{Breaker, Order, Trip};
-use crate::detect::DetectorSet;
 use crate::detect::learned::{Baseline, BaselineKey};
 use crate::model::{Arrival, CgroupId, Moment, Observation, Outcome, Report, RunState, SandboxRef};
 use crate::policy::Rulebook;
@@ -76,7 +75,7 @@ impl Pipeline {
     /// The sandboxes that have had a critical alert or been cut off since the last call. A paused sandbox's flows do
     /// not end, so what they have carried should be logged now.
     pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
-        self.shared.outbox.take_tripped()
+        std::mem::take(&mut self.shared.outbox.tripped)
     }
 
     /// The baselines.
@@ -97,7 +96,7 @@ impl Pipeline {
                 self.dormant.add(contained);
             }
             self.monitors.remove(&cgroup);
-            self.shared.outbox.unmark_tripped(cgroup);
+            self.shared.outbox.tripped.remove(&cgroup);
         }
     }
 
@@ -117,7 +116,7 @@ impl Pipeline {
         let containment = Containment::new(earlier.map(|earlier| earlier.trip), self.dry_run, now);
         let baseline = self.shared.baselines.key_for(&profile, description);
         let sandbox = Sandbox::new(cgroup, arrival, profile, baseline);
-        self.monitors.insert(cgroup, Monitor::new(sandbox, DetectorSet::new(arrival), containment));
+        self.monitors.insert(cgroup, Monitor::new(sandbox, containment));
         // The kernel numbers cgroups in the order in which they are made.
         let runs = self.monitors.values_mut().filter(|monitor| is_same(monitor));
         runs.rev().skip(1).for_each(Monitor::supersede);

@@ -39,7 +39,7 @@ pub enum Effect {
 pub struct Outbox {
     effects: Vec<Effect>,
     /// The sandboxes whose open flows should be logged.
-    tripped: BTreeSet<CgroupId>,
+    pub tripped: BTreeSet<CgroupId>,
     last_alert: AlertId,
 }
 
@@ -73,17 +73,5 @@ impl Outbox {
     pub fn next_alert_id(&mut self) -> AlertId {
         self.last_alert.0 += 1;
         self.last_alert
-    }
-
-    pub fn mark_tripped(&mut self, cgroup: CgroupId) {
-        self.tripped.insert(cgroup);
-    }
-
-    pub fn unmark_tripped(&mut self, cgroup: CgroupId) {
-        self.tripped.remove(&cgroup);
-    }
-
-    pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
-        std::mem::take(&mut self.tripped)
     }
 }

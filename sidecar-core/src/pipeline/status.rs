@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::baselines::Baselines;
+use super::baselines::{BaselineEntry, Baselines};
 use super::containment::Contained;
 use super::coverage::{Shortfall, shortfall};
 use super::monitor::Monitor;
@@ -149,10 +149,10 @@ pub fn of_monitored(
 ) -> SandboxStatus {
     let (sandbox, usage, breaker) = (monitor.sandbox(), monitor.usage(), monitor.breaker());
     let detectors = monitor.detector_status();
-    let baseline = baselines.get(&sandbox.baseline);
+    let entry = baselines.get(&sandbox.baseline);
     let mut signals = BTreeMap::new();
     for (signal, value) in usage.readings().iter() {
-        let band = baseline.and_then(|baseline| baseline.band(signal));
+        let band = entry.and_then(|entry| entry.baseline.band(signal));
         let status = SignalStatus {
             value,
             expected: band.map(|band| band.mean),
@@ -214,7 +214,7 @@ pub fn of_baseline(
     now: Moment,
 ) -> Option<BaselineStatus> {
     let settings = config.profile(&key.profile).map(|profile| profile.baseline.clone());
-    let baseline = baselines.get(key)?;
+    let BaselineEntry { baseline, brake, progress, .. } = baselines.get(key)?;
     let warmth = baseline.warmth(&settings.unwrap_or_default());
     Some(BaselineStatus {
         profile: key.profile.clone(),
@@ -222,8 +222,8 @@ pub fn of_baseline(
         warm: warmth.is_warm(),
         learned: warmth.learned.as_secs_f64(),
         warmup: warmth.needed.as_secs_f64(),
-        disarmed: baselines.is_braked(key, now),
-        stalled: baselines.stall(key, now),
+        disarmed: brake.is_applied(now),
+        stalled: progress.stall(now),
         full: baseline.full_kinds().collect(),
     })
 }

@@ -29,7 +29,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Adds a sample's signals, and returns their rates.
+    /// Adds a sample's signals and syscalls, and returns the signals' rates.
     ///
     /// A zero-length sample gives none: it only sets the starting counters of a sandbox that is older than the daemon.
     pub fn add_sample(&mut self, sample: &Sample, sandbox: &Sandbox) -> Option<Tick> {
@@ -44,6 +44,9 @@ impl Usage {
         let seconds = sample.span.as_secs_f64().max(if sandbox.has_ended { 1.0 } else { 0.0 });
         self.opens.seen += sample.opens_seen;
         self.opens.dropped += sample.opens_dropped;
+        for &(call, count) in &sample.calls {
+            *self.calls.entry(call).or_default() += u64::from(count);
+        }
         self.readings = Readings::default();
         for (signal, amount) in amounts(sample, &before, from_zero, sees_calls).iter() {
             let total = self.totals.entry(signal).or_default();
@@ -56,14 +59,6 @@ impl Usage {
             }
         }
         Some(Tick { span: Duration::from_secs_f64(seconds), readings: self.readings })
-    }
-
-    /// Counts uses of a syscall, and returns whether they are its first.
-    pub fn add_calls(&mut self, call: Syscall, count: u32) -> bool {
-        let total = self.calls.entry(call).or_default();
-        let is_first = *total == 0;
-        *total += u64::from(count);
-        is_first
     }
 
     /// What the cgroup said at the last sample.

@@ -33,7 +33,7 @@ fn neither_a_runaway_nor_its_lead_up_is_learned() {
     let mut bench = Bench::steady("", 18, 1);
     let before = bench.baseline.band(Opens).unwrap();
     for _ in 0..50 {
-        let mut tracker = Tracker::new();
+        let mut tracker = Tracker::default();
         assert_eq!(bench.track(&mut tracker, 20, |_, _| looping(100.0)).trip().0, 4);
         bench.track(&mut tracker, 200, steady);
     }
@@ -47,12 +47,12 @@ fn nothing_is_learned_while_a_rule_is_alerting() {
     bench.learning = Learning::Suspended;
     bench.run(1000, steady);
     assert_eq!(bench.baseline.band(Opens), None);
-    assert_eq!(bench.baseline.warmth(&bench.settings).fraction(), 0.0);
+    assert_eq!(bench.baseline.warmth(&bench.settings).learned.as_nanos(), 0);
 }
 
 #[test]
 fn a_resumed_runaway_trips_again_unless_it_was_accepted() {
-    let (mut bench, mut tracker) = (Bench::steady("", 100, 3), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::steady("", 100, 3), Tracker::default());
     let mut trips = |bench: &mut Bench, pace, accept| {
         let findings = bench.track(&mut tracker, 400, |_, _| looping(pace));
         tracker.resumed();
@@ -97,7 +97,7 @@ fn a_smaller_budget_of_false_alerts_raises_the_thresholds() {
 
 #[test]
 fn history_and_score_show_the_departure() {
-    let (mut bench, mut tracker) = (Bench::steady("", 100, 7), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::steady("", 100, 7), Tracker::default());
     bench.track(&mut tracker, 102, |number, _| looping(if number > 100 { 10.0 } else { 1.0 }));
     let history = tracker.history(Opens, bench.baseline.band(Opens));
     assert_eq!(history.values[57..], [50.0, 500.0, 500.0]);

@@ -79,7 +79,7 @@ fn endpoints_go_by_name_and_lose_ports_that_the_kernel_picked() {
 
 #[test]
 fn repeated_work_stops_the_baseline_growing() {
-    let (mut bench, mut tracker) = (Bench::new("", 0), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::new("", 0), Tracker::default());
     let mut new = Vec::new();
     for _ in 0..1000 {
         let (pid, hash) = (bench.random.u32(..), bench.random.u64(1 << 60..));
@@ -96,10 +96,10 @@ fn repeated_work_stops_the_baseline_growing() {
 
 #[test]
 fn novelty_is_info_once_warm_and_only_a_few_at_a_time() {
-    let cold = meet(&mut Bench::new("", 0), &mut Tracker::new(), Thing::Program("/bin/nc"));
+    let cold = meet(&mut Bench::new("", 0), &mut Tracker::default(), Thing::Program("/bin/nc"));
     assert_eq!(cold, NoveltyCheck { new: true, finding: None });
 
-    let (mut bench, mut tracker) = (Bench::steady("", 18, 1), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::steady("", 18, 1), Tracker::default());
     let finding = meet(&mut bench, &mut tracker, Thing::Program("/bin/nc")).finding.unwrap();
     assert_eq!((finding.level, finding.cause.name()), (Level::Info, "novelty.program"));
     assert_eq!(meet(&mut bench, &mut tracker, Thing::Program("/bin/nc")), NoveltyCheck::default());
@@ -110,7 +110,7 @@ fn novelty_is_info_once_warm_and_only_a_few_at_a_time() {
 
 #[test]
 fn what_an_alerting_sandbox_meets_is_learned_only_if_accepted() {
-    let (mut bench, mut tracker) = (Bench::steady("", 18, 2), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::steady("", 18, 2), Tracker::default());
     let thing = Thing::Deleted("/data/a");
     bench.learning = Learning::Suspended;
     assert!(meet(&mut bench, &mut tracker, thing).finding.is_some());
@@ -121,7 +121,7 @@ fn what_an_alerting_sandbox_meets_is_learned_only_if_accepted() {
 
 #[test]
 fn a_full_set_says_so() {
-    let (mut bench, mut tracker) = (Bench::new("", 3), Tracker::new());
+    let (mut bench, mut tracker) = (Bench::new("", 3), Tracker::default());
     for number in 0..20_000 {
         meet(&mut bench, &mut tracker, Thing::Name(&word(number)));
     }
@@ -133,7 +133,7 @@ fn a_full_set_says_so() {
 #[test]
 fn novelty_adds_weight_to_a_rate() {
     let warnings = |novel: bool| {
-        let (mut bench, mut tracker) = (Bench::steady("", 100, 4), Tracker::new());
+        let (mut bench, mut tracker) = (Bench::steady("", 100, 4), Tracker::default());
         let just_under = bench.baseline.band(Opens).unwrap().warning * 0.9;
         if novel {
             meet(&mut bench, &mut tracker, Thing::Program("/bin/nc"));

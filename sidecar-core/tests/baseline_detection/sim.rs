@@ -43,7 +43,7 @@ pub struct Bench {
 impl Bench {
     pub fn new(settings: &str, seed: u64) -> Self {
         Self {
-            baseline: Baseline::new(),
+            baseline: Baseline::default(),
             settings: toml::from_str(settings).unwrap(),
             learning: Learning::default(),
             random: Rng::with_seed(seed),
@@ -61,7 +61,7 @@ impl Bench {
     }
 
     pub fn run(&mut self, ticks: u32, work: impl FnMut(u32, &mut Rng) -> Tick) -> Findings {
-        let mut tracker = Tracker::new();
+        let mut tracker = Tracker::default();
         let findings = self.track(&mut tracker, ticks, work);
         self.baseline.ended(&mut tracker, self.learning);
         findings

@@ -95,7 +95,7 @@ fn a_daily_job_at_the_wrong_hour_stands_out() {
 #[test]
 fn the_default_score_is_the_one_in_a_live_alert() {
     let (mut baseline, mut tracker, settings) =
-        (Baseline::new(), Tracker::new(), BaselineSettings::default());
+        (Baseline::default(), Tracker::default(), BaselineSettings::default());
     let mut csv = Signal::ALL.iter().map(|signal| signal.name()).collect::<Vec<_>>().join(",");
     let (mut random, mut findings) = (fastrand::Rng::with_seed(3), Vec::new());
     for row in 0..=150 {

@@ -55,7 +55,7 @@ fn the_first_format_still_loads_and_trips_a_runaway() {
     let (key, mut baseline) = restored(V1);
     assert_eq!(key.to_string(), "coder/agent");
     assert!(baseline.knows(Thing::Program("/bin/cat")));
-    let (settings, mut tracker) = (toml::from_str("warmup = '30s'").unwrap(), Tracker::new());
+    let (settings, mut tracker) = (toml::from_str("warmup = '30s'").unwrap(), Tracker::default());
     let tick = Tick {
         span: Duration::from_secs(1),
         readings: [(Signal::Opens, 9e4)].into_iter().collect(),
@@ -68,7 +68,7 @@ fn the_first_format_still_loads_and_trips_a_runaway() {
 #[test]
 fn the_fullest_baseline_is_under_a_mebibyte() {
     let (key, mut baseline) = restored(V1);
-    let (settings, mut tracker) = (BaselineSettings::default(), Tracker::new());
+    let (settings, mut tracker) = (BaselineSettings::default(), Tracker::default());
     for number in 0..3000_u32 {
         let word: String = number.to_string().bytes().map(|digit| char::from(digit + 55)).collect();
         let path = format!("/{}", word.repeat(9)).repeat(5);
@@ -104,7 +104,7 @@ fn a_baseline_stops_growing_however_long_it_runs() {
     let (settings, mut random) =
         (toml::from_str("warmup = '100years'").unwrap(), fastrand::Rng::with_seed(1));
     let mut size_after = |ticks| {
-        let mut tracker = Tracker::new();
+        let mut tracker = Tracker::default();
         for _ in 0..ticks {
             let readings =
                 Signal::ALL.iter().map(|&signal| (signal, 1e18_f64.powf(random.f64()))).collect();

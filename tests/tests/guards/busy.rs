@@ -28,7 +28,7 @@ fn findings(container: &Container) -> Vec<Finding> {
     let samples: Vec<_> = (0..SECONDS_MEASURED + 2).map(sample).collect();
 
     let config = Config::parse(&agents(""), "test.toml").unwrap();
-    let (mut budget, mut found) = (Budget::new(), Vec::new());
+    let (mut budget, mut found) = (Budget::default(), Vec::new());
     let (mut cpu, mut wait) = (Duration::ZERO, Duration::ZERO);
     for pair in samples[1..].windows(2).cycle().take(3600) {
         let ((then, before), (now, after)) = (pair[0], pair[1]);

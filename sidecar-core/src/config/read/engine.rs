@@ -6,7 +6,7 @@ use super::value::{Table, Value};
 use super::{Result, Section, sink};
 use crate::config::error::quoted;
 use crate::config::{EngineSettings, Webhook, bounds, sink_url};
-use crate::model::EngineKind::{self, Cri, Docker, Firecracker, Podman};
+use crate::model::EngineKind::{Cri, Docker, Firecracker, Podman};
 
 pub(super) const ENGINE: Section =
     Section { header: "[[engine]]", keys: &["kind", "socket", "cgroup"] };
@@ -14,13 +14,7 @@ const EXECUTOR: Section = Section {
     header: "[profile.executor]",
     keys: &["url", "secret_file", "secret_env", "ca_file"],
 };
-const KINDS: [(&str, EngineKind); 5] = [
-    ("docker", Docker),
-    ("podman", Podman),
-    ("cri", Cri),
-    ("containerd", Cri),
-    ("firecracker", Firecracker),
-];
+const KINDS: [&str; 5] = ["docker", "podman", "cri", "containerd", "firecracker"];
 
 pub(super) fn engines(list: Value<'_>) -> Result<Vec<EngineSettings>> {
     let mut engines = Vec::new();
@@ -40,12 +34,13 @@ pub(super) fn engines(list: Value<'_>) -> Result<Vec<EngineSettings>> {
 
 fn engine(value: Value<'_>) -> Result<EngineSettings> {
     let table = value.table(&ENGINE)?;
-    let kind = table.read("kind", |value| value.choice(&KINDS, |(name, _)| name))?;
-    let (name, kind) = kind.ok_or_else(|| {
+    let name = table.choice("kind", &KINDS)?.ok_or_else(|| {
         value.problem(
             "this engine has no kind; add kind = \"docker\", \"podman\", \"cri\" or \"firecracker\"",
         )
     })?;
+    // Of `KINDS`, only "containerd" is not a kind's own name.
+    let kind = name.parse().unwrap_or(Cri);
     let usual = match kind {
         Podman => "/run/podman/podman.sock",
         Cri => "/run/containerd/containerd.sock",

@@ -59,7 +59,8 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     let document = syntax::parse(&source)?;
     let top = source.root(&document).table(&TOP)?;
 
-    let mut config = Config { file: file_name.to_owned(), ..Config::default() };
+    let mut config =
+        Config { file: file_name.to_owned(), text: text.as_str().into(), ..Config::default() };
     config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
     config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
     config.engines = top.read("engine", engine::engines)?.unwrap_or_default();
@@ -102,9 +103,7 @@ fn daemon(value: Value<'_>) -> Result<DaemonSettings> {
             .unwrap_or(usual.listen),
         max_sandboxes: most.map_or(usual.max_sandboxes, |most| most as usize),
         metrics_sandboxes: listed.map_or(usual.metrics_sandboxes, |most| most as usize),
-        tier: table
-            .read("tier", |value| value.choice(super::TierChoice::ALL, |tier| tier.name()))?
-            .unwrap_or(usual.tier),
+        tier: table.choice("tier", super::TierChoice::ALL)?.unwrap_or(usual.tier),
         keep_enforcing: table.read("keep_enforcing", Value::flag)?.unwrap_or_default(),
         gvisor_socket: table.read("gvisor_socket", engine::socket)?,
         gvisor_command: table

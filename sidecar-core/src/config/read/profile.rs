@@ -36,8 +36,7 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
     let usual = Profile::built_in(&super::name(&table, value)?, OnCritical::Pause);
     let default_rules = table.read("default_rules", Value::flag)?.unwrap_or(usual.default_rules);
     let written = table.read("rule", |rules| rules.tables("profile.rule"))?.unwrap_or_default();
-    let on_critical =
-        table.read("on_critical", |value| value.choice(OnCritical::ALL, OnCritical::name))?;
+    let on_critical = table.choice("on_critical", OnCritical::ALL)?;
     Ok(Profile {
         name: usual.name,
         matching: table.read("match", matching)?,

@@ -97,16 +97,12 @@ fn with_subject(
         name,
         act,
         target,
-        level: table
-            .read("level", |value| value.choice(Level::ALL, Level::name))?
-            .unwrap_or(Level::Warning),
+        level: table.choice("level", Level::ALL)?.unwrap_or(Level::Warning),
         deny: table.read("deny", Value::flag)?.unwrap_or(false),
         count: table.read("count", |value| value.number(1..=u32::MAX.into()))?.unwrap_or(1) as u32,
         within: table.read("within", span)?,
         distinct: table.read("distinct", Value::flag)?.unwrap_or(false),
-        scope: table
-            .read("scope", |value| value.choice(&Scope::ALL, Scope::name))?
-            .unwrap_or_default(),
+        scope: table.choice("scope", Scope::ALL)?.unwrap_or_default(),
         reads_only: table.read("reads_only", Value::flag)?.unwrap_or(false),
         unless_program,
         expected: table.read("expected", phrase)?.filter(|phrase| !phrase.is_empty()),

@@ -74,13 +74,9 @@ fn sink(value: Value<'_>, is_taken: impl Fn(&str) -> bool) -> Result<SinkSetting
         )));
     }
     let table = value.table(&SINK)?;
-    let kind = table
-        .read("kind", |value| value.choice(SinkKind::ALL, SinkKind::name))?
-        .ok_or_else(|| {
-            value.problem(
-                "this sink has no kind; add kind = \"alertmanager\", \"webhook\" or \"otlp\"",
-            )
-        })?;
+    let kind = table.choice("kind", SinkKind::ALL)?.ok_or_else(|| {
+        value.problem("this sink has no kind; add kind = \"alertmanager\", \"webhook\" or \"otlp\"")
+    })?;
     let unfit: &[&str] = match kind {
         SinkKind::Webhook => &[],
         SinkKind::Otlp => &["format", "secret_file", "secret_env"],
@@ -100,15 +96,12 @@ fn sink(value: Value<'_>, is_taken: impl Fn(&str) -> bool) -> Result<SinkSetting
         }
         None => kind.to_string(),
     };
-    let format =
-        table.read("format", |value| value.choice(WebhookFormat::ALL, WebhookFormat::name))?;
+    let format = table.choice("format", WebhookFormat::ALL)?;
     let mut sink = SinkSettings {
         name,
         kind,
         url: url(&table, value)?,
-        level: table
-            .read("level", |value| value.choice(Level::ALL, Level::name))?
-            .unwrap_or(Level::Warning),
+        level: table.choice("level", Level::ALL)?.unwrap_or(Level::Warning),
         format: format.unwrap_or(WebhookFormat::Json),
         ca_file: table.read("ca_file", Value::text)?.map(Into::into),
         login: login(&table, value)?,

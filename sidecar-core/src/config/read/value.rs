@@ -1,6 +1,7 @@
 //! A TOML value that knows its key and its line, and reads as whatever is wanted of it.
 
 use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -67,6 +68,11 @@ impl<'a> Table<'a> {
         read: impl FnOnce(Value<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
+    }
+
+    /// The item of `all` that the value at `key` spells, if there is a value.
+    pub fn choice<T: Copy + Display>(&self, key: &str, all: &[T]) -> Result<Option<T>> {
+        self.read(key, |value| value.choice(all))
     }
 }
 
@@ -185,18 +191,14 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// The item of `all` whose name is this value, ignoring case.
-    pub fn choice<T: Copy>(self, all: &[T], name: impl Fn(T) -> &'static str) -> Result<T> {
+    /// The item of `all` that this value spells, ignoring case.
+    fn choice<T: Copy + Display>(self, all: &[T]) -> Result<T> {
         let text = self.text()?;
         let word = plain_word(&text);
-        all.iter().copied().find(|&choice| name(choice) == word).ok_or_else(|| {
-            let names: Vec<_> = all.iter().copied().map(&name).collect();
-            self.problem(format!(
-                "{} cannot be {}; {}",
-                self.key,
-                quoted(&text),
-                suggestion(&text, &names)
-            ))
+        all.iter().copied().find(|choice| choice.to_string() == word).ok_or_else(|| {
+            let names: Vec<String> = all.iter().map(T::to_string).collect();
+            let fix = suggestion(&text, &names.iter().map(String::as_str).collect::<Vec<_>>());
+            self.problem(format!("{} cannot be {}; {fix}", self.key, quoted(&text)))
         })
     }
 

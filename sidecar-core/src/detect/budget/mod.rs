@@ -3,7 +3,6 @@
 //! A limit states a budget. A guard only protects the host where no budget is stated, so a limit replaces its guard.
 
 mod activity;
-mod allowances;
 mod disk;
 mod guard;
 mod measure;
@@ -17,12 +16,24 @@ mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use allowances::Allowances;
 pub use guard::Guard;
+use serde::{Deserialize, Serialize};
 use status::{Breach, LimitStatus};
 
 use crate::config::{Limit, Measure, Profile};
 use crate::model::{Finding, Level, Resources, Room, RuntimeProperties, Signal, Tick, text};
+
+/// What has been used of each allowance, and what resumes have granted. It is stored for the next daemon, which cannot
+/// read it back from the cgroup.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allowances {
+    /// For each total, in the order of the table of limits: the sum, and the point from which the allowance counts.
+    totals: Vec<(f64, f64)>,
+    /// The memory and the task count that a resume has allowed, even if they exceed the limits.
+    leeway: [f64; 2],
+    /// The limits and guards that have tripped, whose allowances a resume renews.
+    spent: Vec<String>,
+}
 
 /// One sandbox's use of its limits and guards.
 ///
@@ -44,14 +55,9 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The budget of a sandbox that has just started.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The budget of a sandbox that had run for `age` when it was found.
     pub fn with_age(age: Duration) -> Self {
-        let mut budget = Self::new();
+        let mut budget = Self::default();
         budget.totals[Limit::Lifetime].note(None, Some(age.as_secs_f64()));
         budget
     }

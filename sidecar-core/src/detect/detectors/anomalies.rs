@@ -15,17 +15,13 @@ pub struct Anomalies {
 }
 
 impl Detector for Anomalies {
-    fn observe_with_baseline(
-        &mut self,
-        input: Input<'_>,
-        context: &Context<'_>,
-        baseline: &mut Baseline,
-    ) -> Vec<Finding> {
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding> {
         let (tracker, settings) = (&mut self.tracker, &context.profile.baseline);
+        let (baseline, learning) = (&mut *context.baseline, context.learning);
         match input {
             Input::SettledEvent(event) => {
                 let Some(thing) = used_by(event, context.metadata) else { return Vec::new() };
-                let check = baseline.observe_thing(tracker, settings, thing, context.learning);
+                let check = baseline.observe_thing(tracker, settings, thing, learning);
                 let Some(mut finding) = check.finding else { return Vec::new() };
                 finding.evidence.process.clone_from(&event.process);
                 vec![finding]
@@ -33,12 +29,10 @@ impl Detector for Anomalies {
             // In every sample, since the first use may have come while learning was suspended.
             Input::Syscall(call) if !call.is_use() => {
                 let thing = Thing::Syscall(call);
-                Vec::from_iter(
-                    baseline.observe_thing(tracker, settings, thing, context.learning).finding,
-                )
+                Vec::from_iter(baseline.observe_thing(tracker, settings, thing, learning).finding)
             }
             Input::Tick(tick) => {
-                let mut findings = baseline.observe(tracker, settings, tick, context.learning);
+                let mut findings = baseline.observe(tracker, settings, tick, learning);
                 for finding in &mut findings {
                     if let Cause::Signal { signal, .. } = finding.cause {
                         finding.history = Some(tracker.history(signal, baseline.band(signal)));
@@ -47,7 +41,7 @@ impl Detector for Anomalies {
                 findings
             }
             Input::Ended => {
-                baseline.ended(tracker, context.learning);
+                baseline.ended(tracker, learning);
                 Vec::new()
             }
             _ => Vec::new(),
@@ -70,7 +64,7 @@ impl Detector for Anomalies {
 
     fn profile_changed(&mut self, change: ProfileChange) {
         if change.has_new_baseline {
-            self.tracker = Tracker::new();
+            self.tracker = Tracker::default();
         }
         if change.has_new_rules {
             self.tracker.forget_offences();

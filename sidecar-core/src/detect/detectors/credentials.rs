@@ -36,7 +36,7 @@ struct CredentialRead {
 }
 
 impl Detector for CredentialFlow {
-    fn observe(&mut self, input: Input<'_>, context: &Context<'_>) -> Vec<Finding> {
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding> {
         let finding = match input {
             Input::Hit(hit) if hit.enforcement == Enforcement::Reported => {
                 self.note_read(hit, context);

@@ -9,16 +9,16 @@ use crate::model::{Capability, EventKind, Finding, Level};
 
 #[derive(Default)]
 pub struct IoUringBlindSpot {
-    is_reported: bool,
+    has_seen_ring: bool,
 }
 
 impl Detector for IoUringBlindSpot {
-    fn observe(&mut self, input: Input<'_>, context: &Context<'_>) -> Vec<Finding> {
-        let Input::NewSyscall(Syscall(RING_SET_UP)) = input else { return Vec::new() };
-        if self.is_reported || context.coverage.of(EventKind::IoUring) != Some(Capability::Unseen) {
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding> {
+        let Input::Syscall(Syscall(RING_SET_UP)) = input else { return Vec::new() };
+        let is_first = !std::mem::replace(&mut self.has_seen_ring, true);
+        if !is_first || context.coverage.of(EventKind::IoUring) != Some(Capability::Unseen) {
             return Vec::new();
         }
-        self.is_reported = true;
         let relies_on_files =
             context.profile.rules.iter().any(|rule| !rule.is_default && rule.act.is_on_files());
         let mut finding = Finding::new(

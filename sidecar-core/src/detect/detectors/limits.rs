@@ -12,8 +12,8 @@ pub struct LimitsAndGuards {
 }
 
 impl Detector for LimitsAndGuards {
-    fn observe(&mut self, input: Input<'_>, context: &Context<'_>) -> Vec<Finding> {
-        let &Context { profile, resources, .. } = context;
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding> {
+        let Context { profile, resources, .. } = *context;
         match input {
             Input::Tick(tick) if !context.has_ended => {
                 self.budget.set_runtime(context.runtime);

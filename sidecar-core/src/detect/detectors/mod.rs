@@ -10,7 +10,7 @@ macro_rules! detectors {
         $(mod $module;)+
 
         /// A new instance of each detector.
-        pub fn all() -> Vec<Box<dyn Detector>> {
+        pub fn all_detectors() -> Vec<Box<dyn Detector>> {
             vec![$(Box::<$module::$detector>::default()),+]
         }
     };

@@ -11,7 +11,7 @@ use crate::wording;
 pub struct RuleHits;
 
 impl Detector for RuleHits {
-    fn observe(&mut self, input: Input<'_>, context: &Context<'_>) -> Vec<Finding> {
+    fn observe(&mut self, input: Input<'_>, context: &mut Context<'_>) -> Vec<Finding> {
         match input {
             Input::Hit(hit) => hit.rules().map(|rule| finding(rule, hit, context)).collect(),
             Input::UnsentHits { rule, count } => Vec::from_iter(unsent(rule, count, context)),

@@ -49,11 +49,6 @@ impl Warmth {
     pub fn is_warm(self) -> bool {
         self.learned >= self.needed
     }
-
-    /// From 0 to 1.
-    pub fn fraction(self) -> f64 {
-        if self.is_warm() { 1.0 } else { self.learned.div_duration_f64(self.needed) }
-    }
 }
 
 /// The learned behaviour shared by the sandboxes of one profile and image.
@@ -74,11 +69,6 @@ impl Default for Baseline {
 }
 
 impl Baseline {
-    /// A baseline that knows nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     pub(super) fn from_parts(active: Duration, rates: Rates, seen: NoveltySets) -> Self {
         Self {
             active,

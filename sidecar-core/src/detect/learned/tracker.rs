@@ -66,11 +66,6 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// The tracker for a sandbox that has just come under watch.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The signal's last minute, with the `band` that its baseline allows it.
     pub fn history(&self, signal: Signal, band: Option<Band>) -> History {
         let values = self.recent.iter().map(|row| row[signal as usize]);

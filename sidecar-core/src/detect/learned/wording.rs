@@ -148,8 +148,8 @@ pub fn novelty(thing: Thing<'_>) -> Finding {
         }
         _ => {}
     }
-    let cause = Cause::rule(format!("novelty.{}", thing.normalised().0));
+    let cause = format!("novelty.{}", thing.normalised().0);
     let seen = format!("{seen}, which is new to its baseline");
-    let finding = Finding::new(Level::Info, cause, seen, format!("expected {expected} before"));
+    let finding = Finding::new(Level::Info, &*cause, seen, format!("expected {expected} before"));
     Finding { evidence, ..finding.immediate() }
 }

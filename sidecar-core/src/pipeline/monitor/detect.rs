@@ -4,7 +4,7 @@ use super::{Monitor, Shared};
 use crate::detect::learned::{Learning, Warmth};
 use crate::detect::{Context, Hit, Input};
 use crate::model::{
-    Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase, RunState,
+    Arrival, Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase, RunState,
     RuntimeProperties, Sample, SandboxRecord, Signal, Subject, Tick,
 };
 use crate::pipeline::outbox::Effect;
@@ -18,7 +18,7 @@ impl Monitor {
             self.hold.event_settled();
         }
         match observation {
-            Observation::Started(_) => self.start(now, shared),
+            Observation::Started(arrival) => self.start(&arrival, now, shared),
             Observation::Renamed(description) => {
                 self.sandbox.description = *description;
                 self.match_profile(now, shared);
@@ -51,10 +51,10 @@ impl Monitor {
             Observation::Lookup(lookup) => self.record(Body::Dns(*lookup), now, shared),
             Observation::Gap(gap) => self.record(Body::Gap(gap), now, shared),
             Observation::Sampled(sample) => self.sample(&sample, now, shared),
-            Observation::Stopping => self.containment.breaker_mut().allow_stop(now),
+            Observation::Stopping => self.containment.breaker.allow_stop(now),
             Observation::Found(state) => {
                 self.sandbox.state = state;
-                self.containment.breaker_mut().observe(state, &self.sandbox.profile, now);
+                self.containment.breaker.observe(state, &self.sandbox.profile, now);
             }
             Observation::Ended(sample) => self.end(&sample, now, shared),
         }
@@ -69,7 +69,7 @@ impl Monitor {
 
     fn find(&mut self, input: Input<'_>, now: Moment, shared: &mut Shared) -> Vec<Finding> {
         let is_suspended = self.hold.is_active() || self.containment.is_open();
-        let context = Context {
+        let mut context = Context {
             now,
             profile: &self.sandbox.profile,
             coverage: &self.sandbox.coverage,
@@ -77,14 +77,16 @@ impl Monitor {
             metadata: &self.sandbox.metadata,
             resources: self.usage.resources(),
             has_ended: self.sandbox.has_ended,
+            baseline: shared.baselines.get_mut(&self.sandbox.baseline),
             learning: if is_suspended { Learning::Suspended } else { Learning::Allowed },
             rulebook: &shared.rulebook,
             recent: self.alerts.recent(),
         };
-        self.detectors.observe(input, &context, shared.baselines.get_mut(&self.sandbox.baseline))
+        self.detectors.iter_mut().flat_map(|one| one.observe(input, &mut context)).collect()
     }
 
-    fn start(&mut self, now: Moment, shared: &mut Shared) {
+    fn start(&mut self, arrival: &Arrival, now: Moment, shared: &mut Shared) {
+        self.detectors.iter_mut().for_each(|detector| detector.started(arrival));
         let record = SandboxRecord {
             event: Phase::Started,
             coverage: self.sandbox.coverage.clone(),
@@ -101,7 +103,7 @@ impl Monitor {
         self.sample(sample, now, shared);
         self.detect(Input::Ended, now, shared);
         self.flush_alerts(now, shared);
-        self.containment.breaker_mut().abandon(now);
+        self.containment.breaker.abandon(now);
         self.follow_breaker(now, shared);
         self.record(Body::Sandbox(self.usage.final_record()), now, shared);
     }
@@ -113,7 +115,8 @@ impl Monitor {
         self.log.event(&event, now, &self.sandbox, &mut shared.outbox);
         if !evaluated {
             self.log.enrich(&mut event.process);
-            let fired = self.matcher.evaluate(&event, &self.sandbox, &shared.rulebook, now);
+            let evaluator = self.evaluator.get_or_insert_default();
+            let fired = matching::evaluate(evaluator, &event, &self.sandbox, &shared.rulebook, now);
             if !fired.is_empty() {
                 let profile = self.sandbox.profile.clone();
                 let rules = fired.into_iter().map(|index| &profile.rules[index]).collect();
@@ -153,10 +156,7 @@ impl Monitor {
 
     fn sample(&mut self, sample: &Sample, now: Moment, shared: &mut Shared) {
         let Some(tick) = self.usage.add_sample(sample, &self.sandbox) else { return };
-        for &(call, count) in &sample.calls {
-            if self.usage.add_calls(call, count) {
-                self.detect(Input::NewSyscall(call), now, shared);
-            }
+        for &(call, _) in &sample.calls {
             self.detect(Input::Syscall(call), now, shared);
         }
         let before = self.warmth(shared);
@@ -222,7 +222,7 @@ impl Monitor {
         let readings = self.usage.readings();
         if self.is_paused_or_contained() {
             Some(Stall::Paused)
-        } else if self.detectors.status().is_anomalous {
+        } else if self.detector_status().is_anomalous {
             Some(Stall::Alerting)
         } else if self.hold.is_active() {
             Some(Stall::Held)

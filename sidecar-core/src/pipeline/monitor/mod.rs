@@ -16,7 +16,6 @@ use super::containment::{Contained, Containment};
 use super::hold::LearningHold;
 use super::hosts::TrafficByHost;
 use super::log::SandboxLog;
-use super::matching::UserSpaceMatcher;
 use super::mutes::Mutes;
 use super::outbox::Outbox;
 use super::sandbox::Sandbox;
@@ -24,9 +23,11 @@ use super::usage::Usage;
 use crate::breaker::Breaker;
 use crate::config::Limit;
 use crate::detect::budget::Guard;
-use crate::detect::{DetectorSet, DetectorStatus, EXFILTRATION, ProfileChange, SavedState};
+use crate::detect::{
+    Ceilings, Detector, DetectorStatus, EXFILTRATION, ProfileChange, SavedState, all_detectors,
+};
 use crate::model::{Body, Event, Level, Moment, OnCritical, Signal};
-use crate::policy::Rulebook;
+use crate::policy::{Evaluator, Rulebook};
 
 /// What a resume does about the finding that tripped the breaker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,10 +69,11 @@ pub struct Shared {
 pub struct Monitor {
     sandbox: Sandbox,
     usage: Usage,
-    matcher: UserSpaceMatcher,
+    /// For the events that the probes did not evaluate. Few sandboxes have any, so it is made on first use.
+    evaluator: Option<Evaluator>,
     /// The last event. It is not settled until the next observation, which may be a hit on it.
     unsettled: Option<(Moment, Event)>,
-    detectors: DetectorSet,
+    detectors: Vec<Box<dyn Detector>>,
     hold: LearningHold,
     hosts: TrafficByHost,
     mutes: Mutes,
@@ -81,13 +83,13 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(sandbox: Sandbox, detectors: DetectorSet, containment: Containment) -> Self {
+    pub fn new(sandbox: Sandbox, containment: Containment) -> Self {
         Self {
             sandbox,
             usage: Usage::default(),
-            matcher: UserSpaceMatcher::default(),
+            evaluator: None,
             unsettled: None,
-            detectors,
+            detectors: all_detectors(),
             hold: LearningHold::default(),
             hosts: TrafficByHost::default(),
             mutes: Mutes::default(),
@@ -106,7 +108,7 @@ impl Monitor {
     }
 
     pub fn breaker(&self) -> &Breaker {
-        self.containment.breaker()
+        &self.containment.breaker
     }
 
     pub fn contained(&self) -> Option<Contained> {
@@ -118,7 +120,9 @@ impl Monitor {
     }
 
     pub fn detector_status(&self) -> DetectorStatus {
-        self.detectors.status()
+        let mut status = DetectorStatus::default();
+        self.detectors.iter().for_each(|detector| detector.status(&mut status));
+        status
     }
 
     /// Notes that a later run of the sandbox has begun.
@@ -127,18 +131,23 @@ impl Monitor {
     }
 
     pub fn standing(&self) -> Standing {
-        Standing { detectors: self.detectors.save(), muted: self.mutes.clone() }
+        let mut saved = SavedState::default();
+        self.detectors.iter().for_each(|detector| detector.save(&mut saved));
+        Standing { detectors: saved, muted: self.mutes.clone() }
     }
 
     pub fn restore(&mut self, standing: Standing) {
-        self.detectors.each(|detector| detector.restore(&standing.detectors));
+        self.detectors.iter_mut().for_each(|detector| detector.restore(&standing.detectors));
         self.mutes = standing.muted;
     }
 
     pub fn thresholds(&self) -> Thresholds {
         let Sandbox { profile, coverage, .. } = &self.sandbox;
         let is_muted = |name| self.mutes.covers_name(name);
-        let ceilings = self.detectors.ceilings(profile, &self.usage.resources().room);
+        let mut ceilings = Ceilings::default();
+        for detector in &self.detectors {
+            detector.ceilings(profile, &self.usage.resources().room, &mut ceilings);
+        }
         let mut thresholds =
             Thresholds { may_send_credentials: is_muted(EXFILTRATION), ..Thresholds::default() };
         for (index, rule) in profile.rules.iter().enumerate() {
@@ -166,9 +175,9 @@ impl Monitor {
             has_new_baseline: baseline != self.sandbox.baseline,
             has_new_rules: profile.rules != old.rules,
         };
-        self.detectors.each(|detector| detector.profile_changed(change));
+        self.detectors.iter_mut().for_each(|detector| detector.profile_changed(change));
         if change.has_new_rules {
-            self.matcher = UserSpaceMatcher::default();
+            self.evaluator = None;
         }
         if old.on_critical == OnCritical::None && profile.on_critical != OnCritical::None {
             self.rearm_detectors();
@@ -179,7 +188,7 @@ impl Monitor {
 
     /// A detector may report an episode only once, so without this one that was not acted on would never alert again.
     fn rearm_detectors(&mut self) {
-        self.detectors.each(|detector| detector.rearm());
+        self.detectors.iter_mut().for_each(|detector| detector.rearm());
     }
 
     fn record(&self, body: Body, now: Moment, shared: &mut Shared) {

@@ -43,7 +43,7 @@ impl Monitor {
         let (entry, profile) =
             (shared.baselines.entry(&self.sandbox.baseline), &self.sandbox.profile);
         self.hold.warned(entry.progress.warn(rule, now), entry.baseline.warmth(&profile.baseline));
-        self.detectors.each(|detector| detector.warned(finding, profile));
+        self.detectors.iter_mut().for_each(|detector| detector.warned(finding, profile));
     }
 
     /// Logs all the alerts that wait for deduplication.
@@ -66,10 +66,10 @@ impl Monitor {
     /// Turns what the breaker wants done into the pipeline's effects.
     pub fn follow_breaker(&mut self, now: Moment, shared: &mut Shared) {
         let cgroup = self.sandbox.cgroup;
-        for effect in self.containment.breaker_mut().take_effects() {
+        for effect in self.containment.breaker.take_effects() {
             match effect {
                 BreakerEffect::Cut => {
-                    shared.outbox.mark_tripped(cgroup);
+                    shared.outbox.tripped.insert(cgroup);
                     shared.outbox.push(Effect::Cut(cgroup));
                 }
                 BreakerEffect::Release => {
@@ -101,15 +101,17 @@ impl Monitor {
     fn reset_after_resume(&mut self, now: Moment, shared: &mut Shared) {
         self.flush_alerts(now, shared);
         self.rearm_detectors();
-        self.detectors.each(|detector| detector.resumed());
+        self.detectors.iter_mut().for_each(|detector| detector.resumed());
         self.hold.resumed();
-        self.matcher.reset_counts();
+        if let Some(evaluator) = &self.evaluator {
+            evaluator.reset_counts();
+        }
     }
 
     /// Takes the outcome of the action under way.
     pub fn finish(&mut self, report: Report, now: Moment) {
         self.sandbox.state = report.state;
-        self.containment.breaker_mut().finish(report, now);
+        self.containment.breaker.finish(report, now);
     }
 
     /// Handles an action that a user requested.
@@ -119,12 +121,12 @@ impl Monitor {
             self.settle_last_event(shared);
             self.apply_resume_options(options, &order, shared);
         }
-        self.containment.breaker_mut().ask(order, now);
+        self.containment.breaker.ask(order, now);
     }
 
     /// Applies `mute` and `accept` to the finding that tripped the breaker.
     fn apply_resume_options(&mut self, options: ResumeOptions, order: &Order, shared: &mut Shared) {
-        let Some(trip) = self.containment.breaker().trip() else { return };
+        let Some(trip) = self.containment.breaker.trip() else { return };
         let by = &order.by;
         let mut log = |event: &str, message| {
             let details = [("by".into(), by.as_str().into())].into_iter().collect();
@@ -138,7 +140,7 @@ impl Monitor {
         }
         if options.accept {
             let baseline = shared.baselines.get_mut(&self.sandbox.baseline);
-            self.detectors.each(|detector| detector.accept(baseline));
+            self.detectors.iter_mut().for_each(|detector| detector.accept(baseline));
             log("accept", format!("{by} had the baseline take its behaviour as normal"));
         }
     }

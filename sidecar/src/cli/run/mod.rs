@@ -332,7 +332,7 @@ fn rulebook_for(job: &Job, mut config: Config) -> Result<Rulebook, ConfigError> 
     };
     let (id, name, labels, cgroup) = Default::default();
     let like_it = Description { engine, id, name, image, labels, cgroup, ..Description::default() };
-    let selection = Selection { names: "*".parse().into_iter().collect(), ..Selection::default() };
+    let selection = Selection { all: true, ..Selection::default() };
     let chosen = match &job.profile {
         Some(name) => config.profile(name).cloned(),
         // A config that the user gave is meant to apply, though a run has no name for its `match` to test.

@@ -28,9 +28,9 @@ fn call(name: &str) -> Thing<'_> {
 }
 
 fn baseline<'a>(things: impl IntoIterator<Item = Thing<'a>>) -> Baseline {
-    let (mut baseline, settings) = (Baseline::new(), BaselineSettings::default());
+    let (mut baseline, settings) = (Baseline::default(), BaselineSettings::default());
     for thing in things.into_iter().chain([call("read"), Thing::Program("/bin/sh")]) {
-        baseline.observe_thing(&mut Tracker::new(), &settings, thing, Learning::default());
+        baseline.observe_thing(&mut Tracker::default(), &settings, thing, Learning::default());
     }
     baseline
 }
@@ -192,7 +192,7 @@ fn a_kind_that_overflowed_gets_no_rule() {
 fn a_cold_baseline_only_reports_and_an_empty_one_suggests_nothing() {
     let cold = suggest(&key("p", ""), &baseline([]), &[], &Config::default(), false).unwrap();
     assert!(warns(&cold, "not warm") && !cold.deny && !cold.config.contains("deny = true"));
-    let empty = suggest(&key("p", ""), &Baseline::new(), &[], &Config::default(), true);
+    let empty = suggest(&key("p", ""), &Baseline::default(), &[], &Config::default(), true);
     assert!(matches!(empty, Err(Error::Empty(_))));
 }
 

@@ -35,7 +35,7 @@ impl Change {
     /// Makes the change to the baseline of [`Self::key`].
     pub fn apply_in_memory(&self, baseline: &mut Baseline) {
         match self {
-            Self::Reset(_) => *baseline = Baseline::new(),
+            Self::Reset(_) => *baseline = Baseline::default(),
             Self::Merge(_, other) => baseline.merge(other),
         }
     }

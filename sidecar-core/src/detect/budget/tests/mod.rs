@@ -45,7 +45,7 @@ impl Sandbox {
         };
         let profile = Profile::clone(&config.profiles[0]);
         Self {
-            budget: Budget::new(),
+            budget: Budget::default(),
             profile,
             resources,
             absent: Vec::new(),
