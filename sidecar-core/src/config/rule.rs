@@ -51,7 +51,7 @@ impl Rule {
             count: 1,
             within: None,
             distinct: false,
-            scope: Scope::Anywhere,
+            scope: Scope::default(),
             reads_only: false,
             unless_program: Vec::new(),
             expected: None,
@@ -97,8 +97,10 @@ impl Target {
 
 crate::model::named! {
     /// Where a file must lie to hit a rule.
+    #[derive(Default)]
     pub enum Scope {
         /// Anywhere.
+        #[default]
         Anywhere = "anywhere",
         /// In a work folder.
         Work = "work",

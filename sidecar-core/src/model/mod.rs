@@ -1,10 +1,9 @@
-//! The types that all other modules share. Nothing here imports from the rest of the crate.
+//! The types that all other modules share. Of the rest of the crate, they use only `arch`.
 
 mod act;
 mod action;
 mod coverage;
 mod finding;
-mod level;
 pub mod mask;
 mod observation;
 mod record;
@@ -20,7 +19,6 @@ pub use act::*;
 pub use action::*;
 pub use coverage::*;
 pub use finding::*;
-pub use level::*;
 pub use observation::*;
 pub use record::*;
 pub use resources::*;

@@ -6,7 +6,7 @@ use super::models::{self, Models, Reservoir, Training};
 use super::novelty::{Known, NoveltySets, Thing, ThingKind};
 use super::rates::{Band, Rates, TickInput};
 use super::{Tracker, signals, wording};
-use crate::config::{BaselineSettings, Detector};
+use crate::config::{Algorithm, BaselineSettings};
 use crate::model::{Finding, Level, Signal, Tick};
 
 /// The fewest seconds in a row that a trained model must find unusual.
@@ -49,11 +49,6 @@ impl Warmth {
     pub fn is_warm(self) -> bool {
         self.learned >= self.needed
     }
-
-    /// From 0 to 1.
-    pub fn fraction(self) -> f64 {
-        if self.is_warm() { 1.0 } else { self.learned.div_duration_f64(self.needed) }
-    }
 }
 
 /// The learned behaviour shared by the sandboxes of one profile and image.
@@ -74,11 +69,6 @@ impl Default for Baseline {
 }
 
 impl Baseline {
-    /// A baseline that knows nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     pub(super) fn from_parts(active: Duration, rates: Rates, seen: NoveltySets) -> Self {
         Self {
             active,
@@ -155,7 +145,7 @@ impl Baseline {
         seconds: f64,
         values: &[f64; Signal::COUNT],
     ) -> Option<Finding> {
-        if !settings.detectors.contains(&Detector::Pattern) {
+        if !settings.detectors.contains(&Algorithm::Pattern) {
             return None;
         }
         let result = tracker.extend_pattern(seconds, values)?;
