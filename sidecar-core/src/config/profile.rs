@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, Limits, Match, Rule, Webhook};
-use crate::model::{Description, OnCritical};
+use super::{BaselineSettings, Limits, Match, Rule, Scope, Webhook};
+use crate::model::{Act, Description, OnCritical};
 
 /// The label by which a container names its profile.
 pub const PROFILE_LABEL: &str = "sidecar.profile";
@@ -57,6 +57,25 @@ impl Profile {
             rules: Rule::defaults().to_vec(),
             line: 0,
         }
+    }
+
+    /// Whether it denies or contains, and does not only observe.
+    pub fn enforces(&self) -> bool {
+        self.on_critical != OnCritical::None || self.rules.iter().any(|rule| rule.deny)
+    }
+
+    /// Whether a container's first program must wait for the daemon before these rules can be trusted.
+    pub fn must_hold_start(&self, knows_folders: bool) -> bool {
+        self.rules.iter().any(|rule| {
+            // Denials on the network need its probes and the resolver, which can be supplied only once the cgroup is there.
+            let needs_network =
+                rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen);
+            // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then,
+            // access to its work folder would look like a sweep, and deletes on a host mount like deletes of its own files.
+            let needs_folders = rule.scope != Scope::Anywhere
+                && (rule.deny || self.on_critical != OnCritical::None);
+            needs_network || needs_folders && !knows_folders
+        })
     }
 
     /// Whether the files that `rule` matches are tracked as credentials.

@@ -31,7 +31,7 @@ use containment::Containment;
 pub use coverage::Shortfall;
 use dormant::DormantSandboxes;
 use monitor::{Monitor, Shared};
-pub use monitor::{ResumeOptions, Standing, Thresholds};
+pub use monitor::{ResumeOptions, SavedUsage, Thresholds};
 pub use outbox::Effect;
 use outbox::Outbox;
 pub use progress::Stall;
@@ -176,14 +176,14 @@ impl Pipeline {
     }
 
     /// A snapshot of the limit usage and mutes of the sandbox in `cgroup`.
-    pub fn standing(&self, cgroup: CgroupId) -> Option<Standing> {
-        self.monitors.get(&cgroup).map(Monitor::standing)
+    pub fn saved_usage(&self, cgroup: CgroupId) -> Option<SavedUsage> {
+        self.monitors.get(&cgroup).map(Monitor::saved_usage)
     }
 
     /// Restores a saved snapshot into a sandbox whose monitoring has just begun.
-    pub fn restore(&mut self, cgroup: CgroupId, standing: Standing) {
+    pub fn restore(&mut self, cgroup: CgroupId, usage: SavedUsage) {
         if let Some(monitor) = self.monitors.get_mut(&cgroup) {
-            monitor.restore(standing);
+            monitor.restore(usage);
         }
     }
 

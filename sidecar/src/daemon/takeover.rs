@@ -171,7 +171,7 @@ fn adopt(watcher: &mut Watcher, id: CgroupId, about: About) -> Option<CgroupId> 
         slot.config.flags.update(|flags| flags & !mode::START_CUT);
     }
     let (notes, age) = (watcher.enforcer.notes(), cgroup.as_ref().map(|cgroup| cgroup.age()));
-    let usage = notes.standing(id);
+    let usage = notes.usage(id);
     let origin = Origin::Inherited {
         metadata: metadata.clone(),
         has_usage: usage.is_some(),

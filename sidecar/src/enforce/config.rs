@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{SandboxConfig, mode};
-use sidecar_core::config::{Profile, Rule, Scope};
-use sidecar_core::model::{Act, Description, Metadata, OnCritical};
+use sidecar_core::config::{Profile, Rule};
+use sidecar_core::model::{Description, Metadata, OnCritical};
 use sidecar_core::pipeline::Thresholds;
 use sidecar_core::policy::{self, Rulebook};
 
@@ -35,18 +35,6 @@ pub fn metadata(details: Option<&Details>, names: &NameFiles) -> Metadata {
         resolvers: names.resolvers.clone(),
         search: names.search.clone(),
     }
-}
-
-/// Whether a container's first program must wait for the daemon before `rule` can be trusted.
-fn needs_daemon(rule: &Rule, profile: &Profile, has_details: bool) -> bool {
-    // Denials on the network need its probes and the resolver, which can be supplied only once the cgroup is there.
-    let needs_network = rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen);
-    // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then,
-    // access to its work folder would look like a sweep, and deletes on a host mount like deletes of its own files.
-    let needs_folders = !has_details
-        && rule.scope != Scope::Anywhere
-        && (rule.deny || profile.on_critical != OnCritical::None);
-    needs_network || needs_folders
 }
 
 impl Enforcer {
@@ -132,8 +120,7 @@ impl Enforcer {
         config.flags.update(|flags| flags | details.map_or(mode::UNPLACED, |_| 0));
         config.task_ceiling.set(profile.limits.tasks.filter(|_| shares_kernel).unwrap_or(0));
         config.byte_ceiling.set(profile.limits.bytes_sent.unwrap_or(0));
-        let must_wait = can_release
-            && profile.rules.iter().any(|rule| needs_daemon(rule, profile, details.is_some()));
+        let must_wait = can_release && profile.must_hold_start(details.is_some());
         if !self.dry_run && shares_kernel && (must_wait || is_contained) {
             config.flags.update(|flags| flags | mode::START_CUT);
         }

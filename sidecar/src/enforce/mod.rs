@@ -21,7 +21,7 @@ use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{Counter, mode};
 use sidecar_core::config::Profile;
 use sidecar_core::model::syscall::Syscall;
-use sidecar_core::model::{CgroupId, Description, Moment, OnCritical};
+use sidecar_core::model::{CgroupId, Description, Moment};
 use sidecar_core::policy::Rulebook;
 pub use unload::unload;
 
@@ -33,11 +33,6 @@ use crate::store::notes::Notes;
 
 /// How long a probe may go on using a slot after its sandbox was dismissed.
 const GRACE_PERIOD: Duration = Duration::from_millis(100);
-
-/// Whether `profile` denies or contains, and does not only observe.
-pub fn enforces(profile: &Profile) -> bool {
-    profile.on_critical != OnCritical::None || profile.rules.iter().any(|rule| rule.deny)
-}
 
 /// The only writer of the probes' maps. This file has their slots and links, `config` what they are told of each
 /// sandbox, and `notes` what is kept beside their pins.
@@ -94,7 +89,7 @@ impl Enforcer {
 
     /// Whether this daemon may watch a sandbox under `profile`. Any number may observe it, and one may enforce.
     pub fn take_ownership(&self, id: CgroupId, profile: &Profile) -> bool {
-        if self.dry_run || !enforces(profile) {
+        if self.dry_run || !profile.enforces() {
             self.ownership.release(id);
             return true;
         }

@@ -29,8 +29,8 @@ impl Enforcer {
         let matters = sandbox.acting.is_some()
             || matches!(sandbox.origin, Origin::Inherited { has_usage: true, .. })
             || sandbox.profile().limits != Default::default();
-        if matters && let Some(standing) = pipeline.standing(sandbox.id) {
-            self.notes.set_standing(sandbox.id, &standing);
+        if matters && let Some(usage) = pipeline.saved_usage(sandbox.id) {
+            self.notes.set_usage(sandbox.id, &usage);
         }
     }
 

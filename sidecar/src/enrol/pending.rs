@@ -13,7 +13,6 @@ use sidecar_core::config::Profile;
 use sidecar_core::model::{Description, Moment};
 
 use super::claim::ProvisionalCgroups;
-use crate::enforce::enforces;
 use crate::kernel;
 use crate::watcher::Watcher;
 
@@ -43,7 +42,7 @@ impl Pending {
         };
         !watcher.enforcer.is_dry_run()
             && !watcher.lacks_descriptors
-            && profiles.iter().any(|profile| enforces(profile))
+            && profiles.iter().any(|profile| profile.enforces())
     }
 
     /// Its most likely description and profile, if too few file descriptors are free to ask the engine.

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sidecar_core::model::{CgroupId, Description, Metadata};
-use sidecar_core::pipeline::Standing;
+use sidecar_core::pipeline::SavedUsage;
 
 /// The folder's name holds the format's version.
 const FOLDER: &str = "notes-v1";
 const ABOUT: &str = "about";
-const STANDING: &str = "standing";
+const USAGE: &str = "standing";
 const MAX_NOTE_BYTES: usize = 4095;
 /// The most addresses whose names are noted, over all sandboxes.
 const MAX_ADDRESSES: usize = 65536;
@@ -103,13 +103,13 @@ impl Notes {
     }
 
     /// Saves how much of each limit a sandbox has used, and what it has been granted.
-    pub fn set_standing(&self, cgroup: CgroupId, standing: &Standing) -> Option<()> {
-        write(&self.place(cgroup.0)?.join(STANDING), standing)
+    pub fn set_usage(&self, cgroup: CgroupId, usage: &SavedUsage) -> Option<()> {
+        write(&self.place(cgroup.0)?.join(USAGE), usage)
     }
 
-    /// What [`Self::set_standing`] noted.
-    pub fn standing(&self, cgroup: CgroupId) -> Option<Standing> {
-        read(&self.place(cgroup.0)?.join(STANDING))
+    /// What [`Self::set_usage`] noted.
+    pub fn usage(&self, cgroup: CgroupId) -> Option<SavedUsage> {
+        read(&self.place(cgroup.0)?.join(USAGE))
     }
 
     /// Every noted sandbox, oldest first.
@@ -200,7 +200,7 @@ mod tests {
         assert_eq!(serde_json::to_string(about).unwrap(), V1[0].1);
         let address = "10.1.2.3".parse().unwrap();
         assert_eq!(notes.names(*cgroup), [(address, vec!["api.example.com".to_owned()])]);
-        assert_eq!(serde_json::to_string(&notes.standing(*cgroup)).unwrap(), V1[2].1);
+        assert_eq!(serde_json::to_string(&notes.usage(*cgroup)).unwrap(), V1[2].1);
         assert_eq!(notes.rules(1).unwrap(), ["secrets", "egress"]);
         notes.forget(*cgroup);
         assert_eq!((notes.sandboxes(), notes.addresses.get()), (Vec::new(), 0));

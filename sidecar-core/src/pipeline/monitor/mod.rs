@@ -53,7 +53,7 @@ pub struct Thresholds {
 
 /// What must survive a daemon's restart: one sandbox's limit usage and mutes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct SavedUsage {
     #[serde(flatten)]
     detectors: SavedState,
     muted: Mutes,
@@ -130,15 +130,15 @@ impl Monitor {
         self.containment.supersede();
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn saved_usage(&self) -> SavedUsage {
         let mut saved = SavedState::default();
         self.detectors.iter().for_each(|detector| detector.save(&mut saved));
-        Standing { detectors: saved, muted: self.mutes.clone() }
+        SavedUsage { detectors: saved, muted: self.mutes.clone() }
     }
 
-    pub fn restore(&mut self, standing: Standing) {
-        self.detectors.iter_mut().for_each(|detector| detector.restore(&standing.detectors));
-        self.mutes = standing.muted;
+    pub fn restore(&mut self, usage: SavedUsage) {
+        self.detectors.iter_mut().for_each(|detector| detector.restore(&usage.detectors));
+        self.mutes = usage.muted;
     }
 
     pub fn thresholds(&self) -> Thresholds {
