@@ -13,7 +13,7 @@ use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
 
 use super::network::pinned_cgroups;
-use super::object::{Plain, program};
+use super::object::{Plain, load_programs, program};
 use super::pins::make_private;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
 
@@ -230,15 +230,15 @@ impl Probes {
         let tier = loaded.tier();
         let Loaded { mut object, types, tables, epoch, mut links, without_lsm } = loaded;
         let rings = Rings::take(&mut object)?;
+        load_programs(&mut object, &types)?;
         for hook in TRACEPOINTS {
             let attach = |program: &mut BtfTracePoint| {
-                program.load(hook, &types)?;
                 program.attach().and_then(|link| program.take_link(link))
             };
             let link = program(&mut object, hook).and_then(attach);
             links.push((hook, link.map_err(refused(format!("load the probe on {hook}")))?.into()));
         }
-        let mut network = Network::load(object, set.as_ref().map(|set| set.links(epoch)))?;
+        let mut network = Network::new(object, set.as_ref().map(|set| set.links(epoch)));
 
         if let Some((set, pinning)) = set.as_ref().zip(pinning) {
             make_private(&set.links(epoch)).map_err(refused("make a folder for pins"))?;

@@ -57,18 +57,8 @@ pub(super) fn pinned_cgroups(folder: &Path) -> Vec<PathBuf> {
 }
 
 impl Network {
-    pub(super) fn load(mut object: Ebpf, pins: Option<PathBuf>) -> Result<Self, Error> {
-        let failed = |hook| refused(format!("load the probe on {hook}"));
-        for hook in ADDRESS_HOOKS {
-            program(&mut object, hook).and_then(CgroupSockAddr::load).map_err(failed(hook))?;
-        }
-        for hook in SOCKET_HOOKS {
-            program(&mut object, hook).and_then(CgroupSock::load).map_err(failed(hook))?;
-        }
-        for (hook, _) in PACKET_HOOKS {
-            program(&mut object, hook).and_then(CgroupSkb::load).map_err(failed(hook))?;
-        }
-        Ok(Self { attached: BTreeMap::new(), sweep_at: 0, pins, object })
+    pub(super) fn new(object: Ebpf, pins: Option<PathBuf>) -> Self {
+        Self { attached: BTreeMap::new(), sweep_at: 0, pins, object }
     }
 
     /// Whether the programs are attached to the cgroup at `path`, or above it.

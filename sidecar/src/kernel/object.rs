@@ -1,8 +1,8 @@
-//! Takes programs and maps out of the loaded object, each as its own type.
+//! Loads the object's programs, and takes them and its maps out, each as its own type.
 
-use aya::Ebpf;
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{Program, ProgramError};
+use aya::{Btf, Ebpf};
 
 use super::{Error, refused};
 
@@ -13,6 +13,31 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// Has the kernel verify and load every program but the LSM's. That is most of a start's time, so each gets a thread.
+pub fn load_programs(object: &mut Ebpf, types: &Btf) -> Result<(), Error> {
+    let failed = |hook: &str| format!("load the probe on {hook}");
+    let load = |hook, program: &mut Program| match program {
+        Program::BtfTracePoint(program) => program.load(hook, types),
+        Program::CgroupSockAddr(program) => program.load(),
+        Program::CgroupSock(program) => program.load(),
+        Program::CgroupSkb(program) => program.load(),
+        _ => Ok(()),
+    };
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for (hook, program) in object.programs_mut() {
+            let thread =
+                std::thread::Builder::new().spawn_scoped(scope, move || load(hook, program));
+            threads.push((hook, thread.map_err(refused(failed(hook)))?));
+        }
+        for (hook, thread) in threads {
+            let loaded = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            loaded.map_err(refused(failed(hook)))?;
+        }
+        Ok(())
+    })
+}
 
 pub fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P, ProgramError>
 where

@@ -29,11 +29,11 @@ pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;
 pub use host::Host;
 pub use names::{container_id, siblings_root};
-pub(crate) use processes::ProcessStat;
 pub use processes::cgroup_of;
 pub use rustix::process::Signal;
 pub use sampler::Sampler;
 pub use search::{Found, Pattern};
+pub(crate) use stats::ProcessStat;
 
 /// Why a cgroup could not be found or used.
 #[derive(Debug, thiserror::Error)]

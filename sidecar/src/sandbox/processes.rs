@@ -11,44 +11,17 @@ use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::mounts::{self, Membership};
+use super::stats::ProcessStat;
 use super::{Cgroup, files};
 
 /// The most processes, descriptors or folders that one search looks at.
 const MAX_EXAMINED: usize = 256;
 /// The parent of all kernel threads.
 const KTHREADD: u32 = 2;
-/// The flag of a process that has forked and not yet called exec.
-const PF_FORKNOEXEC: u64 = 0x40;
 
 /// The path of the v2 cgroup that the process `pid` is in.
 pub fn cgroup_of(pid: u32) -> Option<PathBuf> {
     Some(Membership::of(pid).ok()?.v2()?.into())
-}
-
-/// What `/proc/PID/stat` says.
-pub struct ProcessStat {
-    pub parent: u32,
-    /// When it started, in clock ticks since the boot.
-    pub started: u64,
-    /// Set if it has not called exec since it was forked.
-    pub forked: bool,
-    /// Set if it only waits to be reaped.
-    pub has_ended: bool,
-}
-
-impl ProcessStat {
-    pub fn read(pid: u32) -> Option<Self> {
-        let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name comes first, in brackets, and may hold anything.
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let number = |place: usize| fields.get(place)?.parse::<u64>().ok();
-        Some(Self {
-            parent: number(1)? as u32,
-            started: number(19)?,
-            forked: number(6)? & PF_FORKNOEXEC != 0,
-            has_ended: fields[0] == "Z",
-        })
-    }
 }
 
 /// Opens `path` as the process `pid` sees it. The sandbox can put a symlink on the way, which must not lead to the host.

@@ -1,7 +1,37 @@
-//! Parses the controllers' statistics, in their v1 and v2 forms.
+//! Parses the statistics of processes, and of the controllers in their v1 and v2 forms.
 
+use super::files;
+
+/// The flag of a process that has forked and not yet called exec.
+const PF_FORKNOEXEC: u64 = 0x40;
 /// cgroup v1 writes "no limit" as a number just under 2^63.
 const UNLIMITED: u64 = 1 << 62;
+
+/// What `/proc/PID/stat` says.
+pub struct ProcessStat {
+    pub parent: u32,
+    /// When it started, in clock ticks since the boot.
+    pub started: u64,
+    /// Set if it has not called exec since it was forked.
+    pub forked: bool,
+    /// Set if it only waits to be reaped.
+    pub has_ended: bool,
+}
+
+impl ProcessStat {
+    pub fn read(pid: u32) -> Option<Self> {
+        let stat = files::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name comes first, in brackets, and may hold anything.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let number = |place: usize| fields.get(place)?.parse::<u64>().ok();
+        Some(Self {
+            parent: number(1)? as u32,
+            started: number(19)?,
+            forked: number(6)? & PF_FORKNOEXEC != 0,
+            has_ended: fields[0] == "Z",
+        })
+    }
+}
 
 /// The number on the line that starts with the word `key`.
 pub fn field(text: &str, key: &str) -> Option<u64> {

@@ -59,8 +59,9 @@ impl Trees {
     }
 
     pub fn check_descriptors(&self, path: &Path) -> Result<(), Error> {
-        let open = |_| files::open_folder(CWD, &self.v2);
-        let spare = (0..SPARE_DESCRIPTORS).map(open).collect::<Result<Vec<_>, _>>();
+        let spare = files::open_folder(CWD, &self.v2).and_then(|first| {
+            (1..SPARE_DESCRIPTORS).map(|_| first.try_clone()).collect::<Result<Vec<_>, _>>()
+        });
         spare.map(drop).map_err(Error::io("open the cgroup", path))
     }
 }

@@ -8,6 +8,7 @@ use rustix::fs::CWD;
 use super::files;
 use super::mounts::{Membership, under};
 use super::names::{container_id, pods_root};
+use super::stats::ProcessStat;
 
 /// A process may end before its cgroups are read, so several are tried.
 const MEMBERS_ASKED: usize = 4;
@@ -28,11 +29,17 @@ pub fn find(
     }
 
     let members = files::ids(folder, "cgroup.procs").ok()?;
-    members.iter().take(MEMBERS_ASKED).find_map(|pid| {
+    members.iter().take(MEMBERS_ASKED).find_map(|&pid| {
         let membership = Membership::of(pid).ok()?;
         let path = membership.v1(controller).filter(|path| path.parent().is_some())?;
         let namesake = path.ancestors().find(|above| above.file_name() == Some(name));
-        let twin = under(tree, namesake.unwrap_or(path));
+        let twin = namesake.unwrap_or(path);
+        // A process mostly stays in its parent's v1 cgroup, whose list can hold the whole host and is slow to read.
+        let parent = ProcessStat::read(pid).and_then(|stat| Membership::of(stat.parent).ok());
+        if parent.is_some_and(|it| it.v1(controller) == Some(twin) && !it.is_within(cgroup)) {
+            return None;
+        }
+        let twin = under(tree, twin);
         let held = files::ids(files::open_folder(CWD, &twin).ok()?.as_fd(), "cgroup.procs").ok()?;
         let holds_all =
             namesake.is_some() || members.iter().all(|pid| held.binary_search(pid).is_ok());
