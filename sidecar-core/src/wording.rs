@@ -55,6 +55,7 @@ fn changes(evidence: &Evidence, count: u64) -> Option<String> {
         seen = attempt(&seen);
     }
     Some(match &evidence.process {
+        Some(process) if process.argv.is_empty() && process.exe.is_empty() => seen,
         Some(process) if process.argv.is_empty() => {
             format!("{seen} with {}", text::abridged(&process.exe, MAX_QUOTED_CHARS))
         }
@@ -153,7 +154,7 @@ pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement
     let program = event
         .filter(|event| !matches!(event.subject, Subject::File { op: FileOp::Run, .. }))
         .and_then(|event| event.process.as_ref());
-    if let Some(process) = program.filter(|_| rule.act != Act::Exec) {
+    if let Some(process) = program.filter(|it| rule.act != Act::Exec && !it.exe.is_empty()) {
         seen += &format!(" with {}", text::abridged(&process.exe, MAX_QUOTED_CHARS));
     }
     let change = match event.map(|event| &event.subject) {

@@ -8,8 +8,8 @@ mod brake;
 mod containment;
 mod coverage;
 mod dormant;
-mod hold;
 mod hosts;
+mod learning_break;
 mod log;
 mod matching;
 mod monitor;
@@ -76,6 +76,11 @@ impl Pipeline {
     /// not end, so what they have carried should be logged now.
     pub fn take_tripped(&mut self) -> BTreeSet<CgroupId> {
         std::mem::take(&mut self.shared.outbox.tripped)
+    }
+
+    /// Whether [`Self::take_tripped`] has any to give.
+    pub fn has_tripped(&self) -> bool {
+        !self.shared.outbox.tripped.is_empty()
     }
 
     /// The baselines.

@@ -17,7 +17,7 @@ impl Daemon {
 
     /// Registers a container, so that it is watched from its first instruction if a profile matches it.
     pub fn introduce(&mut self, container: Description, details: Details) {
-        self.enrolment.know(&mut self.watcher, 0, container, Some(Box::new(details)));
+        self.enrolment.register(&mut self.watcher, 0, container, Some(Box::new(details)));
     }
 
     /// The cgroup of the watched sandbox `id`.

@@ -1,4 +1,4 @@
-//! The event loop. One thread runs it, and never waits for a disk or an engine.
+//! The event loop. One thread runs it, and never waits for a write or an engine.
 
 mod handle;
 mod health;

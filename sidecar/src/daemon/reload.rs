@@ -15,15 +15,16 @@ use crate::enrol::{Enrolment, cgroup_engine};
 use crate::watcher::Watcher;
 
 /// How long the file must stay unchanged, and the most times to wait for that.
-const SETTLING: (Duration, usize) = (Duration::from_millis(50), 20);
+const SETTLING: Duration = Duration::from_millis(50);
+const MAX_READS: usize = 20;
 
 /// Reads a file that an editor may be writing. Half of it could be a good config that drops every rule.
 fn load_settled(file: &Path) -> Result<Config, ConfigError> {
     let stamp = || file.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
     let refusal = |what, fix| ConfigError::new(&file.display().to_string(), 0, what, fix);
-    for _ in 0..SETTLING.1 {
+    for _ in 0..MAX_READS {
         let (before, config) = (stamp(), Config::load(file));
-        std::thread::sleep(SETTLING.0);
+        std::thread::sleep(SETTLING);
         match stamp() {
             after if after != before => {}
             Some((0, _)) => {

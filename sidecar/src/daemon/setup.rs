@@ -28,7 +28,7 @@ use crate::output::{self, Metrics, Observer, Outputs, StateWriter};
 use crate::recording::Target;
 use crate::registry::Registry;
 use crate::sandbox::{self, Hierarchy};
-use crate::source::{self, Sources};
+use crate::source::{SourceSetup, Sources};
 use crate::store::notes::Notes;
 use crate::store::{Access, Lock};
 use crate::watcher::{Replies, Watcher};
@@ -137,7 +137,7 @@ impl Setup {
         let mut engines =
             named.map(|one| Engine::new(one, &hierarchy)).collect::<Result<Vec<_>, _>>()?;
         engines.extend(docker.filter(|_| engines.is_empty()).map(Engine::Docker));
-        let others = Sources::open_others(&source::Setup {
+        let others = Sources::open_others(&SourceSetup {
             service: is_service.then_some(&config.daemon),
             hierarchy: &hierarchy,
             ownership: &ownership,

@@ -105,7 +105,7 @@ fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
         watcher.flush(id);
         if !stays && stay == Stay::Contained {
             watcher.enforcer.dismiss(id, None);
-            watcher.enforcer.uncover(&description);
+            watcher.enforcer.detach_network(&description);
         }
     }
     watcher.pipeline.flush(now);

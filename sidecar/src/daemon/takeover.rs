@@ -162,7 +162,7 @@ fn adopt(watcher: &mut Watcher, id: CgroupId, about: About) -> Option<CgroupId> 
         (slot, _) => {
             slot.iter().for_each(|slot| hold::release_slot(slot, cgroup.as_ref()));
             watcher.enforcer.dismiss(id, slot);
-            watcher.enforcer.uncover(&description);
+            watcher.enforcer.detach_network(&description);
             return None;
         }
     };

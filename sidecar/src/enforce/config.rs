@@ -107,7 +107,7 @@ impl Enforcer {
 
     /// Leaves the config with which a container is to start. Its first program is held if it `is_contained`, or if its
     /// rules need the daemon and the daemon `can_release` it.
-    pub fn expect(
+    pub fn leave_config(
         &mut self,
         (sandbox, profile): (&Description, &Arc<Profile>),
         details: Option<&Details>,
@@ -129,7 +129,7 @@ impl Enforcer {
     }
 
     /// Has the container `id` start with no rules, and with its first program held.
-    pub fn expect_held(&mut self, id: &str) {
+    pub fn leave_holding_config(&mut self, id: &str) {
         let config = SandboxConfig::zeroed();
         config.flags.set(mode::START_CUT | mode::UNPLACED);
         self.probes.tables.expect(id, &config);

@@ -34,8 +34,8 @@ use crate::store::notes::Notes;
 /// How long a probe may go on using a slot after its sandbox was dismissed.
 const GRACE_PERIOD: Duration = Duration::from_millis(100);
 
-/// The only writer of the probes' maps. This file has their slots and links, `config` what they are told of each
-/// sandbox, and `notes` what is kept beside their pins.
+/// Owns the probes' maps, and hands each sandbox its slot. This file has the slots and links, `config` what the probes
+/// are told of each sandbox, and `notes` what is kept beside their pins.
 pub struct Enforcer {
     probes: Probes,
     hierarchy: Hierarchy,
@@ -170,7 +170,7 @@ impl Enforcer {
     }
 
     /// Attaches the network probes for a sandbox if needed, and says what traffic they miss.
-    pub fn cover(&mut self, sandbox: &mut Sandbox) -> Option<String> {
+    pub fn attach_network(&mut self, sandbox: &mut Sandbox) -> Option<String> {
         let traits = sandbox.traits();
         sandbox.has_network_probes = self.probes.network.covers(&sandbox.path);
         if sandbox.has_network_probes || !traits.shares_kernel {
@@ -193,7 +193,7 @@ impl Enforcer {
     }
 
     /// Attaches the network probes to a cgroup below which containers are made, if it exists.
-    pub fn cover_parent(&mut self, parent: &Path) {
+    pub fn attach_to_parent(&mut self, parent: &Path) {
         if !self.probes.network.covers(parent) {
             let _ = self.attach(parent);
         }
@@ -204,7 +204,7 @@ impl Enforcer {
     }
 
     /// Detaches the network probes from a cgroup where only the sandbox `ended` needed them.
-    pub fn uncover(&mut self, ended: &Description) {
+    pub fn detach_network(&mut self, ended: &Description) {
         let is_own = |path: &&PathBuf| {
             !Traits::of(ended).has_engine || path.parent().is_some_and(|parent| parent == "/")
         };

@@ -24,7 +24,8 @@ use crate::source::Update;
 use crate::watcher::Watcher;
 
 /// The most events kept for one cgroup, and for all.
-const MAX_EVENTS: (usize, usize) = (4096, 65536);
+const MAX_EVENTS: usize = 4096;
+const MAX_EVENTS_IN_ALL: usize = 65536;
 
 type Matched = (Description, Arc<Profile>);
 
@@ -75,7 +76,7 @@ impl ProvisionalCgroups {
         let Some(one) = self.0.get_mut(&event.cgroup()) else { return };
         one.slot.taken[event.ring as usize].add(event.size());
         one.spare_runtime(&event, hierarchy);
-        if one.events.len() < MAX_EVENTS.0 && total < MAX_EVENTS.1 {
+        if one.events.len() < MAX_EVENTS && total < MAX_EVENTS_IN_ALL {
             one.events.push(event);
         } else {
             one.dropped += 1;

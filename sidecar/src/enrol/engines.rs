@@ -94,7 +94,10 @@ impl Enrolment {
                 let message = format!("connected to {}", about.name);
                 watcher.outputs.log_daemon("engine", message, json!({ "up": true }));
                 self.finder.links_mut().set_up(index, about.name);
-                about.parents.into_iter().for_each(|one| self.finder.cover_parent(watcher, one));
+                about
+                    .parents
+                    .into_iter()
+                    .for_each(|one| self.finder.attach_to_parent(watcher, one));
             }
             EngineEvent::Down { why } => {
                 let (why, was_up) = self.finder.links_mut().set_down(index, why);
@@ -115,9 +118,9 @@ impl Enrolment {
                     self.pending.review(watcher, &id, &self.provisional);
                 }
             }
-            EngineEvent::Known(sandbox) => self.know(watcher, index, sandbox, None),
+            EngineEvent::Known(sandbox) => self.register(watcher, index, sandbox, None),
             EngineEvent::Introduced(sandbox, details) => {
-                self.know(watcher, index, sandbox, Some(details));
+                self.register(watcher, index, sandbox, Some(details));
             }
             EngineEvent::Detailed { id, details } => self.take_details(watcher, &id, details),
             EngineEvent::State { id, state } => self.take_state(watcher, &id, state),
@@ -174,7 +177,7 @@ impl Enrolment {
     }
 
     /// Registers a container of the engine `owner`, so that it is watched from its first instruction if it is wanted.
-    pub fn know(
+    pub fn register(
         &mut self,
         watcher: &mut Watcher,
         owner: usize,
@@ -203,7 +206,7 @@ impl Enrolment {
             container.removed = None;
             self.find_reported(watcher, &id);
         } else {
-            let is_wanted = watcher.expect(&id);
+            let is_wanted = watcher.leave_config(&id);
             // A new cgroup may just have picked up the config that this replaces.
             if was_pending {
                 self.catch_up(watcher);
@@ -228,10 +231,10 @@ impl Enrolment {
         if let Some(container) = watcher.registry.containers_mut().get_mut(id) {
             container.details = Some(details);
         }
-        if watcher.expect(id)
+        if watcher.leave_config(id)
             && let Some(parent) = parent
         {
-            self.finder.cover_parent(watcher, parent);
+            self.finder.attach_to_parent(watcher, parent);
         }
         if let Some(cgroup) = watcher.registry.cgroup_of(id) {
             watcher.enrich(cgroup, kernel::now());

@@ -140,9 +140,9 @@ impl Finder {
     }
 
     /// Has the network's probes attached to a cgroup below which containers are made, now or when it is made.
-    pub(super) fn cover_parent(&mut self, watcher: &mut Watcher, parent: PathBuf) {
+    pub(super) fn attach_to_parent(&mut self, watcher: &mut Watcher, parent: PathBuf) {
         if self.needs_engine() {
-            watcher.enforcer.cover_parent(&parent);
+            watcher.enforcer.attach_to_parent(&parent);
         }
         if self.parents.len() < watcher.rulebook.config.daemon.max_sandboxes {
             self.parents.insert(parent);
@@ -152,7 +152,7 @@ impl Finder {
     /// Does again what a shortage of descriptors may have kept from being done.
     pub(super) fn retry(&mut self, watcher: &mut Watcher) {
         self.links.refresh();
-        self.parents.clone().into_iter().for_each(|parent| self.cover_parent(watcher, parent));
+        self.parents.clone().into_iter().for_each(|parent| self.attach_to_parent(watcher, parent));
     }
 
     /// Moves a running container that lacks a v2 cgroup into a new one. The probes report that cgroup's creation.

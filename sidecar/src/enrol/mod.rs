@@ -30,8 +30,10 @@ use crate::watcher::Watcher;
 
 /// The most batches read before other work goes on, so that a flood cannot delay it.
 const MAX_BATCHES: usize = 16;
-/// How long a cgroup waits to be identified by an engine that answers, and by one that does not.
-const NAMING_TIMEOUT: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
+/// How long a cgroup waits to be identified by an engine that answers.
+const NAMING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same, while an engine is down or still listing.
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The sandboxes on their way to being watched.
 pub struct Enrolment {
@@ -97,12 +99,13 @@ impl Enrolment {
         use Observation::{Exfiltrated, Hit, Passed};
         match event {
             SourceEvent::Update(id, update) => {
-                let may_trip = matches!(
+                // The probes may hold a process for these, whatever the pipeline makes of them.
+                let is_urgent = matches!(
                     update,
                     Update::Seen(_, Hit { .. } | Passed { .. } | Exfiltrated { .. })
                 );
                 watcher.update(id, [update]);
-                if may_trip {
+                if is_urgent || watcher.pipeline.has_tripped() {
                     watcher.apply_effects();
                 }
             }
@@ -124,7 +127,7 @@ impl Enrolment {
                 if let Some(known) = known.filter(|known| known.traits().shares_kernel) {
                     let sandbox =
                         Description { runtime: Some(runtime), ..known.description.clone() };
-                    self.know(watcher, known.owner, sandbox, None);
+                    self.register(watcher, known.owner, sandbox, None);
                 }
             }
         }
@@ -132,7 +135,7 @@ impl Enrolment {
 
     fn take_new_cgroup(&mut self, watcher: &mut Watcher, id: CgroupId, path: &Path, made: Moment) {
         if self.finder.is_parent(path) {
-            self.finder.cover_parent(watcher, path.into());
+            self.finder.attach_to_parent(watcher, path.into());
         }
         if let Some(sandbox) = watcher.registry.get(id) {
             // The path-only note saved for this event has overwritten the full one.
@@ -196,7 +199,7 @@ impl Enrolment {
     /// Retries the provisional cgroups whose containers are known, and gives up on what is not identified in time.
     pub fn expire(&mut self, watcher: &mut Watcher, now: Moment) {
         let waits = self.finder.needs_engine() && !self.finder.links().have_listed();
-        let timeout = if waits { NAMING_TIMEOUT.1 } else { NAMING_TIMEOUT.0 };
+        let timeout = if waits { ENGINE_TIMEOUT } else { NAMING_TIMEOUT };
         let due = self.provisional.select(|one| {
             watcher.registry.containers().has(&one.container)
                 || !self.pending.has(&one.container) && one.has_waited(timeout, now)
@@ -215,7 +218,7 @@ impl Enrolment {
         let pending = self.pending.remove(id);
         let name = pending.as_ref().map_or(id, |(_, sandbox)| &sandbox.name).to_owned();
         match pending {
-            Some((owner, sandbox)) if has_begun => self.know(watcher, owner, sandbox, None),
+            Some((owner, sandbox)) if has_begun => self.register(watcher, owner, sandbox, None),
             Some(_) => watcher.enforcer.withdraw(id),
             None => {}
         }

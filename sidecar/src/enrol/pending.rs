@@ -114,10 +114,10 @@ impl PendingContainers {
             made.release(&watcher.hierarchy);
         }
         if pending.must_be_held(watcher, None) {
-            watcher.enforcer.expect_held(id);
+            watcher.enforcer.leave_holding_config(id);
         } else if let Some((sandbox, profile)) = pending.guess(watcher, None) {
             let is_contained = watcher.is_contained(&sandbox);
-            watcher.enforcer.expect((&sandbox, &profile), None, is_contained, false);
+            watcher.enforcer.leave_config((&sandbox, &profile), None, is_contained, false);
         } else {
             watcher.enforcer.withdraw(id);
         }

@@ -4,7 +4,7 @@ use futures_util::future::select_all;
 use sidecar_core::model::{Capability, Coverage, EventKind};
 
 use super::OTHERS;
-use super::api::{Setup, Source};
+use super::api::{Source, SourceSetup};
 use super::cgroup::CgroupFiles;
 use super::probes::ProbeEvents;
 use crate::kernel::{Probes, Rings};
@@ -19,7 +19,7 @@ pub struct Sources {
 
 impl Sources {
     /// Opens the sources that need no probes. This comes first, so that a failure leaves nothing loaded.
-    pub fn open_others(setup: &Setup<'_>) -> anyhow::Result<Vec<Box<dyn Source>>> {
+    pub fn open_others(setup: &SourceSetup<'_>) -> anyhow::Result<Vec<Box<dyn Source>>> {
         OTHERS.iter().map(|open| open(setup)).collect()
     }
 

@@ -82,7 +82,7 @@ pub struct Off;
 impl Source for Off {}
 
 /// What a source is opened with.
-pub struct Setup<'a> {
+pub struct SourceSetup<'a> {
     /// The `[daemon]` table. `None` under `run`, `demo` and `doctor`, which must not take a service's sockets.
     pub service: Option<&'a DaemonSettings>,
     /// The host's cgroups.
@@ -92,7 +92,7 @@ pub struct Setup<'a> {
 }
 
 /// Opens a source.
-pub type Open = fn(&Setup<'_>) -> anyhow::Result<Box<dyn Source>>;
+pub type Open = fn(&SourceSetup<'_>) -> anyhow::Result<Box<dyn Source>>;
 
 /// What a source yields.
 pub enum SourceEvent {

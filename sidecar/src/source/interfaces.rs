@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use sidecar_core::model::{Capability, CgroupId, EventKind, Runtime, Sample, Signal};
 
-use super::api::{Setup, Source, Update};
+use super::api::{Source, SourceSetup, Update};
 use crate::registry::{Registry, Sandbox};
 use crate::sandbox::{Cgroup, files};
 
@@ -16,7 +16,7 @@ const MAX_PROCESSES: usize = 16;
 const MAX_DESCRIPTORS: usize = 512;
 
 /// Opens the source.
-pub fn open(_: &Setup<'_>) -> anyhow::Result<Box<dyn Source>> {
+pub fn open(_: &SourceSetup<'_>) -> anyhow::Result<Box<dyn Source>> {
     Ok(Box::<Interfaces>::default())
 }
 
@@ -39,7 +39,7 @@ impl Source for Interfaces {
                 self.0.entry(sandbox.id).or_default().read(cgroup, runtime)
         {
             sample.counts.extend([(Signal::BytesIn, received), (Signal::BytesOut, sent)]);
-            // This disproves no pause of gVisor, for which the host's kernel may go on sending.
+            // A microVM that sends is not paused. The host's kernel may go on sending for a paused gVisor.
             if runtime == Runtime::Microvm && sent > 0 {
                 cgroup.note_work(sample.span);
             }

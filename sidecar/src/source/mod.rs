@@ -9,7 +9,7 @@ mod probes;
 mod recording;
 
 pub use all::Sources;
-pub use api::{Discovered, Setup, Source, SourceEvent, Update};
+pub use api::{Discovered, Source, SourceEvent, SourceSetup, Update};
 pub use recording::Recording;
 
 /// Declares the module of each source that needs nothing but the [`Source`] trait, and lists its `open` function.

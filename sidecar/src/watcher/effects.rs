@@ -8,6 +8,7 @@ use super::Watcher;
 use crate::api::control::Reply;
 use crate::enforce::{Finished, Paused, hold};
 use crate::kernel;
+use crate::registry::Lifecycle;
 
 impl Watcher {
     /// Applies the pipeline's effects so far.
@@ -24,7 +25,7 @@ impl Watcher {
             match effect {
                 Effect::Record { time, sandbox, body } => {
                     if let (Body::Response(_), Some(sandbox)) = (&body, &sandbox) {
-                        self.expect(&sandbox.id);
+                        self.leave_config(&sandbox.id);
                         breakers_moved = true;
                     }
                     self.outputs.log(time, sandbox, body);
@@ -62,6 +63,9 @@ impl Watcher {
             self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
             self.enforcer.note_usage(sandbox, &self.pipeline);
             hold::release(sandbox);
+            if sandbox.lifecycle() == Lifecycle::Starting {
+                sandbox.move_to(Lifecycle::Active);
+            }
         }
     }
 

@@ -54,7 +54,7 @@ impl Watcher {
     }
 
     /// Leaves a config for the next cgroup of the container `id`, and says whether it is wanted.
-    pub fn expect(&mut self, id: &str) -> bool {
+    pub fn leave_config(&mut self, id: &str) -> bool {
         let known = self.registry.containers().get(id);
         let known = known.filter(|one| one.removed.is_none() && !one.traits().reports_cgroup);
         let profile = known.and_then(|one| self.rulebook.profile_for(&one.description));
@@ -64,7 +64,12 @@ impl Watcher {
         };
         let (sandbox, details) = (&known.description, known.details.as_deref());
         let is_contained = self.is_contained(sandbox);
-        self.enforcer.expect((sandbox, &profile), details, is_contained, !self.lacks_descriptors);
+        self.enforcer.leave_config(
+            (sandbox, &profile),
+            details,
+            is_contained,
+            !self.lacks_descriptors,
+        );
         true
     }
 
@@ -75,7 +80,7 @@ impl Watcher {
         if let Some(earlier) = self.registry.cgroup_of(&sandbox.description.id) {
             self.end(earlier, since);
         }
-        let missed_traffic = self.enforcer.cover(&mut sandbox);
+        let missed_traffic = self.enforcer.attach_network(&mut sandbox);
         let is_inherited = matches!(sandbox.origin, Origin::Inherited { .. });
         // An inherited sandbox's workload may have rewritten these files.
         if !is_inherited {
@@ -141,7 +146,7 @@ impl Watcher {
 
     /// Releases a sandbox's held first program, once the details that it was waiting for have arrived.
     pub fn let_start(&mut self, id: CgroupId) {
-        let is_closed = self.is_closed(id);
+        let is_closed = self.has_closed_breaker(id);
         // Only the engine's details give its folders, and Docker's embedded resolver, which an allow-list would refuse.
         if let Some(sandbox) = self.registry.get_mut(id)
             && sandbox.lifecycle() == Lifecycle::Starting
@@ -233,7 +238,7 @@ impl Watcher {
         self.rulebook = rulebook;
         watched.into_iter().for_each(|id| self.rematch(id));
         for id in self.registry.containers().ids() {
-            self.expect(&id);
+            self.leave_config(&id);
         }
     }
 
@@ -255,7 +260,7 @@ impl Watcher {
             self.forget_dormant(|one| one.sandbox.is(&sandbox.description));
         }
         hold::release(&mut sandbox);
-        self.enforcer.uncover(&sandbox.description);
+        self.enforcer.detach_network(&sandbox.description);
         self.enforcer.dismiss(id, Some(sandbox.slot));
     }
 }

@@ -101,7 +101,7 @@ impl Watcher {
         self.pipeline.breaker(id).is_some_and(|breaker| breaker.trip().is_some())
     }
 
-    fn is_closed(&self, id: CgroupId) -> bool {
+    fn has_closed_breaker(&self, id: CgroupId) -> bool {
         self.pipeline.breaker(id).is_some_and(|breaker| breaker.trip().is_none())
     }
 
@@ -127,7 +127,7 @@ impl Watcher {
     /// Hands the pipeline what a sandbox has done since its last sample.
     pub fn sample(&mut self, id: CgroupId, now: Moment) {
         // A sandbox that has used no CPU has not started or ended, and its engine reports a pause.
-        if !(self.is_closed(id) && self.sources.cgroups().rests(id)) {
+        if !(self.has_closed_breaker(id) && self.sources.cgroups().rests(id)) {
             self.look_at(id, now);
         }
         let Some(sandbox) = self.registry.get(id).filter(|it| it.removed().is_none()) else {

@@ -15,7 +15,7 @@ impl Monitor {
     pub fn observe(&mut self, observation: Observation, now: Moment, shared: &mut Shared) {
         if !matches!(observation, Observation::Hit { .. }) {
             self.settle_last_event(shared);
-            self.hold.event_settled();
+            self.learning_break.event_settled();
         }
         match observation {
             Observation::Started(arrival) => self.start(&arrival, now, shared),
@@ -68,7 +68,7 @@ impl Monitor {
     }
 
     fn find(&mut self, input: Input<'_>, now: Moment, shared: &mut Shared) -> Vec<Finding> {
-        let is_suspended = self.hold.is_active() || self.containment.is_open();
+        let is_suspended = self.learning_break.is_active() || self.containment.is_open();
         let mut context = Context {
             now,
             profile: &self.sandbox.profile,
@@ -186,7 +186,7 @@ impl Monitor {
         }
         let findings = self.find(Input::Tick(tick), now, shared);
         // Before the findings are raised, so that a hold that they start has its full length.
-        self.hold.advance(tick.span);
+        self.learning_break.advance(tick.span);
         if self.mutes.advance(tick.span) {
             self.rearm_detectors();
         }
@@ -224,7 +224,7 @@ impl Monitor {
             Some(Stall::Paused)
         } else if self.detector_status().is_anomalous {
             Some(Stall::Alerting)
-        } else if self.hold.is_active() {
+        } else if self.learning_break.is_active() {
             Some(Stall::Held)
         } else if warmth.is_warm() {
             // A warm baseline learns from calm seconds too.

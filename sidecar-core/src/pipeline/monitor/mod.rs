@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::alerts::AlertQueue;
 use super::baselines::Baselines;
 use super::containment::{Contained, Containment};
-use super::hold::LearningHold;
 use super::hosts::TrafficByHost;
+use super::learning_break::LearningBreak;
 use super::log::SandboxLog;
 use super::mutes::Mutes;
 use super::outbox::Outbox;
@@ -74,7 +74,7 @@ pub struct Monitor {
     /// The last event. It is not settled until the next observation, which may be a hit on it.
     unsettled: Option<(Moment, Event)>,
     detectors: Vec<Box<dyn Detector>>,
-    hold: LearningHold,
+    learning_break: LearningBreak,
     hosts: TrafficByHost,
     mutes: Mutes,
     alerts: AlertQueue,
@@ -90,7 +90,7 @@ impl Monitor {
             evaluator: None,
             unsettled: None,
             detectors: all_detectors(),
-            hold: LearningHold::default(),
+            learning_break: LearningBreak::default(),
             hosts: TrafficByHost::default(),
             mutes: Mutes::default(),
             alerts: AlertQueue::default(),

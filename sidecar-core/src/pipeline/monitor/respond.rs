@@ -42,7 +42,8 @@ impl Monitor {
         let Cause::Rule { rule } = &finding.cause else { return };
         let (entry, profile) =
             (shared.baselines.entry(&self.sandbox.baseline), &self.sandbox.profile);
-        self.hold.warned(entry.progress.warn(rule, now), entry.baseline.warmth(&profile.baseline));
+        self.learning_break
+            .warned(entry.progress.warn(rule, now), entry.baseline.warmth(&profile.baseline));
         self.detectors.iter_mut().for_each(|detector| detector.warned(finding, profile));
     }
 
@@ -102,7 +103,7 @@ impl Monitor {
         self.flush_alerts(now, shared);
         self.rearm_detectors();
         self.detectors.iter_mut().for_each(|detector| detector.resumed());
-        self.hold.resumed();
+        self.learning_break.resumed();
         if let Some(evaluator) = &self.evaluator {
             evaluator.reset_counts();
         }

@@ -19,6 +19,15 @@ fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
 }
 
 #[test]
+fn an_alert_names_no_program_if_its_source_knows_none() {
+    let mut rig = Rig::new(RULES);
+    let event = Event { process: Some(Process::default()), ..file(FileOp::Read, "/high/key") };
+    rig.hit("high", event, Enforcement::Reported);
+    let message = &rig.alerts().next().unwrap().message;
+    assert!(message.starts_with("agent read /high/key; rule"), "{message}");
+}
+
+#[test]
 fn a_flood_of_low_hits_is_one_alert_and_does_not_hide_the_critical_one() {
     let mut rig = Rig::new(RULES);
     (0..64).for_each(|_| rig.breaks("low"));

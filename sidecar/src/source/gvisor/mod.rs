@@ -28,7 +28,7 @@ use sink::{Sink, TraceMessage, Traced};
 use tokio::sync::mpsc;
 use unclaimed::{Unclaimed, is_live};
 
-use super::api::{Discovered, Off, Setup, Source, SourceEvent, Update};
+use super::api::{Discovered, Off, Source, SourceEvent, SourceSetup, Update};
 use crate::kernel::{self, OwnershipLock};
 use crate::registry::{Origin, Registry, Sandbox};
 use crate::sandbox::Cgroup;
@@ -41,7 +41,7 @@ const BATCH: usize = 1024;
 const ASK_EVERY: Duration = Duration::from_secs(30);
 
 /// Opens the source. It listens if the config names a socket.
-pub fn open(setup: &Setup<'_>) -> anyhow::Result<Box<dyn Source>> {
+pub fn open(setup: &SourceSetup<'_>) -> anyhow::Result<Box<dyn Source>> {
     let Some((settings, path)) =
         setup.service.and_then(|it| Some((it, it.gvisor_socket.as_ref()?)))
     else {

@@ -177,7 +177,7 @@ impl Reader {
     }
 
     /// Records a process that was running before the trace began.
-    pub fn know(&mut self, pid: u32, parent: Option<u32>, program: &str) {
+    pub fn register(&mut self, pid: u32, parent: Option<u32>, program: &str) {
         self.remember(pid, parent, spelled(b"", program.as_bytes()).path);
     }
 

@@ -83,7 +83,7 @@ impl Runsc {
         let listing = run(command, &["procfs", id], "").await?;
         let lines = listing.split(|&byte| byte == b'\n');
         for Listed { exe, status } in lines.flat_map(serde_json::from_slice) {
-            reader.know(status.pid, Some(status.ppid).filter(|&parent| parent != 0), &exe);
+            reader.register(status.pid, Some(status.ppid).filter(|&parent| parent != 0), &exe);
         }
         *self.prepared() = Some((id.into(), reader));
         let ended =

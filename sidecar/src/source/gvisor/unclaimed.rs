@@ -9,7 +9,8 @@ use sidecar_core::model::{Event, Moment};
 use super::reader::Tally;
 
 /// The most events that are held for one trace, and for all.
-const MAX_HELD: (usize, usize) = (1024, 16384);
+const MAX_HELD: usize = 1024;
+const MAX_HELD_IN_ALL: usize = 16384;
 /// How long those events are held, and how long a trace that has ended waits for its container.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -44,7 +45,7 @@ impl Unclaimed {
     pub fn hold(&mut self, id: &str, time: Moment, event: Box<Event>) {
         let trace = self.traces.get_mut(id);
         let Some(trace) = trace.filter(|it| time.since(it.since) <= CLAIM_TIMEOUT) else { return };
-        if trace.events.len() < MAX_HELD.0 && self.held < MAX_HELD.1 {
+        if trace.events.len() < MAX_HELD && self.held < MAX_HELD_IN_ALL {
             trace.events.push((time, event));
             self.held += 1;
         } else {

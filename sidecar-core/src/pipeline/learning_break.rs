@@ -6,20 +6,20 @@ use crate::detect::learned::Warmth;
 
 /// For how long after a rule's first warning nothing is learned from the sandboxes that hit it.
 const AFTER_WARNING: Duration = Duration::from_secs(30);
-/// The most of a warm-up that such a hold may take.
+/// The most of a warm-up that such a break may take.
 const MAX_WARMUP_SHARE: f64 = 0.25;
-/// The hold on a resumed sandbox, which finishes what it was doing and catches up on its timers.
+/// The break for a resumed sandbox, which finishes what it was doing and catches up on its timers.
 const AFTER_RESUME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct LearningHold {
+pub struct LearningBreak {
     /// The running time until the baseline may learn from the sandbox again.
     left: Duration,
     /// Whether the last observation raised a warning, which may be about the event that is waiting to be learned.
     has_just_warned: bool,
 }
 
-impl LearningHold {
+impl LearningBreak {
     pub fn is_active(&self) -> bool {
         self.has_just_warned || !self.left.is_zero()
     }
@@ -27,11 +27,11 @@ impl LearningHold {
     /// Holds for a warning whose cause first warned `age` ago. Only a new cause holds for long, or else a recurring
     /// warning would suspend learning forever.
     pub fn warned(&mut self, age: Duration, warmth: Warmth) {
-        let mut hold = AFTER_WARNING;
+        let mut span = AFTER_WARNING;
         if !warmth.is_warm() {
-            hold = hold.min(warmth.needed.mul_f64(MAX_WARMUP_SHARE));
+            span = span.min(warmth.needed.mul_f64(MAX_WARMUP_SHARE));
         }
-        self.left = self.left.max(hold.saturating_sub(age));
+        self.left = self.left.max(span.saturating_sub(age));
         self.has_just_warned = true;
     }
 
