@@ -97,8 +97,9 @@ fn trace() {
     let usual = || {
         Targets::new().with_default(LevelFilter::ERROR).with_target("sidecar", LevelFilter::INFO)
     };
-    let filter =
-        std::env::var("SIDECAR_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or_else(usual);
+    // The loader writes thousands of debug lines at once, which would overrun the console's queue.
+    let chosen = std::env::var("SIDECAR_LOG").map(|text| format!("aya_obj=warn,{text}"));
+    let filter = chosen.ok().and_then(|text| text.parse().ok()).unwrap_or_else(usual);
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(has_colour(&std::io::stderr()));

@@ -16,13 +16,12 @@ use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, timeout_at};
 
-use super::connector::{Connector, connector};
+use super::connector::{Connector, USER_AGENT, connector};
 use super::error::Error;
 use super::proxy::Proxy;
 use super::tls::{self, CaFileError};
 use super::userinfo;
 
-const USER_AGENT: &str = concat!("sidecar/", env!("CARGO_PKG_VERSION"));
 /// The most bytes in a response's head, and in one read of a file.
 const BUFFER_BYTES: usize = 64 << 10;
 /// How long an unused connection is kept for the next request.
@@ -76,7 +75,7 @@ impl Client {
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response, Error> {
         let login = userinfo::take(request.uri_mut());
         let headers = request.headers_mut();
-        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         if let Some(login) = login {
             headers.entry(header::AUTHORIZATION).or_insert(userinfo::basic_auth(login.as_bytes()));

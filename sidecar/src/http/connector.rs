@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hyper::Uri;
+use hyper::header::{self, HeaderValue};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -38,6 +39,9 @@ pub struct Route {
     tls: Arc<ClientConfig>,
 }
 
+pub const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("sidecar/", env!("CARGO_PKG_VERSION")));
+
 type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 impl Route {
@@ -47,7 +51,8 @@ impl Route {
             let stream = self.tcp.call(server).await.map_err(|error| Error::from_cause(&error))?;
             return Ok(MaybeHttpsStream::Http(stream));
         };
-        let mut tunnel = Tunnel::new(proxy.url, HttpsConnector::from((self.tcp, self.tls)));
+        let mut tunnel = Tunnel::new(proxy.url, HttpsConnector::from((self.tcp, self.tls)))
+            .with_headers([(header::USER_AGENT, USER_AGENT)].into_iter().collect());
         if let Some(login) = proxy.login {
             tunnel = tunnel.with_auth(login);
         }

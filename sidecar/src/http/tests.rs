@@ -118,7 +118,8 @@ fn a_proxy_is_asked_for_a_tunnel_and_only_it_gets_its_login() {
     assert_eq!(fetch(&client, get("http://sink.test/hook")).unwrap(), (200, "ok".into()));
     let (connect, request) = proxy.join().unwrap();
     assert_eq!(connect[0], "CONNECT sink.test:80 HTTP/1.1");
-    assert!(connect.contains(&"Proxy-Authorization: Basic bWU6c2VjcmV0".into()), "{connect:?}");
+    assert!(connect.contains(&"proxy-authorization: Basic bWU6c2VjcmV0".into()), "{connect:?}");
+    assert!(connect.concat().contains(": sidecar/"), "{connect:?}");
     assert_eq!(request[0], "GET /hook HTTP/1.1");
     assert!(!request.concat().contains("Basic"), "{request:?}");
 }

@@ -176,6 +176,14 @@ fn an_act_counts_once_whichever_of_its_two_events_are_recorded() {
 }
 
 #[test]
+fn a_refused_act_just_before_a_trip_is_replayed() {
+    let config = with_rule("open = '/a'\n[[profile.rule]]\nname = 'd'\nopen = '/b'\ndeny = true");
+    let lines = vec![at(1, hit(read_of("/b"))), at(500, did(read_of("/a"))), second(1, "read", 1)];
+    let summary = replay(&config, false, lines).1;
+    assert_eq!((summary.denials, summary.pauses), (1, 1));
+}
+
+#[test]
 fn the_recorded_configs_findings_are_not_repeated() {
     let config = "[[profile]]\nname = 'p'\n[[profile.rule]]\nname = 'recorded'\nopen = '/b'";
     let lines = vec![

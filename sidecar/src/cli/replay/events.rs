@@ -26,51 +26,31 @@ fn mark(time: Moment, event: &Event) -> Mark {
 /// One sandbox's recent events.
 #[derive(Default)]
 pub struct RecentEvents {
-    told: BTreeSet<Mark>,
-    /// Hits that wait to see whether their operation also arrives as an ordinary event.
-    hits: Vec<(Moment, Event)>,
-    told_as_hits: BTreeSet<Mark>,
+    /// The operations that have arrived, each with whether that was as a hit.
+    arrived: BTreeSet<(Mark, bool)>,
     /// How many calls of each syscall arrived as individual events since the last sample.
     calls: BTreeMap<Syscall, u32>,
 }
 
 impl RecentEvents {
-    /// Notes an event, and says whether it is yet to be evaluated.
-    pub fn did(&mut self, time: Moment, event: &Event) -> bool {
-        self.count(event);
-        self.told.insert(mark(time, event));
-        if self.told.len() > MAX_REMEMBERED {
-            self.told.pop_first();
-        }
-        !self.told_as_hits.contains(&mark(time, event))
-    }
-
-    /// Notes a hit, and says whether so many wait that they should be taken now.
-    pub fn hit(&mut self, time: Moment, event: Event) -> bool {
-        self.count(&event);
-        self.hits.push((time, event));
-        self.hits.len() >= MAX_REMEMBERED
-    }
-
-    fn count(&mut self, event: &Event) {
+    /// Notes an event or a hit, and says whether its operation is yet to be evaluated.
+    pub fn is_new(&mut self, time: Moment, event: &Event, is_hit: bool) -> bool {
         if let Subject::Syscall(call) = event.subject {
             *self.calls.entry(call).or_default() += 1;
         }
+        let is_new = !self.arrived.contains(&(mark(time, event), !is_hit));
+        self.arrived.insert((mark(time, event), is_hit));
+        if self.arrived.len() > MAX_REMEMBERED {
+            self.arrived.pop_first();
+        }
+        is_new
     }
 
-    /// The hits with no matching event: refused operations, syscalls, and events that a full ring dropped.
-    pub fn take_lone_hits(&mut self, now: Moment) -> Vec<(Moment, Event)> {
-        let mut lone = std::mem::take(&mut self.hits);
-        lone.retain(|(time, event)| !self.told.contains(&mark(*time, event)));
-        self.told_as_hits.extend(lone.iter().map(|(time, event)| mark(*time, event)));
-        for marks in [&mut self.told, &mut self.told_as_hits] {
-            while marks.len() > MAX_REMEMBERED
-                || marks.first().is_some_and(|(time, _)| now.since(*time) > REMEMBERED_FOR)
-            {
-                marks.pop_first();
-            }
+    /// Forgets the operations whose other half can no longer arrive.
+    pub fn forget_old(&mut self, now: Moment) {
+        while self.arrived.first().is_some_and(|((time, _), _)| now.since(*time) > REMEMBERED_FOR) {
+            self.arrived.pop_first();
         }
-        lone
     }
 
     /// The syscalls in `sample` that `profile` has rules for, and that no hit has reported.

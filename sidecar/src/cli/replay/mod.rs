@@ -97,9 +97,6 @@ impl Replay {
 
     /// Gives the records that were still waiting, and the figures.
     pub fn finish(mut self) -> (Vec<Entry>, Summary) {
-        for cgroup in self.sandboxes.keys().copied().collect::<Vec<_>>() {
-            self.evaluate_lone_hits(self.latest, cgroup);
-        }
         self.pipeline.flush(self.latest);
         self.follow_effects(self.latest);
         while let Some((_, sandbox)) = self.sandboxes.pop_first() {
@@ -153,15 +150,11 @@ impl Replay {
         if let Some(matched) = matched {
             (sandbox.profile, sandbox.is_reported) = matched;
         }
+        let is_hit = matches!(observation, Observation::Hit { .. });
         match observation {
-            Observation::Did { event, .. } => {
-                if sandbox.events.did(time, &event) {
+            Observation::Did { event, .. } | Observation::Hit { event, .. } => {
+                if sandbox.events.is_new(time, &event, is_hit) {
                     self.evaluate(time, cgroup, event);
-                }
-            }
-            Observation::Hit { event, .. } => {
-                if sandbox.events.hit(time, event) {
-                    self.evaluate_lone_hits(time, cgroup);
                 }
             }
             // These counts are for a rule of the recorded config, not the replayed one.
@@ -224,13 +217,14 @@ impl Replay {
         self.follow_effects(time);
     }
 
-    /// Evaluates the events that wait for a sample, and gives the sample as this config would have had it.
+    /// Evaluates the syscalls that a sample only counts, and gives the sample as this config would have had it.
     fn prepare(&mut self, time: Moment, cgroup: CgroupId, sample: Sample) -> Box<Sample> {
-        self.evaluate_lone_hits(time, cgroup);
-        let calls = self.sandboxes.get_mut(&cgroup);
-        let calls =
-            calls.map(|sandbox| sandbox.events.take_counted_calls(&sample, &sandbox.profile));
-        calls.into_iter().flatten().for_each(|event| self.evaluate(time, cgroup, event));
+        if let Some(Sandbox { events, profile, .. }) = self.sandboxes.get_mut(&cgroup) {
+            events.forget_old(time);
+            for event in events.take_counted_calls(&sample, profile) {
+                self.evaluate(time, cgroup, event);
+            }
+        }
         let is_reported = self.sandboxes.get(&cgroup).is_some_and(|sandbox| sandbox.is_reported);
         let seconds = if is_reported { sample.span.as_secs_f64() } else { 0.0 };
         if self.is_stopped(cgroup) {
@@ -240,12 +234,6 @@ impl Replay {
         }
         self.summary.sandbox_seconds += seconds;
         Box::new(Sample { cut: false, ..sample })
-    }
-
-    fn evaluate_lone_hits(&mut self, now: Moment, cgroup: CgroupId) {
-        let hits =
-            self.sandboxes.get_mut(&cgroup).map(|sandbox| sandbox.events.take_lone_hits(now));
-        hits.into_iter().flatten().for_each(|(time, event)| self.evaluate(time, cgroup, event));
     }
 
     fn evaluate(&mut self, time: Moment, cgroup: CgroupId, event: Event) {
