@@ -24,7 +24,7 @@ impl LearningBreak {
         self.has_just_warned || !self.left.is_zero()
     }
 
-    /// Holds for a warning whose cause first warned `age` ago. Only a new cause holds for long, or else a recurring
+    /// Begins a break for a warning whose cause first warned `age` ago. Only a new cause gets a long one, or else a recurring
     /// warning would suspend learning forever.
     pub fn warned(&mut self, age: Duration, warmth: Warmth) {
         let mut span = AFTER_WARNING;

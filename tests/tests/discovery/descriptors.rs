@@ -138,8 +138,8 @@ fn a_pause_that_cannot_be_read_is_no_escape_and_a_true_escape_is_caught_afterwar
     assert_eq!(daemon.records(of(&still)), responses);
 }
 
-#[test]
-fn a_resume_that_cannot_open_an_unwatched_paused_container_is_refused_and_works_later() {
+/// Asks for `action` on a paused container that no profile matches, without descriptors and then with them.
+fn is_refused_and_works_later(action: &str, state_after: &str) {
     let engine = Engine::start();
     let mut daemon = Daemon::new().engine(&engine).config(&config("names = 'agent'")).start();
     let agent = engine.container("agent").idle();
@@ -150,28 +150,20 @@ fn a_resume_that_cannot_open_an_unwatched_paused_container_is_refused_and_works_
 
     // The call itself takes the last one.
     limit(&daemon, 1);
-    let refused = daemon.run(&["resume", "agent"]);
+    let refused = daemon.run(&[action, "agent"]);
     assert!(refused.stderr.contains("too many files open"), "{refused:?}");
     restore(&daemon);
     assert_eq!(agent.state(), "paused");
-    daemon.run(&["resume", "agent"]).success();
-    agent.wait_for_state("running");
+    daemon.run(&[action, "agent"]).success();
+    agent.wait_for_state(state_after);
 }
 
 #[test]
-fn an_unwatched_paused_container_that_cannot_be_opened_is_not_taken_for_ended() {
-    let engine = Engine::start();
-    let mut daemon = Daemon::new().engine(&engine).config(&config("names = 'agent'")).start();
-    let agent = engine.container("agent").idle();
-    daemon.run(&["pause", "agent"]).success();
-    daemon.stop().expect_code(0);
-    daemon.write_config(&config("names = 'other'"));
-    daemon.restart();
+fn a_resume_that_cannot_open_an_unwatched_paused_container_is_refused_and_works_later() {
+    is_refused_and_works_later("resume", "running");
+}
 
-    limit(&daemon, 1);
-    let refused = daemon.run(&["kill", "agent"]);
-    assert!(refused.stderr.contains("too many files open"), "{refused:?}");
-    restore(&daemon);
-    daemon.run(&["kill", "agent"]).success();
-    agent.wait_for_state("exited");
+#[test]
+fn a_kill_that_cannot_open_an_unwatched_paused_container_does_not_take_it_for_ended() {
+    is_refused_and_works_later("kill", "exited");
 }
