@@ -14,28 +14,28 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-/// Has the kernel verify and load every program but the LSM's. That is most of a start's time, so each gets a thread.
+/// Has the kernel verify and load every program but the LSM's.
+///
+/// That is most of a start's time. `sys_exit` takes about as long as the rest together, so it gets a thread.
 pub fn load_programs(object: &mut Ebpf, types: &Btf) -> Result<(), Error> {
-    let failed = |hook: &str| format!("load the probe on {hook}");
-    let load = |hook, program: &mut Program| match program {
-        Program::BtfTracePoint(program) => program.load(hook, types),
-        Program::CgroupSockAddr(program) => program.load(),
-        Program::CgroupSock(program) => program.load(),
-        Program::CgroupSkb(program) => program.load(),
-        _ => Ok(()),
+    let load = |(hook, program): (&str, &mut Program)| {
+        let loaded = match program {
+            Program::BtfTracePoint(program) => program.load(hook, types),
+            Program::CgroupSockAddr(program) => program.load(),
+            Program::CgroupSock(program) => program.load(),
+            Program::CgroupSkb(program) => program.load(),
+            _ => Ok(()),
+        };
+        loaded.map_err(refused(format!("load the probe on {hook}")))
     };
+    let (slowest, rest): (Vec<_>, Vec<_>) =
+        object.programs_mut().partition(|(hook, _)| *hook == "sys_exit");
     std::thread::scope(|scope| {
-        let mut threads = Vec::new();
-        for (hook, program) in object.programs_mut() {
-            let thread =
-                std::thread::Builder::new().spawn_scoped(scope, move || load(hook, program));
-            threads.push((hook, thread.map_err(refused(failed(hook)))?));
-        }
-        for (hook, thread) in threads {
-            let loaded = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            loaded.map_err(refused(failed(hook)))?;
-        }
-        Ok(())
+        let thread = std::thread::Builder::new()
+            .spawn_scoped(scope, || slowest.into_iter().try_for_each(load));
+        let thread = thread.map_err(refused("start a thread"))?;
+        rest.into_iter().try_for_each(load)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{OFlags, StatVfs, fstatvfs, stat, statvfs};
 use sidecar_core::model::{MAX_DISKS, Room};
 
+use super::host::MountKey;
 use super::mounts::{self, Mount};
 use super::processes::open_in_root;
 use super::{Cgroup, Host, files, host};
@@ -29,14 +30,16 @@ enum SpaceSource {
     /// A folder in the daemon's view.
     Folder(PathBuf),
     /// A mount point in a process's view.
-    Mount(u32, PathBuf),
+    Mount(u32, MountKey),
 }
 
 impl SpaceSource {
     fn free(&self, host: &Host) -> Option<u64> {
         match self {
             Self::Folder(folder) => host.disk_free(folder),
-            Self::Mount(pid, point) => host::free_bytes(&statvfs_in(*pid, point).ok()?),
+            Self::Mount(pid, mount @ (.., point)) => {
+                host.mount_free(mount, || host::free_bytes(&statvfs_in(*pid, point).ok()?))
+            }
         }
     }
 }
@@ -91,7 +94,7 @@ impl Survey {
         }
     }
 
-    fn add_mounts(&mut self, pid: u32, mountinfo: &str) {
+    fn add_mounts(&mut self, pid: u32, namespace: u64, mountinfo: &str) {
         // A mount that a later one covers is still listed.
         let mounts: BTreeMap<PathBuf, Mount> =
             mounts::parse(mountinfo).map(|mount| (mount.point.clone(), mount)).collect();
@@ -111,7 +114,10 @@ impl Survey {
             }
             match statvfs_in(pid, &mount.point).map_err(std::io::Error::from) {
                 Ok(disk) if host::free_bytes(&disk).is_some() => {
-                    self.add(mount.device, SpaceSource::Mount(pid, mount.point.clone()));
+                    self.add(
+                        mount.device,
+                        SpaceSource::Mount(pid, (namespace, mount.device, mount.point.clone())),
+                    );
                 }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.has_unread_space = true;
@@ -163,10 +169,12 @@ impl Disks {
         self.folders.iter().for_each(|folder| survey.add_folder(folder, host));
         let mut namespaces = BTreeSet::new();
         for pid in cgroup.pids().into_iter().take(MAX_PROCESSES) {
-            if namespaces.insert(std::fs::read_link(format!("/proc/{pid}/ns/mnt")).ok())
+            // The mounts of a process whose namespace cannot be read are not shared. No namespace has so low a number.
+            let namespace = stat(format!("/proc/{pid}/ns/mnt")).ok().map(|found| found.st_ino);
+            if namespaces.insert(namespace)
                 && let Ok(mountinfo) = files::read(format!("/proc/{pid}/mountinfo"))
             {
-                survey.add_mounts(pid, &mountinfo);
+                survey.add_mounts(pid, namespace.unwrap_or(pid.into()), &mountinfo);
             }
         }
         // A cgroup that is empty for now is looked at again once it has a process.
@@ -226,7 +234,7 @@ mod tests {
     /// A survey of this process, as if it had these mounts.
     fn survey(mountinfo: &str) -> Survey {
         let mut survey = Survey::default();
-        survey.add_mounts(std::process::id(), mountinfo);
+        survey.add_mounts(std::process::id(), 0, mountinfo);
         survey
     }
 

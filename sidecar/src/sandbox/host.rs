@@ -12,12 +12,16 @@ use super::{files, mounts, stats};
 
 const MOUNT_LIST_LASTS: Duration = Duration::from_secs(5);
 
+/// One mount, whichever process sees it: the inode of its namespace, its device and its mount point.
+pub(super) type MountKey = (u64, u64, PathBuf);
+
 /// The host at one tick. Read it once, and hand it to every [`super::Sampler`].
 #[derive(Debug, Default)]
 pub struct Host {
     pub(super) memory: Option<u64>,
     pub(super) memory_available: Option<u64>,
     free: RefCell<HashMap<PathBuf, Option<u64>>>,
+    mounts_free: RefCell<HashMap<MountKey, u64>>,
     stacked: RefCell<HashMap<String, bool>>,
 }
 
@@ -36,6 +40,19 @@ impl Host {
     pub(super) fn disk_free(&self, folder: &Path) -> Option<u64> {
         let read = || free_bytes(&rustix::fs::statvfs(folder).ok()?);
         *self.free.borrow_mut().entry(folder.into()).or_insert_with(read)
+    }
+
+    /// The free bytes of a mount, which is `read` unless a sandbox in the same namespace has done so.
+    pub(super) fn mount_free(
+        &self,
+        mount: &MountKey,
+        read: impl FnOnce() -> Option<u64>,
+    ) -> Option<u64> {
+        let mut known = self.mounts_free.borrow_mut();
+        known
+            .get(mount)
+            .copied()
+            .or_else(|| read().inspect(|&free| _ = known.insert(mount.clone(), free)))
     }
 
     /// Whether the block device `MAJOR:MINOR` is stacked on other devices.
