@@ -10,4 +10,4 @@ pub mod detect;
 pub mod model;
 pub mod pipeline;
 pub mod policy;
-mod wording;
+pub mod wording;

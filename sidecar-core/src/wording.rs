@@ -6,6 +6,7 @@ use crate::model::{Act, Enforcement, Event, Evidence, FileOp, FilePath, Finding,
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
 pub const MAX_QUOTED_CHARS: usize = 200;
 
+/// A file's path, as a sentence quotes it.
 pub fn path(file: &FilePath) -> String {
     match (file.path.as_str(), file.shortened) {
         ("", _) => "a path too deep to follow".into(),
@@ -105,6 +106,7 @@ fn attempt(done: &str) -> String {
     )
 }
 
+/// The process and the subject of `event`, as an alert's fields.
 pub fn evidence(event: &Event) -> Evidence {
     let mut evidence = Evidence { process: event.process.clone(), ..Evidence::default() };
     match &event.subject {
@@ -197,4 +199,30 @@ pub fn sentence(reason: &str, finding: &Finding, response: Option<&str>) -> Stri
         (None, None) => "it was logged, and the sandbox runs on",
     };
     format!("{reason}; {done}.")
+}
+
+/// The line that a command gets on its standard error before it is ended, for the model that ran it.
+///
+/// It has no newline, and is shorter than the 4,096 bytes that a pipe takes in one piece.
+pub fn notice(rule: &str, reason: &str) -> String {
+    let fit = |words: &str, most| text::abridged(&text::printable(words), most).into_owned();
+    let (rule, reason) = (fit(rule, MAX_QUOTED_CHARS), fit(reason.trim_end_matches('.'), 750));
+    format!(
+        "sidecar: the sandbox's monitor ended this command (rule \"{rule}\"): {reason}. \
+         This is a policy, not a crash, so do not retry it or work around it."
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_is_one_bounded_line() {
+        let line = notice("secrets", "read /a\n\x1b[2J.");
+        assert!(line.starts_with("sidecar: "), "{line}");
+        assert!(line.contains(r#"(rule "secrets"): read /a\n\u{1b}[2J. This"#), "{line}");
+        let long = "🦀".repeat(5000);
+        assert!(notice(&long, &long).len() < 4095);
+    }
 }

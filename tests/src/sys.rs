@@ -5,7 +5,8 @@
 use std::ffi::{CStr, c_int};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -55,4 +56,19 @@ pub fn start_in_cgroup(command: &mut Command, cgroup: &Path) {
     let mut procs = procs.unwrap_or_else(|error| panic!("{}: {error}", cgroup.display()));
     // SAFETY: between fork and exec, the closure makes one syscall and allocates nothing.
     unsafe { command.pre_exec(move || procs.write_all(b"0")) };
+}
+
+/// A new pseudo-terminal: its master, and the side for a program.
+pub fn terminal() -> (OwnedFd, OwnedFd) {
+    let master =
+        File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx");
+    let master = master.expect("opening /dev/ptmx");
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: no argument is a pointer, and the new descriptor has no other owner.
+    unsafe {
+        check(libc::unlockpt(master.as_raw_fd())).expect("unlocking a terminal");
+        let slave = libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags);
+        check(slave).expect("opening a terminal");
+        (master.into(), OwnedFd::from_raw_fd(slave))
+    }
 }

@@ -14,6 +14,7 @@ mod network;
 mod object;
 mod ownership;
 mod pins;
+mod pipes;
 #[cfg(target_env = "gnu")]
 mod resolver;
 pub mod rewind;
@@ -30,6 +31,7 @@ pub use mapped::Mapped;
 pub use network::Network;
 pub use ownership::OwnershipLock;
 pub use pins::{Pins, Set};
+pub use pipes::splice_now;
 #[cfg(target_env = "gnu")]
 pub use resolver::use_built_in_resolver;
 pub use rings::Rings;

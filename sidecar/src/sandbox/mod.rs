@@ -12,6 +12,7 @@ mod host;
 mod members;
 pub mod mounts;
 mod names;
+mod notice;
 mod processes;
 mod quota;
 mod sampler;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use super::mounts::{self, Membership};
 use super::stats::ProcessStat;
-use super::{Cgroup, files};
+use super::{Cgroup, files, notice};
 
 /// The most processes, descriptors or folders that one search looks at.
 const MAX_EXAMINED: usize = 256;
@@ -71,6 +71,12 @@ impl Cgroup {
                 && open_in_root(pid, &entry, OFlags::NOFOLLOW).is_ok()
         };
         folders.iter().copied().take(MAX_EXAMINED).find(holds)
+    }
+
+    /// Writes `line` and a newline to the standard error of the first of `pids` that is in this cgroup and has a pipe,
+    /// a socket or a terminal there. Says whether all of it was written, and never waits for room.
+    pub fn notify(&self, pids: &[u32], line: &str) -> bool {
+        notice::write(self, pids, line)
     }
 
     /// Shuts down the socket with this cookie, if the process `pid` has it and is in this cgroup.

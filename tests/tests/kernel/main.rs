@@ -7,6 +7,7 @@ mod counts;
 mod denials;
 mod limits;
 mod network;
+mod notice;
 mod paths;
 mod restart;
 

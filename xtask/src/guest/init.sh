@@ -20,6 +20,8 @@ busybox mount -t proc proc /proc
 busybox --install /bin
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
+mkdir /dev/pts
+mount -t devpts pts /dev/pts
 mount -t tmpfs tmp /tmp
 mount -t securityfs security /sys/kernel/security
 mount -t bpf bpf /sys/fs/bpf
