@@ -4,6 +4,7 @@
 
 pub mod arch;
 pub mod breaker;
+pub mod commands;
 pub mod config;
 mod dedup;
 pub mod detect;

@@ -47,6 +47,20 @@ pub struct Trip {
     pub reason: String,
     /// What paused the sandbox, if sidecar paused it.
     pub means: Option<Means>,
+    /// The command to blame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<TrippedCommand>,
+}
+
+/// The command that tripped a breaker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrippedCommand {
+    /// Its line.
+    pub line: String,
+    /// The process that tripped it, if one did, and the command's first. A later daemon finds the command by them.
+    pub pids: Vec<u32>,
+    /// Whether it was deleting or overwriting files.
+    pub destructive: bool,
 }
 
 /// What a breaker wants done.
@@ -195,7 +209,14 @@ impl Breaker {
             order.by,
             order.reason.as_ref().map_or(String::new(), |why| format!(": {why}"))
         );
-        let trip = Trip { action: Action::Pause, cause: None, on_rate: false, reason, means: None };
+        let trip = Trip {
+            action: Action::Pause,
+            cause: None,
+            on_rate: false,
+            reason,
+            means: None,
+            command: None,
+        };
         let opens = order.action == Action::Pause && !self.is_tripped();
         self.submit(order, opens.then_some(trip), now);
     }
@@ -251,7 +272,7 @@ impl Breaker {
         let pause_follows =
             self.waiting.iter().any(|next| next.action == Action::Pause || next.request.is_none());
         let freed = match order.action {
-            Action::Pause => false,
+            Action::Pause | Action::EndCommand => false,
             Action::Resume => done || report.state == RunState::Stopped,
             Action::Kill => done,
         };

@@ -8,7 +8,8 @@ use super::learned::{Baseline, Learning};
 use crate::config::Profile;
 use crate::dedup::Deduplicator;
 use crate::model::{
-    Arrival, Coverage, Finding, Metadata, Moment, Readings, Resources, Room, RuntimeProperties,
+    Arrival, Coverage, Finding, LoopStatus, Metadata, Moment, Readings, Resources, Room,
+    RuntimeProperties,
 };
 use crate::policy::Rulebook;
 
@@ -94,6 +95,8 @@ pub struct DetectorStatus {
     pub cannot_apply: Vec<&'static str>,
     /// Whether its rates are at `warning` or above, so that nothing is learned from it.
     pub is_anomalous: bool,
+    /// The commands that it is repeating with no progress.
+    pub repeating: Option<LoopStatus>,
 }
 
 /// The amounts past which the probes stop a sandbox.

@@ -3,7 +3,7 @@
 use super::RunState;
 
 super::named! {
-    /// What an executor can be asked to do.
+    /// What can be done to a sandbox.
     pub enum Action {
         /// Freeze every process.
         Pause = "pause",
@@ -11,6 +11,8 @@ super::named! {
         Resume = "resume",
         /// End every process.
         Kill = "kill",
+        /// End the processes of one command. The daemon does this itself, with no executor.
+        EndCommand = "end_command",
     }
 }
 
@@ -45,6 +47,8 @@ super::named! {
         Pause = "pause",
         /// Kill it.
         Kill = "kill",
+        /// End the command to blame, or else pause the sandbox.
+        EndCommand = "end_command",
         /// Only raise the alert.
         None = "none",
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Enforcement, FileOp, FilePath, Process, Signal};
+use super::{CommandRecord, Endpoint, Enforcement, FileOp, FilePath, Process, Signal};
 
 super::named! {
     /// How bad a finding is, from least to most.
@@ -130,6 +130,9 @@ pub struct Evidence {
     /// The process responsible.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
+    /// The command to blame. It is stored as the alert's own field.
+    #[serde(skip)]
+    pub command: Option<Box<CommandRecord>>,
     /// The file acted on.
     #[serde(flatten)]
     pub file: Option<FilePath>,

@@ -2,6 +2,7 @@
 
 mod act;
 mod action;
+mod command;
 mod coverage;
 mod finding;
 pub mod mask;
@@ -17,6 +18,7 @@ mod time;
 
 pub use act::*;
 pub use action::*;
+pub use command::*;
 pub use coverage::*;
 pub use finding::*;
 pub use observation::*;

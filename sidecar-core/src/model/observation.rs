@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::syscall::Syscall;
 use super::{
     Coverage, Description, DnsRecord, Endpoint, Enforcement, FileOp, FilePath, FlowRecord,
-    GapRecord, Process, Resources, RunState, Signal,
+    GapRecord, Process, ProcessEvent, Resources, RunState, Signal,
 };
 
 /// One input to the pipeline about a sandbox.
@@ -34,6 +34,8 @@ pub enum Observation {
         #[serde(rename = "judged")]
         evaluated: bool,
     },
+    /// A process began, ended or changed a file.
+    Process(ProcessEvent),
     /// The probes matched an event against rules.
     Hit {
         /// The event.
@@ -115,6 +117,28 @@ pub struct Metadata {
     /// The DNS search domains that its engine gave it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub search: Vec<String>,
+    /// What its engine runs in it to see that it is well.
+    #[serde(default, skip_serializing_if = "HealthChecks::is_none")]
+    pub health_checks: HealthChecks,
+}
+
+/// The commands that an engine runs in a sandbox to see that it is well.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HealthChecks {
+    /// There are none.
+    #[default]
+    None,
+    /// The command with this line.
+    Line(String),
+    /// There may be some, as in a pod, and the engine does not know them.
+    Unlisted,
+}
+
+impl HealthChecks {
+    fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 impl Metadata {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cause, Coverage, Endpoint, Enforcement, Evidence, FilePath, History, Level, Means,
-    Outcome, Process, SandboxRef,
+    Action, Cause, CommandRecord, Coverage, Endpoint, Enforcement, Evidence, FilePath, History,
+    Level, Means, Outcome, Process, SandboxRef,
 };
 
 /// A record, before the journal appends it to the hash chain.
@@ -30,6 +30,8 @@ pub enum Body {
     Sandbox(SandboxRecord),
     /// A program started.
     Exec(FileRecord),
+    /// A command ended.
+    Command(Box<CommandRecord>),
     /// A file was opened shortly before an alert.
     Open(FileRecord),
     /// A flow began or ended.
@@ -212,6 +214,9 @@ pub struct AlertRecord {
     /// For a signal: how it ran up to the alert.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
+    /// The command to blame, as it stood then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandRecord>,
 }
 
 /// An action on a sandbox, and how it ended.
@@ -249,6 +254,7 @@ impl ResponseRecord {
             Action::Pause => "paused",
             Action::Resume => "resumed",
             Action::Kill => "killed",
+            Action::EndCommand => "ended a command in",
         };
         let time = super::text::span(
             std::time::Duration::try_from_secs_f64(self.duration).unwrap_or_default(),
@@ -258,7 +264,11 @@ impl ResponseRecord {
             (Outcome::Done, Some(error)) => format!("{past} {name} in {time} ({error})"),
             (Outcome::Failed, error) => format!(
                 "could not {} {name}: {}",
-                self.action,
+                if self.action == Action::EndCommand {
+                    "end a command in"
+                } else {
+                    self.action.name()
+                },
                 error.as_deref().unwrap_or("it had no effect")
             ),
             (Outcome::DryRun, _) => format!("would have {past} {name}, but this is a dry run"),

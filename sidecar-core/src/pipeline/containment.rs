@@ -88,7 +88,7 @@ impl Containment {
             _ if self.breaker.is_tripped() => Err("the sandbox's breaker is open already"),
             _ if sandbox.has_ended => Err("the sandbox has ended"),
             OnCritical::None => Err("the sandbox runs on, as its profile only observes"),
-            OnCritical::Pause => Ok(Action::Pause),
+            OnCritical::Pause | OnCritical::EndCommand => Ok(Action::Pause),
             OnCritical::Kill => Ok(Action::Kill),
         }
     }
@@ -137,7 +137,12 @@ impl Containment {
         let id = log.alert(alert, Some(self.describe(action, sandbox)), sandbox, outbox);
         if self.last_dry_run.is_none_or(|last| now.since(last) >= DRY_RUN_EVERY) {
             self.last_dry_run = self.dry_run.then_some(now);
-            self.breaker.open(Trip { action, cause, on_rate, reason, means: None }, id, now, now);
+            self.breaker.open(
+                Trip { action, cause, on_rate, reason, means: None, command: None },
+                id,
+                now,
+                now,
+            );
         }
     }
 

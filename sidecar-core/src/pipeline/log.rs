@@ -94,10 +94,11 @@ impl SandboxLog {
         }
         let reason = wording::reason(&sandbox.reference.name, &finding, count);
         let message = wording::sentence(&reason, &finding, response);
-        let Finding { level, cause, evidence, history, .. } = finding;
+        let Finding { level, cause, mut evidence, history, .. } = finding;
+        let command = evidence.command.take().map(|command| *command);
         let id = outbox.next_alert_id();
         *self.alert_counts.entry(level).or_default() += 1;
-        let record = AlertRecord { id, level, cause, evidence, count, message, history };
+        let record = AlertRecord { id, level, cause, evidence, count, message, history, command };
         outbox.record(time, &sandbox.reference, Body::Alert(Box::new(record)));
         id
     }

@@ -9,10 +9,13 @@ use super::containment::Contained;
 use super::coverage::{Shortfall, shortfall};
 use super::monitor::Monitor;
 use super::progress::Stall;
-use crate::breaker::{Position, Trip};
+use crate::breaker::{Position, Trip, TrippedCommand};
 use crate::config::Config;
 use crate::detect::learned::{BaselineKey, ThingKind};
-use crate::model::{CgroupId, Coverage, Level, Moment, Readings, RunState, SandboxRef, Signal};
+use crate::model::{
+    CgroupId, CommandsStatus, Coverage, Level, LoopStatus, Moment, Readings, RunState, SandboxRef,
+    Signal,
+};
 
 /// One sandbox, now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,15 @@ pub struct SandboxStatus {
     /// The rules, limits and guards that cannot apply to the sandbox, or cannot deny there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shortfalls: BTreeMap<String, Shortfall>,
+    /// Its commands.
+    #[serde(default)]
+    pub commands: CommandsStatus,
+    /// The commands that it is repeating with no progress, from the third round on.
+    #[serde(rename = "loop", default, skip_serializing_if = "Option::is_none")]
+    pub repeating: Option<LoopStatus>,
+    /// The command that tripped the breaker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<TrippedCommand>,
     /// How many alerts it has had.
     pub alerts: BTreeMap<Level, u64>,
     /// The signals over the last second. Unavailable ones are left out.
@@ -182,6 +194,9 @@ pub fn of_monitored(
         baseline: of_baseline(&sandbox.baseline, baselines, config, now),
         coverage: sandbox.coverage.clone(),
         shortfalls,
+        commands: monitor.commands().status(now),
+        repeating: detectors.repeating,
+        command: trip.and_then(|trip| trip.command.clone()),
         alerts: monitor.alert_counts().clone(),
         signals,
         totals: usage.totals_by_name(),
@@ -200,6 +215,9 @@ pub fn of_dormant(Contained { sandbox, trip, .. }: &Contained, state: RunState) 
         baseline: None,
         coverage: Coverage::default(),
         shortfalls: BTreeMap::new(),
+        commands: CommandsStatus::default(),
+        repeating: None,
+        command: trip.command.clone(),
         alerts: BTreeMap::new(),
         signals: BTreeMap::new(),
         totals: BTreeMap::new(),

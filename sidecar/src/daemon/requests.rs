@@ -95,7 +95,7 @@ fn can_act(watcher: &Watcher, sandbox: &Candidate, action: Action) -> bool {
     match action {
         _ if sandbox.cgroup.is_some() => true,
         Action::Resume => true,
-        Action::Pause => false,
+        Action::Pause | Action::EndCommand => false,
         Action::Kill => {
             !watcher.enforcer.is_dry_run()
                 && watcher.dormant(&sandbox.id).is_some_and(has_processes)

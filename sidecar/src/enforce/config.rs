@@ -34,6 +34,7 @@ pub fn metadata(details: Option<&Details>, names: &NameFiles) -> Metadata {
         host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
         resolvers: names.resolvers.clone(),
         search: names.search.clone(),
+        health_checks: details.map(|details| details.health_checks.clone()).unwrap_or_default(),
     }
 }
 

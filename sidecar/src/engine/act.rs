@@ -41,7 +41,7 @@ pub async fn carry_out(
     match (action, before) {
         (Action::Pause, RunState::Running) => attempt.pause().await,
         (Action::Pause, RunState::Paused) => attempt.means = paused_by,
-        (Action::Pause, RunState::Stopped) => {}
+        (Action::Pause, RunState::Stopped) | (Action::EndCommand, _) => {}
         (Action::Resume, _) => attempt.resume(paused_by).await,
         (Action::Kill, _) => attempt.kill().await,
     }
@@ -56,6 +56,7 @@ pub async fn carry_out(
         (Action::Pause, RunState::Paused) | (Action::Resume, RunState::Running) => None,
         // A sandbox may finish its work as soon as it is thawed.
         (Action::Resume, RunState::Stopped) if before != RunState::Stopped => None,
+        (Action::EndCommand, _) => Some("an executor acts only on a whole sandbox"),
         (Action::Kill, RunState::Stopped) => None,
         (Action::Kill, _) => Some("some of its processes have not ended"),
         (_, RunState::Stopped) => Some("the sandbox has ended"),

@@ -24,7 +24,7 @@ use futures_util::future::BoxFuture;
 pub use links::{LinkState, Links, MAX_EVENTS};
 pub use names::NameFiles;
 pub use route::{Engine, executor};
-use sidecar_core::model::{Description, Means, RunState};
+use sidecar_core::model::{Description, HealthChecks, Means, RunState};
 use tokio::sync::mpsc;
 pub use traits::{Traits, likely_engine, unreported};
 
@@ -138,6 +138,8 @@ pub struct About {
 pub struct Details {
     /// The folder in which its command starts.
     pub working_dir: Option<String>,
+    /// What its engine runs in it to see that it is well.
+    pub health_checks: HealthChecks,
     /// The host's files and folders that it has mounted. Volumes and tmpfs are left out.
     pub binds: Vec<Bind>,
     /// Its own addresses, once it has started.

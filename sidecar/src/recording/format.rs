@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use sidecar_core::detect::learned::Stored;
 use sidecar_core::model::{CgroupId, Moment, Observation};
 
-const VERSION: u32 = 1;
+/// Version 2 added the events about processes. Every line of version 1 is one of version 2.
+const VERSION: u32 = 2;
 /// More than a line with the largest baseline holds.
 const MAX_LINE_BYTES: u64 = 8 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -33,7 +34,7 @@ pub enum Error {
     Foreign(PathBuf),
     /// Its format is not this program's.
     #[error(
-        "{0} is a recording in format {1}, and this sidecar reads format {VERSION}; upgrade sidecar"
+        "{0} is a recording in format {1}, and this sidecar reads formats up to {VERSION}; upgrade sidecar"
     )]
     Version(PathBuf, u32),
     /// A line makes no sense.
@@ -172,7 +173,8 @@ impl Reader {
         let mut text = Text { path: path.into(), input, line: Vec::new(), number: 0 };
         let first = text.next().ok().flatten().unwrap_or_default();
         match serde_json::from_slice(first) {
-            Ok(Versioned { sidecar_recording: VERSION }) => match serde_json::from_slice(first) {
+            Ok(Versioned { sidecar_recording: 1..=VERSION }) => match serde_json::from_slice(first)
+            {
                 Ok(header) => Ok(Self { header, text }),
                 Err(error) => Err(text.damaged(error)),
             },

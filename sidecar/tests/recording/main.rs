@@ -122,7 +122,7 @@ fn a_recording_cut_at_any_byte_gives_its_first_lines() {
 #[test]
 fn other_files_later_formats_and_damage_are_named() {
     assert!(matches!(read_back(b"time,value\n"), Err(Error::Foreign(_))));
-    assert!(matches!(read_back(b"{\"sidecar_recording\":2}\n"), Err(Error::Version(_, 2))));
+    assert!(matches!(read_back(b"{\"sidecar_recording\":3}\n"), Err(Error::Version(_, 3))));
     let text = serde_json::to_string(&header()).unwrap() + "\n{\"dropped\":1}\nnonsense\n";
     assert!(matches!(read_back(text.as_bytes()), Err(Error::Damaged(_, 3, _))));
 }

@@ -75,8 +75,14 @@ impl World {
     }
 
     fn trip(&mut self, action: Action, on_rate: bool) {
-        let trip =
-            Trip { action, cause: Some("c".into()), on_rate, reason: "r".into(), means: None };
+        let trip = Trip {
+            action,
+            cause: Some("c".into()),
+            on_rate,
+            reason: "r".into(),
+            means: None,
+            command: None,
+        };
         self.breaker.open(trip, AlertId(1), self.now, self.now);
         self.follow();
     }
@@ -95,7 +101,7 @@ impl World {
         let Some((action, paused_by)) = self.acting.take() else { return };
         let wanted = match action {
             Action::Pause => RunState::Paused,
-            Action::Resume => RunState::Running,
+            Action::Resume | Action::EndCommand => RunState::Running,
             Action::Kill => RunState::Stopped,
         };
         let already = action == Action::Pause && self.state == wanted;

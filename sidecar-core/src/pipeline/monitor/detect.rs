@@ -32,6 +32,7 @@ impl Monitor {
                 self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
             }
             Observation::Did { event, evaluated } => self.event(event, evaluated, now, shared),
+            Observation::Process(_) => {}
             Observation::Hit { event, rules, enforcement } => {
                 self.hit(&event, &rules, enforcement, now, shared)
             }

@@ -21,6 +21,7 @@ use super::outbox::Outbox;
 use super::sandbox::Sandbox;
 use super::usage::Usage;
 use crate::breaker::Breaker;
+use crate::commands::Commands;
 use crate::config::Limit;
 use crate::detect::budget::Guard;
 use crate::detect::{
@@ -73,6 +74,7 @@ pub struct Monitor {
     evaluator: Option<Evaluator>,
     /// The last event. It is not settled until the next observation, which may be a hit on it.
     unsettled: Option<(Moment, Event)>,
+    commands: Commands,
     detectors: Vec<Box<dyn Detector>>,
     learning_break: LearningBreak,
     hosts: TrafficByHost,
@@ -89,6 +91,7 @@ impl Monitor {
             usage: Usage::default(),
             evaluator: None,
             unsettled: None,
+            commands: Commands::default(),
             detectors: all_detectors(),
             learning_break: LearningBreak::default(),
             hosts: TrafficByHost::default(),
@@ -105,6 +108,10 @@ impl Monitor {
 
     pub fn usage(&self) -> &Usage {
         &self.usage
+    }
+
+    pub fn commands(&self) -> &Commands {
+        &self.commands
     }
 
     pub fn breaker(&self) -> &Breaker {

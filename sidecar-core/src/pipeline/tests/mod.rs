@@ -117,7 +117,7 @@ impl Rig {
                 Effect::Act { cgroup, action, .. } => {
                     let state = match action {
                         Action::Pause => RunState::Paused,
-                        Action::Resume => RunState::Running,
+                        Action::Resume | Action::EndCommand => RunState::Running,
                         Action::Kill => RunState::Stopped,
                     };
                     self.states.insert(cgroup, state);

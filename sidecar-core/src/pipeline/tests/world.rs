@@ -221,7 +221,7 @@ impl World {
         }
         let wanted = match action {
             Action::Pause => RunState::Paused,
-            Action::Resume => RunState::Running,
+            Action::Resume | Action::EndCommand => RunState::Running,
             Action::Kill => RunState::Stopped,
         };
         let already = action == Action::Pause && run.state == wanted;

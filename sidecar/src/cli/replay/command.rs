@@ -102,6 +102,7 @@ fn write_entry(out: &mut impl Write, entry: &Entry, least: Level, json: bool) ->
                 Action::Pause => "paused",
                 Action::Resume => "resumed",
                 Action::Kill => "killed",
+                Action::EndCommand => "made to end a command",
             };
             ("response", format!("{} would have been {past}", sandbox.name))
         }

@@ -269,7 +269,7 @@ impl Replay {
     fn act(&mut self, now: Moment, cgroup: CgroupId, action: Action) {
         let state = match action {
             Action::Pause => RunState::Paused,
-            Action::Resume => RunState::Running,
+            Action::Resume | Action::EndCommand => RunState::Running,
             Action::Kill => RunState::Stopped,
         };
         self.sandboxes

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use sidecar_core::model::{Description, EngineKind, Pod, Runtime};
+use sidecar_core::model::{Description, EngineKind, HealthChecks, Pod, Runtime};
 
 use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
 use crate::engine::names::{address, search_domains};
@@ -68,6 +68,7 @@ pub fn container(
         names = NameFiles::from_resolv_conf(Path::new(file));
     }
     let mut details = Details {
+        health_checks: HealthChecks::Unlisted,
         working_dir: info["runtimeSpec"]["process"]["cwd"].as_str().map(Into::into),
         binds: binds.map(bind).collect(),
         addresses: addresses.filter_map(|text| address(text)).collect(),

@@ -8,7 +8,8 @@ use bollard::models::{
     ContainerInspectResponse as Inspected, ContainerSummary, ContainerSummaryStateEnum,
     EndpointSettings, MountPoint, SystemInfo, SystemInfoCgroupDriverEnum,
 };
-use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
+use sidecar_core::commands::line;
+use sidecar_core::model::{Description, EngineKind, HealthChecks, RunState, Runtime, mask};
 
 use crate::engine::names::{EMBEDDED_RESOLVER, address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
@@ -205,6 +206,7 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
         Some((name.to_ascii_lowercase(), address(at)?))
     });
     Details {
+        health_checks: health_check(container).map(HealthChecks::Line).unwrap_or_default(),
         working_dir: given(
             container.config.as_ref().and_then(|config| config.working_dir.as_ref()),
         ),
@@ -269,6 +271,20 @@ fn inherited(read: impl Fn(&str) -> Vec<IpAddr>) -> Vec<IpAddr> {
         servers.extend(LAST_RESORT_RESOLVERS.map(IpAddr::from));
     }
     servers
+}
+
+/// The line of a container's health check, as its `command` record will have it.
+fn health_check(container: &Inspected) -> Option<String> {
+    let config = container.config.as_ref()?;
+    let (form, words) = config.healthcheck.as_ref()?.test.as_ref()?.split_first()?;
+    let mut argv = match form.as_str() {
+        "CMD" => Vec::new(),
+        "CMD-SHELL" => config.shell.clone().unwrap_or_else(|| vec!["/bin/sh".into(), "-c".into()]),
+        _ => return None,
+    };
+    argv.extend_from_slice(words);
+    mask::arguments(&mut argv);
+    Some(line::as_typed(&argv))
 }
 
 #[cfg(test)]

@@ -138,7 +138,9 @@ impl Board {
                 labels(PAUSED, "warning", sandbox, ("about", None))
             }
             // The daemon kills within milliseconds of the alert, long before Alertmanager would notify anyone.
-            Topic::Killed if !by_person => return self.release(&id, notice.time, LINGER),
+            Topic::Killed | Topic::CommandEnded if !by_person => {
+                return self.release(&id, notice.time, LINGER);
+            }
             Topic::Killed | Topic::Resumed => {
                 return self.release(&id, notice.time, Duration::ZERO);
             }

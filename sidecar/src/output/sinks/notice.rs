@@ -40,6 +40,8 @@ sidecar_core::model::named! {
         Resumed = "sandbox.resumed",
         /// A sandbox was killed.
         Killed = "sandbox.killed",
+        /// A command was ended, and its sandbox runs on.
+        CommandEnded = "command.ended",
         /// An action failed.
         Failed = "response.failed",
         /// An action would have been taken, but for `--dry-run`.
@@ -99,7 +101,12 @@ impl Pauses {
             (false, Some(why)) => format!("an operator asked for it ({why})"),
             (false, None) => "an operator asked for it".into(),
         };
-        let earlier = self.take(id).map(|why| format!(" It had been paused because {why}."));
+        // A command that is ended for a resume leaves the pause to be explained by that resume.
+        let is_over = response.action != Action::EndCommand;
+        let earlier = is_over
+            .then(|| self.take(id))
+            .flatten()
+            .map(|why| format!(" It had been paused because {why}."));
         let earlier = earlier.unwrap_or_default();
         match response.action {
             Action::Pause => {
@@ -116,6 +123,9 @@ impl Pauses {
             Action::Kill => {
                 format!("Your sandbox was killed by its monitor, because {why}.{earlier}")
             }
+            Action::EndCommand => format!(
+                "A command in your sandbox was ended by its monitor, because {why}. The sandbox runs on; do not run that command again."
+            ),
         }
     }
 }
@@ -155,6 +165,7 @@ impl Notice {
                     (Outcome::Done, Action::Pause) => Topic::Paused,
                     (Outcome::Done, Action::Resume) => Topic::Resumed,
                     (Outcome::Done, Action::Kill) => Topic::Killed,
+                    (Outcome::Done, Action::EndCommand) => Topic::CommandEnded,
                     (Outcome::Failed, _) => Topic::Failed,
                     (Outcome::DryRun, _) => Topic::DryRun,
                 };

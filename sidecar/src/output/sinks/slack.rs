@@ -24,6 +24,7 @@ pub fn body(notice: &Notice, origin: &Origin, checkpoint: Option<&Checkpoint>) -
         Topic::Paused => "Paused",
         Topic::Resumed => "Resumed",
         Topic::Killed => "Killed",
+        Topic::CommandEnded => "Command ended",
         Topic::Failed => "Action failed",
         Topic::DryRun => "Dry run",
         Topic::Gap => "Gap",

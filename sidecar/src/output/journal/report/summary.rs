@@ -13,6 +13,7 @@ pub fn outcome(incident: &Incident) -> String {
         Action::Pause => "paused",
         Action::Resume => "resumed",
         Action::Kill => "killed",
+        Action::EndCommand => "made to end a command",
     };
     let responses = &incident.responses;
     let done = responses.iter().filter(|response| response.outcome == Outcome::Done);
