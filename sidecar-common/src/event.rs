@@ -1,4 +1,4 @@
-//! What the probes send through the rings: a header, then its text, program and arguments.
+//! What the probes send through the rings: a header, then its text, program, arguments and current folder.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -50,6 +50,15 @@ pub mod kind {
     pub const BOUND: u8 = 14;
     /// A general-purpose tool is sending a credential to `address`. The text is its path, and `slot` its `mark` bits.
     pub const EXFILTRATION: u8 = 15;
+    /// The process `ppid` made the process `pid`.
+    pub const FORK: u8 = 32;
+    /// A process ended. `number` is its wait status, `cookie` a hash of its standard input, and `address` holds the
+    /// numbers of files that it created, changed and deleted with no event.
+    pub const EXIT: u8 = 33;
+    /// A process changed the file in the text. `detail` is the `FileOp`.
+    pub const CHANGE: u8 = 34;
+    /// A process read the file in the text, which had changed lately: `cookie` nanoseconds after the Unix epoch.
+    pub const READ_CHANGED: u8 = 35;
 }
 
 /// The bits of [`Header::flags`].
@@ -72,6 +81,8 @@ pub mod flag {
     pub const STREAM: u16 = 128;
     /// The flow was open before it was first seen.
     pub const FOUND_OPEN: u16 = 256;
+    /// The process that forked, or changed a file, has read its standard input since it last did either.
+    pub const AFTER_INPUT: u16 = 1 << 15;
 }
 
 /// The start of every event.
@@ -92,7 +103,8 @@ pub struct Header {
     pub pid: u32,
     /// The parent of that process.
     pub ppid: u32,
-    /// For a cgroup that was made, its slot. For an inbound flow, the port that it came to.
+    /// For a cgroup that was made, its slot. For an inbound flow, the port that it came to. For an exec, the low
+    /// 16 bits of the inode numbers of its standard input and, above those, its standard output.
     pub slot: u32,
     /// The policy that evaluated the event.
     pub policy: u16,
@@ -112,6 +124,8 @@ pub struct Header {
     pub kind: u8,
     /// A file operation or a protocol.
     pub detail: u8,
+    /// For an exec, the bytes of the current folder's path.
+    pub cwd: u16,
     /// Unused.
-    pub padding: u32,
+    pub padding: u16,
 }

@@ -13,7 +13,8 @@ macro_rules! offsets {
             /// All zero, as they are in the object before it is loaded.
             pub const UNSET: Self = Self { $($name: 0,)+ };
 
-            /// Asks `find` for each, as a struct's name and a path of members, joined by dots.
+            /// Asks `find` for each, as a struct's name and a path of members, joined by dots. Where
+            /// kernels differ, bars part the alternatives.
             pub fn from_fn<E>(mut find: impl FnMut(&'static str) -> Result<u32, E>) -> Result<Self, E> {
                 Ok(Self { $($name: find($path)?,)+ })
             }
@@ -37,6 +38,7 @@ offsets! {
     task_name = "task_struct.comm",
     task_written = "task_struct.ioac.write_bytes",
     task_traced = "task_struct.ptrace",
+    task_exit_code = "task_struct.exit_code",
     task_credentials = "task_struct.cred",
     credentials_users = "cred.user_ns",
     users_level = "user_namespace.level",
@@ -71,6 +73,8 @@ offsets! {
     dentry_inode = "dentry.d_inode",
     inode_mode = "inode.i_mode",
     inode_number = "inode.i_ino",
+    inode_changed = "inode.i_ctime_sec|inode.__i_ctime.tv_sec|inode.i_ctime.tv_sec",
+    inode_changed_nanoseconds = "inode.i_ctime_nsec|inode.__i_ctime.tv_nsec|inode.i_ctime.tv_nsec",
     inode_generation = "inode.i_generation",
     inode_filesystem = "inode.i_sb",
     filesystem_device = "super_block.s_dev",

@@ -11,7 +11,7 @@ use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
 /// The version of the maps' layouts and meanings. A daemon reuses pinned maps only if their version is the same.
-pub const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 3;
 /// The number of copies of the counters, so that CPUs seldom share one.
 pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
@@ -69,6 +69,8 @@ pub struct SandboxConfig {
     pub task_ceiling: Shared<u64>,
     /// The most bytes that it may have sent, or 0 for any number.
     pub byte_ceiling: Shared<u64>,
+    /// While a loop is suspected: reads of files that have changed since this Unix time are sent. Otherwise 0.
+    pub changed_since: Shared<u64>,
     /// The resolvers that its engine gave it.
     pub resolvers: [Shared<Address>; MAX_RESOLVERS],
     /// The [hashes](crate::names::search_domain_hash) of the search domains that its engine gave it.

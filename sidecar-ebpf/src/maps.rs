@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, Queue, RingBuf};
+use bytemuck::Zeroable;
 use sidecar_common::Shared;
 use sidecar_common::automaton::Arena;
 use sidecar_common::control::Control;
@@ -10,7 +11,7 @@ use sidecar_common::dns::{Query, Stream};
 use sidecar_common::net::{Address, Flow, FlowKey, NamedAddress, Names};
 use sidecar_common::policy::{self, Policy};
 use sidecar_common::share::{QueuePlace, QueuedKey};
-use sidecar_common::slot::{ContainerKey, SandboxConfig, Slot};
+use sidecar_common::slot::{Allowance, ContainerKey, SandboxConfig, Slot};
 
 /// Marks a process as the runtime's.
 #[repr(C)]
@@ -18,6 +19,23 @@ pub struct SetUp {
     pub cgroup: u64,
     /// The mount namespace that the runtime came from.
     pub home: Shared<u64>,
+}
+
+/// What is kept of a process that has read its standard input or changed a file, until it ends.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct ProcessState {
+    /// A hash of the start of its standard input, and how many bytes it has read there.
+    pub input_hash: Shared<u64>,
+    pub input_bytes: Shared<u64>,
+    /// Tells the file that it last opened for writing, and about when.
+    pub last_written: Shared<u64>,
+    /// 1 if it has read its standard input since its last fork or change to a file.
+    pub has_input: Shared<u32>,
+    /// The rate limit on events for its files.
+    pub allowance: Allowance,
+    /// The files that it has created, changed and deleted with no event.
+    pub unlisted: [Shared<u32>; 4],
 }
 
 /// A socket's cookie, with a query's id or a stream's direction.
@@ -46,6 +64,9 @@ pub static SET_UP: LruHashMap<u32, SetUp> = LruHashMap::with_max_entries(4096, 0
 /// By pid: the fork time of each process that a runtime may be about to move into a container.
 #[map]
 pub static DUE: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
+/// By pid.
+#[map]
+pub static PROCESSES: LruHashMap<u32, ProcessState> = LruHashMap::with_max_entries(8192, 0);
 
 #[map]
 pub static POLICIES: Array<Policy> = Array::with_max_entries(policy::PLACES, 0);

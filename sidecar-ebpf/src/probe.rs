@@ -65,7 +65,12 @@ pub fn with_untimed_probe<R>(
 
 #[inline(always)]
 fn event_size(context: &MatchContext) -> u64 {
-    let data = [header!(context, text), header!(context, program), header!(context, arguments)];
+    let data = [
+        header!(context, text),
+        header!(context, program),
+        header!(context, arguments),
+        header!(context, cwd),
+    ];
     (size_of::<Header>() + wrap::<32768>(data.iter().map(|length| usize::from(length.get())).sum()))
         as u64
 }

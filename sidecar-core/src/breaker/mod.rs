@@ -11,7 +11,9 @@ pub use order::Order;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Profile;
-use crate::model::{Action, AlertId, Means, Moment, Outcome, Report, ResponseRecord, RunState};
+use crate::model::{
+    Action, AlertId, Means, Moment, Outcome, Report, ResponseRecord, RunState, text,
+};
 
 /// The most actions that can wait for the one under way.
 const MAX_WAITING: usize = 8;
@@ -61,6 +63,17 @@ pub struct TrippedCommand {
     pub pids: Vec<u32>,
     /// Whether it was deleting or overwriting files.
     pub destructive: bool,
+}
+
+impl TrippedCommand {
+    /// Why a plain resume of the sandbox `name` is refused, as words that follow that name.
+    pub fn refusal(&self, name: &str) -> String {
+        format!(
+            "was paused while `{}` was deleting or overwriting files, and that command would go on; \
+             end it with `sidecar resume {name} --end-command`, or let it finish with `sidecar resume {name} --continue`",
+            text::printable(&text::abridged(&self.line, 200))
+        )
+    }
 }
 
 /// What a breaker wants done.
@@ -355,6 +368,7 @@ impl Breaker {
                 if open.trip.on_rate
                     && open.trip.means.is_some()
                     && !self.needs_person
+                    && open.trip.command.as_ref().is_none_or(|command| !command.destructive)
                     && due(profile.resume_after) =>
             {
                 self.needs_person = true;

@@ -39,14 +39,16 @@ pub struct Run {
     pub record: CommandRecord,
     /// When it began.
     pub started: Moment,
+    /// When it ended.
+    pub ended: Moment,
     /// The same for two runs of one command. `None` if too little of it is known to tell.
     pub key: Option<u64>,
     /// The process that started it, or 0 if it came from outside.
     pub launcher: u32,
     /// Whether it was asked for. One that follows the last at once may be a step of a program's own work.
     pub was_asked_for: bool,
-    /// When the newest other job that still runs was started, apart from the sandbox's main command and launchers.
-    pub background_since: Option<Moment>,
+    /// Whether another job still runs, apart from the sandbox's main command and the launchers.
+    pub has_background: bool,
     /// Whether it ran `sleep`.
     pub has_slept: bool,
     /// Whether it connected to the sandbox's own loopback.
@@ -205,15 +207,16 @@ impl Command {
         CommandRecord { files: self.files.lists(), ..self.summary(number, now) }
     }
 
-    pub fn run(&self, number: u64, now: Moment, background_since: Option<Moment>) -> Run {
+    pub fn run(&self, number: u64, now: Moment, has_background: bool) -> Run {
         let record = self.record(number, now);
         Run {
             key: (!self.is_incomplete).then(|| self.key(&record)),
             record,
             started: self.started,
+            ended: self.ended.unwrap_or(now),
             launcher: self.launcher,
             was_asked_for: self.was_asked_for,
-            background_since,
+            has_background,
             has_slept: self.has_slept,
             used_loopback: self.used_loopback,
         }

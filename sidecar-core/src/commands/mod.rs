@@ -8,8 +8,6 @@ mod files;
 mod launch;
 pub mod line;
 mod table;
-#[cfg(test)]
-pub(crate) mod tests;
 mod tracker;
 
 pub use command::{CommandEvent, Run};

@@ -34,6 +34,8 @@ pub struct ProcessTable {
     pub members: BTreeMap<u32, Member>,
     pub commands: BTreeMap<u64, Command>,
     last_number: u64,
+    /// When the processes were last listed. Earlier events may still come.
+    pub listed: Moment,
     /// The commands that are over, and wait to be closed.
     pub over: Vec<u64>,
     /// How many processes and commands found no room.
@@ -121,6 +123,9 @@ impl ProcessTable {
 
     /// Adds the process `pid`. `found` is set if it was found running, when what came before its fork is unknown.
     pub fn fork(&mut self, pid: u32, parent: u32, after_input: bool, found: bool, now: Moment) {
+        if !found && now <= self.listed && self.members.contains_key(&pid) {
+            return;
+        }
         // Its id may have been used by a process whose exit was lost.
         self.exit(pid, None, 0, now);
         let Some(forker) = self.members.get_mut(&parent) else { return };

@@ -4,20 +4,27 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::command::{Command, CommandEvent};
-use super::launch::PAUSE;
+use super::launch::{PAUSE, Parent};
 use super::line::ProgramKind;
 use super::table::ProcessTable;
 use crate::model::{
-    CommandRecord, CommandsStatus, Event, Exec, FileOp, HealthChecks, ListedProcess, Moment,
-    ProcessEvent, Subject,
+    ChangedFiles, CommandRecord, CommandsStatus, Event, Exec, FileOp, HealthChecks, ListedProcess,
+    Moment, ProcessEvent, Subject,
 };
 
 /// How many commands that have ended, and how many that run, a status shows.
 const MAX_SHOWN: usize = 8;
 /// A command that deleted or overwrote a file within this time is taken to be at it still.
 const LATELY: Duration = Duration::from_secs(3);
+const MANY_FILES: u64 = 10;
 /// Writes there are to the kernel, not to files.
 const KERNEL_FOLDERS: [&str; 2] = ["/proc/", "/sys/"];
+
+fn is_destroying(command: &Command, now: Moment) -> bool {
+    let counts = command.files.counts();
+    counts.deleted + counts.changed >= MANY_FILES
+        && command.last_destroyed.is_some_and(|time| now.since(time) <= LATELY)
+}
 
 /// A command that a finding is about.
 pub struct Blamed {
@@ -25,7 +32,7 @@ pub struct Blamed {
     pub record: CommandRecord,
     /// Whether it can be ended by itself: it is not the sandbox's main command, and the act was not a launcher's.
     pub is_separate: bool,
-    /// Whether it has just deleted or overwritten a file.
+    /// Whether it has deleted or overwritten many files, and is at it still.
     pub was_destroying: bool,
 }
 
@@ -116,6 +123,7 @@ impl Commands {
 
     /// Takes the processes that the sandbox has now, in place of the events that were not seen.
     fn reconcile(&mut self, processes: Vec<ListedProcess>, now: Moment) {
+        self.table.listed = now;
         let alive: BTreeSet<u32> = processes.iter().map(|listed| listed.process.pid).collect();
         let gone: Vec<u32> =
             self.table.members.keys().copied().filter(|pid| !alive.contains(pid)).collect();
@@ -170,10 +178,10 @@ impl Commands {
     }
 
     fn close(&mut self, number: u64, checks: &HealthChecks, now: Moment) -> Option<CommandEvent> {
-        let background_since = self.background_since(number);
+        let has_background = self.jobs().any(|(job, _)| job != number);
         let command = self.table.commands.get_mut(&number).filter(|it| !it.is_closed)?;
         command.is_closed = true;
-        let mut run = Box::new(command.run(number, now, background_since));
+        let mut run = Box::new(command.run(number, now, has_background));
         let has_program = command.has_program();
         command.files = Default::default();
         if command.members == 0 {
@@ -194,8 +202,7 @@ impl Commands {
             if self.last_ended.len() == MAX_SHOWN {
                 self.last_ended.pop_front();
             }
-            let files =
-                crate::model::ChangedFiles { counts: record.files.counts, ..Default::default() };
+            let files = ChangedFiles { counts: record.files.counts, ..Default::default() };
             self.last_ended.push_back(CommandRecord { files, ..record.clone() });
         }
         Some(CommandEvent::Ended(run))
@@ -203,9 +210,8 @@ impl Commands {
 
     /// The commands that have live processes, other than the main one and those that launch others.
     fn jobs(&self) -> impl Iterator<Item = (u64, &Command)> {
-        let launches = |parent: &super::launch::Parent| {
-            parent.is_launcher || parent.kind == ProgramKind::InteractiveShell
-        };
+        let launches =
+            |parent: &Parent| parent.is_launcher || parent.kind == ProgramKind::InteractiveShell;
         let launchers = self.table.members.values().filter(|member| launches(&member.as_parent));
         let launching: BTreeSet<u64> = launchers.map(|member| member.command).collect();
         let commands = self.table.commands.iter().map(|(&number, command)| (number, command));
@@ -214,16 +220,12 @@ impl Commands {
         })
     }
 
-    fn background_since(&self, besides: u64) -> Option<Moment> {
-        self.jobs().filter(|&(number, _)| number != besides).map(|(_, job)| job.started).max()
-    }
-
     fn blamed(&self, number: u64, is_launchers: bool, now: Moment) -> Option<Blamed> {
         let command = self.table.commands.get(&number).filter(|it| it.has_program())?;
         Some(Blamed {
             record: command.record(number, now),
             is_separate: !command.is_main && !is_launchers,
-            was_destroying: command.last_destroyed.is_some_and(|time| now.since(time) <= LATELY),
+            was_destroying: is_destroying(command, now),
         })
     }
 
@@ -239,6 +241,18 @@ impl Commands {
         let mut jobs = self.jobs();
         let (number, job) = jobs.next().filter(|_| jobs.next().is_none())?;
         self.blamed(number, false, now).filter(|_| now.since(job.started) >= span)
+    }
+
+    /// The newest command that is deleting or overwriting many files.
+    pub fn destroying(&self, now: Moment) -> Option<Blamed> {
+        let mut commands = self.table.commands.iter().rev();
+        let (&number, _) = commands.find(|(_, it)| it.members > 0 && is_destroying(it, now))?;
+        self.blamed(number, false, now)
+    }
+
+    /// Whether any command runs, other than the main one and the launchers.
+    pub fn has_jobs(&self) -> bool {
+        self.jobs().next().is_some()
     }
 
     /// The live processes of the command `number`, oldest first.

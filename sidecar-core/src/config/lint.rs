@@ -46,7 +46,7 @@ fn profile_doubts(profile: &Profile) -> Vec<String> {
     let mut doubts = Vec::new();
     for (key, span) in [("resume_after", profile.resume_after), ("kill_after", profile.kill_after)]
     {
-        if span.is_some() && profile.on_critical != OnCritical::Pause {
+        if span.is_some() && matches!(profile.on_critical, OnCritical::Kill | OnCritical::None) {
             doubts.push(format!(
                 "never pauses, so {key} does nothing; remove it, or set on_critical = \"pause\""
             ));

@@ -19,6 +19,8 @@ pub struct Profile {
     pub on_critical: OnCritical,
     /// Whether the default rules, and the default guards on resources, apply.
     pub default_rules: bool,
+    /// Whether commands that are repeated with no progress raise alerts.
+    pub loops: bool,
     /// How long a sandbox that tripped on a rate stays paused before it is resumed automatically, once.
     pub resume_after: Option<Duration>,
     /// How long a resumed sandbox must stay quiet for its breaker to close.
@@ -47,6 +49,7 @@ impl Profile {
             matching: None,
             on_critical,
             default_rules: true,
+            loops: true,
             resume_after: None,
             close_after: Duration::from_secs(60),
             kill_after: None,

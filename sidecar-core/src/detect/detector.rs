@@ -27,7 +27,7 @@ pub trait Detector: Send {
     /// A finding with a named cause, from any detector, was raised above `info`. What it is about must not be learned.
     fn warned(&mut self, finding: &Finding, profile: &Profile) {}
 
-    /// An episode that was already reported must be reported again if it goes on: the sandbox was resumed, or whatever
+    /// An episode that was already reported must be reported again if it goes on: the sandbox was resumed, a command was ended, or whatever
     /// kept its alerts from tripping the breaker has ended.
     fn rearm(&mut self) {}
 
@@ -99,10 +99,12 @@ pub struct DetectorStatus {
     pub repeating: Option<LoopStatus>,
 }
 
-/// The amounts past which the probes stop a sandbox.
+/// The amounts past which the probes stop a sandbox, or say more of it.
 #[derive(Default)]
 pub struct Ceilings {
     pub live_tasks: Option<u64>,
     /// Counted from the last sample.
     pub bytes_left: Option<u64>,
+    /// Reads of files that have changed since this moment are to be reported.
+    pub changed_since: Option<Moment>,
 }

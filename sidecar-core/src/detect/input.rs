@@ -1,8 +1,9 @@
 //! What a detector is told about its sandbox.
 
+use crate::commands::CommandEvent;
 use crate::config::Rule;
 use crate::model::syscall::Syscall;
-use crate::model::{Enforcement, Event, FilePath, Process, Signal, Tick};
+use crate::model::{Enforcement, Event, FilePath, FlowRecord, HostTraffic, Process, Signal, Tick};
 use crate::wording;
 
 /// One input to the detectors. Each detector picks the variants that it needs.
@@ -24,6 +25,12 @@ pub enum Input<'a> {
     CeilingPassed { signal: Signal, value: u64, process: Option<&'a Process> },
     /// The probes saw a general-purpose tool send the credential in `file`.
     Exfiltrated { event: &'a Event, file: &'a FilePath, critical: bool },
+    /// A command ended, or a file changed.
+    Command(&'a CommandEvent),
+    /// A flow is long-lived enough to log, or has ended.
+    Flow(&'a FlowRecord),
+    /// New traffic with one of the sandbox's busiest hosts.
+    Carried(&'a HostTraffic),
     /// Each syscall in a sample.
     Syscall(Syscall),
     /// About a second in which the sandbox ran and was not contained.

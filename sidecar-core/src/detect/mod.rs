@@ -8,6 +8,8 @@ mod detector;
 mod detectors;
 mod input;
 pub mod learned;
+mod progress;
+mod repeats;
 
 pub(crate) use detector::{Ceilings, Context, Detector, DetectorStatus, ProfileChange, SavedState};
 pub(crate) use detectors::{EXFILTRATION, all_detectors};

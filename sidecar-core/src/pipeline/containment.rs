@@ -9,7 +9,7 @@ use super::brake::{self, Brake};
 use super::log::SandboxLog;
 use super::outbox::Outbox;
 use super::sandbox::Sandbox;
-use crate::breaker::{Breaker, Trip};
+use crate::breaker::{Breaker, Order, Trip, TrippedCommand};
 use crate::config::Route;
 use crate::dedup::Alert;
 use crate::model::{Action, Cause, Finding, Level, Moment, OnCritical, SandboxRef};
@@ -35,6 +35,13 @@ impl Contained {
     pub(super) fn outlasts_run(&self) -> bool {
         self.trip.action == Action::Pause
     }
+}
+
+/// The command behind a critical alert.
+pub struct Culprit {
+    pub command: Option<TrippedCommand>,
+    /// Whether the profile has it ended, in place of a pause.
+    pub can_be_ended: bool,
 }
 
 /// One sandbox's breaker, and what decides whether an alert trips it.
@@ -104,21 +111,23 @@ impl Containment {
     }
 
     /// Logs a critical alert that has just arisen, and trips the breaker unless something forbids that.
+    ///
+    /// If its command is to be ended instead, returns the order for that, and the trip in case it fails.
     pub fn respond(
         &mut self,
-        alert: Alert,
+        (alert, culprit): (Alert, Culprit),
         sandbox: &Sandbox,
         brake: &mut Brake,
         log: &mut SandboxLog,
         outbox: &mut Outbox,
-    ) {
+    ) -> Option<(Order, Trip)> {
         let now = alert.time;
         outbox.tripped.insert(sandbox.cgroup);
         let action = match self.action(sandbox) {
             Ok(action) => action,
             Err(why_not) => {
                 log.alert(alert, Some(why_not), sandbox, outbox);
-                return;
+                return None;
             }
         };
         let on_rate = matches!(alert.finding.cause, Cause::Signal { .. });
@@ -130,25 +139,31 @@ impl Containment {
             self.was_braked = true;
             let why_not = "the sandbox runs on, as its baseline is disarmed for tripping too many";
             log.alert(alert, Some(why_not), sandbox, outbox);
-            return;
+            return None;
         }
         let reason = wording::reason(&sandbox.reference.name, &alert.finding, alert.count);
         let cause = Some(alert.finding.cause.name().to_owned());
-        let id = log.alert(alert, Some(self.describe(action, sandbox)), sandbox, outbox);
+        let Culprit { command, can_be_ended } = culprit;
+        let done = if can_be_ended { Action::EndCommand } else { action };
+        let id = log.alert(alert, Some(self.describe(done, sandbox)), sandbox, outbox);
+        let trip = Trip { action, cause, on_rate, reason, means: None, command };
+        if can_be_ended && !self.dry_run {
+            return Some((Order::own(done, &trip.reason, Some(id), now), trip));
+        }
         if self.last_dry_run.is_none_or(|last| now.since(last) >= DRY_RUN_EVERY) {
             self.last_dry_run = self.dry_run.then_some(now);
-            self.breaker.open(
-                Trip { action, cause, on_rate, reason, means: None, command: None },
-                id,
-                now,
-                now,
-            );
+            self.breaker.open(Trip { action: done, ..trip }, id, now, now);
         }
+        None
     }
 
     fn describe(&self, action: Action, sandbox: &Sandbox) -> &'static str {
         let is_cut = sandbox.coverage.is_in_kernel();
         match action {
+            Action::EndCommand if self.dry_run => {
+                "sidecar would have ended the command, but this is a dry run"
+            }
+            Action::EndCommand => "sidecar is ending the command, and the sandbox runs on",
             Action::Kill if self.dry_run => {
                 "sidecar would have killed the sandbox, but this is a dry run"
             }

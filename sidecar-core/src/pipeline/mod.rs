@@ -4,10 +4,12 @@
 
 mod alerts;
 mod baselines;
+mod blame;
 mod brake;
 mod containment;
 mod coverage;
 mod dormant;
+mod ender;
 mod hosts;
 mod learning_break;
 mod log;
@@ -30,8 +32,8 @@ pub use containment::Contained;
 use containment::Containment;
 pub use coverage::Shortfall;
 use dormant::DormantSandboxes;
+pub use monitor::{CommandChoice, ResumeOptions, SavedUsage, Thresholds};
 use monitor::{Monitor, Shared};
-pub use monitor::{ResumeOptions, SavedUsage, Thresholds};
 pub use outbox::Effect;
 use outbox::Outbox;
 pub use progress::Stall;
@@ -131,6 +133,14 @@ impl Pipeline {
     pub fn finish(&mut self, now: Moment, cgroup: CgroupId, report: Report) {
         if let Some(monitor) = self.monitors.get_mut(&cgroup) {
             monitor.finish(report, now);
+            monitor.follow_breaker(now, &mut self.shared);
+        }
+    }
+
+    /// Takes the outcome of an [`Effect::EndCommand`].
+    pub fn command_ended(&mut self, now: Moment, cgroup: CgroupId, result: Result<(), String>) {
+        if let Some(monitor) = self.monitors.get_mut(&cgroup) {
+            monitor.command_ended(result, now, &mut self.shared);
             monitor.follow_breaker(now, &mut self.shared);
         }
     }

@@ -30,6 +30,15 @@ pub enum Effect {
         /// What paused the sandbox, if sidecar paused it.
         paused_by: Option<Means>,
     },
+    /// Kill these processes and their descendants, and tell `Pipeline::command_ended` how it went.
+    EndCommand {
+        /// Their sandbox.
+        cgroup: CgroupId,
+        /// The processes, oldest first.
+        pids: Vec<u32>,
+        /// The line that they first get on their standard error.
+        notice: Option<String>,
+    },
     /// Answer a person's request.
     Reply(u64, Result<ResponseRecord, String>),
 }

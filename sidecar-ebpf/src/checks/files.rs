@@ -9,7 +9,7 @@ use sidecar_common::{header, mix};
 
 use crate::abi::{FMODE_WRITE, O_TRUNC};
 use crate::arch::O_DIRECTORY;
-use crate::checks::credentials;
+use crate::checks::{commands, credentials};
 use crate::epoch;
 use crate::kernel::{self, OFFSETS, Pointer, Snapshot, follow, identity, place};
 use crate::maps::{CONTROL, Find};
@@ -99,8 +99,14 @@ pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
             describe(probe);
             if header!(context, detail).get() == FileOp::Run as u8 {
                 probe.add_arguments();
+                add_cwd(probe);
             }
-            let counter = match (probe.offer(false), also(also::OPEN)) {
+            // While a loop is suspected, the daemon reads a command's script before that can be deleted.
+            let wake =
+                header!(context, cwd).get() != 0 && matcher.slot.config.changed_since.get() != 0;
+            let is_sent = probe.offer(wake);
+            header!(context, cwd).set(0);
+            let counter = match (is_sent, also(also::OPEN)) {
                 (true, true) => Some(Counter::OpensSent),
                 (false, true) => Some(Counter::OpensDropped),
                 (false, false) => Some(Counter::EventsDropped),
@@ -177,6 +183,29 @@ fn describe(probe: &Probe) {
     probe.stamp();
     probe.name_process();
     probe.scratch.walk.note_current_folder(probe.context());
+}
+
+/// Adds the current folder, which [`describe`] has just walked, after the arguments.
+#[inline(always)]
+fn add_cwd(probe: &Probe) {
+    let context = probe.context();
+    let lengths = [header!(context, text), header!(context, program), header!(context, arguments)];
+    let position = lengths.iter().map(|length| u32::from(length.get())).sum();
+    header!(context, cwd).set(probe.scratch.walk.deliver(context, position));
+}
+
+/// Reports the operation that [`check_file`] has evaluated to its command, if it is a change and was not refused.
+#[inline(always)]
+pub fn note_change(probe: &Probe, is_open: bool) {
+    let context = probe.context();
+    let op = header!(context, detail).get();
+    let is_change = op >= FileOp::Update as u8 && op <= FileOp::RenameTo as u8;
+    if is_change
+        && op != FileOp::LinkFrom as u8
+        && header!(context, flags).get() & flag::REFUSED == 0
+    {
+        commands::report_change(probe, is_open);
+    }
 }
 
 #[inline(always)]

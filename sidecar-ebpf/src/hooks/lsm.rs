@@ -38,7 +38,11 @@ fn decide(slot: Option<&'static Slot>, body: impl FnOnce(&Probe)) -> i32 {
 #[inline(always)]
 fn check_entry(probe: &Probe, beside: u64, dentry: u64, op: FileOp, rules: u64, also: u32) -> u64 {
     files::take_dentry(probe, follow!(beside, path_mount as u64), dentry);
-    files::check_file(probe, op, rules, also)
+    let named = files::check_file(probe, op, rules, also);
+    if also & also::REPORT != 0 {
+        files::note_change(probe, false);
+    }
+    named
 }
 
 #[inline(always)]

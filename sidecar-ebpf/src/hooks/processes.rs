@@ -10,7 +10,7 @@ use sidecar_common::slot::{Counter, Slot, mode};
 
 use crate::arch;
 use crate::checks::files::{self, also};
-use crate::checks::scripts;
+use crate::checks::{commands, scripts};
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP};
 use crate::probe::with_probe;
@@ -53,6 +53,9 @@ pub fn sched_process_fork(ctx: BtfTracePointContext) {
         }
     }
     sandbox::count(slot, Counter::Forks, 1);
+    if is_process {
+        commands::forked(slot, pid);
+    }
     let (tasks, ceiling) = (slot.tasks.add(1).wrapping_add(1), slot.config.task_ceiling.get());
     if ceiling != 0 && tasks as i64 > ceiling as i64 {
         with_probe(slot, kind::TASK_CEILING, |probe| {
@@ -82,6 +85,7 @@ pub fn sched_process_exec(ctx: BtfTracePointContext) {
     let exec: u64 = ctx.arg(2);
     with_probe(slot, kind::FILE, |probe| {
         let (file, name) = (follow!(exec, exec_file as u64), follow!(exec, exec_name as u64));
+        commands::add_streams(probe);
         files::run_program(probe, file, name, files::program_rules(probe), also::REPORT);
         if header!(probe.context(), detail).get() == FileOp::RunAs as u8
             && follow!(exec, exec_name as u64) != follow!(exec, exec_interpreter as u64)
@@ -105,8 +109,11 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
             let written = follow!(kernel::current_task(), task_written as u64);
             sandbox::count(slot, Counter::WrittenByEnded, written);
         }
-        if slot.script_count.get() != 0 && is_last_thread() {
-            scripts::forget(slot);
+        if is_last_thread() {
+            commands::exited(slot);
+            if slot.script_count.get() != 0 {
+                scripts::forget(slot);
+            }
         }
     } else if is_last_thread() {
         runtime::unmark(slot, kernel::current_pid());

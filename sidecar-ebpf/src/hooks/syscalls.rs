@@ -16,7 +16,7 @@ use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE};
 use crate::arch::{PLANS, Registers};
 use crate::checks::credentials::{self, SAMPLE_BYTES};
 use crate::checks::files::{self, also};
-use crate::checks::{flows, scripts};
+use crate::checks::{commands, flows, scripts};
 use crate::epoch;
 use crate::kernel::{self, OFFSETS, Pointer, Typed, follow};
 use crate::maps::{EVENTS, Find, POLICIES};
@@ -60,7 +60,7 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
         Kind::Plain | Kind::Fork | Kind::Mount => false,
         Kind::Socket | Kind::Ptrace => true,
         _ if result < 0 => false,
-        Kind::Read => slot.taint.until.get() != 0,
+        Kind::Read => slot.taint.until.get() != 0 || registers.first_argument(task) == 0,
         Kind::ReadLink => slot.script_count.get() != 0,
         Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
         _ => true,
@@ -139,7 +139,12 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
         Kind::Read => {
             let buffer =
                 if result < SAMPLE_BYTES.0 as i64 { 0 } else { probe.argument(plan.1[0].string) };
-            read = (result > 0).then_some((probe.argument(plan.1[0].folder) as u32, buffer));
+            let descriptor = probe.argument(plan.1[0].folder) as u32;
+            if descriptor == 0 && result > 0 {
+                commands::read_input(probe, probe.argument(plan.1[0].string), result as u64);
+            }
+            read = (result > 0 && probe.matcher.slot.taint.until.get() != 0)
+                .then_some((descriptor, buffer));
         }
         Kind::ReadLink => {
             let [path, target] = [0, 1].map(|next| probe.argument(plan.1[0].string + next));
@@ -213,9 +218,13 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     }
     files::check_file(probe, op, files::portable_rules(), also::REPORT | also::OPEN);
     let op = header!(probe.context(), detail).get();
+    files::note_change(probe, true);
     if op == FileOp::Create as u8 || op == FileOp::Write as u8 {
         credentials::follow_into(probe, probe.result() as u32, op == FileOp::Create as u8);
         return false;
+    }
+    if slot.config.changed_since.get() != 0 && op == FileOp::Read as u8 {
+        commands::report_if_changed(probe);
     }
     if slot.script_count.get() != 0 && op == FileOp::Read as u8 && !probe.stopped() {
         // `open` has its flags second, and its path first.
@@ -255,6 +264,7 @@ fn named(probe: &Probe, plan: &Plan) {
         probe.flag(flag::UNRESOLVED);
     }
     let named = files::check_file(probe, op, u64::MAX, also::REPORT);
+    files::note_change(probe, false);
     if second.string == NONE {
         return;
     }
@@ -276,6 +286,7 @@ fn named(probe: &Probe, plan: &Plan) {
         !named,
         also::REPORT,
     );
+    files::note_change(probe, false);
 }
 
 #[inline(always)]

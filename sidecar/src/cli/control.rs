@@ -9,7 +9,7 @@ use sidecar_core::breaker::Position;
 use sidecar_core::config::units::Span;
 use sidecar_core::model::text::printable;
 use sidecar_core::model::{Action, Outcome, ResponseRecord, SandboxRef, Signal};
-use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::pipeline::{CommandChoice, ResumeOptions};
 
 use super::common::warn;
 use super::{Common, Exit, Usage};
@@ -33,6 +33,12 @@ pub struct Resume {
     /// Resume every contained sandbox
     #[arg(long)]
     all: bool,
+    /// End the command that tripped it first
+    #[arg(long, conflicts_with = "continue_command")]
+    end_command: bool,
+    /// Let that command go on, even if it was deleting or overwriting files
+    #[arg(long = "continue")]
+    continue_command: bool,
     /// Have the baseline take the behaviour that tripped it as normal
     #[arg(long)]
     accept: bool,
@@ -93,7 +99,13 @@ fn send(common: &Common, name: &str, request: Request) -> anyhow::Result<Exit> {
 }
 
 pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
-    let options = ResumeOptions { accept: args.accept, mute: args.mute.map(|span| span.0) };
+    let command = match (args.end_command, args.continue_command) {
+        (true, _) => Some(CommandChoice::End),
+        (_, true) => Some(CommandChoice::Continue),
+        _ => None,
+    };
+    let options =
+        ResumeOptions { accept: args.accept, mute: args.mute.map(|span| span.0), command };
     let request = |sandbox| Request::Act {
         action: Action::Resume,
         sandbox,

@@ -2,7 +2,7 @@
 
 use sidecar_core::breaker::Order;
 use sidecar_core::model::{Action, CgroupId, RunState};
-use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::pipeline::{CommandChoice, ResumeOptions};
 
 use super::health::Health;
 use super::reload::Reloads;
@@ -52,6 +52,17 @@ pub fn answer(
                 Ok(found) if !can_act(watcher, &found, action) => {
                     Reply::Refused(format!("{} is not running under watch", found.name))
                 }
+                Ok(found)
+                    if action == Action::Resume
+                        && would_destroy_unwatched(watcher, &found, options) =>
+                {
+                    Reply::Refused(format!(
+                        "{0} was paused while a command was deleting or overwriting files, and that command cannot be \
+                         ended by itself, as the sandbox is not under guard; let it finish with \
+                         `sidecar resume {0} --continue`, or kill the sandbox",
+                        found.name
+                    ))
+                }
                 Ok(Candidate { id, cgroup, .. }) => {
                     let (since, request) = (kernel::now(), Some(watcher.replies.add(reply)));
                     let asked = Order { action, by, reason, alert: None, since, request };
@@ -87,6 +98,15 @@ pub fn order(
     }
     watcher.pipeline.ask(cgroup, order, options);
     watcher.apply_effects();
+}
+
+/// Whether a resume would let a destructive command go on in a dormant sandbox, though nobody has asked for that.
+fn would_destroy_unwatched(watcher: &Watcher, sandbox: &Candidate, options: ResumeOptions) -> bool {
+    watcher.dormant(&sandbox.id).is_some_and(|dormant| {
+        options.command != Some(CommandChoice::Continue)
+            && dormant.trip.command.as_ref().is_some_and(|command| command.destructive)
+            && Paused::from(dormant).look(&watcher.hierarchy) != RunState::Stopped
+    })
 }
 
 /// A sandbox that is not watched can be resumed, and killed if it still has processes.

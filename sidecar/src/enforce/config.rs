@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytemuck::Zeroable;
 use sidecar_common::policy::{PROVISIONAL, generation_of};
 use sidecar_common::slot::{SandboxConfig, mode};
 use sidecar_core::config::{Profile, Rule};
-use sidecar_core::model::{Description, Metadata, OnCritical};
+use sidecar_core::model::{Description, Metadata, Moment, OnCritical};
 use sidecar_core::pipeline::Thresholds;
 use sidecar_core::policy::{self, Rulebook};
 
@@ -198,6 +199,11 @@ impl Enforcer {
         let may_send = u32::from(thresholds.may_send_credentials) * mode::MAY_SEND_CREDENTIALS;
         config.flags.update(|flags| flags & !mode::MAY_SEND_CREDENTIALS | may_send);
         config.task_ceiling.set(thresholds.task_ceiling.map_or(0, |tasks| tasks.max(1)));
+        let unix_seconds = |since: Moment| {
+            let then = SystemTime::now() - kernel::now().since(since);
+            then.duration_since(SystemTime::UNIX_EPOCH).map_or(1, |time| time.as_secs())
+        };
+        config.changed_since.set(thresholds.changed_since.map_or(0, unix_seconds));
         let before = match sandbox.origin {
             Origin::Inherited { bytes_sent, .. } => bytes_sent,
             _ => 0,

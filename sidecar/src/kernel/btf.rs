@@ -124,7 +124,7 @@ fn kind_and_members(info: u32) -> (u32, usize) {
 pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
     let types =
         Types::parse(blob).ok_or("it is cut short, or in a form that this version cannot read")?;
-    let offsets = Offsets::from_fn(|path| match types.offset(path) {
+    let offsets = Offsets::from_fn(|path| match path.split('|').find_map(|it| types.offset(it)) {
         Some(offset) => Ok(offset),
         // A kernel can lack IPv6 and I/O accounting, and have its Unix sockets in a module.
         None if [".skc_v6_", ".ioac.", "unix_sock."].iter().any(|part| path.contains(part)) => {

@@ -26,8 +26,10 @@ impl RawEvent {
     pub fn decode(ring: Ring, bytes: &[u8]) -> Option<Self> {
         let (header, data) = bytes.split_at_checked(size_of::<Header>())?;
         let header: Header = bytemuck::pod_read_unaligned(header);
-        let length: usize =
-            [header.text, header.program, header.arguments].into_iter().map(usize::from).sum();
+        let length: usize = [header.text, header.program, header.arguments, header.cwd]
+            .into_iter()
+            .map(usize::from)
+            .sum();
         (length == data.len()).then(|| Self { ring, header, data: data.into() })
     }
 
@@ -51,10 +53,16 @@ impl RawEvent {
         self.header.flags & flag != 0
     }
 
-    fn parts(&self) -> [&[u8]; 3] {
+    fn parts(&self) -> [&[u8]; 4] {
         let (text, rest) = self.data.split_at(self.header.text.into());
-        let (program, arguments) = rest.split_at(self.header.program.into());
-        [text, program, arguments]
+        let (program, rest) = rest.split_at(self.header.program.into());
+        let (arguments, cwd) = rest.split_at(self.header.arguments.into());
+        [text, program, arguments, cwd]
+    }
+
+    /// For an exec, the process's current folder.
+    pub fn cwd(&self) -> Option<String> {
+        Some(text::from_bytes(self.parts()[3])).filter(|cwd| !cwd.is_empty())
     }
 
     /// The event's text: a path or a DNS name.
@@ -69,16 +77,12 @@ impl RawEvent {
 
     /// The process that acted, with its secrets masked. Ordinary opens come without arguments.
     pub fn process(&self) -> Option<Process> {
-        let [_, program, arguments] = self.parts();
-        let arguments = arguments.split_inclusive(|&byte| byte == 0);
-        let mut argv: Vec<String> =
-            arguments.map(|one| text::from_bytes(one.strip_suffix(&[0]).unwrap_or(one))).collect();
-        mask::arguments(&mut argv);
+        let [_, program, arguments, _] = self.parts();
         (self.header.pid != 0).then(|| Process {
             pid: self.header.pid,
             ppid: Some(self.header.ppid),
             exe: text::from_bytes(program),
-            argv,
+            argv: mask::argv(arguments),
             argv_shortened: self.has(flag::ARGUMENTS_SHORTENED),
         })
     }

@@ -1,6 +1,7 @@
 //! Sandboxes as cgroups: where they are, what they use, and how they are frozen.
 
 mod cgroup;
+mod commands;
 mod disks;
 pub(crate) mod files;
 mod fresh;
@@ -25,6 +26,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use cgroup::Cgroup;
+pub use commands::{end_tree, list_processes};
 pub use files::raise_file_limit;
 pub use fresh::{Caps, FreshCgroup};
 pub use hierarchy::Hierarchy;

@@ -1,11 +1,12 @@
 //! Reads `/proc` for single processes in a sandbox.
 
-use std::fs::{DirEntry, read_dir};
-use std::os::fd::OwnedFd;
+use std::fs::{DirEntry, File, read_dir};
+use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::net::{Shutdown, shutdown, sockopt};
 use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -16,6 +17,7 @@ use super::{Cgroup, files, notice};
 
 /// The most processes, descriptors or folders that one search looks at.
 const MAX_EXAMINED: usize = 256;
+const MAX_SCRIPT_BYTES: i64 = 256 << 10;
 /// The parent of all kernel threads.
 const KTHREADD: u32 = 2;
 
@@ -55,6 +57,39 @@ impl Cgroup {
         now.saturating_sub(Duration::from_secs_f64(ticks as f64 / clock_ticks_per_second() as f64))
     }
 
+    /// The process `pid` or else another in this cgroup, and its mounts that could keep a reader waiting.
+    fn view_of(&self, pid: u32) -> Option<(u32, Vec<PathBuf>)> {
+        let view = |pid: u32| {
+            let mountinfo = files::read(format!("/proc/{pid}/mountinfo")).ok()?;
+            let remote = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote);
+            Some((pid, remote.map(|mount| mount.point).collect()))
+        };
+        self.holds(pid).then(|| view(pid)).flatten().or_else(|| view(*self.pids().first()?))
+    }
+
+    /// The content of the small regular file at `path`, as seen by the process `pid` or another in this cgroup.
+    pub fn read_script(&self, pid: u32, path: &Path) -> Option<Vec<u8>> {
+        let (pid, remote) = self.view_of(pid)?;
+        let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
+        if climbs || remote.iter().any(|point| path.starts_with(point)) {
+            return None;
+        }
+        let found = open_in_root(pid, path, OFlags::NOFOLLOW).ok()?;
+        let about = rustix::fs::fstat(&found).ok()?;
+        // The kernel's own files, some of which block or lose what is read, have no blocks.
+        let is_plain = FileType::from_raw_mode(about.st_mode).is_file() && about.st_blocks > 0;
+        if !is_plain || about.st_size > MAX_SCRIPT_BYTES {
+            return None;
+        }
+        // Without `NONBLOCK`, a lease that the sandbox holds on the file would keep the open waiting.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file =
+            open(format!("/proc/self/fd/{}", found.as_raw_fd()), flags, Mode::empty()).ok()?;
+        let mut content = Vec::new();
+        File::from(file).take(MAX_SCRIPT_BYTES as u64).read_to_end(&mut content).ok()?;
+        Some(content)
+    }
+
     /// The first of `folders` with an entry called `name`, as seen by the process `pid` or another in this cgroup.
     pub fn first_holding<'a>(
         &self,
@@ -62,12 +97,10 @@ impl Cgroup {
         folders: &[&'a Path],
         name: &str,
     ) -> Option<&'a Path> {
-        let pid = if self.holds(pid) { pid } else { *self.pids().first()? };
-        let mountinfo = files::read(format!("/proc/{pid}/mountinfo")).ok()?;
-        let remote: Vec<_> = mounts::parse(&mountinfo).filter(mounts::Mount::is_remote).collect();
+        let (pid, remote) = self.view_of(pid)?;
         let holds = |folder: &&Path| {
             let entry = folder.join(name);
-            !remote.iter().any(|mount| entry.starts_with(&mount.point))
+            !remote.iter().any(|point| entry.starts_with(point))
                 && open_in_root(pid, &entry, OFlags::NOFOLLOW).is_ok()
         };
         folders.iter().copied().take(MAX_EXAMINED).find(holds)

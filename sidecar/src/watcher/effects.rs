@@ -7,8 +7,8 @@ use sidecar_core::pipeline::{Contained, Effect};
 use super::Watcher;
 use crate::api::control::Reply;
 use crate::enforce::{Finished, Paused, hold};
-use crate::kernel;
 use crate::registry::Lifecycle;
+use crate::{kernel, sandbox};
 
 impl Watcher {
     /// Applies the pipeline's effects so far.
@@ -20,7 +20,7 @@ impl Watcher {
                 self.registry.get(*id).inspect(|sandbox| hold::cut(sandbox));
             }
         }
-        let mut breakers_moved = false;
+        let (mut breakers_moved, mut has_more) = (false, false);
         for effect in effects {
             match effect {
                 Effect::Record { time, sandbox, body } => {
@@ -37,6 +37,10 @@ impl Watcher {
                 }
                 Effect::Release(id) => self.release(id),
                 Effect::Act { cgroup, action, paused_by } => self.act(cgroup, action, paused_by),
+                Effect::EndCommand { cgroup, pids, notice } => {
+                    self.end_command(cgroup, &pids, notice.as_deref());
+                    has_more = true;
+                }
                 Effect::Reply(request, result) => {
                     let reply = result.map_or_else(Reply::Refused, Reply::Acted);
                     self.replies.send(Some(request), reply);
@@ -46,6 +50,15 @@ impl Watcher {
         if breakers_moved {
             self.outputs.state().save_breakers(&self.pipeline);
         }
+        if has_more {
+            self.apply_effects();
+        }
+    }
+
+    fn end_command(&mut self, id: CgroupId, pids: &[u32], notice: Option<&str>) {
+        let cgroup = self.registry.get(id).and_then(|sandbox| sandbox.cgroup.as_ref());
+        let result = cgroup.map_or(Ok(()), |cgroup| sandbox::end_tree(cgroup, pids, notice));
+        self.pipeline.command_ended(kernel::now(), id, result.map_err(|error| error.to_string()));
     }
 
     /// Applies the effects, and then logs the open flows of the sandboxes that have just tripped.

@@ -1,7 +1,9 @@
 //! With no config, real tools at honest work raise no warning, and the accidents that look like it are stopped.
 
+mod commands;
 mod credentials;
 mod deletes;
 mod job_control;
+mod loops;
 mod programs;
 mod rig;

@@ -2,6 +2,7 @@
 //!
 //! The host has the portable tier, and each guest both. One daemon serves all tests of a tier.
 
+mod commands;
 mod context;
 mod counts;
 mod denials;

@@ -14,7 +14,7 @@ fn stir(world: &mut World, rng: &mut Rng, dry_run: bool) {
             world.trip(if rng.u8(..4) == 0 { Action::Kill } else { Action::Pause }, rng.bool());
             assert_eq!(world.breaker.is_tripped(), !dry_run, "a trip was lost");
         }
-        2..5 => world.ask(*rng.choice(Action::ALL).unwrap()),
+        2..5 => world.ask(rng.choice([Action::Pause, Action::Resume, Action::Kill]).unwrap()),
         5..9 => world.reply(rng.choice([None, Some(Means::Engine), Some(Means::Cgroup)]).unwrap()),
         9..11 => {
             world.state = *rng.choice(RunState::ALL).unwrap();

@@ -17,6 +17,7 @@ pub const PROFILE: Section = Section {
         "match",
         "on_critical",
         "default_rules",
+        "loops",
         "resume_after",
         "close_after",
         "kill_after",
@@ -42,6 +43,7 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
         matching: table.read("match", matching)?,
         on_critical: on_critical.unwrap_or(usual.on_critical),
         default_rules,
+        loops: table.read("loops", Value::flag)?.unwrap_or(usual.loops),
         resume_after: table.read("resume_after", span)?,
         close_after: table
             .read("close_after", Value::parse::<Span>)?

@@ -21,6 +21,7 @@ detectors! {
     rules::RuleHits,
     credentials::CredentialFlow,
     io_uring::IoUringBlindSpot,
+    loops::Loops,
     limits::LimitsAndGuards,
     anomalies::Anomalies,
 }

@@ -57,6 +57,14 @@ const SHAPES: [(&str, usize); 25] = [
 const WEBHOOKS: [&str; 3] =
     ["hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"];
 
+/// The arguments in `bytes`, each ended by a zero as the kernel keeps them, with their secrets masked.
+pub fn argv(bytes: &[u8]) -> Vec<String> {
+    let text = |one: &[u8]| super::text::from_bytes(one.strip_suffix(&[0]).unwrap_or(one));
+    let mut argv: Vec<String> = bytes.split_inclusive(|&byte| byte == 0).map(text).collect();
+    arguments(&mut argv);
+    argv
+}
+
 /// Masks the secrets in a program's arguments. Other arguments stay as they are.
 pub fn arguments(argv: &mut [String]) {
     let mut command = flags::FlagScanner::default();

@@ -1,19 +1,25 @@
 //! From a sandbox's observations to its detectors' inputs and findings.
 
 use super::{Monitor, Shared};
+use crate::commands::CommandEvent;
 use crate::detect::learned::{Learning, Warmth};
 use crate::detect::{Context, Hit, Input};
 use crate::model::{
-    Arrival, Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase, RunState,
-    RuntimeProperties, Sample, SandboxRecord, Signal, Subject, Tick,
+    Arrival, Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase,
+    ProcessEvent, RunState, RuntimeProperties, Sample, SandboxRecord, Signal, Subject, Tick,
 };
 use crate::pipeline::outbox::Effect;
 use crate::pipeline::progress::Stall;
+use crate::pipeline::sandbox::Sandbox;
 use crate::pipeline::{coverage, matching};
 
 impl Monitor {
     pub fn observe(&mut self, observation: Observation, now: Moment, shared: &mut Shared) {
-        if !matches!(observation, Observation::Hit { .. }) {
+        // A change to a file is reported between its event and the hits on that.
+        if !matches!(
+            observation,
+            Observation::Hit { .. } | Observation::Process(ProcessEvent::Changed { .. })
+        ) {
             self.settle_last_event(shared);
             self.learning_break.event_settled();
         }
@@ -32,7 +38,7 @@ impl Monitor {
                 self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
             }
             Observation::Did { event, evaluated } => self.event(event, evaluated, now, shared),
-            Observation::Process(_) => {}
+            Observation::Process(event) => self.process(event, now, shared),
             Observation::Hit { event, rules, enforcement } => {
                 self.hit(&event, &rules, enforcement, now, shared)
             }
@@ -47,8 +53,16 @@ impl Monitor {
                 let input = Input::Exfiltrated { event: &event, file: &file, critical };
                 self.detect(input, now, shared);
             }
-            Observation::Flow(flow) => self.record(Body::Connect(*flow), now, shared),
-            Observation::Carried(hosts) => hosts.iter().for_each(|host| self.hosts.carry(host)),
+            Observation::Flow(flow) => {
+                self.detect(Input::Flow(&flow), now, shared);
+                self.record(Body::Connect(*flow), now, shared);
+            }
+            Observation::Carried(hosts) => {
+                for host in &hosts {
+                    self.hosts.carry(host);
+                    self.detect(Input::Carried(host), now, shared);
+                }
+            }
             Observation::Lookup(lookup) => self.record(Body::Dns(*lookup), now, shared),
             Observation::Gap(gap) => self.record(Body::Gap(gap), now, shared),
             Observation::Sampled(sample) => self.sample(&sample, now, shared),
@@ -109,10 +123,43 @@ impl Monitor {
         self.record(Body::Sandbox(self.usage.final_record()), now, shared);
     }
 
+    fn process(&mut self, event: ProcessEvent, now: Moment, shared: &mut Shared) {
+        let child = if let ProcessEvent::Forked { pid, .. } = event { Some(pid) } else { None };
+        let events = self.commands.observe(event, &self.sandbox.metadata.health_checks, now);
+        if let Some(pid) = child.filter(|&pid| self.commands.is_ended(pid)) {
+            self.ender.end_straggler(pid, &self.sandbox, &mut shared.outbox);
+        }
+        self.follow_commands(events, now, shared);
+    }
+
+    /// Ends the commands that are over though no event says so, which at the sandbox's end are all of them.
+    fn settle_commands(&mut self, now: Moment, shared: &mut Shared) {
+        let Sandbox { has_ended, metadata, .. } = &self.sandbox;
+        let events = self.commands.settle(*has_ended, &metadata.health_checks, now);
+        self.follow_commands(events, now, shared);
+        let count = self.commands.take_dropped();
+        if count > 0 {
+            let message = "the sandbox has more live processes or commands than are followed, so some have no `command` record of their own".into();
+            let gap = GapRecord { lost: "commands".into(), count: Some(count), message };
+            self.record(Body::Gap(gap), now, shared);
+        }
+    }
+
+    fn follow_commands(&mut self, events: Vec<CommandEvent>, now: Moment, shared: &mut Shared) {
+        for event in events {
+            let findings = self.find(Input::Command(&event), now, shared);
+            if let CommandEvent::Ended(run) = event {
+                self.record(Body::Command(Box::new(run.record)), run.ended, shared);
+            }
+            findings.into_iter().for_each(|finding| self.raise(finding, now, shared));
+        }
+    }
+
     fn event(&mut self, mut event: Event, evaluated: bool, now: Moment, shared: &mut Shared) {
         if let Subject::Destination { endpoint, .. } = &event.subject {
             self.hosts.connect(endpoint);
         }
+        self.commands.network(&event);
         self.log.event(&event, now, &self.sandbox, &mut shared.outbox);
         if !evaluated {
             self.log.enrich(&mut event.process);
@@ -156,6 +203,7 @@ impl Monitor {
     }
 
     fn sample(&mut self, sample: &Sample, now: Moment, shared: &mut Shared) {
+        self.settle_commands(now, shared);
         let Some(tick) = self.usage.add_sample(sample, &self.sandbox) else { return };
         for &(call, _) in &sample.calls {
             self.detect(Input::Syscall(call), now, shared);

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::alerts::AlertQueue;
 use super::baselines::Baselines;
 use super::containment::{Contained, Containment};
+use super::ender::CommandEnder;
 use super::hosts::TrafficByHost;
 use super::learning_break::LearningBreak;
 use super::log::SandboxLog;
@@ -37,6 +38,19 @@ pub struct ResumeOptions {
     pub accept: bool,
     /// For how much running time the finding is only `info`.
     pub mute: Option<Duration>,
+    /// What becomes of the command that tripped it.
+    #[serde(default)]
+    pub command: Option<CommandChoice>,
+}
+
+/// What a resume does with the command that tripped the breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandChoice {
+    /// End it first.
+    End,
+    /// Let it go on.
+    Continue,
 }
 
 /// The thresholds that the probes keep for a sandbox.
@@ -50,6 +64,8 @@ pub struct Thresholds {
     pub task_ceiling: Option<u64>,
     /// The most bytes that the sandbox may send, counted from when monitoring began.
     pub byte_ceiling: Option<u64>,
+    /// While a loop is suspected: reads of files that have changed since this moment are to be reported.
+    pub changed_since: Option<Moment>,
 }
 
 /// What must survive a daemon's restart: one sandbox's limit usage and mutes.
@@ -81,6 +97,7 @@ pub struct Monitor {
     mutes: Mutes,
     alerts: AlertQueue,
     containment: Containment,
+    ender: CommandEnder,
     log: SandboxLog,
 }
 
@@ -98,6 +115,7 @@ impl Monitor {
             mutes: Mutes::default(),
             alerts: AlertQueue::default(),
             containment,
+            ender: CommandEnder::default(),
             log: SandboxLog::default(),
         }
     }
@@ -155,8 +173,11 @@ impl Monitor {
         for detector in &self.detectors {
             detector.ceilings(profile, &self.usage.resources().room, &mut ceilings);
         }
-        let mut thresholds =
-            Thresholds { may_send_credentials: is_muted(EXFILTRATION), ..Thresholds::default() };
+        let mut thresholds = Thresholds {
+            may_send_credentials: is_muted(EXFILTRATION),
+            changed_since: ceilings.changed_since,
+            ..Thresholds::default()
+        };
         for (index, rule) in profile.rules.iter().enumerate() {
             thresholds.muted |= u64::from(is_muted(&rule.name)) << index;
         }

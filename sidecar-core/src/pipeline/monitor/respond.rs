@@ -1,21 +1,38 @@
 //! From a sandbox's findings to its alerts, and from its breaker to effects.
 
-use super::{Monitor, ResumeOptions, Shared};
+use super::{CommandChoice, Monitor, ResumeOptions, Shared};
 use crate::breaker::{BreakerEffect, Order};
+use crate::commands::Blamed;
 use crate::dedup::Alert;
 use crate::model::{
-    Action, Body, Cause, DaemonRecord, Finding, Level, Moment, Outcome, Report, text,
+    Action, Body, Cause, DaemonRecord, Delivery, Finding, Level, Moment, OnCritical, Outcome,
+    Report, text,
 };
+use crate::pipeline::blame;
+use crate::pipeline::containment::Culprit;
+use crate::pipeline::ender::{Afterwards, Ending};
 use crate::pipeline::outbox::Effect;
 
 impl Monitor {
     /// Mutes, deduplicates and logs a finding, and trips the breaker for a critical one.
     pub(super) fn raise(&mut self, mut finding: Finding, now: Moment, shared: &mut Shared) {
         let breaker = self.containment.readiness(&self.sandbox);
-        if self.mutes.covers(&finding.cause) || self.alerts.is_in_flight_change(&finding, breaker) {
+        let is_killed = finding
+            .evidence
+            .process
+            .as_ref()
+            .is_some_and(|it| self.ender.has_killed(it.pid) && self.commands.is_ended(it.pid));
+        let is_tail = self.alerts.is_in_flight_change(&finding, breaker)
+            || is_killed && matches!(finding.delivery, Delivery::RuleHit { .. });
+        if self.mutes.covers(&finding.cause) || is_tail {
             finding.level = Level::Info;
         }
+        let mut blamed = None;
         if finding.level > Level::Info {
+            blamed = blame::blame(&finding, &self.commands, now);
+            if let Some(blamed) = &blamed {
+                finding.evidence.command = Some(Box::new(blamed.record.clone()));
+            }
             self.containment.note_trouble();
             self.keep_out_of_baseline(&finding, now, shared);
         }
@@ -24,17 +41,61 @@ impl Monitor {
         self.log_delayed(due.earlier, shared);
         let Some(alert) = due.current else { return };
         if alert.finding.level == Level::Critical {
-            let brake = &mut shared.baselines.entry(&self.sandbox.baseline).brake;
-            self.containment.respond(
-                alert,
-                &self.sandbox,
-                brake,
-                &mut self.log,
-                &mut shared.outbox,
-            );
+            self.respond(alert, blamed, shared);
         } else {
             self.log.alert(alert, None, &self.sandbox, &mut shared.outbox);
         }
+    }
+
+    fn respond(&mut self, alert: Alert, blamed: Option<Blamed>, shared: &mut Shared) {
+        let ends = self.sandbox.profile.on_critical == OnCritical::EndCommand
+            && !self.ender.has_ended_many(alert.time);
+        let command = blame::tripped_command(&alert.finding, blamed.as_ref());
+        let to_end = blamed.filter(|blamed| ends && blamed.is_separate).map(|it| it.record.number);
+        let culprit = Culprit { command, can_be_ended: to_end.is_some() };
+        let (brake, outbox) =
+            (&mut shared.baselines.entry(&self.sandbox.baseline).brake, &mut shared.outbox);
+        let ending =
+            self.containment.respond((alert, culprit), &self.sandbox, brake, &mut self.log, outbox);
+        if let Some(((order, trip), number)) = ending.zip(to_end) {
+            let ending = Ending { order, trip, afterwards: Afterwards::RunOn };
+            self.ender.end(number, ending, &mut self.commands, &self.sandbox, outbox);
+        }
+    }
+
+    /// Takes the outcome of ending a command.
+    pub fn command_ended(&mut self, result: Result<(), String>, now: Moment, shared: &mut Shared) {
+        let Some(Ending { order, trip, afterwards }) = self.ender.finish() else { return };
+        let (alert, since) = (order.alert.unwrap_or_default(), order.since);
+        let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Failed };
+        let response = order.response(now, outcome, None, result.clone().err());
+        self.record(Body::Response(response), now, shared);
+        match (afterwards, result) {
+            (Afterwards::RunOn, Ok(())) if self.containment.is_open() => {}
+            (Afterwards::RunOn, Ok(())) => {
+                self.flush_alerts(now, shared);
+                self.rearm_detectors();
+                self.evaluator.iter().for_each(|evaluator| evaluator.reset_counts());
+                shared.outbox.push(Effect::Release(self.sandbox.cgroup));
+            }
+            (Afterwards::RunOn, Err(_)) => self.containment.breaker.open(trip, alert, since, now),
+            (Afterwards::Resume(order), Ok(())) => self.containment.breaker.ask(order, now),
+            (Afterwards::Resume(order), Err(why)) => {
+                self.refuse(
+                    &order,
+                    &format!("stays paused, since its command could not be ended: {why}"),
+                    shared,
+                );
+            }
+        }
+    }
+
+    fn refuse(&self, order: &Order, why: &str, shared: &mut Shared) {
+        let refusal = format!("{} {why}", self.sandbox.reference.name);
+        order
+            .request
+            .into_iter()
+            .for_each(|request| shared.outbox.push(Effect::Reply(request, Err(refusal.clone()))));
     }
 
     fn keep_out_of_baseline(&mut self, finding: &Finding, now: Moment, shared: &mut Shared) {
@@ -120,9 +181,37 @@ impl Monitor {
         let now = order.since;
         if order.action == Action::Resume {
             self.settle_last_event(shared);
-            self.apply_resume_options(options, &order, shared);
         }
-        self.containment.breaker.ask(order, now);
+        let trip = self.containment.breaker.trip().filter(|_| order.action == Action::Resume);
+        let Some(trip) = trip.cloned() else { return self.containment.breaker.ask(order, now) };
+        let mut pids = trip.command.iter().flat_map(|command| &command.pids);
+        let present = pids.find_map(|&pid| self.commands.of_process(pid, now));
+        let present = present.filter(|blamed| blamed.record.ended_for.is_none());
+        match (options.command, &trip.command) {
+            (None, Some(command)) if command.destructive && present.is_some() => {
+                return self.refuse(&order, &command.refusal(&self.sandbox.reference.name), shared);
+            }
+            (Some(CommandChoice::End), None) if self.commands.has_jobs() => {
+                let why = "was not paused for one command, so there is none to end; resume it without --end-command, or kill it";
+                return self.refuse(&order, why, shared);
+            }
+            _ => {}
+        }
+        self.apply_resume_options(options, &order, shared);
+        match present.filter(|_| options.command == Some(CommandChoice::End)) {
+            Some(blamed) => {
+                let ends = Order { action: Action::EndCommand, request: None, ..order.clone() };
+                let ending = Ending { order: ends, trip, afterwards: Afterwards::Resume(order) };
+                self.ender.end(
+                    blamed.record.number,
+                    ending,
+                    &mut self.commands,
+                    &self.sandbox,
+                    &mut shared.outbox,
+                );
+            }
+            None => self.containment.breaker.ask(order, now),
+        }
     }
 
     /// Applies `mute` and `accept` to the finding that tripped the breaker.

@@ -37,7 +37,7 @@ fn a_resume_after_a_limit_grants_that_allowance_afresh() {
 fn a_muted_rule_holds_nothing_until_its_running_time_is_over() {
     let mut rig = Rig::new(RULES);
     rig.breaks("high");
-    rig.resume(ResumeOptions { accept: false, mute: Some(10 * SECOND) });
+    rig.resume(ResumeOptions { accept: false, mute: Some(10 * SECOND), command: None });
     assert_eq!(rig.pipeline.thresholds(ONE).muted, 0b10);
     rig.breaks("high");
     rig.breaks("low");

@@ -1,10 +1,14 @@
 //! The pipeline, fed with made-up observations, and with an executor that always succeeds.
 
 mod alerts;
+mod commands;
 mod containment;
+mod ending;
 mod hosts;
 mod learning;
+mod loops;
 mod orders;
+mod processes;
 mod rates;
 mod world;
 
@@ -67,6 +71,8 @@ struct Rig {
     cut: BTreeSet<CgroupId>,
     records: Vec<Body>,
     replies: Vec<Result<ResponseRecord, String>>,
+    /// The processes of each command that was ended, and their notice.
+    ended: Vec<(Vec<u32>, Option<String>)>,
 }
 
 impl Rig {
@@ -77,8 +83,8 @@ impl Rig {
 
     fn with_mode(profile: &str, dry_run: bool) -> Self {
         let pipeline = Pipeline::new(rulebook(profile), Baselines::default(), Vec::new(), dry_run);
-        let (states, cut, records, replies) = Default::default();
-        let mut rig = Self { pipeline, now: Moment(1 << 40), states, cut, records, replies };
+        let (states, cut, records, replies, ended) = Default::default();
+        let mut rig = Self { pipeline, now: Moment(1 << 40), states, cut, records, replies, ended };
         rig.start(ONE, "agent");
         rig
     }
@@ -113,6 +119,11 @@ impl Rig {
                 Effect::Record { body, .. } => self.record(body),
                 Effect::Cut(cgroup) => _ = self.cut.insert(cgroup),
                 Effect::Release(cgroup) => _ = self.cut.remove(&cgroup),
+                Effect::EndCommand { cgroup, pids, notice } => {
+                    self.ended.push((pids, notice));
+                    self.pipeline.command_ended(self.now, cgroup, Ok(()));
+                    self.follow();
+                }
                 Effect::Reply(_, reply) => self.replies.push(reply),
                 Effect::Act { cgroup, action, .. } => {
                     let state = match action {

@@ -31,7 +31,7 @@ fn a_runaway_that_is_merely_resumed_trips_again() {
 #[test]
 fn an_accepted_rate_is_normal_from_then_on() {
     let mut rig = tripped("");
-    rig.resume(ResumeOptions { accept: true, mute: None });
+    rig.resume(ResumeOptions { accept: true, mute: None, command: None });
     rig.run(120, RUNAWAY);
     assert_eq!(rig.pipeline.breaker(ONE).unwrap().position(), Position::Closed);
 }
@@ -40,7 +40,7 @@ fn an_accepted_rate_is_normal_from_then_on() {
 fn a_muted_rate_trips_again_once_the_mute_is_over() {
     let mut rig = tripped("");
     rig.run(1000, RUNAWAY);
-    rig.resume(ResumeOptions { accept: false, mute: Some(120 * SECOND) });
+    rig.resume(ResumeOptions { accept: false, mute: Some(120 * SECOND), command: None });
     rig.run(119, RUNAWAY);
     assert!(!rig.is_open(ONE));
     rig.run(10, RUNAWAY);

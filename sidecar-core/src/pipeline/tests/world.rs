@@ -112,7 +112,7 @@ impl World {
                         container.wanted.take_if(|wanted| *wanted <= request);
                     }
                 }
-                Effect::Record { .. } => {}
+                Effect::Record { .. } | Effect::EndCommand { .. } => {}
             }
         }
     }

@@ -69,6 +69,13 @@ impl Registers {
         self.get(NUMBER) == syscall::CANARY
     }
 
+    /// The low half of the syscall's first argument.
+    #[inline(always)]
+    pub fn first_argument(self, task: Typed) -> u32 {
+        let (native, compat) = (self.get(ARGUMENTS_64[0]), self.get(ARGUMENTS_32[0]));
+        (if is_compat(task) { compat } else { native }) as u32
+    }
+
     /// Copies the syscall's first five arguments.
     #[inline(always)]
     pub fn copy_arguments(self, arguments: &[Shared<u64>; 8]) {

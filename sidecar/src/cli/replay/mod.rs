@@ -259,6 +259,9 @@ impl Replay {
                         self.entries.push(Entry { time: self.header.time_of(time), sandbox, body });
                     }
                     Effect::Act { cgroup, action, .. } => self.act(now, cgroup, action),
+                    Effect::EndCommand { cgroup, .. } => {
+                        self.pipeline.command_ended(now, cgroup, Ok(()))
+                    }
                     Effect::Cut(_) | Effect::Release(_) | Effect::Reply(..) => {}
                 }
             }

@@ -34,12 +34,19 @@ pub struct Counters {
     totals: [u64; 16],
     /// The opens that the present burst has not sent, and for how many samples it has lasted.
     burst: (u64, u32),
+    /// Whether the last sample found events lost.
+    has_lost_events: bool,
 }
 
 impl Counters {
     /// Starts from zero, or from where the previous daemon's counts stand.
     pub fn new(sandbox: &Sandbox) -> Self {
-        let mut counters = Self { calls: Box::new([0; COUNT]), totals: [0; 16], burst: (0, 0) };
+        let mut counters = Self {
+            calls: Box::new([0; COUNT]),
+            totals: [0; 16],
+            burst: (0, 0),
+            has_lost_events: false,
+        };
         if matches!(sandbox.origin, Origin::Inherited { .. }) {
             for (call, before) in counters.calls.iter_mut().enumerate() {
                 *before = sandbox.slot.calls(Syscall(call as u16));
@@ -85,7 +92,13 @@ impl Counters {
             Update::gap(sandbox.sampled, lost, Some(count), message)
         };
         let losses = [("opens", opens), ("events", events), ("flows", flows)];
-        losses.into_iter().filter(|&(_, count)| count > 0).map(gap).collect()
+        let mut updates: Vec<_> =
+            losses.into_iter().filter(|&(_, count)| count > 0).map(gap).collect();
+        // Exits may be among the lost events. The list waits for the flood's end, so that it is not stale at once.
+        if std::mem::replace(&mut self.has_lost_events, events > 0) && events == 0 {
+            updates.extend(super::processes::list(sandbox));
+        }
+        updates
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod counters;
 mod hits;
+mod processes;
 mod repositories;
 mod totals;
 mod traffic;
@@ -19,7 +20,7 @@ use translate::Translator;
 
 use super::api::{Discovered, Source, SourceEvent, Update};
 use crate::kernel::{self, Flows, Probes, RawEvent, Rings, Tier};
-use crate::registry::{Registry, Sandbox};
+use crate::registry::{Origin, Registry, Sandbox};
 
 const CANARY_EVERY: Duration = Duration::from_secs(1);
 /// How long the probes may go without answering the canary.
@@ -139,7 +140,11 @@ impl Source for ProbeEvents {
     fn start(&mut self, sandbox: &Sandbox, _: &Registry) -> Vec<Update> {
         let state = (Translator::default(), counters::Counters::new(sandbox));
         self.sandboxes.insert(sandbox.id, state);
-        counters::unevaluated_calls(sandbox)
+        let mut updates = counters::unevaluated_calls(sandbox);
+        if sandbox.traits().shares_kernel && !matches!(sandbox.origin, Origin::Created) {
+            updates.extend(processes::list(sandbox));
+        }
+        updates
     }
 
     fn sample(&mut self, sandbox: &Sandbox, _: &Registry, sample: &mut Sample) -> Vec<Update> {

@@ -8,6 +8,7 @@ use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{Event, FilePath, Moment, Observation, Signal, Subject};
 
 use super::hits;
+use super::processes::{self, Execs};
 use super::repositories::Repositories;
 use super::traffic::{Destination, Traffic};
 use crate::kernel::{self, Flows, RawEvent};
@@ -19,6 +20,7 @@ use crate::source::Update;
 pub struct Translator {
     traffic: Traffic,
     repositories: Repositories,
+    execs: Execs,
 }
 
 fn updates(seen: impl IntoIterator<Item = (Moment, Observation)>) -> Vec<Update> {
@@ -35,6 +37,9 @@ impl Translator {
     ) -> Vec<Update> {
         if sandbox.lifecycle() == Lifecycle::Unmatched || !sandbox.traits().shares_kernel {
             return Vec::new();
+        }
+        if let Some(updates) = processes::translate(raw) {
+            return updates;
         }
         let (time, cookie, policy) = (raw.time(), raw.header.cookie, u32::from(raw.header.policy));
         let (is_hit, evaluated) = (raw.ring == Ring::Hits, policy != PROVISIONAL);
@@ -96,6 +101,7 @@ impl Translator {
             if is_hit {
                 all.extend(hits::sent(raw, event, sandbox));
             } else {
+                all.extend(self.execs.describe(raw, &event, sandbox));
                 all.push(Update::Seen(time, Observation::Did { event, evaluated }));
             }
         }
