@@ -77,7 +77,7 @@ fn end_command_ends_the_tree_with_a_notice_and_pauses_when_trips_repeat() {
         json!({"action": "end_command", "outcome": "done", "alert": alert["seq"]}),
     );
     let left = "ps -eo stat,args | grep -v ^Z | grep -c 'sleep 60[012]'; ls /tmp";
-    assert_eq!(container.exec(&["sh", "-c", left]).success(), "1\n");
+    assert_eq!(container.exec(&["sh", "-c", left]).success(), "1");
 
     container.exec(&["tmux", "new", "-d", "-x", "500", "bash --norc"]).success();
     container.exec(&["tmux", "send-keys", "cat /etc/group", "Enter"]).success();

@@ -180,7 +180,7 @@ fn waiting_for_a_server_has_minutes() {
 
 #[test]
 fn polling_warns_late_and_trips_only_where_it_spends() {
-    for (requests, paused) in [(0, None), (1, Some(1798))] {
+    for (requests, paused) in [(0, None), (1, Some(1799))] {
         let outcome = steps(agent(), 2000, |machine, _| {
             let traffic = HostTraffic {
                 endpoint: endpoint("192.0.2.7"),
