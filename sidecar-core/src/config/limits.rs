@@ -131,6 +131,11 @@ limits! {
         unit: Unit::Time, measure: Measure::Idle,
         seen: "did no work for {}", needs: "its CPU time and its acts",
     },
+    /// Request-and-answer turns in all.
+    Requests(requests: u64) = LimitRow {
+        unit: Unit::Count, measure: Measure::Total(Signal::Requests),
+        seen: "made {} requests", needs: "its requests",
+    },
 }
 
 impl Limit {

@@ -10,7 +10,7 @@ fn passing_any_limit_pauses_the_container_and_an_abandoned_one_can_be_killed() {
     let engine = Engine::start();
     let server = format!("{}:7000", Engine::GATEWAY);
     let _server = engine.serve(&["listen-tcp", &server]);
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let cases: [(&str, &str, &[&str]); 9] = [
         ("memory", "'40m'", &["allocate", "60000000"]),
         ("tasks", "10", &["fork", "forever"]),
         ("cpu_time", "'300ms'", &["spin", "60"]),
@@ -21,6 +21,7 @@ fn passing_any_limit_pauses_the_container_and_an_abandoned_one_can_be_killed() {
             "'50KB/s'",
             &["tcp", &server, "send=20000", "receive=20000", "turns=600", "pause=0.1"],
         ),
+        ("requests", "40", &["tcp", &server, "send=10", "receive=10", "turns=50"]),
         ("lifetime", "'3s'", &["opens", "/etc/passwd", "forever", "rate=5"]),
         ("idle", "'3s'", &["print", "done"]),
     ];

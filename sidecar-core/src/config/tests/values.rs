@@ -63,7 +63,7 @@ fn every_profile_key_is_read() {
         "on_critical = 'Kill'\ndefault_rules = 'no'\nresume_after = 30\nclose_after = '2m'\nkill_after = 1.5\nwork = '/a//b/'
         baseline.warmup = 100
         [profile.limits]\nmemory = 0x1000\ntasks = '1000'\ncpu_time = 1\ndisk_written = '1k'\nbytes_sent = 0
-        bandwidth = '2k/s'\nlifetime = 1_000\nidle = '1m'",
+        bandwidth = '2k/s'\nlifetime = 1_000\nidle = '1m'\nrequests = 500",
     );
     let seconds = |seconds| Some(Duration::from_secs_f64(seconds));
     assert_eq!(
@@ -83,6 +83,7 @@ fn every_profile_key_is_read() {
         bandwidth: Some(2048),
         lifetime: seconds(1000.0),
         idle: seconds(60.0),
+        requests: Some(500),
     };
     assert_eq!(read.limits, limits);
 }

@@ -65,3 +65,10 @@ fn a_spent_allowance_blames_the_host_that_had_most_of_it_despite_a_scan() {
     (0..3).for_each(|_| second(&mut rig, Signal::BytesOut, &[("192.0.2.3", 4000)]));
     assert_eq!(blamed(&rig, "limit.bytes_sent"), ["192.0.2.1", "192.0.2.3"]);
 }
+
+#[test]
+fn the_limit_on_requests_blames_the_busiest_host() {
+    let mut rig = Rig::new("limits.requests = 100");
+    (0..30).for_each(|_| second(&mut rig, Signal::Requests, &[("192.0.2.1", 1), ("192.0.2.2", 3)]));
+    assert_eq!(blamed(&rig, "limit.requests"), ["192.0.2.2"]);
+}

@@ -17,6 +17,7 @@ fn a_total_fires_once_and_starts_again_on_resume() {
             "bytes_sent",
             "sent 11 KiB; expected at most 10 KiB",
         ),
+        ("requests = 20", (Requests, 2.0), "requests", "made 22 requests; expected at most 20"),
         ("lifetime = 10", (Syscalls, 1.0), "lifetime", "ran for 11s; expected at most 10s"),
     ];
     for (limit, rate, name, words) in cases {
