@@ -13,6 +13,7 @@
 mod arch;
 pub mod automaton;
 pub mod bounded;
+pub mod command_line;
 pub mod control;
 pub mod dns;
 pub mod event;

@@ -50,10 +50,23 @@ pub struct MatchContext {
     pub(crate) search_position: Shared<u32>,
     pub(crate) stem_start: Shared<u32>,
     pub(crate) stems: [Shared<u32>; MAX_STEMS],
+    pub(crate) spelling: Spelling,
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
     pub header: Shared<Header>,
     /// The event's text, program and arguments.
     pub data: Buffer<32768, MAX_PATH_BYTES>,
+}
+
+/// One way to spell a [command line](crate::command_line), as positions in the context's data.
+#[derive(Zeroable)]
+#[repr(C)]
+pub(crate) struct Spelling {
+    /// Where the program's base name starts and ends.
+    pub name: Shared<u32>,
+    pub name_end: Shared<u32>,
+    /// Where the arguments after it start, at the zero before the first, and where they end.
+    pub rest: Shared<u32>,
+    pub end: Shared<u32>,
 }
 
 /// One field of the context's header, as a cell of its own.

@@ -99,6 +99,8 @@ pub struct Policy {
     pub connect: u64,
     /// The `listen` rules.
     pub listen: u64,
+    /// The `command` rules.
+    pub command: u64,
     /// The rules that deny.
     pub deny: u64,
     /// The critical rules.
@@ -151,6 +153,14 @@ pub struct Policy {
     pub commands: GlobSet,
     /// From a name to the groups that [`EndpointPattern::names`] refers to.
     pub hosts: GlobSet,
+    /// From a command line to the `command` rules that name it.
+    pub command_lines: GlobSet,
+    /// From a command line to the `command` rules that make an exception of it.
+    pub allowed_command_lines: GlobSet,
+    /// From a base name to 1, if that program runs the script that it is given. Empty without `command` rules.
+    pub interpreters: GlobSet,
+    /// Unused.
+    pub padding: u32,
 }
 
 /// One pattern of a `connect` or `listen` rule.

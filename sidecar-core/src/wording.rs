@@ -132,6 +132,7 @@ fn expectation(rule: &Rule) -> String {
         Act::Write => ("changing this file", "changes"),
         Act::Delete => ("deleting this file", "deletes"),
         Act::Exec => ("running this program", "runs"),
+        Act::Command => ("this command", "commands"),
         Act::Syscall => ("this syscall", "calls"),
         Act::Connect => ("connecting there", "connects"),
         Act::Resolve => ("looking up this name", "lookups"),
@@ -150,6 +151,10 @@ fn expectation(rule: &Rule) -> String {
 /// The finding for a hit on `rule`. `event` is `None` if the probes only counted the hit.
 pub fn rule_finding(rule: &Rule, event: Option<&Event>, enforcement: Enforcement) -> Finding {
     let mut seen = event.map_or_else(|| "broke a rule".into(), |event| act(&event.subject));
+    let process = event.and_then(|event| event.process.as_ref());
+    if let Some(process) = process.filter(|it| rule.act == Act::Command && !it.argv.is_empty()) {
+        seen = format!("ran `{}`", text::abridged(&process.argv.join(" "), MAX_QUOTED_CHARS));
+    }
     if enforcement == Enforcement::Refused {
         seen = attempt(&seen);
     }

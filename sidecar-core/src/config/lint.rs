@@ -77,6 +77,7 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
             is_void(paths),
             paths.any.iter().chain(&paths.except).any(|path| path.0.starts_with("/var/run/")),
         ),
+        Target::Commands(commands) => (is_void(commands), false),
         Target::Syscalls(calls) => (is_void(calls), false),
         Target::Endpoints(endpoints) => (is_void(endpoints), false),
         Target::Names(names) => (is_void(names), false),
@@ -107,7 +108,7 @@ fn path_doubts(rule: &Rule) -> Vec<String> {
         if let Some(glob) = globs().filter(|_| rule.act == Act::Exec).find(is_command) {
             let program = written(glob.split(' ').next().unwrap_or_default());
             doubts.push(format!(
-                "names a command line, but exec matches only a program's path; write {}, or use a delete, write or connect rule for what it does",
+                "names a command line, but exec matches only a program's path; write {}, or use the key command",
                 quoted(&program)
             ));
         }

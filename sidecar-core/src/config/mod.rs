@@ -28,6 +28,7 @@ pub use error::{ConfigError, Warning};
 pub use limits::*;
 pub use log::*;
 pub use matching::*;
+pub use pattern::command::CommandPattern;
 pub use pattern::endpoint::{EndpointPattern, Host, NamePattern};
 pub use pattern::path::PathPattern;
 pub use profile::*;

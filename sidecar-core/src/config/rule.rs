@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{EndpointPattern, NamePattern, PathPattern};
+use super::{CommandPattern, EndpointPattern, NamePattern, PathPattern};
 use crate::model::syscall::Syscall;
 use crate::model::{Act, Level};
 
@@ -29,7 +29,7 @@ pub struct Rule {
     pub scope: Scope,
     /// For an `open` rule: whether only reads of files that were there already hit it.
     pub reads_only: bool,
-    /// Programs that are exempt from it. For file and syscall rules.
+    /// Programs that are exempt from it. For file, command and syscall rules.
     pub unless_program: Vec<PathPattern>,
     /// What its alerts say was expected, as a phrase that follows "expected".
     pub expected: Option<String>,
@@ -75,6 +75,8 @@ pub struct Patterns<P> {
 pub enum Target {
     /// For `open`, `write`, `delete` and `exec`.
     Paths(Patterns<PathPattern>),
+    /// For `command`.
+    Commands(Patterns<CommandPattern>),
     /// For `syscall`, with globs expanded.
     Syscalls(Patterns<Syscall>),
     /// For `connect` and `listen`.
@@ -88,6 +90,7 @@ impl Target {
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Paths(patterns) => patterns.any.is_empty(),
+            Self::Commands(patterns) => patterns.any.is_empty(),
             Self::Syscalls(patterns) => patterns.any.is_empty(),
             Self::Endpoints(patterns) => patterns.any.is_empty(),
             Self::Names(patterns) => patterns.any.is_empty(),

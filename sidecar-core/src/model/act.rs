@@ -16,6 +16,8 @@ super::named! {
         Delete = "delete",
         /// Starting a program.
         Exec = "exec",
+        /// Starting a program with certain arguments.
+        Command = "command",
         /// Making a syscall.
         Syscall = "syscall",
         /// Sending to a destination.

@@ -24,7 +24,7 @@ fn names_domains(rule: &Rule) -> bool {
 pub fn shortfall(rule: &Rule, coverage: &Coverage) -> Option<Shortfall> {
     let kind = match rule.act {
         Act::Open | Act::Write | Act::Delete => EventKind::Files,
-        Act::Exec => EventKind::Programs,
+        Act::Exec | Act::Command => EventKind::Programs,
         Act::Syscall => EventKind::Syscalls,
         Act::Connect | Act::Resolve | Act::Listen => EventKind::Network,
     };

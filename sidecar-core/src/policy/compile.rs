@@ -14,7 +14,8 @@ use super::automaton::{self, GlobGroup, START};
 use super::glob::{self, Tokens};
 use super::kinds;
 use crate::config::{
-    EndpointPattern, Host, NamePattern, PathPattern, Patterns, Profile, Rule, Scope, Target,
+    CommandPattern, EndpointPattern, Host, NamePattern, PathPattern, Patterns, Profile, Rule,
+    Scope, Target,
 };
 use crate::model::{Act, Level};
 
@@ -73,6 +74,9 @@ impl Compiler {
         policy.lookups = by_rule(lookup_group)?;
         policy.allowed_lookups =
             by_rule(|rule| GlobGroup { any: lookup_group(rule).except, ..GlobGroup::default() })?;
+        policy.command_lines = by_rule(|rule| command_group(rule, |patterns| &patterns.any))?;
+        policy.allowed_command_lines =
+            by_rule(|rule| command_group(rule, |patterns| &patterns.except))?;
         policy.hosts = self
             .glob_set(&hosts.groups, hosts.groups.len())
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
@@ -81,6 +85,9 @@ impl Compiler {
         policy.roles = self.glob_set(&kinds::roles(), 6).map_err(own_fault)?;
         policy.file_kinds = self.separate(&kinds::files()).map_err(own_fault)?;
         policy.commands = self.separate(&kinds::commands()).map_err(own_fault)?;
+        if policy.command != 0 {
+            policy.interpreters = self.separate(&kinds::interpreters()).map_err(own_fault)?;
+        }
         Ok(policy)
     }
 
@@ -186,6 +193,7 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
         matches!(&rule.target, Target::Names(names) if names_all(names)),
     );
     mark(&mut policy.connect, rule.act == Act::Connect);
+    mark(&mut policy.command, rule.act == Act::Command);
     mark(&mut policy.listen, rule.act == Act::Listen);
     for op in FileOp::ALL {
         mark(&mut policy.by_op[op as usize], cares(rule, op));
@@ -214,7 +222,7 @@ fn cares(rule: &Rule, op: FileOp) -> bool {
                 || (op == RunAs
                     && !path_group(rule).any.iter().any(|glob| glob::matches_everything(glob)))
         }
-        Act::Syscall | Act::Connect | Act::Resolve | Act::Listen => false,
+        Act::Command | Act::Syscall | Act::Connect | Act::Resolve | Act::Listen => false,
     }
 }
 
@@ -236,6 +244,16 @@ fn lookup_group(rule: &Rule) -> GlobGroup {
     let [any, except] = [&patterns.any, &patterns.except]
         .map(|names| names.iter().map(|name| glob::name(&name.0)).collect());
     GlobGroup { any, except, above: false }
+}
+
+/// One of a `command` rule's two lists. They are matched apart, since an exception covers every spelling.
+fn command_group(
+    rule: &Rule,
+    list: fn(&Patterns<CommandPattern>) -> &[CommandPattern],
+) -> GlobGroup {
+    let Target::Commands(patterns) = &rule.target else { return GlobGroup::default() };
+    let any = list(patterns).iter().map(|pattern| glob::command(&pattern.0)).collect();
+    GlobGroup { any, ..GlobGroup::default() }
 }
 
 /// The groups of [`policy::folder`], in the order of their bits.

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use sidecar_common::command_line;
 use sidecar_common::event::{Header, MAX_ARGUMENT_BYTES, MAX_PATH_BYTES, flag};
 use sidecar_common::kinds::{NAME_START, role};
 use sidecar_common::matcher::{MatchContext, Matcher};
@@ -186,6 +187,13 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
                 current_folder: *current_folder,
                 ..header
             });
+            let is_run = *op == FileOp::Run;
+            let commands =
+                if is_run && policy.command != 0 { command_line::rules(matcher) } else { 0 };
+            // gVisor gives its first program by a bare name, which an allow-list of paths would wrongly refuse.
+            if is_run && !file.resolved {
+                return commands;
+            }
             let second = matches!(op, FileOp::RunAs | FileOp::RenameTo);
             *named = matcher.file_rules(if second { !*named } else { u64::MAX });
             if context.foreign_only.get() != 0 {
@@ -194,7 +202,7 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
             matcher.credit();
             let rules = if *named == 0 { 0 } else { matcher.weigh(matcher.narrow(*named)) };
             *named &= !context.foreign_only.get();
-            rules
+            rules | commands
         }
         Subject::Syscall(call) => {
             let rules = policy.syscalls.get(usize::from(call.0)).copied().unwrap_or(0);

@@ -57,6 +57,25 @@ pub fn arguments(pattern: &str) -> Tokens {
         .collect()
 }
 
+/// Reads a command pattern that the config has checked, in which wildcards match any byte.
+pub fn command(pattern: &str) -> Tokens {
+    let mut tokens = Vec::new();
+    let mut rest = pattern.as_bytes();
+    loop {
+        let token;
+        (token, rest) = match rest {
+            [] => return tokens,
+            [b'*', rest @ ..] => (Token::Many(Bytes::ALL), rest),
+            [b'?', rest @ ..] => (Token::One(Bytes::ALL), rest),
+            [b'[', rest @ ..] => class(rest, Bytes::ALL),
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (literal(*byte), rest),
+        };
+        if matches!(token, Token::One(_)) || tokens.last() != Some(&token) {
+            tokens.push(token);
+        }
+    }
+}
+
 /// Reads a path pattern that the config has checked.
 pub fn path(pattern: &str) -> Tokens {
     let mut tokens = Vec::new();
@@ -70,7 +89,7 @@ pub fn path(pattern: &str) -> Tokens {
             [b'*', b'*', b'/', rest @ ..] if starts_name => (Token::Folders, rest),
             [b'*', rest @ ..] => (Token::Many(Bytes::NOT_SLASH), rest),
             [b'?', rest @ ..] => (Token::One(Bytes::NOT_SLASH), rest),
-            [b'[', rest @ ..] => class(rest),
+            [b'[', rest @ ..] => class(rest, Bytes::NOT_SLASH),
             [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (literal(*byte), rest),
         };
         if matches!(token, Token::One(_)) || tokens.last() != Some(&token) {
@@ -79,7 +98,7 @@ pub fn path(pattern: &str) -> Tokens {
     }
 }
 
-fn class(text: &[u8]) -> (Token, &[u8]) {
+fn class(text: &[u8], within: Bytes) -> (Token, &[u8]) {
     let (negated, text) = match text {
         [b'!' | b'^', rest @ ..] => (true, rest),
         _ => (false, text),
@@ -94,8 +113,9 @@ fn class(text: &[u8]) -> (Token, &[u8]) {
         members.extend(*first..=*last);
         inside = after;
     }
-    let set =
-        Bytes::of((0..=u8::MAX).filter(|&byte| byte != b'/' && members.contains(&byte) != negated));
+    let set = Bytes::of(
+        (0..=u8::MAX).filter(|&byte| within.contains(byte) && members.contains(&byte) != negated),
+    );
     (Token::One(set), text.get(end + 1..).unwrap_or_default())
 }
 

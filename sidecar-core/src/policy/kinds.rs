@@ -16,6 +16,9 @@ const MOVERS: &str = "cat tac nl head tail more less bat batcat strings tr sort 
     gzip pigz bzip2 xz zstd lz4 gpg age split rm rmdir unlink shred find fd fdfind";
 /// Multi-call binaries such as busybox count as shells, unless their `comm` says otherwise.
 const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish busybox toybox coreutils";
+/// Programs whose first argument, after any options, names what is really run.
+const INTERPRETERS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh busybox toybox python python[0-9]* pypy* \
+    node nodejs perl perl[0-9]* ruby ruby[0-9]* php php[0-9]* lua lua[0-9]* luajit tclsh* expect Rscript pwsh";
 /// Git is recognised by its full path, so that a copy of `rm` named `git` is not trusted.
 const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/* /usr/local/libexec/git-core/* \
     /opt/**/bin/git /nix/store/*/bin/git **/*conda*/**/bin/git";
@@ -103,4 +106,9 @@ pub fn commands() -> [GlobGroup; 5] {
         &["* --netrc-file*", "* --key *"],
     ];
     patterns.map(|group| any(group.iter().copied().map(glob::arguments).collect()))
+}
+
+/// The one group of [`sidecar_common::policy::Policy::interpreters`].
+pub fn interpreters() -> [GlobGroup; 1] {
+    [any(paths(INTERPRETERS))]
 }

@@ -10,7 +10,7 @@ use sidecar_common::slot::{Counter, Slot, mode};
 
 use crate::arch;
 use crate::checks::files::{self, also};
-use crate::checks::{commands, scripts};
+use crate::checks::{command_lines, commands, scripts};
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP};
 use crate::probe::with_probe;
@@ -91,6 +91,9 @@ pub fn sched_process_exec(ctx: BtfTracePointContext) {
             && follow!(exec, exec_name as u64) != follow!(exec, exec_interpreter as u64)
         {
             scripts::expect_script(probe);
+        }
+        if probe.matcher.policy.command != 0 {
+            command_lines::check(probe, file);
         }
     });
     // A script must not get on to its next command while the pause is on its way.

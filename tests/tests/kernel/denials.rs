@@ -121,6 +121,32 @@ fn a_denied_program_or_script_never_runs() {
 }
 
 #[test]
+fn a_denied_command_line_never_runs_under_any_spelling() {
+    for sandbox in sandboxes("watched", "lines") {
+        let (script, link) = (sandbox.file("deploy"), sandbox.path("link"));
+        fs::write(&script, "#!/bin/sh -e\necho ran\n").unwrap();
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        symlink(workload(), &link).unwrap();
+        let long = format!("--force{}", "x".repeat(5000));
+        let denied: [&[&str]; 4] = [
+            &["print", "a/b\n--force"],
+            &["print", &long],
+            &["exec", &link, "print", "--force"],
+            &["exec", &script, "now"],
+        ];
+        for steps in denied {
+            assert_eq!(sandbox.cgroup.run(steps).expect_code(Output::KILLED).stdout, "");
+        }
+        sandbox.cgroup.run(&["print", "--force --dry-run"]).success();
+        sandbox.cgroup.run(&["print", &"x".repeat(5000)]).success();
+        assert_eq!(sandbox.cgroup.run(&["exec", &script, "later"]).success().trim(), "ran");
+        let alerts = sandbox.hits(4, json!({"rule": "lines", "enforcement": "killed"}));
+        let says = |alert: &serde_json::Value| alert["message"].to_string().contains("deploy now`");
+        assert!(alerts.iter().any(says), "{alerts:#?}");
+    }
+}
+
+#[test]
 fn a_denied_syscall_completes_and_its_process_is_killed() {
     for sandbox in sandboxes("watched", "syscall") {
         let output = sandbox

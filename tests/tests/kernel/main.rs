@@ -27,6 +27,7 @@ rule = [
     { name = "frozen", write = "**/frozen/**", deny = true },
     { name = "kept", delete = "**/kept/**", deny = true },
     { name = "tools", exec = "**/tools/**", deny = true },
+    { name = "lines", command = ["workload print *--force*", "deploy now*"], except = "* --dry-run", deny = true },
     { name = "calls", syscall = "sched_getscheduler", deny = true },
     { name = "third", open = "**/rationed/**", count = 3, within = "1h", deny = true },
     { name = "alarm", open = "**/alarm/**", level = "critical" },

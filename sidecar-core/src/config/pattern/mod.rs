@@ -2,6 +2,7 @@
 //!
 //! Each parser's error says what is wrong and how to fix it. The caller adds the line number.
 
+pub mod command;
 pub mod endpoint;
 pub mod path;
 pub mod syscall;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::value::{Source, Table, Value, span};
 use super::{Result, Section, syntax};
-use crate::config::pattern::{self, endpoint, path, syscall};
+use crate::config::pattern::{self, command, endpoint, path, syscall};
 use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
 use crate::model::{Act, Level, text};
 
@@ -19,6 +19,7 @@ const DEFAULT_RULE: Section = Section {
         "write",
         "delete",
         "exec",
+        "command",
         "syscall",
         "connect",
         "resolve",
@@ -42,7 +43,10 @@ const KEY_ACTS: [(&str, &[Act]); 4] = [
     ("distinct", FILE_ACTS),
     ("scope", FILE_ACTS),
     ("reads_only", &[Act::Open]),
-    ("unless_program", &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Syscall]),
+    (
+        "unless_program",
+        &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Command, Act::Syscall],
+    ),
 ];
 /// How the names of findings that are not rules begin.
 const RESERVED: [&str; 3] = ["limit.", "guard.", "novelty."];
@@ -144,11 +148,12 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
         }
     }
 
-    let mut lists = Lists { any: list, except: table.get("except"), count: 0 };
+    let mut lists = Lists { act, any: list, except: table.get("except"), count: 0 };
     let target = match act {
         Act::Open | Act::Write | Act::Delete | Act::Exec => {
             Target::Paths(lists.both(path::patterns)?)
         }
+        Act::Command => Target::Commands(lists.both(command::patterns)?),
         Act::Connect => Target::Endpoints(lists.both(endpoint::destinations)?),
         Act::Listen => Target::Endpoints(lists.both(endpoint::listeners)?),
         Act::Resolve => Target::Names(lists.both(endpoint::names)?),
@@ -169,6 +174,7 @@ type Reader<P> = fn(&str) -> std::result::Result<Vec<P>, String>;
 
 /// A rule's lists of patterns, which are counted together.
 struct Lists<'a> {
+    act: Act,
     any: Value<'a>,
     except: Option<Value<'a>>,
     count: usize,
@@ -182,8 +188,12 @@ impl Lists<'_> {
     fn one<P>(&mut self, list: Option<Value<'_>>, read: Reader<P>) -> Result<Vec<P>> {
         let mut patterns = Vec::new();
         for item in list.map(Value::items).unwrap_or_default() {
-            let texts =
-                pattern::expand(&item.pattern()?).map_err(|message| item.problem(message))?;
+            let mut written = item.pattern()?.to_string();
+            if self.act == Act::Command {
+                // As `find` and `xargs` take it.
+                written = written.replace("{}", r"\{\}");
+            }
+            let texts = pattern::expand(&written).map_err(|message| item.problem(message))?;
             self.count += texts.len();
             if self.count > bounds::RULE_PATTERNS {
                 return Err(item.problem(pattern::too_many()));

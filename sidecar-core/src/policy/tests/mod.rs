@@ -1,6 +1,7 @@
 //! Configs, compiled and put to the matcher that the probes run. Nothing here opens a file or a socket.
 
 mod bounds;
+mod commands;
 mod defaults;
 mod files;
 mod globs;

@@ -21,8 +21,8 @@ use runsc::Runsc;
 pub use session::session;
 use sidecar_core::model::text::sandboxes;
 use sidecar_core::model::{
-    Capability, CgroupId, Event, EventKind, FileOp, FlowRecord, Moment, Observation, Phase,
-    RunState, Runtime, Sample, Subject,
+    Capability, CgroupId, Event, EventKind, FlowRecord, Moment, Observation, Phase, RunState,
+    Runtime, Sample, Subject,
 };
 use sink::{Sink, TraceMessage, Traced};
 use tokio::sync::mpsc;
@@ -111,9 +111,6 @@ fn gap(message: impl Into<String>) -> Update {
 /// The observations that one traced event makes.
 fn observe(id: CgroupId, time: Moment, mut event: Event, registry: &Registry) -> Vec<Update> {
     let mut updates = Vec::new();
-    // The first program comes by its bare name, and an allow-list of paths would wrongly refuse that.
-    let evaluated =
-        matches!(&event.subject, Subject::File { op: FileOp::Run, file, .. } if !file.resolved);
     if let Subject::Destination { endpoint, peer, .. } = &mut event.subject {
         *peer = registry.peer(id, endpoint.address);
         let flow = FlowRecord {
@@ -126,7 +123,7 @@ fn observe(id: CgroupId, time: Moment, mut event: Event, registry: &Registry) ->
         };
         updates.push(Update::Seen(time, Observation::Flow(Box::new(flow))));
     }
-    updates.push(Update::Seen(time, Observation::Did { event, evaluated }));
+    updates.push(Update::Seen(time, Observation::Did { event, evaluated: false }));
     updates
 }
 
