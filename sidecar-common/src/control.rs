@@ -34,6 +34,8 @@ pub struct Control {
     pub resting: Shared<u32>,
     /// The time of the daemon's last heartbeat.
     pub last_beat: Shared<u64>,
+    /// The kernel's address for the thread that makes the canary calls, which is also the one that reads hits.
+    pub daemon_task: Shared<u64>,
     /// Events that were not evaluated because no scratch buffer was free.
     pub missed: Shared<u64>,
     /// Cgroup creation and removal events that were lost to a full ring.

@@ -16,6 +16,7 @@ pub mod bounded;
 pub mod command_line;
 pub mod control;
 pub mod dns;
+pub mod doomed;
 pub mod event;
 pub mod kinds;
 pub mod matcher;

@@ -26,6 +26,8 @@ pub const SEARCH_TEXT: usize = 128;
 pub const MAX_SCRIPTS: usize = 32;
 /// The most held processes that are remembered by id.
 pub const MAX_HELD: usize = 32;
+/// The most processes that can wait for a denial's notice.
+pub const MAX_DOOMED: usize = 8;
 /// The most new names of denied files that are remembered.
 pub const MAX_ALIASES: usize = 8;
 /// Stands for the slot of a cgroup that has none.
@@ -224,6 +226,10 @@ pub struct Slot {
     pub set_up: Shared<u32>,
     /// 1 while its network is cut and new programs are held.
     pub cut: Shared<u32>,
+    /// How many of [`Self::doomed`] are in use. Every syscall reads this, so it lies beside the others that do.
+    pub doomed_count: Shared<u32>,
+    /// 1 once it has chosen the signal that a descriptor sends when it is ready.
+    pub signals_on_io: Shared<u32>,
     /// What the daemon has told the probes.
     pub config: SandboxConfig,
     /// The counters.
@@ -258,6 +264,8 @@ pub struct Slot {
     pub held: [Shared<u32>; MAX_HELD],
     /// Each held process's parent, until it has seen the stop. 0 for a traced process, whose stops go to its tracer.
     pub held_parents: [Shared<u32>; MAX_HELD],
+    /// The marks of the [doomed](crate::doomed) processes.
+    pub doomed: [Shared<u64>; MAX_DOOMED],
     /// How many aliases it has made.
     pub alias_count: Shared<u32>,
     /// The latest aliases.

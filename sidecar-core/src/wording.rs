@@ -218,6 +218,18 @@ pub fn notice(rule: &str, reason: &str) -> String {
     )
 }
 
+/// The [`notice`] for a process that is killed because `rule` denies `event`.
+pub fn denial_notice(rule: &Rule, event: &Event) -> String {
+    // Nothing has been read or run, while a change or a syscall has been made.
+    let was_in_time = matches!(
+        event.subject,
+        Subject::File { op: FileOp::Read | FileOp::Update | FileOp::Run | FileOp::RunAs, .. }
+    );
+    let enforcement = if was_in_time { Enforcement::Refused } else { Enforcement::Killed };
+    let Finding { seen, expected, .. } = rule_finding(rule, Some(event), enforcement);
+    notice(&rule.name, &format!("it {seen}; {expected}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ use sidecar_common::{Shared, mix};
 pub static OFFSETS: Offsets = Offsets::UNSET;
 
 pub const SIGKILL: u32 = 9;
-const SIGSTOP: u32 = 19;
+pub const SIGSTOP: u32 = 19;
 
 /// Reads a global that the daemon sets at load. The verifier takes it as a constant.
 #[inline(always)]
@@ -205,8 +205,14 @@ pub fn send_signal(signal: u32) -> bool {
 /// Stops the current process. A thread takes its own signals first, so this one stops before it enters any handler.
 #[inline(always)]
 pub fn stop() {
+    signal_thread(SIGSTOP);
+}
+
+/// Sends `signal` to the current thread, and says whether the kernel took it.
+#[inline(always)]
+pub fn signal_thread(signal: u32) -> bool {
     // SAFETY: the helper takes no pointer.
-    unsafe { helpers::bpf_send_signal_thread(SIGSTOP) };
+    unsafe { helpers::bpf_send_signal_thread(signal) == 0 }
 }
 
 /// A pointer whose type the verifier knows. Its fields are read with no helper, whose call costs more than the read.

@@ -19,6 +19,7 @@ pub enum Kind {
     Mount,
     Read,
     ReadLink,
+    Fcntl,
     Wait,
     WaitId,
 }

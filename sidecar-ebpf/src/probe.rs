@@ -18,7 +18,7 @@ use crate::maps::{ARENAS, EVENTS, Find, HITS, POLICIES};
 use crate::path::PATH_MAX;
 use crate::scratch::{Scratch, with_blank};
 use crate::task::holds::hold;
-use crate::task::sandbox;
+use crate::task::{doom, sandbox};
 
 /// The events sent for one rule of one sandbox in a second. Further hits are only counted.
 const HITS_A_SECOND: u16 = 64;
@@ -229,11 +229,16 @@ impl Probe {
     #[inline(never)]
     pub fn conclude<const SIGNALS: bool>(&self, acting: u64, timing: Timing) -> bool {
         let Matcher { policy, slot, context, .. } = self.matcher;
+        let is_doomed = &self.scratch.is_doomed;
+        is_doomed.set(0);
         if self.denies(acting) {
             if timing == Timing::Before {
                 self.flag(flag::REFUSED);
-            } else if SIGNALS && kernel::send_signal(SIGKILL) {
-                self.flag(flag::KILLED);
+            } else if SIGNALS && !self.stopped() {
+                is_doomed.set(doom::begin(slot).into());
+                if is_doomed.get() != 0 || kernel::send_signal(SIGKILL) {
+                    self.flag(flag::KILLED);
+                }
             }
         }
         slot.has_hit.set(1);
@@ -264,6 +269,10 @@ impl Probe {
                     .add(header!(context, rules).get().wrapping_shr(number) as u32 & 1);
                 true
             });
+            header!(context, rules).set(0);
+        }
+        if SIGNALS && is_doomed.get() != 0 {
+            doom::stop_or_kill(slot, header!(context, rules).get() & policy.deny != 0);
         }
         header!(context, flags).get() & flag::REFUSED != 0
     }

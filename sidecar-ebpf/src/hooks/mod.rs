@@ -4,5 +4,6 @@ mod cgroups;
 mod lsm;
 mod packets;
 mod processes;
+mod signals;
 mod sockets;
 mod syscalls;

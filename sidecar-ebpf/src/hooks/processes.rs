@@ -4,9 +4,9 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use sidecar_common::bounded::at;
 use sidecar_common::event::kind;
-use sidecar_common::header;
 use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, Slot, mode};
+use sidecar_common::{doomed, header};
 
 use crate::arch;
 use crate::checks::files::{self, also};
@@ -114,6 +114,7 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
         }
         if is_last_thread() {
             commands::exited(slot);
+            doomed::unmark(slot, kernel::current_pid());
             if slot.script_count.get() != 0 {
                 scripts::forget(slot);
             }

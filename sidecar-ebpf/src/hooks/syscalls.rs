@@ -25,10 +25,11 @@ use crate::plan::{Kind, NONE, Name, Plan};
 use crate::probe::{Probe, Timing, output, with_untimed_probe};
 use crate::scratch::with_scratch;
 use crate::task::holds::hold_parent;
-use crate::task::{namespaces, runtime, sandbox};
+use crate::task::{doom, namespaces, runtime, sandbox};
 
 const AF_PACKET: u32 = 17;
 const SOCK_PACKET: u32 = 10;
+const F_SETSIG: u32 = 10;
 const PTRACE_ATTACH: u32 = 16;
 const PTRACE_SEIZE: u32 = 0x4206;
 /// The status that `wait4` gives for a child that SIGSTOP has stopped, and the code that `waitid` gives.
@@ -54,12 +55,15 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
     shard.calls[call].add(1);
     if (-4095..0).contains(&result) {
         shard.counters[Counter::Failed as usize].add(1);
+    } else if slot.doomed_count.get() != 0 {
+        doom::check_call(slot, call as u32);
     }
     let Some(policy) = POLICIES.find(&slot.config.policy.get()) else { return };
     let matters = match plan.0 {
         Kind::Plain | Kind::Fork | Kind::Mount => false,
         Kind::Socket | Kind::Ptrace => true,
         _ if result < 0 => false,
+        Kind::Fcntl => registers.second_argument(task) == F_SETSIG,
         Kind::Read => slot.taint.until.get() != 0 || registers.first_argument(task) == 0,
         Kind::ReadLink => slot.script_count.get() != 0,
         Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
@@ -73,7 +77,8 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
 /// Shows the daemon that this tracepoint, the offsets, the path walker and the ring all work.
 #[inline(always)]
 fn answer_canary() {
-    if epoch::control().is_some_and(|control| control.daemon.get() == kernel::current_pid()) {
+    if let Some(control) = epoch::control().filter(|it| it.daemon.get() == kernel::current_pid()) {
+        control.daemon_task.set(kernel::current_task());
         with_scratch(|scratch| {
             let program = follow!(kernel::current_task(), task_mm, mm_program as u64);
             scratch.walk.start_at(kernel::place!(program, file_path));
@@ -129,8 +134,11 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
         }
         _ if result < 0 => {}
         Kind::Ring => used = Some((syscall::RING_SET_UP, 0)),
+        Kind::Fcntl if probe.argument(1) as u32 == F_SETSIG => {
+            probe.matcher.slot.signals_on_io.set(1)
+        }
         Kind::Listen => listened(probe, first),
-        Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace | Kind::Mount => {}
+        Kind::Plain | Kind::Fork | Kind::Socket | Kind::Ptrace | Kind::Mount | Kind::Fcntl => {}
         Kind::Open | Kind::OpenHow => {
             if opened(probe, plan, result as u32) {
                 read = Some((result as u32, 0));

@@ -37,6 +37,8 @@ pub struct Scratch {
     pub marks: Shared<u64>,
     /// 1 once the first part of a sample has been found.
     pub has_head: Shared<u64>,
+    /// 1 if the hit that is being concluded has doomed its process.
+    pub is_doomed: Shared<u64>,
     pub queued: Queued,
     pub packet: Packet,
     pub flow: Draft,

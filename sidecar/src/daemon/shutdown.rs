@@ -7,7 +7,7 @@ use sidecar_core::model::text::sandboxes;
 use sidecar_core::model::{CgroupId, Level, RunState};
 
 use super::Daemon;
-use crate::enforce::hold;
+use crate::enforce::{doomed, hold};
 use crate::enrol::Enrolment;
 use crate::kernel;
 use crate::registry::Sandbox;
@@ -91,6 +91,8 @@ fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
         watcher.look_at(id, now);
         let stays = stay == Stay::All || stay == Stay::Contained && must_stay_cut(watcher, id);
         let Some(sandbox) = watcher.registry.get_mut(id) else { continue };
+        doomed::end_all(&sandbox.slot, sandbox.cgroup.as_ref());
+        hold::forget_held(sandbox);
         if !stays {
             // A sandbox that is paused stays so, but nothing may be stopped from now on.
             hold::disarm(&sandbox.slot);

@@ -13,7 +13,7 @@ use sidecar_core::breaker::Order;
 use sidecar_core::model::{Action, CgroupId, Description, Level, Moment, OnCritical, text};
 use sidecar_core::pipeline::ResumeOptions;
 
-use crate::enforce::hold;
+use crate::enforce::{doomed, hold};
 use crate::enrol::Enrolment;
 use crate::kernel::{self, Pins, RawEvent, Set};
 use crate::registry::{Lifecycle, Origin, Sandbox};
@@ -91,6 +91,7 @@ impl Takeover {
     /// Unloads the probes of other layouts.
     pub fn retire(&mut self, watcher: &mut Watcher) {
         let Some((_, others)) = self.others.take() else { return };
+        others.iter().for_each(|set| doomed::end_abandoned(set, &watcher.hierarchy));
         let cut: Vec<CgroupId> = others.into_iter().flat_map(Set::retire).collect();
         let unwatched: Vec<_> =
             cut.iter().filter(|&&id| watcher.registry.get(id).is_none()).collect();

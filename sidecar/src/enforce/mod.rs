@@ -2,6 +2,7 @@
 
 mod actions;
 mod config;
+pub mod doomed;
 pub mod hold;
 mod notes;
 mod paused;

@@ -46,6 +46,9 @@ pub async fn unload(state_dir: &Path) -> anyhow::Result<Unloaded> {
         bail!("a daemon still runs on the deleted {}; stop it, then unload", state_dir.display());
     }
     if let Some(pins) = pins? {
+        if let Ok(hierarchy) = Hierarchy::find() {
+            pins.sets().for_each(|set| super::doomed::end_abandoned(&set, &hierarchy));
+        }
         noted = Notes::open(pins.path()).sandboxes();
         cut.extend(pins.sets().flat_map(Set::retire));
         let path = pins.path().to_owned();

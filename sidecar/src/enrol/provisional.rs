@@ -10,7 +10,7 @@ use sidecar_common::slot::{Counter, mode};
 use sidecar_core::config::Profile;
 use sidecar_core::model::{CgroupId, Description, FileOp, Moment, Runtime, Subject};
 
-use crate::enforce::{Enforcer, hold};
+use crate::enforce::{Enforcer, doomed, hold};
 use crate::kernel::{self, RawEvent, SandboxSlot};
 use crate::sandbox::{self, Hierarchy, Signal, container_id};
 
@@ -121,7 +121,8 @@ impl Provisional {
             return false;
         }
         // A probe may have stopped a process just after the release sent SIGCONT.
-        if !self.is_cut() {
+        let cgroup = hierarchy.open(&self.path).ok();
+        if !doomed::end_overdue(&self.slot, cgroup.as_ref()) && !self.is_cut() {
             self.release(hierarchy);
         }
         let events = std::mem::take(&mut self.events);

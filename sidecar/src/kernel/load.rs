@@ -20,7 +20,8 @@ use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
 
 /// Each program is named after its hook.
-const TRACEPOINTS: [&str; 7] = [
+const TRACEPOINTS: [&str; 8] = [
+    "signal_deliver",
     "sys_exit",
     "sched_process_exit",
     "sched_process_exec",

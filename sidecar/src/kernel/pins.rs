@@ -16,9 +16,10 @@ use std::time::{Duration, Instant};
 
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::loaded_programs;
+use bytemuck::Zeroable;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use sha2::{Digest, Sha256};
-use sidecar_common::slot::{Front, LAYOUT};
+use sidecar_common::slot::{Front, LAYOUT, Slot};
 use sidecar_core::model::CgroupId;
 
 use super::{Error, Mapped, refused};
@@ -196,15 +197,31 @@ impl Set {
 
     /// The cgroups that its probes have cut off. This reads the maps of any version.
     pub fn cut(&self) -> Vec<CgroupId> {
+        let cut = self.slots(|front: &Front| front.cut.get() != 0);
+        cut.into_iter().map(|(cgroup, _)| cgroup).collect()
+    }
+
+    /// The sandboxes in which its probes have doomed a process. This reads only the maps of this version.
+    pub fn slots_with_doomed(&self) -> Vec<(CgroupId, Mapped<Slot>)> {
+        let name = self.0.file_name().unwrap_or_default().to_string_lossy();
+        if !name.starts_with(&format!("{SET}v{LAYOUT}-")) {
+            return Vec::new();
+        }
+        self.slots(|slot: &Slot| slot.doomed_count.get() != 0)
+    }
+
+    /// The start of each sandbox's slot, where that `is_wanted`.
+    fn slots<T: Zeroable>(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<(CgroupId, Mapped<T>)> {
         let read = || {
             let sandboxes = Map::HashMap(MapData::from_pin(self.map("SANDBOXES")).ok()?);
             let sandboxes = HashMap::<_, u64, u32>::try_from(sandboxes).ok()?;
             let slots = MapData::from_pin(self.map("SLOTS")).ok()?;
-            let pages = slots.info().ok()?.value_size() / size_of::<Front>() as u32;
-            let cut = sandboxes.iter().flatten().filter(|&(_, slot)| {
-                Mapped::<Front>::new(slots.fd(), slot * pages).is_ok_and(|slot| slot.cut.get() != 0)
+            let parts = slots.info().ok()?.value_size() / size_of::<T>() as u32;
+            let wanted = sandboxes.iter().flatten().filter_map(|(cgroup, slot)| {
+                let slot = Mapped::<T>::new(slots.fd(), slot * parts).ok()?;
+                is_wanted(&slot).then_some((CgroupId(cgroup), slot))
             });
-            Some(cut.map(|(cgroup, _)| CgroupId(cgroup)).collect())
+            Some(wanted.collect())
         };
         read().unwrap_or_default()
     }

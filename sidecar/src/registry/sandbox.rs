@@ -72,6 +72,8 @@ pub struct Sandbox {
     pub has_network_probes: bool,
     /// Whether an earlier daemon's probes may have held processes that its slot does not list.
     pub may_hold_unknown: bool,
+    /// When a doomed process was last killed, until its parent has been let go.
+    pub last_doom: Option<Moment>,
     /// The last action that was begun on it.
     pub acting: Option<Action>,
     /// Its state at the last look.
@@ -108,6 +110,7 @@ impl Sandbox {
             metadata: Metadata::default(),
             has_network_probes: false,
             may_hold_unknown: false,
+            last_doom: None,
             acting: None,
             state: RunState::Running,
             sampled: since,

@@ -106,6 +106,13 @@ pub enum SourceEvent {
 pub enum Update {
     /// An observation for the pipeline, and when it happened.
     Seen(Moment, Observation),
+    /// A denial has stopped a process, which is to be killed.
+    Doomed {
+        /// The process.
+        pid: u32,
+        /// What it is told first, if its rule is still known.
+        notice: Option<String>,
+    },
     /// The source's capabilities in the sandbox have changed.
     Capabilities,
     /// The sandbox has resolved a name.

@@ -259,6 +259,7 @@ impl Watcher {
         if known.is_some_and(|container| container.removed.is_some()) {
             self.forget_dormant(|one| one.sandbox.is(&sandbox.description));
         }
+        enforce::doomed::end_all(&sandbox.slot, sandbox.cgroup.as_ref());
         hold::release(&mut sandbox);
         self.enforcer.detach_network(&sandbox.description);
         self.enforcer.dismiss(id, Some(sandbox.slot));

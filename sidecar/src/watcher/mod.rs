@@ -16,7 +16,7 @@ use sidecar_core::model::{CgroupId, Level, Moment, Observation, RunState, Sample
 use sidecar_core::pipeline::Pipeline;
 use sidecar_core::policy::{self, Rulebook};
 
-use crate::enforce::{Actions, Enforcer, Naming, hold};
+use crate::enforce::{Actions, Enforcer, Naming, doomed, hold};
 use crate::output::Outputs;
 use crate::registry::{Lifecycle, Registry};
 use crate::sandbox::Hierarchy;
@@ -81,6 +81,7 @@ impl Watcher {
                     }
                     self.observe(time, id, observation);
                 }
+                Update::Doomed { pid, notice } => doomed::end(sandbox, pid, notice.as_deref()),
                 Update::Capabilities => {
                     let coverage = self.sources.coverage(sandbox);
                     self.observe(kernel::now(), id, Observation::Covered(coverage));
@@ -133,7 +134,7 @@ impl Watcher {
         let Some(sandbox) = self.registry.get(id).filter(|it| it.removed().is_none()) else {
             return;
         };
-        hold::forget_held(sandbox);
+        hold::tidy(sandbox);
         let sample = self.take_sample(id, now);
         self.observe(now, id, Observation::Sampled(sample));
         let Some(sandbox) = self.registry.get(id) else { return };
@@ -182,6 +183,12 @@ impl Watcher {
     /// Gives the sources and the enforcer their periodic turn.
     pub fn tick(&mut self, now: Moment) {
         self.enforcer.tick(now);
+        let with_dooms = self.registry.sandboxes().filter(|it| it.last_doom.is_some());
+        for id in with_dooms.map(|it| it.id).collect::<Vec<_>>() {
+            if let Some(sandbox) = self.registry.get_mut(id) {
+                hold::release_parents(sandbox, now);
+            }
+        }
         self.sources.each_mut().for_each(|source| source.tick(&self.registry, now));
     }
 

@@ -6,6 +6,7 @@ mod breaker;
 mod defaults;
 mod depths;
 mod limits;
+mod notice;
 mod reload;
 mod run;
 mod start;

@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod counts;
 mod denials;
+mod doomed;
 mod limits;
 mod network;
 mod notice;

@@ -11,9 +11,17 @@ use sidecar_common::syscall::{self, COMPAT_COUNT, IPC_BASE, SOCKETCALL_BASE};
 use crate::kernel::{self, OFFSETS, Typed};
 
 pub const O_DIRECTORY: u32 = 0o200000;
+pub const SYS_EXECVE: u32 = 59;
 pub const SYS_EXIT: u32 = 60;
 pub const SYS_TRUNCATE: u32 = 76;
+pub const SYS_PTRACE: u32 = 101;
+pub const SYS_TIMER_CREATE: u32 = 222;
 pub const SYS_EXIT_GROUP: u32 = 231;
+pub const SYS_MQ_NOTIFY: u32 = 244;
+pub const SYS_EXECVEAT: u32 = 322;
+pub const SYS_PIDFD_GETFD: u32 = 438;
+/// The size of a `struct k_sigaction`, which starts with its handler.
+pub const SIGNAL_ACTION_BYTES: u64 = 32;
 
 /// From a 32-bit program's numbers to ours.
 #[unsafe(no_mangle)]
@@ -73,6 +81,13 @@ impl Registers {
     #[inline(always)]
     pub fn first_argument(self, task: Typed) -> u32 {
         let (native, compat) = (self.get(ARGUMENTS_64[0]), self.get(ARGUMENTS_32[0]));
+        (if is_compat(task) { compat } else { native }) as u32
+    }
+
+    /// The low half of the syscall's second argument.
+    #[inline(always)]
+    pub fn second_argument(self, task: Typed) -> u32 {
+        let [native, compat] = [self.get(ARGUMENTS_64[1]), self.get(ARGUMENTS_32[1])];
         (if is_compat(task) { compat } else { native }) as u32
     }
 

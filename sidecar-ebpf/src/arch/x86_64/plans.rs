@@ -38,6 +38,7 @@ pub static PLANS: [Plan; COUNT] = {
     plans[57] = just(Kind::Fork);
     plans[58] = just(Kind::Fork); // vfork
     plans[61] = just(Kind::Wait); // wait4
+    plans[72] = just(Kind::Fcntl);
     plans[76] = one(Write, NONE, 0); // truncate
     plans[82] = Plan(Kind::Names, [name(RenameFrom, NONE, 0), name(RenameTo, NONE, 1)]); // rename
     plans[83] = one(Create, NONE, 0); // mkdir

@@ -1,6 +1,8 @@
 //! Gives the probes' hits, which come as masks and counts, their rules' names.
 
+use sidecar_common::doomed;
 use sidecar_core::model::{Enforcement, Event, Level, Moment, Observation, Protocol, Subject};
+use sidecar_core::wording;
 
 use crate::kernel::RawEvent;
 use crate::registry::Sandbox;
@@ -20,9 +22,16 @@ pub fn sent(raw: &RawEvent, event: Event, sandbox: &Sandbox) -> Vec<Update> {
         cgroup.shut_socket(process.pid, raw.header.cookie);
     }
     let mut updates = Vec::new();
+    // This comes before the hit, so that the process is killed before any pause can freeze it.
+    let pid = raw.header.pid;
+    if enforcement == Enforcement::Killed && doomed::is_marked(&sandbox.slot, pid) {
+        let rule = hit.clone().map(|(_, rule)| rule).find(|rule| rule.deny);
+        let notice = rule.map(|rule| wording::denial_notice(rule, &event));
+        updates.push(Update::Doomed { pid, notice });
+    }
     // Lower-level hits that came before a trip are logged before it, with their full count.
     if hit.clone().any(|(_, rule)| rule.level == Level::Critical) {
-        updates = unsent(sandbox, Level::Warning, time);
+        updates.extend(unsent(sandbox, Level::Warning, time));
     }
     let rules: Vec<String> = hit.map(|(_, rule)| rule.name.clone()).collect();
     let gone = rules.iter().filter(|rule| sandbox.rules.is_retired(rule));
