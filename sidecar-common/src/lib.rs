@@ -13,8 +13,10 @@
 mod arch;
 pub mod automaton;
 pub mod bounded;
+pub mod command_line;
 pub mod control;
 pub mod dns;
+pub mod doomed;
 pub mod event;
 pub mod kinds;
 pub mod matcher;

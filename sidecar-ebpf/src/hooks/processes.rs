@@ -4,13 +4,13 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use sidecar_common::bounded::at;
 use sidecar_common::event::kind;
-use sidecar_common::header;
 use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, Slot, mode};
+use sidecar_common::{doomed, header};
 
 use crate::arch;
 use crate::checks::files::{self, also};
-use crate::checks::{commands, scripts};
+use crate::checks::{command_lines, commands, scripts};
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP};
 use crate::probe::with_probe;
@@ -92,6 +92,9 @@ pub fn sched_process_exec(ctx: BtfTracePointContext) {
         {
             scripts::expect_script(probe);
         }
+        if probe.matcher.policy.command != 0 {
+            command_lines::check(probe, file);
+        }
     });
     // A script must not get on to its next command while the pause is on its way.
     if slot.cut.get() != 0 {
@@ -111,6 +114,7 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
         }
         if is_last_thread() {
             commands::exited(slot);
+            doomed::unmark(slot, kernel::current_pid());
             if slot.script_count.get() != 0 {
                 scripts::forget(slot);
             }
