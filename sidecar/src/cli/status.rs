@@ -10,6 +10,7 @@ use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 use super::control::{problems, status};
 use super::{Common, Exit, Usage, table};
 use crate::api::Status;
+use crate::output::commands;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +55,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         write_summary(&mut out, &status)?;
         match args.sandbox {
             Some(_) => {
-                status.sandboxes.iter().try_for_each(|sandbox| write_signals(&mut out, sandbox))?
+                for sandbox in &status.sandboxes {
+                    write_commands(&mut out, sandbox)?;
+                    write_signals(&mut out, sandbox)?;
+                }
             }
             None => {
                 write_shortfall_hint(&mut out, &status)?;
@@ -137,12 +141,25 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
     ];
     table::write(out, head, status.sandboxes.iter().map(row))?;
     for one in &status.sandboxes {
-        let (name, Some(reason)) = (printable(&one.sandbox.name), &one.reason) else { continue };
+        let name = printable(&one.sandbox.name);
+        if let Some(repeating) = &one.repeating {
+            writeln!(out, "\n{name} has run {}.", printable(&commands::repetition(repeating)))?;
+        }
+        let Some(reason) = &one.reason else { continue };
         writeln!(out, "\nThe breaker of {name} is open: {}.", printable(reason))?;
+        if let Some(command) = &one.command {
+            writeln!(out, "The command that tripped it: {}", printable(&command.line))?;
+        }
         if one.coverage.is_empty() && one.state != RunState::Stopped {
             writeln!(out, "No profile matches it now, so it would run unwatched.")?;
         }
-        writeln!(out, "To free it: sidecar resume {name}")?;
+        if one.command.as_ref().is_some_and(|command| command.destructive) {
+            writeln!(out, "That command was deleting or overwriting files.")?;
+            writeln!(out, "To free it without the command: sidecar resume {name} --end-command")?;
+            writeln!(out, "To let the command go on: sidecar resume {name} --continue")?;
+        } else {
+            writeln!(out, "To free it: sidecar resume {name}")?;
+        }
     }
     Ok(())
 }
@@ -184,6 +201,16 @@ fn write_baselines(out: &mut impl Write, baselines: &[BaselineStatus]) -> io::Re
         ["PROFILE", "IMAGE", "BASELINE", "LEARNED", "WARM-UP"],
         baselines.iter().map(row),
     )
+}
+
+fn write_commands(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {
+    if sandbox.commands.latest.is_empty() {
+        return Ok(());
+    }
+    let (name, totals) = (printable(&sandbox.sandbox.name), commands::totals(&sandbox.commands));
+    writeln!(out, "\nThe latest commands of {name} ({totals}):")?;
+    let mut sentences = sandbox.commands.latest.iter().map(commands::sentence);
+    sentences.try_for_each(|sentence| writeln!(out, "  {}", printable(&sentence)))
 }
 
 fn write_signals(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {

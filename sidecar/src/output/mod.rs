@@ -1,6 +1,7 @@
 //! Where records go: the journal, the metrics, the sinks, the console, a recording and the saved state.
 
 mod all;
+pub mod commands;
 mod console;
 mod http;
 pub mod journal;

@@ -58,7 +58,7 @@ fn an_exec_storm_evicts_nobodys_evidence_and_its_losses_are_counted() {
     assert_eq!(log.verify().verdict, Verdict::Intact);
     assert_eq!((kept(&log, "quiet"), log.records("open").len()), (2, 1));
     assert_eq!(kept(&log, "storm") + lost(&log, "storm"), 10_000);
-    assert!((300..400).contains(&kept(&log, "storm")));
+    assert!((200..300).contains(&kept(&log, "storm")));
     assert!(log.records("gap")[0]["seq"].as_u64() < log.records("alert")[0]["seq"].as_u64());
 }
 

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod cli;
+mod commands;
 mod fixture;
 mod keys;
 mod limits;

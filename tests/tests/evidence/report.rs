@@ -37,8 +37,16 @@ fn incident(text: &str) -> Vec<Entry> {
     let process =
         |pid, ppid| json!({ "pid": pid, "ppid": ppid, "exe": text, "argv": [text, "child"] });
     let history = json!({ "values": [48, 52, 50, 9000, 90000], "low": 40, "high": 64 });
+    let command = |number: u32, line: String| {
+        let deleted: Vec<_> = (0..5).map(|file| format!("/{file}/{text}")).collect();
+        let counts = json!({ "created": 0, "changed": 0, "deleted": 5 });
+        json!({ "kind": "command", "number": number, "line": line, "cwd": text, "process": process(number, 1), "exit_code": 2,
+            "duration": 1, "execs": 1, "connects": 0, "files": { "created": [], "changed": [], "deleted": deleted, "counts": counts } })
+    };
     let bodies = [
         json!({ "kind": "sandbox", "event": "started" }),
+        command(1, format!("test {text}")),
+        command(2, format!("test {text}")),
         json!({ "kind": "exec", "process": process(10, 1), "path": text, "resolved": true }),
         json!({ "kind": "exec", "process": process(11, 10), "path": text, "resolved": true }),
         json!({ "kind": "dns", "address": "192.0.2.53", "port": 53, "protocol": "udp", "domain": text, "answers": ["192.0.2.7"] }),
@@ -47,7 +55,8 @@ fn incident(text: &str) -> Vec<Entry> {
         json!({ "kind": "open", "process": process(11, 10), "path": format!("/secrets/{text}"), "resolved": true }),
         json!({ "kind": "gap", "lost": text, "message": format!("Lost {text}") }),
         json!({ "kind": "alert", "level": "critical", "signal": "opens", "detector": text, "value": 90000, "expected": 50, "score": 99,
-            "count": 1, "message": format!("{text} ran away"), "history": history, "process": process(11, 10), "path": text, "resolved": true }),
+            "count": 1, "message": format!("{text} ran away"), "history": history, "command": command(3, format!("wipe {text}")),
+            "process": process(11, 10), "path": text, "resolved": true }),
         json!({ "kind": "response", "action": "pause", "outcome": "done", "by": text, "reason": text, "error": text, "duration": 0.021 }),
     ];
     bodies.into_iter().map(|body| entry(text, body)).collect()
@@ -78,6 +87,8 @@ fn the_page_tells_the_whole_incident_and_a_sandboxs_text_stays_text() {
         "<polyline points=",
         r#"<i class="elbow"></i><p><code>agent child"#,
         "/secrets/agent",
+        "×2, failed each time",
+        "<code>/4/agent</code>",
         "192.0.2.7:443",
         "sent 2 KiB",
         "Lost agent",
@@ -85,6 +96,8 @@ fn the_page_tells_the_whole_incident_and_a_sandboxs_text_stays_text() {
     ] {
         assert!(page.contains(told), "{told} is not in {page}");
     }
+    let row = |line: &str| page.find(&format!(r#"<code class="line">{line}"#)).unwrap();
+    assert!(row("wipe agent") < row("test agent"));
     assert!(!page.contains("neighbour"));
     let outward: BTreeSet<_> = structure(&page)
         .into_iter()

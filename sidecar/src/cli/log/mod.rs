@@ -1,10 +1,12 @@
 //! `sidecar log`.
 
+mod bursts;
 mod export;
 mod output;
 mod report;
 mod rotate_key;
 mod show;
+mod timeline;
 mod verify;
 mod when;
 

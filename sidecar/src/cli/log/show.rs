@@ -1,32 +1,35 @@
 //! `sidecar log show`.
 
-use std::io::{self, BufWriter, Write, stdout};
-use std::time::Duration;
+use std::io::{BufWriter, Write, stdout};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sidecar_core::model::Level;
-use sidecar_core::model::text::{abridged, printable};
 
+use super::timeline::Timeline;
 use super::when::Period;
 use super::{Common, Exit};
-use crate::cli::common::has_colour;
-use crate::output::journal::read::{Filter, Query, Record, Which, inert};
+use crate::output::journal::read::{Filter, Query, Which, inert, last_trips};
 
-const KINDS: [&str; 10] =
-    ["sandbox", "exec", "open", "connect", "dns", "listen", "alert", "response", "gap", "daemon"];
+const KINDS: [&str; 11] = [
+    "sandbox", "command", "exec", "open", "connect", "dns", "listen", "alert", "response", "gap",
+    "daemon",
+];
 const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// How long after `--until` a record from before it may still be written.
 const LATE: Duration = Duration::from_secs(2);
+/// The most trips that the timeline leads with.
+const MAX_LEADS: usize = 3;
+/// How often `--follow` tells of a burst that goes on.
+const FOLDS_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this sandbox, by name or id prefix
     #[arg(long, value_name = "SANDBOX")]
     sandbox: Option<String>,
-    /// Only these kinds: sandbox, exec, open, connect, dns, listen, alert, response, gap, daemon
+    /// Only these kinds: sandbox, command, exec, open, connect, dns, listen, alert, response, gap, daemon
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     kind: Vec<String>,
     /// Only alerts at this level or above: info, warning, critical
@@ -77,9 +80,17 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         None => None,
     };
     let Period { since, until } = args.period;
-    let mut query = Query::new(state, Filter { sandbox, kinds, level: args.level, since, until })?;
+    let is_whole = kinds.is_empty() && args.level.is_none();
+    let filter = Filter { sandbox, kinds, level: args.level, since, until };
+    let mut query = Query::new(state, filter.clone())?;
     let mut out = BufWriter::new(stdout().lock());
-    let mut timeline = Timeline::new();
+    let mut timeline = Timeline::new(is_whole);
+    if is_whole && !common.json {
+        for trip in last_trips(state, filter, MAX_LEADS)? {
+            timeline.print_lead(&mut out, &trip)?;
+        }
+    }
+    let mut folds_due = Instant::now();
     loop {
         let over = until.is_some_and(|until| Timestamp::now() - LATE > until);
         while let Some(record) = query.next_record()? {
@@ -89,6 +100,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             } else {
                 timeline.print(&mut out, &record)?;
             }
+        }
+        if over || Instant::now() >= folds_due {
+            timeline.print_folds(&mut out)?;
+            folds_due = Instant::now() + FOLDS_EVERY;
         }
         out.flush()?;
         if !args.follow || over || reader_left() {
@@ -108,47 +123,4 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
 fn reader_left() -> bool {
     poll(&mut [PollFd::new(&stdout(), PollFlags::empty())], Some(&POLL))
         .is_ok_and(|ready| ready > 0)
-}
-
-struct Timeline {
-    zone: TimeZone,
-    day: Option<Date>,
-    coloured: bool,
-    /// The widest name so far.
-    width: usize,
-}
-
-impl Timeline {
-    fn new() -> Self {
-        let coloured = has_colour(&stdout());
-        Self { zone: TimeZone::system(), day: None, coloured, width: 12 }
-    }
-
-    fn print(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
-        let time = record.time.to_zoned_datetime(self.zone.clone());
-        if self.day.replace(time.date()) != Some(time.date()) {
-            writeln!(out, "{}", time.strftime("-- %A %Y-%m-%d, %Z --"))?;
-        }
-        let name = printable(record.sandbox.as_ref().map_or("-", |sandbox| &sandbox.name));
-        let name = abridged(&name, 32);
-        self.width = self.width.max(name.chars().count());
-        let kind = record
-            .level()
-            .map_or_else(|| printable(&record.kind), |level| level.name().to_uppercase().into());
-        let colour = match (record.level(), record.kind.as_str()) {
-            (Some(Level::Critical), _) => "1;31",
-            (Some(Level::Warning), _) | (_, "gap") => "33",
-            (_, "response") => "1",
-            (_, "daemon" | "sandbox") => "2",
-            _ => "",
-        };
-        let (clock, width) = (time.strftime("%H:%M:%S%.3f"), self.width);
-        let line =
-            format!("{clock} {:>6}  {name:width$}  {kind:8}  {}", record.seq, record.summary());
-        if self.coloured && !colour.is_empty() {
-            writeln!(out, "\x1b[{colour}m{line}\x1b[0m")
-        } else {
-            writeln!(out, "{line}")
-        }
-    }
 }

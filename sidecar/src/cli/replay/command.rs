@@ -118,7 +118,7 @@ fn write_entry(out: &mut impl Write, entry: &Entry, least: Level, json: bool) ->
 
 fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     let time = |seconds| span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-    let Summary { sandboxes, alerts, denials, pauses, kills, lost, .. } = summary;
+    let Summary { sandboxes, alerts, denials, pauses, kills, ended_commands, lost, .. } = summary;
     if !summary.causes.is_empty() {
         let rows = summary.causes.iter().map(|(cause, tally)| {
             let [critical, warning, info] =
@@ -145,7 +145,7 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         alerts.critical, alerts.warning, alerts.info
     )?;
     writeln!(out, "Denials    {denials}")?;
-    writeln!(out, "Responses  {pauses} pause, {kills} kill")?;
+    writeln!(out, "Responses  {pauses} pause, {kills} kill, {ended_commands} end_command")?;
     if summary.skipped_seconds > 0.0 {
         let skipped = time(summary.skipped_seconds);
         writeln!(

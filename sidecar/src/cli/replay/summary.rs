@@ -51,6 +51,8 @@ pub struct Summary {
     pub pauses: u64,
     /// How often a sandbox would have been killed.
     pub kills: u64,
+    /// How often a command would have been ended, with its sandbox left running.
+    pub ended_commands: u64,
     /// The events that the probes or the recorder had to drop.
     pub lost: u64,
     /// Whether the recording has its end. It has none after a crash, or while it is being written.
@@ -68,6 +70,7 @@ impl Summary {
             Body::Response(response) => {
                 self.pauses += u64::from(response.action == Action::Pause);
                 self.kills += u64::from(response.action == Action::Kill);
+                self.ended_commands += u64::from(response.action == Action::EndCommand);
             }
             Body::Gap(gap) => self.lost = self.lost.saturating_add(gap.count.unwrap_or(0)),
             _ => {}

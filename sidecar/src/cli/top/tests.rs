@@ -14,7 +14,17 @@ use crate::api::Status;
 const HOSTILE: &str = "a\x1b[2J\x07\r\n\u{9b}\u{202e}日本語e\u{301}\u{301}";
 
 fn sandbox(name: &str, breaker: &str) -> Value {
+    let counts = json!({ "created": 0, "changed": 1, "deleted": 0 });
+    let command = json!({
+        "number": 1, "line": format!("run {name}"), "process": { "pid": 1, "exe": name, "argv": [] }, "exit_code": 3,
+        "duration": 2, "execs": 1, "connects": 0, "files": { "created": [], "changed": [], "deleted": [], "counts": counts },
+    });
+    let tripped =
+        json!({ "line": format!("wipe {name}"), "pids": [2], "destructive": name == "wiper" });
     json!({
+        "commands": { "succeeded": 0, "failed": 1, "latest": [command] },
+        "command": (breaker == "open").then_some(tripped),
+        "loop": { "commands": [name], "rounds": 12, "failing": true },
         "id": format!("id-{name}"), "name": name, "image": name, "profile": "coder", "state": "running",
         "breaker": breaker, "contained": false, "reason": (breaker == "open").then(|| format!("{name} ran away")),
         "coverage": {}, "alerts": {"critical": 123_456}, "totals": {}, "syscalls": {},
@@ -117,6 +127,19 @@ fn a_trip_goes_to_the_top_and_the_choice_stays_in_view() {
     press(&mut state, KeyCode::Up);
     tell(&mut state, &all[5..]);
     assert!(screen(&mut state, Instant::now()).contains("> agent-58 "));
+}
+
+#[test]
+fn both_pages_show_the_tripped_command_then_the_loop_then_the_latest() {
+    let mut state = State::new(status(&[sandbox("a", "open")]), Instant::now());
+    for keys in ["", "\r"] {
+        type_in(&mut state, keys);
+        let screen = screen(&mut state, Instant::now());
+        let places =
+            ["Tripped by: wipe a", "Loop: 12 rounds of `a`", "exit 3", "run a  changed 1 file"]
+                .map(|text| screen.find(text));
+        assert!(places[0].is_some() && places.is_sorted(), "{screen}");
+    }
 }
 
 #[test]

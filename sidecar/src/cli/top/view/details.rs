@@ -1,4 +1,4 @@
-//! One sandbox: why it tripped, its signals against their baselines, and its alerts.
+//! One sandbox: why it tripped, its commands, its signals against their baselines, and its alerts.
 
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::{Buffer, Layout, Line, Rect, Style, Widget};
@@ -6,6 +6,7 @@ use sidecar_core::model::{Cause, Level, RunState, Signal, text};
 use sidecar_core::pipeline::{SandboxStatus, SignalStatus};
 
 use super::chart::Chart;
+use super::commands;
 use super::labels::{alert_prefix, alerts_notice, amount, condition, signal_name};
 use super::text::{CRITICAL, FAINT, PLAIN, STRONG, WARNING, clip, draw_lines, line, span, wrap};
 use crate::cli::top::feed::Alert;
@@ -13,6 +14,8 @@ use crate::cli::top::state::State;
 
 /// The most alerts that are shown.
 const MAX_SHOWN: usize = 20;
+/// The most rows of a command's line, of its files, and of a loop.
+const MAX_LEAD_ROWS: usize = 4;
 const NAME_WIDTH: usize = 15;
 const FIGURE_WIDTH: usize = 10;
 const MIN_CHART_WIDTH: usize = 8;
@@ -58,11 +61,13 @@ impl Page {
         let alerts: Vec<_> = state.alerts.iter().rev().filter(is_its).take(MAX_SHOWN).collect();
         let mut page = Self { width, rows: Vec::new() };
         page.add_wrapped(Line::default(), FAINT, &facts(one));
+        page.add_paragraph(commands::lead(state, one, width, MAX_LEAD_ROWS));
         if let Some(reason) = &one.reason {
             page.add(Line::default());
             page.add_wrapped(line(CRITICAL, "Why: "), PLAIN, reason);
             page.rows.extend(alerts.iter().find_map(|alert| trip_chart(alert, one)));
         }
+        page.add_paragraph(commands::latest(one, width));
         page.add(Line::default());
         page.add_signals(state, one);
         page.add(Line::default());
@@ -77,6 +82,13 @@ impl Page {
 
     fn add(&mut self, text: Line<'static>) {
         self.rows.push((text, None));
+    }
+
+    fn add_paragraph(&mut self, lines: Vec<Line<'static>>) {
+        if !lines.is_empty() {
+            self.add(Line::default());
+        }
+        lines.into_iter().for_each(|line| self.add(line));
     }
 
     fn add_wrapped(&mut self, prefix: Line<'static>, style: Style, text: &str) {

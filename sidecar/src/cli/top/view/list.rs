@@ -1,13 +1,14 @@
-//! The list of sandboxes, above the latest alerts.
+//! The list of sandboxes, above the commands of the selected one and the latest alerts.
 
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::{Buffer, Layout, Line, Rect, StatefulWidget, Widget};
 use ratatui::widgets::{Row, Table, TableState};
 use sidecar_core::model::text::{abridged, printable};
 use sidecar_core::model::{Level, RunState, Signal};
-use sidecar_core::pipeline::SandboxStatus;
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus};
 
 use super::chart::Chart;
+use super::commands;
 use super::labels::{alert_prefix, alerts_notice, amount, condition, signal_name};
 use super::text::{CRITICAL, FAINT, PLAIN, STRONG, WARNING, clip, draw_lines, line, span};
 use crate::cli::top::state::State;
@@ -33,7 +34,8 @@ enum Column {
 pub fn draw(state: &mut State, area: Rect, screen: &mut Buffer) {
     let count = state.status.sandboxes.len();
     let for_alerts = if area.height >= 12 { area.height / 4 + 1 } else { 0 };
-    state.page = (area.height - for_alerts).saturating_sub(1).max(1).into();
+    let for_commands = if area.height >= 18 { area.height / 4 } else { 0 };
+    state.page = (area.height - for_alerts - for_commands).saturating_sub(1).max(1).into();
     state.scroll = state.scroll.min(count.saturating_sub(state.page));
     let height = Length(1 + count.min(state.page) as u16);
     let [table, rest] = area.layout(&Layout::vertical([height, Fill(1)]));
@@ -47,11 +49,25 @@ pub fn draw(state: &mut State, area: Rect, screen: &mut Buffer) {
         0 => Line::default(),
         below => line(FAINT, format!("  and {below} more")),
     }];
+    lines.extend(about_selected(state, rest.width.into(), rest.height.saturating_sub(for_alerts)));
     lines.extend(alerts_notice(state, state.alerts.len()));
     for alert in state.alerts.iter().rev().take(rest.height.into()) {
         lines.push(alert_prefix(alert) + span(PLAIN, &alert.record.message));
     }
     draw_lines(lines, rest, screen);
+}
+
+/// The selected sandbox's commands and a blank row after them, in at most `height` rows.
+fn about_selected(state: &State, width: usize, height: u16) -> Vec<Line<'static>> {
+    let Some(one) = &state.selected else { return Vec::new() };
+    let mut lines = commands::lead(state, one, width, 1);
+    if let Some(stall) = one.baseline.as_ref().and_then(|baseline| baseline.stalled) {
+        lines.push(line(FAINT, format!("Baseline stalled: {}", stall.reason())));
+    }
+    lines.extend(commands::latest(one, width));
+    lines.truncate(height.saturating_sub(1).into());
+    lines.extend((!lines.is_empty()).then(Line::default));
+    lines
 }
 
 fn draw_table(state: &mut State, area: Rect, screen: &mut Buffer) {
@@ -157,7 +173,7 @@ fn cell(state: &State, one: &SandboxStatus, column: Column, width: usize) -> Lin
         }
         Column::State => condition(one),
         Column::Profile => line(PLAIN, &one.sandbox.profile),
-        Column::Baseline => line(PLAIN, one.baseline.as_ref().map_or("-".into(), |it| it.warmth())),
+        Column::Baseline => line(PLAIN, one.baseline.as_ref().map_or("-".into(), brief_warmth)),
         Column::Cpu => current_value(one, Signal::Cpu),
         Column::Memory => current_value(one, Signal::Memory),
         Column::Alerts => {
@@ -165,6 +181,14 @@ fn cell(state: &State, one: &SandboxStatus, column: Column, width: usize) -> Lin
         }
         Column::Value => current_value(one, state.signal),
         Column::Chart => Line::default(),
+    }
+}
+
+/// A baseline's state, as its column has room for. The reason for a stall is shown below the list.
+fn brief_warmth(baseline: &BaselineStatus) -> String {
+    match baseline.stalled {
+        Some(_) if !baseline.warm => "stalled".into(),
+        _ => BaselineStatus { stalled: None, full: Vec::new(), ..baseline.clone() }.warmth(),
     }
 }
 

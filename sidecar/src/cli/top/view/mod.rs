@@ -1,6 +1,7 @@
 //! Draws the state: a header, the list or one sandbox's details, and a footer.
 
 mod chart;
+mod commands;
 mod details;
 mod labels;
 mod list;

@@ -1,14 +1,14 @@
 //! Says in words what a record holds.
 
 use std::fmt::Write;
-use std::time::Duration;
 
-use sidecar_core::model::text::{bytes, number, printable, span};
+use sidecar_core::model::text::{bytes, number, printable};
 use sidecar_core::model::{
     Body, DnsRecord, FilePath, FlowRecord, Outcome, Phase, Process, ResponseRecord, SandboxRecord,
 };
 
 use super::Record;
+use crate::output::commands::{seconds, sentence};
 
 impl Record {
     /// One line that tells what happened. It is safe to print, whatever the sandbox put in the record.
@@ -23,6 +23,7 @@ impl Record {
                     exec.process.pid
                 )
             }
+            Some(Body::Command(command)) => sentence(&command),
             Some(Body::Open(open)) => {
                 let mode = if open.write { " for writing" } else { "" };
                 format!("{}{mode}{}", path(&open.file), by(Some(&open.process)))
@@ -91,11 +92,6 @@ fn path(file: &FilePath) -> String {
 
 fn by(process: Option<&Process>) -> String {
     process.map(|process| format!(" [{}, pid {}]", process.exe, process.pid)).unwrap_or_default()
-}
-
-/// A duration that a record gives in seconds, in words.
-pub fn seconds(seconds: f64) -> String {
-    span(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 fn flow(flow: &FlowRecord) -> String {

@@ -6,12 +6,14 @@ mod query;
 mod record;
 mod subject;
 mod tail;
+mod trip;
 
-pub(super) use describe::{command_line, seconds};
+pub(super) use describe::command_line;
 pub(super) use lines::{Line, Lines};
 pub use query::{Filter, Query, Which};
 pub use record::Record;
 pub use subject::Subject;
 pub use tail::Tail;
+pub use trip::{last_trip, last_trips};
 
 pub use super::line::inert;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use sidecar_core::model::{Body, Level, SandboxRef};
+use sidecar_core::model::{Body, CommandRecord, Level, SandboxRef};
 
 /// A record of any kind, also of one that this version does not know.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -41,6 +41,20 @@ impl Record {
     /// The field `name`, if it is text.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.fields.get(name)?.as_str()
+    }
+
+    /// The id of the sandbox that it is about.
+    pub fn sandbox_id(&self) -> Option<&str> {
+        self.sandbox.as_ref().map(|sandbox| sandbox.id.as_str())
+    }
+
+    /// The command that it tells of, or that it blames if it is an alert.
+    pub fn command(&self) -> Option<CommandRecord> {
+        match self.kind.as_str() {
+            "command" => CommandRecord::deserialize(&self.fields).ok(),
+            "alert" => CommandRecord::deserialize(self.fields.get("command")?).ok(),
+            _ => None,
+        }
     }
 
     /// An alert's level.

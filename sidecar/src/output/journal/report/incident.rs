@@ -4,10 +4,15 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use jiff::Timestamp;
-use sidecar_core::model::{AlertRecord, Body, Level, ResponseRecord};
+use sidecar_core::model::{AlertRecord, Body, CommandRecord, ResponseRecord};
 
+use crate::output::commands::shorten;
 use crate::output::journal::error::Error;
-use crate::output::journal::read::{Filter, Query, Record, Subject};
+use crate::output::journal::read::{Query, Record, Subject, last_trip};
+
+/// The most paths in a list, and characters in a text, that are kept of a command that is not to blame.
+const MAX_PATHS: usize = 20;
+const MAX_CHARS: usize = 600;
 
 /// The first and the last records of one kind up to the trip, and the first after it.
 #[derive(Default)]
@@ -56,6 +61,11 @@ pub struct Incident {
     pub responses: Vec<ResponseRecord>,
     /// Alerts, responses, and the sandbox's starts and ends.
     pub timeline: Sample,
+    /// The command that the trip's alert blames, as the log last has it, and the time of that record.
+    pub blamed: Option<(Timestamp, CommandRecord)>,
+    pub commands: Sample,
+    /// How many of the engine's health checks are left out of `commands`.
+    pub health_checks: u64,
     pub execs: Sample,
     pub opens: Sample,
     pub lookups: Sample,
@@ -71,11 +81,12 @@ pub struct Incident {
 
 impl Incident {
     pub fn gather(state_dir: &Path, subject: &Subject) -> Result<Self, Error> {
-        let trip = find_trip(state_dir, subject)?;
+        let trip = last_trip(state_dir, subject.filter())?;
+        let blamed = trip.as_ref().and_then(|trip| Some((trip.time, trip.command()?)));
         let (seq, time) =
             (trip.as_ref().map_or(0, |trip| trip.seq), trip.as_ref().map(|trip| trip.time));
         let mut incident =
-            Self { trip, period: (Timestamp::MAX, Timestamp::MIN), ..Self::default() };
+            Self { trip, blamed, period: (Timestamp::MAX, Timestamp::MIN), ..Self::default() };
         let mut query = Query::new(state_dir, subject.filter())?;
         while let Some(record) = query.next_record()? {
             incident.records += 1;
@@ -89,6 +100,10 @@ impl Incident {
                 incident.responses.push(response);
             }
             let sample = match record.kind.as_str() {
+                "command" => {
+                    incident.add_command(record, time);
+                    continue;
+                }
                 "exec" => &mut incident.execs,
                 "open" => &mut incident.opens,
                 "dns" => &mut incident.lookups,
@@ -100,6 +115,23 @@ impl Incident {
         }
         Subject::each_host_gap(state_dir, incident.period, |gap| incident.gaps.add(gap, time))?;
         Ok(incident)
+    }
+
+    fn add_command(&mut self, mut record: Record, trip: Option<Timestamp>) {
+        let Some(mut command) = record.command() else { return };
+        if let Some(blamed) = self.blamed.as_mut().filter(|(_, it)| is_same(it, &command)) {
+            if blamed.1.running {
+                *blamed = (record.time, command.clone());
+            }
+        } else if command.health_check {
+            self.health_checks += 1;
+            return;
+        }
+        shorten(&mut command, MAX_PATHS, MAX_CHARS);
+        if let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(command) {
+            record.fields = fields;
+        }
+        self.commands.add(record, trip);
     }
 
     /// The time that the page counts from.
@@ -115,18 +147,7 @@ pub fn alert_in(record: &Record) -> Option<AlertRecord> {
     }
 }
 
-fn find_trip(state_dir: &Path, subject: &Subject) -> Result<Option<Record>, Error> {
-    let kinds = vec!["alert".into(), "response".into()];
-    let mut query = Query::new(state_dir, Filter { kinds, ..subject.filter() })?;
-    let (mut trip, mut contained) = (None::<Record>, false);
-    while let Some(record) = query.next_record()? {
-        match record.level() {
-            None => contained &= record.text("action") != Some("resume"),
-            Some(level) if !contained && trip.as_ref().and_then(Record::level) <= Some(level) => {
-                (trip, contained) = (Some(record), level == Level::Critical);
-            }
-            Some(_) => {}
-        }
-    }
-    Ok(trip)
+/// Whether two records are of one run of a command. A sandbox that restarts uses the numbers again.
+pub fn is_same(one: &CommandRecord, other: &CommandRecord) -> bool {
+    (one.number, one.process.pid) == (other.number, other.process.pid)
 }

@@ -1,11 +1,13 @@
 //! One self-contained HTML page on an incident.
 
 mod chart;
+mod commands;
 mod escape;
 mod events;
 mod incident;
 mod page;
 mod processes;
+mod repeats;
 mod summary;
 mod table;
 

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use sidecar_core::model::text::{abridged, number};
 
 use super::chart::{Chart, LEFT, RIGHT};
+use super::commands::{self, CommandCells};
 use super::events::{self, GroupCells, RecordCells};
 use super::incident::{Incident, alert_in};
 use super::processes::{self, ProcessCells};
@@ -23,6 +24,7 @@ pub struct Page<'a> {
     trip: Option<Trip>,
     pruned_before: Option<String>,
     cards: [Card; 4],
+    commands: Table<CommandCells>,
     chart: Option<Chart>,
     timeline: Table<RecordCells>,
     processes: Table<ProcessCells>,
@@ -51,6 +53,7 @@ impl<'a> Page<'a> {
             trip: incident.trip.as_ref().map(|record| Trip::new(record, &evidence)),
             pruned_before: incident.pruned_before.map(utc),
             cards: summary::cards(incident, alert.as_ref(), verification),
+            commands: commands::table(incident),
             chart: Chart::find(incident, alert.as_ref()),
             timeline: events::timeline(incident),
             processes: processes::tree(incident, evidence.process.as_ref().map(|it| it.pid)),

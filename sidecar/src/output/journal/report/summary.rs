@@ -4,7 +4,8 @@ use sidecar_core::model::text::{abridged, number};
 use sidecar_core::model::{Action, AlertRecord, Cause, Evidence, Level, Outcome, ResponseRecord};
 
 use super::incident::Incident;
-use crate::output::journal::read::{Record, command_line, seconds};
+use crate::output::commands::seconds;
+use crate::output::journal::read::{Record, command_line};
 use crate::output::journal::verify::{Verdict, Verification};
 
 /// What became of the sandbox, as words that follow its name.
@@ -44,6 +45,7 @@ impl Trip {
     pub fn new(record: &Record, evidence: &Evidence) -> Self {
         let Evidence { process, file, endpoint, syscall, enforcement, .. } = evidence;
         let facts = [
+            ("Command", record.command().map(|command| command.line)),
             (
                 "Process",
                 process.as_ref().map(|it| format!("{} (pid {})", command_line(it), it.pid)),

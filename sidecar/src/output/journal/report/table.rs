@@ -24,6 +24,7 @@ pub struct Row<T> {
     pub offset: String,
     pub class: String,
     pub cells: T,
+    pub marked: bool,
 }
 
 pub struct Table<T> {
@@ -53,11 +54,20 @@ impl<T> Table<T> {
                 offset: offset(time, zero),
                 class: chosen(classes).join(" "),
                 cells,
+                marked,
             });
             folded += u32::from(is_folded);
             follows_fold = is_folded;
         }
         Self { rows, count: count(sample), folded: (folded > 0).then(|| number(folded.into())) }
+    }
+
+    /// Moves the marked row to the top.
+    pub fn lead_with_marked(&mut self) {
+        if let Some(place) = self.rows.iter().position(|row| row.marked) {
+            self.rows[..=place].rotate_right(1);
+            self.rows[0].class = "marked lead".into();
+        }
     }
 }
 

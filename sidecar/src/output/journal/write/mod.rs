@@ -13,6 +13,7 @@ mod retention;
 mod rotation;
 mod sealer;
 mod segment;
+mod shorten;
 mod stats;
 mod writer;
 

@@ -12,23 +12,27 @@ use super::losses::{Losses, Reason};
 
 /// The most entries of each [`Rank`] that wait.
 const CAPACITY: usize = 16_384;
-/// Once events fill half of their capacity, one sandbox may add only this many more.
-const SHARE: usize = CAPACITY / 32;
+/// Fewer commands wait, since one with its lists of files can be a hundred times the size of an exec.
+const COMMAND_CAPACITY: usize = CAPACITY / 4;
+/// Once events or commands fill half of their capacity, one sandbox may add only one in this many of it.
+const SHARES: usize = 32;
 /// Entries wait this long to be batched, so that a busy log costs few wake-ups and writes.
 const LINGER: Duration = Duration::from_millis(20);
 /// A batch of this many entries is written without waiting.
 const BATCH: usize = 512;
 
 /// An entry's priority. Each rank has its own capacity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Rank {
     /// A sandbox's ordinary events.
     Act,
+    /// Its commands, which tell its story when a storm has pushed out its other events.
+    Command,
     /// Opens from just before an alert, and flows at a trip, which a flood of other events must not push out.
     Open,
     /// Sandboxes' starts and ends, gaps, and the daemon's own records.
     Frame,
-    /// Alerts and responses.
+    /// Alerts, responses, and the commands that sidecar ended.
     Vital,
 }
 
@@ -37,6 +41,8 @@ impl Rank {
         match &entry.body {
             Body::Alert(_) | Body::Response(_) => Self::Vital,
             Body::Sandbox(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
+            Body::Command(command) if command.ended_for.is_some() => Self::Vital,
+            Body::Command(command) if !command.health_check => Self::Command,
             Body::Open(_) => Self::Open,
             Body::Connect(flow) if flow.event == Phase::Started && flow.traffic.is_some() => {
                 Self::Open
@@ -56,9 +62,9 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     entries: Vec<Entry>,
-    waiting: [usize; 4],
-    /// Events accepted past the half-way mark, by sandbox.
-    crowding: HashMap<String, usize>,
+    waiting: [usize; 5],
+    /// Entries accepted past the half-way mark, by rank and sandbox.
+    crowding: HashMap<(Rank, String), usize>,
     losses: Losses,
     accepted: u64,
     handled: u64,
@@ -139,7 +145,7 @@ impl Queue {
             .wait_timeout_while(state, LINGER, calm)
             .unwrap_or_else(PoisonError::into_inner);
         mem::swap(&mut state.entries, entries);
-        state.waiting = [0; 4];
+        state.waiting = [0; 5];
         state.crowding.clear();
         state.hurried = false;
         Batch {
@@ -160,14 +166,15 @@ impl Queue {
 impl State {
     fn admits(&mut self, entry: &Entry, rank: Rank) -> bool {
         let waiting = self.waiting[rank as usize];
-        if self.closed || waiting >= CAPACITY {
+        let capacity = if rank == Rank::Command { COMMAND_CAPACITY } else { CAPACITY };
+        if self.closed || waiting >= capacity {
             return false;
         }
         match entry.sandbox.as_ref().map(Arc::as_ref) {
-            Some(sandbox) if rank == Rank::Act && waiting >= CAPACITY / 2 => {
-                let added = self.crowding.entry(sandbox.id.clone()).or_default();
+            Some(sandbox) if rank <= Rank::Command && waiting >= capacity / 2 => {
+                let added = self.crowding.entry((rank, sandbox.id.clone())).or_default();
                 *added += 1;
-                *added <= SHARE
+                *added <= capacity / SHARES
             }
             _ => true,
         }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
-use sidecar_core::model::text::abridged;
 use sidecar_core::model::{AlertId, Body, Entry, Level, Phase};
 use tlog_tiles::record_hash;
 
@@ -16,7 +15,7 @@ use super::losses::{Losses, Reason};
 use super::queue::Rank;
 use super::sealer::{Boundary, Urgency};
 use super::segment::Segment;
-use super::{Shared, lock, note, restore, stats};
+use super::{Shared, lock, note, restore, shorten, stats};
 use crate::output::journal::checkpoint::Checkpoint;
 use crate::output::journal::error::Error;
 use crate::output::journal::keys::PrivateKey;
@@ -175,7 +174,13 @@ impl Writer {
         }
         let start = self.lines.len();
         line::encode(&entry, &self.tree, &mut self.lines);
-        if self.lines.len() - start >= line::MAX_LINE_BYTES && shorten(&mut entry) {
+        let length = self.lines.len() + 1 - start;
+        let is_shortened = if self.is_over_budget(&entry, length, now) {
+            shorten::to_save_budget(&mut entry)
+        } else {
+            length > line::MAX_LINE_BYTES && shorten::to_fit_line(&mut entry)
+        };
+        if is_shortened {
             self.lines.truncate(start);
             line::encode(&entry, &self.tree, &mut self.lines);
         }
@@ -203,13 +208,18 @@ impl Writer {
         }
     }
 
+    /// Whether `entry` is a command that only the part of the budget held for commands can pay for.
+    fn is_over_budget(&self, entry: &Entry, length: usize, now: Instant) -> bool {
+        let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) == Rank::Command);
+        sandbox.is_some_and(|sandbox| !self.budgets.has_to_spare(&sandbox.id, length, now))
+    }
+
     fn refusal(&mut self, entry: &Entry, length: usize, now: Instant) -> Option<Reason> {
         if length > line::MAX_LINE_BYTES {
             return Some(Reason::Length);
         }
         let sandbox = entry.sandbox.as_ref().filter(|_| Rank::of(entry) <= Rank::Open)?;
-        let is_open = Rank::of(entry) == Rank::Open;
-        (!self.budgets.spend(&sandbox.id, length, is_open, now)).then_some(Reason::Budget)
+        (!self.budgets.spend(&sandbox.id, length, Rank::of(entry), now)).then_some(Reason::Budget)
     }
 
     fn lose(&mut self, entry: &Entry, reason: Reason) {
@@ -332,26 +342,4 @@ fn urgency(entry: &Entry) -> Urgency {
         Body::Daemon(daemon) if daemon.event == "damage" => Urgency::Seal,
         _ => Urgency::Soon,
     }
-}
-
-/// Cuts down an alert that would not fit a line, so that no sandbox can keep one out of the log by its length.
-fn shorten(entry: &mut Entry) -> bool {
-    const MAX_BYTES: usize = 4096;
-    let Body::Alert(alert) = &mut entry.body else { return false };
-    alert.message = abridged(&alert.message, MAX_BYTES).into_owned();
-    if let Some(process) = &mut alert.evidence.process {
-        process.exe = abridged(&process.exe, MAX_BYTES).into_owned();
-        process.argv = process
-            .argv
-            .iter()
-            .take(16)
-            .map(|word| abridged(word, MAX_BYTES).into_owned())
-            .collect();
-        process.argv_shortened = true;
-    }
-    if let Some(file) = alert.evidence.file.as_mut().filter(|file| file.path.len() > MAX_BYTES) {
-        file.path.truncate(file.path.floor_char_boundary(MAX_BYTES));
-        file.shortened = true;
-    }
-    true
 }

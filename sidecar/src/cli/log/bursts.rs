@@ -1,0 +1,119 @@
+//! Folds a sandbox's bursts of execs, flows and lookups, so that they do not bury its commands.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use sidecar_core::commands::line::base_name;
+use sidecar_core::model::text::{abridged, number, printable};
+
+use crate::output::journal::read::Record;
+
+/// The kinds of record that are folded.
+const FOLDED_KINDS: [&str; 3] = ["exec", "connect", "dns"];
+/// How many records of a burst are shown.
+const SHOWN: u64 = 5;
+/// A pause of this length ends a burst.
+const PAUSE: SignedDuration = SignedDuration::from_secs(2);
+/// The most bursts at a time. The records of any more are all shown.
+const MAX_BURSTS: usize = 1024;
+/// The most programs or hosts that are counted in a burst, and how many of those are named.
+const MAX_COUNTED: usize = 64;
+const MAX_NAMED: usize = 3;
+
+/// Records of one kind and one sandbox, with no pause and no command's end between them.
+struct Burst {
+    length: u64,
+    fold: Fold,
+}
+
+/// The records of a burst that were not shown.
+#[derive(Clone)]
+pub struct Fold {
+    /// The time of the burst's last record.
+    pub time: Timestamp,
+    pub sandbox: String,
+    pub kind: String,
+    count: u64,
+    /// By program or host.
+    counts: BTreeMap<String, u64>,
+}
+
+impl Fold {
+    /// A line on what was left out, which is safe to print.
+    pub fn summary(&self) -> String {
+        let mut counts: Vec<_> = self.counts.iter().collect();
+        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let named = counts.iter().take(MAX_NAMED);
+        let mut named: Vec<_> =
+            named.map(|&(name, &count)| format!("{name} ×{}", number(count as f64))).collect();
+        named.extend((counts.len() > MAX_NAMED).then(|| "…".into()));
+        let (count, named) = (number(self.count as f64), named.join(", "));
+        format!("… {count} more ({}); --kind {} lists them", printable(&named), self.kind)
+    }
+
+    fn add(&mut self, record: &Record) {
+        let program = record.text("path").map(base_name);
+        let host = record.text("domain").or(record.fields.get("address").and_then(Value::as_str));
+        let name = abridged(program.or(host).unwrap_or_default(), 60);
+        self.count += 1;
+        if self.counts.len() < MAX_COUNTED || self.counts.contains_key(&*name) {
+            *self.counts.entry(name.into()).or_default() += 1;
+        }
+    }
+
+    fn take(&mut self) -> Option<Self> {
+        let taken = (self.count > 0).then(|| self.clone());
+        (self.count, self.counts) = Default::default();
+        taken
+    }
+}
+
+/// The bursts under way, by sandbox id and kind.
+#[derive(Default)]
+pub struct Bursts(BTreeMap<(String, String), Burst>);
+
+impl Bursts {
+    /// The folds that are told before `record`: those of bursts that are over, and those that led up to it.
+    pub fn before(&mut self, record: &Record) -> Vec<Fold> {
+        let kind = record.kind.as_str();
+        let mut folds = Vec::new();
+        self.0.retain(|(id, _), burst| {
+            let is_its = record.sandbox_id() == Some(id);
+            let is_over = record.time.duration_since(burst.fold.time) >= PAUSE
+                || is_its && matches!(kind, "command" | "sandbox");
+            if is_over || is_its && matches!(kind, "alert" | "response") {
+                folds.extend(burst.fold.take());
+            }
+            !is_over
+        });
+        folds
+    }
+
+    /// Says whether `record` is to be shown, and counts it if not.
+    pub fn shows(&mut self, record: &Record) -> bool {
+        let Some(sandbox) = &record.sandbox else { return true };
+        if !FOLDED_KINDS.contains(&record.kind.as_str()) {
+            return true;
+        }
+        let key = (sandbox.id.clone(), record.kind.clone());
+        if self.0.len() >= MAX_BURSTS && !self.0.contains_key(&key) {
+            return true;
+        }
+        let Burst { length, fold } = self.0.entry(key).or_insert_with(|| {
+            let (sandbox, kind) = (sandbox.name.clone(), record.kind.clone());
+            let fold = Fold { time: record.time, sandbox, kind, count: 0, counts: BTreeMap::new() };
+            Burst { length: 0, fold }
+        });
+        (*length, fold.time) = (*length + 1, record.time);
+        if *length > SHOWN {
+            fold.add(record);
+        }
+        *length <= SHOWN
+    }
+
+    /// All that has been folded and not yet told.
+    pub fn take_folds(&mut self) -> Vec<Fold> {
+        self.0.values_mut().filter_map(|burst| burst.fold.take()).collect()
+    }
+}

@@ -1,0 +1,135 @@
+//! Prints records for people, one a line.
+
+use std::io::{self, Write, stdout};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use sidecar_core::model::Level;
+use sidecar_core::model::text::{abridged, printable};
+
+use super::bursts::{Bursts, Fold};
+use crate::cli::common::has_colour;
+use crate::output::commands;
+use crate::output::journal::read::Record;
+
+const PLAIN: &str = "";
+const BOLD: &str = "1";
+const FAINT: &str = "2";
+const RED: &str = "31";
+const BOLD_RED: &str = "1;31";
+const YELLOW: &str = "33";
+
+pub struct Timeline {
+    zone: TimeZone,
+    day: Option<Date>,
+    coloured: bool,
+    /// The widest name so far.
+    width: usize,
+    bursts: Option<Bursts>,
+}
+
+/// The columns of one line. `kind` and `text` are safe to print.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    time: Timestamp,
+    seq: Option<u64>,
+    sandbox: &'a str,
+    kind: &'a str,
+    text: &'a str,
+    style: &'static str,
+}
+
+impl Timeline {
+    pub fn new(folds_bursts: bool) -> Self {
+        let (coloured, bursts) = (has_colour(&stdout()), folds_bursts.then(Bursts::default));
+        Self { zone: TimeZone::system(), day: None, coloured, width: 12, bursts }
+    }
+
+    /// Says which command was behind the trip that the alert `record` began, if one was.
+    pub fn print_lead(&self, out: &mut impl Write, record: &Record) -> io::Result<()> {
+        let Some(command) = record.command() else { return Ok(()) };
+        let cause = record.text("rule").or(record.text("signal")).unwrap_or_default();
+        let time = record.time.to_zoned_datetime(self.zone.clone()).strftime("%Y-%m-%d %H:%M:%S");
+        let (name, seq) = (abridged(name_of(record), 32), record.seq);
+        let title = format!("{name} tripped on {cause} at {time} (record {seq}), by the command");
+        self.print_line(out, BOLD_RED, &printable(&title))?;
+        self.print_line(out, BOLD, &format!("  {}", printable(&commands::sentence(&command))))
+    }
+
+    pub fn print(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
+        if let Some(bursts) = &mut self.bursts {
+            let (folds, is_shown) = (bursts.before(record), bursts.shows(record));
+            folds.iter().try_for_each(|fold| self.print_fold(out, fold))?;
+            if !is_shown {
+                return Ok(());
+            }
+        }
+        let (level, command) = (record.level(), record.command());
+        let style = match (level, record.kind.as_str(), &command) {
+            (Some(Level::Critical), ..) => BOLD_RED,
+            (Some(Level::Warning), ..) | (_, "gap", _) => YELLOW,
+            (_, "response", _) => BOLD,
+            (_, "command", Some(command)) if command.health_check => FAINT,
+            (_, "command", Some(command)) if command.has_failed() => RED,
+            (_, "daemon" | "sandbox", _) => FAINT,
+            (_, "exec" | "open", _) if self.bursts.is_some() => FAINT,
+            _ => PLAIN,
+        };
+        let kind = level
+            .map_or_else(|| printable(&record.kind), |level| level.name().to_uppercase().into());
+        let (time, seq, sandbox) = (record.time, Some(record.seq), name_of(record));
+        let row = Row { time, seq, sandbox, kind: &kind, text: &record.summary(), style };
+        self.print_row(out, row)?;
+        match command.filter(|_| level > Some(Level::Info)) {
+            Some(blamed) => {
+                let text = commands::sentence(&blamed);
+                self.print_row(out, Row { seq: None, kind: "  by", text: &printable(&text), ..row })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Tells of all that has been folded so far.
+    pub fn print_folds(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let folds = self.bursts.as_mut().map(Bursts::take_folds).unwrap_or_default();
+        folds.iter().try_for_each(|fold| self.print_fold(out, fold))
+    }
+
+    fn print_fold(&mut self, out: &mut impl Write, fold: &Fold) -> io::Result<()> {
+        let Fold { time, sandbox, kind, .. } = fold;
+        let row =
+            Row { time: *time, seq: None, sandbox, kind, text: &fold.summary(), style: FAINT };
+        self.print_row(out, row)
+    }
+
+    fn print_row(&mut self, out: &mut impl Write, row: Row<'_>) -> io::Result<()> {
+        let Row { kind, text, .. } = row;
+        let time = row.time.to_zoned_datetime(self.zone.clone());
+        if self.day.replace(time.date()) != Some(time.date()) {
+            writeln!(out, "{}", time.strftime("-- %A %Y-%m-%d, %Z --"))?;
+        }
+        let name = printable(row.sandbox);
+        let name = abridged(&name, 32);
+        self.width = self.width.max(name.chars().count());
+        let (clock, width) = (time.strftime("%H:%M:%S%.3f"), self.width);
+        let seq = row.seq.map(|seq| seq.to_string()).unwrap_or_default();
+        self.print_line(
+            out,
+            row.style,
+            &format!("{clock} {seq:>6}  {name:width$}  {kind:8}  {text}"),
+        )
+    }
+
+    fn print_line(&self, out: &mut impl Write, style: &str, line: &str) -> io::Result<()> {
+        if self.coloured && style != PLAIN {
+            writeln!(out, "\x1b[{style}m{line}\x1b[0m")
+        } else {
+            writeln!(out, "{line}")
+        }
+    }
+}
+
+fn name_of(record: &Record) -> &str {
+    record.sandbox.as_ref().map_or("-", |sandbox| &sandbox.name)
+}

@@ -1,0 +1,51 @@
+//! Cuts down alerts and commands, so that no sandbox can keep one out of the log by its length.
+
+use sidecar_core::model::text::abridged;
+use sidecar_core::model::{AlertRecord, Body, Entry};
+
+use crate::output::commands;
+
+/// The most characters of one text in a record that would not fit a line, and the most items of a list.
+/// A character takes up to six bytes there.
+const MAX_CHARS: usize = 1024;
+const MAX_ITEMS: usize = 16;
+/// The same for a command whose sandbox has spent its budget.
+const MAX_CHARS_OVER_BUDGET: usize = 512;
+const MAX_ITEMS_OVER_BUDGET: usize = 10;
+
+/// Makes `entry` fit a line, and says whether it is of a kind that can be made to.
+pub fn to_fit_line(entry: &mut Entry) -> bool {
+    match &mut entry.body {
+        Body::Alert(record) => alert(record),
+        Body::Command(command) => commands::shorten(command, MAX_ITEMS, MAX_CHARS),
+        _ => return false,
+    }
+    true
+}
+
+/// Shortens a command, so that a few large ones do not use up what is held for all. Says whether `entry` is one.
+pub fn to_save_budget(entry: &mut Entry) -> bool {
+    let Body::Command(command) = &mut entry.body else { return false };
+    commands::shorten(command, MAX_ITEMS_OVER_BUDGET, MAX_CHARS_OVER_BUDGET);
+    true
+}
+
+fn alert(alert: &mut AlertRecord) {
+    let cut = |text: &mut String| *text = abridged(text, MAX_CHARS).into_owned();
+    let evidence = &mut alert.evidence;
+    cut(&mut alert.message);
+    evidence.paths.truncate(MAX_ITEMS);
+    evidence.paths.iter_mut().chain(&mut evidence.folder).for_each(cut);
+    if let Some(process) = &mut evidence.process {
+        process.argv.truncate(MAX_ITEMS);
+        process.argv.iter_mut().chain([&mut process.exe]).for_each(cut);
+        process.argv_shortened = true;
+    }
+    if let Some(file) = evidence.file.as_mut().filter(|file| file.path.len() > MAX_CHARS) {
+        file.path.truncate(file.path.floor_char_boundary(MAX_CHARS));
+        file.shortened = true;
+    }
+    if let Some(command) = &mut alert.command {
+        commands::shorten(command, MAX_ITEMS, MAX_CHARS);
+    }
+}
