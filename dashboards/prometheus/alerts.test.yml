@@ -50,6 +50,38 @@ tests:
               runbook: docs/guides/runbooks.md#sidecarsandboxkilled
       - { alertname: SidecarSandboxKilled, eval_time: 13m, exp_alerts: [] }
 
+  - name: a loop's warning and its trip fire as one, until ten minutes after the last
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_loop_alerts_total{instance="a", profile="coder", level="warning"}', values: 0 0 1x15 }
+      - { series: 'sidecar_loop_alerts_total{instance="a", profile="coder", level="critical"}', values: 0 0 0 0 1x13 }
+    alert_rule_test:
+      - { alertname: SidecarAgentLooping, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarAgentLooping
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, profile: coder }
+            exp_annotations:
+              summary: An agent of the profile coder repeats commands with no progress on a.
+              runbook: docs/guides/runbooks.md#sidecaragentlooping
+      - { alertname: SidecarAgentLooping, eval_time: 15m, exp_alerts: [] }
+
+  - name: an ended command fires for ten minutes, and a dry run's does not
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_responses_total{instance="a", profile="coder", action="end_command", outcome="done"}', values: 0 0 1x15 }
+      - { series: 'sidecar_responses_total{instance="a", profile="coder", action="end_command", outcome="dry_run"}', values: 0+1x15 }
+    alert_rule_test:
+      - { alertname: SidecarCommandEnded, eval_time: 1m, exp_alerts: [] }
+      - alertname: SidecarCommandEnded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, profile: coder, action: end_command, outcome: done }
+            exp_annotations:
+              summary: A command was ended in a sandbox of the profile coder on a.
+              runbook: docs/guides/runbooks.md#sidecarcommandended
+      - { alertname: SidecarCommandEnded, eval_time: 13m, exp_alerts: [] }
+
   - name: a pause that is under way is no failure, and one that does not take is
     interval: 1m
     input_series:

@@ -18,6 +18,20 @@ groups:
           summary: 'A sandbox of the profile {{ $labels.profile }} was killed on {{ $labels.instance }}.'
           runbook: docs/guides/runbooks.md#sidecarsandboxkilled
 
+      - alert: SidecarAgentLooping
+        expr: sum without (level) (increase(sidecar_loop_alerts_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'An agent of the profile {{ $labels.profile }} repeats commands with no progress on {{ $labels.instance }}.'
+          runbook: docs/guides/runbooks.md#sidecaragentlooping
+
+      - alert: SidecarCommandEnded
+        expr: increase(sidecar_responses_total{action="end_command", outcome="done"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A command was ended in a sandbox of the profile {{ $labels.profile }} on {{ $labels.instance }}.'
+          runbook: docs/guides/runbooks.md#sidecarcommandended
+
       - alert: SidecarContainmentFailing
         expr: sidecar_sandboxes{state="running", breaker="open"} > 0
         for: 1m

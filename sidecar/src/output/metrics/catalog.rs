@@ -64,8 +64,13 @@ metrics! {
     COVERAGE: Gauge "covered_sandboxes" [profile, kind, coverage] "Sandboxes, by what a denial does to each kind of act.";
     ALERTS: Counter "alerts_total" [profile, level] "Alerts raised. Repeats that were folded into one alert count once.";
     CAUSES: Counter "alerts_by_cause_total" [profile, level, cause] "Alerts raised, by the rule, limit or signal behind them.";
-    RESPONSES: Counter "responses_total" [profile, action, outcome] "Pauses, resumes and kills, by how they ended.";
+    RESPONSES: Counter "responses_total" [profile, action, outcome] "Pauses, resumes, kills and endings of a command, by how they ended.";
     CONTAINMENT: Histogram "containment_duration_seconds" [profile] "Time from the cause of a trip to the checked pause or kill.";
+
+    COMMANDS: Counter "commands_total" [profile, outcome] "Commands that have ended, by how.";
+    COMMAND_DURATION: Histogram "command_duration_seconds" [profile] "Time from a command's start to its end.";
+    COMMAND_FILES: Counter "command_files_total" [profile, change] "Files and folders that those commands created, changed and deleted.";
+    LOOP_ALERTS: Counter "loop_alerts_total" [profile, level] "Alerts on commands that were repeated with no progress.";
 
     BASELINE_WARM: Gauge "baseline_warm" [profile, image] "1 once the baseline's rates raise alerts.";
     BASELINE_LEARNED: Gauge "baseline_learned_seconds" [profile, image] "Active time that the baseline has learned from.";
@@ -86,6 +91,8 @@ metrics! {
     SANDBOX_SCORE: Gauge "sandbox_signal_score" [signal] "A signal's Z-score in the last second that was judged against a warm baseline.";
     SANDBOX_ALERTS: Counter "sandbox_alerts_total" [level] "Alerts raised.";
     SANDBOX_LAST_ALERT: Gauge "sandbox_last_alert_timestamp_seconds" [level, cause] "When the last alert of each level was raised.";
+    SANDBOX_COMMANDS: Counter "sandbox_commands_total" [outcome] "Commands that have ended, by how.";
+    SANDBOX_LOOP: Gauge "sandbox_loop_rounds" [failing] "While the sandbox repeats commands with no progress, how often it has.";
 
     BUILD: Gauge "build_info" [version, tier] "Always 1, with the daemon's version and the tier of its probes.";
     READY: Gauge "ready" [] "1 if a sandbox started now is watched from its first instruction.";

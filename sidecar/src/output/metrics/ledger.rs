@@ -9,12 +9,13 @@ use sidecar_core::model::{
     SandboxRecord, SandboxRef, Signal,
 };
 
+use super::commands::{ProfileCommands, SandboxCommands};
+use super::histogram::{CONTAINMENT_BOUNDS, Histogram};
+
 /// The most values that a label of these counts can take, over all reloads. Later ones are counted as [`OTHER`].
 pub const MAX_NAMES: usize = 256;
 /// No profile or rule can have this name.
 pub const OTHER: &str = "(other)";
-/// The upper bounds, in seconds, of the buckets of the time to contain.
-pub const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0];
 /// These start at zero, since Prometheus sees no increase in a counter's first sample.
 const USUAL_LOSSES: [&str; 6] = ["events", "opens", "flows", "network", "engine", "sandbox"];
 /// The signals that every host can count, which can therefore start at zero too.
@@ -51,7 +52,7 @@ pub struct Gaps {
     pub things: u64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct ProfileCounts {
     pub totals: Readings,
     pub started: u64,
@@ -60,14 +61,7 @@ pub struct ProfileCounts {
     pub alerts: BTreeMap<String, [u64; 3]>,
     pub responses: BTreeMap<(Action, Outcome), u64>,
     pub containment: Histogram,
-}
-
-#[derive(Clone, Default)]
-pub struct Histogram {
-    /// For each of [`BUCKETS`], how many observations were at or below that bound.
-    pub within: [u64; BUCKETS.len()],
-    pub count: u64,
-    pub sum: f64,
+    pub commands: ProfileCommands,
 }
 
 /// What the metrics remember of one sandbox.
@@ -81,6 +75,7 @@ pub struct Account {
     pub alerts: [u64; 3],
     /// The time and cause of the last alert, by level.
     pub last_alerts: [Option<(Timestamp, String)>; 3],
+    pub commands: SandboxCommands,
     /// Whether the last scrape had its series.
     pub is_listed: bool,
 }
@@ -138,7 +133,12 @@ impl Counts {
     pub fn profile(&mut self, name: &str) -> &mut ProfileCounts {
         bounded(&mut self.profiles, name, || ProfileCounts {
             totals: ALWAYS_COUNTED.iter().map(|&signal| (signal, 0.0)).collect(),
-            ..ProfileCounts::default()
+            started: 0,
+            ended: 0,
+            alerts: BTreeMap::new(),
+            responses: BTreeMap::new(),
+            containment: Histogram::new(CONTAINMENT_BOUNDS),
+            commands: ProfileCommands::default(),
         })
     }
 }
@@ -170,6 +170,13 @@ impl Ledger {
                 Phase::Started => self.start(sandbox),
                 Phase::Ended => self.end(sandbox, record, entry.time),
             },
+            (Body::Command(command), Some(sandbox)) if !command.health_check => {
+                let profile = &mut self.counts.profile(&sandbox.profile).commands;
+                match self.accounts.get_mut(&sandbox.id) {
+                    Some(account) => account.commands.count(profile, command),
+                    None => SandboxCommands::default().count(profile, command),
+                }
+            }
             (Body::Alert(alert), Some(sandbox)) => self.alert(sandbox, alert, entry.time),
             (Body::Response(response), Some(sandbox)) => self.respond(sandbox, response),
             (Body::Gap(gap), _) => {
@@ -189,7 +196,8 @@ impl Ledger {
         self.counts.profile(&sandbox.profile).started += 1;
         // A container that restarts between two scrapes has the same labels, so its series go on from where they were.
         let earlier = self.ended.remove(&sandbox.id).map(|ended| ended.account);
-        let account = Account { credited: Readings::default(), ..earlier.unwrap_or_default() };
+        let mut account = Account { credited: Readings::default(), ..earlier.unwrap_or_default() };
+        account.commands.restart();
         self.accounts.insert(sandbox.id.clone(), account);
     }
 
@@ -220,12 +228,7 @@ impl Ledger {
         let profile = self.counts.profile(&sandbox.profile);
         *profile.responses.entry((action, outcome)).or_default() += 1;
         if answers.is_some() && outcome == Outcome::Done && action != Action::Resume {
-            let Histogram { within, count, sum } = &mut profile.containment;
-            for (within, bound) in within.iter_mut().zip(BUCKETS) {
-                *within += u64::from(duration <= bound);
-            }
-            *count += 1;
-            *sum += duration;
+            profile.containment.observe(duration);
         }
     }
 }

@@ -3,6 +3,8 @@
 //! The daemon's thread counts records and, when a scrape waits, copies out a snapshot. Another thread makes the text.
 
 mod catalog;
+mod commands;
+mod histogram;
 mod ledger;
 mod listing;
 mod page;

@@ -7,7 +7,7 @@ use prometheus::proto::{self, MetricFamily, MetricType};
 use sidecar_core::model::text::{abridged, printable};
 
 use super::catalog::{Kind, Metric};
-use super::ledger::{BUCKETS, Histogram};
+use super::histogram::Histogram;
 
 /// The most characters in a label's value.
 const MAX_VALUE_LENGTH: usize = 200;
@@ -53,14 +53,14 @@ impl Page {
     }
 
     pub fn put_histogram(&mut self, metric: &Metric, labels: &[&str], counts: &Histogram) {
-        let bucket = |(bound, within)| {
+        let bucket = |&(bound, within)| {
             let mut bucket = proto::Bucket::default();
             bucket.set_upper_bound(bound);
             bucket.set_cumulative_count(within);
             bucket
         };
         let mut histogram = proto::Histogram::default();
-        histogram.set_bucket(BUCKETS.into_iter().zip(counts.within).map(bucket).collect());
+        histogram.set_bucket(counts.buckets.iter().map(bucket).collect());
         histogram.set_sample_count(counts.count);
         histogram.set_sample_sum(counts.sum);
         self.series(metric, labels).set_histogram(histogram);

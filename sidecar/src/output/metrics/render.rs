@@ -11,10 +11,13 @@ use super::listing::{Census, Listed, Listing};
 use super::page::Page;
 use super::{OutputHealth, Snapshot, process};
 use crate::api::SinkStatus;
+use crate::output::commands::{CHANGES, CommandOutcome};
 use crate::output::journal::Stats;
 
 /// The `cause` of a breaker that a person opened. No rule can have this name.
 const BY_HAND: &str = "(by hand)";
+/// The `cause` of the loop detector's alerts.
+const LOOP: &str = "loop";
 
 impl Snapshot {
     /// The text of the scrape. With many sandboxes this takes a while, so it is not for the daemon's thread.
@@ -134,6 +137,7 @@ fn put_sink(page: &mut Page, sink: &SinkStatus) {
 pub fn put_sandboxes(page: &mut Page, counts: &Counts, listing: &Listing) {
     for (name, counts) in &counts.profiles {
         put_counts(page, name, counts);
+        put_commands(page, name, counts);
         put_census(page, name, listing.profiles.get(name).unwrap_or(&Census::default()));
     }
     listing.listed.iter().for_each(|listed| put_sandbox(page, listed));
@@ -159,6 +163,22 @@ fn put_counts(page: &mut Page, profile: &str, counts: &ProfileCounts) {
             let count = counts.responses.get(&(action, outcome)).copied().unwrap_or(0);
             page.put(&RESPONSES, &[profile, action.name(), outcome.name()], count as f64);
         }
+    }
+}
+
+fn put_commands(page: &mut Page, profile: &str, counts: &ProfileCounts) {
+    let commands = &counts.commands;
+    for (outcome, count) in CommandOutcome::ALL.iter().zip(commands.outcomes) {
+        page.put(&COMMANDS, &[profile, outcome.name()], count as f64);
+    }
+    page.put_histogram(&COMMAND_DURATION, &[profile], &commands.durations);
+    for (change, count) in CHANGES.iter().zip(commands.files) {
+        page.put(&COMMAND_FILES, &[profile, change], count as f64);
+    }
+    // Unlike the series by cause, these start at zero, so that a rule sees the first alert as an increase.
+    let alerts = counts.alerts.get(LOOP).copied().unwrap_or_default();
+    for level in [Level::Warning, Level::Critical] {
+        page.put(&LOOP_ALERTS, &[profile, level.name()], alerts[level as usize] as f64);
     }
 }
 
@@ -195,6 +215,12 @@ impl Own<'_> {
                 self.put(&SANDBOX_LAST_ALERT, &[level.name(), cause], seconds(*time));
             }
         }
+        // Not every kind of sandbox shows its commands, and such a one must not read as idle.
+        if account.commands.outcomes.iter().any(|&count| count > 0) {
+            for (outcome, count) in CommandOutcome::ALL.iter().zip(account.commands.outcomes) {
+                self.put(&SANDBOX_COMMANDS, &[outcome.name()], count as f64);
+            }
+        }
     }
 
     fn put_status(&mut self, status: &SandboxStatus) {
@@ -207,6 +233,9 @@ impl Own<'_> {
         }
         if let Some(baseline) = &status.baseline {
             self.put(&SANDBOX_WARM, &[&baseline.image], f64::from(baseline.warm));
+        }
+        if let Some(repeating) = &status.repeating {
+            self.put(&SANDBOX_LOOP, &[&repeating.failing.to_string()], f64::from(repeating.rounds));
         }
         for (&signal, reading) in &status.signals {
             self.put(&SANDBOX_SIGNAL, &[signal.name()], reading.value);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use sidecar_core::config::{Config, Selection};
 use sidecar_core::model::{
-    Arrival, Body, CgroupId, Description, Enforcement, EngineKind, Entry, Event, GapRecord, Moment,
-    Observation, Sample, Signal, Subject, syscall::Syscall,
+    Arrival, Body, CgroupId, CommandRecord, Description, Enforcement, EngineKind, Entry, Event,
+    GapRecord, Moment, Observation, Sample, Signal, Subject, syscall::Syscall,
 };
 use sidecar_core::pipeline::{Baselines, Effect, Pipeline};
 use sidecar_core::policy::Rulebook;
@@ -235,6 +235,27 @@ fn a_signal_that_cannot_be_had_is_absent() {
     assert_eq!(scrape.opens_of(1), Some(0.0));
     for word in ["connects", "cpu", "memory_bytes", "tasks", "disk", "score"] {
         assert_eq!(scrape.0.keys().find(|series| series.contains(word)), None);
+    }
+}
+
+#[test]
+fn a_file_counts_once_though_the_commands_around_its_own_have_it_too() {
+    let mut rig = Rig::new();
+    rig.start([1]);
+    let sandbox = Some(Arc::new(rig.pipeline.glances().next().unwrap().sandbox.clone()));
+    for (number, parent, deleted, exit_code) in
+        [(3, Some(2), 5, Some(1)), (2, Some(1), 6, Some(0)), (1, None, 8, None)]
+    {
+        let mut command = CommandRecord { number, parent, exit_code, ..CommandRecord::default() };
+        command.files.counts.deleted = deleted;
+        let body = Body::Command(command.into());
+        rig.ledger.count(&Entry { time: rig.now, sandbox: sandbox.clone(), body });
+    }
+    let Scrape(scrape) = rig.scrape(1);
+    assert_eq!(scrape[r#"sidecar_command_files_total{profile="coder",change="deleted"}"#], 8.0);
+    for outcome in ["succeeded", "failed", "unknown"] {
+        let series = format!(r#"sidecar_commands_total{{profile="coder",outcome="{outcome}"}}"#);
+        assert_eq!(scrape[&series], 1.0);
     }
 }
 
