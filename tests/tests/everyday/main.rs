@@ -7,3 +7,4 @@ mod job_control;
 mod loops;
 mod programs;
 mod rig;
+mod story;

@@ -171,6 +171,12 @@ fn prometheus_answers_every_panel_with_data_from_a_real_run() {
         ["agent-steady", "agent-rogue"].map(|name| engine.container(name).start(&steady));
     prometheus.wait_for(r#"sidecar_sandbox_signal_score{sandbox="agent-rogue"}"#);
 
+    wait_until("a loop", || {
+        rogue.exec(&["workload", "read", "/absent"]).expect_code(2);
+        daemon.metrics().sum("sidecar_sandbox_loop_rounds", &[("failing", "true")]).is_some()
+    });
+    prometheus.wait_for(r#"sidecar_commands_total{outcome="failed"} >= 3"#);
+
     let acts = "workload create /tmp/note + read /etc/passwd + create /tmp/key + sleep 60";
     let detached = ["exec", "--detach", &rogue.id].into_iter().chain(acts.split(' '));
     engine.client().args(detached).run().success();

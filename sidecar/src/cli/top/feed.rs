@@ -9,7 +9,7 @@ use crossterm::event::{self, Event};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use sidecar_core::model::{Action, AlertRecord, Body, Level, Outcome, SandboxRef};
-use sidecar_core::pipeline::ResumeOptions;
+use sidecar_core::pipeline::{CommandChoice, ResumeOptions};
 use tokio::sync::mpsc::Sender;
 
 use crate::api::Status;
@@ -98,6 +98,7 @@ pub fn act(
     state_dir: &Path,
     action: Action,
     sandbox: SandboxRef,
+    command: Option<CommandChoice>,
     sender: &Sender<Update>,
 ) -> io::Result<()> {
     let folder = state_dir.to_owned();
@@ -105,7 +106,7 @@ pub fn act(
         action,
         sandbox: sandbox.id,
         reason: Some("asked for in sidecar top".into()),
-        options: ResumeOptions::default(),
+        options: ResumeOptions { command, ..ResumeOptions::default() },
     };
     let outcome = move || {
         let response = control::ask_to_act(&folder, request).map_err(|error| error.to_string())?;

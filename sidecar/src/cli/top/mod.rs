@@ -39,8 +39,8 @@ async fn run(state_dir: &Path, first: Status, colour: bool) -> anyhow::Result<Op
                 Some(Intent::Quit) => return Ok(None),
                 Some(Intent::Suspend) => terminal.suspend()?,
                 Some(Intent::Redraw) => terminal.enter()?,
-                Some(Intent::Act(Question { action, sandbox })) => {
-                    feed::act(state_dir, action, sandbox, &sender)?;
+                Some(Intent::Act(Question { action, sandbox, command })) => {
+                    feed::act(state_dir, action, sandbox, command, &sender)?;
                 }
             },
             signal = signals.next() => match signal {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use sidecar_core::breaker::Position;
 use sidecar_core::model::{Action, SandboxRef, Signal};
-use sidecar_core::pipeline::SandboxStatus;
+use sidecar_core::pipeline::{CommandChoice, SandboxStatus};
 
 use super::feed::{Alert, MAX_ALERTS, Update};
 use super::history::History;
@@ -17,6 +17,8 @@ use crate::api::Status;
 pub struct Question {
     pub action: Action,
     pub sandbox: SandboxRef,
+    /// For a resume: what becomes of the command that tripped it.
+    pub command: Option<CommandChoice>,
 }
 
 /// What an update asks the main loop to do.
@@ -148,7 +150,7 @@ impl State {
             if control || !matches!(key.code, Char('y' | 'Y')) {
                 return None;
             }
-            let Question { action, sandbox } = &question;
+            let Question { action, sandbox, .. } = &question;
             self.outcome = Some(Ok(format!("asking the daemon to {action} {}…", sandbox.name)));
             return Some(Intent::Act(question));
         }
@@ -166,8 +168,10 @@ impl State {
             PageDown | Char(' ') => self.move_by(page),
             Home | Char('g') => self.move_by(isize::MIN),
             End | Char('G') => self.move_by(isize::MAX),
-            Char('r') => self.ask(Action::Resume),
-            Char('p') => self.ask(Action::Pause),
+            Char('r') => self.ask(Action::Resume, None),
+            Char('e') => self.ask(Action::Resume, Some(CommandChoice::End)),
+            Char('c') => self.ask(Action::Resume, Some(CommandChoice::Continue)),
+            Char('p') => self.ask(Action::Pause, None),
             Esc | Enter | Left if self.inspecting => self.inspect(false),
             _ if self.inspecting => {}
             Enter => self.inspect(self.selected.is_some()),
@@ -199,15 +203,22 @@ impl State {
         self.signal = Signal::ALL[(self.signal as usize + steps) % Signal::COUNT];
     }
 
-    fn ask(&mut self, action: Action) {
-        let Some(SandboxStatus { sandbox, breaker, .. }) = &self.selected else { return };
+    fn ask(&mut self, action: Action, choice: Option<CommandChoice>) {
+        let Some(SandboxStatus { sandbox, breaker, command, .. }) = &self.selected else { return };
         let refusal = match (action, *breaker == Position::Open) {
             _ if self.selected_index().is_none() => "has ended",
             (Action::Resume, false) => "is not contained",
             (Action::Pause, true) => "is already contained",
+            _ if choice.is_some() && command.is_none() => {
+                "was not tripped by one command; r resumes it"
+            }
+            _ if choice.is_none() && command.as_ref().is_some_and(|it| it.destructive) => {
+                "was destroying files: e ends that command, c lets it go on"
+            }
             _ => {
                 self.user_has_selected = true;
-                self.question = Some(Question { action, sandbox: sandbox.clone() });
+                self.question =
+                    Some(Question { action, sandbox: sandbox.clone(), command: choice });
                 return;
             }
         };

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::prelude::{Buffer, Rect, Span};
 use serde_json::{Value, json};
+use sidecar_core::pipeline::CommandChoice;
 
 use super::feed::Update;
 use super::state::{Intent, State};
@@ -139,6 +140,20 @@ fn both_pages_show_the_tripped_command_then_the_loop_then_the_latest() {
             ["Tripped by: wipe a", "Loop: 12 rounds of `a`", "exit 3", "run a  changed 1 file"]
                 .map(|text| screen.find(text));
         assert!(places[0].is_some() && places.is_sorted(), "{screen}");
+    }
+}
+
+#[test]
+fn a_destructive_command_needs_a_choice_and_a_yes() {
+    let mut state = State::new(status(&[sandbox("wiper", "open")]), Instant::now());
+    assert_eq!(type_in(&mut state, "r"), []);
+    assert!(screen(&mut state, Instant::now()).contains("e ends that command, c lets it go on"));
+    assert_eq!(type_in(&mut state, "yencn"), []);
+    for (keys, choice) in [("ey", CommandChoice::End), ("cy", CommandChoice::Continue)] {
+        let [Intent::Act(question)] = &type_in(&mut state, keys)[..] else {
+            panic!("nothing was asked for")
+        };
+        assert_eq!(question.command, Some(choice));
     }
 }
 

@@ -58,7 +58,7 @@ sidecar_core::model::named! {
 impl Topic {
     /// Whether the topic is an action on a sandbox. Actions are sent at every level, and never held back.
     pub fn is_action(self) -> bool {
-        matches!(self, Self::Paused | Self::Resumed | Self::Killed)
+        matches!(self, Self::Paused | Self::Resumed | Self::Killed | Self::CommandEnded)
     }
 }
 

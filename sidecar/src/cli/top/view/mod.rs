@@ -13,6 +13,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::{Buffer, Layout, Line};
 use sidecar_core::breaker::Position;
 use sidecar_core::model::{self, Action};
+use sidecar_core::pipeline::CommandChoice;
 use text::{CRITICAL, FAINT, GOOD, PLAIN, STRONG, WARNING, clip, draw_lines, line, span};
 
 use super::state::{Question, State};
@@ -34,6 +35,8 @@ const LIST_KEYS: &[(&str, &str)] = &[
 ];
 const DETAILS_KEYS: &[(&str, &str)] =
     &[("q", "quit"), ("esc", "back"), ("r", "resume"), ("p", "pause"), ("↑↓", "scroll")];
+/// The keys that follow `r` where one command tripped the selected sandbox.
+const COMMAND_KEYS: &[(&str, &str)] = &[("e", "end command"), ("c", "continue")];
 
 pub fn draw(state: &mut State, now: Instant, screen: &mut Buffer) {
     let area = screen.area;
@@ -82,8 +85,13 @@ fn header(state: &State, now: Instant) -> Vec<Line<'static>> {
 }
 
 fn footer(state: &State, width: usize) -> Line<'static> {
-    if let Some(Question { action, sandbox }) = &state.question {
-        let verb = if *action == Action::Resume { "Resume " } else { "Pause " };
+    if let Some(Question { action, sandbox, command }) = &state.question {
+        let verb = match (action, command) {
+            (_, Some(CommandChoice::End)) => "End its command and resume ",
+            (_, Some(CommandChoice::Continue)) => "Let its command go on and resume ",
+            (Action::Resume, None) => "Resume ",
+            (_, None) => "Pause ",
+        };
         let start = line(WARNING, verb) + span(STRONG, &sandbox.name);
         let end = span(WARNING, "? y/n");
         return clip(start, width.saturating_sub(end.width())) + end;
@@ -91,7 +99,12 @@ fn footer(state: &State, width: usize) -> Line<'static> {
     match &state.outcome {
         Some(Ok(outcome)) => line(GOOD, outcome),
         Some(Err(why)) => line(CRITICAL, why),
-        None => key_hints(if state.inspecting { DETAILS_KEYS } else { LIST_KEYS }, width),
+        None => {
+            let keys = if state.inspecting { DETAILS_KEYS } else { LIST_KEYS };
+            let has_command = state.selected.as_ref().is_some_and(|one| one.command.is_some());
+            let (first, rest) = keys.split_at(3);
+            key_hints(&[first, if has_command { COMMAND_KEYS } else { &[] }, rest].concat(), width)
+        }
     }
 }
 
