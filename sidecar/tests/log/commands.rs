@@ -63,6 +63,29 @@ fn the_timeline_leads_with_the_trip_and_a_storm_takes_six_lines() {
 }
 
 #[test]
+fn a_simple_command_takes_one_line_and_only_the_last_opens_before_an_alert_are_shown() {
+    let log = Log::new("");
+    let process = json!({ "pid": 1, "exe": "/bin/sh", "argv": [] });
+    let open = |path| {
+        entry("a", json!({ "kind": "open", "process": process, "path": path, "resolved": true }))
+    };
+    let first = [exec("a", "x"), exec("a", "y"), entry("a", command(12, "cat x", &[], json!({})))];
+    log.write(
+        first
+            .into_iter()
+            .chain(paths(40, 2).into_iter().map(open))
+            .chain([alert("a", "warning", 1)]),
+    );
+
+    let shown = log.run(&["show"]).stdout;
+    let lines: Vec<_> = shown.lines().skip(1).collect();
+    let expected =
+        ["cat y", "#12 exit 1", "… 35 more", "/35", "/36", "/37", "/38", "/39", "WARNING"];
+    assert_eq!(lines.len(), expected.len(), "{shown}");
+    assert!(lines.iter().zip(expected).all(|(line, text)| line.contains(text)), "{shown}");
+}
+
+#[test]
 fn commands_outlast_an_exec_storm_and_an_ended_one_outlasts_a_storm_of_commands() {
     let log = Log::new("sandbox_budget = '128k'");
     let wipe = |number| entry("a", command(number, "rm", &paths(100, 60), json!({})));

@@ -17,7 +17,7 @@ const SHOWN: u64 = 5;
 const PAUSE: SignedDuration = SignedDuration::from_secs(2);
 /// The most bursts at a time. The records of any more are all shown.
 const MAX_BURSTS: usize = 1024;
-/// The most programs or hosts that are counted in a burst, and how many of those are named.
+/// The most programs, files or hosts that are counted in a burst, and how many of those are named.
 const MAX_COUNTED: usize = 64;
 const MAX_NAMED: usize = 3;
 
@@ -35,11 +35,23 @@ pub struct Fold {
     pub sandbox: String,
     pub kind: String,
     count: u64,
-    /// By program or host.
+    /// By program, file or host.
     counts: BTreeMap<String, u64>,
 }
 
 impl Fold {
+    /// An empty fold, for records like `record`.
+    pub fn new(record: &Record) -> Self {
+        let sandbox = record.sandbox.as_ref().map(|it| it.name.clone()).unwrap_or_default();
+        Self {
+            time: record.time,
+            sandbox,
+            kind: record.kind.clone(),
+            count: 0,
+            counts: BTreeMap::new(),
+        }
+    }
+
     /// A line on what was left out, which is safe to print.
     pub fn summary(&self) -> String {
         let mut counts: Vec<_> = self.counts.iter().collect();
@@ -52,11 +64,11 @@ impl Fold {
         format!("… {count} more ({}); --kind {} lists them", printable(&named), self.kind)
     }
 
-    fn add(&mut self, record: &Record) {
-        let program = record.text("path").map(base_name);
+    pub fn add(&mut self, record: &Record) {
+        let file = record.text("path").map(base_name);
         let host = record.text("domain").or(record.fields.get("address").and_then(Value::as_str));
-        let name = abridged(program.or(host).unwrap_or_default(), 60);
-        self.count += 1;
+        let name = abridged(file.or(host).unwrap_or_default(), 60);
+        (self.count, self.time) = (self.count + 1, record.time);
         if self.counts.len() < MAX_COUNTED || self.counts.contains_key(&*name) {
             *self.counts.entry(name.into()).or_default() += 1;
         }
@@ -100,11 +112,8 @@ impl Bursts {
         if self.0.len() >= MAX_BURSTS && !self.0.contains_key(&key) {
             return true;
         }
-        let Burst { length, fold } = self.0.entry(key).or_insert_with(|| {
-            let (sandbox, kind) = (sandbox.name.clone(), record.kind.clone());
-            let fold = Fold { time: record.time, sandbox, kind, count: 0, counts: BTreeMap::new() };
-            Burst { length: 0, fold }
-        });
+        let burst = || Burst { length: 0, fold: Fold::new(record) };
+        let Burst { length, fold } = self.0.entry(key).or_insert_with(burst);
         (*length, fold.time) = (*length + 1, record.time);
         if *length > SHOWN {
             fold.add(record);

@@ -2,6 +2,7 @@
 
 mod bursts;
 mod export;
+mod held;
 mod output;
 mod report;
 mod rotate_key;

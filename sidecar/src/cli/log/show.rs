@@ -98,9 +98,10 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
                 out.write_all(&inert(query.line()))?;
                 out.write_all(b"\n")?;
             } else {
-                timeline.print(&mut out, &record)?;
+                timeline.print(&mut out, record)?;
             }
         }
+        timeline.print_held(&mut out)?;
         if over || Instant::now() >= folds_due {
             timeline.print_folds(&mut out)?;
             folds_due = Instant::now() + FOLDS_EVERY;

@@ -9,6 +9,7 @@ use sidecar_core::model::Level;
 use sidecar_core::model::text::{abridged, printable};
 
 use super::bursts::{Bursts, Fold};
+use super::held::Held;
 use crate::cli::common::has_colour;
 use crate::output::commands;
 use crate::output::journal::read::Record;
@@ -26,7 +27,9 @@ pub struct Timeline {
     coloured: bool,
     /// The widest name so far.
     width: usize,
+    /// Unless every record is to be shown.
     bursts: Option<Bursts>,
+    held: Held,
 }
 
 /// The columns of one line. `kind` and `text` are safe to print.
@@ -43,7 +46,14 @@ struct Row<'a> {
 impl Timeline {
     pub fn new(folds_bursts: bool) -> Self {
         let (coloured, bursts) = (has_colour(&stdout()), folds_bursts.then(Bursts::default));
-        Self { zone: TimeZone::system(), day: None, coloured, width: 12, bursts }
+        Self {
+            zone: TimeZone::system(),
+            day: None,
+            coloured,
+            width: 12,
+            bursts,
+            held: Held::default(),
+        }
     }
 
     /// Says which command was behind the trip that the alert `record` began, if one was.
@@ -57,14 +67,32 @@ impl Timeline {
         self.print_line(out, BOLD, &format!("  {}", printable(&commands::sentence(&command))))
     }
 
-    pub fn print(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
-        if let Some(bursts) = &mut self.bursts {
-            let (folds, is_shown) = (bursts.before(record), bursts.shows(record));
-            folds.iter().try_for_each(|fold| self.print_fold(out, fold))?;
-            if !is_shown {
-                return Ok(());
-            }
+    pub fn print(&mut self, out: &mut impl Write, record: Record) -> io::Result<()> {
+        let Some(bursts) = &mut self.bursts else { return self.print_record(out, &record) };
+        let (folds, is_shown) = (bursts.before(&record), bursts.shows(&record));
+        if let Some(command) = record.command().filter(|_| record.kind == "command") {
+            self.held.drop_told_by(&command);
         }
+        if !folds.is_empty() || !self.held.continues_with(&record) {
+            self.print_held(out)?;
+        }
+        folds.iter().try_for_each(|fold| self.print_fold(out, fold))?;
+        match is_shown {
+            true if Held::takes(&record) => self.held.push(record),
+            true => self.print_record(out, &record)?,
+            false => {}
+        }
+        Ok(())
+    }
+
+    /// Prints the records that were held back, as no further one has come.
+    pub fn print_held(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let (fold, records) = self.held.take();
+        fold.iter().try_for_each(|fold| self.print_fold(out, fold))?;
+        records.iter().try_for_each(|record| self.print_record(out, record))
+    }
+
+    fn print_record(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
         let (level, command) = (record.level(), record.command());
         let style = match (level, record.kind.as_str(), &command) {
             (Some(Level::Critical), ..) => BOLD_RED,

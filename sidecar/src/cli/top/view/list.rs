@@ -186,10 +186,7 @@ fn cell(state: &State, one: &SandboxStatus, column: Column, width: usize) -> Lin
 
 /// A baseline's state, as its column has room for. The reason for a stall is shown below the list.
 fn brief_warmth(baseline: &BaselineStatus) -> String {
-    match baseline.stalled {
-        Some(_) if !baseline.warm => "stalled".into(),
-        _ => BaselineStatus { stalled: None, full: Vec::new(), ..baseline.clone() }.warmth(),
-    }
+    BaselineStatus { stalled: None, full: Vec::new(), ..baseline.clone() }.warmth()
 }
 
 fn current_value(one: &SandboxStatus, signal: Signal) -> Line<'static> {

@@ -19,7 +19,7 @@ const MAX_PATHS: usize = 100;
 /// One command, or its repeats.
 pub struct CommandCells {
     pub line: String,
-    /// Where it ran, and what it started.
+    /// Where it ran, if not where the one before did, and what it started.
     pub note: String,
     /// Such as `×20, failed each time`.
     pub repeats: String,
@@ -53,13 +53,16 @@ pub fn table(incident: &Incident) -> Table<CommandCells> {
         let is_later = *time > incident.zero() && !is_blamed;
         (folded(&text, &BTreeSet::new()), command.running, command.ended_for.clone(), is_later)
     };
-    let mut items = Vec::new();
+    let (mut items, mut folder) = (Vec::new(), None);
     for places in repeats::group(&runs.iter().map(key).collect::<Vec<_>>()) {
         let group: Vec<_> = places.iter().map(|&place| &runs[place]).collect();
         let [.., last] = group[..] else { continue };
         let marked = group.iter().any(|run| run.is_blamed);
         let commands: Vec<_> = group.iter().map(|run| &run.command).collect();
-        items.push(Item { time: last.time, cells: cells(&last.command, &commands), marked });
+        let cwd = last.command.cwd.as_deref();
+        let has_moved = !marked && std::mem::replace(&mut folder, cwd) != cwd;
+        let cells = cells(&last.command, &commands, cwd.filter(|_| marked || has_moved));
+        items.push(Item { time: last.time, cells, marked });
     }
     items.sort_by_key(|item| item.time);
     let mut table = Table::new(incident, &incident.commands, items);
@@ -85,7 +88,7 @@ fn runs(incident: &Incident) -> Vec<Run> {
     runs
 }
 
-fn cells(last: &CommandRecord, all: &[&CommandRecord]) -> CommandCells {
+fn cells(last: &CommandRecord, all: &[&CommandRecord], cwd: Option<&str>) -> CommandCells {
     let sum =
         |figure: fn(&CommandRecord) -> u64| all.iter().map(|it| figure(it) as f64).sum::<f64>();
     let repeats = match (number(all.len() as f64), sum(|it| it.has_failed().into())) {
@@ -97,7 +100,7 @@ fn cells(last: &CommandRecord, all: &[&CommandRecord]) -> CommandCells {
     let (execs, connects) = (sum(|it| it.execs), sum(|it| it.connects));
     let notes = [
         last.ended_for.as_ref().map(|cause| format!("ended for {}", abridged(cause, 80))),
-        last.cwd.as_ref().map(|cwd| format!("in {}", abridged(cwd, 200))),
+        cwd.map(|cwd| format!("in {}", abridged(cwd, 200))),
         (execs > 2.0 * all.len() as f64).then(|| format!("{} execs", number(execs))),
         (connects > 0.0).then(|| format!("connects: {}", number(connects))),
     ];
