@@ -1,10 +1,13 @@
 //! `sidecar log`.
 
+mod bursts;
 mod export;
+mod held;
 mod output;
 mod report;
 mod rotate_key;
 mod show;
+mod timeline;
 mod verify;
 mod when;
 
