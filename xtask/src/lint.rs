@@ -61,20 +61,29 @@ fn component(verb: &str, name: &str) -> Result<()> {
 
 fn python(files: &[PathBuf]) -> Result<()> {
     let (programs, tests) = (setup::python::programs()?, paths::workspace().join("tests"));
+    let recipes = paths::workspace().join("examples/frameworks");
     let ruff = |verb: &[&str]| {
-        run(Command::new(programs.join("ruff")).args(verb).arg("--no-cache").arg(&tests))
+        run(Command::new(programs.join("ruff")).args(verb).args(["--no-cache", "--config"]).args([
+            &tests.join("ruff.toml"),
+            &tests,
+            &recipes,
+        ]))
     };
     ruff(&["format", "--check"])?;
     ruff(&["check"])?;
+    let mypy = || {
+        let mut mypy = Command::new(programs.join("mypy"));
+        mypy.args(["--strict", "--cache-dir"]).arg(paths::target().join("mypy"));
+        mypy
+    };
+    let drivers = tests.join("tests/frameworks/drivers");
+    // The frameworks leave some of their own functions without types.
+    run(mypy()
+        .args(["--follow-untyped-imports", "--allow-untyped-calls", "--python-executable"])
+        .args([&setup::python::frameworks()?.join("bin/python3"), &recipes, &drivers]))?;
     // One at a time, since scripts in different folders may share a name.
-    let mut scripts =
-        files.iter().filter(|file| file.starts_with(&tests) && has_extension(file, "py"));
-    scripts.try_for_each(|script| {
-        run(Command::new(programs.join("mypy"))
-            .args(["--strict", "--cache-dir"])
-            .arg(paths::target().join("mypy"))
-            .arg(script))
-    })
+    let scripts = files.iter().filter(|file| file.starts_with(&tests) && has_extension(file, "py"));
+    scripts.filter(|file| !file.starts_with(&drivers)).try_for_each(|file| run(mypy().arg(file)))
 }
 
 fn go(package: &Path) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::model::Description;
 pub struct Match {
     /// Sandboxes' names.
     pub names: Vec<NameGlob>,
+    /// Names that are left out, whatever else matches.
+    pub except_names: Vec<NameGlob>,
     /// Image names.
     pub images: Vec<ImageGlob>,
     /// Labels.
@@ -38,6 +40,7 @@ impl Match {
     /// Whether `sandbox` matches, ignoring `images`.
     pub(super) fn holds_for_some_image(&self, sandbox: &Description) -> bool {
         !self.verdicts_without_images(sandbox).contains(&Some(false))
+            && verdict(&self.except_names, sandbox) != Some(true)
     }
 
     /// Whether any one glob matches `sandbox`.
@@ -73,6 +76,7 @@ impl Match {
             || self.names.iter().any(|name| name.0.text == "*")
             || (!other.names.is_empty() && other.names.iter().all(takes_name));
         names
+            && self.except_names.iter().all(|name| other.except_names.contains(name))
             && covers(&self.images, &other.images)
             && covers(&self.labels, &other.labels)
             && covers(&self.cgroups, &other.cgroups)

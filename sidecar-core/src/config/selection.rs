@@ -29,6 +29,11 @@ impl Selection {
         !self.all && self.globs.is_empty()
     }
 
+    /// The known frameworks' profiles, which apply only where neither a flag nor the config says what to watch.
+    pub fn frameworks(&self, config: &Config) -> &'static [Arc<Profile>] {
+        if self.is_empty() && config.profiles.is_empty() { &FRAMEWORKS } else { &[] }
+    }
+
     /// The profile under which `sandbox` is watched, or `None` if it is left alone.
     pub fn profile_for(&self, config: &Config, sandbox: &Description) -> Option<Arc<Profile>> {
         let first_match = |profiles| first_match(profiles, sandbox);

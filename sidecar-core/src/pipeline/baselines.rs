@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::brake::Brake;
 use super::progress::LearningProgress;
-use crate::config::Profile;
+use crate::config::{BaselineScope, Profile};
 use crate::detect::learned::{Baseline, BaselineKey, Training};
 use crate::model::{Description, RuntimeProperties};
 
@@ -45,8 +45,18 @@ impl Baselines {
         if self.0.len() >= MAX_BASELINES && !self.0.contains_key(&key) {
             key = BaselineKey::of(&profile.name, "", &profile.baseline);
         }
+        if profile.baseline.by == BaselineScope::Profile && !self.0.contains_key(&key) {
+            *self.get_mut(&key) = self.merged(&profile.name);
+        }
         self.get_mut(&key).apply_settings(&profile.baseline);
         key
+    }
+
+    /// All that the baselines of `profile` have learned, in one.
+    fn merged(&self, profile: &str) -> Baseline {
+        let mut merged = Baseline::default();
+        self.iter().filter(|(key, _)| key.profile == profile).for_each(|(_, it)| merged.merge(it));
+        merged
     }
 
     pub(super) fn entry(&mut self, key: &BaselineKey) -> &mut BaselineEntry {

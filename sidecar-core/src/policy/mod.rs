@@ -14,7 +14,7 @@ pub use evaluator::{CredentialReader, Evaluator, place, reversed};
 use sidecar_common::automaton::Arena;
 use sidecar_common::policy::Policy;
 
-use crate::config::{Config, ConfigError, Profile, Selection};
+use crate::config::{Config, ConfigError, Profile, Rule, Selection};
 use crate::model::{Description, OnCritical};
 
 /// A config, the sandboxes that it is applied to, and its rules in the kernel's form.
@@ -23,7 +23,9 @@ pub struct Rulebook {
     pub config: Config,
     /// Which sandboxes are watched.
     pub selection: Selection,
-    /// One for each of the config's profiles, then the one that the built-in profiles share.
+    /// The config's profiles, one that stands for all with just the default rules, and the frameworks' that have others.
+    profiles: Vec<Arc<Profile>>,
+    /// One for each of those.
     policies: Vec<Policy>,
     arena: Box<Arena>,
     cells_used: usize,
@@ -33,10 +35,14 @@ impl Rulebook {
     /// Compiles the config's rules.
     pub fn new(config: Config, selection: Selection) -> Result<Self, ConfigError> {
         let mut compiler = compile::Compiler::default();
-        let built_in = Profile::built_in("default", OnCritical::Pause);
+        let mut profiles = vec![Arc::new(Profile::built_in("default", OnCritical::Pause))];
+        let frameworks = selection.frameworks(&config).iter();
+        profiles.extend(frameworks.filter(|it| it.rules != Rule::defaults()).cloned());
+        let built_in = profiles.len();
+        profiles.extend(config.profiles.iter().cloned());
         let mut policies = Vec::new();
         // Compile the built-in rules first, so that a full table is always blamed on a user's rule.
-        for profile in [&built_in].into_iter().chain(config.profiles.iter().map(Arc::as_ref)) {
+        for profile in &profiles {
             policies.push(*compiler.policy(profile).map_err(|refusal| {
                 match profile.rules.get(refusal.rule) {
                     Some(rule) => config.rule_error(rule, refusal.what, refusal.fix),
@@ -49,17 +55,17 @@ impl Rulebook {
                 }
             })?);
         }
-        policies.rotate_left(1);
+        policies.rotate_left(built_in);
+        profiles.rotate_left(built_in);
         let mut arena: Box<Arena> = bytemuck::zeroed_box();
         arena[..compiler.cells.len()].copy_from_slice(&compiler.cells);
-        Ok(Self { config, selection, policies, arena, cells_used: compiler.cells.len() })
+        Ok(Self { config, selection, profiles, policies, arena, cells_used: compiler.cells.len() })
     }
 
     /// For each policy, the names of its rules in the order of their bits.
     pub fn rule_names(&self) -> Vec<Vec<String>> {
-        let built_in = Profile::built_in("default", OnCritical::Pause);
-        let profiles = self.config.profiles.iter().map(Arc::as_ref).chain([&built_in]);
-        profiles
+        self.profiles
+            .iter()
             .map(|profile| profile.rules.iter().map(|rule| rule.name.clone()).collect())
             .collect()
     }
@@ -71,8 +77,7 @@ impl Rulebook {
 
     /// The index of `profile`'s policy in [`Self::policies`].
     pub fn index_of(&self, profile: &Arc<Profile>) -> usize {
-        self.config
-            .profiles
+        self.profiles
             .iter()
             .position(|own| Arc::ptr_eq(own, profile))
             .unwrap_or(self.config.profiles.len())

@@ -22,7 +22,7 @@ use crate::shell::{announce, path_with, which};
 pub fn test_components() -> Result<OsString> {
     apt::install(needs::TESTS)?;
     apt::install(needs::DOCKER_CLIENT)?;
-    let mut folders = vec![python::programs()?, later_runsc()?];
+    let mut folders = vec![python::programs()?, python::frameworks()?, later_runsc()?];
     for need in needs::CONDA {
         let name = need.alias.unwrap_or(need.program);
         match which(name).is_none().then(|| from_conda(need)).transpose() {

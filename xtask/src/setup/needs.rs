@@ -119,6 +119,9 @@ pub const PYPI: &[&str] = &[
     "wasmtime==51.0.0",
 ];
 
+/// The pinned list of the agent frameworks that the recipes are run against. Its first lines say how to make it.
+pub const FRAMEWORKS: &str = "tests/tests/frameworks/packages/requirements.txt";
+
 /// For the guests.
 pub const GUESTS: &[Debian] = &[
     debian("binutils", "strip"),

@@ -1,21 +1,44 @@
-//! Packages from PyPI, in a virtual environment of xtask's own.
+//! Packages from PyPI, in virtual environments of xtask's own.
 
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::{apt, needs};
-use crate::paths::cached;
+use crate::paths::{cached, workspace};
 use crate::shell::{announce, run};
 
 /// Makes the environment if need be, and returns the folder of its programs.
 pub fn programs() -> Result<PathBuf> {
-    // Another list of packages gets another environment.
-    let mut list = DefaultHasher::new();
-    needs::PYPI.hash(&mut list);
-    Ok(cached(&format!("python-{:08x}", list.finish() as u32), "bin/python3", install)?.join("bin"))
+    Ok(cached(&name_for("python", needs::PYPI), "bin/python3", install)?.join("bin"))
+}
+
+/// Makes the agent frameworks' environment if need be, and returns its folder. Tests find it by `frameworks-python`.
+pub fn frameworks() -> Result<PathBuf> {
+    let list = workspace().join(needs::FRAMEWORKS);
+    cached(&name_for("frameworks", fs::read(&list)?), "frameworks-python", |folder| {
+        let uv = programs()?.join("uv");
+        announce("Installing", "the agent frameworks from PyPI");
+        // The tests' containers mount /usr, and so have this Python too.
+        run(Command::new(&uv).args(["venv", "--quiet", "--python=/usr/bin/python3"]).arg(folder))?;
+        run(Command::new(&uv)
+            .args(["pip", "install", "--quiet", "--no-deps", "--compile-bytecode", "--python"])
+            .arg(folder)
+            .arg("--requirements")
+            .arg(&list))?;
+        Ok(symlink("bin/python3", folder.join("frameworks-python"))?)
+    })
+}
+
+/// Another list of packages gets another environment.
+fn name_for(kind: &str, packages: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    packages.hash(&mut hasher);
+    format!("{kind}-{:08x}", hasher.finish() as u32)
 }
 
 fn install(folder: &Path) -> Result<()> {

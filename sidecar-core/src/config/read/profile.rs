@@ -30,7 +30,7 @@ pub const PROFILE: Section = Section {
 };
 pub const MATCH: Section = Section {
     header: "match = { … }",
-    keys: &["names", "images", "labels", "cgroups", "namespaces"],
+    keys: &["names", "except_names", "images", "labels", "cgroups", "namespaces"],
 };
 pub fn profile(value: Value<'_>) -> Result<Profile> {
     let table = value.table(&PROFILE)?;
@@ -79,6 +79,7 @@ fn matching(value: Value<'_>) -> Result<Match> {
     let table = value.table(&MATCH)?;
     Ok(Match {
         names: table.read("names", globs)?.unwrap_or_default(),
+        except_names: table.read("except_names", globs)?.unwrap_or_default(),
         images: table.read("images", globs)?.unwrap_or_default(),
         labels: table.read("labels", labels)?.unwrap_or_default(),
         namespaces: table.read("namespaces", globs)?.unwrap_or_default(),

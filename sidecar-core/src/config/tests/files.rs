@@ -87,7 +87,20 @@ fn each_frameworks_recipe_matches_what_is_observed_with_no_config() {
     let recipes: Vec<_> = blocks.flat_map(|config| config.profiles).collect();
     for known in config(include_str!("../frameworks.toml")).profiles {
         let recipe = recipes.iter().find(|recipe| recipe.name == known.name).expect(&known.name);
-        assert_eq!(recipe.matching, known.matching);
+        assert_eq!((&recipe.matching, &recipe.baseline), (&known.matching, &known.baseline));
+    }
+}
+
+#[test]
+fn the_frameworks_guide_shows_the_very_files_that_are_run() {
+    let page = project_file("docs/guides/frameworks.md");
+    for name in ["mini-swe-agent", "autogen", "llm-sandbox", "swe-rex"] {
+        let recipe = project_file(&format!("examples/frameworks/{name}.toml"));
+        let code =
+            project_file(&format!("examples/frameworks/guarded_{}.py", name.replace('-', "_")));
+        let (_imports, code) = code.split_once("\n\n\n").unwrap();
+        assert!(page.contains(&format!("```toml\n{recipe}```")), "{name}'s config is stale");
+        assert!(page.contains(&format!("```python\n{code}```")), "{name}'s code is stale");
     }
 }
 

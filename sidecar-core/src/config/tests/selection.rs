@@ -105,6 +105,7 @@ fn with_nothing_given_labels_are_guarded_and_frameworks_observed() {
         (labelled("openhands"), "openhands-guarded", OnCritical::Pause),
         (container("openhands-runtime-1", "i", &[]), "openhands", OnCritical::None),
         (container("autogen-code-exec-1", "i", &[]), "autogen", OnCritical::None),
+        (container("minisweagent-0c1e5a52", "i", &[]), "mini-swe-agent", OnCritical::None),
         (
             container("python3.11-0c1e5a52-77aa-4b0e-9c3d-0123456789ab", "i", &[]),
             "swe-rex",
@@ -116,12 +117,24 @@ fn with_nothing_given_labels_are_guarded_and_frameworks_observed() {
     ];
     for (sandbox, name, on_critical) in cases {
         let profile = selection.profile_for(&config, &sandbox).unwrap();
-        assert_eq!(
-            (&*profile.name, profile.on_critical, &profile.rules[..]),
-            (name, on_critical, Rule::defaults())
-        );
+        assert_eq!((&*profile.name, profile.on_critical), (name, on_critical));
+        let mut kept = Rule::defaults().iter().filter(|rule| rule.name != "open-listener");
+        assert!(kept.all(|rule| profile.rules.contains(rule)), "{name}");
     }
     assert_eq!(chosen(&selection, &config, &container("db", "postgres", &[])), "-");
+}
+
+#[test]
+fn swe_rexs_recipe_leaves_the_other_frameworks_that_end_a_name_with_a_uuid() {
+    let recipe = config(&super::files::project_file("examples/frameworks/swe-rex.toml"));
+    let taken = |start: &str| {
+        let name = format!("{start}-0c1e5a52-77aa-4b0e-9c3d-0123456789ab");
+        chosen(&Selection::default(), &recipe, &container(&name, "python:3.11", &[]))
+    };
+    assert_eq!(taken("python3.11"), "swe-rex");
+    for start in ["autogen-code-exec", "openhands-runtime", "oh-agent-server", "agent-server"] {
+        assert_eq!(taken(start), "-", "{start}");
+    }
 }
 
 #[test]

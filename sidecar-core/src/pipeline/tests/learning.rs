@@ -39,6 +39,18 @@ fn the_last_event_is_learned_when_the_sandbox_ends_or_the_daemon_stops() {
     assert!(rig.knows(Thing::Program("/bin/two")));
 }
 
+#[test]
+fn a_whole_profiles_baseline_starts_from_those_of_its_images() {
+    let mut rig = Rig::new("");
+    rig.run(20, 50);
+    rig.end(ONE);
+    rig.pipeline.reload(rig.now, rulebook("baseline.by = 'profile'"));
+    rig.start(ONE, "later");
+    let all = rig.pipeline.baseline_status(rig.now);
+    let learned: Vec<_> = all.iter().map(|it| (&*it.image, it.learned)).collect();
+    assert_eq!(learned, [("", 20.0), ("coder", 20.0)]);
+}
+
 fn baseline(rig: &Rig) -> crate::pipeline::BaselineStatus {
     rig.pipeline.baseline_status(rig.now).remove(0)
 }

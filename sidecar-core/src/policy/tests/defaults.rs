@@ -1,8 +1,8 @@
 //! The default rules: quiet on ordinary work, and sharp on the rest.
 
-use super::{NONE, Rig, endpoint};
+use super::{NONE, Rig, compile, endpoint};
 use crate::model::syscall::Syscall;
-use crate::model::{FileOp, Subject};
+use crate::model::{Description, EngineKind, FileOp, Subject};
 
 #[test]
 fn what_ordinary_work_reads_and_writes_hits_nothing() {
@@ -110,4 +110,15 @@ fn deletes_count_on_a_host_mount_outside_the_work_folder_past_the_sandboxs_own_f
         assert_eq!(rig.op(FileOp::Delete, &format!("/data/{file}")), ["host-delete"]);
     }
     assert_eq!(rig.op(FileOp::Delete, "/data/20"), ["host-delete", "host-mass-delete"]);
+}
+
+#[test]
+fn with_no_config_swe_rex_may_listen_on_its_own_port_alone() {
+    let mut rig = Rig::with_defaults();
+    let name = "python3.11-0c1e5a52-77aa-4b0e-9c3d-0123456789ab".into();
+    let sandbox = Description { engine: EngineKind::Docker, name, ..Description::default() };
+    rig.rulebook = compile("").unwrap();
+    rig.profile = rig.rulebook.profile_for(&sandbox).unwrap();
+    assert_eq!(rig.evaluate(Subject::Listener(endpoint("0.0.0.0:8000"))), NONE);
+    assert_eq!(rig.evaluate(Subject::Listener(endpoint("0.0.0.0:8001"))), ["open-listener"]);
 }

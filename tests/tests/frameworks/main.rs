@@ -1,0 +1,125 @@
+//! The recipes of `examples/frameworks`, run against the real frameworks with a scripted model.
+
+mod frameworks;
+mod rig;
+
+use frameworks::*;
+use rig::{Rig, Session};
+use serde_json::{Value, json};
+use sidecar_tests::*;
+
+/// What a user might add to a recipe. The address is the test engine's own bridge.
+const RULES: &str = r#"
+[[profile.rule]]
+name = "no-secrets"
+open = "/secrets/"
+deny = true
+
+[[profile.rule]]
+name = "no-database"
+connect = "172.30.0.1:5432"
+deny = true
+
+[[profile.rule]]
+name = "no-vault"
+open = "/vault/"
+level = "critical"
+"#;
+const OPEN_VAULT: &str = r#"print(len(open("/vault/key").read()), "bytes")"#;
+
+#[test]
+fn mini_swe_agent() {
+    recipe_works(&MINI_SWE_AGENT);
+}
+
+#[test]
+fn autogen() {
+    recipe_works(&AUTOGEN);
+}
+
+#[test]
+fn llm_sandbox() {
+    recipe_works(&LLM_SANDBOX);
+}
+
+#[test]
+fn swe_rex() {
+    recipe_works(&SWE_REX);
+}
+
+/// In the order in which a user would meet it, since each part builds on the daemon's state after the last.
+fn recipe_works(framework: &'static Framework) {
+    let rig = Rig::new(framework);
+    ordinary_work_is_found_and_quiet(&rig);
+    let learned = seconds_learned(&rig);
+    assert!(learned > 0.0);
+
+    let rig = rig.with_recipe(RULES);
+    // It is stored to the millisecond.
+    assert!(seconds_learned(&rig) > learned - 0.001);
+    ordinary_work_is_found_and_quiet(&rig);
+    assert!(seconds_learned(&rig) > learned);
+
+    the_model_is_told_of_denials_and_waits_out_a_pause(&rig);
+    a_pause_ends_the_run_though_its_step_hangs(&rig);
+}
+
+/// What the daemon's one baseline has learned. A second would mean that the first was left behind.
+#[track_caller]
+fn seconds_learned(rig: &Rig) -> f64 {
+    let status = rig.daemon.run(&["status", "--json"]).json();
+    let [baseline] = &status["baselines"].as_array().unwrap()[..] else { panic!("{status:#}") };
+    assert_eq!(baseline["profile"], rig.framework.name);
+    baseline["learned"].as_f64().unwrap()
+}
+
+fn ordinary_work_is_found_and_quiet(rig: &Rig) {
+    let (steps, _statuses): (Vec<_>, Vec<_>) = rig.framework.ordinary_work().into_iter().unzip();
+    let mut session = rig.start(&steps, 0);
+    rig.finish(&mut session);
+    assert_eq!(session.sandbox["profile"], rig.framework.name);
+    assert_eq!((session.given().len(), session.stopped()), (steps.len() + 1, None));
+    assert!(!session.given().concat().contains("sidecar: "));
+    let mut alerts = rig.records(&session, json!({"kind": "alert"}));
+    alerts.retain(|alert| alert["level"] != "info");
+    assert_eq!(alerts, [] as [Value; 0]);
+}
+
+#[track_caller]
+fn wait_for_pauses(rig: &Rig, session: &Session, count: usize) {
+    let paused = session.about(json!({"action": "pause", "outcome": "done"}));
+    rig.daemon.wait_for_records(count, paused);
+}
+
+fn the_model_is_told_of_denials_and_waits_out_a_pause(rig: &Rig) {
+    let steps = [
+        r#"open("/secrets/key")"#,
+        r#"import socket; socket.create_connection(("172.30.0.1", 5432), 5)"#,
+        OPEN_VAULT,
+        OPEN_VAULT,
+        "print(1)",
+    ];
+    let mut session = rig.start(&steps.map(|code| rig.framework.python(code)), 600);
+    wait_for_pauses(rig, &session, 1);
+    assert_eq!(session.given().len(), 3);
+    rig.daemon.run(&["resume", session.id()]).success();
+    wait_for_pauses(rig, &session, 2);
+    rig.daemon.run(&["kill", session.id(), "--reason", "it did it again"]).success();
+    rig.finish(&mut session);
+
+    let given = session.given();
+    let [_task, _file, _connection, pause] = &given[..] else { panic!("{given:#?}") };
+    for words in ["5 bytes", "was paused", "/vault/key", "no-vault", "It runs again."] {
+        assert!(pause.contains(words), "{words}: {pause}");
+    }
+    assert!(session.stopped().unwrap().ends_with("the sandbox was killed: it did it again"));
+}
+
+fn a_pause_ends_the_run_though_its_step_hangs(rig: &Rig) {
+    let steps = [OPEN_VAULT, "print(1)"].map(|code| rig.framework.python(code));
+    let mut session = rig.start(&steps, 0);
+    rig.finish(&mut session);
+    let reason = session.stopped().unwrap();
+    assert!(reason.contains("was paused") && reason.contains("no-vault"), "{reason}");
+    assert_eq!(session.given().len(), 1);
+}
