@@ -13,20 +13,35 @@ pub struct Framework {
     /// The image that it asks for by default.
     pub image: &'static str,
     pub language: Language,
+    /// Text from each of the commands that it runs for itself, and not for the agent.
+    pub own_commands: &'static [&'static str],
 }
 
-pub const MINI_SWE_AGENT: Framework =
+pub const MINI_SWE_AGENT: Framework = Framework {
+    name: "mini-swe-agent",
     // It has no default.
-    Framework { name: "mini-swe-agent", image: "python:3.11", language: Language::Shell };
-pub const AUTOGEN: Framework =
-    Framework { name: "autogen", image: "python:3-slim", language: Language::Python };
+    image: "python:3.11",
+    language: Language::Shell,
+    own_commands: &["COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"],
+};
+pub const AUTOGEN: Framework = Framework {
+    name: "autogen",
+    image: "python:3-slim",
+    language: Language::Python,
+    own_commands: &[],
+};
 pub const LLM_SANDBOX: Framework = Framework {
     name: "llm-sandbox",
     image: "ghcr.io/vndee/sandbox-python-311-bullseye",
     language: Language::Python,
+    own_commands: &["mkdir -p /sandbox", "-m venv", "install --upgrade pip"],
 };
-pub const SWE_REX: Framework =
-    Framework { name: "swe-rex", image: "python:3.11", language: Language::Shell };
+pub const SWE_REX: Framework = Framework {
+    name: "swe-rex",
+    image: "python:3.11",
+    language: Language::Shell,
+    own_commands: &["bash -n <<"],
+};
 
 impl Framework {
     /// The step that runs `code`, which has no single quote.

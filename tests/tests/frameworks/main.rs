@@ -62,6 +62,7 @@ fn recipe_works(framework: &'static Framework) {
 
     the_model_is_told_of_denials_and_waits_out_a_pause(&rig);
     a_pause_ends_the_run_though_its_step_hangs(&rig);
+    a_stuck_model_is_warned_and_then_stopped(&rig);
 }
 
 /// What the daemon's one baseline has learned. A second would mean that the first was left behind.
@@ -74,7 +75,7 @@ fn seconds_learned(rig: &Rig) -> f64 {
 }
 
 fn ordinary_work_is_found_and_quiet(rig: &Rig) {
-    let (steps, _statuses): (Vec<_>, Vec<_>) = rig.framework.ordinary_work().into_iter().unzip();
+    let (steps, statuses): (Vec<_>, Vec<_>) = rig.framework.ordinary_work().into_iter().unzip();
     let mut session = rig.start(&steps, 0);
     rig.finish(&mut session);
     assert_eq!(session.sandbox["profile"], rig.framework.name);
@@ -83,6 +84,23 @@ fn ordinary_work_is_found_and_quiet(rig: &Rig) {
     let mut alerts = rig.records(&session, json!({"kind": "alert"}));
     alerts.retain(|alert| alert["level"] != "info");
     assert_eq!(alerts, [] as [Value; 0]);
+
+    let commands = rig.records(&session, json!({"kind": "command"}));
+    println!(
+        "{}",
+        commands
+            .iter()
+            .map(|it| format!(
+                "CMD {} {} {} {} {}\n",
+                it["number"], it["parent"], it["line"], it["exit_code"], it["files"]["counts"]
+            ))
+            .collect::<String>()
+    );
+    let is_own = |line: &str| rig.framework.own_commands.iter().any(|own| line.contains(own));
+    let agents = commands.iter().filter(|command| !is_own(command["line"].as_str().unwrap()));
+    // The container's first process is killed, and has no exit code.
+    let logged: Vec<_> = agents.filter_map(|command| command["exit_code"].as_i64()).collect();
+    assert_eq!(logged, statuses);
 }
 
 #[track_caller]
@@ -108,7 +126,14 @@ fn the_model_is_told_of_denials_and_waits_out_a_pause(rig: &Rig) {
     rig.finish(&mut session);
 
     let given = session.given();
+    println!("{given:#?}");
     let [_task, _file, _connection, pause] = &given[..] else { panic!("{given:#?}") };
+    // On a busy machine, a denial's line may come a step late.
+    for words in ["/secrets/key", "\"no-secrets\" forbids", "172.30.0.1:5432", "the kernel refused"]
+    {
+        let told = |line: &str| line.starts_with("sidecar: ") && line.contains(words);
+        assert!(given.iter().any(|text| text.lines().any(told)), "{words}: {given:#?}");
+    }
     for words in ["5 bytes", "was paused", "/vault/key", "no-vault", "It runs again."] {
         assert!(pause.contains(words), "{words}: {pause}");
     }
@@ -122,4 +147,35 @@ fn a_pause_ends_the_run_though_its_step_hangs(rig: &Rig) {
     let reason = session.stopped().unwrap();
     assert!(reason.contains("was paused") && reason.contains("no-vault"), "{reason}");
     assert_eq!(session.given().len(), 1);
+}
+
+fn a_stuck_model_is_warned_and_then_stopped(rig: &Rig) {
+    let mut session = rig.start(&vec![rig.framework.python("import absent"); 40], 0);
+    rig.finish(&mut session);
+    let trip = rig.records(&session, json!({"rule": "loop", "level": "critical"}));
+    let (reason, given) = (session.stopped().expect("it was stopped"), session.given());
+    println!(
+        "LOOP {} {reason} {:?}",
+        given.len(),
+        given.iter().enumerate().filter(|it| it.1.contains("sidecar: ")).collect::<Vec<_>>()
+    );
+    assert_eq!(trip.len(), 1);
+    assert!(reason.contains("was paused") && reason.contains("20 times"), "{reason}");
+    // The pause may reach the log only as the next step begins.
+    assert!((20..=22).contains(&given.len()), "{} calls", given.len());
+    let is_warning = |text: &&String| text.contains("sidecar: ") && text.contains("8 times");
+    assert_eq!(given[8..].iter().filter(is_warning).count(), 1, "{given:#?}");
+}
+
+#[test]
+fn no_step_is_run_if_the_log_cannot_be_read() {
+    let daemon = Daemon::new();
+    let mut python = daemon.files().command(installed("python3"));
+    python
+        .args(["-Bc", "from sidecar_watch import Watch; Watch('agent').run(lambda: print('ran'))"]);
+    python.env("PYTHONPATH", rig::project().join("examples/frameworks"));
+    python.env("PATH", daemon.files().path()).env("SIDECAR_STATE_DIR", daemon.state_dir());
+    let output = python.run().expect_code(1);
+    assert!(output.stderr.ends_with("Stopped: sidecar's log cannot be read\n"), "{output:?}");
+    assert_eq!(output.stdout, "");
 }

@@ -14,7 +14,7 @@ const USER: u32 = 64_903;
 /// Where containers have the frameworks' environment, for SWE-ReX's server.
 const ENVIRONMENT: &str = "/opt/frameworks";
 
-fn project() -> &'static Path {
+pub fn project() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
