@@ -48,15 +48,24 @@ impl<T> Streak<T> {
 
 /// The streaks of one, two, three and four different commands.
 #[derive(Default)]
-pub struct Streaks<T>([Streak<T>; MAX_CYCLE]);
+pub struct Streaks<T> {
+    by_size: [Streak<T>; MAX_CYCLE],
+    /// The keys of the last few different commands, newest first.
+    recent: Vec<u64>,
+    last_was_new: bool,
+}
 
 impl<T: Clone + Default> Streaks<T> {
     /// Adds `run`, which has run once. Returns whether it is none of the last few different commands.
     pub fn add(&mut self, run: &Repeated, now: &T) -> bool {
-        let is_new = self.0[MAX_CYCLE - 1].commands.iter().all(|known| known.key != run.key);
+        self.last_was_new = !self.recent.contains(&run.key);
+        self.recent.retain(|&key| key != run.key);
+        self.recent.truncate(MAX_CYCLE - 1);
+        self.recent.insert(0, run.key);
         // The longest goes first, as it may start again from the next shorter one as that stood before this run.
         for room in (0..MAX_CYCLE).rev() {
-            if let Some(known) = self.0[room].commands.iter_mut().find(|known| known.key == run.key)
+            if let Some(known) =
+                self.by_size[room].commands.iter_mut().find(|known| known.key == run.key)
             {
                 *known = Repeated {
                     runs: known.runs.saturating_add(1),
@@ -66,19 +75,29 @@ impl<T: Clone + Default> Streaks<T> {
                 };
                 continue;
             }
-            let mut streak =
-                room.checked_sub(1).map(|shorter| self.0[shorter].clone()).unwrap_or_default();
+            let mut streak = room
+                .checked_sub(1)
+                .map(|shorter| self.by_size[shorter].clone())
+                .unwrap_or_default();
             if streak.commands.is_empty() {
                 streak.at_start = now.clone();
             }
             streak.commands.push(run.clone());
-            self.0[room] = streak;
+            self.by_size[room] = streak;
         }
-        is_new
+        self.last_was_new
+    }
+
+    /// Counts afresh if it has begun to repeat. Its commands do not become new again, or two launchers that take turns
+    /// would interrupt each other for ever.
+    pub fn interrupt(&mut self) {
+        if !self.last_was_new {
+            self.by_size = Default::default();
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Streak<T>> {
-        self.0.iter()
+        self.by_size.iter()
     }
 }
 

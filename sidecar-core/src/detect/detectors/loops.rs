@@ -156,7 +156,7 @@ impl Loops {
             is_waiting: run.has_background && (run.has_slept || run.used_loopback),
         };
         if self.streaks.entry(run.launcher).or_default().add(&repeated, &self.traffic) {
-            self.streaks.retain(|&launcher, _| launcher == run.launcher);
+            self.streaks.values_mut().for_each(Streaks::interrupt);
             self.progress.restart(now);
             self.reported = None;
         }

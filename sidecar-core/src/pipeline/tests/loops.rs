@@ -72,6 +72,20 @@ fn a_cycle_of_up_to_four_trips_within_thirty_commands_wherever_its_failure_lies(
 }
 
 #[test]
+fn a_server_that_checks_each_line_before_its_shell_runs_it_hides_no_loop() {
+    for length in 1..=4 {
+        let mut machine = agent();
+        let shell = machine.start(MAIN, "bash");
+        let (warned, paused) = steps(machine, 40, |machine, step| {
+            machine.run(MAIN, &format!("sh -c check~{}", step % length), 0);
+            let pid = machine.typed(shell, &format!("step {}", step % length));
+            machine.exit(pid, 1);
+        });
+        assert!(warned < paused && paused.unwrap() <= 30, "{length}: {warned:?}, {paused:?}");
+    }
+}
+
+#[test]
 fn an_edit_by_a_command_a_server_a_shell_or_the_host_is_progress() {
     let edits: [fn(&mut Machine, u32); 3] = [
         |machine, step| {
