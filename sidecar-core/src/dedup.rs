@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::model::{Evidence, Finding, Moment};
+use crate::model::{Enforcement, Evidence, Finding, Moment};
 
 /// The most different findings of one rule that are told apart at a time. Further ones join the newest.
 const MAX_PER_RULE: usize = 32;
@@ -120,6 +120,16 @@ impl Deduplicator {
     /// Takes the finding that was just added, if `always` or it has had no alert yet.
     pub fn take_newest(&mut self, always: bool) -> Option<Alert> {
         self.0.last_mut().filter(|series| always || series.alerts == 0).and_then(Series::take)
+    }
+
+    /// Takes the denials of the process `pid` that have had no alert yet.
+    pub fn take_first_denials(&mut self, pid: u32) -> Vec<Alert> {
+        let is_its_denial = |Evidence { enforcement, process, .. }: &Evidence| {
+            matches!(enforcement, Some(Enforcement::Refused | Enforcement::Killed))
+                && process.as_ref().is_some_and(|process| process.pid == pid)
+        };
+        let first = self.0.iter_mut().filter(|series| series.alerts == 0);
+        first.filter(|it| is_its_denial(&it.finding.evidence)).filter_map(Series::take).collect()
     }
 
     /// The last finding of the rule `name`.

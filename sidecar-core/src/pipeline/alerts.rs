@@ -100,6 +100,11 @@ impl AlertQueue {
         self.dedup.take_due(now, false)
     }
 
+    /// Takes the alerts that are due because the process `pid` has exited. Whoever ran it is about to ask why it failed.
+    pub fn take_at_exit(&mut self, pid: u32) -> Vec<Alert> {
+        self.dedup.take_first_denials(pid)
+    }
+
     pub fn take_all(&mut self, now: Moment) -> Vec<Alert> {
         self.dedup.take_due(now, true)
     }

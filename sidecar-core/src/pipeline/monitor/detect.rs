@@ -125,6 +125,10 @@ impl Monitor {
 
     fn process(&mut self, event: ProcessEvent, now: Moment, shared: &mut Shared) {
         let child = if let ProcessEvent::Forked { pid, .. } = event { Some(pid) } else { None };
+        if let ProcessEvent::Exited { pid, .. } = event {
+            let denials = self.alerts.take_at_exit(pid);
+            self.log_delayed(denials, shared);
+        }
         let events = self.commands.observe(event, &self.sandbox.metadata.health_checks, now);
         if let Some(pid) = child.filter(|&pid| self.commands.is_ended(pid)) {
             self.ender.end_straggler(pid, &self.sandbox, &mut shared.outbox);

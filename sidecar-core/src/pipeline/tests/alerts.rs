@@ -1,7 +1,7 @@
 //! What becomes an alert, and what goes with it.
 
 use super::*;
-use crate::model::{Capability, EventKind, Metadata};
+use crate::model::{Capability, EventKind, ExitStatus, Metadata, ProcessEvent};
 
 #[test]
 fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
@@ -16,6 +16,19 @@ fn an_alert_says_what_was_seen_what_was_expected_and_what_was_done() {
              it, and sidecar cut the sandbox's network and is pausing it until `sidecar resume`.",
         ]
     );
+}
+
+#[test]
+fn a_first_denial_is_logged_as_its_process_exits_and_its_repeats_still_share_an_alert() {
+    let mut rig = Rig::new(RULES);
+    for _ in 0..100 {
+        rig.hit("low", file(FileOp::Read, "/low/key"), Enforcement::Refused);
+        let exit = ProcessEvent::Exited { pid: 7, status: ExitStatus::Code(1), input: 0 };
+        rig.tell(ONE, Observation::Process(exit));
+        assert_eq!(rig.summary(), [("low", Level::Warning, 1)]);
+    }
+    rig.run(1, 1);
+    assert_eq!(rig.summary(), [("low", Level::Warning, 1), ("low", Level::Warning, 99)]);
 }
 
 #[test]
