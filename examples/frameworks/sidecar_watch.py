@@ -17,6 +17,8 @@ T = TypeVar("T")
 START_TIMEOUT = 30.0
 # What a step caused can reach the log just after the step has returned.
 LOG_DELAY = 0.25
+# A critical alert is logged before its pause, which a slow engine can hold up for a second.
+RESPONSE_TIMEOUT = 2.0
 MAX_NEWS = 10
 
 
@@ -31,7 +33,7 @@ class Watch:
         self._resume_timeout = resume_timeout
         self._changed = threading.Condition()
         self._news: deque[str] = deque(maxlen=MAX_NEWS)
-        self._is_watched = False
+        self._is_watched = self._awaits_response = False
         self._paused: str | None = None
         self._over: str | None = None
         show = ["sidecar", "log", "show", "--follow", "--json", "--kind=sandbox,alert,response"]
@@ -81,6 +83,8 @@ class Watch:
         self._log.terminate()
 
     def _wait_while_paused(self) -> None:
+        self._changed.wait_for(lambda: not self._awaits_response, RESPONSE_TIMEOUT)
+        self._awaits_response = False
         self._changed.wait_for(lambda: not self._paused or self._over, self._resume_timeout)
         if reason := self._over or self._paused:
             raise Stopped(reason)
@@ -97,6 +101,8 @@ class Watch:
 
     def _read(self, record: dict[str, Any]) -> None:
         self._is_watched = True
+        if record["kind"] == "response" or record.get("level") == "critical":
+            self._awaits_response = record["kind"] == "alert"
         why = record.get("reason", "an operator asked for it")
         match record:
             case {"level": "warning" | "critical"} | {"enforcement": "refused" | "killed"}:

@@ -15,6 +15,8 @@ pub struct Framework {
     pub language: Language,
     /// Text from each of the commands that it runs for itself, and not for the agent.
     pub own_commands: &'static [&'static str],
+    /// How often a failing step is run before that is a critical loop.
+    pub rounds_to_trip: usize,
 }
 
 pub const MINI_SWE_AGENT: Framework = Framework {
@@ -23,24 +25,29 @@ pub const MINI_SWE_AGENT: Framework = Framework {
     image: "python:3.11",
     language: Language::Shell,
     own_commands: &["COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"],
+    rounds_to_trip: 20,
 };
 pub const AUTOGEN: Framework = Framework {
     name: "autogen",
     image: "python:3-slim",
     language: Language::Python,
     own_commands: &[],
+    rounds_to_trip: 20,
 };
 pub const LLM_SANDBOX: Framework = Framework {
     name: "llm-sandbox",
     image: "ghcr.io/vndee/sandbox-python-311-bullseye",
     language: Language::Python,
     own_commands: &["mkdir -p /sandbox", "-m venv", "install --upgrade pip"],
+    // Each round is two commands.
+    rounds_to_trip: 10,
 };
 pub const SWE_REX: Framework = Framework {
     name: "swe-rex",
     image: "python:3.11",
     language: Language::Shell,
     own_commands: &["bash -n <<"],
+    rounds_to_trip: 20,
 };
 
 impl Framework {

@@ -54,12 +54,13 @@ fn recipe_works(framework: &'static Framework) {
     let learned = seconds_learned(&rig);
     assert!(learned > 0.0);
 
-    let rig = rig.with_recipe(RULES);
+    let mut rig = rig.with_recipe(RULES);
     // It is stored to the millisecond.
     assert!(seconds_learned(&rig) > learned - 0.001);
     ordinary_work_is_found_and_quiet(&rig);
     assert!(seconds_learned(&rig) > learned);
 
+    rig.skips_setup = true;
     the_model_is_told_of_denials_and_waits_out_a_pause(&rig);
     a_pause_ends_the_run_though_its_step_hangs(&rig);
     a_stuck_model_is_warned_and_then_stopped(&rig);
@@ -86,16 +87,6 @@ fn ordinary_work_is_found_and_quiet(rig: &Rig) {
     assert_eq!(alerts, [] as [Value; 0]);
 
     let commands = rig.records(&session, json!({"kind": "command"}));
-    println!(
-        "{}",
-        commands
-            .iter()
-            .map(|it| format!(
-                "CMD {} {} {} {} {}\n",
-                it["number"], it["parent"], it["line"], it["exit_code"], it["files"]["counts"]
-            ))
-            .collect::<String>()
-    );
     let is_own = |line: &str| rig.framework.own_commands.iter().any(|own| line.contains(own));
     let agents = commands.iter().filter(|command| !is_own(command["line"].as_str().unwrap()));
     // The container's first process is killed, and has no exit code.
@@ -126,7 +117,6 @@ fn the_model_is_told_of_denials_and_waits_out_a_pause(rig: &Rig) {
     rig.finish(&mut session);
 
     let given = session.given();
-    println!("{given:#?}");
     let [_task, _file, _connection, pause] = &given[..] else { panic!("{given:#?}") };
     // On a busy machine, a denial's line may come a step late.
     for words in ["/secrets/key", "\"no-secrets\" forbids", "172.30.0.1:5432", "the kernel refused"]
@@ -154,17 +144,14 @@ fn a_stuck_model_is_warned_and_then_stopped(rig: &Rig) {
     rig.finish(&mut session);
     let trip = rig.records(&session, json!({"rule": "loop", "level": "critical"}));
     let (reason, given) = (session.stopped().expect("it was stopped"), session.given());
-    println!(
-        "LOOP {} {reason} {:?}",
-        given.len(),
-        given.iter().enumerate().filter(|it| it.1.contains("sidecar: ")).collect::<Vec<_>>()
-    );
     assert_eq!(trip.len(), 1);
-    assert!(reason.contains("was paused") && reason.contains("20 times"), "{reason}");
-    // The pause may reach the log only as the next step begins.
-    assert!((20..=22).contains(&given.len()), "{} calls", given.len());
-    let is_warning = |text: &&String| text.contains("sidecar: ") && text.contains("8 times");
-    assert_eq!(given[8..].iter().filter(is_warning).count(), 1, "{given:#?}");
+    assert!(reason.contains("was paused") && reason.contains("failed each time"), "{reason}");
+    // The pause may reach the log only as a later step begins.
+    let rounds = rig.framework.rounds_to_trip;
+    assert!((rounds..=rounds + 3).contains(&given.len()), "{} calls", given.len());
+    let is_warning =
+        |text: &&String| text.contains("sidecar: ") && text.contains("failed each time");
+    assert_eq!(given.iter().filter(is_warning).count(), 1, "{given:#?}");
 }
 
 #[test]

@@ -53,6 +53,8 @@ fn import(engine: &Engine, name: &str) {
 pub struct Rig {
     pub framework: &'static Framework,
     pub daemon: Daemon,
+    /// Whether llm-sandbox is spared the seconds that it takes to make a virtual environment.
+    pub skips_setup: bool,
     user: u32,
     engine: Engine,
 }
@@ -62,7 +64,13 @@ impl Rig {
     pub fn new(framework: &'static Framework) -> Self {
         let engine = Engine::start();
         import(&engine, framework.image);
-        Self { framework, daemon: Daemon::new().engine(&engine).start(), user: 0, engine }
+        Self {
+            framework,
+            daemon: Daemon::new().engine(&engine).start(),
+            skips_setup: false,
+            user: 0,
+            engine,
+        }
     }
 
     /// Restarts the daemon with the framework's recipe and more `rules`. The orchestrator may then only read the log
@@ -92,7 +100,7 @@ impl Rig {
             self.framework.name.replace('-', "_"),
         );
         let mounts = json!({"/usr": "/usr", environment().to_str().unwrap(): ENVIRONMENT});
-        let plan = json!({"steps": steps, "resume_timeout": resume_timeout, "mounts": mounts});
+        let plan = json!({"steps": steps, "resume_timeout": resume_timeout, "mounts": mounts, "skips_setup": self.skips_setup});
         let docker = installed("docker");
         let path = format!("{home}/bin:{}:/usr/bin:/bin", docker.parent().unwrap().display());
         let mut command = self.engine.command(installed("unshare"));

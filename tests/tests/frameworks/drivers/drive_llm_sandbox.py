@@ -6,7 +6,8 @@ from llm_sandbox.docker import SandboxDockerSession
 from sidecar_watch import Stopped
 
 session = SandboxDockerSession(
-    runtime_configs={"volumes": scripted.VOLUMES, "mem_limit": "512m", "pids_limit": 512}
+    runtime_configs={"volumes": scripted.VOLUMES, "mem_limit": "512m", "pids_limit": 512},
+    skip_environment_setup=scripted.SKIPS_SETUP,
 )
 try:
     solve(scripted.TASK, scripted.model, session, scripted.RESUME_TIMEOUT)

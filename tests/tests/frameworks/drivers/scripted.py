@@ -6,6 +6,7 @@ import sys
 _plan = json.loads(sys.argv[1])
 STEPS: list[str] = _plan["steps"]
 RESUME_TIMEOUT: float = _plan["resume_timeout"]
+SKIPS_SETUP: bool = _plan["skips_setup"]
 # The images are empty, so each container mounts these folders of the host's.
 MOUNTS: dict[str, str] = _plan["mounts"]
 
