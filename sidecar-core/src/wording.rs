@@ -1,7 +1,9 @@
 //! Puts rule hits and alerts into words.
 
 use crate::config::Rule;
-use crate::model::{Act, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Subject, text};
+use crate::model::{
+    Act, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Process, Subject, text,
+};
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
 pub const MAX_QUOTED_CHARS: usize = 200;
@@ -18,6 +20,14 @@ pub fn path(file: &FilePath) -> String {
         }
         (path, false) => text::abridged(path, MAX_QUOTED_CHARS).into(),
     }
+}
+
+/// The end of a phrase that names the program behind an act, or nothing if that is not known.
+pub fn with_program(process: &Process) -> String {
+    const MAX_CHARS: usize = 80;
+    let line = if process.argv.is_empty() { process.exe.clone() } else { process.argv.join(" ") };
+    let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.is_empty() { line } else { format!(", with `{}`", text::abridged(&line, MAX_CHARS)) }
 }
 
 fn verb(op: FileOp) -> &'static str {

@@ -126,6 +126,18 @@ pub struct FlowRecord {
     pub traffic: Option<Traffic>,
 }
 
+impl FlowRecord {
+    /// Whether the sandbox began the flow, and it has ended without an answer.
+    pub fn has_failed(&self) -> bool {
+        // A stream that took bytes was accepted, whether or not anything came back.
+        let is_unanswered = |traffic: Traffic| {
+            traffic.bytes_in == 0
+                && (traffic.bytes_out == 0 || self.endpoint.protocol != super::Protocol::Tcp)
+        };
+        self.event == Phase::Ended && !self.inbound && self.traffic.is_some_and(is_unanswered)
+    }
+}
+
 /// What a flow carried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
@@ -142,7 +154,7 @@ pub struct Traffic {
     pub socket: Option<u64>,
 }
 
-/// What a sandbox's flows with one host carried in some stretch of time.
+/// What a sandbox's flows with one host, or to one port of it, carried in some stretch of time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostTraffic {
     /// The remote endpoint of one of the busiest flows.
@@ -153,6 +165,12 @@ pub struct HostTraffic {
     pub bytes_out: u64,
     /// Payload bytes received.
     pub bytes_in: u64,
+    /// Whether the far end began the flows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inbound: bool,
+    /// The process behind one of the busiest flows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
 }
 
 impl HostTraffic {

@@ -33,6 +33,10 @@ super::named! {
         Connects = "connects",
         /// Times that the sandbox started sending on an outbound flow: at first, or after receiving a reply.
         Requests = "requests",
+        /// Addresses and ports that the sandbox began a flow to, and had not tried lately.
+        Destinations = "destinations",
+        /// Outbound flows that ended without an answer.
+        FailedConnects = "failed_connects",
         /// DNS queries.
         Lookups = "lookups",
         /// Payload bytes received.
@@ -80,6 +84,9 @@ impl Signal {
             Self::Cpu => format!("{}% of a core", number(value * 100.0)),
             Self::Memory => format!("{} of memory", bytes(value)),
             Self::Tasks => format!("{} live tasks", number(value)),
+            Self::Destinations => {
+                format!("{} connects to new destinations a second", number(value))
+            }
             Self::Writes => format!("{} opens for writing a second", number(value)),
             _ => format!("{} {} a second", number(value), self.name().replace('_', " ")),
         }

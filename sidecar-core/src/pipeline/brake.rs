@@ -1,5 +1,6 @@
 //! The brake, which disarms a baseline that trips too many sandboxes.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::detect::learned::BaselineKey;
@@ -11,10 +12,13 @@ const WINDOW: Duration = Duration::from_secs(60);
 /// How long a disarmed baseline's rate alerts trip no breaker.
 const DISARMED_FOR: Duration = Duration::from_secs(600);
 
+/// For a trip on traffic, the signal and the host. Only like trips say that the baseline is wrong.
+type Likeness = Option<(String, IpAddr)>;
+
 /// One baseline's recent trips.
 #[derive(Default)]
 pub struct Brake {
-    trips: Vec<(Moment, CgroupId)>,
+    trips: Vec<(Moment, CgroupId, Likeness)>,
     applied_until: Moment,
 }
 
@@ -23,14 +27,17 @@ impl Brake {
         now < self.applied_until
     }
 
-    /// Counts a trip of `cgroup` on one of the baseline's rates, and returns whether that has just applied the brake.
-    pub fn count_trip(&mut self, cgroup: CgroupId, now: Moment) -> bool {
+    /// Counts a trip of `cgroup` for `finding`, which is about a rate, and returns whether that has just applied the brake.
+    pub fn count_trip(&mut self, cgroup: CgroupId, finding: &Finding, now: Moment) -> bool {
         if self.is_applied(now) {
             return false;
         }
-        self.trips.retain(|&(time, other)| other != cgroup && now.since(time) < WINDOW);
-        self.trips.push((now, cgroup));
-        if self.trips.len() > MAX_TRIPS {
+        self.trips.retain(|&(time, other, _)| other != cgroup && now.since(time) < WINDOW);
+        let host = finding.evidence.endpoint.as_ref().map(|endpoint| endpoint.address);
+        let likeness = host.map(|host| (finding.cause.name().to_owned(), host));
+        let earlier = self.trips.iter().filter(|(.., other)| *other == likeness).count();
+        self.trips.push((now, cgroup, likeness));
+        if earlier >= MAX_TRIPS {
             self.applied_until = now + DISARMED_FOR;
         }
         self.is_applied(now)

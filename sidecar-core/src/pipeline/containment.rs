@@ -131,7 +131,7 @@ impl Containment {
             }
         };
         let on_rate = matches!(alert.finding.cause, Cause::Signal { .. });
-        if on_rate && brake.count_trip(sandbox.cgroup, now) {
+        if on_rate && brake.count_trip(sandbox.cgroup, &alert.finding, now) {
             let (finding, done) = brake::announcement(&sandbox.baseline);
             log.alert(Alert { finding, count: 1, time: now }, Some(&done), sandbox, outbox);
         }

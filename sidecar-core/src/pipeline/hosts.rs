@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::config::{Limit, Measure};
-use crate::model::{Cause, Endpoint, Finding, HostTraffic, Signal};
+use crate::model::{Cause, Endpoint, Finding, HostTraffic, Process, Signal};
+use crate::wording;
 
 /// When there are twice this many hosts, this many of the busiest are kept.
 const KEPT_HOSTS: usize = 32;
@@ -30,6 +31,8 @@ type Amounts = [f64; 4];
 struct HostSums {
     /// The host's most recently used endpoint.
     endpoint: Endpoint,
+    /// The process that last used it.
+    process: Option<Process>,
     sums: [Amounts; HORIZONS.len()],
 }
 
@@ -39,25 +42,29 @@ pub struct TrafficByHost(BTreeMap<String, HostSums>);
 
 impl TrafficByHost {
     /// Counts a flow that the sandbox began.
-    pub fn connect(&mut self, endpoint: &Endpoint) {
-        self.add(endpoint, [1.0, 0.0, 0.0, 0.0]);
+    pub fn connect(&mut self, endpoint: &Endpoint, process: Option<&Process>) {
+        self.add(endpoint, process, [1.0, 0.0, 0.0, 0.0]);
     }
 
     /// Counts what flows have carried.
     pub fn carry(&mut self, traffic: &HostTraffic) {
         let amounts = [0, traffic.requests, traffic.bytes_out, traffic.bytes_in];
-        self.add(&traffic.endpoint, amounts.map(|amount| amount as f64));
+        self.add(&traffic.endpoint, traffic.process.as_ref(), amounts.map(|amount| amount as f64));
     }
 
-    fn add(&mut self, endpoint: &Endpoint, amounts: Amounts) {
+    fn add(&mut self, endpoint: &Endpoint, process: Option<&Process>, amounts: Amounts) {
         if self.0.len() >= 2 * KEPT_HOSTS {
             self.keep_busiest();
         }
-        let fresh = || HostSums { endpoint: endpoint.clone(), sums: Default::default() };
+        let fresh =
+            || HostSums { endpoint: endpoint.clone(), process: None, sums: Default::default() };
         let host = self.0.entry(HostTraffic::host_of(endpoint)).or_insert_with(fresh);
         let weight = if endpoint.is_dns() { RESOLVER_WEIGHT } else { 1.0 };
         if !endpoint.is_dns() {
             host.endpoint.clone_from(endpoint);
+            if process.is_some() && process != host.process.as_ref() {
+                host.process = process.cloned();
+            }
         }
         for sums in &mut host.sums {
             sums.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount * weight);
@@ -92,20 +99,27 @@ impl TrafficByHost {
         }
     }
 
-    fn busiest(&self, counters: &[Counter], horizon: usize) -> Option<&Endpoint> {
+    fn busiest(&self, counters: &[Counter], horizon: usize) -> Option<&HostSums> {
         let amount = |host: &HostSums| -> f64 {
             counters.iter().map(|&counter| host.sums[horizon][counter as usize]).sum()
         };
         let hosts = self.0.values().filter(|host| amount(host) >= RESOLVER_WEIGHT);
-        Some(&hosts.max_by(|one, other| amount(one).total_cmp(&amount(other)))?.endpoint)
+        hosts.max_by(|one, other| amount(one).total_cmp(&amount(other)))
     }
 
-    /// If `finding` is about traffic, adds the host that had most of it.
+    /// If `finding` is about traffic, and names no host, adds the one that had most of it, with the program.
     pub fn name_busiest(&mut self, finding: &mut Finding) {
+        if finding.evidence.endpoint.is_some() {
+            return;
+        }
         let Some((counters, way, horizon)) = traffic_behind(finding) else { return };
-        let Some(endpoint) = self.busiest(counters, horizon).cloned() else { return };
-        finding.seen += &format!(", most of all {way} {endpoint}");
-        finding.evidence.endpoint = Some(endpoint);
+        let Some(host) = self.busiest(counters, horizon) else { return };
+        finding.seen += &format!(", most of all {way} {}", host.endpoint);
+        finding.evidence.endpoint = Some(host.endpoint.clone());
+        if finding.evidence.process.is_none() {
+            finding.seen.extend(host.process.iter().map(wording::with_program));
+            finding.evidence.process.clone_from(&host.process);
+        }
         if horizon == LIFETIME && matches!(finding.cause, Cause::Rule { .. }) {
             // The next alert of this limit is about a fresh allowance.
             for host in self.0.values_mut() {
@@ -130,7 +144,9 @@ fn traffic_behind(finding: &Finding) -> Option<(&'static [Counter], &'static str
         },
     };
     Some(match signal {
-        Signal::Connects => (&[Connects], "to", horizon),
+        Signal::Connects | Signal::Destinations | Signal::FailedConnects => {
+            (&[Connects], "to", horizon)
+        }
         Signal::Requests => (&[Requests], "to", horizon),
         Signal::NetworkCalls => (&[Connects, Requests], "with", horizon),
         Signal::BytesOut => (&[BytesOut], "to", horizon),

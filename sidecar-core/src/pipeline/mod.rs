@@ -18,6 +18,7 @@ mod monitor;
 mod mutes;
 mod outbox;
 mod progress;
+mod reach;
 mod sandbox;
 mod status;
 #[cfg(test)]
@@ -280,8 +281,9 @@ impl Pipeline {
         let Shared { rulebook, baselines, .. } = &self.shared;
         let in_use: BTreeSet<_> =
             self.monitors.values().map(|monitor| &monitor.sandbox().baseline).collect();
-        let describe = |(key, _)| {
+        let describe = |(key, baseline): (_, &Baseline)| {
             let mut status = status::of_baseline(key, baselines, &rulebook.config, now)?;
+            status.destinations = baseline.destinations();
             if !in_use.contains(key) {
                 status.stalled = (!status.warm).then_some(Stall::Unused);
             }

@@ -11,7 +11,7 @@ use super::monitor::Monitor;
 use super::progress::Stall;
 use crate::breaker::{Position, Trip, TrippedCommand};
 use crate::config::Config;
-use crate::detect::learned::{BaselineKey, ThingKind};
+use crate::detect::learned::{BaselineKey, DestinationStatus, ThingKind};
 use crate::model::{
     CgroupId, CommandsStatus, Coverage, Level, LoopStatus, Moment, Readings, RunState, SandboxRef,
     Signal,
@@ -95,6 +95,12 @@ pub struct BaselineStatus {
     /// The novelty sets that are full. New items of these kinds are neither learned nor reported.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub full: Vec<ThingKind>,
+    /// Whether it has seen steady real work, so that local effort can warn and trip.
+    #[serde(default)]
+    pub steady: bool,
+    /// Its usual destinations, most used first. A sandbox's own status leaves them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<DestinationStatus>,
 }
 
 impl BaselineStatus {
@@ -243,5 +249,7 @@ pub fn of_baseline(
         disarmed: brake.is_applied(now),
         stalled: progress.stall(now),
         full: baseline.full_kinds().collect(),
+        steady: baseline.is_steady(),
+        destinations: Vec::new(),
     })
 }

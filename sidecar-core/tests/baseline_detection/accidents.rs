@@ -4,7 +4,7 @@ use fastrand::Rng;
 use sidecar_core::model::Signal::{self, *};
 use sidecar_core::model::{Level, Tick};
 
-use crate::sim::{Bench, MIB, agent, looping, plus, second, steady};
+use crate::sim::{Bench, MIB, between, looping, plus, steady};
 
 /// Thirty steady ticks, and then `accident` as well, which is given the ticks since it began.
 fn after_a_spell(
@@ -100,30 +100,17 @@ fn a_runaway_that_stutters_is_caught_by_its_average() {
 }
 
 #[test]
-fn a_hundred_calls_a_day_becoming_ten_thousand_trips_within_the_day() {
-    let calls = |a_day: u32| {
-        move |_, random: &mut Rng| {
-            let calls = f64::from(u8::from(random.u32(..86_400) < a_day));
-            second(&[(Syscalls, 2.0 + 40.0 * calls), (Requests, calls)])
-        }
+fn one_bursty_signal_does_not_slow_the_others() {
+    let mut bench = Bench::new("warmup = '100s'", 5);
+    let fetching = |number, random: &mut Rng| {
+        plus(steady(number, random), &[(BytesIn, between(random, 1e3, 1e8))])
     };
-    let mut bench = Bench::new("", 4);
-    assert_eq!(bench.run(86_400, calls(100)).count(Level::Warning), 0);
-    let findings = bench.run(30_000, calls(10_000));
-    assert_eq!(findings.trip().1, "requests");
-    assert!(findings.first(Level::Warning).unwrap().0 < 3600);
-}
-
-#[test]
-fn a_wide_baseline_still_catches_what_goes_on_and_on() {
-    let mut bench = Bench::new("", 5);
-    for _ in 0..24 {
-        let task = agent(&mut bench.random);
-        bench.run(1200, task);
-    }
-    let findings = bench.run(4000, |_, _| second(&[(Syscalls, 5000.0), (Connects, 500.0)]));
-    assert_eq!(findings.trip().1, "connects");
-    assert!(findings.first(Level::Warning).unwrap().0 <= 610);
+    bench.run(600, fetching);
+    let width = |signal| bench.baseline.band(signal).unwrap().width;
+    assert_eq!((width(BytesIn), width(Opens)), (1.0, 0.0));
+    let download = bench.run(90, after_a_spell(|_| vec![(BytesIn, 1e10)]));
+    assert_eq!(download.count(Level::Warning), 0);
+    assert_eq!(bench.run(35, after_a_spell(|_| vec![(Opens, 9e4)])).trip(), (34, "opens"));
 }
 
 #[test]

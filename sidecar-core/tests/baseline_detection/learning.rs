@@ -20,12 +20,14 @@ fn warm_up_counts_active_seconds_over_all_sandboxes() {
 }
 
 #[test]
-fn sandboxes_that_end_at_once_still_make_a_baseline() {
+fn sandboxes_that_end_at_once_make_a_baseline_that_does_not_judge_effort() {
     let mut bench = Bench::new("warmup = '20s'", 0);
     for _ in 0..30 {
         bench.run(1, |_, _| looping(1.0));
     }
-    assert_eq!(bench.run(5, |_, _| looping(100.0)).trip().0, 4);
+    assert!(bench.baseline.warmth(&bench.settings).is_warm());
+    assert_eq!(bench.baseline.band(Opens).unwrap().mean, 50.0);
+    assert_eq!(bench.run(60, |_, _| looping(100.0)).count(Level::Warning), 0);
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! The learned detectors, on seeded synthetic sandboxes.
 
 mod accidents;
+mod agents;
+mod destinations;
+mod effort;
+mod fleet;
 mod learning;
 mod novelty;
 mod ordinary;

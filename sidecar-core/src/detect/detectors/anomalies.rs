@@ -19,6 +19,18 @@ impl Detector for Anomalies {
         let (tracker, settings) = (&mut self.tracker, &context.profile.baseline);
         let (baseline, learning) = (&mut *context.baseline, context.learning);
         match input {
+            Input::Event { event, .. } => {
+                note(tracker, event);
+                Vec::new()
+            }
+            Input::Carried(traffic) => {
+                tracker.traffic.carried(traffic);
+                Vec::new()
+            }
+            Input::Flow(flow) if flow.has_failed() => {
+                tracker.traffic.failed(flow);
+                Vec::new()
+            }
             Input::SettledEvent(event) => {
                 let Some(thing) = used_by(event, context.metadata) else { return Vec::new() };
                 let check = baseline.observe_thing(tracker, settings, thing, learning);
@@ -28,6 +40,7 @@ impl Detector for Anomalies {
             }
             // In every sample, since the first use may have come while learning was suspended.
             Input::Syscall(call) if !call.is_use() => {
+                tracker.work.called(call.name());
                 let thing = Thing::Syscall(call);
                 Vec::from_iter(baseline.observe_thing(tracker, settings, thing, learning).finding)
             }
@@ -76,6 +89,20 @@ impl Detector for Anomalies {
             status.scores[signal] = self.tracker.score(signal);
         }
         status.is_anomalous |= self.tracker.is_alerting();
+    }
+}
+
+/// Tells the rate detectors what the signals alone do not show.
+fn note(tracker: &mut Tracker, event: &Event) {
+    match (&event.subject, &event.process) {
+        (Subject::File { op: FileOp::Run, .. }, Some(process)) => tracker.work.ran(process),
+        (Subject::File { op: FileOp::Create | FileOp::Write | FileOp::Update, file, .. }, _) => {
+            tracker.traffic.wrote(&file.path);
+        }
+        (Subject::Destination { endpoint, .. }, process) => {
+            tracker.traffic.connected(endpoint, process.as_ref());
+        }
+        _ => {}
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::models::{self, Models, Reservoir, Training};
+use super::destinations::{DestinationStatus, Destinations, Terms};
+use super::models::{Models, Reservoir, Training};
 use super::novelty::{Known, NoveltySets, Thing, ThingKind};
 use super::rates::{Band, Rates, TickInput};
+use super::work::WorkShare;
 use super::{Tracker, signals, wording};
 use crate::config::{Algorithm, BaselineSettings};
 use crate::model::{Finding, Level, Signal, Tick};
 
-/// The fewest seconds in a row that a trained model must find unusual.
-pub(super) const MODEL_PERSISTENCE: u32 = 5;
 /// The lowest standard deviation that the trained models assume for a signal, on a log scale.
 const MIN_DEVIATION: f64 = 0.1;
-/// The width from which a broken pattern is only `info`: bursty work has little pattern to break.
-const PATTERNLESS_WIDTH: f64 = 0.5;
+/// The width of syscalls or CPU from which work is not steady.
+const BURSTY_WIDTH: f64 = 0.5;
 
 /// Whether a baseline may learn from a sandbox, as far as the other detectors and the breaker are concerned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,8 +57,10 @@ pub struct Baseline {
     pub(super) active: Duration,
     pub(super) rates: Rates,
     pub(super) seen: NoveltySets,
-    reservoir: Reservoir,
-    models: Models,
+    pub(super) work: WorkShare,
+    pub(super) destinations: Destinations,
+    pub(super) reservoir: Reservoir,
+    pub(super) models: Models,
     revision: u64,
 }
 
@@ -74,6 +76,8 @@ impl Baseline {
             active,
             rates,
             seen,
+            work: WorkShare::default(),
+            destinations: Destinations::default(),
             reservoir: Reservoir::default(),
             models: Models::default(),
             revision: 0,
@@ -96,7 +100,10 @@ impl Baseline {
             let reading = tick.readings[Signal::ALL[at]].filter(|value| value.is_finite());
             reading.map_or(f64::NAN, |value| value.clamp(0.0, signals::LARGEST))
         });
-        let alerting = learning == Learning::Suspended || tracker.episode.is_at(Level::Warning);
+        let alerting = learning == Learning::Suspended || tracker.is_alerting();
+        if self.warmth(settings).is_warm() {
+            self.rates.review(self.active.as_secs_f64());
+        }
         self.apply_settings(settings);
         let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
@@ -110,7 +117,9 @@ impl Baseline {
         if tracker.episode.reaches(departure.map(|departure| departure.level), seconds) {
             findings.extend(departure.as_ref().map(wording::departure));
         }
-        let alerting = alerting || tracker.episode.is_at(Level::Warning);
+        findings.extend(self.check_destinations(tracker, settings, step));
+        let alerting = alerting || tracker.is_alerting();
+        tracker.work.pass(seconds, &values, (!alerting).then_some(&mut self.work));
         let others = [
             self.check_pattern(tracker, settings, seconds, &values),
             self.check_models(tracker, settings, step, alerting),
@@ -138,55 +147,25 @@ impl Baseline {
         findings
     }
 
-    fn check_pattern(
-        &self,
-        tracker: &mut Tracker,
-        settings: &BaselineSettings,
-        seconds: f64,
-        values: &[f64; Signal::COUNT],
-    ) -> Option<Finding> {
-        if !settings.detectors.contains(&Algorithm::Pattern) {
-            return None;
-        }
-        let result = tracker.extend_pattern(seconds, values)?;
-        let level = result.report.filter(|_| self.warmth(settings).is_warm())?;
-        Some(wording::broken_pattern(
-            &result,
-            if self.width() < PATTERNLESS_WIDTH { level } else { Level::Info },
-        ))
-    }
-
-    fn check_models(
+    fn check_destinations(
         &mut self,
         tracker: &mut Tracker,
         settings: &BaselineSettings,
         step: TickInput<'_>,
-        alerting: bool,
     ) -> Option<Finding> {
-        if !settings.detectors.iter().copied().any(models::is_trained) {
-            return None;
+        if !tracker.traffic_episode.is_at(Level::Info) {
+            tracker.traffic.forget_peaks();
         }
-        let logs =
-            step.values.iter().zip(signals::floors()).map(|(value, floor)| (value / floor).ln_1p());
-        let logs: Vec<f64> = logs.collect();
-        // A sandbox that has merely gone quiet is unusual too, and no cause for alarm.
-        let alarming = |scored: &models::ModelScore| scored.unusual && scored.columns[0].1 > 0.0;
-        let scored = self.models.evaluate(&logs, &settings.detectors).into_iter().find(alarming);
-        tracker.unusual_ticks =
-            if scored.is_some() { tracker.unusual_ticks.saturating_add(1) } else { 0 };
-        let lasted = tracker.unusual_ticks >= self.rates.persistence().max(MODEL_PERSISTENCE);
-        let is_new = tracker.model_episode.reaches(lasted.then_some(Level::Warning), step.seconds);
-        let is_suspect = alerting || step.warned && scored.is_some();
-        if !is_suspect
-            && !tracker.model_episode.is_at(Level::Warning)
-            && tracker.averages.is_usual()
-        {
-            self.reservoir.offer(&logs);
-        }
-        let usual = |column| self.rates.band(column).map_or(0.0, |band| band.mean);
-        scored
-            .filter(|_| is_new)
-            .map(|scored| wording::unusual_mix(&scored, step.values, usual, tracker.unusual_ticks))
+        let terms = terms(&self.rates, self.active);
+        let (tick, persistence) =
+            ((step.seconds, step.values), settings.persistence.0.as_secs_f64());
+        let excess =
+            tracker.traffic.step(tick, &mut self.destinations, !step.alerting, persistence, terms);
+        let excess = excess.filter(|_| settings.detectors.contains(&Algorithm::MovingAverage));
+        let level = excess.as_ref().map(|excess| excess.level);
+        let is_new = tracker.traffic_episode.reaches(level, step.seconds);
+        // A steady baseline has already reported the same traffic, by its total.
+        excess.filter(|excess| is_new && !tracker.episode.is_at(excess.level)).map(wording::excess)
     }
 
     /// The training of the isolation forest or the autoencoder, if one is due. Each job is handed out once.
@@ -204,6 +183,8 @@ impl Baseline {
     pub fn ended(&mut self, tracker: &mut Tracker, learning: Learning) {
         if learning == Learning::Allowed {
             tracker.averages.finish(&mut self.rates);
+            tracker.work.finish(&mut self.work);
+            tracker.traffic.finish(&mut self.destinations, terms(&self.rates, self.active).age);
             self.revision += 1;
         }
     }
@@ -259,6 +240,7 @@ impl Baseline {
     /// Accepts the sandbox's last episode as normal, and resets its detectors.
     pub fn accept(&mut self, tracker: &mut Tracker) {
         self.rates.accept(&tracker.averages);
+        tracker.traffic.accept(&mut self.destinations, terms(&self.rates, self.active).age);
         for (kind, pattern) in std::mem::take(&mut tracker.unlearned) {
             self.seen.insert(kind, &pattern);
         }
@@ -274,11 +256,15 @@ impl Baseline {
         self.active = self.active.saturating_add(other.active);
         self.rates.merge(&other.rates);
         self.seen.merge(&other.seen);
+        self.work.merge(other.work);
+        self.destinations.merge(&other.destinations, terms(&self.rates, self.active).age);
+        self.rates.set_steady(self.is_steady());
         self.revision += 1;
     }
 
     /// Makes [`Self::band`] follow `settings`, as [`Self::observe`] does.
     pub fn apply_settings(&mut self, settings: &BaselineSettings) {
+        self.rates.set_steady(self.is_steady());
         self.rates.prepare(settings, self.warmth(settings).is_warm());
     }
 
@@ -297,13 +283,33 @@ impl Baseline {
         Warmth { learned: self.active, needed: settings.warmup.0 }
     }
 
-    /// Burstiness, from 0 for steady work, which alerts in seconds, to 1 for bursty work, where a rise must last.
+    /// How bursty its syscalls and CPU are, from 0 to 1.
     pub fn width(&self) -> f64 {
         self.rates.width()
+    }
+
+    /// Whether it has seen steady real work. Until then its signals' totals raise nothing above `info`.
+    pub fn is_steady(&self) -> bool {
+        self.work.is_steady() && self.width() < BURSTY_WIDTH
+    }
+
+    /// Its usual destinations, most used first.
+    pub fn destinations(&self) -> Vec<DestinationStatus> {
+        self.destinations.status(terms(&self.rates, self.active))
     }
 
     /// A number that grows whenever there is something new to save.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+}
+
+fn terms(rates: &Rates, active: Duration) -> Terms<'_> {
+    let warmup = rates.settings().warmup.0;
+    Terms {
+        sensitivity: rates.steady_sensitivity(),
+        age: active.max(warmup).as_secs_f64(),
+        is_warm: active >= warmup,
+        common: rates.common(),
     }
 }

@@ -4,6 +4,7 @@
 //! `docs/reference/detection.md` explains the method.
 
 mod baseline;
+mod destinations;
 mod key;
 mod models;
 mod novelty;
@@ -13,9 +14,12 @@ mod series;
 mod signals;
 mod stored;
 mod tracker;
+mod unusual;
 mod wording;
+mod work;
 
 pub use baseline::{Baseline, Learning, NoveltyCheck, Warmth};
+pub use destinations::{DestinationBand, DestinationStatus};
 pub use key::BaselineKey;
 pub use models::{Models, Training};
 pub use novelty::{Known, Thing, ThingKind};

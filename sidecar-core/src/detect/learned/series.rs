@@ -116,7 +116,7 @@ impl Scorer {
                 }
                 scored.map_or_else(Score::default, |scored| Score {
                     score: scored.score,
-                    level: (*run >= super::baseline::MODEL_PERSISTENCE).then_some(Level::Warning),
+                    level: (*run >= super::models::PERSISTENCE).then_some(Level::Warning),
                     columns: scored.columns.iter().map(|(column, _)| *column).collect(),
                 })
             }

@@ -39,6 +39,7 @@ fn floor(signal: Signal) -> f64 {
         Signal::Opens => 10.0,
         Signal::Writes | Signal::Deletes => 5.0,
         Signal::Execs | Signal::Forks | Signal::Lookups => 2.0,
+        Signal::Destinations | Signal::FailedConnects => 4.0,
         Signal::Connects | Signal::Requests => 1.0,
         Signal::BytesIn => 128.0 * KIB,
         Signal::BytesOut => 64.0 * KIB,

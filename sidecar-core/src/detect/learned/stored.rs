@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::destinations::Destinations;
 use super::novelty::NoveltySets;
 use super::rates::{ColumnStats, Rates};
+use super::work::WorkShare;
 use super::{Baseline, BaselineKey, signals};
 use crate::config::BaselineSettings;
 use crate::config::units::Span;
@@ -25,10 +27,10 @@ pub enum StoredError {
     Version(u32),
     /// It holds numbers that learning cannot give.
     #[error("a damaged baseline (the numbers for {0} are out of range)")]
-    OutOfRange(Signal),
+    OutOfRange(&'static str),
 }
 
-/// A baseline with its key, ready to be written.
+/// A baseline with its key, ready to be written. A new field needs `#[serde(default)]`, and no new version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
     v: u32,
@@ -39,6 +41,10 @@ pub struct Stored {
     warmup_ms: Option<u64>,
     signals: BTreeMap<Signal, ColumnStats>,
     known: NoveltySets,
+    #[serde(default)]
+    work: Option<WorkShare>,
+    #[serde(default)]
+    destinations: Destinations,
 }
 
 impl Stored {
@@ -53,6 +59,8 @@ impl Stored {
             warmup_ms: Some(millis(baseline.last_settings().warmup.0)),
             signals: columns.filter(|(_, column)| *column != ColumnStats::default()).collect(),
             known: baseline.seen.clone(),
+            work: Some(baseline.work),
+            destinations: baseline.destinations.clone(),
         }
     }
 
@@ -84,7 +92,13 @@ impl Stored {
             return Err(StoredError::Version(self.v));
         }
         if let Some((&signal, _)) = self.signals.iter().find(|(_, column)| !column.is_valid()) {
-            return Err(StoredError::OutOfRange(signal));
+            return Err(StoredError::OutOfRange(signal.name()));
+        }
+        if !self.destinations.is_valid() {
+            return Err(StoredError::OutOfRange("its destinations"));
+        }
+        if self.work.is_some_and(|work| !work.is_valid()) {
+            return Err(StoredError::OutOfRange("its work"));
         }
         let columns =
             Signal::ALL.iter().map(|signal| self.signals.remove(signal).unwrap_or_default());
@@ -93,6 +107,11 @@ impl Stored {
         let mut seen = NoveltySets::default();
         seen.merge(&self.known);
         let mut baseline = Baseline::from_parts(Duration::from_millis(self.active_ms), rates, seen);
+        baseline.work = self.work.unwrap_or_else(|| {
+            let common = |signal: Signal| baseline.rates.common()[signal as usize];
+            WorkShare::estimate(baseline.active.as_secs_f64(), common)
+        });
+        baseline.destinations = self.destinations;
         if let Some(warmup) = self.warmup_ms {
             baseline.apply_settings(&BaselineSettings {
                 warmup: Span(Duration::from_millis(warmup)),

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::destinations::Traffic;
 use super::novelty::{Thing, ThingKind};
 use super::pattern::{PatternModel, PatternScore, ROW_SECONDS};
 use super::rates::{Averages, Band};
 use super::signals;
+use super::work::WorkMeter;
 use crate::model::{History, Level, Signal};
 
 /// The seconds of history that go with an alert.
@@ -51,6 +53,9 @@ impl Episode {
 pub struct Tracker {
     pub(super) averages: Averages,
     pub(super) episode: Episode,
+    pub(crate) work: WorkMeter,
+    pub(crate) traffic: Traffic,
+    pub(super) traffic_episode: Episode,
     pub(super) unlearned: BTreeSet<(ThingKind, String)>,
     /// How many seconds in a row a trained model has found unusual.
     pub(super) unusual_ticks: u32,
@@ -99,7 +104,7 @@ impl Tracker {
 
     /// Whether the sandbox's rates are at `warning` or above, so that nothing is learned from it.
     pub fn is_alerting(&self) -> bool {
-        self.episode.is_at(Level::Warning)
+        self.episode.is_at(Level::Warning) || self.traffic_episode.is_at(Level::Warning)
     }
 
     pub(super) fn is_warned(&self) -> bool {
@@ -113,7 +118,8 @@ impl Tracker {
     /// Starts afresh after a pause. A sandbox that is still running away trips again, after the usual persistence.
     pub fn resumed(&mut self) {
         self.averages.restart();
-        self.episode = Episode::default();
+        self.traffic.restart();
+        (self.episode, self.traffic_episode) = Default::default();
         self.suspect_for = 0.0;
         (self.unusual_ticks, self.model_episode) = Default::default();
     }

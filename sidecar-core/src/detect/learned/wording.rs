@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::destinations::Excess;
 use super::models::ModelScore;
 use super::novelty::Thing;
 use super::pattern::{PatternScore, ROW_SECONDS};
@@ -78,6 +79,33 @@ pub fn departure(departure: &Departure) -> Finding {
     let expected =
         format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold));
     Finding { seconds, ..Finding::new(level, cause, seen, expected).immediate() }
+}
+
+/// The finding for too much traffic to one destination, or for a sweep.
+pub fn excess(excess: Excess) -> Finding {
+    let Excess { level, signal, value, seconds, mean, threshold, score, endpoint, process } =
+        excess;
+    let format = SignalFormat::new(signal, value);
+    let (mut seen, expected);
+    let mut rates = (value, mean);
+    if signal == Signal::Destinations {
+        let tried = number(value.round());
+        seen = format!("tried {tried} destinations in {} and got no answer", lasting(seconds));
+        seen.extend(endpoint.iter().map(|last| format!(", the last being {last}")));
+        expected = format!("expected at most {}", number(threshold.round()));
+        rates = (value / seconds, mean / seconds);
+    } else {
+        seen = format!("{} for {}", format.did(value), lasting(seconds));
+        seen.extend(endpoint.iter().map(|to| format!(" to {to}")));
+        let most = if mean == 0.0 { "or at most" } else { "and at most" };
+        expected =
+            format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold));
+    }
+    seen.extend(process.iter().map(crate::wording::with_program));
+    let detector = Algorithm::MovingAverage.to_string();
+    let cause = Cause::Signal { signal, detector, value: rates.0, expected: rates.1, score };
+    let evidence = Evidence { endpoint, process, ..Evidence::default() };
+    Finding { seconds, evidence, ..Finding::new(level, cause, seen, expected).immediate() }
 }
 
 pub fn broken_pattern(result: &PatternScore, level: Level) -> Finding {

@@ -14,7 +14,10 @@ use crate::pipeline::sandbox::Sandbox;
 use crate::pipeline::{coverage, matching};
 
 impl Monitor {
-    pub fn observe(&mut self, observation: Observation, now: Moment, shared: &mut Shared) {
+    pub fn observe(&mut self, mut observation: Observation, now: Moment, shared: &mut Shared) {
+        if let Observation::Sampled(sample) | Observation::Ended(sample) = &mut observation {
+            self.reach.complete(sample);
+        }
         // A change to a file is reported between its event and the hits on that.
         if !matches!(
             observation,
@@ -54,6 +57,9 @@ impl Monitor {
                 self.detect(input, now, shared);
             }
             Observation::Flow(flow) => {
+                if flow.has_failed() {
+                    self.reach.fail();
+                }
                 self.detect(Input::Flow(&flow), now, shared);
                 self.record(Body::Connect(*flow), now, shared);
             }
@@ -157,7 +163,8 @@ impl Monitor {
 
     fn event(&mut self, mut event: Event, evaluated: bool, now: Moment, shared: &mut Shared) {
         if let Subject::Destination { endpoint, .. } = &event.subject {
-            self.hosts.connect(endpoint);
+            self.hosts.connect(endpoint, event.process.as_ref());
+            self.reach.connect(endpoint);
         }
         self.commands.network(&event);
         self.log.event(&event, now, &self.sandbox, &mut shared.outbox);

@@ -19,6 +19,7 @@ use super::learning_break::LearningBreak;
 use super::log::SandboxLog;
 use super::mutes::Mutes;
 use super::outbox::Outbox;
+use super::reach::Reach;
 use super::sandbox::Sandbox;
 use super::usage::Usage;
 use crate::breaker::Breaker;
@@ -94,6 +95,7 @@ pub struct Monitor {
     detectors: Vec<Box<dyn Detector>>,
     learning_break: LearningBreak,
     hosts: TrafficByHost,
+    reach: Reach,
     mutes: Mutes,
     alerts: AlertQueue,
     containment: Containment,
@@ -112,6 +114,7 @@ impl Monitor {
             detectors: all_detectors(),
             learning_break: LearningBreak::default(),
             hosts: TrafficByHost::default(),
+            reach: Reach::default(),
             mutes: Mutes::default(),
             alerts: AlertQueue::default(),
             containment,

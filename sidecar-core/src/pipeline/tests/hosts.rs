@@ -14,6 +14,8 @@ fn second(rig: &mut Rig, signal: Signal, hosts: &[(&str, u64)]) {
             requests: only(Signal::Requests),
             bytes_out: only(Signal::BytesOut),
             bytes_in: only(Signal::BytesIn),
+            inbound: false,
+            process: None,
         };
         rig.tell(ONE, Observation::Carried(vec![carried]));
     }

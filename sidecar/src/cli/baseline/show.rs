@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use sidecar_core::config::{BaselineSettings, Config};
-use sidecar_core::detect::learned::{Band, Baseline, BaselineKey, Known, ThingKind, amount};
+use sidecar_core::detect::learned::{
+    Band, Baseline, BaselineKey, DestinationStatus, Known, ThingKind, amount,
+};
 use sidecar_core::model::Signal;
 use sidecar_core::model::text::{printable, span};
 
@@ -21,7 +23,9 @@ struct Summary {
     learned_seconds: u64,
     warmup_seconds: u64,
     width: f64,
+    steady: bool,
     signals: BTreeMap<Signal, Band>,
+    destinations: Vec<DestinationStatus>,
     known: BTreeMap<ThingKind, Known>,
 }
 
@@ -36,6 +40,8 @@ impl Summary {
             learned_seconds: warmth.learned.as_secs(),
             warmup_seconds: warmth.needed.as_secs(),
             width: baseline.width(),
+            steady: baseline.is_steady(),
+            destinations: baseline.destinations(),
             signals: Signal::ALL
                 .iter()
                 .filter_map(|&signal| Some((signal, baseline.band(signal)?)))
@@ -49,15 +55,15 @@ impl Summary {
 
     fn headline(&self) -> String {
         let time = |seconds| span(Duration::from_secs(seconds));
-        let state = match self.width {
+        let state = match self.steady {
             _ if !self.warm => format!(
                 "warming up, {} of {}",
                 time(self.learned_seconds),
                 time(self.warmup_seconds)
             ),
-            0.0 => format!("warm, steady, {} learned", time(self.learned_seconds)),
-            _ => format!(
-                "warm, {} learned. Its load varies widely, so short bursts do not alert",
+            true => format!("warm, steady, {} learned", time(self.learned_seconds)),
+            false => format!(
+                "warm, {} learned. It has seen no steady work, so it alerts on traffic and not on local effort",
                 time(self.learned_seconds)
             ),
         };
@@ -67,13 +73,21 @@ impl Summary {
     fn detail(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(
             out,
-            "\n  {:<14} {:>14} {:>14} {:>14}",
+            "\n  {:<15} {:>14} {:>14} {:>14}",
             "EACH SECOND", "MEAN", "WARNING", "CRITICAL"
         )?;
         for (&signal, band) in &self.signals {
             let [mean, warning, critical] =
                 [band.mean, band.warning, band.critical].map(|value| amount(signal, value));
-            writeln!(out, "  {signal:<14} {mean:>14} {warning:>14} {critical:>14}")?;
+            writeln!(out, "  {signal:<15} {mean:>14} {warning:>14} {critical:>14}")?;
+        }
+        for usual in &self.destinations {
+            writeln!(out, "\n  to {}", printable(&usual.destination))?;
+            for (&signal, band) in &usual.signals {
+                let [mean, warning, critical] =
+                    [band.expected, band.warning, band.critical].map(|value| amount(signal, value));
+                writeln!(out, "    {signal:<13} {mean:>14} {warning:>14} {critical:>14}")?;
+            }
         }
         for (kind, known) in self.known.iter().filter(|(_, known)| known.patterns().len() > 0) {
             let full =

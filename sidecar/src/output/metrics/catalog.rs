@@ -152,6 +152,13 @@ fn wording(signal: Signal) -> (&'static str, &'static str) {
         Signal::Requests => {
             ("requests_total", "Times that a sandbox began to speak on an outbound flow.")
         }
+        Signal::Destinations => (
+            "destinations_total",
+            "Addresses and ports connected to that had not been tried lately.",
+        ),
+        Signal::FailedConnects => {
+            ("failed_connects_total", "Outbound flows that ended without an answer.")
+        }
         Signal::Lookups => ("lookups_total", "DNS queries."),
         Signal::BytesIn => ("received_bytes_total", "Payload bytes received."),
         Signal::BytesOut => ("sent_bytes_total", "Payload bytes sent."),

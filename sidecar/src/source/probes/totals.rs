@@ -12,8 +12,9 @@ const MAX_HOSTS: usize = 1024;
 /// How many hosts count as the busiest, in each of requests, bytes sent and bytes received.
 const BUSIEST: usize = 4;
 
+/// By host, and for flows that the sandbox began, by port.
 #[derive(Default)]
-pub struct FlowTotals(BTreeMap<String, HostTraffic>);
+pub struct FlowTotals(BTreeMap<(String, Option<u16>), HostTraffic>);
 
 impl FlowTotals {
     /// Adds what `flow` carried from `before` to `now`, and says whether that is anything.
@@ -31,10 +32,14 @@ impl FlowTotals {
             requests: 0,
             bytes_out: 0,
             bytes_in: 0,
+            inbound: flow.inbound,
+            process: None,
         };
-        let host = self.0.entry(HostTraffic::host_of(&flow.endpoint)).or_insert_with(fresh);
+        let port = (!flow.inbound).then_some(flow.endpoint.port);
+        let host = self.0.entry((HostTraffic::host_of(&flow.endpoint), port)).or_insert_with(fresh);
         if bytes_out + bytes_in > host.bytes_out + host.bytes_in {
             host.endpoint.clone_from(&flow.endpoint);
+            host.process.clone_from(&flow.process);
         }
         host.bytes_out += bytes_out;
         host.bytes_in += bytes_in;

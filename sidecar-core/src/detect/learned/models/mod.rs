@@ -10,6 +10,8 @@ use statrs::statistics::{Data, OrderStatistics, Statistics};
 
 use crate::config::Algorithm;
 
+/// The fewest seconds in a row that a trained model must find unusual.
+pub const PERSISTENCE: u32 = 5;
 /// The rows that are kept, and the fewest that are worth training on.
 const KEPT: usize = 2048;
 const ENOUGH: u64 = 256;

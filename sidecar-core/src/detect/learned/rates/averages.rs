@@ -158,8 +158,6 @@ impl Averages {
     /// Counts the averages that have just ended towards each level, and says whether all of them are usual.
     fn evaluate(&mut self, rates: &Rates, index: usize, suspect: bool, starting: bool) -> bool {
         let window = &mut self.windows[index];
-        let needed = rates.sensitivity.needed[index];
-        let weight = if suspect { rates.sensitivity.suspicion } else { 1.0 };
         let mut usual = true;
         window.departure = None;
         for (column, cell) in window.cells.iter_mut().enumerate() {
@@ -168,7 +166,9 @@ impl Averages {
                 cell.runs = [0; 3];
                 continue;
             };
-            let bounds = &bounds[index];
+            let (bounds, sensitivity) = (&bounds[index], &rates.sensitivities[column]);
+            let needed = sensitivity.needed[index];
+            let weight = if suspect { sensitivity.suspicion } else { 1.0 };
             if index == 0 {
                 self.scores[column] = bounds.score(value);
             }
@@ -206,7 +206,8 @@ impl Averages {
                 });
             }
         }
-        usual
+        // What is held back now would trip the breaker if the baseline became steady.
+        usual || !rates.steady
     }
 
     /// Learns usual averages at once, and unusual ones only when they have passed without an alert.

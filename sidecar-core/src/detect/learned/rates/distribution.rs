@@ -78,7 +78,30 @@ impl Distribution {
 
     /// The logarithm that all but one average in a hundred lie above.
     pub fn bottom(&self) -> f64 {
-        self.averages.below_top(self.averages.count() * 0.99)
+        self.reached_by(0.99)
+    }
+
+    /// The logarithm that this `share` of the averages reach.
+    pub fn reached_by(&self, share: f64) -> f64 {
+        self.averages.below_top(self.averages.count() * share)
+    }
+
+    /// The share of the averages whose logarithm lies above `log`.
+    pub fn share_above(&self, log: f64) -> f64 {
+        self.averages.count_above(log) / self.averages.count().max(1.0)
+    }
+
+    /// What has been learned since it was `earlier`, which must not have faded meanwhile.
+    pub fn without(&self, earlier: &Self) -> Self {
+        let count = self.count.saturating_sub(earlier.count);
+        let sum = |part: &Self| part.mean * f64::from(part.count);
+        Self {
+            count,
+            mean: ((sum(self) - sum(earlier)) / f64::from(count.max(1))).max(0.0),
+            averages: self.averages.without(&earlier.averages),
+            lasting: self.lasting.without(&earlier.lasting),
+            anchor: None,
+        }
     }
 
     /// How far the busy averages lie above the calm ones, as a logarithm. Idle time does not count.

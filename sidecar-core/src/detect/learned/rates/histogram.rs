@@ -43,6 +43,19 @@ impl LogHistogram {
         0.0
     }
 
+    /// How many samples lie in the bins above that of `log`.
+    pub fn count_above(&self, log: f64) -> f64 {
+        self.0.iter().skip((log / STEP).ceil() as usize + 1).copied().map(f64::from).sum()
+    }
+
+    /// The samples that have been added since it was `earlier`.
+    pub fn without(&self, earlier: &Self) -> Self {
+        let earlier = earlier.0.iter().chain(std::iter::repeat(&0));
+        Self(
+            self.0.iter().zip(earlier).map(|(all, earlier)| all.saturating_sub(*earlier)).collect(),
+        )
+    }
+
     /// Halves the weight of all that has been seen.
     pub fn fade(&mut self) {
         self.0.iter_mut().for_each(|count| *count /= 2);

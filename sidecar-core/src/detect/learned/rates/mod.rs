@@ -7,22 +7,25 @@
 mod averages;
 mod column;
 mod distribution;
+mod generations;
 mod histogram;
 mod sensitivity;
+mod stats;
 
 pub use averages::{Averages, Departure, TickInput};
 pub use column::ColumnKind;
 use column::WINDOWS;
-use distribution::{Distribution, Shape};
-use sensitivity::{LevelThresholds, Sensitivity};
-use serde::{Deserialize, Serialize};
+pub use distribution::{Distribution, Shape};
+use generations::Generations;
+pub use sensitivity::{LevelThresholds, Sensitivity};
+use serde::Serialize;
+pub use stats::ColumnStats;
+use stats::ENOUGH;
 
 use crate::config::BaselineSettings;
 
 /// How fast a rate's floor sinks as the window grows: a trickle that is nothing for a second adds up over a day.
 const FLOOR_DECAY: f64 = 0.6;
-/// The averages that a window needs before it has thresholds of its own.
-const ENOUGH: u32 = 8;
 /// The sandbox-seconds after which old averages begin to fade, and the least averages that a window keeps.
 const MEMORY: f64 = 1_048_576.0;
 const MIN_MEMORY: u32 = 1024;
@@ -40,35 +43,8 @@ pub struct Band {
     pub warning: f64,
     /// Where `critical` begins.
     pub critical: f64,
-}
-
-/// All that has been learned about one column.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ColumnStats {
-    /// The first seconds of each sandbox, which are unlike the rest.
-    start: Distribution,
-    windows: [Distribution; WINDOWS.len()],
-    /// The highest value that a person has declared normal.
-    accepted: f64,
-}
-
-impl ColumnStats {
-    pub fn is_valid(&self) -> bool {
-        self.accepted >= 0.0
-            && self.start.is_valid()
-            && self.windows.iter().all(Distribution::is_valid)
-    }
-
-    /// The mean over `window`, or the one-second mean while that window has too few samples.
-    fn mean(&self, window: usize) -> f64 {
-        let distribution = &self.windows[window];
-        if distribution.count() >= ENOUGH { distribution.mean() } else { self.seconds().mean() }
-    }
-
-    /// The distribution of one-second values. Falls back on start-up seconds, which are all that short sandboxes have.
-    fn seconds(&self) -> &Distribution {
-        if self.windows[0].count() >= ENOUGH { &self.windows[0] } else { &self.start }
-    }
+    /// From 0 for a steady signal, which alerts in seconds, to 1 for a bursty one, where a rise must last.
+    pub width: f64,
 }
 
 /// The learned rates of all the sandboxes of a baseline.
@@ -77,9 +53,17 @@ pub struct Rates {
     units: Vec<ColumnKind>,
     floors: Vec<[f64; WINDOWS.len()]>,
     columns: Vec<ColumnStats>,
+    generations: Generations,
+    /// Whether steady work has been seen. Until then everything is learned, and nothing is above `info`.
+    steady: bool,
     /// The fields below are derived from the columns periodically, since that is too costly for every tick.
     settings: BaselineSettings,
-    sensitivity: Sensitivity,
+    /// The width of the columns that say how bursty the work is. No column is narrower.
+    width: f64,
+    /// For a width of zero, and then for each column.
+    narrowest: Sensitivity,
+    sensitivities: Vec<Sensitivity>,
+    common: Vec<f64>,
     bounds: Vec<Option<[LevelThresholds; WINDOWS.len()]>>,
     warm: bool,
     updates_until_refresh: u32,
@@ -101,7 +85,12 @@ impl Rates {
             floors: units.iter().map(floors).collect(),
             units,
             columns,
-            sensitivity: Sensitivity::new(&settings, 0.0),
+            generations: Generations::default(),
+            steady: true,
+            width: 0.0,
+            narrowest: Sensitivity::new(&settings, 0.0),
+            sensitivities: Vec::new(),
+            common: Vec::new(),
             settings,
             bounds: Vec::new(),
             warm: false,
@@ -121,12 +110,34 @@ impl Rates {
 
     /// From 0 for a steady baseline to 1 for a bursty one.
     pub fn width(&self) -> f64 {
-        self.sensitivity.width
+        self.width
+    }
+
+    pub fn steady_sensitivity(&self) -> &Sensitivity {
+        &self.narrowest
+    }
+
+    /// For each column, the value that three seconds in four reach.
+    pub fn common(&self) -> &[f64] {
+        &self.common
+    }
+
+    pub fn set_steady(&mut self, steady: bool) {
+        if std::mem::replace(&mut self.steady, steady) != steady {
+            self.refresh();
+        }
+    }
+
+    /// Forgets a runaway that was learned early on, once the baseline's `age` in active seconds has doubled without it.
+    pub fn review(&mut self, age: f64) {
+        if self.generations.review(&mut self.columns, age) {
+            self.refresh();
+        }
     }
 
     /// The seconds that a departure must last for a warning.
     pub fn persistence(&self) -> u32 {
-        self.sensitivity.persistence
+        self.sensitivities.iter().map(|one| one.persistence).min().unwrap_or(0)
     }
 
     pub fn band(&self, column: usize) -> Option<Band> {
@@ -134,7 +145,8 @@ impl Rates {
             self.bounds[column]?[0];
         let seconds = self.columns[column].seconds();
         let low = (seconds.bottom().exp_m1() * floor).min(seconds.mean());
-        Some(Band { mean: seconds.mean(), low, high, warning, critical })
+        let width = self.sensitivities[column].width;
+        Some(Band { mean: seconds.mean(), low, high, warning, critical, width })
     }
 
     /// Brings the thresholds up to date, if they are not.
@@ -187,14 +199,28 @@ impl Rates {
         let width_columns =
             self.columns.iter().zip(&self.units).filter(|(_, unit)| unit.sets_width);
         let spread = width_columns.map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
-        self.sensitivity = Sensitivity::new(&self.settings, spread);
+        self.width = sensitivity::width(spread);
+        self.narrowest = Sensitivity::new(&self.settings, 0.0);
+        let shared = match self.steady {
+            true => Sensitivity::new(&self.settings, self.width),
+            false => Sensitivity::new(&self.settings, 1.0).only_info(),
+        };
+        let own = |column: &ColumnStats| match sensitivity::width(column.seconds().spread()) {
+            width if width > shared.width => Sensitivity::new(&self.settings, width),
+            _ => shared.clone(),
+        };
+        self.sensitivities = self.columns.iter().map(own).collect();
+        let common = |(column, unit): (&ColumnStats, &ColumnKind)| {
+            column.windows[0].reached_by(0.75).exp_m1() * unit.floor
+        };
+        self.common = self.columns.iter().zip(&self.units).map(common).collect();
         self.bounds = (0..self.columns.len()).map(|column| self.bounds_of(column)).collect();
         let learned = self.columns.iter().map(|column| column.windows[0].count()).max();
         self.updates_until_refresh = (learned.unwrap_or(0) / 16).clamp(1, 256);
     }
 
     fn bounds_of(&mut self, index: usize) -> Option<[LevelThresholds; WINDOWS.len()]> {
-        let (column, sensitivity) = (&mut self.columns[index], &self.sensitivity);
+        let (column, sensitivity) = (&mut self.columns[index], &self.sensitivities[index]);
         let (unit, floors, accepted) = (self.units[index], self.floors[index], column.accepted);
         // A window with too few samples uses the previous one's peak, which no longer average can exceed.
         let borrowed = |shape: Shape, anchor: Shape, floor: f64| {
@@ -217,7 +243,9 @@ impl Rates {
                 shape.tail.max((sensitivity.carried(shorter_tail, unit) / floors[window]).ln_1p());
             shape.peak = shape.peak.max(shape.tail);
             shorter_tail = shape.tail.exp_m1() * floors[window];
-            if self.warm {
+            if !self.steady {
+                distribution.anchor = None;
+            } else if self.warm {
                 distribution.anchor.get_or_insert(shape);
             }
             let anchor = distribution.anchor.unwrap_or(shape);

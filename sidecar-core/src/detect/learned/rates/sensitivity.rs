@@ -5,9 +5,10 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use super::column::{ColumnKind, WINDOWS};
 use super::distribution::Shape;
 use crate::config::{Algorithm, BaselineSettings};
-use crate::model::Signal;
 
 const DAY: f64 = 86_400.0;
+/// About how many signals share the budget of false alerts.
+const SIGNALS: f64 = 21.0;
 const WARNING_RATIO: f64 = 2.5;
 const CRITICAL_RATIO: f64 = 10.0;
 const WARNING_Z: f64 = 3.0;
@@ -47,10 +48,15 @@ impl LevelThresholds {
     }
 }
 
-/// The settings, worked out for a baseline of a given width.
+/// The width of a signal, given the logarithm of the ratio of its busy seconds to its calm ones.
+pub fn width(spread: f64) -> f64 {
+    ((spread - STEADY_SPREAD.ln()) / (WIDE_SPREAD / STEADY_SPREAD).ln()).clamp(0.0, 1.0)
+}
+
+/// The settings, worked out for a signal of a given width.
 #[derive(Clone, Debug)]
 pub struct Sensitivity {
-    /// From 0 for a steady baseline to 1 for a bursty one.
+    /// From 0 for a steady signal to 1 for a bursty one.
     pub width: f64,
     /// For each window and level, how many averages in a row must pass the threshold.
     pub needed: [[u32; 3]; WINDOWS.len()],
@@ -65,10 +71,7 @@ pub struct Sensitivity {
 }
 
 impl Sensitivity {
-    /// `spread` is the logarithm of the ratio of busy to calm seconds.
-    pub fn new(settings: &BaselineSettings, spread: f64) -> Self {
-        let width = (spread - STEADY_SPREAD.ln()) / (WIDE_SPREAD / STEADY_SPREAD).ln();
-        let width = width.clamp(0.0, 1.0);
+    pub fn new(settings: &BaselineSettings, width: f64) -> Self {
         let caution = caution(settings.false_alerts_per_day);
         let margin = |given: Option<f64>, usual: f64| given.map_or(usual.ln() * caution, f64::ln);
         let margins = ordered_levels(
@@ -110,9 +113,15 @@ impl Sensitivity {
         }
     }
 
+    /// The same, with no level above `info` ever reached.
+    pub fn only_info(mut self) -> Self {
+        self.needed.iter_mut().for_each(|needed| needed[1..].fill(u32::MAX));
+        self
+    }
+
     /// The share of a window's lasting averages that may lie beyond the tail, within the budget.
     pub fn rare(&self, window: usize) -> f64 {
-        (self.budget * WINDOWS[window] / DAY / Signal::COUNT as f64).min(0.01)
+        (self.budget * WINDOWS[window] / DAY / SIGNALS).min(0.01)
     }
 
     /// The least tail of a window, given that of the window before. Both are in the signal's own unit.
@@ -158,8 +167,7 @@ fn ordered_levels(warning: f64, critical: f64, critical_is_given: bool) -> [f64;
 
 /// The factor on the default thresholds for a budget of false alerts: 1 at ten a day, and more for fewer.
 fn caution(per_day: f64) -> f64 {
-    let score = |per_day: f64| {
-        Normal::standard().inverse_cdf((per_day / DAY / Signal::COUNT as f64).clamp(1e-15, 0.01))
-    };
+    let score =
+        |per_day: f64| Normal::standard().inverse_cdf((per_day / DAY / SIGNALS).clamp(1e-15, 0.01));
     (score(per_day) / score(10.0)).powi(2)
 }
