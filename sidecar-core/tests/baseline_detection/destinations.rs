@@ -76,9 +76,7 @@ fn look_alikes() -> Vec<Work> {
         downloads(10, 400_000),
         api_loop("127.0.0.1:3000", 60, SMALL, false),
         api_loop("127.0.0.1:3000", 5000, CHAT, true),
-        work(|age, _, second| {
-            second.fetch("curl", MODEL, if age % 60 < 2 { 100 } else { 0 }, SMALL)
-        }),
+        work(|age, _, second| second.fetch("curl", MODEL, if age < 5 { 100 } else { 0 }, SMALL)),
         work(|age, _, second| {
             for port in (0..20).map(|server| 33_000 + age * 20 + server) {
                 second.refused("node test.js", &format!("::1:{port}"));
@@ -150,7 +148,7 @@ fn what_three_sandboxes_keep_up_is_normal_until_it_has_long_been_absent() {
     busy.into_iter().for_each(|id| fleet.end(id));
     fleet.pass(100);
     assert_eq!(fleet.try_out(40, queries()), []);
-    fleet.pass(1500);
+    fleet.pass(2000);
     assert!(fleet.trip(28, queries()).is_some());
 }
 

@@ -108,7 +108,7 @@ pub fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
 /// A second of a shell loop that runs `pace` times as fast as one that makes 50 opens.
 pub fn looping(pace: f64) -> Tick {
     let rates =
-        [(Syscalls, 700.0), (FileCalls, 300.0), (ProcessCalls, 60.0), (Opens, 50.0), (Execs, 10.0)];
+        [(Syscalls, 700.0), (FileCalls, 300.0), (ProcessCalls, 60.0), (Opens, 50.0), (Execs, 0.5)];
     let rates = rates.map(|(signal, rate)| (signal, rate * pace));
     plus(second(&rates), &[(Cpu, (0.015 * pace).min(1.0)), (Memory, 3.0 * MIB), (Tasks, 2.0)])
 }

@@ -2,6 +2,7 @@
 //!
 //! Only a baseline that has seen such work knows what effort is too much.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ const STEADY_SHARE: f64 = 0.75;
 const MIN_SECONDS: f64 = 6.0;
 /// The seconds after which old ones count half.
 const MEMORY: f64 = 1_048_576.0;
+/// The most seconds that an estimate counts for, so that what is then seen soon outweighs it.
+const ESTIMATE_WEIGHT: f64 = 60.0;
 /// The most command lines that are remembered for one stretch.
 const MAX_LINES: usize = 32;
 /// What it takes to load a program, and to load `sleep`, in opens. Each open stands for about 30 syscalls.
@@ -28,7 +31,7 @@ const CALLS_PER_OPEN: f64 = 30.0;
 #[derive(Clone, Copy, Debug, Default)]
 struct Habits {
     sleeps: f64,
-    /// Starts of a command line that had only just been run.
+    /// Starts of the command line that was run most often.
     repeats: f64,
     listed_folders: bool,
     read_files: bool,
@@ -41,7 +44,7 @@ fn is_work(rate: impl Fn(Signal) -> f64, habits: Habits) -> bool {
     let loading = programs * PROGRAM_OPENS + habits.sleeps * SLEEP_OPENS;
     let only_lists = habits.listed_folders && !habits.read_files;
     let bytes = rate(BytesIn) + rate(BytesOut);
-    programs >= 10.0
+    programs >= 20.0
         || habits.repeats >= 3.0
         || rate(Opens) - loading >= 15.0 && !only_lists
         || rate(Writes) + rate(Deletes) - programs - habits.sleeps >= 8.0
@@ -63,7 +66,7 @@ impl WorkShare {
     /// For a baseline that was stored without one. `usual` gives what three of its seconds in four reached.
     pub fn estimate(seconds: f64, usual: impl Fn(Signal) -> f64) -> Self {
         let mut share = Self::default();
-        share.add(seconds.min(MEMORY), is_work(usual, Habits::default()));
+        share.add(seconds.min(ESTIMATE_WEIGHT), is_work(usual, Habits::default()));
         share
     }
 
@@ -96,8 +99,8 @@ pub struct WorkMeter {
     silent_for: f64,
     sums: [f32; Signal::COUNT],
     habits: Habits,
-    /// Hashes of the command lines of this stretch, and of the one before.
-    lines: [Vec<u64>; 2],
+    /// How often each command line of this stretch was run, by its hash.
+    lines: BTreeMap<u64, f64>,
 }
 
 impl WorkMeter {
@@ -111,9 +114,8 @@ impl WorkMeter {
         let mut hasher = DefaultHasher::new();
         (&process.exe, &process.argv).hash(&mut hasher);
         let line = hasher.finish();
-        self.habits.repeats += f64::from(self.lines.iter().any(|lines| lines.contains(&line)));
-        if self.lines[0].len() < MAX_LINES && !self.lines[0].contains(&line) {
-            self.lines[0].push(line);
+        if self.lines.len() < MAX_LINES || self.lines.contains_key(&line) {
+            *self.lines.entry(line).or_default() += 1.0;
         }
     }
 
@@ -134,8 +136,8 @@ impl WorkMeter {
         }
         let (elapsed, sums) = (std::mem::take(&mut self.elapsed), std::mem::take(&mut self.sums));
         let mut habits = std::mem::take(&mut self.habits);
-        (habits.sleeps, habits.repeats) = (habits.sleeps / elapsed, habits.repeats / elapsed);
-        self.lines = [Vec::new(), std::mem::take(&mut self.lines[0])];
+        let repeats = std::mem::take(&mut self.lines).into_values().fold(0.0, f64::max);
+        (habits.sleeps, habits.repeats) = (habits.sleeps / elapsed, repeats / elapsed);
         let rate = |signal: Signal| f64::from(sums[signal as usize]) / elapsed;
         let works = is_work(rate, habits);
         let is_silent = !works && rate(Signal::Syscalls) == 0.0;

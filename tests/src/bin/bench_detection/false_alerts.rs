@@ -2,13 +2,13 @@
 
 use std::io::{Write, stdout};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sidecar::recording::Header;
 use sidecar_core::config::Config;
 use sidecar_core::detect::learned::{Stored, ThingKind};
 use sidecar_core::model::Level;
 
-use crate::tracks::{Learned, Track, Trial, side_by_side};
+use crate::tracks::{Learned, Recording, Track, Trial, side_by_side};
 
 /// What `tracks` teach, side by side.
 pub fn warm(header: &Header, config: &Config, tracks: &[&Track]) -> Result<Learned> {
@@ -19,16 +19,20 @@ pub fn warm(header: &Header, config: &Config, tracks: &[&Track]) -> Result<Learn
     Ok(trial.learned())
 }
 
-/// Replays each of `tracks` by itself from the baselines as `learned`, so that none learns from another.
-pub fn count(header: &Header, config: &Config, learned: &Learned, tracks: &[&Track]) -> Result<()> {
+/// Replays each of `tracks` by itself as `image`, from the baselines as `learned`, so that none learns from another.
+pub fn count(
+    header: &Header,
+    config: &Config,
+    learned: &Learned,
+    tracks: &[&Track],
+    image: &str,
+) -> Result<()> {
     let (mut seconds, mut infos, mut lost, mut alerts) = (0.0, 0, 0, Vec::new());
     for track in tracks {
         let mut trial = Trial::new(header, config, learned)?;
-        for (_, time, observation) in &track.seen {
-            trial.see(*time, track.cgroup, observation.clone());
-        }
+        track.lines_as(image).for_each(|(time, seen)| trial.see(time, track.cgroup, seen));
         let (found, summary) = trial.finish();
-        alerts.extend(found);
+        alerts.extend(found.into_iter().map(|(_, alert)| alert));
         seconds += summary.sandbox_seconds;
         (infos, lost) = (infos + summary.alerts.info, lost + summary.lost);
     }
@@ -47,29 +51,32 @@ pub fn count(header: &Header, config: &Config, learned: &Learned, tracks: &[&Tra
     Ok(())
 }
 
-/// Shows how the baselines grow, by the quarter, while `tracks` repeat their work.
-pub fn growth(header: &Header, tracks: &[&Track]) -> Result<()> {
-    let mut trial = Trial::new(header, &Config::default(), &Learned::new())?;
-    let lines = side_by_side(tracks);
-    for (quarter, lines) in (1..).zip(lines.chunks(lines.len().div_ceil(4))) {
-        for &(time, cgroup, observation) in lines {
-            trial.see(time, cgroup, observation.clone());
-        }
-        for (key, baseline) in trial.learned() {
-            let known = ThingKind::ALL.iter().map(|&kind| baseline.known(kind).patterns().len());
-            writeln!(
-                stdout(),
-                "  {quarter}/4 {key:16} {:>5} things known, {:>4} KiB, width {:.2}",
-                known.sum::<usize>(),
-                Stored::of(&key, &baseline).to_json().len().div_ceil(1024),
-                baseline.width(),
-            )?;
-        }
+/// Warms the baselines from a cold start with the default config, and shows what they have become.
+pub fn describe_warm_up(tuning: &Recording) -> Result<Learned> {
+    let mut trial = Trial::new(&tuning.header, &Config::default(), &Learned::new())?;
+    for (time, cgroup, observation) in side_by_side(&Vec::from_iter(&tuning.tracks)) {
+        trial.see(time, cgroup, observation.clone());
+    }
+    let learned = trial.learned();
+    writeln!(stdout(), "\nBaselines")?;
+    for (key, baseline) in &learned {
+        let known = ThingKind::ALL.iter().map(|&kind| baseline.known(kind).patterns().len());
+        let warmth = baseline.warmth(baseline.last_settings());
+        writeln!(
+            stdout(),
+            "  {key:16} {:>5}s learned, steady: {:5}, {:>4} things known, {} destinations, {:>3} KiB",
+            warmth.learned.as_secs(),
+            baseline.is_steady(),
+            known.sum::<usize>(),
+            baseline.destinations().len(),
+            Stored::of(key, baseline).to_json().len().div_ceil(1024),
+        )?;
+        ensure!(warmth.is_warm(), "{key} is not warm; record the tuning part again");
     }
     let (alerts, _) = trial.finish();
     writeln!(stdout(), "  {} warnings or worse on the way, from a cold start", alerts.len())?;
-    for alert in alerts {
+    for (_, alert) in alerts {
         writeln!(stdout(), "    {} [{}] {}", alert.level, alert.cause.name(), alert.message)?;
     }
-    Ok(())
+    Ok(learned)
 }

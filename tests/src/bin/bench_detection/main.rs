@@ -1,9 +1,12 @@
-//! Measures detection on real work: `cargo xtask bench detection [STEP] [FOLDER]`.
+//! Measures detection on real work: `cargo xtask bench detection [STEP [FOLDER [RUNS]]]`.
 //!
 //! `docs/internals/detection-benchmark.md` has the method.
 
+mod cases;
+mod driver;
 mod false_alerts;
 mod record;
+mod runs;
 mod scenario;
 mod server;
 mod stage;
@@ -13,28 +16,32 @@ mod trips;
 
 use std::io::{Write, stdout};
 use std::path::Path;
-use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use scenario::{AGENT, Part, SERVICE};
+use scenario::{AGENT, IDLE, LIGHT, SERVICE};
 use sidecar_core::config::Config;
 use stage::Stage;
-use tracks::{Recording, Track};
+use tracks::{Learned, Recording, Track};
 
-const USAGE: &str = "usage: cargo xtask bench detection [STEP [FOLDER]]
+const USAGE: &str = "usage: cargo xtask bench detection [STEP [FOLDER [RUNS]]]
 
-  all                 both recordings, then score (the default)
+  all                 every recording, then score (the default)
   rehearse            run each task once, and show the steps that fail
-  record-ordinary     record the tasks, for 20 minutes
-  record-accidents    record the accidents, for 5 minutes
-  tune                replay the accidents, and each half of the tuning tasks against the other
-  score               replay the accidents and the held-out tasks
+  record-tuning       record what warms the baselines, for 6 minutes
+  record-held-out     record the held-out tasks, for 20 minutes
+  record-cases        record agents' runaways and their look-alikes, for 4 minutes
+  record-accidents    record a service's accidents, for 5 minutes
+  tune                replay all but the held-out tasks, and each half of the tuning tasks against the other
+  held-out            replay the held-out tasks
+  score               replay everything
+  compare             replay the tuning tasks and the accidents with the trained detectors on
 
-FOLDER keeps the image and the recordings. The default is target/detection.";
-const LIMITS: &str = "declared limits";
-const TRAINED: [&str; 2] = ["isolation_forest", "autoencoder"];
-const LENGTH: Duration = Duration::from_secs(20 * 60);
+FOLDER keeps the image and the recordings. The default is target/detection.
+RUNS is a file of real agents' runs, a line of JSON each, which tune and score replay too.";
+/// The images of the three baselines that agents make, and what warms each.
+const BASELINES: [(&str, &str); 3] =
+    [(AGENT, "coding work with model calls"), (LIGHT, "light commands"), (IDLE, "idle servers")];
 
 fn main() -> Result<()> {
     let mut arguments = env::args().skip(1);
@@ -43,78 +50,102 @@ fn main() -> Result<()> {
     let folder = arguments.next().unwrap_or(usual.into());
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {folder}"))?;
     let folder = &Path::new(&folder).canonicalize()?;
+    let runs = arguments.next();
+    let runs = runs.as_deref().map(Path::new);
+    let score = || tune(folder, runs).and_then(|()| held_out(folder));
     match step.as_str() {
         "all" => {
-            record::ordinary(&Stage::new(folder)?, folder, LENGTH)?;
+            record::tuning(&Stage::new(folder)?, folder)?;
+            record::held_out(&Stage::new(folder)?, folder)?;
+            record::cases(&Stage::new(folder)?, folder)?;
             record::accidents(folder)?;
-            replay(folder, Part::HeldOut)
+            score()
         }
         "rehearse" => record::rehearse(&Stage::new(folder)?),
-        "record-ordinary" => record::ordinary(&Stage::new(folder)?, folder, LENGTH),
+        "record-tuning" => record::tuning(&Stage::new(folder)?, folder),
+        "record-held-out" => record::held_out(&Stage::new(folder)?, folder),
+        "record-cases" => record::cases(&Stage::new(folder)?, folder),
         "record-accidents" => record::accidents(folder),
-        "tune" => replay(folder, Part::Tuning),
-        "score" => replay(folder, Part::HeldOut),
+        "tune" => tune(folder, runs),
+        "held-out" => held_out(folder),
+        "score" => score(),
+        "compare" => compare(folder),
         _ => bail!(USAGE),
     }
 }
 
-/// The default config, and the others that it is compared with.
-fn configs() -> Result<Vec<(&'static str, Config)>> {
-    let with = |detector: &str| {
-        let detectors = format!(r#"["zscore", "moving_average", "pattern", "{detector}"]"#);
-        format!("[[profile]]\nname = \"default\"\nbaseline.detectors = {detectors}")
-    };
-    let texts = [
-        ("the default config", String::new()),
-        (LIMITS, include_str!("limits.toml").into()),
-        (TRAINED[0], with(TRAINED[0])),
-        (TRAINED[1], with(TRAINED[1])),
-    ];
-    texts.into_iter().map(|(name, text)| Ok((name, Config::parse(&text, name)?))).collect()
+fn read(folder: &Path, name: &str) -> Result<Recording> {
+    let recording = Recording::read(&folder.join(name))?;
+    writeln!(stdout(), "The recorder dropped {} observations of {name}", recording.dropped)?;
+    Ok(recording)
 }
 
-/// Prints the figures. Unless `evaluated` is the held-out part, that is not even read.
-fn replay(folder: &Path, evaluated: Part) -> Result<()> {
-    let is_in = |name: &str, part: Part| name.starts_with(part.prefix());
-    let wanted = |name: &str| is_in(name, Part::Tuning) || is_in(name, evaluated);
-    let ordinary = Recording::read(&folder.join(record::ORDINARY), wanted)?;
-    let accidents = Recording::read(&folder.join(record::ACCIDENTS), |_| true)?;
-    let (tuning, held_out): (Vec<&Track>, Vec<&Track>) =
-        ordinary.tracks.iter().partition(|track| is_in(&track.name, Part::Tuning));
-    let service = ordinary.track(&format!("{}{SERVICE}-0", Part::Tuning.prefix()))?;
-    let (header, cases) = (&ordinary.header, trips::cases(&accidents, service)?);
+fn warm(tuning: &Recording, config: &Config) -> Result<Learned> {
+    false_alerts::warm(&tuning.header, config, &Vec::from_iter(&tuning.tracks))
+}
 
-    writeln!(
-        stdout(),
-        "The recorder dropped {} observations",
-        ordinary.dropped + accidents.dropped
-    )?;
-    writeln!(stdout(), "Baselines, as the tuning tasks repeat")?;
-    false_alerts::growth(header, &tuning)?;
-    for (name, config) in configs()? {
-        writeln!(stdout(), "\nWith {name}\n Ordinary work")?;
-        let learned = false_alerts::warm(header, &config, &tuning)?;
-        if evaluated == Part::HeldOut {
-            let (services, agents): (Vec<_>, Vec<_>) =
-                held_out.iter().partition(|track| track.name.contains(SERVICE));
-            false_alerts::count(header, &config, &learned, &agents)?;
-            false_alerts::count(header, &config, &learned, &services)?;
-        } else {
-            let half = |first| tuning.iter().copied().skip(first).step_by(2).collect::<Vec<_>>();
-            for (teachers, pupils) in [(half(0), half(1)), (half(1), half(0))] {
-                let learned = false_alerts::warm(header, &config, &teachers)?;
-                false_alerts::count(header, &config, &learned, &pupils)?;
-            }
-        }
-        // The trained detectors only warn, which hours of stretched seconds would not change.
-        let trains = TRAINED.contains(&name);
-        let cases = &cases[..cases.len() - if trains { trips::STRETCHED } else { 0 }];
-        if name != LIMITS {
-            writeln!(stdout(), " Accidents against the steady baseline, by statistics alone")?;
-            trips::show(header, &config, &learned, cases, SERVICE)?;
-        }
-        writeln!(stdout(), " Accidents against the wide baseline")?;
-        trips::show(header, &config, &learned, cases, AGENT)?;
+/// Replays each half of the tuning tasks against what the other half teaches.
+fn cross_check(tuning: &Recording) -> Result<()> {
+    writeln!(stdout(), "\nEach half of the tuning tasks against the other")?;
+    let tasks = tuning.tracks.iter().filter(|track| track.image == AGENT);
+    let half = |first| tasks.clone().skip(first).step_by(2).collect::<Vec<_>>();
+    // Half of the tasks teach half as much.
+    let config = Config::parse("[[profile]]\nname = 'default'\nbaseline.warmup = '5m'", "halves")?;
+    for (teachers, pupils) in [(half(0), half(1)), (half(1), half(0))] {
+        let learned = false_alerts::warm(&tuning.header, &config, &teachers)?;
+        false_alerts::count(&tuning.header, &config, &learned, &pupils, AGENT)?;
+    }
+    Ok(())
+}
+
+/// Prints every figure but those of the held-out tasks, which are not even read.
+fn tune(folder: &Path, runs: Option<&Path>) -> Result<()> {
+    runs.map_or(Ok(()), runs::show)?;
+    let (config, tuning) = (Config::default(), read(folder, record::TUNING)?);
+    let learned = false_alerts::describe_warm_up(&tuning)?;
+    cross_check(&tuning)?;
+    let cases = read(folder, record::CASES)?;
+    for (image, work) in BASELINES {
+        writeln!(stdout(), "\nRunaways and look-alikes, against {work}")?;
+        cases::show(&cases, &config, &learned, image)?;
+    }
+    let accidents = read(folder, record::ACCIDENTS)?;
+    let cases = trips::cases(&accidents, tuning.track(&format!("{SERVICE}-0"))?)?;
+    for (image, work) in
+        [(SERVICE, "steady services, by statistics alone")].into_iter().chain(BASELINES)
+    {
+        writeln!(stdout(), "\nA service's accidents, against {work}")?;
+        trips::show(&accidents.header, &config, &learned, &cases, image)?;
+    }
+    Ok(())
+}
+
+fn held_out(folder: &Path) -> Result<()> {
+    let config = Config::default();
+    let learned = warm(&read(folder, record::TUNING)?, &config)?;
+    let recording = read(folder, record::HELD_OUT)?;
+    let (services, agents): (Vec<&Track>, Vec<&Track>) =
+        recording.tracks.iter().partition(|track| track.image == SERVICE);
+    for (image, work) in BASELINES {
+        writeln!(stdout(), "\nHeld-out tasks, against {work}")?;
+        false_alerts::count(&recording.header, &config, &learned, &agents, image)?;
+    }
+    writeln!(stdout(), "\nHeld-out services, against steady services")?;
+    false_alerts::count(&recording.header, &config, &learned, &services, SERVICE)
+}
+
+/// Shows what each trained detector adds.
+fn compare(folder: &Path) -> Result<()> {
+    let (tuning, accidents) = (read(folder, record::TUNING)?, read(folder, record::ACCIDENTS)?);
+    let cases = trips::cases(&accidents, tuning.track(&format!("{SERVICE}-0"))?)?;
+    for detector in ["isolation_forest", "autoencoder"] {
+        let detectors = format!(r#"["zscore", "moving_average", "pattern", "{detector}"]"#);
+        let text = format!("[[profile]]\nname = \"default\"\nbaseline.detectors = {detectors}");
+        let config = Config::parse(&text, detector)?;
+        writeln!(stdout(), "\nA service's accidents, with {detector}")?;
+        // These detectors only warn, which hours of stretched seconds would not change.
+        let cases = &cases[..cases.len() - trips::STRETCHED];
+        trips::show(&accidents.header, &config, &warm(&tuning, &config)?, cases, SERVICE)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use sidecar_tests::{Daemon, Engine, Plan, Process, Run};
 
-use crate::scenario::{self, AGENT, SERVICE};
+use crate::scenario::{self, AGENT, IDLE, LIGHT, SERVICE};
 use crate::server;
 
 pub struct Stage {
@@ -26,14 +26,18 @@ impl Stage {
         }
         let settings = ["--change", "WORKDIR /work", "--change", "ENV OPENBLAS_NUM_THREADS=1"];
         finish(engine.client().arg("import").args(settings).arg(&image).arg(AGENT))?;
-        engine.docker(&["tag", AGENT, SERVICE]).success();
+        for name in [LIGHT, IDLE, SERVICE] {
+            engine.docker(&["tag", AGENT, name]).success();
+        }
 
         // On a busy machine a starved server would slow the accidents, and a starved daemon would sample late.
         // Both are started from this thread, and need little.
         finish(Command::new("renice").args(["-n", "-10", "-p", &std::process::id().to_string()]))?;
-        server::serve(engine.inside(|| TcpListener::bind((Engine::GATEWAY, 80)))?);
+        engine.add_network("10.9.0.1/16");
+        server::serve(engine.inside(|| TcpListener::bind("0.0.0.0:80"))?);
         let names = format!("--host-record=api.test,files.test,search.test,{}", Engine::GATEWAY);
-        Ok(Self { _resolver: engine.resolver(&[&names]), engine })
+        let apart = ["--host-record=model.test,10.9.0.2", "--host-record=packages.test,10.9.0.3"];
+        Ok(Self { _resolver: engine.resolver(&[&names, apart[0], apart[1]]), engine })
     }
 
     /// A daemon that records every container into `file`, which it replaces.
@@ -48,7 +52,8 @@ impl Stage {
         self.engine.container(name).image(image).flags(&["--cpus", "1"])
     }
 
-    /// Sets the containers' claim on a busy machine's CPU, where 100 is that of one ordinary process.
+    /// Sets the containers' claim on a busy machine's CPU, where 100 is that of one ordinary process. Work that is
+    /// starved has lower peaks.
     pub fn weigh(&self, weight: u32) -> Result<()> {
         // The first container makes their parent cgroup.
         self.engine.container("first").flags(&["--rm"]).run(&["true"]).success();

@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use sidecar_core::model::{Event, Moment, Observation, Resources, Sample, Signal, Subject};
+use sidecar_core::model::{
+    Event, HostTraffic, Moment, Observation, Resources, Sample, Signal, Subject,
+};
 
 use crate::tracks::Track;
 
-/// More flows than any rule of the benchmark counts to. Later ones are only in the samples.
-const MAX_FLOWS: usize = 5000;
-
-/// One sample, whose CPU and disk figures are its own and not totals, with the flows begun in it.
+/// One sample, whose CPU and disk figures are its own and not totals, with the flows begun in it and what flows carried.
 #[derive(Clone)]
 pub struct Second {
     sample: Sample,
     flows: Vec<Event>,
+    carried: Vec<HostTraffic>,
 }
 
 impl Second {
@@ -36,13 +36,21 @@ impl Second {
         sample.calls.iter_mut().for_each(|(_, count)| *count = scale((*count).into()) as u32);
         sample.resources.cpu = sample.resources.cpu.map(|cpu| cpu.mul_f64(factor));
         sample.resources.disk_written = sample.resources.disk_written.map(scale);
-        Self { sample, flows: self.flows.clone() }
+        let mut carried = self.carried.clone();
+        for host in &mut carried {
+            [&mut host.requests, &mut host.bytes_out, &mut host.bytes_in]
+                .into_iter()
+                .for_each(|amount| *amount = scale(*amount));
+        }
+        let flows = self.flows.iter().cycle().take(scale(self.flows.len() as u64) as usize);
+        Self { sample, flows: flows.cloned().collect(), carried }
     }
 }
 
 /// The samples of `track` that end within `period`.
 pub fn seconds(track: &Track, period: Range<Moment>) -> Vec<Second> {
     let (mut seconds, mut flows, mut before) = (Vec::new(), Vec::new(), Resources::default());
+    let mut carried = Vec::new();
     for (_, time, observation) in &track.seen {
         match observation {
             Observation::Did { event, .. }
@@ -50,7 +58,9 @@ pub fn seconds(track: &Track, period: Range<Moment>) -> Vec<Second> {
             {
                 flows.push(event.clone());
             }
+            Observation::Carried(hosts) => carried.extend_from_slice(hosts),
             Observation::Sampled(sample) => {
+                let carried = std::mem::take(&mut carried);
                 let (mut sample, flows) = (*sample.clone(), std::mem::take(&mut flows));
                 let before = std::mem::replace(&mut before, sample.resources);
                 let own = &mut sample.resources;
@@ -58,7 +68,7 @@ pub fn seconds(track: &Track, period: Range<Moment>) -> Vec<Second> {
                 own.cpu = own.cpu.zip(before.cpu).map(|(now, then)| now.saturating_sub(then));
                 own.disk_read = growth(own.disk_read, before.disk_read);
                 own.disk_written = growth(own.disk_written, before.disk_written);
-                seconds.extend(period.contains(time).then_some(Second { sample, flows }));
+                seconds.extend(period.contains(time).then_some(Second { sample, flows, carried }));
             }
             _ => {}
         }
@@ -78,10 +88,7 @@ pub fn carry_on(
         _ => None,
     });
     let (mut now, mut totals) = last.unwrap_or((cut, Resources::default()));
-    let mut flows_left = MAX_FLOWS;
-    let more = more.flat_map(move |Second { mut sample, mut flows }| {
-        flows.truncate(flows_left);
-        flows_left -= flows.len();
+    let more = more.flat_map(move |Second { mut sample, flows, carried }| {
         let own = sample.resources;
         let sum = |total: Option<u64>, more: Option<u64>| Some(total? + more.unwrap_or(0));
         totals = Resources {
@@ -93,7 +100,11 @@ pub fn carry_on(
         (sample.resources, now) = (totals, now + sample.span);
         let (time, flows) =
             (now, flows.into_iter().map(|event| Observation::Did { event, evaluated: true }));
-        flows.chain([Observation::Sampled(sample.into())]).map(move |seen| (time, seen))
+        let carried = (!carried.is_empty()).then_some(Observation::Carried(carried));
+        flows
+            .chain(carried)
+            .chain([Observation::Sampled(sample.into())])
+            .map(move |seen| (time, seen))
     });
     real.into_iter().chain(more)
 }

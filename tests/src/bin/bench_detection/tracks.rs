@@ -8,12 +8,15 @@ use sidecar::cli::replay::{Replay, Summary};
 use sidecar::recording::{Header, Line, Reader};
 use sidecar_core::config::Config;
 use sidecar_core::detect::learned::{Baseline, BaselineKey};
-use sidecar_core::model::{AlertRecord, Body, CgroupId, Entry, Level, Moment, Observation};
+use sidecar_core::model::{
+    AlertRecord, Body, CgroupId, Description, Entry, Level, Moment, Observation,
+};
 
 /// All that was seen of one sandbox, each with its line's number.
 #[derive(Clone)]
 pub struct Track {
     pub name: String,
+    pub image: String,
     pub cgroup: CgroupId,
     pub seen: Vec<(usize, Moment, Observation)>,
 }
@@ -40,19 +43,17 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Reads the sandboxes whose names are `wanted`.
-    pub fn read(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let reader = Reader::open(path)?;
         let (header, mut tracks) = (reader.header.clone(), BTreeMap::new());
         let (mut dropped, mut complete) = (0, false);
         for (number, line) in reader.enumerate() {
             match line? {
                 Line::Seen(time, cgroup, observation) => {
-                    if let Observation::Started(arrival) = &observation
-                        && wanted(&arrival.description.name)
-                    {
-                        let name = arrival.description.name.clone();
-                        tracks.insert(cgroup, Track { name, cgroup, seen: Vec::new() });
+                    if let Observation::Started(arrival) = &observation {
+                        let Description { name, image, .. } = arrival.description.clone();
+                        let image = image.split(':').next().unwrap_or_default().into();
+                        tracks.insert(cgroup, Track { name, image, cgroup, seen: Vec::new() });
                     }
                     tracks
                         .entry(cgroup)
@@ -116,9 +117,9 @@ impl Trial {
         baselines.map(|(key, baseline)| (key.clone(), baseline.clone())).collect()
     }
 
-    pub fn finish(mut self) -> (Vec<AlertRecord>, Summary) {
+    pub fn finish(mut self) -> (Vec<(jiff::Timestamp, AlertRecord)>, Summary) {
         let (entries, summary) = self.replay.finish();
         self.alerts.extend(serious(entries));
-        (self.alerts.into_iter().map(|(_, alert)| alert).collect(), summary)
+        (self.alerts, summary)
     }
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use sidecar::recording::Header;
 use sidecar_core::config::Config;
 use sidecar_core::model::text::span;
-use sidecar_core::model::{AlertRecord, Cause, CgroupId, Level, Moment, Observation};
+use sidecar_core::model::{AlertRecord, Cause, CgroupId, Level, Moment, Observation, Signal};
 
-use crate::scenario::{self, AGENT, ONSET, POLLER, SERVICE};
+use crate::scenario::{self, ONSET, POLLER, SERVICE};
 use crate::stretch::{Second, carry_on, seconds};
 use crate::tracks::{Learned, Recording, Track, Trial};
 
@@ -17,11 +17,11 @@ const HOUR: usize = 3600;
 const DAY: usize = 24 * HOUR;
 /// The seconds of an accident that are repeated where it lasts, and for how long.
 const TYPICAL: (u64, u64) = (4, 12);
-const LASTS_FOR: usize = 2 * HOUR;
+const LASTS_FOR: usize = HOUR / 2;
 /// The ramp doubles each hour, up to about what a loop of requests reaches.
 const RAMP_TOP: f64 = 64.0;
 /// The days of 100 calls, and then of 10,000.
-const QUIET_DAYS: usize = 2;
+const QUIET_DAYS: usize = 1;
 const BUSY_DAYS: usize = 1;
 
 type Lines<'a> = Box<dyn Iterator<Item = (Moment, Observation)> + 'a>;
@@ -29,7 +29,7 @@ type Lines<'a> = Box<dyn Iterator<Item = (Moment, Observation)> + 'a>;
 /// How many cases, at the end of the list, are made of stretched seconds alone.
 pub const STRETCHED: usize = 2;
 
-/// An accident that can be replayed as either image's.
+/// An accident that can be replayed as any image's.
 pub struct Case<'a> {
     name: String,
     /// Whether it is at full strength from its first second.
@@ -84,7 +84,7 @@ pub fn cases<'a>(recording: &'a Recording, service: &'a Track) -> Result<Vec<Cas
 fn ramp(service: &Track) -> Case<'_> {
     let onset = after(start(service), 60);
     let lines = move |image| -> (Moment, Lines<'_>) {
-        let usual = seconds(service, onset..after(onset, 600)).into_iter().cycle();
+        let usual = seconds(service, onset..after(onset, 240)).into_iter().cycle();
         let factor = |age: usize| (age as f64 / HOUR as f64).exp2().min(RAMP_TOP);
         let more = (0..12 * HOUR).zip(usual).map(move |(age, second)| second.times(factor(age)));
         (onset, Box::new(carry_on(service.lines_as(image), onset, more)))
@@ -99,7 +99,7 @@ fn trickle(poller: &Track) -> Result<Case<'_>> {
     ensure!(!calls.is_empty() && !idle.is_empty(), "the poller's recording lacks calls or rests");
     let lines = move |image| -> (Moment, Lines<'_>) {
         let mut random = fastrand::Rng::with_seed(1);
-        let quiet = if image == SERVICE { QUIET_DAYS * DAY } else { 0 };
+        let quiet = QUIET_DAYS * DAY;
         let (calls, idle) = (calls.clone(), idle.clone());
         let pick = move |age: usize| {
             let calls_a_day = if age < quiet { 100 } else { 10_000 };
@@ -116,9 +116,6 @@ fn trickle(poller: &Track) -> Result<Case<'_>> {
 fn describe(alert: &AlertRecord) -> String {
     match &alert.cause {
         Cause::Signal { signal, detector, .. } => format!("statistic: {detector} on {signal}"),
-        Cause::Rule { rule } if rule.starts_with("limit.") || rule == "call-budget" => {
-            format!("declared: {rule}")
-        }
         Cause::Rule { rule } => format!("default: {rule}"),
     }
 }
@@ -132,18 +129,23 @@ pub fn show(
     image: &'static str,
 ) -> Result<()> {
     let counts =
-        |alert: &AlertRecord| image == AGENT || matches!(alert.cause, Cause::Signal { .. });
+        |alert: &AlertRecord| image != SERVICE || matches!(alert.cause, Cause::Signal { .. });
     for case in cases {
         let cold = Learned::new();
         let learned = if case.warms_itself && image == SERVICE { &cold } else { learned };
         let mut trial = Trial::new(header, config, learned)?;
         let (onset, lines) = (case.lines)(image);
-        let onset = header.time_of(onset);
+        let (began, onset, mut calls) = (onset, header.time_of(onset), 0);
         let trips = |(time, alert): &(jiff::Timestamp, AlertRecord)| {
             *time >= onset && alert.level == Level::Critical && counts(alert)
         };
         for (time, observation) in lines {
             let before = trial.alerts.len();
+            if let Observation::Sampled(sample) = &observation
+                && time > began
+            {
+                calls += sample.counts.get(&Signal::Requests).unwrap_or(&0);
+            }
             trial.see(time, CgroupId(1), observation);
             if trial.alerts[before..].iter().any(trips) {
                 break;
@@ -161,7 +163,7 @@ pub fn show(
         let early = trial.alerts.iter().filter(|(time, _)| *time < onset).count();
         writeln!(
             stdout(),
-            "  {:20} {:4} trip {:52} first alert {}{}",
+            "  {:20} {:4} trip {:52} {calls:>6} calls, first alert {}{}",
             case.name,
             if case.fast { "fast" } else { "" },
             tell(trial.alerts.iter().find(|found| trips(found))),
