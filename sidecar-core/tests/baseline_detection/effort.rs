@@ -1,5 +1,6 @@
 //! Only a baseline that has seen steady real work judges local effort.
 
+use sidecar_core::detect::learned::Stored;
 use sidecar_core::model::Signal;
 
 use crate::agents::*;
@@ -62,4 +63,16 @@ fn a_service_s_baseline_outgrows_a_runaway_in_its_warm_up() {
     assert!(!fleet.baseline().steady);
     fleet.pass(90);
     assert!(fleet.trip(5, spinning()).is_some());
+}
+
+#[test]
+fn a_baseline_stored_without_its_share_of_work_is_classed_by_its_rates() {
+    for (kind, is_steady) in [(service as fn() -> Work, true), (light, false), (coding, false)] {
+        let fleet = warmed_by(kind, 0);
+        let (key, baseline) = fleet.pipeline.each_baseline().next().unwrap();
+        let mut json: serde_json::Value = Stored::of(key, baseline).to_json().parse().unwrap();
+        json.as_object_mut().unwrap().remove("work").unwrap();
+        let stored = Stored::from_json(json.to_string().as_bytes()).unwrap();
+        assert_eq!(stored.restore().unwrap().1.is_steady(), is_steady);
+    }
 }

@@ -59,7 +59,9 @@ fn the_autoencoder_sees_signals_part_ways_within_their_usual_ranges() {
     assert_eq!(together.count(Level::Warning), 0);
     let apart = bench
         .run(20, |_, _| plus(work(1500.0, 20.0), &[(Deletes, 20.0), (Forks, 20.0), (Execs, 20.0)]));
-    let (_, finding) = apart.first(Level::Warning).unwrap();
+    let (_, finding) = apart
+        .first(Level::Warning)
+        .unwrap_or_else(|| panic!("{apart:?} {}", bench.baseline.is_steady()));
     assert_eq!((detector(finding), finding.cause.name()), ("autoencoder", "opens"));
 }
 

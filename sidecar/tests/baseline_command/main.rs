@@ -66,6 +66,18 @@ fn the_first_format_still_loads_and_trips_a_runaway() {
 }
 
 #[test]
+fn a_released_baseline_is_found_steady_and_keeps_all_that_it_had() {
+    let (key, baseline) = restored(V1);
+    assert!(baseline.is_steady() && baseline.destinations().is_empty());
+    let saved = Stored::of(&key, &baseline).to_json();
+    assert!(restored(&saved).1.is_steady());
+    let (before, after): (Value, Value) = (V1.parse().unwrap(), saved.parse().unwrap());
+    for (field, value) in before.as_object().unwrap() {
+        assert_eq!(&after[field], value, "{field}");
+    }
+}
+
+#[test]
 fn the_fullest_baseline_is_under_a_mebibyte() {
     let (key, mut baseline) = restored(V1);
     let (settings, mut tracker) = (BaselineSettings::default(), Tracker::default());
@@ -95,7 +107,7 @@ fn the_fullest_baseline_is_under_a_mebibyte() {
     (column["windows"], column["start"]) = (vec![norm.clone(); 7].into(), norm);
     Signal::ALL.iter().for_each(|signal| json["signals"][signal.name()] = column.clone());
     let size = Stored::of(&key, &restored(&json.to_string()).1).to_json().len();
-    assert!((700_000..900_000).contains(&size), "{size}");
+    assert!((700_000..1_000_000).contains(&size), "{size}");
 }
 
 #[test]

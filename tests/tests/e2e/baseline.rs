@@ -94,3 +94,37 @@ fn a_runaway_is_paused_killed_or_only_logged_while_its_neighbours_run_on() {
     daemon.stop().expect_code(0);
     assert_eq!(daemon.run(&["log", "verify", "--json"]).json()["verdict"], "intact");
 }
+
+#[test]
+fn idle_servers_teach_a_baseline_that_pauses_an_api_loop_and_a_sweep_but_no_heavy_job() {
+    let engine = Engine::start();
+    engine.add_network("10.9.0.1/16");
+    let _server = engine.serve(&["listen-tcp", "[::]:80"]);
+    let daemon = Daemon::new().engine(&engine).config(&agents("baseline.warmup = '8s'")).start();
+    let start = |name: &str, script: &str| {
+        engine.container(name).flags(&["--cpus", "0.3"]).start(&["sh", "-c", script])
+    };
+    let _idle = ["agent-1", "agent-2", "agent-3"].map(|name| start(name, "workload wait-for /job"));
+    wait_until("a warm baseline", || status(&daemon, "agent-1")["baseline"]["warm"] == true);
+
+    let looping = start(
+        "agent-loop",
+        "workload tcp 10.9.0.2:80 send=2000 receive=2000 turns=9999 pause=0.02",
+    );
+    let ports = "for port in $(seq 1000 3000); do workload tcp 10.9.0.2:$port 2>/dev/null; done";
+    let sweeping = start("agent-sweep", ports);
+    let heavy = start("agent-heavy", "workload spin 8");
+
+    let alert = assert_paused(&daemon, &sweeping, json!({"signal": "destinations"}));
+    assert_eq!(alert["address"], "10.9.0.2");
+    ended(&daemon, &heavy.name);
+    assert_eq!(loud_alerts(&daemon, of(&heavy.name, json!({}))), [] as [Value; 0]);
+    let alert = assert_paused(&daemon, &looping, json!({"signal": "requests"}));
+    let blamed = json!({"address": "10.9.0.2", "port": 80, "process": {"exe": "/bin/workload"}});
+    assert!(contains(&alert, &blamed), "{alert}");
+    let message = alert["message"].as_str().unwrap();
+    assert!(message.contains("to 10.9.0.2:80 (tcp), with `workload tcp "), "{message}");
+    let baseline = daemon.run(&["status", "--json"]).json()["baselines"][0].take();
+    assert_eq!(baseline["steady"], false);
+    assert_eq!(baseline["destinations"][0]["destination"], "10.9.0.2:80");
+}

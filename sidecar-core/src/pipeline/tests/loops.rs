@@ -187,6 +187,8 @@ fn polling_warns_late_and_trips_only_where_it_spends() {
                 requests,
                 bytes_out: 0,
                 bytes_in: 0,
+                inbound: false,
+                process: None,
             };
             machine.rig.tell(ONE, Observation::Carried(vec![traffic]));
             machine.run(MAIN, "sh -c squeue", 0);
