@@ -133,12 +133,14 @@ pub fn resume(args: Resume, common: &Common) -> anyhow::Result<Exit> {
     Ok(exit)
 }
 
-/// A baseline can accept rates and destinations, and has no say over rules and limits.
+/// A baseline can accept rates, destinations and loops, and has no say over rules and limits.
 fn warn_of_unlearnable(common: &Common, only: Option<&str>) -> anyhow::Result<()> {
     for one in status(&common.state_dir)?.sandboxes {
         let SandboxRef { id, name, .. } = &one.sandbox;
-        let is_learned =
-            |cause: &String| cause.parse::<Signal>().is_ok() || cause == "credential-exfiltration";
+        let is_learned = |cause: &String| {
+            cause.parse::<Signal>().is_ok()
+                || ["credential-exfiltration", "loop"].contains(&cause.as_str())
+        };
         if let Some(cause) = one.cause.as_ref().filter(|cause| !is_learned(cause))
             && only.is_none_or(|only| name == only || id.starts_with(only))
         {

@@ -7,6 +7,7 @@ use crate::commands::{CommandEvent, Run};
 use crate::config::Profile;
 use crate::detect::detector::{Ceilings, Context, Detector, DetectorStatus};
 use crate::detect::input::Input;
+use crate::detect::learned::Baseline;
 use crate::detect::progress::Progress;
 use crate::detect::repeats::{Repeated, Streak, Streaks};
 use crate::model::{Finding, HealthChecks, Level, LoopStatus, Moment, Phase, Room, text};
@@ -39,6 +40,9 @@ const SUCCEEDING: [Threshold; 2] =
 const MAX_REST: Duration = Duration::from_secs(290);
 /// The most launchers whose commands are followed. One more begins everything afresh.
 const MAX_LAUNCHERS: usize = 8;
+/// A command that succeeds in this many rounds may be a routine. One sandbox teaches a few at most.
+const ROUTINE_ROUNDS: u32 = 20;
+const MAX_TAUGHT: usize = 8;
 const MAX_QUOTED_CHARS: usize = 80;
 
 /// Running totals of a sandbox's outbound traffic.
@@ -59,6 +63,9 @@ pub struct Loops {
     last_ended: Moment,
     reported: Option<Level>,
     cannot_apply: bool,
+    /// How many commands have ended, and those that the baseline knows this sandbox to repeat.
+    ran: u32,
+    taught: Vec<u64>,
 }
 
 impl Detector for Loops {
@@ -108,6 +115,15 @@ impl Detector for Loops {
         self.streaks.clear();
     }
 
+    fn accept(&mut self, baseline: &mut Baseline) {
+        let is_loop = |streak: &&Streak<Traffic>| {
+            self.reported.is_some() && streak.rounds() >= FAILING[1].rounds
+        };
+        for command in self.all_streaks().filter(is_loop).flat_map(|streak| &streak.commands) {
+            baseline.routines_mut().accept(command.key);
+        }
+    }
+
     fn status(&self, status: &mut DetectorStatus) {
         status.cannot_apply.extend(self.cannot_apply.then_some(LOOP));
         let longest = self
@@ -142,6 +158,14 @@ impl Loops {
         if record.health_check || !run.was_asked_for && record.files.counts.total() == 0 {
             return None;
         }
+        self.ran = self.ran.saturating_add(1);
+        if self.ran == ROUTINE_ROUNDS {
+            context.baseline.routines_mut().count_sandbox();
+        }
+        if let Some(key) = run.key.filter(|&key| context.baseline.routines().contains(key)) {
+            self.teach(key, context.baseline);
+            return None;
+        }
         let has_rested = run.started.since(std::mem::replace(&mut self.last_ended, now)) > MAX_REST;
         let key = run.key.filter(|_| run.was_asked_for);
         if has_rested || key.is_none() || self.streaks.len() > MAX_LAUNCHERS {
@@ -161,6 +185,12 @@ impl Loops {
             self.reported = None;
         }
 
+        let repeats = self.streaks[&run.launcher].iter().flat_map(|streak| &streak.commands);
+        let runs = repeats.filter(|it| it.key == repeated.key).map(|it| it.runs).max();
+        if runs >= Some(ROUTINE_ROUNDS) && !record.has_failed() {
+            self.teach(repeated.key, context.baseline);
+        }
+
         let may_be_probes =
             run.launcher == 0 && context.metadata.health_checks == HealthChecks::Unlisted;
         let streaks = self.streaks[&run.launcher].iter();
@@ -175,6 +205,14 @@ impl Loops {
         finding.evidence.process = Some(record.process.clone());
         finding.evidence.command = Some(Box::new(record.clone()));
         Some(finding.immediate())
+    }
+
+    /// Tells the baseline, once, that this sandbox repeats the command with this key.
+    fn teach(&mut self, key: u64, baseline: &mut Baseline) {
+        if self.taught.len() < MAX_TAUGHT && !self.taught.contains(&key) {
+            self.taught.push(key);
+            baseline.routines_mut().count_repeat(key);
+        }
     }
 
     fn evaluate(&self, streak: &Streak<Traffic>, now: Moment) -> Option<Finding> {

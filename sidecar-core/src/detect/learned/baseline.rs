@@ -6,6 +6,7 @@ use super::destinations::{DestinationStatus, Destinations, Terms};
 use super::models::{Models, Reservoir, Training};
 use super::novelty::{Known, NoveltySets, Thing, ThingKind};
 use super::rates::{Band, Rates, TickInput};
+use super::routines::Routines;
 use super::work::WorkShare;
 use super::{Tracker, signals, wording};
 use crate::config::{Algorithm, BaselineSettings};
@@ -59,6 +60,7 @@ pub struct Baseline {
     pub(super) seen: NoveltySets,
     pub(super) work: WorkShare,
     pub(super) destinations: Destinations,
+    pub(super) routines: Routines,
     pub(super) reservoir: Reservoir,
     pub(super) models: Models,
     revision: u64,
@@ -78,6 +80,7 @@ impl Baseline {
             seen,
             work: WorkShare::default(),
             destinations: Destinations::default(),
+            routines: Routines::default(),
             reservoir: Reservoir::default(),
             models: Models::default(),
             revision: 0,
@@ -257,6 +260,7 @@ impl Baseline {
         self.rates.merge(&other.rates);
         self.seen.merge(&other.seen);
         self.work.merge(other.work);
+        self.routines.merge(&other.routines);
         self.destinations.merge(&other.destinations, terms(&self.rates, self.active).age);
         self.rates.set_steady(self.is_steady());
         self.revision += 1;
@@ -296,6 +300,17 @@ impl Baseline {
     /// Its usual destinations, most used first.
     pub fn destinations(&self) -> Vec<DestinationStatus> {
         self.destinations.status(terms(&self.rates, self.active))
+    }
+
+    /// The commands that its sandboxes repeat as a matter of course.
+    pub fn routines(&self) -> &Routines {
+        &self.routines
+    }
+
+    /// The same, to be changed.
+    pub fn routines_mut(&mut self) -> &mut Routines {
+        self.revision += 1;
+        &mut self.routines
     }
 
     /// A number that grows whenever there is something new to save.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::destinations::Destinations;
 use super::novelty::NoveltySets;
 use super::rates::{ColumnStats, Rates};
+use super::routines::Routines;
 use super::work::WorkShare;
 use super::{Baseline, BaselineKey, signals};
 use crate::config::BaselineSettings;
@@ -45,6 +46,8 @@ pub struct Stored {
     work: Option<WorkShare>,
     #[serde(default)]
     destinations: Destinations,
+    #[serde(default)]
+    routines: Routines,
 }
 
 impl Stored {
@@ -61,6 +64,7 @@ impl Stored {
             known: baseline.seen.clone(),
             work: Some(baseline.work),
             destinations: baseline.destinations.clone(),
+            routines: baseline.routines.clone(),
         }
     }
 
@@ -112,6 +116,7 @@ impl Stored {
             WorkShare::estimate(baseline.active.as_secs_f64(), common)
         });
         baseline.destinations = self.destinations;
+        baseline.routines.merge(&self.routines);
         if let Some(warmup) = self.warmup_ms {
             baseline.apply_settings(&BaselineSettings {
                 warmup: Span(Duration::from_millis(warmup)),

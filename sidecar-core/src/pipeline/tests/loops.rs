@@ -249,3 +249,26 @@ fn a_profile_can_turn_it_off_and_a_resume_counts_afresh() {
     machine.rig.records.clear();
     assert_eq!(steps(machine, 30, fail), STUCK);
 }
+
+#[test]
+fn what_the_baselines_sandboxes_repeat_or_a_user_accepts_is_no_loop() {
+    let fail = |machine: &mut Machine, _| machine.run(OUTSIDE, "poll", 1);
+    for (teachers, expected) in [(2, STUCK), (3, QUIET)] {
+        let mut machine = idle();
+        for _ in 0..teachers {
+            (0..25).for_each(|_| machine.run(OUTSIDE, "poll", 0));
+            machine.rig.end(ONE);
+            machine.rig.start(ONE, "agent");
+            machine.start(OUTSIDE, "sleep infinity");
+        }
+        assert_eq!(steps(machine, 30, fail), expected);
+    }
+    let mut machine = idle();
+    for step in 0..20 {
+        machine.wait(2);
+        fail(&mut machine, step);
+    }
+    machine.rig.resume(ResumeOptions { accept: true, ..ResumeOptions::default() });
+    machine.rig.records.clear();
+    assert_eq!(steps(machine, 30, fail), QUIET);
+}
