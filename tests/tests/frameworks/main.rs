@@ -155,6 +155,19 @@ fn a_stuck_model_is_warned_and_then_stopped(rig: &Rig) {
 }
 
 #[test]
+fn swe_rexs_server_and_shell_outlive_a_command_that_is_ended() {
+    let rig = Rig::new(&SWE_REX).with_recipe(&format!("on_critical = 'end_command'\n{RULES}"));
+    let steps = ["cd /opt".into(), SWE_REX.python(OPEN_VAULT), "/bin/pwd".into()];
+    let mut session = rig.start(&steps, 0);
+    rig.finish(&mut session);
+    let given = session.given();
+    let [_task, _cd, ended, next] = &given[..] else { panic!("{given:#?}") };
+    assert!(ended.contains("sidecar: ") && ended.contains("no-vault"), "{ended}");
+    assert!(!ended.contains("5 bytes") && next.contains("/opt\n"), "{given:#?}");
+    assert_eq!(session.stopped(), None);
+}
+
+#[test]
 fn no_step_is_run_if_the_log_cannot_be_read() {
     let daemon = Daemon::new();
     let mut python = daemon.files().command(installed("python3"));

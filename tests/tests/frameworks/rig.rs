@@ -73,12 +73,14 @@ impl Rig {
         }
     }
 
-    /// Restarts the daemon with the framework's recipe and more `rules`. The orchestrator may then only read the log
-    /// and use the engine.
-    pub fn with_recipe(self, rules: &str) -> Self {
+    /// Restarts the daemon with the framework's recipe and `more` keys and rules. The orchestrator may then only read
+    /// the log and use the engine.
+    pub fn with_recipe(self, more: &str) -> Self {
         let recipe = project().join(format!("examples/frameworks/{}.toml", self.framework.name));
         let recipe = fs::read_to_string(recipe).unwrap();
-        let daemon = self.daemon.config(&format!("{recipe}\n{rules}\n[log]\ngroup = {USER}\n"));
+        let (keys, rules) =
+            recipe.split_at(recipe.find("[[profile.rule]]").unwrap_or(recipe.len()));
+        let daemon = self.daemon.config(&format!("{keys}{more}\n{rules}\n[log]\ngroup = {USER}\n"));
         chown(self.engine.socket(), None, Some(USER)).unwrap();
         Self { daemon: daemon.start(), user: USER, ..self }
     }
