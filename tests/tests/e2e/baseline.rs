@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sidecar_tests::*;
 
-use crate::{agents, assert_paused, loud_alerts, of, status};
+use crate::{agents, assert_paused, ended, loud_alerts, of, status};
 
 const STEADY: [&str; 5] = ["workload", "opens", "/etc/passwd", "forever", "rate=50"];
 
