@@ -107,7 +107,7 @@ fn nested(recipe: &[u8]) -> (Vec<u8>, u32) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut paths = Vec::new();
     let Ok(_) = Offsets::from_fn(|path| {
-        paths.push(path);
+        paths.extend(path.split('|').next());
         Ok::<_, Infallible>(0)
     });
     let mut kernel = Blob::default();

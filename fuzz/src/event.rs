@@ -8,15 +8,16 @@ use sidecar_core::model::{Enforcement, Subject, mask, text};
 
 const SECRET: &str = "Zq7vXw9Kp2Lm4Nb8Rt6Yc3Hd5";
 
-fn encode(header: Header, [text, program, arguments]: [&[u8]; 3]) -> Vec<u8> {
+fn encode(header: Header, [text, program, arguments, cwd]: [&[u8]; 4]) -> Vec<u8> {
     let length = |part: &[u8]| part.len() as u16;
     let header = Header {
         text: length(text),
         program: length(program),
         arguments: length(arguments),
+        cwd: length(cwd),
         ..header
     };
-    [bytemuck::bytes_of(&header), text, program, arguments].concat()
+    [bytemuck::bytes_of(&header), text, program, arguments, cwd].concat()
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -30,7 +31,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "echo\0-----BEGIN PRIVATE KEY-----\nabc\n-----END\0ghp_0123456789ABCDEFGHIJKL\0\
          https://hooks.slack.com/services/a/b\0{\"secret\" => [1]}\0--api-key\0cut sho",
     ];
-    let event = |command: &str| encode(header, [b"/work/\xff\\x41", b"/bin/x", command.as_bytes()]);
+    let event = |command: &str| {
+        encode(header, [b"/work/\xff\\x41", b"/bin/x", command.as_bytes(), b"/work"])
+    };
     commands.map(event).into()
 }
 
@@ -43,12 +46,14 @@ pub fn check(input: &[u8]) -> bool {
     let header: Header = bytemuck::pod_read_unaligned(header);
     // Few mutations keep the lengths right, so the arguments are whatever the other parts leave.
     let (text, rest) = data.split_at(data.len().min(header.text.into()));
-    let (program, arguments) = rest.split_at(rest.len().min(header.program.into()));
+    let (program, rest) = rest.split_at(rest.len().min(header.program.into()));
+    let (arguments, cwd) = rest.split_at(rest.len().saturating_sub(header.cwd.into()));
     if data.len() <= u16::MAX.into() {
-        let whole = encode(header, [text, program, arguments]);
+        let whole = encode(header, [text, program, arguments, cwd]);
         assert_eq!(decoded.is_some(), whole == input, "only lengths that add up are taken");
         let event = RawEvent::decode(Ring::Hits, &whole).expect("its lengths add up");
         assert_eq!(event.size(), whole.len() as u64);
+        assert_eq!(text::to_bytes(&event.cwd().unwrap_or_default()), cwd);
         check_fields(&event, &header, text);
         check_process(&event, program, arguments);
     }

@@ -48,7 +48,7 @@ fn slips_in_a_profile_are_named() {
     let cases = [
         ("on_critical = 'puase'", r#"did you mean "pause"?"#),
         ("on_critical = 'ｎｏｎｅｓｕｃｈ'", "use one of"),
-        ("on_critical = 'explode'", "use one of pause, kill, none"),
+        ("on_critical = 'explode'", "use one of pause, kill, end_command, none"),
         ("default_rules = True", "write default_rules = true"),
         ("memory = '1g'", "it belongs under [profile.limits]"),
         ("limits.memory = 512MB", r#"write limits.memory = "512MB""#),

@@ -22,7 +22,7 @@ fn second(rig: &mut Rig, signal: Signal, hosts: &[(&str, u64)]) {
     let sample = Sample {
         span: SECOND,
         counts: [(signal, hosts.iter().map(|(_, amount)| amount).sum())].into(),
-        calls: vec![(Syscall::named("read").unwrap(), 10)],
+        calls: vec![(Syscall::named("read").unwrap(), 2000)],
         ..Sample::default()
     };
     rig.tell(ONE, Observation::Sampled(Box::new(sample)));

@@ -18,6 +18,7 @@ fn steps(
         machine.wait(2);
         step(&mut machine, number);
         warned = warned.or((!machine.alerts().is_empty()).then_some(number));
+        machine.rig.records.clear();
         if machine.rig.is_open(ONE) {
             return (warned, Some(number));
         }
