@@ -30,6 +30,8 @@ pub struct Control {
     pub generation: Shared<u32>,
     /// The daemon's process, whose canary calls the probes answer.
     pub daemon: Shared<u32>,
+    /// 1 while the daemon has too few descriptors to write a notice.
+    pub lacks_descriptors: Shared<u32>,
     /// 1 while the probes stay loaded only for contained sandboxes, and enrol no others.
     pub resting: Shared<u32>,
     /// The time of the daemon's last heartbeat.

@@ -113,6 +113,7 @@ fn daemon_runs() -> bool {
         (control.daemon_task.get(), control.daemon.get(), control.last_beat.get());
     // The memory of a task that has ended either still says so, or belongs to something with another id.
     pid != 0
+        && control.lacks_descriptors.get() == 0
         && follow!(task, task_tgid as u32) == pid
         && follow!(task, task_flags as u32) & PF_EXITING == 0
         && follow!(task, task_state as u32) & HALTED == 0

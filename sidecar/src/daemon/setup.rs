@@ -105,7 +105,7 @@ impl Setup {
         drawbacks.into_iter().for_each(|drawback| watcher.outputs.log_drawback(drawback));
         damage.into_iter().for_each(|problem| watcher.outputs.log_gap("state", None, problem));
         takeover.begin(pins, watcher, enrolment);
-        watcher.enforcer.tick(kernel::now());
+        watcher.enforcer.tick(kernel::now(), false);
         watcher.enforcer.commit();
         enrolment.find_cgroups(watcher);
         watcher.apply_effects();

@@ -1,5 +1,6 @@
 //! Kills the processes that the probes have stopped for a denial, after their notice.
 
+use rustix::process::{Pid, kill_process};
 use sidecar_common::doomed;
 use sidecar_common::slot::Slot;
 
@@ -9,26 +10,26 @@ use crate::sandbox::{Cgroup, Hierarchy, Signal};
 
 /// Writes `notice` to the process `pid` and kills it, if it still waits for that.
 pub fn end(sandbox: &mut Sandbox, pid: u32, notice: Option<&str>) {
-    let Some(cgroup) = sandbox.cgroup.as_ref().filter(|_| doomed::is_marked(&sandbox.slot, pid))
-    else {
+    if !doomed::is_marked(&sandbox.slot, pid) {
         return;
-    };
-    if let Some(notice) = notice {
+    }
+    if let Some((cgroup, notice)) = sandbox.cgroup.as_ref().zip(notice) {
         cgroup.notify(&[pid], notice);
     }
-    kill(&sandbox.slot, cgroup, pid);
+    kill(&sandbox.slot, sandbox.cgroup.as_ref(), pid);
     sandbox.last_doom = Some(kernel::now());
 }
 
 /// Kills a sandbox's doomed processes, with no notice.
 pub fn end_all(slot: &Slot, cgroup: Option<&Cgroup>) {
-    let Some(cgroup) = cgroup else { return };
     doomed::marked(slot, kernel::now().0).for_each(|(pid, _)| kill(slot, cgroup, pid));
 }
 
 /// Kills those whose hit has not come in time, and says whether others still wait.
 pub fn end_overdue(slot: &Slot, cgroup: Option<&Cgroup>) -> bool {
-    let Some(cgroup) = cgroup.filter(|_| slot.doomed_count.get() != 0) else { return false };
+    if slot.doomed_count.get() == 0 {
+        return false;
+    }
     let (overdue, waiting): (Vec<_>, Vec<_>) =
         doomed::marked(slot, kernel::now().0).partition(|&(_, is_overdue)| is_overdue);
     overdue.into_iter().for_each(|(pid, _)| kill(slot, cgroup, pid));
@@ -42,9 +43,17 @@ pub fn end_abandoned(set: &Set, hierarchy: &Hierarchy) {
     }
 }
 
-fn kill(slot: &Slot, cgroup: &Cgroup, pid: u32) {
-    // The probes remove a mark as its process exits, unless that has left the cgroup.
-    if matches!(cgroup.signal(pid, Signal::KILL), Ok(false)) && cgroup.can_signal() {
-        doomed::unmark(slot, pid);
+fn kill(slot: &Slot, cgroup: Option<&Cgroup>, pid: u32) {
+    match cgroup.map(|cgroup| (cgroup.signal(pid, Signal::KILL), cgroup)) {
+        Some((Ok(true), _)) => {}
+        // The probes remove a mark as its process exits, unless that has left the cgroup.
+        Some((Ok(false), cgroup)) if cgroup.can_signal() => doomed::unmark(slot, pid),
+        // No descriptor is free to check the id with. A mark that is under a second old vouches for it.
+        _ => {
+            let is_fresh = doomed::marked(slot, kernel::now().0).any(|mark| mark == (pid, false));
+            if let Some(process) = Pid::from_raw(pid as i32).filter(|_| is_fresh) {
+                let _ = kill_process(process, Signal::KILL);
+            }
+        }
     }
 }

@@ -147,7 +147,8 @@ impl Enforcer {
     }
 
     /// Tells the probes that a daemon runs, and frees the slots whose grace period is over.
-    pub fn tick(&mut self, now: Moment) {
+    pub fn tick(&mut self, now: Moment, lacks_descriptors: bool) {
+        self.probes.tables.control.lacks_descriptors.set(lacks_descriptors.into());
         self.probes.tables.control.last_beat.set(now.0);
         let is_due = |(since, _): &mut (Moment, _)| now.since(*since) >= GRACE_PERIOD;
         while let Some((_, slot)) = self.slots_in_grace.pop_front_if(is_due) {

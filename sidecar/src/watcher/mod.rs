@@ -182,7 +182,7 @@ impl Watcher {
 
     /// Gives the sources and the enforcer their periodic turn.
     pub fn tick(&mut self, now: Moment) {
-        self.enforcer.tick(now);
+        self.enforcer.tick(now, self.lacks_descriptors);
         let with_dooms = self.registry.sandboxes().filter(|it| it.last_doom.is_some());
         for id in with_dooms.map(|it| it.id).collect::<Vec<_>>() {
             if let Some(sandbox) = self.registry.get_mut(id) {
