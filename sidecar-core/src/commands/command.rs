@@ -10,6 +10,8 @@ use crate::model::{ChangedFiles, CommandRecord, Exec, ExitStatus, Moment, Proces
 
 /// The most programs of one typed line, scripts, and standard outputs that a command remembers.
 const MAX_PARTS: usize = 16;
+/// The line of a command whose program the shell did not find. With no exec, its words are not known.
+const NOT_FOUND_LINE: &str = "(command not found)";
 
 /// What the commands of a sandbox mean for its progress.
 #[derive(Debug)]
@@ -164,11 +166,19 @@ impl Command {
         self.first.is_some()
     }
 
+    /// Whether its shell forked for it, and found no program to start.
+    pub fn was_not_found(&self) -> bool {
+        !self.has_program() && self.status == Some(ExitStatus::Code(127))
+    }
+
     pub fn has_script(&self, path: &str) -> bool {
         self.scripts.iter().any(|script| script.name == line::base_name(path))
     }
 
     pub fn line(&self) -> String {
+        if self.was_not_found() {
+            return NOT_FOUND_LINE.into();
+        }
         let (mut line, mut output) = (String::new(), None);
         for Part { text, streams, .. } in &self.parts {
             line += match output.replace(streams[1]) {

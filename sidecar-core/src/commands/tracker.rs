@@ -182,12 +182,12 @@ impl Commands {
         let command = self.table.commands.get_mut(&number).filter(|it| !it.is_closed)?;
         command.is_closed = true;
         let mut run = Box::new(command.run(number, now, has_background));
-        let has_program = command.has_program();
+        let is_command = command.has_program() || command.was_not_found();
         command.files = Default::default();
         if command.members == 0 {
             self.table.commands.remove(&number);
         }
-        if !has_program {
+        if !is_command {
             // The shell's own commands, such as `echo fix > file`, are its work and no command's.
             let path = run.record.files.changed.pop().or(run.record.files.created.pop());
             return path.map(|path| CommandEvent::Changed { path, by_command: false });

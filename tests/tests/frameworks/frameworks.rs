@@ -68,6 +68,7 @@ impl Framework {
                 ("python -c 'open(\"/tmp/repo/calc.py\", \"w\").write(\"two = 1 + 1\")'", 0),
                 ("grep -rn two /tmp/repo | sort | head -3", 0),
                 ("ls /tmp/repo/absent", 2),
+                ("absent --version", 127),
                 ("cd /tmp/repo && python -c 'import calc; assert calc.two == 2'", 0),
             ],
             Language::Python => &[

@@ -87,6 +87,18 @@ fn a_server_that_checks_each_line_before_its_shell_runs_it_hides_no_loop() {
 }
 
 #[test]
+fn a_typed_command_that_is_not_found_is_a_failure_too() {
+    let mut machine = idle();
+    let shell = machine.start(OUTSIDE, "bash");
+    let outcome = steps(machine, 30, |machine, _| {
+        let child = machine.fork(shell, true);
+        machine.exit(child, 127);
+        machine.wait(1);
+    });
+    assert_eq!(outcome, STUCK);
+}
+
+#[test]
 fn an_edit_by_a_command_a_server_a_shell_or_the_host_is_progress() {
     let edits: [fn(&mut Machine, u32); 3] = [
         |machine, step| {
