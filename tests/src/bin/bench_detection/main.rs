@@ -30,7 +30,7 @@ const USAGE: &str = "usage: cargo xtask bench detection [STEP [FOLDER [RUNS]]]
   rehearse            run each task once, and show the steps that fail
   record-tuning       record what warms the baselines, for 6 minutes
   record-held-out     record the held-out tasks, for 20 minutes
-  record-cases        record agents' runaways and their look-alikes, for 4 minutes
+  record-cases        record agents' runaways and their look-alikes, for 5 minutes
   record-accidents    record a service's accidents, for 5 minutes
   tune                replay all but the held-out tasks, and each half of the tuning tasks against the other
   held-out            replay the held-out tasks

@@ -10,7 +10,9 @@ use anyhow::{Result, ensure};
 use sidecar_tests::Container;
 
 use crate::driver::{Step, drive};
-use crate::scenario::{self, AGENT, Case, IDLE, LIGHT, ONSET, POLLER, Part, SERVICE, Task, Via};
+use crate::scenario::{
+    self, AGENT, Case, Expectation, IDLE, LIGHT, ONSET, POLLER, Part, SERVICE, Task, Via,
+};
 use crate::stage::{Stage, finish};
 
 pub const TUNING: &str = "tuning.rec";
@@ -147,18 +149,19 @@ fn run_case(stage: &Stage, case: &Case, via: Via) -> Result<()> {
 
 /// Records the cases: the heavy ones one at a time, and the rest side by side.
 pub fn cases(stage: &Stage, folder: &Path) -> Result<()> {
-    stage.weigh(2 * CPU_WEIGHT)?;
+    stage.weigh(CPU_WEIGHT)?;
     let mut daemon = stage.record(&folder.join(CASES));
     let cases = scenario::cases();
     let runs = cases.iter().flat_map(|case| case.via.iter().map(move |&via| (case, via)));
     let (heavy, light): (Vec<_>, Vec<_>) = runs.partition(|(case, _)| case.heavy);
+    // Those that must keep their pace go first, with the machine to themselves.
+    let (paced, light): (Vec<_>, Vec<_>) = light
+        .into_iter()
+        .partition(|(case, _)| matches!(case.expect, Expectation::Spending | Expectation::Sweep));
+    side_by_side(paced, |(case, via)| run_case(stage, case, via))?;
     side_by_side(light.into_iter().map(Some).chain([None]), |run| match run {
         Some((case, via)) => run_case(stage, case, via),
-        None => {
-            // By then the runaways that need their pace are over.
-            thread::sleep(Duration::from_secs(40));
-            heavy.iter().try_for_each(|&(case, via)| run_case(stage, case, via))
-        }
+        None => heavy.iter().try_for_each(|&(case, via)| run_case(stage, case, via)),
     })?;
     daemon.stop().expect_code(0);
     Ok(())
@@ -168,7 +171,7 @@ pub fn cases(stage: &Stage, folder: &Path) -> Result<()> {
 pub fn accidents(folder: &Path) -> Result<()> {
     let small_disk = mount_small_disk(folder, SMALL_DISK)?;
     let stage = Stage::new(folder)?;
-    stage.weigh(2 * CPU_WEIGHT)?;
+    stage.weigh(CPU_WEIGHT)?;
     let mut daemon = stage.record(&folder.join(ACCIDENTS));
     let scenario = scenario::accidents();
     let poller = stage.container(POLLER, SERVICE).start(&["python3", "-c", &scenario.poller]);

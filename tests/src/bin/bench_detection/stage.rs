@@ -32,7 +32,7 @@ impl Stage {
 
         // On a busy machine a starved server would slow the accidents, and a starved daemon would sample late.
         // Both are started from this thread, and need little.
-        finish(Command::new("renice").args(["-n", "-10", "-p", &std::process::id().to_string()]))?;
+        finish(Command::new("renice").args(["-n", "-19", "-p", &std::process::id().to_string()]))?;
         engine.add_network("10.9.0.1/16");
         server::serve(engine.inside(|| TcpListener::bind("0.0.0.0:80"))?);
         let names = format!("--host-record=api.test,files.test,search.test,{}", Engine::GATEWAY);

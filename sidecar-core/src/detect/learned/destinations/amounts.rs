@@ -4,7 +4,7 @@
 const DOWNLOAD_RATIO: (f64, f64) = (3.0, 100.0);
 /// A download writes a new file for this many requests, or else this many a second: the probes report only so many.
 const REQUESTS_PER_FILE: f64 = 8.0;
-const FILES_A_SECOND: f64 = 2.0;
+const FILES_A_SECOND: f64 = 8.0;
 /// The turns that one call takes on a new TLS connection.
 const TURNS_PER_CONNECT: f64 = 3.0;
 /// A request with a prompt sends at least this many bytes, and gets more than an acknowledgement.
