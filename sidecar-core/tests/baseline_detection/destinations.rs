@@ -153,8 +153,9 @@ fn what_three_sandboxes_keep_up_is_normal_until_it_has_long_been_absent() {
 }
 
 #[test]
-fn a_busy_service_is_normal_though_it_is_the_only_sandbox() {
+fn a_busy_service_is_normal_though_it_is_the_only_sandbox_at_work() {
     let mut fleet = Fleet::new(3);
+    fleet.start(work(|_, _, _| {}));
     assert_eq!(fleet.try_out(900, api_loop(MODEL, 100, CHAT, true)), []);
 }
 

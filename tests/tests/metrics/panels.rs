@@ -169,6 +169,9 @@ fn prometheus_answers_every_panel_with_data_from_a_real_run() {
     let steady = ["workload", "opens", "/bin/busybox", "forever", "rate=50"];
     let [_, rogue] =
         ["agent-steady", "agent-rogue"].map(|name| engine.container(name).start(&steady));
+    let _server = engine.serve(&["listen-tcp", "[::]:80"]);
+    let server = format!("{}:80", Engine::GATEWAY);
+    rogue.exec(&["workload", "tcp", &server, "send=10", "receive=10"]).success();
     prometheus.wait_for(r#"sidecar_sandbox_signal_score{sandbox="agent-rogue"}"#);
 
     wait_until("a loop", || {

@@ -77,6 +77,9 @@ metrics! {
     BASELINE_WARMUP: Gauge "baseline_warmup_seconds" [profile, image] "Active time that the baseline needs to be warm.";
     BASELINE_DISARMED: Gauge "baseline_disarmed" [profile, image] "1 while the baseline's rates trip nothing, because they tripped too many sandboxes.";
     BASELINE_STALLED: Gauge "baseline_stalled" [profile, image, reason] "1 while the baseline learns nothing, for this reason.";
+    BASELINE_STEADY: Gauge "baseline_steady" [profile, image] "1 while the baseline has seen steady work, so that local effort can warn and trip.";
+    BASELINE_DESTINATIONS: Gauge "baseline_destinations" [profile, image] "How many usual destinations the baseline keeps.";
+    BASELINE_DESTINATION_BAND: Gauge "baseline_destination_band" [profile, image, rank, signal, edge] "What one of its three most used destinations usually gets from a sandbox in a second, and where that is off.";
     BASELINE_BAND: Gauge "baseline_band" [profile, image, signal, edge] "Where a signal usually lies, and where it is off, in the signal's unit.";
 
     SANDBOX_INFO: Gauge "sandbox_info" [image] "Always 1, with the sandbox's image.";

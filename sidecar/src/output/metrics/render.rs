@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use sidecar_core::breaker::Position;
+use sidecar_core::detect::learned::BaselineKey;
 use sidecar_core::model::{Action, Level, Outcome, RunState};
-use sidecar_core::pipeline::{SandboxStatus, Shortfall};
+use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 use super::catalog::*;
 use super::ledger::{Account, Counts, ProfileCounts};
@@ -72,6 +73,12 @@ impl Snapshot {
             page.put(&BASELINE_LEARNED, &labels, baseline.learned);
             page.put(&BASELINE_WARMUP, &labels, baseline.warmup);
             page.put(&BASELINE_DISARMED, &labels, baseline.disarmed.into());
+            page.put(&BASELINE_STEADY, &labels, baseline.steady.into());
+            page.put(&BASELINE_DESTINATIONS, &labels, baseline.destinations.len() as f64);
+            let is_it = |key: &BaselineKey| [key.profile.as_str(), &key.image] == labels;
+            if self.bands.iter().any(|(key, _)| is_it(key)) {
+                put_destinations(page, baseline);
+            }
             if let Some(stall) = baseline.stalled {
                 page.put(
                     &BASELINE_STALLED,
@@ -92,6 +99,19 @@ impl Snapshot {
                     let labels = [&key.profile, &key.image, signal.name(), edge];
                     page.put_known(&BASELINE_BAND, &labels, Some(value));
                 }
+            }
+        }
+    }
+}
+
+fn put_destinations(page: &mut Page, baseline: &BaselineStatus) {
+    for (rank, usual) in ["1", "2", "3"].into_iter().zip(&baseline.destinations) {
+        for (signal, band) in &usual.signals {
+            let edges =
+                [("mean", band.expected), ("warning", band.warning), ("critical", band.critical)];
+            for (edge, value) in edges {
+                let labels = [&baseline.profile, &baseline.image, rank, signal.name(), edge];
+                page.put(&BASELINE_DESTINATION_BAND, &labels, value);
             }
         }
     }

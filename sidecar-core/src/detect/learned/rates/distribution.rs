@@ -86,6 +86,11 @@ impl Distribution {
         self.averages.below_top(self.averages.count() * share)
     }
 
+    /// The share of the averages that are not zero.
+    pub fn active_share(&self) -> f64 {
+        self.averages.active() / self.averages.count().max(1.0)
+    }
+
     /// The share of the averages whose logarithm lies above `log`.
     pub fn share_above(&self, log: f64) -> f64 {
         self.averages.count_above(log) / self.averages.count().max(1.0)

@@ -29,6 +29,8 @@ const FLOOR_DECAY: f64 = 0.6;
 /// The sandbox-seconds after which old averages begin to fade, and the least averages that a window keeps.
 const MEMORY: f64 = 1_048_576.0;
 const MIN_MEMORY: u32 = 1024;
+/// The share of the seconds that reach a column's common value.
+const COMMON_SHARE: f64 = 0.75;
 
 /// Where a signal usually lies, from second to second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -117,7 +119,7 @@ impl Rates {
         &self.narrowest
     }
 
-    /// For each column, the value that three seconds in four reach.
+    /// For each column, the value that three seconds in four reach. For steady work, silent seconds do not count.
     pub fn common(&self) -> &[f64] {
         &self.common
     }
@@ -198,7 +200,8 @@ impl Rates {
     fn refresh(&mut self) {
         let width_columns =
             self.columns.iter().zip(&self.units).filter(|(_, unit)| unit.sets_width);
-        let spread = width_columns.map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
+        let spread =
+            width_columns.clone().map(|(column, _)| column.seconds().spread()).fold(0.0, f64::max);
         self.width = sensitivity::width(spread);
         self.narrowest = Sensitivity::new(&self.settings, 0.0);
         let shared = match self.steady {
@@ -210,8 +213,11 @@ impl Rates {
             _ => shared.clone(),
         };
         self.sensitivities = self.columns.iter().map(own).collect();
+        // A service's standby replica, or its night, does not make its work less usual.
+        let awake = width_columns.map(|(column, _)| column.windows[0].active_share());
+        let share = COMMON_SHARE * if self.steady { awake.fold(0.0, f64::max) } else { 1.0 };
         let common = |(column, unit): (&ColumnStats, &ColumnKind)| {
-            column.windows[0].reached_by(0.75).exp_m1() * unit.floor
+            column.windows[0].reached_by(share).exp_m1() * unit.floor
         };
         self.common = self.columns.iter().zip(&self.units).map(common).collect();
         self.bounds = (0..self.columns.len()).map(|column| self.bounds_of(column)).collect();
