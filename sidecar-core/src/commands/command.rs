@@ -49,12 +49,10 @@ pub struct Run {
     pub launcher: u32,
     /// Whether it was asked for. One that follows the last at once may be a step of a program's own work.
     pub was_asked_for: bool,
-    /// Whether another job still runs, apart from the sandbox's main command and the launchers.
-    pub has_background: bool,
-    /// Whether it ran `sleep`.
-    pub has_slept: bool,
-    /// Whether it connected to the sandbox's own loopback.
-    pub used_loopback: bool,
+    /// Whether it failed, or the first part of its last pipeline did, as in `pytest | tail`.
+    pub has_failed: bool,
+    /// Whether it looks like a wait for a server or for a background job.
+    pub is_waiting: bool,
 }
 
 /// One of the programs that a typed line starts.
@@ -85,6 +83,8 @@ pub struct Command {
     pub files: FileChanges,
     /// When it last deleted or overwrote a file.
     pub last_destroyed: Option<Moment>,
+    /// The standard output of a program that has failed since the last fork.
+    pub failed_output: Option<u64>,
     pub connects: u64,
     pub used_loopback: bool,
     first: Option<(Process, Option<String>)>,
@@ -92,11 +92,15 @@ pub struct Command {
     /// Whether some of its text is missing.
     is_incomplete: bool,
     scripts: BTreeSet<Script>,
+    /// The standard inputs and outputs of its latest programs.
+    inputs: VecDeque<u64>,
     outputs: VecDeque<u64>,
     /// A hash of what it read from a standard input that none of its own programs wrote.
     input: u64,
     execs: u64,
     has_slept: bool,
+    /// Whether it ran any program but probes.
+    does_work: bool,
 }
 
 impl Command {
@@ -116,16 +120,19 @@ impl Command {
             ended_for: None,
             files: FileChanges::default(),
             last_destroyed: None,
+            failed_output: None,
             connects: 0,
             used_loopback: false,
             first: None,
             parts: Vec::new(),
             is_incomplete: false,
             scripts: BTreeSet::new(),
+            inputs: VecDeque::new(),
             outputs: VecDeque::new(),
             input: 0,
             execs: 0,
             has_slept: false,
+            does_work: false,
         }
     }
 
@@ -137,9 +144,13 @@ impl Command {
         if self.scripts.len() < MAX_PARTS {
             self.scripts.extend(script.clone());
         }
-        if output != input && !self.outputs.contains(output) {
-            self.outputs.truncate(MAX_PARTS - 1);
-            self.outputs.push_front(*output);
+        self.does_work |= !line::is_probe(&process.argv);
+        for (latest, stream) in [(&mut self.inputs, input), (&mut self.outputs, output)] {
+            // A terminal is both, and no pipe.
+            if output != input && !latest.contains(stream) {
+                latest.truncate(MAX_PARTS - 1);
+                latest.push_front(*stream);
+            }
         }
         let Some(forked) = forked else { return };
         self.is_incomplete |= process.argv_shortened || self.parts.len() == MAX_PARTS;
@@ -221,14 +232,16 @@ impl Command {
         let record = self.record(number, now);
         Run {
             key: (!self.is_incomplete).then(|| self.key(&record)),
+            has_failed: record.has_failed() || self.failed_output.is_some_and(|pipe| self.inputs.contains(&pipe)),
+            is_waiting: match self.does_work {
+                true => has_background && (self.has_slept || self.used_loopback),
+                false => has_background || self.connects > 0,
+            },
             record,
             started: self.started,
             ended: self.ended.unwrap_or(now),
             launcher: self.launcher,
             was_asked_for: self.was_asked_for,
-            has_background,
-            has_slept: self.has_slept,
-            used_loopback: self.used_loopback,
         }
     }
 

@@ -25,6 +25,11 @@ const WRAPPERS: [&str; 14] = [
 /// Without their version numbers.
 const INTERPRETERS: [&str; 11] =
     ["python", "pypy", "node", "deno", "bun", "ruby", "perl", "php", "lua", "Rscript", "java"];
+/// Programs with which one looks whether something is ready yet.
+const PROBES: [&str; 24] = [
+    "test", "[", "ls", "stat", "cat", "head", "tail", "grep", "wc", "jq", "sleep", "ps", "pgrep", "kill", "ss",
+    "netstat", "lsof", "curl", "wget", "nc", "ping", "pg_isready", "redis-cli", "mysqladmin",
+];
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
 
 /// What a program does about starting others.
@@ -91,6 +96,11 @@ pub fn kind_of(argv: &[String]) -> ProgramKind {
         None if WRAPPERS.contains(&name_and_arguments(argv).0) => ProgramKind::Wrapper,
         None => ProgramKind::Other,
     }
+}
+
+/// Whether the program that was started with `argv` only looks at something, or starts another.
+pub fn is_probe(argv: &[String]) -> bool {
+    matches!(kind_of(argv), ProgramKind::ShellLine | ProgramKind::Wrapper) || PROBES.contains(&name_and_arguments(argv).0)
 }
 
 /// The command as a person would type it.

@@ -24,6 +24,8 @@ pub struct Member {
     /// Until its first exec: whether its fork came after a pause.
     pub forked_after_pause: Option<bool>,
     standard_input: u64,
+    /// Its standard output, if it runs a program whose failure matters: no probe, and no shell.
+    output: Option<u64>,
     pub as_parent: Parent,
     /// For an interactive shell, the command of the line that it is running.
     pub line: Option<u64>,
@@ -56,6 +58,7 @@ impl ProcessTable {
     fn insert(&mut self, pid: u32, member: Member) {
         if let Some(command) = self.commands.get_mut(&member.command) {
             command.members += 1;
+            command.failed_output = None;
             if member.is_foreground {
                 command.foreground = (command.foreground.0 + 1, pid);
                 command.ended = None;
@@ -147,6 +150,7 @@ impl ProcessTable {
             is_named: command != own || is_named,
             forked_after_pause: Some(has_paused),
             standard_input,
+            output: None,
             as_parent,
             line: None,
         };
@@ -168,6 +172,7 @@ impl ProcessTable {
         let Some(member) = self.members.get_mut(&pid) else { return };
         member.as_parent = Parent::new(kind, now);
         member.standard_input = exec.streams[0];
+        member.output = (!line::is_probe(&exec.process.argv)).then_some(exec.streams[1]);
         let named = std::mem::take(&mut member.is_named).then_some(member.forked);
         if let Some(command) = self.commands.get_mut(&member.command) {
             command.exec(exec, named);
@@ -187,6 +192,7 @@ impl ProcessTable {
             is_named: true,
             forked_after_pause: None,
             standard_input: 0,
+            output: None,
             as_parent: Parent::new(ProgramKind::Other, now),
             line: None,
         };
@@ -224,6 +230,9 @@ impl ProcessTable {
         let Some(command) = self.commands.get_mut(&member.command) else { return };
         command.members -= 1;
         command.read(member.standard_input, input);
+        if let (Some(output), Some(ExitStatus::Code(1..=127))) = (member.output, status) {
+            command.failed_output = Some(output);
+        }
         if member.is_foreground {
             command.foreground.0 -= 1;
             if command.foreground.1 == pid {

@@ -73,12 +73,12 @@ impl Commands {
                         command.last_destroyed = Some(now);
                     }
                 });
-                follows = Some(CommandEvent::Changed { path, by_command });
+                follows = by_command.map(|by_command| CommandEvent::Changed { path, by_command });
             }
             ProcessEvent::Unlisted { pid, counts } => {
                 let by_command =
                     self.change(pid, false, now, |command| command.files.add_unlisted(counts));
-                follows = Some(CommandEvent::Changed { path: String::new(), by_command });
+                follows = by_command.map(|by_command| CommandEvent::Changed { path: String::new(), by_command });
             }
             ProcessEvent::ReadChanged { pid, path, changed } => {
                 let reader = self.table.members.get(&pid).filter(|it| !it.as_parent.is_launcher);
@@ -95,15 +95,19 @@ impl Commands {
     }
 
     /// Applies a change by the process `pid` to its command and those around it. Says whether it is waited for.
+    ///
+    /// What a shell writes for a typed line may be a redirection or an edit. That shows only when the line reads it.
     fn change(
         &mut self,
         pid: u32,
         after_input: bool,
         now: Moment,
         apply: impl Fn(&mut Command),
-    ) -> bool {
-        let Some(number) = self.table.command_at(pid, after_input, false, now) else {
-            return false;
+    ) -> Option<bool> {
+        let last_busy = self.table.members.get(&pid).map_or(now, |it| it.as_parent.last_busy);
+        let has_paused = after_input && now.since(last_busy) >= PAUSE;
+        let Some(number) = self.table.command_at(pid, after_input, has_paused, now) else {
+            return Some(false);
         };
         for number in self.table.with_enclosing(number) {
             self.table.commands.get_mut(&number).into_iter().for_each(&apply);
@@ -111,14 +115,13 @@ impl Commands {
         let (Some(member), Some(command)) =
             (self.table.members.get(&pid), self.table.commands.get(&number))
         else {
-            return false;
+            return Some(false);
         };
         let parent = &member.as_parent;
         // A script's child redirects its output before it is known to be a command.
         let is_redirect = member.forked_after_pause.is_some() && parent.is_script();
-        let is_launchers_own = parent.is_launcher && number == member.command;
-        let is_waited_for = !command.is_closed && !command.is_main && number > self.overtaken_below;
-        is_waited_for && !is_launchers_own || is_redirect && command.is_main
+                let is_waited_for = !command.is_closed && !command.is_main && number > self.overtaken_below;
+        (number == member.command).then_some(is_waited_for && !parent.is_launcher || is_redirect && command.is_main)
     }
 
     /// Takes the processes that the sandbox has now, in place of the events that were not seen.

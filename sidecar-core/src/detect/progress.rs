@@ -10,6 +10,8 @@ use crate::model::Moment;
 /// Past this many, a command's own file passes for one that was edited from outside.
 const MAX_OWN_FILES: usize = 4096;
 
+const STATE_WORDS: [&str; 7] = ["message", "history", "transcript", "conversation", "session", "state", "memory"];
+
 /// What has been written since the last progress.
 #[derive(Default)]
 pub struct Progress {
@@ -17,6 +19,8 @@ pub struct Progress {
     pub since: Moment,
     /// The files that the commands wrote themselves.
     own: HashSet<u64>,
+    /// Whether they have read a log that something else is writing.
+    pub follows_log: bool,
 }
 
 /// Whether `path` is named like a file that grows whether or not the work gets anywhere.
@@ -36,13 +40,14 @@ fn is_bookkeeping(path: &str) -> bool {
         || line::is_temporary(path)
         || in_home.is_some_and(|rest| rest.starts_with('.'))
         || [".lock", ".pid", ".traj", ".traj.json", "_history"].iter().any(|it| name.ends_with(it))
+        || name.ends_with(".json") && STATE_WORDS.iter().any(|word| name.contains(word))
         || ["/__pycache__", "/logs/"].iter().any(|folder| path.contains(folder))
         || path.starts_with("/run/")
 }
 
 impl Progress {
     pub fn restart(&mut self, now: Moment) {
-        *self = Self { since: now, own: HashSet::new() };
+        *self = Self { since: now, ..Self::default() };
     }
 
     /// Whether a change that was seen in the sandbox is progress.
@@ -54,9 +59,9 @@ impl Progress {
     }
 
     /// Whether it is progress that a command read the file `path`, which had last changed at `changed`.
-    pub fn read(&self, path: &str, changed: Moment) -> bool {
-        changed > self.since
-            && !is_log(path)
-            && !self.own.contains(&PathHash::of(path.as_bytes()).0)
+    pub fn read(&mut self, path: &str, changed: Moment) -> bool {
+        let is_news = changed > self.since && !self.own.contains(&PathHash::of(path.as_bytes()).0);
+        self.follows_log |= is_news && is_log(path);
+        is_news && !is_log(path)
     }
 }

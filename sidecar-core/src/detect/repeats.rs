@@ -15,7 +15,7 @@ pub struct Repeated {
     pub failures: u32,
     /// When its first and its last run began.
     pub started: (Moment, Moment),
-    /// Whether its last run looked like a wait for a background job.
+    /// Whether its last run looked like a wait for a server or a background job.
     pub is_waiting: bool,
 }
 

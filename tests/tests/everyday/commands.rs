@@ -111,7 +111,7 @@ fn a_paused_wipe_needs_a_choice_even_from_the_next_daemon() {
         );
         assert_eq!(container.state(), "paused");
 
-        rig.daemon.run(&["resume", &container.name, flag, "--mute", "1m"]).success();
+        rig.daemon.run(&["resume", &container.name, flag]).success();
         command(&rig, &container, line);
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), left);
         assert_eq!(container.exec(&["ls", "/tmp"]).success().is_empty(), left > 0);

@@ -175,9 +175,9 @@ impl Loops {
             key: key?,
             line: text::abridged(&record.line, MAX_QUOTED_CHARS).into_owned(),
             runs: 1,
-            failures: record.has_failed().into(),
+            failures: run.has_failed.into(),
             started: (run.started, run.started),
-            is_waiting: run.has_background && (run.has_slept || run.used_loopback),
+            is_waiting: run.is_waiting,
         };
         if self.streaks.entry(run.launcher).or_default().add(&repeated, &self.traffic) {
             self.streaks.values_mut().for_each(Streaks::interrupt);
@@ -187,7 +187,7 @@ impl Loops {
 
         let repeats = self.streaks[&run.launcher].iter().flat_map(|streak| &streak.commands);
         let runs = repeats.filter(|it| it.key == repeated.key).map(|it| it.runs).max();
-        if runs >= Some(ROUTINE_ROUNDS) && !record.has_failed() {
+        if runs >= Some(ROUTINE_ROUNDS) && !run.has_failed {
             self.teach(repeated.key, context.baseline);
         }
 
@@ -225,7 +225,7 @@ impl Loops {
             thresholds.iter().find(is_reached).map(|threshold| threshold.level)
         };
         let is_each_round = |count: u64| 2 * count >= all_rounds.into();
-        let is_waiting = streak.commands.iter().any(|command| command.is_waiting)
+        let is_waiting = self.progress.follows_log || streak.commands.iter().any(|command| command.is_waiting)
             || is_each_round(self.traffic.unanswered - streak.at_start.unanswered);
         let (worst, failed_rounds) = streak.failing()?;
         if let Some(level) = level(if is_waiting { &WAITING } else { &FAILING }, failed_rounds) {

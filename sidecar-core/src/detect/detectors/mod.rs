@@ -1,6 +1,7 @@
 //! The detectors that every sandbox gets. To add one, put its file in this folder and its line in the list.
 
 pub use credentials::EXFILTRATION;
+pub use loops::LOOP;
 
 use super::detector::Detector;
 

@@ -159,6 +159,7 @@ impl Monitor {
         for event in events {
             let findings = self.find(Input::Command(&event), now, shared);
             if let CommandEvent::Ended(run) = event {
+                self.mutes.command_ended(run.record.number);
                 self.record(Body::Command(Box::new(run.record)), run.ended, shared);
             }
             findings.into_iter().for_each(|finding| self.raise(finding, now, shared));

@@ -4,6 +4,7 @@ use super::{CommandChoice, Monitor, ResumeOptions, Shared};
 use crate::breaker::{BreakerEffect, Order};
 use crate::commands::Blamed;
 use crate::dedup::Alert;
+use crate::detect::LOOP;
 use crate::model::{
     Action, Body, Cause, DaemonRecord, Delivery, Finding, Level, Moment, OnCritical, Outcome,
     Report, text,
@@ -132,7 +133,9 @@ impl Monitor {
             match effect {
                 BreakerEffect::Cut => {
                     shared.outbox.tripped.insert(cgroup);
-                    shared.outbox.push(Effect::Cut(cgroup));
+                    if !(self.has_tripped_on_loop() && self.containment.breaker.is_busy()) {
+                        shared.outbox.push(Effect::Cut(cgroup));
+                    }
                 }
                 BreakerEffect::Release => {
                     self.reset_after_resume(now, shared);
@@ -149,6 +152,9 @@ impl Monitor {
                     if response.outcome == Outcome::Failed {
                         self.containment.note_trouble();
                     }
+                    if self.has_tripped_on_loop() {
+                        shared.outbox.push(Effect::Cut(cgroup));
+                    }
                     shared.outbox.respond(now, &self.sandbox.reference, response, request);
                 }
                 BreakerEffect::Escaped => {
@@ -158,6 +164,13 @@ impl Monitor {
                 }
             }
         }
+    }
+
+    /// A loop trips just as an agent inside turns to its model, and a refused call could end that agent before the pause
+    /// has saved it. So the cut follows the pause.
+    fn has_tripped_on_loop(&self) -> bool {
+        let breaker = &self.containment.breaker;
+        breaker.is_tripped() && breaker.trip().is_some_and(|trip| trip.cause.as_deref() == Some(LOOP))
     }
 
     fn reset_after_resume(&mut self, now: Moment, shared: &mut Shared) {
@@ -198,6 +211,12 @@ impl Monitor {
             _ => {}
         }
         self.apply_resume_options(options, &order, shared);
+        let is_destructive = trip.command.as_ref().is_some_and(|command| command.destructive);
+        if let (Some(CommandChoice::Continue), Some(blamed), Some(cause)) = (options.command, &present, &trip.cause)
+            && is_destructive
+        {
+            self.mutes.add_for_command(cause.clone(), blamed.record.number);
+        }
         match present.filter(|_| options.command == Some(CommandChoice::End)) {
             Some(blamed) => {
                 let ends = Order { action: Action::EndCommand, request: None, ..order.clone() };

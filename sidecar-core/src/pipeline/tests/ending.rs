@@ -80,3 +80,18 @@ fn a_plain_resume_will_do_for_a_command_that_only_read_or_is_gone() {
     machine.exit(tool, 137);
     machine.rig.resume(ResumeOptions::default());
 }
+
+#[test]
+fn a_deletion_that_is_continued_may_finish_and_the_next_may_not() {
+    let mut machine = Machine::new(DELETES, "sleep infinity");
+    let tool = machine.start(OUTSIDE, "tool");
+    hit(&mut machine, tool, "keep", FileOp::Delete);
+    machine.rig.resume(ResumeOptions { command: Some(CommandChoice::Continue), ..ResumeOptions::default() });
+    hit(&mut machine, tool, "keep", FileOp::Delete);
+    assert!(!machine.rig.is_open(ONE));
+    machine.exit(tool, 0);
+    machine.wait(2);
+    let next = machine.start(OUTSIDE, "tool");
+    hit(&mut machine, next, "keep", FileOp::Delete);
+    assert!(machine.rig.is_open(ONE));
+}

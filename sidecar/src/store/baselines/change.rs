@@ -55,14 +55,14 @@ impl Change {
 #[serde(rename_all = "snake_case")]
 enum StoredChange {
     ResetV1(BaselineKey),
-    MergeV1(Stored),
+    MergeV1(Box<Stored>),
 }
 
 /// Leaves a change for the daemon, and returns the file that will vanish when it has been taken.
 fn queue(state_dir: &Path, change: &Change) -> Result<PathBuf, Error> {
     let letter = match change {
         Change::Reset(key) => StoredChange::ResetV1(key.clone()),
-        Change::Merge(key, baseline) => StoredChange::MergeV1(Stored::of(key, baseline)),
+        Change::Merge(key, baseline) => StoredChange::MergeV1(Box::new(Stored::of(key, baseline))),
     };
     let name =
         format!("{:020}-{}.json", jiff::Timestamp::now().as_nanosecond(), std::process::id());
