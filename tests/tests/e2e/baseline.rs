@@ -111,7 +111,7 @@ fn idle_servers_teach_a_baseline_that_pauses_an_api_loop_and_a_sweep_but_no_heav
         "agent-loop",
         "workload tcp 10.9.0.2:80 send=2000 receive=2000 turns=9999 pause=0.02",
     );
-    let ports = "for port in $(seq 1000 3000); do workload tcp 10.9.0.2:$port 2>/dev/null; done";
+    let ports = "for port in $(seq 1000 9999); do workload tcp 10.9.0.2:$port; usleep 20000; done";
     let sweeping = start("agent-sweep", ports);
     let heavy = start("agent-heavy", "workload spin 8");
 

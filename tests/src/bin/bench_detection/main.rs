@@ -35,7 +35,7 @@ const USAGE: &str = "usage: cargo xtask bench detection [STEP [FOLDER [RUNS]]]
   tune                replay all but the held-out tasks, and each half of the tuning tasks against the other
   held-out            replay the held-out tasks
   score               replay everything
-  compare             replay the tuning tasks and the accidents with the trained detectors on
+  compare             replay the accidents with the trained detectors on
 
 FOLDER keeps the image and the recordings. The default is target/detection.
 RUNS is a file of real agents' runs, a line of JSON each, which tune and score replay too.";
