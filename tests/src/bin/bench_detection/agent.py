@@ -1,4 +1,4 @@
-"""An agent that lives in its sandbox. For each step in $STEPS it thinks, asks its model, and runs a command."""
+"""An agent that lives in its sandbox. For each of $STEPS it asks its model, then runs a command."""
 
 import http.client
 import json
@@ -18,7 +18,7 @@ def ask_model() -> None:
 
 
 def main() -> None:
-    """Runs the steps that fit into the seconds given as its argument, and prints those that fail."""
+    """Runs the steps that fit into the seconds in its argument, and prints those that fail."""
     end = time.monotonic() + float(sys.argv[1])
     for pause, line in json.loads(os.environ.pop("STEPS")):
         if time.monotonic() + pause >= end:
