@@ -232,7 +232,8 @@ impl Command {
         let record = self.record(number, now);
         Run {
             key: (!self.is_incomplete).then(|| self.key(&record)),
-            has_failed: record.has_failed() || self.failed_output.is_some_and(|pipe| self.inputs.contains(&pipe)),
+            has_failed: record.has_failed()
+                || self.failed_output.is_some_and(|pipe| self.inputs.contains(&pipe)),
             is_waiting: match self.does_work {
                 true => has_background && (self.has_slept || self.used_loopback),
                 false => has_background || self.connects > 0,

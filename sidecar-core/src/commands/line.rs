@@ -27,8 +27,30 @@ const INTERPRETERS: [&str; 11] =
     ["python", "pypy", "node", "deno", "bun", "ruby", "perl", "php", "lua", "Rscript", "java"];
 /// Programs with which one looks whether something is ready yet.
 const PROBES: [&str; 24] = [
-    "test", "[", "ls", "stat", "cat", "head", "tail", "grep", "wc", "jq", "sleep", "ps", "pgrep", "kill", "ss",
-    "netstat", "lsof", "curl", "wget", "nc", "ping", "pg_isready", "redis-cli", "mysqladmin",
+    "test",
+    "[",
+    "ls",
+    "stat",
+    "cat",
+    "head",
+    "tail",
+    "grep",
+    "wc",
+    "jq",
+    "sleep",
+    "ps",
+    "pgrep",
+    "kill",
+    "ss",
+    "netstat",
+    "lsof",
+    "curl",
+    "wget",
+    "nc",
+    "ping",
+    "pg_isready",
+    "redis-cli",
+    "mysqladmin",
 ];
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
 
@@ -100,7 +122,8 @@ pub fn kind_of(argv: &[String]) -> ProgramKind {
 
 /// Whether the program that was started with `argv` only looks at something, or starts another.
 pub fn is_probe(argv: &[String]) -> bool {
-    matches!(kind_of(argv), ProgramKind::ShellLine | ProgramKind::Wrapper) || PROBES.contains(&name_and_arguments(argv).0)
+    matches!(kind_of(argv), ProgramKind::ShellLine | ProgramKind::Wrapper)
+        || PROBES.contains(&name_and_arguments(argv).0)
 }
 
 /// The command as a person would type it.

@@ -78,7 +78,8 @@ impl Commands {
             ProcessEvent::Unlisted { pid, counts } => {
                 let by_command =
                     self.change(pid, false, now, |command| command.files.add_unlisted(counts));
-                follows = by_command.map(|by_command| CommandEvent::Changed { path: String::new(), by_command });
+                follows = by_command
+                    .map(|by_command| CommandEvent::Changed { path: String::new(), by_command });
             }
             ProcessEvent::ReadChanged { pid, path, changed } => {
                 let reader = self.table.members.get(&pid).filter(|it| !it.as_parent.is_launcher);
@@ -120,8 +121,9 @@ impl Commands {
         let parent = &member.as_parent;
         // A script's child redirects its output before it is known to be a command.
         let is_redirect = member.forked_after_pause.is_some() && parent.is_script();
-                let is_waited_for = !command.is_closed && !command.is_main && number > self.overtaken_below;
-        (number == member.command).then_some(is_waited_for && !parent.is_launcher || is_redirect && command.is_main)
+        let is_waited_for = !command.is_closed && !command.is_main && number > self.overtaken_below;
+        (number == member.command)
+            .then_some(is_waited_for && !parent.is_launcher || is_redirect && command.is_main)
     }
 
     /// Takes the processes that the sandbox has now, in place of the events that were not seen.

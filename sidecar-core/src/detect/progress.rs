@@ -10,7 +10,8 @@ use crate::model::Moment;
 /// Past this many, a command's own file passes for one that was edited from outside.
 const MAX_OWN_FILES: usize = 4096;
 
-const STATE_WORDS: [&str; 7] = ["message", "history", "transcript", "conversation", "session", "state", "memory"];
+const STATE_WORDS: [&str; 7] =
+    ["message", "history", "transcript", "conversation", "session", "state", "memory"];
 
 /// What has been written since the last progress.
 #[derive(Default)]

@@ -24,7 +24,12 @@ fn api_loops_and_uploads_trip_within_thirty_seconds_however_many_came_before() {
                 second.fetch("python3 loop.py", to, 8, SMALL);
                 (0..8).for_each(|_| second.write("/tmp/answer"));
             });
+            let caching_answers = work(move |age, _, second| {
+                second.fetch("python3 loop.py", to, 20, (2000, 8000));
+                (0..20).for_each(|call| second.write(&format!("/cache/{age}-{call}")));
+            });
             let runaways = [
+                ("connects", caching_answers),
                 ("connects", api_loop(to, 45, SMALL, false)),
                 ("connects", api_loop(to, 45, CHAT, false)),
                 ("requests", api_loop(to, 45, SMALL, true)),
@@ -72,6 +77,8 @@ fn look_alikes() -> Vec<Work> {
     vec![
         work(|_, _, second| (0..100).for_each(|_| second.refused("curl", "172.17.0.1:5432"))),
         work(|_, _, second| second.fetch("curl", "172.17.0.1:8080", 2, (90, 150))),
+        work(|_, _, second| second.fetch("curl", "172.17.0.1:8080", 7, (90, 150))),
+        downloads(90, 400),
         downloads(25, 2000),
         downloads(10, 400_000),
         api_loop("127.0.0.1:3000", 60, SMALL, false),

@@ -73,7 +73,10 @@ pub fn headline(entry: &Entry) -> Option<(Level, String)> {
                 if response.outcome == Outcome::Failed { Level::Critical } else { Level::Info },
                 response.describe(name),
             );
-            (level, format!("{line}, as {} asked", response.by))
+            match response.outcome {
+                Outcome::Failed => (level, format!("{line} (asked by {})", response.by)),
+                _ => (level, format!("{line}, as {} asked", response.by)),
+            }
         }
         Body::Gap(gap) if name.is_empty() => (Level::Warning, gap.message.clone()),
         Body::Gap(gap) => (Level::Warning, format!("{name}: {}", gap.message)),

@@ -225,7 +225,8 @@ impl Loops {
             thresholds.iter().find(is_reached).map(|threshold| threshold.level)
         };
         let is_each_round = |count: u64| 2 * count >= all_rounds.into();
-        let is_waiting = self.progress.follows_log || streak.commands.iter().any(|command| command.is_waiting)
+        let is_waiting = self.progress.follows_log
+            || streak.commands.iter().any(|command| command.is_waiting)
             || is_each_round(self.traffic.unanswered - streak.at_start.unanswered);
         let (worst, failed_rounds) = streak.failing()?;
         if let Some(level) = level(if is_waiting { &WAITING } else { &FAILING }, failed_rounds) {

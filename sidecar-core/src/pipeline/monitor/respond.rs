@@ -170,7 +170,8 @@ impl Monitor {
     /// has saved it. So the cut follows the pause.
     fn has_tripped_on_loop(&self) -> bool {
         let breaker = &self.containment.breaker;
-        breaker.is_tripped() && breaker.trip().is_some_and(|trip| trip.cause.as_deref() == Some(LOOP))
+        breaker.is_tripped()
+            && breaker.trip().is_some_and(|trip| trip.cause.as_deref() == Some(LOOP))
     }
 
     fn reset_after_resume(&mut self, now: Moment, shared: &mut Shared) {
@@ -212,10 +213,13 @@ impl Monitor {
         }
         self.apply_resume_options(options, &order, shared);
         let is_destructive = trip.command.as_ref().is_some_and(|command| command.destructive);
-        if let (Some(CommandChoice::Continue), Some(blamed), Some(cause)) = (options.command, &present, &trip.cause)
+        if let (Some(CommandChoice::Continue), Some(blamed), Some(cause)) =
+            (options.command, &present, &trip.cause)
             && is_destructive
+            && options.mute.is_none()
         {
-            self.mutes.add_for_command(cause.clone(), blamed.record.number);
+            self.mutes
+                .add_for_command((!trip.on_rate).then(|| cause.clone()), blamed.record.number);
         }
         match present.filter(|_| options.command == Some(CommandChoice::End)) {
             Some(blamed) => {

@@ -86,7 +86,10 @@ fn a_deletion_that_is_continued_may_finish_and_the_next_may_not() {
     let mut machine = Machine::new(DELETES, "sleep infinity");
     let tool = machine.start(OUTSIDE, "tool");
     hit(&mut machine, tool, "keep", FileOp::Delete);
-    machine.rig.resume(ResumeOptions { command: Some(CommandChoice::Continue), ..ResumeOptions::default() });
+    machine.rig.resume(ResumeOptions {
+        command: Some(CommandChoice::Continue),
+        ..ResumeOptions::default()
+    });
     hit(&mut machine, tool, "keep", FileOp::Delete);
     assert!(!machine.rig.is_open(ONE));
     machine.exit(tool, 0);

@@ -288,10 +288,16 @@ fn what_the_baselines_sandboxes_repeat_or_a_user_accepts_is_no_loop() {
 
 #[test]
 fn looking_whether_a_background_job_is_done_has_minutes_and_other_work_beside_one_has_not() {
-    for (line, expected) in [("sh -c test~-f~done", QUIET), ("grep -q Ready out", QUIET), ("pytest", STUCK)] {
+    for (line, expected) in
+        [("sh -c test~-f~done", QUIET), ("grep -q Ready out", QUIET), ("pytest", STUCK)]
+    {
         let mut machine = idle();
         machine.start(OUTSIDE, "make");
-        assert_eq!(steps(machine, 60, |machine, _| machine.run(OUTSIDE, line, 1)), expected, "{line}");
+        assert_eq!(
+            steps(machine, 60, |machine, _| machine.run(OUTSIDE, line, 1)),
+            expected,
+            "{line}"
+        );
     }
     let follow_log = |machine: &mut Machine, _| {
         let (changed, pid) = (machine.rig.now, machine.start(OUTSIDE, "python ready.py"));
@@ -311,7 +317,9 @@ fn a_failure_that_a_pipe_hides_counts() {
                 let exec = crate::model::Exec { streams, ..program(pid, shell, line) };
                 machine.tell(ProcessEvent::Exec(Box::new(exec)));
             }
-            [(pids[0], 1), (pids[1], 0), (shell, 0)].into_iter().for_each(|(pid, code)| machine.exit(pid, code));
+            [(pids[0], 1), (pids[1], 0), (shell, 0)]
+                .into_iter()
+                .for_each(|(pid, code)| machine.exit(pid, code));
         });
         assert_eq!(outcome, expected, "{first}");
     }
@@ -325,7 +333,12 @@ fn a_typed_line_that_edits_and_retests_is_a_command_and_no_loop() {
         let shell = machine.start(terminal, "bash");
         let outcome = steps(machine, 30, |machine, _| {
             let path = String::from("/work/t.sh");
-            machine.tell(ProcessEvent::Changed { pid: shell, op: FileOp::Write, path: path.clone(), after_input: true });
+            machine.tell(ProcessEvent::Changed {
+                pid: shell,
+                op: FileOp::Write,
+                path: path.clone(),
+                after_input: true,
+            });
             let (changed, pid) = (machine.rig.now, machine.start(shell, "bash t.sh"));
             if is_read {
                 machine.tell(ProcessEvent::ReadChanged { pid, path, changed });

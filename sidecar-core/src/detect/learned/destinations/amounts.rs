@@ -1,7 +1,12 @@
 //! What a sandbox exchanged with one destination in some seconds, and how much of that is spending.
 
-/// A download brings in this many times what it sends, if it writes files, and the second number if not.
-const DOWNLOAD_RATIO: (f64, f64) = (3.0, 100.0);
+/// A download brings in this many times what it sends: if it writes files, and if not.
+const DOWNLOAD_RATIOS: [f64; 2] = [10.0, 100.0];
+/// The same where its requests are too small to hold much but their headers.
+const BARE_DOWNLOAD_RATIOS: [f64; 2] = [1.5, 40.0];
+const BARE_REQUEST_BYTES: f64 = 1024.0;
+/// A look at whether a server is ready sends and receives less than this.
+const POLL_BYTES: (f64, f64) = (128.0, 512.0);
 /// A download writes a new file for this many requests, or else this many a second: the probes report only so many.
 const REQUESTS_PER_FILE: f64 = 8.0;
 const FILES_A_SECOND: f64 = 8.0;
@@ -35,7 +40,9 @@ impl Amounts {
     pub fn spending(self) -> Self {
         let writes = self.files > 0.0
             && self.files >= (self.requests / REQUESTS_PER_FILE).min(self.seconds * FILES_A_SECOND);
-        let ratio = if writes { DOWNLOAD_RATIO.0 } else { DOWNLOAD_RATIO.1 };
+        let is_bare = self.bytes_out < self.requests * BARE_REQUEST_BYTES;
+        let ratio =
+            if is_bare { BARE_DOWNLOAD_RATIOS } else { DOWNLOAD_RATIOS }[usize::from(!writes)];
         if self.bytes_in >= self.bytes_out * ratio {
             return Self { seconds: self.seconds, ..Self::default() };
         }
@@ -51,6 +58,12 @@ impl Amounts {
     /// Whether most requests reuse a connection. Otherwise the connects count the calls.
     pub fn keeps_alive(&self) -> bool {
         self.requests > self.connects * TURNS_PER_CONNECT
+    }
+
+    /// Whether the requests have no body, and the answers next to none.
+    pub fn is_polling(&self) -> bool {
+        self.bytes_out < self.requests * POLL_BYTES.0
+            && self.bytes_in < self.requests * POLL_BYTES.1
     }
 
     /// Whether the requests are large enough to be calls to a model, and not queries or pages of a list.

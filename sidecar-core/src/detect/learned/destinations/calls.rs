@@ -5,11 +5,14 @@ use super::excess::{Excess, Runs, worse};
 use super::norm::Terms;
 use super::peaks::EpisodeId;
 use super::usual::{PRIORS, REQUESTS, SIGNALS, Usual};
+use crate::model::Signal;
 
 /// The lengths of the short and the long moving average, in seconds.
 pub const WINDOWS: [f64; 2] = [5.0, 60.0];
 /// For each of them, the prior for small requests on an open connection.
 const SMALL_REQUEST_PRIORS: [f64; 2] = [20.0, 8.0];
+/// The same for the connects of a wait for a server, which looks up to ten times a second.
+const POLL_PRIORS: [f64; 2] = [11.0, 8.0];
 
 /// One moving average of each signal.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +46,9 @@ impl Calls {
                 let mut rate = sum / amounts.seconds;
                 if column == REQUESTS && !amounts.has_prompts() {
                     prior = SMALL_REQUEST_PRIORS[index];
+                }
+                if SIGNALS[column] == Signal::Connects && amounts.is_polling() {
+                    prior = POLL_PRIORS[index];
                 }
                 if column == REQUESTS && !amounts.keeps_alive() {
                     rate = 0.0;
