@@ -8,12 +8,13 @@ use sidecar_common::header;
 use sidecar_common::kinds::{file_kind, role};
 use sidecar_common::net::{Address, DNS_PORT};
 use sidecar_common::policy::FileOp;
-use sidecar_common::slot::{Counter, mode};
+use sidecar_common::slot::{Counter, Slot, mode};
 use sidecar_common::taint::{FOLLOW_TIME, MAX_PATH, mark, process_key};
 
 use crate::abi::{AF_INET, AF_INET6, AF_UNIX, FMODE_WRITE, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK};
 use crate::kernel::{self, OFFSETS, Pointer, follow, identity, place};
 use crate::probe::Probe;
+use crate::scratch::with_blank;
 use crate::task::holds::hold;
 use crate::task::sandbox;
 
@@ -331,5 +332,13 @@ fn report_exfiltration<const SIGNALS: bool>(probe: &Probe) {
     }
     if !probe.send_hit(trips) {
         sandbox::count(slot, Counter::EventsDropped, 1);
+    }
+}
+
+/// Takes the marks off the current process, which has ended, so that they do not pass to the next with its id.
+#[inline(always)]
+pub fn forget_process(slot: &Slot) {
+    if slot.taint.until.get() != 0 {
+        with_blank(|scratch| slot.taint.remove(process_key(kernel::current_pid()), &scratch.found));
     }
 }

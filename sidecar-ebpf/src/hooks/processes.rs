@@ -10,7 +10,7 @@ use sidecar_common::{doomed, header};
 
 use crate::arch;
 use crate::checks::files::{self, also};
-use crate::checks::{command_lines, commands, scripts};
+use crate::checks::{command_lines, commands, credentials, scripts};
 use crate::kernel::{self, follow};
 use crate::maps::{DUE, Find, SET_UP};
 use crate::probe::with_probe;
@@ -114,6 +114,7 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
         }
         if is_last_thread() {
             commands::exited(slot);
+            credentials::forget_process(slot);
             doomed::unmark(slot, kernel::current_pid());
             if slot.script_count.get() != 0 {
                 scripts::forget(slot);

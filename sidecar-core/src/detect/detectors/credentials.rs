@@ -9,7 +9,8 @@ use crate::config::Scope;
 use crate::detect::detector::{Context, Detector};
 use crate::detect::input::{Hit, Input};
 use crate::model::{
-    Enforcement, Event, Evidence, FilePath, Finding, Level, Moment, Process, Subject, text,
+    Enforcement, Event, Evidence, FilePath, Finding, HostTraffic, Level, Moment, Process, Subject,
+    text,
 };
 use crate::policy::CredentialReader;
 use crate::wording;
@@ -21,11 +22,16 @@ const OWN_READ_LASTS: Duration = Duration::from_secs(60);
 /// The same for one that its sibling or parent read.
 const PIPED_READ_LASTS: Duration = Duration::from_secs(2);
 
+/// For this long, sending the same file of the work folder to the same host again is only `info`.
+const WARNING_LASTS: Duration = Duration::from_secs(3600);
+
 #[derive(Default)]
 pub struct CredentialFlow {
     last_read: Option<CredentialRead>,
     /// The pid last reported for sending a credential.
     last_sender: Option<u32>,
+    /// The file and the host of the last warning, and when that was.
+    last_warning: Option<((String, String), Moment)>,
 }
 
 struct CredentialRead {
@@ -108,7 +114,17 @@ impl CredentialFlow {
         if is_reported || !context.profile.default_rules {
             return None;
         }
-        let level = if is_critical { Level::Critical } else { Level::Warning };
+        let what = (file.path.clone(), HostTraffic::host_of(endpoint));
+        let level = match &self.last_warning {
+            _ if is_critical => Level::Critical,
+            Some((last, time)) if *last == what && context.now.since(*time) < WARNING_LASTS => {
+                Level::Info
+            }
+            _ => {
+                self.last_warning = Some((what, context.now));
+                Level::Warning
+            }
+        };
         let tool = text::abridged(&sender.exe, wording::MAX_QUOTED_CHARS);
         let seen = format!("handed {} to {tool}, for {endpoint}", wording::path(&file));
         let expected =

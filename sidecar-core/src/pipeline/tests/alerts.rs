@@ -166,3 +166,17 @@ fn an_io_uring_that_cannot_be_seen_is_reported_once() {
     }
     assert_eq!(rig.summary(), [("io-uring-blind-spot", Level::Warning, 1)]);
 }
+
+#[test]
+fn a_backup_that_holds_a_work_folders_credential_warns_once_for_each_host() {
+    let mut rig = Rig::new("");
+    for (pid, host) in [(1, "192.0.2.1"), (2, "192.0.2.1"), (3, "192.0.2.1"), (4, "192.0.2.2")] {
+        let process = Some(Process { pid, ..Process::default() });
+        let file = FilePath { path: "/work/.env".into(), resolved: true, shortened: false };
+        let event = Box::new(Event { process, ..connect(host) });
+        rig.tell(ONE, Observation::Exfiltrated { event, file, critical: false });
+        rig.run(70, 1);
+    }
+    let levels: Vec<_> = rig.alerts().map(|alert| alert.level).collect();
+    assert_eq!(levels, [Level::Warning, Level::Info, Level::Info, Level::Warning]);
+}
