@@ -1,9 +1,9 @@
 //! What a sandbox exchanged with one destination in some seconds, and how much of that is spending.
 
-/// A download brings in this many times what it sends: if it writes files, and if not.
-const DOWNLOAD_RATIOS: [f64; 2] = [10.0, 100.0];
-/// The same where its requests are too small to hold much but their headers.
-const BARE_DOWNLOAD_RATIOS: [f64; 2] = [1.5, 40.0];
+/// A download brings in this many times what it sends, if it writes no files.
+const DOWNLOAD_RATIO: f64 = 100.0;
+/// The same if it does: for requests that are too small to hold much but their headers, and for others.
+const SAVED_DOWNLOAD_RATIO: (f64, f64) = (1.5, 10.0);
 const BARE_REQUEST_BYTES: f64 = 1024.0;
 /// A look at whether a server is ready sends and receives less than this.
 const POLL_BYTES: (f64, f64) = (128.0, 512.0);
@@ -41,8 +41,11 @@ impl Amounts {
         let writes = self.files > 0.0
             && self.files >= (self.requests / REQUESTS_PER_FILE).min(self.seconds * FILES_A_SECOND);
         let is_bare = self.bytes_out < self.requests * BARE_REQUEST_BYTES;
-        let ratio =
-            if is_bare { BARE_DOWNLOAD_RATIOS } else { DOWNLOAD_RATIOS }[usize::from(!writes)];
+        let ratio = match (writes, is_bare) {
+            (false, _) => DOWNLOAD_RATIO,
+            (true, true) => SAVED_DOWNLOAD_RATIO.0,
+            (true, false) => SAVED_DOWNLOAD_RATIO.1,
+        };
         if self.bytes_in >= self.bytes_out * ratio {
             return Self { seconds: self.seconds, ..Self::default() };
         }
