@@ -179,6 +179,8 @@ fn prometheus_answers_every_panel_with_data_from_a_real_run() {
         daemon.metrics().sum("sidecar_sandbox_loop_rounds", &[("failing", "true")]).is_some()
     });
     prometheus.wait_for(r#"sidecar_commands_total{outcome="failed"} >= 3"#);
+    // A destination is learned as its window ends, which a paused sandbox's does not.
+    prometheus.wait_for("sidecar_baseline_destination_band");
 
     let acts = "workload create /tmp/note + read /etc/passwd + create /tmp/key + sleep 60";
     let detached = ["exec", "--detach", &rogue.id].into_iter().chain(acts.split(' '));
