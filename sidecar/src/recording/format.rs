@@ -163,7 +163,11 @@ impl Reader {
             sidecar_recording: u32,
         }
         let unreadable = |cause| Error::Read(path.into(), cause);
-        let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+        let file = File::open(path).map_err(unreadable)?;
+        // A daemon may still be writing it, and the decoder spins on input that comes after it has seen the end.
+        let about = file.metadata().map_err(unreadable)?;
+        let mut file =
+            BufReader::new(file.take(if about.is_file() { about.len() } else { u64::MAX }));
         let input: Box<dyn BufRead> =
             if file.fill_buf().map_err(unreadable)?.starts_with(&GZIP_MAGIC) {
                 Box::new(BufReader::new(MultiGzDecoder::new(file)))

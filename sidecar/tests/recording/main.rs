@@ -134,6 +134,26 @@ fn a_recording_of_format_1_still_replays() {
     assert_eq!((summary.causes["r"].critical, summary.pauses, summary.complete), (1, 1, true));
 }
 
+#[test]
+fn a_recording_of_format_2_gives_its_commands() {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recording/v2.rec");
+    let (bodies, summary) = replay_file(&with_rule("open = '/etc/passwd'"), false, &file);
+    let Some(Body::Command(command)) = bodies.last() else { panic!("{bodies:?}") };
+    assert_eq!((command.line.as_str(), command.exit_code), ("sh step_1.sh", Some(3)));
+    assert_eq!((command.files.counts.deleted, summary.complete), (10, true));
+}
+
+#[test]
+fn a_recording_that_grows_is_read_as_it_stood() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = Writer::new(&file, &header()).unwrap();
+    writer.write(&started()).unwrap();
+    writer.flush().unwrap();
+    let reader = Reader::open(file.path()).unwrap();
+    writer.finish().unwrap();
+    assert_eq!(reader.collect::<Result<Vec<_>, _>>().unwrap(), [started()]);
+}
+
 /// A disk that stalls until its gate is dropped, and is then full.
 struct Stalled(mpsc::Receiver<()>);
 
