@@ -13,5 +13,6 @@ pub const RENAME_EXCHANGE: u64 = 2;
 
 pub const S_IFMT: u16 = 0o170000;
 pub const S_IFIFO: u16 = 0o010000;
+pub const S_IFCHR: u16 = 0o020000;
 pub const S_IFREG: u16 = 0o100000;
 pub const S_IFSOCK: u16 = 0o140000;

@@ -165,7 +165,9 @@ impl Commands {
 
     /// Ends the typed lines whose shell has started nothing more, or `all` commands.
     pub fn settle(&mut self, all: bool, checks: &HealthChecks, now: Moment) -> Vec<CommandEvent> {
-        for (&number, command) in self.table.commands.iter_mut().rev() {
+        for (&number, command) in
+            self.table.commands.iter_mut().rev().filter(|(_, it)| !it.is_closed)
+        {
             if all {
                 command.ended.get_or_insert(now);
             }

@@ -7,7 +7,7 @@ use sidecar_common::bounded::at;
 use sidecar_common::doomed;
 use sidecar_common::slot::{MAX_HELD, Slot};
 
-use crate::abi::S_IFMT;
+use crate::abi::{S_IFCHR, S_IFIFO, S_IFMT, S_IFSOCK};
 use crate::arch::{self, SIGNAL_ACTION_BYTES};
 use crate::epoch;
 use crate::kernel::{self, OFFSETS, SIGKILL, follow, place};
@@ -28,10 +28,6 @@ const PF_EXITING: u32 = 4;
 const HALTED: u32 = 0x4 | 0x8 | 0x8000;
 /// `JOBCTL_STOP_PENDING` and `JOBCTL_TRAP_FREEZE`.
 const HALTING: u64 = 1 << 17 | 1 << 23;
-
-const S_IFIFO: u16 = 0o010000;
-const S_IFCHR: u16 = 0o020000;
-const S_IFSOCK: u16 = 0o140000;
 
 /// Dooms the current process, unless it must be killed at once. [`stop_or_kill`] must follow.
 #[inline(never)]

@@ -92,11 +92,10 @@ impl Monitor {
     }
 
     fn refuse(&self, order: &Order, why: &str, shared: &mut Shared) {
-        let refusal = format!("{} {why}", self.sandbox.reference.name);
-        order
-            .request
-            .into_iter()
-            .for_each(|request| shared.outbox.push(Effect::Reply(request, Err(refusal.clone()))));
+        if let Some(request) = order.request {
+            let refusal = format!("{} {why}", self.sandbox.reference.name);
+            shared.outbox.push(Effect::Reply(request, Err(refusal)));
+        }
     }
 
     fn keep_out_of_baseline(&mut self, finding: &Finding, now: Moment, shared: &mut Shared) {
