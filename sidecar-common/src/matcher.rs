@@ -5,8 +5,8 @@ use bytemuck::Zeroable;
 use crate::automaton::{Answer, Arena, DEAD, GlobSet};
 use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, MAX_PATH_BYTES, flag};
-use crate::net::Address;
-use crate::policy::{FileOp, Policy, folder};
+use crate::net::{Address, capture};
+use crate::policy::{FileOp, Policy, folder, list};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
 use crate::{HASH_START, Shared, hash_step, mix};
 
@@ -25,6 +25,10 @@ pub struct MatchContext {
     reaches: Shared<u64>,
     pub(crate) rules: Shared<u64>,
     pub(crate) excepted: Shared<u64>,
+    /// The rules that make an exception of the destination, whatever its name.
+    excepted_by_address: Shared<u64>,
+    /// What the gateway does with the last destination, as a [`capture`] value.
+    pub capture: Shared<u64>,
     /// The matching rules that exempt the sandbox's own files. [`Matcher::check_origin`] clears it for other files.
     pub foreign_only: Shared<u64>,
     /// The roles of the acting program.
@@ -307,11 +311,15 @@ impl Matcher<'_> {
     }
 
     /// Those of `rules` that match the context's address and port. `names` are the domain groups that resolved to it.
+    ///
+    /// It also sets [`MatchContext::capture`].
     #[inline(never)]
     pub fn endpoint_rules(&self, rules: u64, names: u64, peer: bool) -> u64 {
         let Self { policy, context, .. } = *self;
         context.rules.set(0);
         context.excepted.set(0);
+        context.excepted_by_address.set(0);
+        context.capture.set(capture::NONE);
         context.matches.set(names);
         context.state.set(peer.into());
         repeat(policy.endpoint_count, move |number| {
@@ -324,14 +332,23 @@ impl Matcher<'_> {
                 && u32::from(pattern.peer) <= context.state.get()
             {
                 let rule = 1u64.wrapping_shl(pattern.rule.into());
-                if pattern.except == 0 {
+                if pattern.list == list::ANY {
                     context.rules.update(|any| any | rule)
+                } else if pattern.list == list::EXCEPT {
+                    context.excepted.update(|any| any | rule);
+                    if pattern.names == 0 {
+                        context.excepted_by_address.update(|any| any | rule)
+                    }
                 } else {
-                    context.excepted.update(|any| any | rule)
+                    context.capture.set(capture::INSPECT)
                 }
             }
             true
         });
+        let admitted_by_name = context.excepted.get() & !context.excepted_by_address.get();
+        if policy.has_gateway != 0 && rules & context.rules.get() & admitted_by_name != 0 {
+            context.capture.update(|capture| capture | capture::CHECK_NAME);
+        }
         rules & context.rules.get() & !context.excepted.get()
     }
 

@@ -131,6 +131,16 @@ pub mod socket_role {
     pub const BOUND: u32 = 2;
 }
 
+/// Why a flow is turned towards the gateway, as bits.
+pub mod capture {
+    /// It is not.
+    pub const NONE: u64 = 0;
+    /// An allow-list admits it by a domain, so its server name is checked.
+    pub const CHECK_NAME: u64 = 1;
+    /// Its destination is inspected.
+    pub const INSPECT: u64 = 2;
+}
+
 /// The bits of [`Flow::denied`].
 pub mod denied {
     /// A rule denies its destination, for as long as that rule stands.

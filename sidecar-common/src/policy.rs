@@ -127,7 +127,7 @@ pub struct Policy {
     pub syscalls: [u64; syscall::COUNT],
     /// When each rule starts to fire.
     pub thresholds: [Threshold; MAX_RULES],
-    /// The patterns of the `connect` and `listen` rules.
+    /// The patterns of the `connect` and `listen` rules, and of the gateway.
     pub endpoints: [EndpointPattern; MAX_ENDPOINTS],
     /// How many endpoint patterns are in use.
     pub endpoint_count: u32,
@@ -159,11 +159,21 @@ pub struct Policy {
     pub allowed_command_lines: GlobSet,
     /// From a base name to 1, if that program runs the script that it is given. Empty without `command` rules.
     pub interpreters: GlobSet,
-    /// Unused.
-    pub padding: u32,
+    /// 1 if the profile has a gateway.
+    pub has_gateway: u32,
 }
 
-/// One pattern of a `connect` or `listen` rule.
+/// The lists that an [`EndpointPattern`] can be on.
+pub mod list {
+    /// What hits a rule.
+    pub const ANY: u8 = 0;
+    /// A rule's exceptions.
+    pub const EXCEPT: u8 = 1;
+    /// What the gateway inspects.
+    pub const INSPECT: u8 = 2;
+}
+
+/// One pattern of a `connect` or `listen` rule, or of the gateway.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct EndpointPattern {
@@ -177,8 +187,8 @@ pub struct EndpointPattern {
     pub last_port: u16,
     /// The rule's number.
     pub rule: u8,
-    /// 1 if the pattern is an exception.
-    pub except: u8,
+    /// Which [`list`] it is on.
+    pub list: u8,
     /// 0, or one more than the number of the domain group that must have resolved to the address.
     pub names: u8,
     /// 1 if the address must be another sandbox's.

@@ -85,6 +85,10 @@ fn act(subject: &Subject) -> String {
             format!("connected to the sandbox {peer} at {endpoint}")
         }
         Subject::Destination { endpoint, .. } => format!("connected to {endpoint}"),
+        Subject::Request(request) => {
+            let target = format!("{} {}{}", request.method, request.domain, request.path);
+            format!("sent {}", text::abridged(&target, MAX_QUOTED_CHARS))
+        }
         Subject::Name(resolver) => match resolver.domain.as_deref() {
             None | Some("") => "sent a DNS query that cannot be read".into(),
             Some(name) => format!("looked up {}", text::abridged(name, MAX_QUOTED_CHARS)),
@@ -121,6 +125,7 @@ pub fn evidence(event: &Event) -> Evidence {
     let mut evidence = Evidence { process: event.process.clone(), ..Evidence::default() };
     match &event.subject {
         Subject::File { file, .. } => evidence.file = Some(file.clone()),
+        Subject::Request(request) => evidence.endpoint = Some(request.endpoint()),
         Subject::Syscall(call) => evidence.syscall = Some(call.name().into()),
         Subject::Destination { endpoint, .. }
         | Subject::Name(endpoint)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, Limits, Match, Rule, Scope, Webhook};
+use super::{BaselineSettings, GatewaySettings, HeldSecret, Limits, Match, Rule, Scope, Webhook};
 use crate::model::{Act, Description, OnCritical};
 
 /// The label by which a container names its profile.
@@ -35,6 +35,10 @@ pub struct Profile {
     pub baseline: BaselineSettings,
     /// Its budgets.
     pub limits: Limits,
+    /// How its traffic passes the gateway, if it does.
+    pub gateway: Option<GatewaySettings>,
+    /// The secrets that the gateway holds for its sandboxes.
+    pub secrets: Vec<HeldSecret>,
     /// Its own rules, then the default rules that they do not replace.
     pub rules: Vec<Rule>,
     /// Its line in the config file, or 0 for a built-in profile.
@@ -57,6 +61,8 @@ impl Profile {
             executor: None,
             baseline: BaselineSettings::default(),
             limits: Limits::default(),
+            gateway: None,
+            secrets: Vec::new(),
             rules: Rule::defaults().to_vec(),
             line: 0,
         }

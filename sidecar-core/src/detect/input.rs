@@ -3,7 +3,10 @@
 use crate::commands::CommandEvent;
 use crate::config::Rule;
 use crate::model::syscall::Syscall;
-use crate::model::{Enforcement, Event, FilePath, FlowRecord, HostTraffic, Process, Signal, Tick};
+use crate::model::{
+    Enforcement, Event, FilePath, FlowRecord, GatewayEvent, HostTraffic, Process, RequestRecord,
+    Signal, Tick,
+};
 use crate::wording;
 
 /// One input to the detectors. Each detector picks the variants that it needs.
@@ -31,6 +34,10 @@ pub enum Input<'a> {
     Flow(&'a FlowRecord),
     /// New traffic with one of the sandbox's busiest hosts.
     Carried(&'a HostTraffic),
+    /// A call through the gateway is over.
+    Request(&'a RequestRecord),
+    /// The gateway found something worth an alert.
+    Gateway(&'a GatewayEvent),
     /// Each syscall in a sample.
     Syscall(Syscall),
     /// About a second in which the sandbox ran and was not contained.

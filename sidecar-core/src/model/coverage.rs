@@ -15,6 +15,8 @@ super::named! {
         Network = "network",
         /// Execs.
         Programs = "programs",
+        /// Requests to inspected hosts. It is listed only where the profile has a gateway.
+        Requests = "requests",
         /// Syscalls.
         Syscalls = "syscalls",
     }
@@ -82,6 +84,7 @@ impl Coverage {
                 EventKind::Files => "file access",
                 EventKind::Programs => "program",
                 EventKind::Network => "connection",
+                EventKind::Requests => "request to an inspected host",
                 EventKind::IoUring => "file access through io_uring",
             };
             match capability {

@@ -77,6 +77,10 @@ pub enum Observation {
     Flow(Box<FlowRecord>),
     /// New traffic with the sandbox's busiest hosts, over both open and closed flows.
     Carried(Vec<super::HostTraffic>),
+    /// A call through the gateway is over.
+    Request(Box<super::RequestRecord>),
+    /// The gateway found something worth an alert.
+    Gateway(Box<super::GatewayEvent>),
     /// A DNS lookup finished.
     Lookup(Box<DnsRecord>),
     /// The sandbox's once-a-second sample.
@@ -200,6 +204,8 @@ pub enum Subject {
         /// The sandbox whose address it is.
         peer: Option<String>,
     },
+    /// A request that the gateway read.
+    Request(Box<super::Request>),
     /// A lookup: the resolver, with the name as its `domain`.
     Name(Endpoint),
     /// A listener.

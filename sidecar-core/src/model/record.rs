@@ -36,6 +36,8 @@ pub enum Body {
     Open(FileRecord),
     /// A flow began or ended.
     Connect(FlowRecord),
+    /// A call through the gateway ended.
+    Request(Box<super::RequestRecord>),
     /// A name was looked up.
     Dns(DnsRecord),
     /// A socket began to listen.

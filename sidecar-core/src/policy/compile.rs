@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use sidecar_common::automaton::{Automaton, CELLS, GlobSet, MAX_AUTOMATA};
 use sidecar_common::net::Address;
-use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy};
+use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy, list};
 use sidecar_common::window::{EXACT_COUNT, Threshold};
 
 use super::automaton::{self, GlobGroup, START};
@@ -59,8 +59,13 @@ impl Compiler {
             describe(&mut policy, number, rule);
             policy.credentials |= u64::from(profile.follows(rule)) << number;
             if let Target::Endpoints(patterns) = &rule.target {
-                hosts.add(&mut policy, number, patterns)?;
+                hosts.add(&mut policy, number, list::ANY, &patterns.any)?;
+                hosts.add(&mut policy, number, list::EXCEPT, &patterns.except)?;
             }
+        }
+        if let Some(gateway) = &profile.gateway {
+            policy.has_gateway = 1;
+            hosts.add(&mut policy, rules.len(), list::INSPECT, &gateway.inspect)?;
         }
 
         // The default rules get automata of their own, which all profiles then share.
@@ -266,11 +271,11 @@ fn folder_groups(profile: &Profile) -> [GlobGroup; 3] {
     .map(|any| GlobGroup { any, ..GlobGroup::default() })
 }
 
-/// The domains of a profile's `connect` rules, grouped by rule, list (`any` or `except`) and port range.
+/// The domains of a profile's `connect` rules and its gateway, grouped by rule, list and port range.
 #[derive(Default)]
 struct HostGroups {
     groups: Vec<GlobGroup>,
-    owners: Vec<(usize, bool, RangeInclusive<u16>)>,
+    owners: Vec<(usize, u8, RangeInclusive<u16>)>,
 }
 
 impl HostGroups {
@@ -278,20 +283,16 @@ impl HostGroups {
         &mut self,
         policy: &mut Policy,
         rule: usize,
-        patterns: &Patterns<EndpointPattern>,
+        list: u8,
+        patterns: &[EndpointPattern],
     ) -> Result<(), Refusal> {
-        let sides = patterns
-            .any
-            .iter()
-            .map(|pattern| (pattern, false))
-            .chain(patterns.except.iter().map(|pattern| (pattern, true)));
-        for (EndpointPattern { host, ports }, except) in sides {
+        for EndpointPattern { host, ports } in patterns {
             let (first_port, last_port) = (*ports.start(), *ports.end());
             let mut entry = policy::EndpointPattern {
                 first_port,
                 last_port,
                 rule: rule as u8,
-                except: except.into(),
+                list,
                 ..Default::default()
             };
             match host {
@@ -299,7 +300,7 @@ impl HostGroups {
                 Host::Sandboxes => entry.peer = 1,
                 Host::Network(network) => (entry.network, entry.mask) = masked(*network),
                 Host::Name(name) => {
-                    let owner = (rule, except, ports.clone());
+                    let owner = (rule, list, ports.clone());
                     if let Some(group) = self.owners.iter().position(|known| *known == owner) {
                         self.groups[group].any.push(glob::name(&name.0));
                         continue;

@@ -220,6 +220,7 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
             set_endpoint(endpoint);
             matcher.endpoint_rules(policy.connect, names, peer.is_some())
         }
+        Subject::Request(_) => 0,
         Subject::Name(resolver) => {
             describe(context, resolver.domain.as_deref().unwrap_or(""), None);
             matcher.lookup_rules()

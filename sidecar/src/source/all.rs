@@ -52,7 +52,9 @@ impl Sources {
 
     /// The best that any source can do about each kind of event in `sandbox`.
     pub fn coverage(&self, sandbox: &Sandbox) -> Coverage {
-        let unseen = EventKind::ALL.iter().map(|&kind| (kind, Capability::Unseen));
+        let has_gateway = sandbox.profile().gateway.is_some();
+        let kinds = EventKind::ALL.iter().filter(|&&it| it != EventKind::Requests || has_gateway);
+        let unseen = kinds.map(|&kind| (kind, Capability::Unseen));
         unseen.chain(self.each().flat_map(|source| source.capabilities(sandbox))).collect()
     }
 

@@ -45,6 +45,32 @@ impl NamePattern {
     }
 }
 
+/// A destination as the gateway knows it, by the one name that the client gives.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedDestination<'a> {
+    /// The name, in lower case and without a final dot. It is empty if the client gave none.
+    pub name: &'a str,
+    /// The address.
+    pub address: IpAddr,
+    /// The port.
+    pub port: u16,
+    /// The profile of the other sandbox that has the address.
+    pub peer_profile: Option<&'a str>,
+}
+
+impl EndpointPattern {
+    /// Whether it covers `to`.
+    pub fn matches(&self, to: &NamedDestination<'_>) -> bool {
+        self.ports.contains(&to.port)
+            && match &self.host {
+                Host::Any => true,
+                Host::Network(network) => network.contains(&to.address),
+                Host::Name(name) => name.matches(to.name),
+                Host::Sandboxes => to.peer_profile.is_some(),
+            }
+    }
+}
+
 /// The destinations that `text` stands for in a `connect` rule.
 pub fn destinations(text: &str) -> Result<Vec<EndpointPattern>, String> {
     if is_bare_port(text) {

@@ -53,6 +53,8 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
         executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
         limits: table.read("limits", limits::limits)?.unwrap_or_default(),
+        gateway: None,
+        secrets: Vec::new(),
         rules: rules(&written, default_rules)?,
         line: value.line(),
     })

@@ -122,6 +122,7 @@ fn used_by<'a>(event: &'a Event, metadata: &Metadata) -> Option<Thing<'a>> {
         },
         Subject::Destination { endpoint, .. } if metadata.is_resolver(endpoint) => return None,
         Subject::Destination { endpoint, .. } => Thing::Destination(endpoint),
+        Subject::Request(_) => return None,
         Subject::Name(resolver) => Thing::Name(resolver.domain.as_deref().unwrap_or_default()),
         Subject::Listener(endpoint) => Thing::Listener(endpoint),
         // Syscalls are learned from the samples, which count all of them.

@@ -69,6 +69,12 @@ impl Monitor {
                     self.detect(Input::Carried(host), now, shared);
                 }
             }
+            Observation::Request(request) => {
+                let findings = self.find(Input::Request(&request), now, shared);
+                self.record(Body::Request(request), now, shared);
+                findings.into_iter().for_each(|finding| self.raise(finding, now, shared));
+            }
+            Observation::Gateway(event) => self.detect(Input::Gateway(&event), now, shared),
             Observation::Lookup(lookup) => self.record(Body::Dns(*lookup), now, shared),
             Observation::Gap(gap) => self.record(Body::Gap(gap), now, shared),
             Observation::Sampled(sample) => self.sample(&sample, now, shared),

@@ -55,7 +55,7 @@ pub enum CommandChoice {
 }
 
 /// The thresholds that the probes keep for a sandbox.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Thresholds {
     /// A mask of the muted rules, for which the probes must not stop the sandbox.
     pub muted: u64,
@@ -65,6 +65,8 @@ pub struct Thresholds {
     pub task_ceiling: Option<u64>,
     /// The most bytes that the sandbox may send, counted from when monitoring began.
     pub byte_ceiling: Option<u64>,
+    /// The spend at which the gateway refuses calls to models, counted over the requests that this daemon has observed.
+    pub spend_ceiling: crate::model::SpendCeiling,
     /// While a loop is suspected: reads of files that have changed since this moment are to be reported.
     pub changed_since: Option<Moment>,
 }
