@@ -50,6 +50,9 @@ pub mod kind {
     pub const BOUND: u8 = 14;
     /// A general-purpose tool is sending a credential to `address`. The text is its path, and `slot` its `mark` bits.
     pub const EXFILTRATION: u8 = 15;
+    /// A flow that was turned towards the gateway sends a SYN from `address` and the port `number`. With `REFUSED`,
+    /// the SYN is dropped, since the gateway does not listen there yet.
+    pub const TURNED: u8 = 16;
     /// The process `ppid` made the process `pid`.
     pub const FORK: u8 = 32;
     /// A process ended. `number` is its wait status, `cookie` a hash of its standard input, and `address` holds the

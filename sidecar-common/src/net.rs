@@ -42,6 +42,12 @@ impl Address {
         }
     }
 
+    /// Whether it is an IPv4 address.
+    #[inline(always)]
+    pub fn is_v4(self) -> bool {
+        self.0 | (self.1 as u32 ^ 0xffff_0000) as u64 == 0
+    }
+
     /// Whether it is in `127.0.0.0/8`, or is `::1`.
     #[inline(always)]
     pub fn is_loopback(self) -> bool {
@@ -119,6 +125,18 @@ pub struct Flow {
     pub denied: Shared<u8>,
     /// 1 if the last payload went out. For a datagram socket itself, its [`socket_role`].
     pub speaking: Shared<u32>,
+    /// Whether it was turned towards the gateway, as a [`turned`] value.
+    pub turned: Shared<u64>,
+}
+
+/// The values of [`Flow::turned`].
+pub mod turned {
+    /// It goes where it was sent.
+    pub const NO: u64 = 0;
+    /// The gateway listens in its network namespace.
+    pub const YES: u64 = 1;
+    /// The gateway does not listen there yet. Its first SYN is dropped, which gives the daemon a second.
+    pub const EARLY: u64 = 2;
 }
 
 /// What a datagram socket is known to be.

@@ -11,7 +11,7 @@ use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
 /// The version of the maps' layouts and meanings. A daemon reuses pinned maps only if their version is the same.
-pub const LAYOUT: u32 = 3;
+pub const LAYOUT: u32 = 4;
 /// The number of copies of the counters, so that CPUs seldom share one.
 pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
@@ -30,6 +30,8 @@ pub const MAX_HELD: usize = 32;
 pub const MAX_DOOMED: usize = 8;
 /// The most new names of denied files that are remembered.
 pub const MAX_ALIASES: usize = 8;
+/// The most network namespaces of one sandbox in which the gateway listens.
+pub const MAX_NAMESPACES: usize = 4;
 /// Stands for the slot of a cgroup that has none.
 pub const NO_SLOT: u32 = u32::MAX;
 
@@ -242,6 +244,10 @@ pub struct Slot {
     pub tasks: Shared<u64>,
     /// When the sandbox last sent a packet with its resolver's address and port as the source.
     pub forged: Shared<u64>,
+    /// The cookies of the network namespaces in which the gateway listens for it.
+    pub gateway_namespaces: [Shared<u64>; MAX_NAMESPACES],
+    /// The loopback port of those listeners, or 0 while there is no gateway.
+    pub gateway_port: Shared<u32>,
     /// How many files it has made and not yet deleted: before its mounts were known, and then on each host mount.
     pub made_on_host: [Shared<u32>; MAX_PLACES],
     /// Its cgroup's depth.

@@ -7,6 +7,7 @@ use sidecar_common::net::{Address, DNS_PORT, NamedAddress, TCP, UDP};
 use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
 
+use crate::checks::capture::{self, route};
 use crate::checks::{credentials, shares};
 use crate::kernel;
 use crate::maps::{FLOWS, Find, NAMED, PEERS};
@@ -31,6 +32,7 @@ pub fn connect_rules(probe: &Probe, count: bool) -> u64 {
         && readable
         && matcher.slot.config.is_resolver(address)
     {
+        context.capture.set(sidecar_common::net::capture::NONE);
         return 0;
     }
     let names = NAMED.find(&NamedAddress { cgroup, address }).map_or(0, |names| {
@@ -42,10 +44,14 @@ pub fn connect_rules(probe: &Probe, count: bool) -> u64 {
 }
 
 /// Evaluates the context's destination, and opens a flow to it under the draft's key unless it is refused.
+///
+/// `CAN_TURN` is whether the caller can turn the flow towards the gateway.
 #[inline(always)]
-pub fn connect(probe: &Probe) -> bool {
+pub fn connect<const CAN_TURN: bool>(probe: &Probe) -> bool {
     let acting = connect_rules(probe, true);
-    if acting != 0 && probe.conclude::<false>(acting, Timing::Before) {
+    if acting != 0 && probe.conclude::<false>(acting, Timing::Before)
+        || !CAN_TURN && capture::is_bypass(probe)
+    {
         return false;
     }
     sandbox::count(probe.matcher.slot, Counter::Connects, 1);
@@ -116,9 +122,15 @@ pub fn listen<const SIGNALS: bool>(probe: &Probe, listening: bool) -> bool {
     !refused
 }
 
-/// Evaluates a TCP connect by the current process.
+/// Evaluates a TCP connect by the current process, and gives its [`route`].
 #[inline(always)]
-pub fn connect_stream(probe: &Probe, cookie: u64, address: Address, port: u16) -> bool {
+pub fn connect_stream(
+    probe: &Probe,
+    cookie: u64,
+    address: Address,
+    port: u16,
+    namespace: impl FnOnce() -> u64,
+) -> u32 {
     let address = address.as_destination();
     probe.set_endpoint(kind::FLOW, address, asked_port(address, port), TCP);
     probe.flag(flag::STREAM);
@@ -126,10 +138,10 @@ pub fn connect_stream(probe: &Probe, cookie: u64, address: Address, port: u16) -
     probe.scratch.flow.set_key(cookie, Address::NONE, 0);
     probe.name_process();
     probe.add_arguments();
-    let allowed = connect(probe);
-    if allowed {
-        probe.matcher.note_connect();
-        credentials::follow_to_destination(probe);
+    if !connect::<true>(probe) {
+        return route::REFUSED;
     }
-    allowed
+    probe.matcher.note_connect();
+    credentials::follow_to_destination(probe);
+    capture::route_connect(probe, namespace())
 }

@@ -6,12 +6,12 @@ use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use sidecar_common::event::{flag, kind};
 use sidecar_common::header;
-use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP, denied, socket_role};
+use sidecar_common::net::{Address, DNS_PORT, Flow, TCP, UDP, denied, socket_role, turned};
 use sidecar_common::slot::Counter;
 
 use crate::abi::{AF_INET, SOCK_DGRAM};
 use crate::checks::flows::{self, asked_port};
-use crate::checks::lookups;
+use crate::checks::{capture, lookups};
 use crate::hooks::sockets::{cookie, ctx_field, ctx_field_v6, verdict};
 use crate::maps::OFFERED;
 use crate::probe::{Probe, Timing, with_probe};
@@ -149,6 +149,9 @@ fn evaluate_packet<const OUT: bool>(probe: &Probe, buffer: *mut __sk_buff) -> bo
     if flow.denied.get() != 0 {
         return false;
     }
+    if OUT && flow.turned.get() != turned::NO && packet.is_syn() {
+        return capture::announce(probe, flow);
+    }
     let readable = packet.is_stream() || header!(context, detail).get() == UDP;
     if flow.port.get() == DNS_PORT && readable && !lookups::read_dns::<OUT>(probe, buffer) {
         if OUT && packet.is_stream() && probe.stopped() {
@@ -248,7 +251,7 @@ fn begin<const OUT: bool>(probe: &Probe) -> bool {
             flows::change_role(probe, socket_role::UNKNOWN, socket_role::SETTLED);
             key_flow(probe);
         }
-        return flows::connect(probe);
+        return flows::connect::<false>(probe);
     }
     if packet.is_stream() {
         if packet.state.get() != ESTABLISHED {

@@ -8,9 +8,10 @@ use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
 use sidecar_common::event::kind;
 use sidecar_common::header;
-use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role};
+use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role, turned};
 
 use crate::abi::{SOCK_DGRAM, SOCK_STREAM};
+use crate::checks::capture::route;
 use crate::checks::flows;
 use crate::epoch;
 use crate::maps::{FLOWS, Find, SANDBOXES, SLOTS};
@@ -56,26 +57,81 @@ fn port(ctx: &SockAddrContext) -> u16 {
     u16::from_be(ctx_field!(ctx.sock_addr, user_port) as u16)
 }
 
+/// Writes a field of a program's context, whole and straight to the context's pointer.
+macro_rules! set_ctx_field {
+    ($pointer:expr, $value:expr, $($field:tt)+) => {{
+        let (pointer, value) = ($pointer, $value);
+        // SAFETY: the pointer is one that the kernel gave this program, and the verifier checks the field.
+        unsafe { (&raw mut (*pointer).$($field)+).write_volatile(value) }
+    }};
+}
+
 #[inline(always)]
-fn connect(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
+fn endpoint<const V6: bool>(ctx: &SockAddrContext) -> Address {
+    match V6 {
+        true => ctx_field_v6!(ctx.sock_addr, user_ip6),
+        false => Address::v4(ctx_field!(ctx.sock_addr, user_ip4)),
+    }
+}
+
+#[inline(always)]
+fn set_endpoint<const V6: bool>(ctx: &SockAddrContext, address: Address, port: u16) {
+    if V6 {
+        set_ctx_field!(ctx.sock_addr, address.0 as u32, user_ip6[0]);
+        set_ctx_field!(ctx.sock_addr, (address.0 >> 32) as u32, user_ip6[1]);
+        set_ctx_field!(ctx.sock_addr, address.1 as u32, user_ip6[2]);
+        set_ctx_field!(ctx.sock_addr, (address.1 >> 32) as u32, user_ip6[3]);
+    } else {
+        set_ctx_field!(ctx.sock_addr, (address.1 >> 32) as u32, user_ip4);
+    }
+    set_ctx_field!(ctx.sock_addr, port.to_be().into(), user_port);
+}
+
+#[inline(always)]
+fn connect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
     let Some(slot) = runtime::acting().filter(|_| ctx_field!(ctx.sock_addr, type_) == SOCK_STREAM)
     else {
         return 1;
     };
-    let allowed = slot.cut.get() == 0
-        && with_probe(slot, kind::FLOW, |probe| {
-            flows::connect_stream(probe, cookie(ctx), address(), port(ctx))
-        }) != Some(false);
-    verdict(allowed)
+    if slot.cut.get() != 0 {
+        return 0;
+    }
+    // SAFETY: the pointer is the program's context.
+    let namespace = || unsafe { helpers::bpf_get_netns_cookie(ctx.as_ptr()) };
+    let route = with_probe(slot, kind::FLOW, |probe| {
+        flows::connect_stream(probe, cookie(ctx), endpoint::<V6>(ctx), port(ctx), namespace)
+    });
+    let route = route.unwrap_or(route::DIRECT);
+    if route as u16 != 0 {
+        let unspecified = if endpoint::<V6>(ctx).is_v4() { Address::v4(0) } else { Address::NONE };
+        set_endpoint::<V6>(ctx, unspecified.as_destination(), route as u16);
+    }
+    verdict(route != route::REFUSED)
+}
+
+/// Has a socket that was turned towards the gateway show the peer that it asked for.
+#[inline(always)]
+fn name_peer<const V6: bool>(ctx: &SockAddrContext) -> i32 {
+    if let Some(flow) = FLOWS.find(&FlowKey::socket(cookie(ctx)))
+        && flow.turned.get() != turned::NO
+    {
+        set_endpoint::<V6>(ctx, flow.address.get(), flow.port.get());
+    }
+    1
 }
 
 #[inline(always)]
-fn bind(ctx: &SockAddrContext, address: impl FnOnce() -> Address) -> i32 {
+fn bind<const V6: bool>(ctx: &SockAddrContext) -> i32 {
     // Clients bind too, but to port 0.
     let Some(slot) = runtime::acting().filter(|_| port(ctx) != 0) else { return 1 };
     let allowed = with_probe(slot, kind::LISTEN, |probe| {
         let datagrams = ctx_field!(ctx.sock_addr, type_) == SOCK_DGRAM;
-        probe.set_endpoint(kind::LISTEN, address(), port(ctx), if datagrams { UDP } else { TCP });
+        probe.set_endpoint(
+            kind::LISTEN,
+            endpoint::<V6>(ctx),
+            port(ctx),
+            if datagrams { UDP } else { TCP },
+        );
         header!(probe.context(), cookie).set(cookie(ctx));
         let allowed = flows::listen::<false>(probe, false);
         if allowed && datagrams {
@@ -98,22 +154,32 @@ pub fn verdict(allowed: bool) -> i32 {
 
 #[cgroup_sock_addr(connect4)]
 pub fn connect4(ctx: SockAddrContext) -> i32 {
-    connect(&ctx, || Address::v4(ctx_field!(ctx.sock_addr, user_ip4)))
+    connect::<false>(&ctx)
 }
 
 #[cgroup_sock_addr(connect6)]
 pub fn connect6(ctx: SockAddrContext) -> i32 {
-    connect(&ctx, || ctx_field_v6!(ctx.sock_addr, user_ip6))
+    connect::<true>(&ctx)
+}
+
+#[cgroup_sock_addr(getpeername4)]
+pub fn getpeername4(ctx: SockAddrContext) -> i32 {
+    name_peer::<false>(&ctx)
+}
+
+#[cgroup_sock_addr(getpeername6)]
+pub fn getpeername6(ctx: SockAddrContext) -> i32 {
+    name_peer::<true>(&ctx)
 }
 
 #[cgroup_sock_addr(bind4)]
 pub fn bind4(ctx: SockAddrContext) -> i32 {
-    bind(&ctx, || Address::v4(ctx_field!(ctx.sock_addr, user_ip4)))
+    bind::<false>(&ctx)
 }
 
 #[cgroup_sock_addr(bind6)]
 pub fn bind6(ctx: SockAddrContext) -> i32 {
-    bind(&ctx, || ctx_field_v6!(ctx.sock_addr, user_ip6))
+    bind::<true>(&ctx)
 }
 
 /// Tells the daemon who owns a socket whose flows begin in the packet hooks, where no process is known.
