@@ -152,6 +152,7 @@ fn expectation(rule: &Rule) -> String {
         Act::Connect => ("connecting there", "connects"),
         Act::Resolve => ("looking up this name", "lookups"),
         Act::Listen => ("listening there", "listeners"),
+        Act::Request => ("this request", "requests"),
     };
     let within = rule.within.map(|span| format!(" within {}", text::span(span)));
     match rule.count {

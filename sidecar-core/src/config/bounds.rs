@@ -32,3 +32,15 @@ pub const ENGINES: usize = 64;
 pub const SINKS: usize = 16;
 /// Labels of a sink.
 pub const SINK_LABELS: usize = 16;
+/// Secrets that the gateway holds for a profile.
+pub const SECRETS: usize = 64;
+/// Bytes in a secret's placeholder.
+pub const PLACEHOLDER_BYTES: std::ops::RangeInclusive<usize> = 8..=256;
+/// Rates of requests in a profile.
+pub const RATES: usize = 64;
+/// The user's own patterns that a profile's requests are scanned for.
+pub const SCAN_PATTERNS: usize = 64;
+/// Models with a price in a profile.
+pub const PRICES: usize = 256;
+/// The highest price of a million tokens.
+pub const PRICE: f64 = 1e12;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::error::{Problem, quoted};
-use super::{Patterns, Profile, Rule, Target};
+use super::{Patterns, Profile, RequestPattern, Rule, Target};
 use crate::model::{Act, OnCritical, text};
 
 /// Names that nearly always belong to a folder.
@@ -24,7 +24,8 @@ pub(super) fn warnings(profiles: &[Arc<Profile>]) -> Vec<Problem> {
         );
         for rule in profile.rules.iter().filter(|rule| !rule.is_default) {
             let about = |doubt| Problem::new(rule.line, format!("rule {:?} {doubt}", rule.name));
-            found.extend(rule_doubts(rule).map(String::from).chain(path_doubts(rule)).map(about));
+            let doubts = rule_doubts(rule).chain(uninspected(rule, profile)).map(String::from);
+            found.extend(doubts.chain(path_doubts(rule)).map(about));
         }
     }
     found
@@ -81,6 +82,7 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
         Target::Syscalls(calls) => (is_void(calls), false),
         Target::Endpoints(endpoints) => (is_void(endpoints), false),
         Target::Names(names) => (is_void(names), false),
+        Target::Requests(requests) => (is_void(requests), false),
     };
     let doubts = [
         (never_hits, "never hits, since except covers all that it names; narrow except"),
@@ -94,6 +96,24 @@ fn rule_doubts(rule: &Rule) -> impl Iterator<Item = &'static str> {
         ),
     ];
     doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt))
+}
+
+fn uninspected(rule: &Rule, profile: &Profile) -> Option<&'static str> {
+    let (Target::Requests(patterns), Some(gateway)) = (&rule.target, &profile.gateway) else {
+        return None;
+    };
+    let is_seen = |pattern: &RequestPattern| pattern.endpoint.overlaps_any(&gateway.inspect);
+    if !patterns.any.iter().any(is_seen) {
+        Some(
+            "never hits, since its hosts are not inspected; add them to inspect under [profile.gateway]",
+        )
+    } else if !patterns.any.iter().all(is_seen) {
+        Some(
+            "names a host that is not inspected, whose requests it never sees; add it to inspect under [profile.gateway]",
+        )
+    } else {
+        None
+    }
 }
 
 /// Warns of path patterns that were probably meant as a command line, or as a folder's contents.

@@ -33,6 +33,8 @@ pub use matching::*;
 pub use pattern::command::CommandPattern;
 pub use pattern::endpoint::{EndpointPattern, Host, NamePattern, NamedDestination};
 pub use pattern::path::PathPattern;
+pub use pattern::request::RequestPattern;
+pub use pattern::url_path::{Reading, UrlGlob};
 pub use profile::*;
 pub use route::Route;
 pub use rule::*;
@@ -86,10 +88,12 @@ impl Config {
         let archive = self.log.archive.iter().filter(|archive| archive.credentials_file.is_none());
         let aws = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
         let sinks = self.sinks.iter().flat_map(SinkSettings::variables);
-        sinks.chain(keys).chain(archive.flat_map(move |_| aws))
+        let held = self.profiles.iter().flat_map(|profile| &profile.secrets);
+        let held = held.filter_map(|secret| secret.source.variable());
+        sinks.chain(keys).chain(held).chain(archive.flat_map(move |_| aws))
     }
 
-    /// A warning for each file that a sink, an executor or `gvisor_command` needs, and this host lacks.
+    /// A warning for each file that a sink, an executor, the gateway or `gvisor_command` needs, and this host lacks.
     pub fn missing_files(&self) -> Vec<String> {
         let sinks =
             self.sinks.iter().flat_map(|sink| sink.files().map(|file| ("sink", &sink.name, file)));
@@ -100,8 +104,15 @@ impl Config {
                 .flat_map(|one| one.secret.file().into_iter().chain(&one.ca_file));
             files.map(|file| ("executor of", &profile.name, file))
         });
-        let missing =
-            sinks.chain(executors).filter(|(.., file)| matches!(file.try_exists(), Ok(false)));
+        let gateways = self.profiles.iter().flat_map(|profile| {
+            let secrets = profile.secrets.iter().filter_map(|secret| secret.source.file());
+            let roots = profile.gateway.iter().flat_map(|gateway| &gateway.upstream_ca);
+            secrets.chain(roots).map(|file| ("gateway of", &profile.name, file))
+        });
+        let missing = sinks
+            .chain(executors)
+            .chain(gateways)
+            .filter(|(.., file)| matches!(file.try_exists(), Ok(false)));
         let programs = self.daemon.gvisor_command.iter().filter_map(|command| command.first());
         let programs = programs.filter(|program| !is_installed(program));
         missing

@@ -70,11 +70,17 @@ impl Profile {
 
     /// Whether it denies or contains, and does not only observe.
     pub fn enforces(&self) -> bool {
-        self.on_critical != OnCritical::None || self.rules.iter().any(|rule| rule.deny)
+        self.on_critical != OnCritical::None
+            || self.gateway.is_some()
+            || self.rules.iter().any(|rule| rule.deny)
     }
 
     /// Whether a container's first program must wait for the daemon before these rules can be trusted.
     pub fn must_hold_start(&self, knows_folders: bool) -> bool {
+        // A flow that is opened before the gateway listens would never be read.
+        if self.gateway.is_some() {
+            return true;
+        }
         self.rules.iter().any(|rule| {
             // Denials on the network need its probes and the resolver, which can be supplied only once the cgroup is there.
             let needs_network =

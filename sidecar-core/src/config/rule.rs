@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CommandPattern, EndpointPattern, NamePattern, PathPattern};
+use super::{CommandPattern, EndpointPattern, NamePattern, PathPattern, RequestPattern};
 use crate::model::syscall::Syscall;
 use crate::model::{Act, Level};
 
@@ -17,7 +17,7 @@ pub struct Rule {
     pub target: Target,
     /// The level of its alerts.
     pub level: Level,
-    /// Whether the kernel denies the operation.
+    /// Whether the kernel, or for a request the gateway, denies the operation.
     pub deny: bool,
     /// How many hits it takes for the rule to fire. At least 1.
     pub count: u32,
@@ -83,6 +83,8 @@ pub enum Target {
     Endpoints(Patterns<EndpointPattern>),
     /// For `resolve`.
     Names(Patterns<NamePattern>),
+    /// For `request`.
+    Requests(Patterns<RequestPattern>),
 }
 
 impl Target {
@@ -94,6 +96,7 @@ impl Target {
             Self::Syscalls(patterns) => patterns.any.is_empty(),
             Self::Endpoints(patterns) => patterns.any.is_empty(),
             Self::Names(patterns) => patterns.any.is_empty(),
+            Self::Requests(patterns) => patterns.any.is_empty(),
         }
     }
 }

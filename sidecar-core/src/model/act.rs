@@ -26,6 +26,8 @@ super::named! {
         Resolve = "resolve",
         /// Waiting for connections or datagrams.
         Listen = "listen",
+        /// Sending an HTTP request to an inspected host.
+        Request = "request",
     }
 }
 
@@ -37,7 +39,7 @@ impl Act {
 }
 
 super::named! {
-    /// What the kernel did about an operation that hit a rule.
+    /// What the kernel or the gateway did about an operation that hit a rule.
     pub enum Enforcement {
         /// Nothing: the operation was allowed.
         Reported = "reported",

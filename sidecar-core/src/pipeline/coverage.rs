@@ -27,6 +27,7 @@ pub fn shortfall(rule: &Rule, coverage: &Coverage) -> Option<Shortfall> {
         Act::Exec | Act::Command => EventKind::Programs,
         Act::Syscall => EventKind::Syscalls,
         Act::Connect | Act::Resolve | Act::Listen => EventKind::Network,
+        Act::Request => EventKind::Requests,
     };
     // A source that only reports gives opens, execs, syscalls and connects, and no domain names.
     let is_unreported =

@@ -208,9 +208,13 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
             mark(&mut policy.syscalls[usize::from(call.0)], true);
         }
     }
+    policy.thresholds[number] = threshold(rule);
+}
+
+/// When `rule` starts to fire.
+pub fn threshold(rule: &Rule) -> Threshold {
     let within = rule.within.and_then(|within| u64::try_from(within.as_nanos()).ok());
-    policy.thresholds[number] =
-        Threshold { count: rule.count.into(), within: within.unwrap_or(u64::MAX) };
+    Threshold { count: rule.count.into(), within: within.unwrap_or(u64::MAX) }
 }
 
 fn cares(rule: &Rule, op: FileOp) -> bool {
@@ -227,7 +231,9 @@ fn cares(rule: &Rule, op: FileOp) -> bool {
                 || (op == RunAs
                     && !path_group(rule).any.iter().any(|glob| glob::matches_everything(glob)))
         }
-        Act::Command | Act::Syscall | Act::Connect | Act::Resolve | Act::Listen => false,
+        Act::Command | Act::Syscall | Act::Connect | Act::Resolve | Act::Listen | Act::Request => {
+            false
+        }
     }
 }
 

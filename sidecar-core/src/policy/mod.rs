@@ -5,12 +5,16 @@ mod compile;
 mod evaluator;
 mod glob;
 mod kinds;
+mod rates;
+mod requests;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 pub use evaluator::{CredentialReader, Evaluator, place, reversed};
+pub use rates::RateLimiter;
+pub use requests::{RequestRules, connect_rules};
 use sidecar_common::automaton::Arena;
 use sidecar_common::policy::Policy;
 

@@ -58,7 +58,7 @@ impl Tier {
     pub fn enforcement(tier: Option<Self>, rule: &Rule) -> Option<Enforcement> {
         Some(match rule.act {
             _ if !rule.deny => Enforcement::Reported,
-            Act::Connect | Act::Resolve | Act::Listen => Enforcement::Refused,
+            Act::Connect | Act::Resolve | Act::Listen | Act::Request => Enforcement::Refused,
             Act::Open | Act::Write | Act::Delete | Act::Exec if tier? == Self::Lsm => {
                 Enforcement::Refused
             }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::config::error::quoted;
+use crate::model::Request;
 
 const LOOPBACK: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 0)), 8),
@@ -13,11 +14,11 @@ const LOOPBACK: [IpNet; 2] = [
 ];
 
 /// A domain name in lower case and without a final dot, in which `*` stands for any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NamePattern(pub String);
 
 /// A set of addresses and ports.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EndpointPattern {
     /// The addresses.
     pub host: Host,
@@ -26,7 +27,7 @@ pub struct EndpointPattern {
 }
 
 /// A set of addresses.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Host {
     /// Every address.
     Any,
@@ -43,6 +44,38 @@ impl NamePattern {
     pub fn matches(&self, name: &str) -> bool {
         super::wildcard(&self.0, name)
     }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let ends = |name: &Self| Some((name.0.find('*')?, name.0.rfind('*')? + 1));
+        let Some(((a_head, a_tail), (b_head, b_tail))) = ends(self).zip(ends(other)) else {
+            return self.matches(&other.0) || other.matches(&self.0);
+        };
+        // With a star in each, only what lies before the first and after the last can disagree.
+        let (a, b) = (&self.0, &other.0);
+        (a.starts_with(&b[..b_head]) || b.starts_with(&a[..a_head]))
+            && (a.ends_with(&b[b_tail..]) || b.ends_with(&a[a_tail..]))
+    }
+}
+
+impl Host {
+    /// Whether it is `*`, or another spelling of that.
+    pub fn is_everyone(&self) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Network(network) => network.prefix_len() == 0,
+            Self::Name(name) => name.0.bytes().all(|byte| b"*.".contains(&byte)),
+            Self::Sandboxes => false,
+        }
+    }
+
+    /// Whether some destination could be in both. A name can lead to any address.
+    fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Name(a), Self::Name(b)) => a.overlaps(b),
+            (Self::Network(a), Self::Network(b)) => a.contains(b) || b.contains(a),
+            _ => true,
+        }
+    }
 }
 
 /// A destination as the gateway knows it, by the one name that the client gives.
@@ -58,7 +91,27 @@ pub struct NamedDestination<'a> {
     pub peer_profile: Option<&'a str>,
 }
 
+impl<'a> From<&'a Request> for NamedDestination<'a> {
+    fn from(request: &'a Request) -> Self {
+        Self {
+            name: request.domain.trim_end_matches('.'),
+            address: request.address.to_canonical(),
+            port: request.port,
+            peer_profile: request.peer_profile.as_deref(),
+        }
+    }
+}
+
 impl EndpointPattern {
+    /// Whether some destination could be covered both by it and by one of `others`.
+    pub fn overlaps_any(&self, others: &[Self]) -> bool {
+        others.iter().any(|Self { host, ports }| {
+            ports.start() <= self.ports.end()
+                && self.ports.start() <= ports.end()
+                && self.host.overlaps(host)
+        })
+    }
+
     /// Whether it covers `to`.
     pub fn matches(&self, to: &NamedDestination<'_>) -> bool {
         self.ports.contains(&to.port)
@@ -80,6 +133,18 @@ pub fn destinations(text: &str) -> Result<Vec<EndpointPattern>, String> {
         ));
     }
     endpoints(text)
+}
+
+/// The destinations that `text` stands for in `inspect`, where no port means those of HTTP and HTTPS.
+pub fn inspected(text: &str) -> Result<Vec<EndpointPattern>, String> {
+    let found = destinations(text)?;
+    if split_port(text).1.is_some() {
+        return Ok(found);
+    }
+    let on_web_ports = |pattern: EndpointPattern| {
+        [80, 443].map(|port| EndpointPattern { ports: port..=port, ..pattern.clone() })
+    };
+    Ok(found.into_iter().flat_map(on_web_ports).collect())
 }
 
 /// The local addresses that `text` stands for in a `listen` rule.
@@ -129,6 +194,7 @@ fn endpoints(text: &str) -> Result<Vec<EndpointPattern>, String> {
         ));
     }
     let (host, port) = split_port(text);
+    let port = port.unwrap_or("*");
     let ports = ports(port).ok_or_else(|| {
         format!("{} in {} is not a port; write 443, 8000-9000 or *, and put an IPv6 address in brackets", quoted(port), quoted(text))
     })?;
@@ -136,12 +202,13 @@ fn endpoints(text: &str) -> Result<Vec<EndpointPattern>, String> {
     Ok(hosts.into_iter().map(|host| EndpointPattern { host, ports: ports.clone() }).collect())
 }
 
-fn split_port(text: &str) -> (&str, &str) {
+fn split_port(text: &str) -> (&str, Option<&str>) {
+    let with_port = |(host, port)| (host, Some(port));
     if let Some(inner) = text.strip_prefix('[') {
-        let portless = || inner.strip_suffix(']').map(|host| (host, "*"));
-        return inner.split_once("]:").or_else(portless).unwrap_or((text, "*"));
+        let portless = (inner.strip_suffix(']').unwrap_or(text), None);
+        return inner.split_once("]:").map_or(portless, with_port);
     }
-    text.rsplit_once(':').filter(|_| network(text).is_none()).unwrap_or((text, "*"))
+    text.rsplit_once(':').filter(|_| network(text).is_none()).map_or((text, None), with_port)
 }
 
 /// The host and port of `text`, if it is a URL with or without its scheme.

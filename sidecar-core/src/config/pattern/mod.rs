@@ -5,7 +5,9 @@
 pub mod command;
 pub mod endpoint;
 pub mod path;
+pub mod request;
 pub mod syscall;
+pub mod url_path;
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -28,7 +30,7 @@ pub fn check_length(text: &str) -> Result<(), String> {
 /// The error for a rule with more patterns than it may have.
 pub fn too_many() -> String {
     format!(
-        "the rule passes the limit of {RULE_PATTERNS} patterns, with braces expanded; use wildcards, or split it in two"
+        "this table passes the limit of {RULE_PATTERNS} patterns, with braces expanded; use wildcards, or split a rule in two"
     )
 }
 

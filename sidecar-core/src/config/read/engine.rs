@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::value::{Table, Value};
-use super::{Result, Section, sink};
+use super::{Result, Section, secret};
 use crate::config::error::quoted;
 use crate::config::{EngineSettings, Webhook, bounds, sink_url};
 use crate::model::EngineKind::{Cri, Docker, Firecracker, Podman};
@@ -122,7 +122,7 @@ pub(super) fn executor(value: Value<'_>) -> Result<Webhook> {
     if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
         return Err(value.problem("the URL holds a password; remove it, and check the signature"));
     }
-    let secret = sink::source(&table, "secret")?.ok_or_else(|| {
+    let secret = secret::source(&table, "secret")?.ok_or_else(|| {
         value.problem(
             "this executor is not signed, so anyone could forge it; add secret_file or secret_env",
         )

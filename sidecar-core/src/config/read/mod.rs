@@ -2,9 +2,12 @@
 
 mod engine;
 pub mod file;
+mod gateway;
 mod limits;
+mod patterns;
 mod profile;
 mod rule;
+mod secret;
 mod sink;
 mod syntax;
 mod value;
@@ -40,7 +43,7 @@ const DAEMON: Section = Section {
     ],
 };
 /// Every section, so that the error for a misplaced key can say where it belongs.
-pub(super) const SECTIONS: [&Section; 8] = [
+pub(super) const SECTIONS: [&Section; 11] = [
     &profile::PROFILE,
     &rule::RULE,
     &limits::LIMITS,
@@ -48,6 +51,9 @@ pub(super) const SECTIONS: [&Section; 8] = [
     &DAEMON,
     &sink::SINK,
     &engine::ENGINE,
+    &gateway::GATEWAY,
+    &secret::SECRET,
+    &gateway::RATE,
     &TOP,
 ];
 
@@ -134,4 +140,9 @@ fn duplicate(second: Value<'_>, name: &str, first_line: usize) -> Problem {
         "the {} on line {first_line} is also called {name:?}; rename one of them",
         second.key
     ))
+}
+
+fn is_identifier(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

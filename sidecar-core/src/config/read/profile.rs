@@ -2,13 +2,15 @@
 
 use std::str::FromStr;
 
-use super::value::{Value, span};
-use super::{Result, Section, engine, limits, rule};
+use super::value::{Value, at_most, span};
+use super::{Result, Section, engine, gateway, limits, rule, secret};
 use crate::config::error::suggestion;
 use crate::config::pattern::path;
 use crate::config::units::Span;
-use crate::config::{Host, LabelGlob, Match, Profile, Rule, Target, bounds};
-use crate::model::OnCritical;
+use crate::config::{
+    EndpointPattern, GatewaySettings, Host, LabelGlob, Match, Profile, Rule, Target, bounds,
+};
+use crate::model::{Act, OnCritical};
 
 pub const PROFILE: Section = Section {
     header: "[[profile]], above its other tables",
@@ -25,6 +27,8 @@ pub const PROFILE: Section = Section {
         "executor",
         "baseline",
         "limits",
+        "gateway",
+        "secret",
         "rule",
     ],
 };
@@ -38,7 +42,9 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
     let default_rules = table.read("default_rules", Value::flag)?.unwrap_or(usual.default_rules);
     let written = table.read("rule", |rules| rules.tables("profile.rule"))?.unwrap_or_default();
     let on_critical = table.choice("on_critical", OnCritical::ALL)?;
-    Ok(Profile {
+    let gateway = table.read("gateway", gateway::gateway)?;
+    let secrets = table.read("secret", |list| secret::secrets(list, gateway.as_ref()))?;
+    let profile = Profile {
         name: usual.name,
         matching: table.read("match", matching)?,
         on_critical: on_critical.unwrap_or(usual.on_critical),
@@ -53,21 +59,18 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
         executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
         limits: table.read("limits", limits::limits)?.unwrap_or_default(),
-        gateway: None,
-        secrets: Vec::new(),
-        rules: rules(&written, default_rules)?,
+        secrets: secrets.unwrap_or_default(),
+        rules: rules(&written, default_rules, gateway.as_ref())?,
+        gateway,
         line: value.line(),
-    })
-}
-
-fn at_most<T>(most: usize, value: Value<'_>, items: Vec<T>) -> Result<Vec<T>> {
-    if items.len() > most {
-        return Err(value.problem(format!(
-            "{} passes the limit of {most} values; use fewer and wider ones",
-            value.key
-        )));
+    };
+    if let Some((value, gateway)) = table.get("gateway").zip(profile.gateway.as_ref()) {
+        let in_rules: usize = profile.rules.iter().map(address_patterns).sum();
+        if in_rules + addresses_among(&gateway.inspect) > bounds::ADDRESS_PATTERNS {
+            return Err(too_many_addresses(value));
+        }
     }
-    Ok(items)
+    Ok(profile)
 }
 
 fn work(value: Value<'_>) -> Result<Vec<String>> {
@@ -145,7 +148,11 @@ fn gather_labels<'a>(
 }
 
 /// A profile's own rules, then the default rules that none of them replaces.
-fn rules(written: &[Value<'_>], with_defaults: bool) -> Result<Vec<Rule>> {
+fn rules(
+    written: &[Value<'_>],
+    with_defaults: bool,
+    gateway: Option<&GatewaySettings>,
+) -> Result<Vec<Rule>> {
     let mut defaults: Vec<&Rule> = Rule::defaults().iter().filter(|_| with_defaults).collect();
     let mut own: Vec<(Value<'_>, Rule)> = Vec::new();
     for &value in written {
@@ -167,13 +174,15 @@ fn rules(written: &[Value<'_>], with_defaults: bool) -> Result<Vec<Rule>> {
             warn_if_idle(value, &rule.name);
             continue;
         }
+        if rule.act == Act::Request && gateway.is_none() {
+            return Err(value.problem("only the gateway sees requests; add [profile.gateway], with this rule's hosts under inspect"));
+        }
         if rules.len() + defaults.len() == bounds::RULES {
             return Err(too_many_rules(value, defaults.len()));
         }
         addresses += address_patterns(&rule);
         if addresses > bounds::ADDRESS_PATTERNS {
-            let most = bounds::ADDRESS_PATTERNS;
-            return Err(value.problem(format!("the profile passes the limit of {most} address and port patterns, the default rules' among them; use networks and port ranges")));
+            return Err(too_many_addresses(value));
         }
         rules.push(rule);
     }
@@ -200,10 +209,14 @@ fn warn_if_idle(value: Value<'_>, name: &str) {
 
 fn address_patterns(rule: &Rule) -> usize {
     let Target::Endpoints(patterns) = &rule.target else { return 0 };
-    patterns
-        .any
-        .iter()
-        .chain(&patterns.except)
-        .filter(|pattern| !matches!(pattern.host, Host::Name(_)))
-        .count()
+    addresses_among(&patterns.any) + addresses_among(&patterns.except)
+}
+
+fn addresses_among(patterns: &[EndpointPattern]) -> usize {
+    patterns.iter().filter(|pattern| !matches!(pattern.host, Host::Name(_))).count()
+}
+
+fn too_many_addresses(value: Value<'_>) -> super::Problem {
+    let most = bounds::ADDRESS_PATTERNS;
+    value.problem(format!("the profile passes the limit of {most} address and port patterns, the default rules' among them; use networks and port ranges"))
 }

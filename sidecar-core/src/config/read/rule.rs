@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use super::patterns::{Parser, PatternReader};
 use super::value::{Source, Table, Value, span};
 use super::{Result, Section, syntax};
-use crate::config::pattern::{self, command, endpoint, path, syscall};
+use crate::config::pattern::{command, endpoint, path, request, syscall};
 use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
 use crate::model::{Act, Level, text};
 
@@ -24,6 +25,7 @@ const DEFAULT_RULE: Section = Section {
         "connect",
         "resolve",
         "listen",
+        "request",
         "except",
         "level",
         "deny",
@@ -49,7 +51,7 @@ const KEY_ACTS: [(&str, &[Act]); 4] = [
     ),
 ];
 /// How the names of findings that are not rules begin.
-const RESERVED: [&str; 3] = ["limit.", "guard.", "novelty."];
+const RESERVED: [&str; 4] = ["limit.", "guard.", "novelty.", "gateway."];
 
 static DEFAULTS: LazyLock<Vec<Rule>> =
     LazyLock::new(|| defaults().expect("a test reads the default rules"));
@@ -148,7 +150,8 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
         }
     }
 
-    let mut lists = Lists { act, any: list, except: table.get("except"), count: 0 };
+    let reader = PatternReader { keeps_empty_braces: act == Act::Command, count: 0 };
+    let mut lists = Lists { any: list, except: table.get("except"), reader };
     let target = match act {
         Act::Open | Act::Write | Act::Delete | Act::Exec => {
             Target::Paths(lists.both(path::patterns)?)
@@ -157,6 +160,7 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
         Act::Connect => Target::Endpoints(lists.both(endpoint::destinations)?),
         Act::Listen => Target::Endpoints(lists.both(endpoint::listeners)?),
         Act::Resolve => Target::Names(lists.both(endpoint::names)?),
+        Act::Request => Target::Requests(lists.both(request::patterns)?),
         Act::Syscall => {
             let mut calls = lists.both(syscall::calls)?;
             for list in [&mut calls.any, &mut calls.except] {
@@ -167,46 +171,19 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
             Target::Syscalls(calls)
         }
     };
-    Ok((act, target, lists.one(table.get("unless_program"), path::patterns)?))
+    Ok((act, target, lists.reader.list(table.get("unless_program"), path::patterns)?))
 }
-
-type Reader<P> = fn(&str) -> std::result::Result<Vec<P>, String>;
 
 /// A rule's lists of patterns, which are counted together.
 struct Lists<'a> {
-    act: Act,
     any: Value<'a>,
     except: Option<Value<'a>>,
-    count: usize,
+    reader: PatternReader,
 }
 
 impl Lists<'_> {
-    fn both<P>(&mut self, read: Reader<P>) -> Result<Patterns<P>> {
-        Ok(Patterns { any: self.one(Some(self.any), read)?, except: self.one(self.except, read)? })
-    }
-
-    fn one<P>(&mut self, list: Option<Value<'_>>, read: Reader<P>) -> Result<Vec<P>> {
-        let mut patterns = Vec::new();
-        for item in list.map(Value::items).unwrap_or_default() {
-            let mut written = item.pattern()?.to_string();
-            if self.act == Act::Command {
-                // As `find` and `xargs` take it.
-                written = written.replace("{}", r"\{\}");
-            }
-            let texts = pattern::expand(&written).map_err(|message| item.problem(message))?;
-            self.count += texts.len();
-            if self.count > bounds::RULE_PATTERNS {
-                return Err(item.problem(pattern::too_many()));
-            }
-            let bytes = &item.source.expanded_bytes;
-            bytes.set(bytes.get() + texts.iter().map(String::len).sum::<usize>());
-            if bytes.get() > bounds::EXPANDED_BYTES {
-                return Err(item.problem("the file's patterns pass the limit of 4 MiB, with braces expanded; use wildcards"));
-            }
-            for text in texts {
-                patterns.extend(read(&text).map_err(|message| item.problem(message))?);
-            }
-        }
-        Ok(patterns)
+    fn both<P>(&mut self, parse: Parser<P>) -> Result<Patterns<P>> {
+        let any = self.reader.list(Some(self.any), parse)?;
+        Ok(Patterns { any, except: self.reader.list(self.except, parse)? })
     }
 }

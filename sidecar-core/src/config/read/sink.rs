@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::secret::source;
 use super::value::{Table, Value};
-use super::{Result, Section, duplicate};
+use super::{Result, Section, duplicate, is_identifier};
 use crate::config::error::quoted;
 use crate::config::units::Span;
-use crate::config::{
-    SecretSource, SinkKind, SinkLogin, SinkSettings, SinkUrl, WebhookFormat, bounds, sink_url,
-};
+use crate::config::{SinkKind, SinkLogin, SinkSettings, SinkUrl, WebhookFormat, bounds, sink_url};
 use crate::model::Level;
 
 pub(super) const SINK: Section = Section {
@@ -178,28 +177,6 @@ fn login(table: &Table<'_>, owner: Value<'_>) -> Result<Option<SinkLogin>> {
     }
 }
 
-/// Reads `STEM_file` or `STEM_env`.
-pub(super) fn source(table: &Table<'_>, stem: &str) -> Result<Option<SecretSource>> {
-    match (table.get(&format!("{stem}_file")), table.get(&format!("{stem}_env"))) {
-        (None, None) => Ok(None),
-        (Some(file), None) => Ok(Some(SecretSource::File(file.text()?.into()))),
-        (None, Some(variable)) => {
-            let text = variable.text()?;
-            let name = text.trim_start_matches(['$', '{']).trim_end_matches('}');
-            if !is_identifier(name) {
-                // It may be the secret itself, so it is not quoted.
-                return Err(variable.problem(format!(
-                    "{stem}_env takes a variable's name; write it like \"SIDECAR_{}\"",
-                    stem.to_uppercase()
-                )));
-            }
-            Ok(Some(SecretSource::Variable(name.into())))
-        }
-        (Some(_), Some(second)) => Err(second
-            .problem(format!("this table has both {stem}_file and {stem}_env; keep one of them"))),
-    }
-}
-
 fn labels(value: Value<'_>) -> Result<BTreeMap<String, String>> {
     let entries = value.entries().filter(|entries| entries.len() <= bounds::SINK_LABELS);
     let entries = entries.ok_or_else(|| {
@@ -225,9 +202,4 @@ fn labels(value: Value<'_>) -> Result<BTreeMap<String, String>> {
         }
     };
     entries.into_iter().map(label).collect()
-}
-
-fn is_identifier(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

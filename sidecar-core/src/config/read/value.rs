@@ -120,6 +120,7 @@ impl<'a> Value<'a> {
     /// The tables of `[[header]]`.
     pub fn tables(self, header: &str) -> Result<Vec<Self>> {
         let items = self.items();
+        let is_named = matches!(self.key, "profile" | "rule" | "sink");
         match self.node.get_ref() {
             DeValue::Array(_) if items.iter().all(|item| item.node.get_ref().is_table()) => {
                 Ok(items)
@@ -127,7 +128,7 @@ impl<'a> Value<'a> {
             _ => Err(self.problem(format!(
                 "{} must be a list of tables; start each with [[{header}]], in double brackets{}",
                 self.key,
-                if header == "engine" { "" } else { ", and give it a name key" }
+                if is_named { ", and give it a name key" } else { "" }
             ))),
         }
     }
@@ -154,6 +155,12 @@ impl<'a> Value<'a> {
             DeValue::Boolean(truth) => Ok(truth.to_string()),
             _ => Err(self.mismatch("one value, in quotes")),
         }
+    }
+
+    /// A string as it was written.
+    pub fn untrimmed_text(self) -> Result<String> {
+        let text = self.node.get_ref().as_str().map(Into::into);
+        text.ok_or_else(|| self.mismatch("one value, in quotes"))
     }
 
     /// A pattern. `true` is rejected: it probably means `"*"`, and would otherwise name a file or a host.
@@ -202,6 +209,11 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// The items of `all` that this list spells.
+    pub fn choices<T: Copy + Display>(self, all: &[T]) -> Result<Vec<T>> {
+        self.items().into_iter().map(|item| item.choice(all)).collect()
+    }
+
     /// Reads a table through serde, and rewords serde's errors.
     pub fn deserialize<T: DeserializeOwned>(self) -> Result<T> {
         let entries =
@@ -228,6 +240,16 @@ pub fn above_zero<T: Default + PartialEq>(value: Value<'_>, amount: T) -> Result
     Ok(amount)
 }
 
+pub fn at_most<T>(most: usize, value: Value<'_>, items: Vec<T>) -> Result<Vec<T>> {
+    if items.len() > most {
+        return Err(value.problem(format!(
+            "{} passes the limit of {most} values; use fewer and wider ones",
+            value.key
+        )));
+    }
+    Ok(items)
+}
+
 pub fn span(value: Value<'_>) -> Result<Duration> {
     above_zero(value, value.parse::<Span>()?.0)
 }
@@ -238,14 +260,22 @@ fn plain_word(text: &str) -> String {
 }
 
 fn unknown_key(key: &str, known: &[&str]) -> String {
+    let is_misspelled = known
+        .iter()
+        .any(|own| own.strip_suffix('s') == Some(key) || key.strip_suffix('s') == Some(own));
     let fix = match (key, SECTIONS.iter().find(|section| section.keys.contains(&key))) {
         ("rule" | "rules", _) => "start each rule with [[profile.rule]]".to_owned(),
-        ("limits" | "baseline" | "executor", _) => {
+        ("secret" | "file" | "env", _) if known.contains(&"secret_file") => suggestion(key, known),
+        ("secret" | "secrets", _) => "start each secret with [[profile.secret]]".to_owned(),
+        ("rate" | "rates", _) => "start each rate with [[profile.gateway.rate]]".to_owned(),
+        ("prices", _) => "write [profile.gateway.prices], below its [[profile]]".to_owned(),
+        ("hosts", _) if known.contains(&"inspect") => "did you mean \"inspect\"?".to_owned(),
+        ("limits" | "baseline" | "executor" | "gateway", _) => {
             format!("write [profile.{key}], below its [[profile]]")
         }
         ("warmup", _) => "it belongs under [profile.baseline]".to_owned(),
         // `name` in a `match` is a typo for `names`, not a misplaced key.
-        (_, Some(home)) if !known.contains(&format!("{key}s").as_str()) => {
+        (_, Some(home)) if !is_misspelled => {
             format!("it belongs under {}", home.header)
         }
         _ => suggestion(key, known),

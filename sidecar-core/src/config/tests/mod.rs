@@ -3,6 +3,7 @@
 mod defaults;
 mod errors;
 mod files;
+mod gateway;
 mod patterns;
 mod selection;
 mod sinks;

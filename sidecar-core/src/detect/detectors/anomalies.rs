@@ -139,7 +139,7 @@ fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
         Some(Act::Open) => [path.map(Thing::Read), path.map(Thing::Written)],
         Some(Act::Write | Act::Delete) => [path.map(Thing::Written), path.map(Thing::Deleted)],
         Some(Act::Exec) => [path.map(Thing::Program), None],
-        Some(Act::Command) => [None, None],
+        Some(Act::Command | Act::Request) => [None, None],
         Some(Act::Syscall) => {
             [evidence.syscall.as_deref().and_then(Syscall::named).map(Thing::Syscall), None]
         }

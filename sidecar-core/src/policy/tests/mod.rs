@@ -6,6 +6,7 @@ mod defaults;
 mod files;
 mod globs;
 mod network;
+mod requests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
