@@ -11,4 +11,5 @@ pub mod detect;
 pub mod model;
 pub mod pipeline;
 pub mod policy;
+pub mod spend;
 pub mod wording;

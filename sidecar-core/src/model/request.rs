@@ -115,6 +115,28 @@ pub struct Spend {
     pub cost: f64,
 }
 
+impl From<&ModelUsage> for Spend {
+    fn from(usage: &ModelUsage) -> Self {
+        let tokens = usage.tokens_in.saturating_add(usage.tokens_out);
+        Self { tokens, cost: usage.cost.unwrap_or(0.0) }
+    }
+}
+
+impl std::ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { tokens: self.tokens.saturating_add(other.tokens), cost: self.cost + other.cost }
+    }
+}
+
+impl Spend {
+    /// The larger tokens and the larger cost.
+    pub fn max(self, other: Self) -> Self {
+        Self { tokens: self.tokens.max(other.tokens), cost: self.cost.max(other.cost) }
+    }
+}
+
 /// The spend at which the gateway refuses a sandbox's calls to models.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpendCeiling {
@@ -122,6 +144,9 @@ pub struct SpendCeiling {
     pub tokens: Option<u64>,
     /// In cost.
     pub cost: Option<f64>,
+    /// What the sandbox is known to have spent, from which a gateway that has just started counts on.
+    #[serde(default)]
+    pub spent: Spend,
 }
 
 super::named! {

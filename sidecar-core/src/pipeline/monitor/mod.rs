@@ -65,7 +65,7 @@ pub struct Thresholds {
     pub task_ceiling: Option<u64>,
     /// The most bytes that the sandbox may send, counted from when monitoring began.
     pub byte_ceiling: Option<u64>,
-    /// The spend at which the gateway refuses calls to models, counted over the requests that this daemon has observed.
+    /// The spend at which the gateway refuses calls to models, counted over the sandbox's life. A ledger takes it as it is.
     pub spend_ceiling: crate::model::SpendCeiling,
     /// While a loop is suspected: reads of files that have changed since this moment are to be reported.
     pub changed_since: Option<Moment>,
