@@ -8,6 +8,7 @@ mod daemon;
 mod enforce;
 pub mod engine;
 mod enrol;
+pub mod gateway;
 mod http;
 pub mod kernel;
 pub mod output;

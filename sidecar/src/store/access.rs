@@ -17,13 +17,25 @@ const GROUP_FILE: &str = "/etc/group";
 /// The folders that the permitted readers may read.
 const SHARED: [&str; 3] = ["log", "keys", "baselines"];
 /// All that sidecar puts at the top of a state folder, by its name up to the first dot.
-const OWN: [&str; 9] =
-    ["names", "log", "keys", "baselines", "runs", "sinks", "breakers", "lock", "control"];
+const OWN: [&str; 10] = [
+    "names",
+    "log",
+    "keys",
+    "baselines",
+    "runs",
+    "sinks",
+    "breakers",
+    "lock",
+    "control",
+    "authority",
+];
 /// The name prefixes of the files and folders that only the owner may read.
-const PRIVATE: [&str; 5] = ["names.json", "log.key", "sinks", "breakers.json", "lock"];
+const PRIVATE: [&str; 6] =
+    ["authority.json", "names.json", "log.key", "sinks", "breakers.json", "lock"];
 /// The folders and files whose modes decide who reads the rest.
-const GATES: [&str; 9] = [
+const GATES: [&str; 10] = [
     "keys/log.key",
+    "authority.json",
     "log",
     "keys",
     "baselines",
@@ -59,6 +71,12 @@ fn groups(text: &str) -> impl Iterator<Item = (&str, u32)> {
 
 fn group_file() -> String {
     String::from_utf8_lossy(&fs::read(GROUP_FILE).unwrap_or_default()).into_owned()
+}
+
+/// The state folder in whose `runs` this one lies, if it does.
+pub fn outer_folder(state_dir: &Path) -> Option<&Path> {
+    let outer = state_dir.parent().filter(|runs| runs.ends_with("runs"))?.parent()?;
+    outer.join("lock").exists().then_some(outer)
 }
 
 impl Access {
@@ -98,8 +116,7 @@ impl Access {
 
     /// A run that finds the state folder in use works in `runs/N` there, for the same readers.
     fn of_outer_folder(state_dir: &Path) -> Option<Self> {
-        let outer = state_dir.parent().filter(|runs| runs.ends_with("runs"))?.parent()?;
-        Self::found(outer)
+        Self::found(outer_folder(state_dir)?)
     }
 
     /// The existing access of a state folder whose permissions have already been restricted.
