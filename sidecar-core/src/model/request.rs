@@ -86,6 +86,29 @@ pub struct RequestRecord {
     pub fingerprint: Option<u32>,
 }
 
+impl RequestRecord {
+    /// The record of a call that has got no further than its head.
+    pub fn unanswered(request: Request, process: Option<Process>) -> Self {
+        Self {
+            request,
+            status: None,
+            bytes_out: 0,
+            bytes_in: 0,
+            duration: 0.0,
+            process,
+            command: None,
+            found: Kinds::new(),
+            redacted: Kinds::new(),
+            filtered: Kinds::new(),
+            placeholders: Vec::new(),
+            refused: None,
+            aborted: true,
+            usage: None,
+            fingerprint: None,
+        }
+    }
+}
+
 /// What one call to a model used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelUsage {

@@ -101,9 +101,10 @@ pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
                 probe.add_arguments();
                 add_cwd(probe);
             }
-            // While a loop is suspected, the daemon reads a command's script before that can be deleted.
-            let wake =
-                header!(context, cwd).get() != 0 && matcher.slot.config.changed_since.get() != 0;
+            // While a loop is suspected, the daemon reads a command's script before that can be deleted. A first
+            // program may be held until the daemon knows its process.
+            let wake = header!(context, cwd).get() != 0
+                && matcher.slot.config.changed_since.get() | u64::from(matcher.slot.cut.get()) != 0;
             let is_sent = probe.offer(wake);
             header!(context, cwd).set(0);
             let counter = match (is_sent, also(also::OPEN)) {

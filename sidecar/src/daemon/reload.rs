@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use crate::api::control::Reply;
 use crate::enrol::{Enrolment, cgroup_engine};
+use crate::gateway::settings::Settings;
 use crate::watcher::Watcher;
 
 /// How long the file must stay unchanged, and the most times to wait for that.
@@ -39,19 +40,21 @@ fn load_settled(file: &Path) -> Result<Config, ConfigError> {
 /// Who asked for a reload, and where the answer goes.
 type Asker = (String, Option<oneshot::Sender<Reply>>);
 
-type Compiled = Result<Arc<Rulebook>, ConfigError>;
+/// The new rules, and what the gateway needs of the files that they name.
+type Compiled = anyhow::Result<(Arc<Rulebook>, Option<Settings>)>;
 
 pub struct Reloads {
     file: Option<PathBuf>,
     selection: Selection,
+    state_dir: PathBuf,
     under_way: Option<(JoinHandle<Compiled>, Vec<Asker>)>,
     /// Requests that arrived after the file was read. They get another reload, so that the last edit wins.
     next: Vec<Asker>,
 }
 
 impl Reloads {
-    pub fn new(file: Option<PathBuf>, selection: Selection) -> Self {
-        Self { file, selection, under_way: None, next: Vec::new() }
+    pub fn new(file: Option<PathBuf>, selection: Selection, state_dir: PathBuf) -> Self {
+        Self { file, selection, state_dir, under_way: None, next: Vec::new() }
     }
 
     /// Reads the config again, on behalf of `by`.
@@ -67,9 +70,12 @@ impl Reloads {
             return;
         }
         let (file, selection) = (self.file.clone(), self.selection.clone());
+        let state_dir = self.state_dir.clone();
         let compiling = tokio::task::spawn_blocking(move || {
             let config = file.as_deref().map_or_else(|| Ok(Config::default()), load_settled)?;
-            Rulebook::new(config, selection).map(Arc::new)
+            let rulebook = Arc::new(Rulebook::new(config, selection)?);
+            let gateway = Settings::gather(&rulebook.config, &state_dir)?;
+            Ok((rulebook, gateway))
         });
         self.under_way = Some((compiling, std::mem::take(&mut self.next)));
     }
@@ -77,7 +83,8 @@ impl Reloads {
     /// Waits for the reload under way, if there is one. Dropping the future loses nothing.
     pub async fn compiled(&mut self) -> Option<(Compiled, Vec<Asker>)> {
         let result = (&mut self.under_way.as_mut()?.0).await;
-        let failed = |error| Err(ConfigError::new("the config", 0, "could not be compiled", error));
+        let failed =
+            |error| Err(ConfigError::new("the config", 0, "could not be compiled", error).into());
         Some((result.unwrap_or_else(failed), self.under_way.take()?.1))
     }
 
@@ -87,7 +94,7 @@ impl Reloads {
         watcher: &mut Watcher,
         enrolment: &mut Enrolment,
     ) {
-        let result = compiled.map_err(Into::into).and_then(|it| switch(it, watcher, enrolment));
+        let result = compiled.and_then(|it| switch(it, watcher, enrolment));
         let by = askers.iter().map(|(by, _)| by.as_str()).collect::<Vec<_>>().join(", ");
         let (outcome, message, reply) = match result {
             Ok(warnings) => {
@@ -109,7 +116,7 @@ impl Reloads {
 
 /// Puts `rulebook` in force, and gives its warnings.
 fn switch(
-    rulebook: Arc<Rulebook>,
+    (rulebook, gateway): (Arc<Rulebook>, Option<Settings>),
     watcher: &mut Watcher,
     enrolment: &mut Enrolment,
 ) -> anyhow::Result<Vec<String>> {
@@ -117,6 +124,7 @@ fn switch(
     watcher.enforcer.prepare(&rulebook, &watcher.registry)?;
     enrolment.catch_up(watcher);
     let warnings = warnings(&watcher.rulebook.config, &rulebook.config);
+    watcher.sources.gateway().configure(gateway);
     watcher.switch_to(rulebook);
     enrolment.reload(watcher, cgroups);
     Ok(warnings)

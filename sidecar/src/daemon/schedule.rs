@@ -114,7 +114,9 @@ impl Schedule {
         let removed: Vec<_> = removed.collect();
         enrolment.read_sources(watcher);
         for (id, time) in removed {
-            let is_drained = !watcher.sources.probes().has_backlog();
+            watcher.sources.gateway().close(id);
+            let is_drained = !watcher.sources.probes().has_backlog()
+                && !watcher.sources.gateway().is_serving(id);
             if (is_drained || now.since(time) > DRAIN_TIMEOUT) && !watcher.is_busy(id) {
                 watcher.end(id, now);
             }

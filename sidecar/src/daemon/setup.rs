@@ -22,13 +22,14 @@ use crate::enforce::{Actions, Enforcer};
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::enrol::{Enrolment, Finder};
+use crate::gateway::settings::Settings;
 use crate::kernel::{self, OwnershipLock, Pinning, Pins, Probes};
 use crate::output::journal::Journal;
 use crate::output::{self, Metrics, Observer, Outputs, StateWriter};
 use crate::recording::Target;
 use crate::registry::Registry;
 use crate::sandbox::{self, Hierarchy};
-use crate::source::{SourceSetup, Sources};
+use crate::source::{Gateway, SourceSetup, Sources};
 use crate::store::notes::Notes;
 use crate::store::{Access, Lock};
 use crate::watcher::{Replies, Watcher};
@@ -142,13 +143,16 @@ impl Setup {
             hierarchy: &hierarchy,
             ownership: &ownership,
         })?;
+        let mut gateway = Gateway::new(dry_run, ownership.clone());
+        gateway.configure(Settings::gather(config, lock.state_dir())?);
         let journal = Journal::open_locked(&lock, &config.log)?;
         let (state, saved) = StateWriter::start(&lock, socket)?;
 
         let open_cgroup = |path: &Path| hierarchy.attach_point(path).ok();
         let pinning = pins.map(|pins| Pinning { pins, open_cgroup: &open_cgroup });
         let (probes, rings) = Probes::load(&config.daemon, pinning)?;
-        let (sources, is_takeover) = (Sources::new(&probes, rings, others), probes.carry_on);
+        let (sources, is_takeover) =
+            (Sources::new(&probes, rings, gateway, others), probes.carry_on);
         let last_beat = Moment(probes.tables.control.last_beat.get());
         let notes = pins.map(|pins| Notes::open(pins.path())).unwrap_or_default();
         let enforcer =
@@ -185,7 +189,7 @@ impl Setup {
             enrolment: Enrolment::new(finder, is_takeover),
             takeover: Takeover::default(),
             schedule: Schedule::new(),
-            reloads: Reloads::new(config_file, rulebook.selection.clone()),
+            reloads: Reloads::new(config_file, rulebook.selection.clone(), lock.state_dir().into()),
             health: Health::new(listen, lasting),
             calls,
             is_asked_to_unload: false,

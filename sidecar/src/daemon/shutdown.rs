@@ -46,6 +46,9 @@ impl Daemon {
             self.enrolment.catch_up(&mut self.watcher);
             self.run_until(|daemon| !daemon.enrolment.awaits_engine(&daemon.watcher)).await;
             self.settle().await;
+            while awaits_gateway(&mut self.watcher) {
+                self.step().await;
+            }
         };
         let _ = tokio::time::timeout(TIME_TO_STOP, settling).await;
         let Self { watcher, enrolment, takeover, health, is_asked_to_unload, .. } = &mut self;
@@ -70,6 +73,14 @@ impl Daemon {
         unpinned.map_err(|error| anyhow::anyhow!("cannot unpin the probes: {error}"))?;
         closed
     }
+}
+
+/// Whether the gateway has yet to report the last calls of a sandbox that has stopped.
+fn awaits_gateway(Watcher { registry, sources, .. }: &mut Watcher) -> bool {
+    registry.sandboxes().any(|it| {
+        let is_last = sources.gateway().is_serving(it.id) && it.look() == Some(RunState::Stopped);
+        is_last.then(|| sources.gateway().close(it.id)).is_some()
+    })
 }
 
 fn must_stay_cut(watcher: &Watcher, id: CgroupId) -> bool {

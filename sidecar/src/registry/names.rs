@@ -53,6 +53,11 @@ impl Names {
         self.by_address.get(&address).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether `address` has as many names as are kept, so that it may have had more.
+    pub fn is_full(&self, address: IpAddr) -> bool {
+        self.of(address).len() == MAX_NAMES
+    }
+
     /// Every address that has a name.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses.iter().copied()

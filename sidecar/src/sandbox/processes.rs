@@ -18,6 +18,8 @@ use super::{Cgroup, files, notice};
 /// The most processes, descriptors or folders that one search looks at.
 const MAX_EXAMINED: usize = 256;
 const MAX_SCRIPT_BYTES: i64 = 256 << 10;
+const MAX_ANCESTORS: usize = 16;
+const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
 /// The parent of all kernel threads.
 const KTHREADD: u32 = 2;
 
@@ -88,6 +90,20 @@ impl Cgroup {
         let mut content = Vec::new();
         File::from(file).take(MAX_SCRIPT_BYTES as u64).read_to_end(&mut content).ok()?;
         Some(content)
+    }
+
+    /// The environments with which its process `pid`, and that one's ancestors in it, were started.
+    pub fn environments(&self, pid: u32) -> impl Iterator<Item = Vec<u8>> {
+        let line =
+            std::iter::successors(Some(pid), |&child| Some(ProcessStat::read(child)?.parent));
+        // The file stays with the process that it was opened for, so the check after it holds whatever a pid becomes.
+        let open =
+            |pid| File::open(format!("/proc/{pid}/environ")).ok().filter(|_| self.holds(pid));
+        line.take(MAX_ANCESTORS).map_while(open).map(|file| {
+            let mut environment = Vec::new();
+            let _ = file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut environment);
+            environment
+        })
     }
 
     /// The first of `folders` with an entry called `name`, as seen by the process `pid` or another in this cgroup.

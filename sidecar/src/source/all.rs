@@ -6,14 +6,16 @@ use sidecar_core::model::{Capability, Coverage, EventKind};
 use super::OTHERS;
 use super::api::{Source, SourceSetup};
 use super::cgroup::CgroupFiles;
+use super::gateway::Gateway;
 use super::probes::ProbeEvents;
 use crate::kernel::{Probes, Rings};
 use crate::registry::Sandbox;
 
-/// Every source of a daemon. Two are named, since enrolment and containment need more of them than the trait gives.
+/// Every source of a daemon. Three are named, since enrolment and containment need more of them than the trait gives.
 pub struct Sources {
     cgroups: CgroupFiles,
     probes: ProbeEvents,
+    gateway: Gateway,
     others: Vec<Box<dyn Source>>,
 }
 
@@ -23,9 +25,19 @@ impl Sources {
         OTHERS.iter().map(|open| open(setup)).collect()
     }
 
-    /// Joins the probes and the cgroup files to the `others`.
-    pub fn new(probes: &Probes, rings: Rings, others: Vec<Box<dyn Source>>) -> Self {
-        Self { cgroups: CgroupFiles::new(), probes: ProbeEvents::new(probes, rings), others }
+    /// Joins the probes, the cgroup files and the gateway to the `others`.
+    pub fn new(
+        probes: &Probes,
+        rings: Rings,
+        gateway: Gateway,
+        others: Vec<Box<dyn Source>>,
+    ) -> Self {
+        Self {
+            cgroups: CgroupFiles::new(),
+            probes: ProbeEvents::new(probes, rings),
+            gateway,
+            others,
+        }
     }
 
     /// The source that reads cgroups' files.
@@ -38,15 +50,25 @@ impl Sources {
         &mut self.probes
     }
 
+    /// The source that runs the gateway.
+    pub fn gateway(&mut self) -> &mut Gateway {
+        &mut self.gateway
+    }
+
+    /// The gateway's state, if a profile has one.
+    pub fn gateway_status(&self) -> Option<crate::api::GatewayStatus> {
+        self.gateway.status()
+    }
+
     /// Every source, in the order in which they add to a sample.
     pub fn each(&self) -> impl Iterator<Item = &dyn Source> {
-        let named: [&dyn Source; 2] = [&self.cgroups, &self.probes];
+        let named: [&dyn Source; 3] = [&self.cgroups, &self.probes, &self.gateway];
         named.into_iter().chain(self.others.iter().map(|source| &**source))
     }
 
     /// The same, to call.
     pub fn each_mut(&mut self) -> impl Iterator<Item = &mut (dyn Source + 'static)> {
-        let named: [&mut dyn Source; 2] = [&mut self.cgroups, &mut self.probes];
+        let named: [&mut dyn Source; 3] = [&mut self.cgroups, &mut self.probes, &mut self.gateway];
         named.into_iter().chain(self.others.iter_mut().map(|source| &mut **source))
     }
 

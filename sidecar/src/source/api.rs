@@ -1,6 +1,6 @@
 //! The trait that every source implements, and what it yields.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -11,6 +11,7 @@ use sidecar_core::model::{
     Capability, CgroupId, EventKind, GapRecord, Moment, Observation, Runtime, Sample,
 };
 
+use crate::gateway::messages::Dialled;
 use crate::kernel::{OwnershipLock, RawEvent};
 use crate::registry::{Registry, Sandbox};
 use crate::sandbox::Hierarchy;
@@ -113,6 +114,8 @@ pub enum Update {
         /// What it is told first, if its rule is still known.
         notice: Option<String>,
     },
+    /// The probes have turned a connect towards the gateway.
+    Turned(Box<Turned>),
     /// The source's capabilities in the sandbox have changed.
     Capabilities,
     /// The sandbox has resolved a name.
@@ -124,6 +127,16 @@ pub enum Update {
         /// Whether the probes have recorded it under the sandbox's current policy.
         is_in_kernel: bool,
     },
+}
+
+/// A connect that the probes have turned towards the gateway.
+pub struct Turned {
+    /// The address and port that it comes from.
+    pub from: SocketAddr,
+    /// Where it was meant to go.
+    pub dialled: Dialled,
+    /// Whether the gateway has yet to listen in its network namespace, so that it will come again.
+    pub is_early: bool,
 }
 
 impl Update {

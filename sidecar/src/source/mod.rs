@@ -5,11 +5,13 @@
 mod all;
 mod api;
 mod cgroup;
+mod gateway;
 mod probes;
 mod recording;
 
 pub use all::Sources;
 pub use api::{Discovered, Source, SourceEvent, SourceSetup, Update};
+pub use gateway::Gateway;
 pub use recording::Recording;
 
 /// Declares the module of each source that needs nothing but the [`Source`] trait, and lists its `open` function.

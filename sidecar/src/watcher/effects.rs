@@ -17,7 +17,7 @@ impl Watcher {
         // Cut the network before emitting any record, so that a slow observer cannot delay containment.
         for effect in &effects {
             if let Effect::Cut(id) = effect {
-                self.registry.get(*id).inspect(|sandbox| hold::cut(sandbox));
+                self.cut(*id);
             }
         }
         let (mut breakers_moved, mut has_more) = (false, false);
@@ -32,7 +32,7 @@ impl Watcher {
                 }
                 Effect::Cut(id) => {
                     // Cut again, since a release earlier in the list may have undone the cut above.
-                    self.registry.get(id).inspect(|sandbox| hold::cut(sandbox));
+                    self.cut(id);
                     breakers_moved = true;
                 }
                 Effect::Release(id) => self.release(id),
@@ -71,11 +71,20 @@ impl Watcher {
         }
     }
 
+    fn cut(&mut self, id: CgroupId) {
+        if let Some(sandbox) = self.registry.get(id) {
+            hold::cut(sandbox);
+            self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
+        }
+    }
+
     fn release(&mut self, id: CgroupId) {
         if let Some(sandbox) = self.registry.get_mut(id) {
             self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
             self.enforcer.note_usage(sandbox, &self.pipeline);
+            self.sources.gateway().reset_counts(id);
             hold::release(sandbox);
+            self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
             if sandbox.lifecycle() == Lifecycle::Starting {
                 sandbox.move_to(Lifecycle::Active);
             }

@@ -117,6 +117,7 @@ impl Watcher {
         if slot.config.has(mode::START_CUT) && !is_tripped && slot.has_hit.get() == 0 {
             sandbox.move_to(Lifecycle::Starting);
         }
+        self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
         if !self.enforcer.mirror_earlier_policy(sandbox) {
             self.enforcer.push_config(sandbox, self.pipeline.thresholds(id));
         } else if !is_inherited {
@@ -150,6 +151,7 @@ impl Watcher {
         // Only the engine's details give its folders, and Docker's embedded resolver, which an allow-list would refuse.
         if let Some(sandbox) = self.registry.get_mut(id)
             && sandbox.lifecycle() == Lifecycle::Starting
+            && !self.sources.gateway().awaits_listener(id)
             && (!sandbox.slot.config.has(mode::UNPLACED) || !sandbox.traits().shares_kernel)
         {
             sandbox.move_to(Lifecycle::Active);
@@ -220,8 +222,12 @@ impl Watcher {
         let Some(sandbox) = self.registry.get_mut(id) else { return };
         match profile {
             Some(profile) => {
+                let changes_coverage =
+                    profile.gateway.is_some() != sandbox.profile().gateway.is_some();
                 self.enforcer.change_profile(sandbox, profile);
+                self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
                 self.enforcer.push_config(sandbox, self.pipeline.thresholds(id));
+                self.update(id, changes_coverage.then_some(Update::Capabilities));
             }
             None if is_tripped => self.enforcer.remove_rules(sandbox),
             None => self.end(id, kernel::now()),

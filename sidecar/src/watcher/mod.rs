@@ -12,7 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use replies::Replies;
-use sidecar_core::model::{CgroupId, Level, Moment, Observation, RunState, Sample};
+use sidecar_core::model::{
+    CgroupId, Event, FileOp, Level, Moment, Observation, RunState, Sample, Subject,
+};
 use sidecar_core::pipeline::Pipeline;
 use sidecar_core::policy::{self, Rulebook};
 
@@ -79,8 +81,15 @@ impl Watcher {
                         sandbox.metadata = metadata.clone();
                         policy::place(&sandbox.slot.config, metadata);
                     }
+                    let first_program = program_run(&observation)
+                        .filter(|_| self.sources.gateway().awaits_listener(id));
+                    if first_program.is_some() {
+                        self.sources.gateway().listen(sandbox, first_program);
+                    }
                     self.observe(time, id, observation);
+                    first_program.into_iter().for_each(|_| self.let_start(id));
                 }
+                Update::Turned(turned) => self.sources.gateway().expect(sandbox, *turned),
                 Update::Doomed { pid, notice } => doomed::end(sandbox, pid, notice.as_deref()),
                 Update::Capabilities => {
                     let coverage = self.sources.coverage(sandbox);
@@ -138,7 +147,9 @@ impl Watcher {
         let sample = self.take_sample(id, now);
         self.observe(now, id, Observation::Sampled(sample));
         let Some(sandbox) = self.registry.get(id) else { return };
-        self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
+        let thresholds = self.pipeline.thresholds(id);
+        self.enforcer.push_thresholds(sandbox, thresholds);
+        self.sources.gateway().follow(sandbox, thresholds);
         self.enforcer.note_usage(sandbox, &self.pipeline);
         if sandbox.lifecycle() == Lifecycle::Unmatched && !self.is_busy(id) {
             self.rematch(id);
@@ -200,4 +211,13 @@ impl Watcher {
         }
         is_short
     }
+}
+
+/// The process, if `observation` is that of its starting a program.
+fn program_run(observation: &Observation) -> Option<u32> {
+    let Observation::Did { event: Event { process, subject }, .. } = observation else {
+        return None;
+    };
+    let is_run = matches!(subject, Subject::File { op: FileOp::Run, .. });
+    process.as_ref().filter(|_| is_run).map(|process| process.pid)
 }

@@ -7,6 +7,7 @@ mod repositories;
 mod totals;
 mod traffic;
 mod translate;
+mod turned;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;

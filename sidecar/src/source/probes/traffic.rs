@@ -150,6 +150,11 @@ impl Traffic {
             .for_each(|(_, flow)| flow.closed = Some(time));
     }
 
+    /// The open flow of the TCP socket with this cookie.
+    pub fn stream(&self, cookie: u64) -> Option<&FlowRecord> {
+        self.flows.get(&(cookie, None)).map(|flow| &flow.record)
+    }
+
     /// The process behind an event from the packet hooks: the socket's maker, or the listener.
     pub fn owner(&self, event: &RawEvent) -> Option<Process> {
         let listener =

@@ -7,10 +7,10 @@ use sidecar_common::taint::mark;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{Event, FilePath, Moment, Observation, Signal, Subject};
 
-use super::hits;
 use super::processes::{self, Execs};
 use super::repositories::Repositories;
 use super::traffic::{Destination, Traffic};
+use super::{hits, turned};
 use crate::kernel::{self, Flows, RawEvent};
 use crate::registry::{Lifecycle, Registry, Sandbox};
 use crate::source::Update;
@@ -55,6 +55,12 @@ impl Translator {
             kind::SOCKET => {
                 self.traffic.open_socket(cookie, process);
                 return Vec::new();
+            }
+            kind::TURNED => {
+                let flow = self.traffic.stream(cookie);
+                return Vec::from_iter(
+                    flow.map(|flow| turned::update(raw, flow, sandbox, registry)),
+                );
             }
             kind::BOUND => {
                 self.traffic.bind(raw, process);
