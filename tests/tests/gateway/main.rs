@@ -1,0 +1,4 @@
+//! The gateway, between real clients in containers and a real server.
+
+mod clients;
+mod world;
