@@ -247,9 +247,7 @@ async fn serve(mut stream: UnixStream, daemon: mpsc::Sender<Call>) -> io::Result
 
 /// Asks the daemon that uses `state_dir`.
 pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
-    let connected = File::open(state_dir)
-        .and_then(|folder| std::os::unix::net::UnixStream::connect(short_path(&folder)));
-    let mut stream = connected.map_err(|error| match error.kind() {
+    let mut stream = connect(state_dir).map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             anyhow!("only root may use the daemon's control socket; run this with sudo")
         }
@@ -268,4 +266,16 @@ pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
         .read_line(&mut line)
         .map_err(|error| anyhow!("the daemon did not answer: {error}"))?;
     serde_json::from_str(&line).context("the daemon stopped before it had answered")
+}
+
+/// The process id of the daemon on `state_dir`, if one runs and this process can see it. It needs a tokio runtime.
+pub fn daemon_pid(state_dir: &Path) -> Option<rustix::process::Pid> {
+    let stream = connect(state_dir).ok()?;
+    stream.set_nonblocking(true).ok()?;
+    // It is 0 from another PID namespace, which rustix's own call does not allow for.
+    rustix::process::Pid::from_raw(UnixStream::from_std(stream).ok()?.peer_cred().ok()?.pid()?)
+}
+
+fn connect(state_dir: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?))
 }

@@ -8,6 +8,7 @@ mod common;
 mod control;
 mod demo;
 mod doctor;
+mod gateway;
 mod gvisor_config;
 mod log;
 mod manual;
@@ -18,6 +19,7 @@ mod status;
 mod suggest;
 mod table;
 mod top;
+mod trust;
 mod unload;
 mod watch;
 
@@ -84,6 +86,8 @@ enum Command {
     Replay(replay::command::Args),
     /// Score a CSV of metrics with the live detector
     Backtest(backtest::command::Args),
+    /// Have sandboxes trust the gateway, which reads their HTTPS requests
+    Gateway(gateway::Args),
     /// Print the file that has runsc send its sandboxes' traces to the daemon
     GvisorConfig,
     /// Print a shell's completion script
@@ -113,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Baseline(args) => baseline::run(args, &common),
         Command::Suggest(args) => suggest::command::run(args, &common),
         Command::Replay(args) => replay::command::run(args, &common),
+        Command::Gateway(args) => gateway::run(args, &common),
         Command::GvisorConfig => gvisor_config::run(&common),
         Command::Backtest(args) => backtest::command::run(args, &common),
         Command::Completions(args) => manual::completions(args),

@@ -59,7 +59,7 @@ fn sections(command: &Command, name: &str) -> Vec<(String, String)> {
     if !rows.is_empty() {
         write!(help, "\n| Argument | Means |\n|---|---|\n{rows}").unwrap();
     }
-    let below = command.get_subcommands();
+    let below = command.get_subcommands().filter(|one| !one.is_hide_set());
     let below = below.flat_map(|one| sections(one, &format!("{name} {}", one.get_name())));
     [(name.trim_start_matches("sidecar ").into(), help)].into_iter().chain(below).collect()
 }

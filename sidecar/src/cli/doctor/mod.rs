@@ -1,6 +1,7 @@
 //! Finds out whether sidecar works on this host, by trying each part for real.
 
 pub(super) mod command;
+mod gateway;
 mod host;
 mod setup;
 mod subject;
@@ -97,6 +98,7 @@ pub async fn examine(state_dir: &Path, config_file: Option<&Path>) -> anyhow::Re
     report.checks.push(setup::state_folder(state_dir, &config));
     report.checks.extend(setup::engines(&config, hierarchy.as_ref(), running.as_ref().ok()).await);
     report.checks.extend(setup::daemon(state_dir, &running, &config));
+    report.checks.extend(gateway::checks(state_dir, &config));
 
     report.checks.extend(hierarchy.is_some().then(|| host::pins(running.as_ref().ok())));
     match hierarchy {

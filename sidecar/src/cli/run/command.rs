@@ -146,7 +146,7 @@ fn job(args: Args, config: &Config, capture: bool) -> Result<Job, Usage> {
         None => {
             let user = args.user.map_or_else(User::caller, |user| Ok(Some(user))).map_err(Usage)?;
             let caps = Caps { memory, tasks: args.tasks };
-            (Target::Cgroup(Program { command: args.command, caps, user }), timeout)
+            (Target::Cgroup(Program { command: args.command, caps, user, trust: None }), timeout)
         }
     };
     Ok(Job { place, profile: args.profile, timeout, dry_run: args.dry_run, capture })

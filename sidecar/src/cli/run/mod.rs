@@ -32,6 +32,7 @@ pub use user::User;
 pub use watchdog::watchdog;
 
 use crate::cli::signals::{INTERRUPTS, Signals};
+use crate::cli::trust::{HostTrust, NO_HOST_ROOTS, Trust};
 use crate::daemon::{self, Daemon, Setup};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
@@ -55,6 +56,22 @@ pub enum Target {
     Container(Plan),
 }
 
+impl Target {
+    fn trust_gateway(&mut self, state_dir: &Path, output: &Output) -> anyhow::Result<()> {
+        let trust = Trust::open(state_dir)?;
+        if !trust.has_host_roots() {
+            output.warn(NO_HOST_ROOTS);
+        }
+        match self {
+            Self::Cgroup(program) => {
+                program.trust = Some(trust.for_host(|name| std::env::var_os(name))?);
+            }
+            Self::Container(plan) => trust.add_to(plan)?,
+        }
+        Ok(())
+    }
+}
+
 /// A command on the host.
 pub struct Program {
     /// The program and its arguments.
@@ -63,6 +80,8 @@ pub struct Program {
     pub caps: Caps,
     /// Whom it runs as, if not this process's user.
     pub user: Option<User>,
+    /// What has it trust the gateway. [`run`] sets it.
+    pub trust: Option<HostTrust>,
 }
 
 /// A command to run.
@@ -134,7 +153,7 @@ impl Destination {
 
 /// Runs `job` to its end. What is queued in `output` may then still wait for its reader.
 pub async fn run(
-    job: Job,
+    mut job: Job,
     config: Config,
     state_dir: &Path,
     output: &Rc<Output>,
@@ -152,6 +171,12 @@ pub async fn run(
             state_dir.display(),
             own_dir.display()
         ));
+    }
+    let inspects = |profile: &Arc<Profile>| {
+        profile.gateway.as_ref().is_some_and(|gateway| !gateway.inspect.is_empty())
+    };
+    if rulebook.config.profiles.iter().any(inspects) {
+        job.place.trust_gateway(state_dir, output)?;
     }
     let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir, ..Ending::default() }));
     let docker = matches!(job.place, Target::Container(_)).then(Docker::from_env);

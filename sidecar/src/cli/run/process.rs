@@ -26,7 +26,7 @@ use crate::{engine, kernel};
 pub fn start(
     daemon: &mut Daemon,
     hierarchy: &Hierarchy,
-    Program { command: words, caps, user }: &Program,
+    Program { command: words, caps, user, trust }: &Program,
     secrets: &[String],
     own_baseline: bool,
     destination: Destination,
@@ -54,6 +54,7 @@ pub fn start(
     if let Some(user) = user {
         user.apply(&mut command);
     }
+    command.envs(trust.iter().flat_map(|trust| trust.variables.clone()));
     for variable in secrets.iter().map(String::as_str).chain(CALLER_VARIABLES) {
         command.env_remove(variable);
     }
