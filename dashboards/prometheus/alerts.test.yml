@@ -415,3 +415,25 @@ tests:
             exp_annotations:
               summary: A baseline of the profile coder learns nothing on a (alerting).
               runbook: docs/guides/runbooks.md#sidecarbaselinestalled
+
+  - name: a gateway fires if it stays down or keeps restarting, and not for one restart
+    interval: 1m
+    input_series:
+      - { series: 'sidecar_gateway_up{instance="a"}', values: 1 0 1 1 0 0 0 1x20 }
+      - { series: 'sidecar_gateway_restarts_total{instance="a"}', values: 0 0 1 1 1 1 1 2x20 }
+      - { series: 'sidecar_gateway_up{instance="b"}', values: 1x27 }
+      - { series: 'sidecar_gateway_restarts_total{instance="b"}', values: 0 0 0 0 5 10x22 }
+    alert_rule_test:
+      - { alertname: SidecarGatewayDown, eval_time: 2m, exp_alerts: [] }
+      - alertname: SidecarGatewayDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: The gateway is down or keeps restarting on a, and inspected hosts are refused meanwhile.
+              runbook: docs/guides/runbooks.md#sidecargatewaydown
+          - exp_labels: { severity: critical, instance: b }
+            exp_annotations:
+              summary: The gateway is down or keeps restarting on b, and inspected hosts are refused meanwhile.
+              runbook: docs/guides/runbooks.md#sidecargatewaydown
+      - { alertname: SidecarGatewayDown, eval_time: 20m, exp_alerts: [] }

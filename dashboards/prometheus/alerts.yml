@@ -80,6 +80,14 @@ groups:
           summary: 'sidecar might miss a sandbox on {{ $labels.instance }}.'
           runbook: docs/guides/runbooks.md#sidecarnotready
 
+      - alert: SidecarGatewayDown
+        expr: sidecar_gateway_up == 0 or increase(sidecar_gateway_restarts_total[10m]) > 3
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'The gateway is down or keeps restarting on {{ $labels.instance }}, and inspected hosts are refused meanwhile.'
+          runbook: docs/guides/runbooks.md#sidecargatewaydown
+
       - alert: SidecarNearlyFull
         expr: sum without (profile, state, breaker) (sidecar_sandboxes{state!="stopped"}) > 0.9 * sidecar_max_sandboxes
         for: 5m

@@ -14,6 +14,7 @@ mod runtime;
 mod sandbox;
 mod signal;
 pub mod syscall;
+mod tally;
 pub mod text;
 mod time;
 
@@ -29,6 +30,7 @@ pub use resources::*;
 pub use runtime::*;
 pub use sandbox::*;
 pub use signal::*;
+pub use tally::*;
 pub use time::*;
 
 /// Declares an enum whose variants each have one spelling, for JSON, the config, metrics and people alike.

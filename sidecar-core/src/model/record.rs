@@ -79,6 +79,9 @@ pub struct SandboxRecord {
     /// At the end: how many of its opens reached the daemon.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opens: Option<Opens>,
+    /// At the end: its requests through the gateway, if it made any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Box<super::SpendTally>>,
 }
 
 /// How many of a sandbox's opens reached the daemon. All were counted, and evaluated against its rules.

@@ -43,7 +43,9 @@ pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 
 use crate::breaker::{Breaker, Order, Trip};
 use crate::detect::learned::{Baseline, BaselineKey};
-use crate::model::{Arrival, CgroupId, Moment, Observation, Outcome, Report, RunState, SandboxRef};
+use crate::model::{
+    Arrival, CgroupId, Moment, Observation, Outcome, Report, RunState, SandboxRef, SpendTally,
+};
 use crate::policy::Rulebook;
 
 /// The state of every sandbox under watch, and their baselines.
@@ -200,6 +202,18 @@ impl Pipeline {
     pub fn restore(&mut self, cgroup: CgroupId, usage: SavedUsage) {
         if let Some(monitor) = self.monitors.get_mut(&cgroup) {
             monitor.restore(usage);
+        }
+    }
+
+    /// The tally of the sandbox in `cgroup`, if it has made requests since the last call.
+    pub fn take_unsaved_spend(&mut self, cgroup: CgroupId) -> Option<&SpendTally> {
+        self.monitors.get_mut(&cgroup)?.usage_mut().take_unsaved_spend()
+    }
+
+    /// Restores a saved tally into a sandbox whose monitoring has just begun.
+    pub fn restore_spend(&mut self, cgroup: CgroupId, spend: &SpendTally) {
+        if let Some(monitor) = self.monitors.get_mut(&cgroup) {
+            monitor.usage_mut().restore_spend(spend);
         }
     }
 

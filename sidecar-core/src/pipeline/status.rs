@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::detect::learned::{BaselineKey, DestinationStatus, ThingKind};
 use crate::model::{
     CgroupId, CommandsStatus, Coverage, Level, LoopStatus, Moment, Readings, RunState, SandboxRef,
-    Signal,
+    Signal, SpendTally,
 };
 
 /// One sandbox, now.
@@ -57,6 +57,9 @@ pub struct SandboxStatus {
     pub totals: BTreeMap<String, serde_json::Number>,
     /// How often it has made each syscall.
     pub syscalls: BTreeMap<String, u64>,
+    /// Its requests through the gateway, if it has made any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spend: Option<SpendTally>,
 }
 
 /// One signal of one sandbox, against its baseline.
@@ -207,6 +210,7 @@ pub fn of_monitored(
         signals,
         totals: usage.totals_by_name(),
         syscalls: usage.calls_by_name(),
+        spend: usage.spend().cloned(),
     }
 }
 
@@ -228,6 +232,7 @@ pub fn of_dormant(Contained { sandbox, trip, .. }: &Contained, state: RunState) 
         signals: BTreeMap::new(),
         totals: BTreeMap::new(),
         syscalls: BTreeMap::new(),
+        spend: None,
     }
 }
 

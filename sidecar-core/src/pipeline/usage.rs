@@ -1,4 +1,4 @@
-//! Turns a sandbox's samples into rates and totals.
+//! Turns a sandbox's samples into rates and totals, and its requests into a tally.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::sandbox::Sandbox;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Capability, EventKind, Opens, Phase, Readings, Resources, Sample, SandboxRecord, Signal, Tick,
+    Capability, EventKind, Opens, Phase, Readings, RequestRecord, Resources, Sample, SandboxRecord,
+    Signal, SpendTally, Tick,
 };
 
 /// The signals that count a class of syscalls, or all of them.
@@ -26,6 +27,9 @@ pub struct Usage {
     totals: BTreeMap<Signal, f64>,
     calls: BTreeMap<Syscall, u64>,
     opens: Opens,
+    /// Set from its first request on.
+    spend: Option<SpendTally>,
+    has_unsaved_spend: bool,
 }
 
 impl Usage {
@@ -59,6 +63,26 @@ impl Usage {
             }
         }
         Some(Tick { span: Duration::from_secs_f64(seconds), readings: self.readings })
+    }
+
+    pub fn add_request(&mut self, request: &RequestRecord) {
+        self.spend.get_or_insert_default().count(request);
+        self.has_unsaved_spend = true;
+    }
+
+    /// Its requests through the gateway, if it has made any.
+    pub fn spend(&self) -> Option<&SpendTally> {
+        self.spend.as_ref()
+    }
+
+    /// The same, if it has made any since the last call.
+    pub fn take_unsaved_spend(&mut self) -> Option<&SpendTally> {
+        self.spend.as_ref().filter(|_| std::mem::take(&mut self.has_unsaved_spend))
+    }
+
+    /// Adds what an earlier daemon counted.
+    pub fn restore_spend(&mut self, earlier: &SpendTally) {
+        self.spend.get_or_insert_default().merge(earlier);
     }
 
     /// What the cgroup said at the last sample.
@@ -104,6 +128,7 @@ impl Usage {
             totals: self.totals_by_name(),
             syscalls: self.calls_by_name(),
             opens: Some(Opens { folded, ..self.opens }),
+            spend: self.spend.clone().map(Box::new),
         }
     }
 }

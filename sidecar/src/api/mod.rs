@@ -3,4 +3,4 @@
 pub mod control;
 mod status;
 
-pub use status::{EngineStatus, SinkStatus, Status, Unmatched, Unwatched};
+pub use status::{EngineStatus, GatewayStatus, SinkStatus, Status, Unmatched, Unwatched};

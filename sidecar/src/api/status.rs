@@ -25,6 +25,9 @@ pub struct Status {
     pub engine: Option<String>,
     /// Every engine that the daemon tries to connect to.
     pub engines: Vec<EngineStatus>,
+    /// The gateway, if a profile has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayStatus>,
     /// Where the probes are pinned. Unpinned probes are unloaded when the daemon exits.
     pub pins: Option<std::path::PathBuf>,
     /// The config file.
@@ -79,6 +82,33 @@ pub struct EngineStatus {
     pub name: Option<String>,
     /// Why the connection is down.
     pub error: Option<String>,
+}
+
+/// The state of the gateway's process.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewayStatus {
+    /// Whether it takes connections. While it does not, inspected hosts are refused.
+    pub is_up: bool,
+    /// How often this daemon has had to start it again.
+    pub restarts: u64,
+    /// The sandboxes' connections that it has open.
+    pub connections: u64,
+}
+
+impl GatewayStatus {
+    /// Its state, in a sentence with no full stop.
+    pub fn describe(&self) -> String {
+        let state = match (self.is_up, self.connections) {
+            (false, _) => "DOWN, so inspected hosts are refused".into(),
+            (true, 1) => "up, with 1 connection".into(),
+            (true, count) => format!("up, with {count} connections"),
+        };
+        match self.restarts {
+            0 => format!("the gateway is {state}"),
+            1 => format!("the gateway is {state}; it has been restarted once"),
+            count => format!("the gateway is {state}; it has been restarted {count} times"),
+        }
+    }
 }
 
 /// How a sink is doing. Counts are since it was started.

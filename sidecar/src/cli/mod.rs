@@ -14,6 +14,7 @@ mod manual;
 pub mod replay;
 mod run;
 mod signals;
+mod spend;
 mod status;
 mod suggest;
 mod table;

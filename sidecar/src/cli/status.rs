@@ -8,7 +8,7 @@ use sidecar_core::model::{Level, RunState, Signal};
 use sidecar_core::pipeline::{BaselineStatus, SandboxStatus, Shortfall};
 
 use super::control::{problems, status};
-use super::{Common, Exit, Usage, table};
+use super::{Common, Exit, Usage, spend, table};
 use crate::api::Status;
 use crate::output::commands;
 
@@ -94,6 +94,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         status.tier,
         if status.dry_run { ", as a dry run" } else { "" }
     )?;
+    status.gateway.iter().try_for_each(|gateway| writeln!(out, "  {}", gateway.describe()))?;
     status.problems.iter().try_for_each(|problem| writeln!(out, "  {}", printable(problem)))?;
     status.unwatched.iter().try_for_each(|one| {
         writeln!(out, "  unwatched: {}: {}", printable(&one.name), printable(&one.reason))
@@ -140,6 +141,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         "CRIT",
     ];
     table::write(out, head, status.sandboxes.iter().map(row))?;
+    spend::write(out, &status.sandboxes)?;
     for one in &status.sandboxes {
         let name = printable(&one.sandbox.name);
         if let Some(repeating) = &one.repeating {

@@ -105,6 +105,7 @@ fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
         let description = sandbox.description.clone();
         watcher.take_unsent_hits(id, Level::Warning, now);
         watcher.flush(id);
+        watcher.enforcer.note_spend(id, &mut watcher.pipeline);
         if !stays && stay == Stay::Contained {
             watcher.enforcer.dismiss(id, None);
             watcher.enforcer.detach_network(&description);

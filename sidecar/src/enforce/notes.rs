@@ -1,5 +1,6 @@
 //! Keeps the notes beside the pins current, so that the next daemon can take over even after a crash.
 
+use sidecar_core::model::CgroupId;
 use sidecar_core::pipeline::Pipeline;
 
 use super::Enforcer;
@@ -31,6 +32,13 @@ impl Enforcer {
             || sandbox.profile().limits != Default::default();
         if matters && let Some(usage) = pipeline.saved_usage(sandbox.id) {
             self.notes.set_usage(sandbox.id, &usage);
+        }
+    }
+
+    /// Notes a sandbox's tally, if it has changed.
+    pub fn note_spend(&self, id: CgroupId, pipeline: &mut Pipeline) {
+        if let Some(spend) = pipeline.take_unsaved_spend(id) {
+            self.notes.set_spend(id, spend);
         }
     }
 

@@ -7,6 +7,7 @@ mod http;
 pub mod journal;
 mod metrics;
 mod recording;
+pub mod requests;
 mod sinks;
 mod state;
 

@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sidecar_core::model::{CgroupId, Description, Metadata};
+use sidecar_core::model::{CgroupId, Description, MAX_MODELS, Metadata, SpendTally};
 use sidecar_core::pipeline::SavedUsage;
 
 /// The folder's name holds the format's version.
 const FOLDER: &str = "notes-v1";
 const ABOUT: &str = "about";
 const USAGE: &str = "standing";
+const SPEND: &str = "spend";
 const MAX_NOTE_BYTES: usize = 4095;
 /// The most addresses whose names are noted, over all sandboxes.
 const MAX_ADDRESSES: usize = 65536;
@@ -112,6 +113,23 @@ impl Notes {
         read(&self.place(cgroup.0)?.join(USAGE))
     }
 
+    /// Saves a sandbox's tally. Where the models' names do not fit, the smallest models are counted together.
+    pub fn set_spend(&self, cgroup: CgroupId, spend: &SpendTally) -> Option<()> {
+        let (path, mut spend) = (self.place(cgroup.0)?.join(SPEND), spend.clone());
+        for most in (0..MAX_MODELS).rev() {
+            if json_length(&spend) <= MAX_NOTE_BYTES {
+                break;
+            }
+            spend.keep_largest(most);
+        }
+        write(&path, &spend)
+    }
+
+    /// What [`Self::set_spend`] noted.
+    pub fn spend(&self, cgroup: CgroupId) -> Option<SpendTally> {
+        read(&self.place(cgroup.0)?.join(SPEND))
+    }
+
     /// Every noted sandbox, oldest first.
     pub fn sandboxes(&self) -> Vec<(CgroupId, About)> {
         let all = self.folder.iter().flat_map(|folder| list(folder));
@@ -204,6 +222,19 @@ mod tests {
         assert_eq!(notes.rules(1).unwrap(), ["secrets", "egress"]);
         notes.forget(*cgroup);
         assert_eq!((notes.sandboxes(), notes.addresses.get()), (Vec::new(), 0));
+    }
+
+    #[test]
+    fn a_tally_with_long_names_is_noted_with_all_its_tokens() {
+        let ((_pins, notes), mut spend) = (version_1(), SpendTally::default());
+        for number in 1..=MAX_MODELS as u64 {
+            let tally = sidecar_core::model::ModelTally { tokens_in: number, ..Default::default() };
+            spend.models.insert(format!("{number}{}", "\x01".repeat(98)), tally);
+        }
+        notes.set_spend(CgroupId(77), &spend).unwrap();
+        let noted = notes.spend(CgroupId(77)).unwrap();
+        assert_eq!(noted.ranked()[0], spend.ranked()[0]);
+        assert_eq!(noted.models.values().map(|model| model.tokens()).sum::<u64>(), 136);
     }
 
     #[test]

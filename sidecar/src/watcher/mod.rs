@@ -140,6 +140,7 @@ impl Watcher {
         let Some(sandbox) = self.registry.get(id) else { return };
         self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
         self.enforcer.note_usage(sandbox, &self.pipeline);
+        self.enforcer.note_spend(id, &mut self.pipeline);
         if sandbox.lifecycle() == Lifecycle::Unmatched && !self.is_busy(id) {
             self.rematch(id);
         }

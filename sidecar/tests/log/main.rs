@@ -9,6 +9,7 @@ mod limits;
 mod mask;
 mod racing;
 mod recovery;
+mod requests;
 mod restoring;
 mod support;
 mod tampering;

@@ -52,6 +52,9 @@ fn incident(text: &str) -> Vec<Entry> {
         json!({ "kind": "dns", "address": "192.0.2.53", "port": 53, "protocol": "udp", "domain": text, "answers": ["192.0.2.7"] }),
         json!({ "kind": "connect", "event": "ended", "address": "192.0.2.7", "port": 443, "protocol": "tcp", "domain": text,
             "bytes_out": 2048, "bytes_in": 10, "requests": 1, "duration": 0.2 }),
+        json!({ "kind": "request", "method": text, "domain": text, "address": "192.0.2.7", "port": 443, "path": text, "status": 200,
+            "bytes_out": 1, "bytes_in": 1, "duration": 0.2, "process": process(11, 10), "found": { text: 1 },
+            "model": text, "tokens_in": 1200, "tokens_out": 30, "cost": 1.5 }),
         json!({ "kind": "open", "process": process(11, 10), "path": format!("/secrets/{text}"), "resolved": true }),
         json!({ "kind": "gap", "lost": text, "message": format!("Lost {text}") }),
         json!({ "kind": "alert", "level": "critical", "signal": "opens", "detector": text, "value": 90000, "expected": 50, "score": 99,
@@ -92,6 +95,8 @@ fn the_page_tells_the_whole_incident_and_a_sandboxs_text_stays_text() {
         "192.0.2.7:443",
         "sent 2 KiB",
         "Lost agent",
+        r#"<code>agent</code></td><td class="number">1</td><td class="number">1,200</td>"#,
+        "200, let through agent",
         ">intact</b>",
     ] {
         assert!(page.contains(told), "{told} is not in {page}");

@@ -31,7 +31,10 @@ fn every_rule_is_tested_firing_and_quiet_and_has_a_runbook_entry() {
     assert!(alerts.contains("SidecarDown"));
     assert_eq!(names(tests, "- alertname: "), alerts);
     assert_eq!(names(tests, "- { alertname: "), alerts);
-    assert_eq!(names("docs/guides/runbooks.md", "### "), alerts);
+    // The daemon's own alerts have their names in backticks.
+    let mut entries = names("docs/guides/runbooks.md", "### ");
+    entries.retain(|heading| !heading.starts_with('`'));
+    assert_eq!(entries, alerts);
     let anchors = alerts.iter().map(|alert| alert.to_lowercase()).collect();
     assert_eq!(names(rules, "runbook: docs/guides/runbooks.md#"), anchors);
 }

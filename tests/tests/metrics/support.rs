@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use sidecar_tests::{Daemon, Metrics, Run, TestCgroup, wait_for, workload};
 
-pub const DASHBOARDS: [&str; 3] = ["fleet", "sandbox", "health"];
+pub const DASHBOARDS: [&str; 4] = ["fleet", "sandbox", "health", "spend"];
 
 /// A file of the checkout.
 pub fn file(path: &str) -> PathBuf {

@@ -39,6 +39,7 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
     assert!(!verified.stderr.contains("sidecar"), "{}", verified.stderr);
     let shipped = "test -L /etc/systemd/system/multi-user.target.wants/sidecar.service
         test -f /usr/share/sidecar/dashboards/fleet.json
+        test -f /usr/share/sidecar/dashboards/spend.json
         zgrep -q accept /usr/share/man/man1/sidecar-resume.1.gz
         bash -ec '. /usr/share/bash-completion/completions/sidecar
             COMP_WORDS=(sidecar doc) COMP_CWORD=1; _sidecar sidecar doc sidecar; echo $COMPREPLY'";

@@ -70,6 +70,7 @@ impl Monitor {
                 }
             }
             Observation::Request(request) => {
+                self.usage.add_request(&request);
                 let findings = self.find(Input::Request(&request), now, shared);
                 self.record(Body::Request(request), now, shared);
                 findings.into_iter().for_each(|finding| self.raise(finding, now, shared));
@@ -120,6 +121,7 @@ impl Monitor {
             totals: Default::default(),
             syscalls: Default::default(),
             opens: None,
+            spend: None,
         };
         self.record(Body::Sandbox(record), now, shared);
         self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);

@@ -133,6 +133,10 @@ impl Monitor {
         &self.usage
     }
 
+    pub fn usage_mut(&mut self) -> &mut Usage {
+        &mut self.usage
+    }
+
     pub fn commands(&self) -> &Commands {
         &self.commands
     }

@@ -1,16 +1,17 @@
-//! Folds a sandbox's bursts of execs, flows and lookups, so that they do not bury its commands.
+//! Folds a sandbox's bursts of execs, flows, requests and lookups, so that they do not bury its commands.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use sidecar_core::commands::line::base_name;
+use sidecar_core::model::Fault;
 use sidecar_core::model::text::{abridged, number, printable};
 
 use crate::output::journal::read::Record;
 
 /// The kinds of record that are folded.
-const FOLDED_KINDS: [&str; 3] = ["exec", "connect", "dns"];
+const FOLDED_KINDS: [&str; 4] = ["exec", "connect", "request", "dns"];
 /// How many records of a burst are shown.
 const SHOWN: u64 = 5;
 /// A pause of this length ends a burst.
@@ -20,6 +21,37 @@ const MAX_BURSTS: usize = 1024;
 /// The most programs, files or hosts that are counted in a burst, and how many of those are named.
 const MAX_COUNTED: usize = 64;
 const MAX_NAMED: usize = 3;
+
+/// What sets a request apart. Each class has bursts of its own, so that a refusal is not lost among downloads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Plain,
+    ModelCall,
+    Secrets,
+    Refused(Fault),
+}
+
+impl Class {
+    fn of(record: &Record) -> Self {
+        let Some(request) = record.request() else { return Self::Plain };
+        match request.refused {
+            Some(fault) => Self::Refused(fault),
+            None if request.held_secrets() => Self::Secrets,
+            None if request.usage.is_some() => Self::ModelCall,
+            None => Self::Plain,
+        }
+    }
+
+    /// The words that follow `3 more`.
+    fn words(self) -> String {
+        match self {
+            Self::Plain => String::new(),
+            Self::ModelCall => " to models".into(),
+            Self::Secrets => " with secrets".into(),
+            Self::Refused(fault) => format!(" refused ({fault})"),
+        }
+    }
+}
 
 /// Records of one kind and one sandbox, with no pause and no command's end between them.
 struct Burst {
@@ -34,6 +66,7 @@ pub struct Fold {
     pub time: Timestamp,
     pub sandbox: String,
     pub kind: String,
+    class: Class,
     count: u64,
     /// By program, file or host.
     counts: BTreeMap<String, u64>,
@@ -47,6 +80,7 @@ impl Fold {
             time: record.time,
             sandbox,
             kind: record.kind.clone(),
+            class: Class::of(record),
             count: 0,
             counts: BTreeMap::new(),
         }
@@ -61,11 +95,12 @@ impl Fold {
             named.map(|&(name, &count)| format!("{name} ×{}", number(count as f64))).collect();
         named.extend((counts.len() > MAX_NAMED).then(|| "…".into()));
         let (count, named) = (number(self.count as f64), named.join(", "));
-        format!("… {count} more ({}); --kind {} lists them", printable(&named), self.kind)
+        let class = self.class.words();
+        format!("… {count} more{class} ({}); --kind {} lists them", printable(&named), self.kind)
     }
 
     pub fn add(&mut self, record: &Record) {
-        let file = record.text("path").map(base_name);
+        let file = record.text("path").filter(|_| record.kind != "request").map(base_name);
         let host = record.text("domain").or(record.fields.get("address").and_then(Value::as_str));
         let name = abridged(file.or(host).unwrap_or_default(), 60);
         (self.count, self.time) = (self.count + 1, record.time);
@@ -81,16 +116,16 @@ impl Fold {
     }
 }
 
-/// The bursts under way, by sandbox id and kind.
+/// The bursts under way, by sandbox id, kind and class.
 #[derive(Default)]
-pub struct Bursts(BTreeMap<(String, String), Burst>);
+pub struct Bursts(BTreeMap<(String, String, Class), Burst>);
 
 impl Bursts {
     /// The folds that are told before `record`: those of bursts that are over, and those that led up to it.
     pub fn before(&mut self, record: &Record) -> Vec<Fold> {
         let kind = record.kind.as_str();
         let mut folds = Vec::new();
-        self.0.retain(|(id, _), burst| {
+        self.0.retain(|(id, ..), burst| {
             let is_its = record.sandbox_id() == Some(id);
             let is_over = record.time.duration_since(burst.fold.time) >= PAUSE
                 || is_its && matches!(kind, "command" | "sandbox");
@@ -108,7 +143,7 @@ impl Bursts {
         if !FOLDED_KINDS.contains(&record.kind.as_str()) {
             return true;
         }
-        let key = (sandbox.id.clone(), record.kind.clone());
+        let key = (sandbox.id.clone(), record.kind.clone(), Class::of(record));
         if self.0.len() >= MAX_BURSTS && !self.0.contains_key(&key) {
             return true;
         }

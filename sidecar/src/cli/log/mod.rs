@@ -5,6 +5,7 @@ mod export;
 mod held;
 mod output;
 mod report;
+mod requests;
 mod rotate_key;
 mod show;
 mod timeline;

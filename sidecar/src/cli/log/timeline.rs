@@ -10,9 +10,10 @@ use sidecar_core::model::text::{abridged, printable};
 
 use super::bursts::{Bursts, Fold};
 use super::held::Held;
+use super::requests::RequestsByCommand;
 use crate::cli::common::has_colour;
-use crate::output::commands;
 use crate::output::journal::read::Record;
+use crate::output::{commands, requests};
 
 const PLAIN: &str = "";
 const BOLD: &str = "1";
@@ -30,6 +31,7 @@ pub struct Timeline {
     /// Unless every record is to be shown.
     bursts: Option<Bursts>,
     held: Held,
+    requests: RequestsByCommand,
 }
 
 /// The columns of one line. `kind` and `text` are safe to print.
@@ -53,6 +55,7 @@ impl Timeline {
             width: 12,
             bursts,
             held: Held::default(),
+            requests: RequestsByCommand::default(),
         }
     }
 
@@ -68,6 +71,19 @@ impl Timeline {
     }
 
     pub fn print(&mut self, out: &mut impl Write, record: Record) -> io::Result<()> {
+        let Some(spend) = self.requests.follow(&record) else {
+            return self.print_or_fold(out, record);
+        };
+        let (time, sandbox, text) =
+            (record.time, name_of(&record).to_owned(), requests::totals(&spend));
+        self.print_or_fold(out, record)?;
+        self.print_row(
+            out,
+            Row { time, seq: None, sandbox: &sandbox, kind: "  made", text: &text, style: PLAIN },
+        )
+    }
+
+    fn print_or_fold(&mut self, out: &mut impl Write, record: Record) -> io::Result<()> {
         let Some(bursts) = &mut self.bursts else { return self.print_record(out, &record) };
         let (folds, is_shown) = (bursts.before(&record), bursts.shows(&record));
         if let Some(command) = record.command().filter(|_| record.kind == "command") {
@@ -97,6 +113,7 @@ impl Timeline {
         let style = match (level, record.kind.as_str(), &command) {
             (Some(Level::Critical), ..) => BOLD_RED,
             (Some(Level::Warning), ..) | (_, "gap", _) => YELLOW,
+            (_, "request", _) if record.request().is_some_and(|it| it.is_flagged()) => YELLOW,
             (_, "response", _) => BOLD,
             (_, "command", Some(command)) if command.health_check => FAINT,
             (_, "command", Some(command)) if command.has_failed() => RED,

@@ -25,6 +25,7 @@ use sidecar_core::breaker::{Order, Position};
 use sidecar_core::config::{Config, ConfigError, Match, Profile, Selection};
 use sidecar_core::model::{
     Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
+    SpendTally,
 };
 use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
@@ -35,6 +36,7 @@ use crate::cli::signals::{INTERRUPTS, Signals};
 use crate::daemon::{self, Daemon, Setup};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
+use crate::output::requests;
 use crate::sandbox::Caps;
 use crate::store::{Lock, LockError};
 
@@ -98,6 +100,9 @@ pub struct Ending {
     pub duration: f64,
     /// Its warnings and critical alerts.
     pub alerts: Vec<AlertRecord>,
+    /// Its requests through the gateway, if it made any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Box<SpendTally>>,
     /// The state folder that has its log.
     pub state_dir: PathBuf,
     /// The first limit that the command exceeded, and that alert's message.
@@ -251,6 +256,9 @@ pub async fn run(
     {
         output.warn(reason);
     }
+    if let Some(spend) = ending.spend.as_ref().filter(|_| !job.capture) {
+        output.message(&format!("sidecar: the run made {}", requests::totals(spend)));
+    }
     Ok(ending)
 }
 
@@ -312,7 +320,10 @@ fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> im
                 }
                 return;
             }
-            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => output.stop_pacing(),
+            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => {
+                ending.spend.clone_from(&sandbox.spend);
+                output.stop_pacing();
+            }
             _ => {}
         }
         if let Some((level, line)) =

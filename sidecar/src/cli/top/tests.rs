@@ -33,6 +33,14 @@ fn sandbox(name: &str, breaker: &str) -> Value {
     })
 }
 
+fn spending(mut sandbox: Value, model: &str) -> Value {
+    let tally = json!({ "calls": 2, "tokens_in": 1200, "tokens_out": 34, "cost": 1.5 });
+    sandbox["spend"] = tally.clone();
+    sandbox["spend"]["requests"] = json!(3);
+    sandbox["spend"]["models"] = json!({ model: tally });
+    sandbox
+}
+
 fn status(sandboxes: &[Value]) -> Status {
     let status = json!({
         "version": "0", "ready": true, "problems": [], "tier": "lsm", "dry_run": false,
@@ -78,7 +86,7 @@ fn screen(state: &mut State, now: Instant) -> String {
 
 #[test]
 fn every_page_fits_every_size_and_holds_no_control_character() {
-    let mut all = vec![sandbox(&HOSTILE.repeat(3), "open")];
+    let mut all = vec![spending(sandbox(&HOSTILE.repeat(3), "open"), &HOSTILE.repeat(3))];
     all.extend((0..5).map(|number| sandbox(&format!("agent-{number}"), "closed")));
     for keys in ["", "G", "r", "\r", "\rG"] {
         let mut state = State::new(status(&all), Instant::now());
@@ -140,6 +148,26 @@ fn both_pages_show_the_tripped_command_then_the_loop_then_the_latest() {
             ["Tripped by: wipe a", "Loop: 12 rounds of `a`", "exit 3", "run a  changed 1 file"]
                 .map(|text| screen.find(text));
         assert!(places[0].is_some() && places.is_sorted(), "{screen}");
+    }
+}
+
+#[test]
+fn spend_is_shown_by_sandbox_and_by_model_once_there_is_any() {
+    let mut state = State::new(status(&[sandbox("a", "closed")]), Instant::now());
+    let words = |state: &mut State| {
+        screen(state, Instant::now()).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let before = words(&mut state);
+    assert!(["TOKENS", "COST", "Gateway"].iter().all(|word| !before.contains(word)), "{before}");
+    tell(&mut state, &[spending(sandbox("a", "closed"), "big")]);
+    for (keys, expected) in [
+        ("", "TOKENS COST"),
+        ("", " 1,234 1.50 "),
+        ("", "Gateway: 3 requests; 2 calls to models"),
+        ("\r", "ESTIMATED big 2 1,200 34 1.50 0%"),
+    ] {
+        type_in(&mut state, keys);
+        assert!(words(&mut state).contains(expected), "{}", screen(&mut state, Instant::now()));
     }
 }
 

@@ -97,6 +97,24 @@ metrics! {
     SANDBOX_COMMANDS: Counter "sandbox_commands_total" [outcome] "Commands that have ended, by how.";
     SANDBOX_LOOP: Gauge "sandbox_loop_rounds" [failing] "While the sandbox repeats commands with no progress, how often it has.";
 
+    GATEWAY_UP: Gauge "gateway_up" [] "1 while the gateway takes connections.";
+    GATEWAY_RESTARTS: Counter "gateway_restarts_total" [] "Times that the gateway had to be started again.";
+    GATEWAY_CONNECTIONS: Gauge "gateway_connections" [] "Connections from sandboxes that the gateway has open.";
+    GATEWAY_REQUESTS: Counter "gateway_requests_total" [profile, outcome] "Requests through the gateway, by how they ended.";
+    GATEWAY_REFUSALS: Counter "gateway_refusals_total" [profile, fault] "Requests that the gateway refused, by why.";
+    GATEWAY_SECRETS: Counter "gateway_secrets_total" [profile, kind] "Secrets and other scanned-for data found in requests, whether redacted, refused or let through.";
+    MODEL_CALLS: Counter "model_calls_total" [profile, model] "Calls to models.";
+    MODEL_ESTIMATED: Counter "model_estimated_calls_total" [profile, model] "Calls to models whose usage is wholly or partly an estimate.";
+    MODEL_TOKENS: Counter "model_tokens_total" [profile, model, direction] "Tokens that those calls sent and received.";
+    MODEL_COST: Counter "model_cost_total" [profile, model] "What the calls that have a price cost, in the prices' currency.";
+    SANDBOX_REQUESTS: Counter "sandbox_gateway_requests_total" [outcome] "Requests through the gateway, by how they ended.";
+    SANDBOX_REFUSALS: Counter "sandbox_gateway_refusals_total" [fault] "Requests that the gateway refused, by why.";
+    SANDBOX_SECRETS: Counter "sandbox_gateway_secrets_total" [kind] "Secrets and other scanned-for data found in requests, whether redacted, refused or let through.";
+    SANDBOX_CALLS: Counter "sandbox_model_calls_total" [model] "Calls to models.";
+    SANDBOX_ESTIMATED: Counter "sandbox_model_estimated_calls_total" [model] "Calls to models whose usage is wholly or partly an estimate.";
+    SANDBOX_TOKENS: Counter "sandbox_model_tokens_total" [model, direction] "Tokens that those calls sent and received.";
+    SANDBOX_COST: Counter "sandbox_model_cost_total" [model] "What the calls that have a price cost, in the prices' currency.";
+
     BUILD: Gauge "build_info" [version, tier] "Always 1, with the daemon's version and the tier of its probes.";
     READY: Gauge "ready" [] "1 if a sandbox started now is watched from its first instruction.";
     DRY_RUN: Gauge "dry_run" [] "1 if the daemon only says what it would deny and pause.";

@@ -11,11 +11,9 @@ use sidecar_core::model::{
 
 use super::commands::{ProfileCommands, SandboxCommands};
 use super::histogram::{CONTAINMENT_BOUNDS, Histogram};
+use super::names::bounded;
+use super::requests::RequestCounts;
 
-/// The most values that a label of these counts can take, over all reloads. Later ones are counted as [`OTHER`].
-pub const MAX_NAMES: usize = 256;
-/// No profile or rule can have this name.
-pub const OTHER: &str = "(other)";
 /// These start at zero, since Prometheus sees no increase in a counter's first sample.
 const USUAL_LOSSES: [&str; 6] = ["events", "opens", "flows", "network", "engine", "sandbox"];
 /// The signals that every host can count, which can therefore start at zero too.
@@ -62,6 +60,8 @@ pub struct ProfileCounts {
     pub responses: BTreeMap<(Action, Outcome), u64>,
     pub containment: Histogram,
     pub commands: ProfileCommands,
+    /// Set once the profile has had a gateway.
+    pub requests: Option<RequestCounts>,
 }
 
 /// What the metrics remember of one sandbox.
@@ -76,6 +76,8 @@ pub struct Account {
     /// The time and cause of the last alert, by level.
     pub last_alerts: [Option<(Timestamp, String)>; 3],
     pub commands: SandboxCommands,
+    /// Set from its first request on.
+    pub requests: Option<Box<RequestCounts>>,
     /// Whether the last scrape had its series.
     pub is_listed: bool,
 }
@@ -114,16 +116,6 @@ impl Default for Ledger {
     }
 }
 
-/// The value under `name`, which is made if there is room, and else the one under [`OTHER`].
-pub fn bounded<'a, T>(
-    map: &'a mut BTreeMap<String, T>,
-    name: &str,
-    new: impl FnOnce() -> T,
-) -> &'a mut T {
-    let name = if map.len() < MAX_NAMES || map.contains_key(name) { name } else { OTHER };
-    map.entry(name.into()).or_insert_with(new)
-}
-
 /// Adds `amount` to a figure that may not have had a value yet.
 pub fn add(figure: &mut Option<f64>, amount: f64) {
     *figure.get_or_insert(0.0) += amount;
@@ -139,6 +131,7 @@ impl Counts {
             responses: BTreeMap::new(),
             containment: Histogram::new(CONTAINMENT_BOUNDS),
             commands: ProfileCommands::default(),
+            requests: None,
         })
     }
 }
@@ -175,6 +168,16 @@ impl Ledger {
                 match self.accounts.get_mut(&sandbox.id) {
                     Some(account) => account.commands.count(profile, command),
                     None => SandboxCommands::default().count(profile, command),
+                }
+            }
+            (Body::Request(request), Some(sandbox)) => {
+                let profile =
+                    self.counts.profile(&sandbox.profile).requests.get_or_insert_default();
+                match self.accounts.get_mut(&sandbox.id) {
+                    Some(account) => {
+                        account.requests.get_or_insert_default().count(profile, request)
+                    }
+                    None => RequestCounts::default().count(profile, request),
                 }
             }
             (Body::Alert(alert), Some(sandbox)) => self.alert(sandbox, alert, entry.time),

@@ -98,7 +98,7 @@ impl Listing {
     }
 
     fn census(&mut self, sandbox: &SandboxRef) -> &mut Census {
-        super::ledger::bounded(&mut self.profiles, &sandbox.profile, Census::default)
+        super::names::bounded(&mut self.profiles, &sandbox.profile, Census::default)
     }
 }
 

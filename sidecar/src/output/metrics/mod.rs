@@ -7,9 +7,11 @@ mod commands;
 mod histogram;
 mod ledger;
 mod listing;
+mod names;
 mod page;
 mod process;
 mod render;
+mod requests;
 #[cfg(test)]
 mod tests;
 
@@ -117,7 +119,10 @@ impl Metrics {
         let outputs = shared.outputs.clone();
         let (start, ledger) = (Instant::now(), &mut shared.ledger);
         for profile in &config.profiles {
-            ledger.counts.profile(&profile.name);
+            let counts = ledger.counts.profile(&profile.name);
+            if profile.gateway.is_some() {
+                counts.requests.get_or_insert_default();
+            }
         }
         let listing = ledger.list(pipeline, config.daemon.metrics_sandboxes, now, Timestamp::now());
         let in_use = listing.baselines();

@@ -10,7 +10,7 @@ use super::catalog::*;
 use super::ledger::{Account, Counts, ProfileCounts};
 use super::listing::{Census, Listed, Listing};
 use super::page::Page;
-use super::{OutputHealth, Snapshot, process};
+use super::{OutputHealth, Snapshot, process, requests};
 use crate::api::SinkStatus;
 use crate::output::commands::{CHANGES, CommandOutcome};
 use crate::output::journal::Stats;
@@ -55,6 +55,11 @@ impl Snapshot {
             (SNAPSHOT, self.took.as_secs_f64()),
         ] {
             page.put(&metric, &[], value);
+        }
+        if let Some(gateway) = status.gateway {
+            page.put(&GATEWAY_UP, &[], gateway.is_up.into());
+            page.put(&GATEWAY_RESTARTS, &[], gateway.restarts as f64);
+            page.put(&GATEWAY_CONNECTIONS, &[], gateway.connections as f64);
         }
         for probe in &self.probes {
             page.put(&PROBE_RUNS, &[&probe.probe], probe.runs as f64);
@@ -158,6 +163,11 @@ pub fn put_sandboxes(page: &mut Page, counts: &Counts, listing: &Listing) {
     for (name, counts) in &counts.profiles {
         put_counts(page, name, counts);
         put_commands(page, name, counts);
+        if let Some(counts) = &counts.requests {
+            counts.each_series(&requests::OF_PROFILE, |metric, labels, value| {
+                page.put(metric, &[&[name.as_str()], labels].concat(), value);
+            });
+        }
         put_census(page, name, listing.profiles.get(name).unwrap_or(&Census::default()));
     }
     listing.listed.iter().for_each(|listed| put_sandbox(page, listed));
@@ -234,6 +244,11 @@ impl Own<'_> {
             if let Some((time, cause)) = &account.last_alerts[level as usize] {
                 self.put(&SANDBOX_LAST_ALERT, &[level.name(), cause], seconds(*time));
             }
+        }
+        if let Some(counts) = &account.requests {
+            counts.each_series(&requests::OF_SANDBOX, |metric, labels, value| {
+                self.put(metric, labels, value)
+            });
         }
         // Not every kind of sandbox shows its commands, and such a one must not read as idle.
         if account.commands.outcomes.iter().any(|&count| count > 0) {

@@ -13,7 +13,8 @@ use sidecar_core::model::{
 use sidecar_core::pipeline::{Baselines, Effect, Pipeline};
 use sidecar_core::policy::Rulebook;
 
-use super::ledger::{Ledger, MAX_NAMES, OTHER};
+use super::ledger::Ledger;
+use super::names::{MAX_NAMES, OTHER};
 use super::page::Page;
 use super::{catalog, render};
 
@@ -268,6 +269,39 @@ fn a_name_stays_text_and_short() {
     let escaped = r#"sandbox="a\"} 1\\nsidecar_ready 1\\\\u{1b}[2J",id="1""#;
     assert!(scrape.0.keys().any(|series| series.contains(escaped)));
     assert!(scrape.0.keys().all(|series| series.chars().count() < 300));
+}
+
+#[test]
+fn requests_and_spend_are_counted_under_bounded_labels_that_stay_text() {
+    let mut rig = Rig::new();
+    rig.start([1, 2]);
+    assert_eq!(rig.scrape(2).0.keys().find(|series| series.contains("gateway")), None);
+    let mut call = |number, model: &str, refused: Option<&str>| {
+        let request = serde_json::json!({
+            "method": "POST", "domain": "api.test", "address": "192.0.2.1", "port": 443, "path": "/", "status": 200,
+            "bytes_out": 0, "bytes_in": 0, "duration": 0.1, "found": { "card": 2 }, "refused": refused,
+            "model": model, "tokens_in": 10, "tokens_out": 1, "cost": 0.5, "estimated": number == 2,
+        });
+        rig.observe(number, Observation::Request(serde_json::from_value(request).unwrap()));
+    };
+    (0..1000).for_each(|number| call(1, &format!("\"}} 1\n\x1b{number}"), None));
+    call(2, "big", Some("upstream"));
+    rig.observe(2, Observation::Ended(opens(0)));
+    let Scrape(scrape) = rig.scrape(2);
+    let calls = scrape.iter().filter(|(series, _)| series.starts_with("sidecar_model_calls"));
+    assert_eq!((calls.clone().count(), calls.map(|(_, count)| count).sum()), (18, 1001.0));
+    let ended = r#"profile="coder",sandbox="agent",id="2""#;
+    for (series, value) in [
+        (r#"model_cost_total{profile="coder",model="\"} 1\\n\\u{1b}0"}"#, 0.5),
+        (r#"model_tokens_total{profile="coder",model="(other)",direction="in"}"#, 9840.0),
+        (r#"gateway_requests_total{profile="coder",outcome="succeeded"}"#, 1000.0),
+        (r#"gateway_secrets_total{profile="coder",kind="card"}"#, 2002.0),
+        (r#"sandbox_gateway_refusals_total{ENDED,fault="upstream"}"#, 1.0),
+        (r#"sandbox_model_estimated_calls_total{ENDED,model="big"}"#, 1.0),
+    ] {
+        let series = format!("sidecar_{}", series.replace("ENDED", ended));
+        assert_eq!(scrape.get(&series), Some(&value), "{series}");
+    }
 }
 
 #[test]

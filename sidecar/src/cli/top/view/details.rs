@@ -6,9 +6,9 @@ use sidecar_core::model::{Cause, Level, RunState, Signal, text};
 use sidecar_core::pipeline::{SandboxStatus, SignalStatus};
 
 use super::chart::Chart;
-use super::commands;
 use super::labels::{alert_prefix, alerts_notice, amount, condition, signal_name};
 use super::text::{CRITICAL, FAINT, PLAIN, STRONG, WARNING, clip, draw_lines, line, span, wrap};
+use super::{commands, spend};
 use crate::cli::top::feed::Alert;
 use crate::cli::top::state::State;
 
@@ -67,6 +67,7 @@ impl Page {
             page.add_wrapped(line(CRITICAL, "Why: "), PLAIN, reason);
             page.rows.extend(alerts.iter().find_map(|alert| trip_chart(alert, one)));
         }
+        page.add_paragraph(spend::by_model(one, width));
         page.add_paragraph(commands::latest(one, width));
         page.add(Line::default());
         page.add_signals(state, one);

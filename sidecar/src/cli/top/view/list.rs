@@ -3,15 +3,16 @@
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::{Buffer, Layout, Line, Rect, StatefulWidget, Widget};
 use ratatui::widgets::{Row, Table, TableState};
-use sidecar_core::model::text::{abridged, printable};
-use sidecar_core::model::{Level, RunState, Signal};
+use sidecar_core::model::text::{abridged, number, printable};
+use sidecar_core::model::{Level, ModelTally, RunState, Signal};
 use sidecar_core::pipeline::{BaselineStatus, SandboxStatus};
 
 use super::chart::Chart;
-use super::commands;
 use super::labels::{alert_prefix, alerts_notice, amount, condition, signal_name};
 use super::text::{CRITICAL, FAINT, PLAIN, STRONG, WARNING, clip, draw_lines, line, span};
+use super::{commands, spend};
 use crate::cli::top::state::State;
+use crate::output::requests;
 
 /// The space before each column. The selection's mark stands in the first.
 const GAP: usize = 2;
@@ -26,6 +27,8 @@ enum Column {
     Baseline,
     Cpu,
     Memory,
+    Tokens,
+    Cost,
     Alerts,
     Value,
     Chart,
@@ -64,6 +67,7 @@ fn about_selected(state: &State, width: usize, height: u16) -> Vec<Line<'static>
     if let Some(stall) = one.baseline.as_ref().and_then(|baseline| baseline.stalled) {
         lines.push(line(FAINT, format!("Baseline stalled: {}", stall.reason())));
     }
+    lines.extend(spend::summary(one));
     lines.extend(commands::latest(one, width));
     lines.truncate(height.saturating_sub(1).into());
     lines.extend((!lines.is_empty()).then(Line::default));
@@ -101,7 +105,7 @@ fn draw_table(state: &mut State, area: Rect, screen: &mut Buffer) {
 
 /// The columns that fit in `room`, with their widths. Those that matter least are dropped first.
 fn columns(state: &State, room: usize) -> Vec<(Column, usize)> {
-    use Column::{Alerts, Baseline, Chart, Cpu, Memory, Name, Profile, Value};
+    use Column::{Alerts, Baseline, Chart, Cost, Cpu, Memory, Name, Profile, Tokens, Value};
     let widest = |text: fn(&SandboxStatus) -> &str| {
         state.status.sandboxes.iter().map(|one| span(PLAIN, text(one)).width()).max().unwrap_or(0)
     };
@@ -112,11 +116,19 @@ fn columns(state: &State, room: usize) -> Vec<(Column, usize)> {
         (Baseline, 12),
         (Cpu, 4),
         (Memory, 9),
+        (Tokens, 11),
+        (Cost, 7),
         (Alerts, 9),
         (Value, signal_name(state.signal).len().max(9)),
         (Chart, 12),
     ];
-    for optional in [Profile, Baseline, Memory, Cpu, Alerts, Chart, Value] {
+    let spends = || state.status.sandboxes.iter().filter_map(model_calls);
+    columns.retain(|(column, _)| match column {
+        Tokens => spends().next().is_some(),
+        Cost => spends().any(|total| total.cost.is_some()),
+        _ => true,
+    });
+    for optional in [Profile, Baseline, Memory, Cpu, Tokens, Cost, Alerts, Chart, Value] {
         if total_width(&columns) > room {
             columns.retain(|&(column, _)| column != optional);
         }
@@ -128,6 +140,11 @@ fn columns(state: &State, room: usize) -> Vec<(Column, usize)> {
     columns
 }
 
+/// What a sandbox's calls to models have used, if it has made any.
+fn model_calls(one: &SandboxStatus) -> Option<&ModelTally> {
+    one.spend.as_ref().map(|spend| &spend.total).filter(|total| total.calls > 0)
+}
+
 fn total_width(columns: &[(Column, usize)]) -> usize {
     columns.iter().map(|(_, width)| GAP + width).sum()
 }
@@ -136,8 +153,10 @@ fn row(columns: &[(Column, usize)], cell: impl Fn(Column, usize) -> Line<'static
     Row::new(columns.iter().map(|&(column, width)| {
         let cell = clip(cell(column, width), width);
         match column {
-            Column::Cpu | Column::Memory | Column::Alerts | Column::Value => cell.right_aligned(),
-            _ => cell,
+            Column::Name | Column::State | Column::Profile | Column::Baseline | Column::Chart => {
+                cell
+            }
+            _ => cell.right_aligned(),
         }
     }))
 }
@@ -150,6 +169,8 @@ fn heading(state: &State, column: Column) -> Line<'static> {
         Column::Baseline => "BASELINE",
         Column::Cpu => "CPU",
         Column::Memory => "MEMORY",
+        Column::Tokens => "TOKENS",
+        Column::Cost => "COST",
         Column::Alerts => "WARN CRIT",
         Column::Value => return line(STRONG, signal_name(state.signal).to_uppercase()),
         Column::Chart if state.busiest_first => "busiest first",
@@ -176,6 +197,12 @@ fn cell(state: &State, one: &SandboxStatus, column: Column, width: usize) -> Lin
         Column::Baseline => line(PLAIN, one.baseline.as_ref().map_or("-".into(), brief_warmth)),
         Column::Cpu => current_value(one, Signal::Cpu),
         Column::Memory => current_value(one, Signal::Memory),
+        Column::Tokens => {
+            line(PLAIN, model_calls(one).map_or("-".into(), |total| number(total.tokens() as f64)))
+        }
+        Column::Cost => {
+            line(PLAIN, model_calls(one).and_then(requests::cost).unwrap_or("-".into()))
+        }
         Column::Alerts => {
             alerts(Level::Warning, WARNING) + span(PLAIN, " ") + alerts(Level::Critical, CRITICAL)
         }

@@ -5,6 +5,7 @@ mod commands;
 mod details;
 mod labels;
 mod list;
+mod spend;
 mod text;
 
 use std::time::{Duration, Instant};
@@ -68,6 +69,9 @@ fn header(state: &State, now: Instant) -> Vec<Line<'static>> {
         return lines;
     }
     title += if status.ready { span(GOOD, "ready") } else { span(CRITICAL, "NOT READY") };
+    if status.gateway.is_some_and(|gateway| !gateway.is_up) {
+        title += span(CRITICAL, "  GATEWAY DOWN");
+    }
     if status.dry_run {
         title += span(WARNING, "  DRY RUN");
     }

@@ -9,6 +9,7 @@ use sidecar_core::model::{
 
 use super::Record;
 use crate::output::commands::{seconds, sentence};
+use crate::output::requests;
 
 impl Record {
     /// One line that tells what happened. It is safe to print, whatever the sandbox put in the record.
@@ -29,6 +30,9 @@ impl Record {
                 format!("{}{mode}{}", path(&open.file), by(Some(&open.process)))
             }
             Some(Body::Connect(record)) => flow(&record),
+            Some(Body::Request(record)) => {
+                requests::sentence(&record) + &by(record.process.as_ref())
+            }
             Some(Body::Dns(record)) => lookup(&record),
             Some(Body::Listen(listen)) => {
                 format!("on {}{}", listen.endpoint, by(Some(&listen.process)))
@@ -59,11 +63,9 @@ impl Record {
             let total = life.totals.get(name).and_then(serde_json::Number::as_f64);
             facts.extend(total.map(|total| format!("{name} {}", number(total))));
         }
-        if facts.is_empty() {
-            life.event.to_string()
-        } else {
-            format!("{}: {}", life.event, facts.join(", "))
-        }
+        let spend = life.spend.as_ref().map(|spend| format!("; {}", requests::totals(spend)));
+        let colon = if facts.is_empty() { "" } else { ": " };
+        format!("{}{colon}{}{}", life.event, facts.join(", "), spend.unwrap_or_default())
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use sidecar_core::model::{Body, CommandRecord, Level, SandboxRef};
+use sidecar_core::model::{Body, CommandRecord, Level, RequestRecord, SandboxRef};
 
 /// A record of any kind, also of one that this version does not know.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -55,6 +55,11 @@ impl Record {
             "alert" => CommandRecord::deserialize(self.fields.get("command")?).ok(),
             _ => None,
         }
+    }
+
+    /// The request that it tells of.
+    pub fn request(&self) -> Option<RequestRecord> {
+        (self.kind == "request").then(|| RequestRecord::deserialize(&self.fields).ok())?
     }
 
     /// An alert's level.

@@ -1,4 +1,4 @@
-//! The rows of the timeline, and of the tables of gaps, files, lookups and flows.
+//! The rows of the timeline, and of the tables of gaps, files, lookups, requests and flows.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -9,6 +9,7 @@ use sidecar_core::model::{Body, Evidence, Phase, Process, Traffic};
 
 use super::incident::{Incident, Sample};
 use super::table::{Item, Table, chosen};
+use crate::output::requests::{findings, status, target};
 
 /// One record.
 pub struct RecordCells {
@@ -106,6 +107,24 @@ pub fn lookups(incident: &Incident, evidence: &Evidence) -> Table<GroupCells> {
         items.push(Item { time, cells, marked });
     }
     Table::new(incident, &incident.lookups, items)
+}
+
+pub fn requests(incident: &Incident) -> Table<GroupCells> {
+    let key = |body: &Body| match body {
+        Body::Request(record) => Some((target(&record.request), status(record), findings(record))),
+        _ => None,
+    };
+    let mut items = Vec::new();
+    for (time, requests) in grouped(incident, &incident.requests, key) {
+        let Some(Body::Request(last)) = requests.last() else { continue };
+        let mut cells =
+            GroupCells::new(target(&last.request), last.process.as_ref(), requests.len());
+        cells.tags =
+            chosen([(last.refused.is_some(), "refused"), (last.held_secrets(), "secrets")]);
+        cells.note = [vec![status(last)], findings(last)].concat().join(", ");
+        items.push(Item { time, cells, marked: false });
+    }
+    Table::new(incident, &incident.requests, items)
 }
 
 pub fn flows(incident: &Incident, evidence: &Evidence) -> Table<GroupCells> {

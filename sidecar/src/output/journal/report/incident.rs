@@ -6,6 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use sidecar_core::model::{AlertRecord, Body, CommandRecord, ResponseRecord};
 
+use super::spend::SpendByRun;
 use crate::output::commands::shorten;
 use crate::output::journal::error::Error;
 use crate::output::journal::read::{Query, Record, Subject, last_trip};
@@ -71,6 +72,9 @@ pub struct Incident {
     pub lookups: Sample,
     /// Flows and listeners.
     pub flows: Sample,
+    /// The requests that were refused or held secrets.
+    pub requests: Sample,
+    pub spend: SpendByRun,
     pub gaps: Sample,
     /// The times of the first record and the last.
     pub period: (Timestamp, Timestamp),
@@ -103,6 +107,18 @@ impl Incident {
                 "command" => {
                     incident.add_command(record, time);
                     continue;
+                }
+                "request" => {
+                    let Some(request) = record.request() else { continue };
+                    incident.spend.add_request(&request);
+                    if !request.is_flagged() {
+                        continue;
+                    }
+                    &mut incident.requests
+                }
+                "sandbox" => {
+                    incident.spend.add_life(&record);
+                    &mut incident.timeline
                 }
                 "exec" => &mut incident.execs,
                 "open" => &mut incident.opens,

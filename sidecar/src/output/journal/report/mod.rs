@@ -8,6 +8,7 @@ mod incident;
 mod page;
 mod processes;
 mod repeats;
+mod spend;
 mod summary;
 mod table;
 

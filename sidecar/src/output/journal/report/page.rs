@@ -9,6 +9,7 @@ use super::commands::{self, CommandCells};
 use super::events::{self, GroupCells, RecordCells};
 use super::incident::{Incident, alert_in};
 use super::processes::{self, ProcessCells};
+use super::spend::SpendSection;
 use super::summary::{self, Card, Trip};
 use super::table::Table;
 use crate::output::journal::read::Subject;
@@ -30,6 +31,8 @@ pub struct Page<'a> {
     processes: Table<ProcessCells>,
     files: Table<GroupCells>,
     lookups: Table<GroupCells>,
+    spend: Option<SpendSection>,
+    requests: Table<GroupCells>,
     flows: Table<GroupCells>,
     gaps: Table<RecordCells>,
     verification: &'a Verification,
@@ -59,6 +62,8 @@ impl<'a> Page<'a> {
             processes: processes::tree(incident, evidence.process.as_ref().map(|it| it.pid)),
             files: events::files(incident, &evidence),
             lookups: events::lookups(incident, &evidence),
+            spend: incident.spend.section(),
+            requests: events::requests(incident),
             flows: events::flows(incident, &evidence),
             gaps: events::gaps(incident),
             verification,

@@ -13,6 +13,8 @@ const MAX_SANDBOXES: usize = 16_384;
 const HELD_FOR_OPENS: f64 = 1.0 / 16.0;
 /// The part that only `command` records may use, once the rest is spent.
 const HELD_FOR_COMMANDS: f64 = 1.0 / 4.0;
+/// The part, besides that for commands, that plain requests leave for the sandbox's other records.
+const HELD_FROM_REQUESTS: f64 = 3.0 / 8.0;
 
 pub struct Budgets {
     budget: f64,
@@ -60,7 +62,11 @@ impl Budgets {
         }
         let Some(balance) = self.balances.get_mut(id) else { return true };
         *balance = balance.refilled(self.budget, now);
-        let floor = if rank == Rank::Open { 0.0 } else { self.budget * HELD_FOR_OPENS };
+        let floor = match rank {
+            Rank::Request => self.budget * HELD_FROM_REQUESTS,
+            Rank::Open => 0.0,
+            _ => self.budget * HELD_FOR_OPENS,
+        };
         let bytes = bytes as f64;
         if balance.common - bytes >= floor {
             balance.common -= bytes;
@@ -99,7 +105,9 @@ mod tests {
     #[test]
     fn a_spent_budget_comes_back_with_time_and_keeps_room_for_opens_and_commands() {
         let (mut budgets, now) = (Budgets::new(1600), Instant::now());
-        for (rank, room) in [(Rank::Act, 1100), (Rank::Open, 100), (Rank::Command, 400)] {
+        for (rank, room) in
+            [(Rank::Request, 600), (Rank::Act, 500), (Rank::Open, 100), (Rank::Command, 400)]
+        {
             assert!(budgets.spend("a", room, rank, now), "{rank:?}");
             assert!(!budgets.spend("a", 1, rank, now), "{rank:?}");
         }

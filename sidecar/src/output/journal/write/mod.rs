@@ -167,7 +167,8 @@ impl Journal {
     }
 
     /// Adds `entry` to the log, without waiting. What cannot be kept is counted, and logged as a `gap`.
-    pub fn append(&self, entry: Entry) {
+    pub fn append(&self, mut entry: Entry) {
+        shorten::to_queue(&mut entry);
         self.0.shared.queue.push(entry);
     }
 

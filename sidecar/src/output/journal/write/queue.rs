@@ -24,7 +24,9 @@ const BATCH: usize = 512;
 /// An entry's priority. Each rank has its own capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Rank {
-    /// A sandbox's ordinary events.
+    /// A sandbox's plain requests, such as downloads, which can come faster than any other event.
+    Request,
+    /// Its ordinary events, its calls to models, and its requests that were refused or held secrets.
     Act,
     /// Its commands, which tell its story when a storm has pushed out its other events.
     Command,
@@ -47,6 +49,9 @@ impl Rank {
             Body::Connect(flow) if flow.event == Phase::Started && flow.traffic.is_some() => {
                 Self::Open
             }
+            Body::Request(request) if !request.is_flagged() && request.usage.is_none() => {
+                Self::Request
+            }
             _ => Self::Act,
         }
     }
@@ -62,7 +67,7 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     entries: Vec<Entry>,
-    waiting: [usize; 5],
+    waiting: [usize; Rank::Vital as usize + 1],
     /// Entries accepted past the half-way mark, by rank and sandbox.
     crowding: HashMap<(Rank, String), usize>,
     losses: Losses,
@@ -145,7 +150,7 @@ impl Queue {
             .wait_timeout_while(state, LINGER, calm)
             .unwrap_or_else(PoisonError::into_inner);
         mem::swap(&mut state.entries, entries);
-        state.waiting = [0; 5];
+        state.waiting = Default::default();
         state.crowding.clear();
         state.hurried = false;
         Batch {

@@ -1,7 +1,7 @@
-//! Cuts down alerts and commands, so that no sandbox can keep one out of the log by its length.
+//! Cuts down alerts, commands and requests, so that no sandbox can keep one out of the log by its length.
 
 use sidecar_core::model::text::abridged;
-use sidecar_core::model::{AlertRecord, Body, Entry};
+use sidecar_core::model::{AlertRecord, Body, Entry, RequestRecord};
 
 use crate::output::commands;
 
@@ -12,6 +12,23 @@ const MAX_ITEMS: usize = 16;
 /// The same for a command whose sandbox has spent its budget.
 const MAX_CHARS_OVER_BUDGET: usize = 512;
 const MAX_ITEMS_OVER_BUDGET: usize = 10;
+/// The most characters of a request's path, and of its other texts.
+const MAX_PATH_CHARS: usize = 2048;
+const MAX_NAME_CHARS: usize = 256;
+
+/// Bounds a request's texts, so that a queue full of requests is bounded in bytes too.
+pub fn to_queue(entry: &mut Entry) {
+    let Body::Request(record) = &mut entry.body else { return };
+    let RequestRecord { request, usage, .. } = &mut **record;
+    let model = usage.as_mut().map(|usage| &mut usage.model);
+    let names = [&mut request.method, &mut request.domain].into_iter().chain(model);
+    let texts = names.map(|name| (name, MAX_NAME_CHARS));
+    for (text, most) in texts.chain([(&mut request.path, MAX_PATH_CHARS)]) {
+        if text.len() > most {
+            *text = abridged(text, most).into_owned();
+        }
+    }
+}
 
 /// Makes `entry` fit a line, and says whether it is of a kind that can be made to.
 pub fn to_fit_line(entry: &mut Entry) -> bool {
