@@ -151,6 +151,7 @@ impl Watcher {
         self.enforcer.push_thresholds(sandbox, thresholds);
         self.sources.gateway().follow(sandbox, thresholds);
         self.enforcer.note_usage(sandbox, &self.pipeline);
+        self.enforcer.note_spend(id, &mut self.pipeline);
         if sandbox.lifecycle() == Lifecycle::Unmatched && !self.is_busy(id) {
             self.rematch(id);
         }
