@@ -28,6 +28,9 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         bundle: Option<PathBuf>,
     },
+    /// Be the gateway of the daemon that starts this
+    #[command(hide = true)]
+    Serve,
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
@@ -35,6 +38,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         Command::Ca => {
             print_pem("certificate", Authority::open(&common.state_dir)?.certificate(), common)
         }
+        Command::Serve => crate::gateway::serve().map(|()| Exit::DONE),
         Command::Bundle => print_pem("bundle", &trust(common)?.bundle(), common),
         Command::Flags { bundle } => print_flags(bundle.as_deref(), common),
     }

@@ -81,7 +81,7 @@ impl Health {
             dry_run: watcher.enforcer.is_dry_run(),
             engine: (!connected.is_empty()).then(|| connected.join(" and ")),
             engines,
-            gateway: None,
+            gateway: watcher.sources.gateway_status(),
             pins: self.pins.clone(),
             config: std::path::absolute(&watcher.rulebook.config.file).ok(),
             listen: self.listen,
