@@ -12,7 +12,7 @@ services:
     cgroup: host
     cap_drop: [ALL]
     # On an engine that knows them, which Docker 20.10 does not, BPF and PERFMON can take the place of SYS_ADMIN.
-    cap_add: [SYS_ADMIN, NET_ADMIN, KILL, SYS_PTRACE, DAC_OVERRIDE]
+    cap_add: [SYS_ADMIN, NET_ADMIN, KILL, SYS_PTRACE, DAC_OVERRIDE, SETUID, SETGID]
     # Docker's AppArmor and SELinux profiles keep a container from /sys/fs/bpf and from other containers' processes.
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
     read_only: true
