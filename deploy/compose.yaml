@@ -11,7 +11,7 @@ services:
     pid: host
     cgroup: host
     cap_drop: [ALL]
-    # On an engine that knows them, which Docker 20.10 does not, BPF and PERFMON can take the place of SYS_ADMIN.
+    # With no gateway, BPF and PERFMON can take the place of SYS_ADMIN, SETUID and SETGID, if the engine knows them.
     cap_add: [SYS_ADMIN, NET_ADMIN, KILL, SYS_PTRACE, DAC_OVERRIDE, SETUID, SETGID]
     # Docker's AppArmor and SELinux profiles keep a container from /sys/fs/bpf and from other containers' processes.
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
