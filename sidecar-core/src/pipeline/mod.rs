@@ -205,13 +205,18 @@ impl Pipeline {
         }
     }
 
-    /// The tally of the sandbox in `cgroup`, if it has made requests since the last call.
+    /// The tally of the sandbox in `cgroup`, if it has made requests.
+    pub fn spend(&self, cgroup: CgroupId) -> Option<&SpendTally> {
+        self.monitors.get(&cgroup)?.usage().spend()
+    }
+
+    /// The same, if it has made any since the last call.
     pub fn take_unsaved_spend(&mut self, cgroup: CgroupId) -> Option<&SpendTally> {
         self.monitors.get_mut(&cgroup)?.usage_mut().take_unsaved_spend()
     }
 
     /// Restores a saved tally into a sandbox whose monitoring has just begun.
-    pub fn restore_spend(&mut self, cgroup: CgroupId, spend: &SpendTally) {
+    pub fn restore_spend(&mut self, cgroup: CgroupId, spend: SpendTally) {
         if let Some(monitor) = self.monitors.get_mut(&cgroup) {
             monitor.usage_mut().restore_spend(spend);
         }

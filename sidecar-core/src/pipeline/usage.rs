@@ -80,9 +80,12 @@ impl Usage {
         self.spend.as_ref().filter(|_| std::mem::take(&mut self.has_unsaved_spend))
     }
 
-    /// Adds what an earlier daemon counted.
-    pub fn restore_spend(&mut self, earlier: &SpendTally) {
-        self.spend.get_or_insert_default().merge(earlier);
+    /// Goes on from what an earlier daemon saved. It may have saved a tally in several places, and the latest counts.
+    pub fn restore_spend(&mut self, saved: SpendTally) {
+        if self.spend.as_ref().is_none_or(|known| known.requests < saved.requests) {
+            self.spend = Some(saved);
+            self.has_unsaved_spend = true;
+        }
     }
 
     /// What the cgroup said at the last sample.

@@ -11,7 +11,7 @@ use crate::enforce::{doomed, hold};
 use crate::enrol::Enrolment;
 use crate::kernel;
 use crate::registry::Sandbox;
-use crate::store::names::Lookups;
+use crate::store::names::SavedRun;
 use crate::watcher::Watcher;
 
 /// How long a stop waits for the actions under way.
@@ -116,7 +116,6 @@ fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
         let description = sandbox.description.clone();
         watcher.take_unsent_hits(id, Level::Warning, now);
         watcher.flush(id);
-        watcher.enforcer.note_spend(id, &mut watcher.pipeline);
         if !stays && stay == Stay::Contained {
             watcher.enforcer.dismiss(id, None);
             watcher.enforcer.detach_network(&description);
@@ -127,14 +126,15 @@ fn wind_down(watcher: &mut Watcher, enrolment: &mut Enrolment, stay: Stay) {
     watcher.outputs.state().save_breakers(&watcher.pipeline);
 }
 
-/// Saves running sandboxes' DNS answers for the next daemon.
+/// Saves running sandboxes' DNS answers and spend for the next daemon.
 fn save_names(watcher: &mut Watcher) {
-    let lookups = |Sandbox { id, description, names, .. }: &Sandbox| Lookups {
+    let saved = |Sandbox { id, description, names, .. }: &Sandbox| SavedRun {
         id: description.id.clone(),
         cgroup: *id,
         addresses: names.addresses().map(|address| (address, names.of(address).to_vec())).collect(),
+        spend: watcher.pipeline.spend(*id).cloned(),
     };
-    let sandboxes = watcher.registry.sandboxes().map(lookups).collect();
+    let sandboxes = watcher.registry.sandboxes().map(saved).collect();
     // Until the daemon has been ready, the engine may not have identified every sandbox that has names saved.
     watcher.outputs.state().save_names(sandboxes, !watcher.has_been_ready);
 }

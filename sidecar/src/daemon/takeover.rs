@@ -172,7 +172,7 @@ fn adopt(watcher: &mut Watcher, id: CgroupId, about: About) -> Option<CgroupId> 
         slot.config.flags.update(|flags| flags & !mode::START_CUT);
     }
     let (notes, age) = (watcher.enforcer.notes(), cgroup.as_ref().map(|cgroup| cgroup.age()));
-    let (usage, spend) = (notes.usage(id), notes.spend(id));
+    let usage = notes.usage(id);
     let origin = Origin::Inherited {
         metadata: metadata.clone(),
         has_usage: usage.is_some(),
@@ -187,9 +187,6 @@ fn adopt(watcher: &mut Watcher, id: CgroupId, about: About) -> Option<CgroupId> 
     watcher.admit(sandbox, age.unwrap_or_default());
     if let Some(usage) = usage {
         watcher.pipeline.restore(id, usage);
-    }
-    if let Some(spend) = spend {
-        watcher.pipeline.restore_spend(id, &spend);
     }
     watcher.enforcer.push_thresholds(watcher.registry.get(id)?, watcher.pipeline.thresholds(id));
     Some(id)

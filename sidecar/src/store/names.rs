@@ -1,4 +1,4 @@
-//! Each sandbox's DNS answers, kept on disk while no probes are loaded.
+//! Each sandbox's DNS answers and its spend, kept on disk while no probes are loaded.
 //!
 //! Clients keep addresses for as long as they like, so an allow-list must still know them after a restart.
 
@@ -7,45 +7,48 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sidecar_core::model::CgroupId;
+use sidecar_core::model::{CgroupId, SpendTally};
 
 use super::file::{read_versioned, write_atomically};
 
 const FILE: &str = "names.json";
 const VERSION: u32 = 1;
 
-/// What one run of one sandbox has looked up.
+/// What one run of one sandbox has looked up and spent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lookups {
+pub struct SavedRun {
     /// The sandbox's id.
     pub id: String,
     /// The cgroup of that run.
     pub cgroup: CgroupId,
     /// Each address with its names, oldest first.
     pub addresses: Vec<(IpAddr, Vec<String>)>,
+    /// Its requests through the gateway, if it has made any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spend: Option<SpendTally>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     v: u32,
-    sandboxes: Vec<Lookups>,
+    sandboxes: Vec<SavedRun>,
 }
 
 /// Reads what the last daemon saved as it stopped.
-pub fn load(state_dir: &Path) -> Result<Vec<Lookups>, String> {
+pub fn load(state_dir: &Path) -> Result<Vec<SavedRun>, String> {
     let path = state_dir.join(FILE);
     let why = match read_versioned::<Stored>(&path, VERSION) {
         Ok(stored) => return Ok(stored.map_or_else(Vec::new, |stored| stored.sandboxes)),
         Err(why) => why,
     };
     Err(format!(
-        "cannot read {}: {why}; running sandboxes must look their allowed names up again",
+        "cannot read {}: {why}; running sandboxes must look their allowed names up again, and their spend may start from zero",
         path.display()
     ))
 }
 
-/// Saves the lookups for the next daemon.
-pub fn save(state_dir: &Path, sandboxes: Vec<Lookups>) -> io::Result<()> {
+/// Saves the runs for the next daemon.
+pub fn save(state_dir: &Path, sandboxes: Vec<SavedRun>) -> io::Result<()> {
     write_atomically(&state_dir.join(FILE), &serde_json::to_vec(&Stored { v: VERSION, sandboxes })?)
 }
 

@@ -86,7 +86,9 @@ impl Watcher {
         if !is_inherited {
             sandbox.name_files = self.registry.containers().name_files(&sandbox.description);
         }
-        sandbox.names.restore(self.outputs.state().take_names(id, &sandbox.description.id));
+        let saved = self.outputs.state().take_saved_run(id, &sandbox.description.id);
+        let (addresses, spend) = saved.map(|run| (run.addresses, run.spend)).unwrap_or_default();
+        sandbox.names.restore(addresses);
         self.recall_pause(&sandbox);
         let sources = self.sources.each_mut();
         let so_far: Vec<_> = sources.flat_map(|it| it.start(&sandbox, &self.registry)).collect();
@@ -108,6 +110,9 @@ impl Watcher {
         first.extend(opening.map(|sample| Update::Seen(since, Observation::Sampled(sample))));
         self.registry.add(sandbox);
         self.update(id, first);
+        for spend in spend.into_iter().chain(self.enforcer.notes().spend(id)) {
+            self.pipeline.restore_spend(id, spend);
+        }
         self.enrich(id, since);
 
         let is_tripped = self.is_tripped(id);

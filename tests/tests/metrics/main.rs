@@ -6,4 +6,5 @@ mod dashboards;
 mod http;
 mod panels;
 mod rules;
+mod spend;
 mod support;

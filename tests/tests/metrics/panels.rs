@@ -7,8 +7,10 @@ use std::process::Command;
 use std::thread;
 
 use serde_json::{Value, json};
+use sidecar_tests::gateway::World;
 use sidecar_tests::{Daemon, Engine, Process, Run, Scratch, free_port, wait_for, wait_until};
 
+use crate::spend::{GATEWAY, call_model};
 use crate::support::{DASHBOARDS, dashboard, list, read, scrape_until};
 
 const CONFIG: &str = r#"
@@ -22,6 +24,10 @@ rule = [
     { name = "secrets", open = ["/tmp/key"], level = "critical" },
 ]
 
+[[profile]]
+name = "spender"
+match = { names = ["spender"] }
+GATEWAY
 [[sink]]
 kind = "alertmanager"
 url = "http://DEAF"
@@ -160,17 +166,21 @@ fn prometheus_answers_every_panel_with_data_from_a_real_run() {
     // The archive and the sink get a server that hangs up, which is enough to give them series.
     let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
     let config = CONFIG.replace("DEAF", &deaf.local_addr().unwrap().to_string());
+    let config = config.replace("GATEWAY", GATEWAY);
     thread::spawn(move || deaf.incoming().for_each(drop));
-    let engine = Engine::start();
-    let daemon = Daemon::new().engine(&engine).config(&config);
+    let world = World::prepare("");
+    let engine = &world.engine;
+    let daemon = Daemon::new().engine(engine).config(&config);
     let daemon =
         daemon.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test").start();
     let prometheus = Prometheus::start(&daemon);
     let steady = ["workload", "opens", "/bin/busybox", "forever", "rate=50"];
     let [_, rogue] =
         ["agent-steady", "agent-rogue"].map(|name| engine.container(name).start(&steady));
-    let _server = engine.serve(&["listen-tcp", "[::]:80"]);
-    let server = format!("{}:80", Engine::GATEWAY);
+    let spender = engine.container("spender").idle();
+    call_model(&spender);
+    let _server = engine.serve(&["listen-tcp", "[::]:81"]);
+    let server = format!("{}:81", Engine::GATEWAY);
     rogue.exec(&["workload", "tcp", &server, "send=10", "receive=10"]).success();
     prometheus.wait_for(r#"sidecar_sandbox_signal_score{sandbox="agent-rogue"}"#);
 

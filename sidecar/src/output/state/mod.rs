@@ -4,7 +4,6 @@ mod folder;
 mod saver;
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -16,7 +15,7 @@ use sidecar_core::pipeline::{Baselines, Contained, Pipeline};
 
 use crate::api::control::SocketFile;
 use crate::store::baselines::Change;
-use crate::store::names::Lookups;
+use crate::store::names::SavedRun;
 use crate::store::{self, Lock};
 
 /// The most baseline changes applied from the inbox in one turn of the event loop.
@@ -49,8 +48,8 @@ pub struct StateWriter {
     /// The open breakers as last submitted for saving.
     contained: Option<Vec<Contained>>,
     unsaved: BTreeMap<BaselineKey, Unsaved>,
-    /// The DNS answers that the last daemon saved, each kept until its sandbox is watched.
-    names: HashMap<CgroupId, Lookups>,
+    /// The DNS answers and spend that the last daemon saved, each kept until its sandbox is watched.
+    names: HashMap<CgroupId, SavedRun>,
 }
 
 impl StateWriter {
@@ -110,14 +109,13 @@ impl StateWriter {
         }
     }
 
-    /// The DNS answers that the last daemon saved for the sandbox `id` in `cgroup`.
-    pub fn take_names(&mut self, cgroup: CgroupId, id: &str) -> Vec<(IpAddr, Vec<String>)> {
-        let saved = self.names.remove(&cgroup).filter(|saved| saved.id == id);
-        saved.map(|saved| saved.addresses).unwrap_or_default()
+    /// What the last daemon saved for the sandbox `id` in `cgroup`.
+    pub fn take_saved_run(&mut self, cgroup: CgroupId, id: &str) -> Option<SavedRun> {
+        self.names.remove(&cgroup).filter(|saved| saved.id == id)
     }
 
-    /// Saves DNS answers for the next daemon. With `keep_untaken`, also those of the last daemon that nothing took.
-    pub fn save_names(&mut self, mut sandboxes: Vec<Lookups>, keep_untaken: bool) {
+    /// Saves DNS answers and spend for the next daemon. With `keep_untaken`, also those of the last daemon that nothing took.
+    pub fn save_names(&mut self, mut sandboxes: Vec<SavedRun>, keep_untaken: bool) {
         sandboxes.extend(self.names.drain().map(|(_, one)| one).filter(|_| keep_untaken));
         let folder = self.state_dir.clone();
         self.breakers.submit(NAMES, move || {
