@@ -6,6 +6,7 @@ mod dns;
 mod event;
 mod libfuzzer;
 mod log;
+mod usage;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -20,12 +21,13 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 5] = [
+const TARGETS: [Target; 6] = [
     Target { name: "btf", check: btf::check, seeds: btf::seeds },
     Target { name: "cgroups", check: cgroups::check, seeds: cgroups::seeds },
     Target { name: "dns", check: dns::check, seeds: dns::seeds },
     Target { name: "event", check: event::check, seeds: event::seeds },
     Target { name: "log", check: log::check, seeds: log::seeds },
+    Target { name: "usage", check: usage::check, seeds: usage::seeds },
 ];
 
 fn sow(target: &Target, corpus: &Path) -> io::Result<()> {

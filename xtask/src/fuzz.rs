@@ -16,7 +16,7 @@ use crate::setup::{apt, needs};
 use crate::shell::announce;
 
 /// The targets, as `fuzz/src/main.rs` names them.
-pub const TARGETS: [&str; 5] = ["btf", "cgroups", "dns", "event", "log"];
+pub const TARGETS: [&str; 6] = ["btf", "cgroups", "dns", "event", "log", "usage"];
 /// Holds the path of libFuzzer, and tells xtask that it is called in rustc's place.
 const LIBRARY: &str = "SIDECAR_LIBFUZZER";
 const PROGRAM: &str = "sidecar-fuzz";

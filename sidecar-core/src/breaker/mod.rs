@@ -45,6 +45,9 @@ pub struct Trip {
     pub cause: Option<String>,
     /// Whether the cause was a signal leaving its baseline.
     pub on_rate: bool,
+    /// Whether the network is cut only after the pause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pauses_first: bool,
     /// Why, in a sentence.
     pub reason: String,
     /// What paused the sandbox, if sidecar paused it.
@@ -226,6 +229,7 @@ impl Breaker {
             action: Action::Pause,
             cause: None,
             on_rate: false,
+            pauses_first: false,
             reason,
             means: None,
             command: None,

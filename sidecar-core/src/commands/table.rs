@@ -1,6 +1,6 @@
 //! A sandbox's live processes, and the command that each belongs to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::command::Command;
 use super::launch::{Parent, Position};
@@ -12,6 +12,8 @@ const MAX_PROCESSES: usize = 8192;
 const MAX_COMMANDS: usize = 256;
 /// The most commands that enclose another and are told of its files.
 const MAX_DEPTH: usize = 4;
+/// The most processes that are remembered after their exit.
+const MAX_EXITED: usize = 128;
 
 pub struct Member {
     pub command: u64,
@@ -35,6 +37,8 @@ pub struct Member {
 pub struct ProcessTable {
     pub members: BTreeMap<u32, Member>,
     pub commands: BTreeMap<u64, Command>,
+    /// The last processes to exit that had connected, newest first, with their commands. The gateway may yet report their requests.
+    pub exited: VecDeque<(u32, u64)>,
     last_number: u64,
     /// When the processes were last listed. Earlier events may still come.
     pub listed: Moment,
@@ -222,6 +226,10 @@ impl ProcessTable {
     pub fn exit(&mut self, pid: u32, status: Option<ExitStatus>, input: u64, now: Moment) {
         self.leave_line(pid);
         let Some(member) = self.members.remove(&pid) else { return };
+        if member.as_parent.has_connected {
+            self.exited.truncate(MAX_EXITED - 1);
+            self.exited.push_front((pid, member.command));
+        }
         if let Some(parent) = self.members.get_mut(&member.parent)
             && (member.is_foreground || !parent.as_parent.is_script())
         {

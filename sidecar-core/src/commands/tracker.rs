@@ -243,6 +243,12 @@ impl Commands {
         self.blamed(member.command, is_launcher, now)
     }
 
+    /// The number of the command of `pid`, which may have connected and then exited.
+    pub fn number_of(&self, pid: u32) -> Option<u64> {
+        let exited = || self.table.exited.iter().find(|it| it.0 == pid).map(|it| it.1);
+        self.table.members.get(&pid).map(|member| member.command).or_else(exited)
+    }
+
     /// The command that has run for the last `span`, if there is just one.
     pub fn only_running(&self, span: Duration, now: Moment) -> Option<Blamed> {
         let mut jobs = self.jobs();

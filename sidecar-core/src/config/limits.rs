@@ -15,6 +15,8 @@ pub enum Unit {
     ByteRate,
     /// A span of time.
     Time,
+    /// An amount in the currency of the prices.
+    Money,
 }
 
 /// What a limit is compared with, and so what a resume does once it has tripped.
@@ -32,6 +34,8 @@ pub enum Measure {
     Bandwidth,
     /// The running time since the last work. A resume restarts it.
     Idle,
+    /// What calls to models have used, as the gateway reports it. A resume grants the whole amount again.
+    Spend,
 }
 
 /// One row of the table.
@@ -66,7 +70,7 @@ macro_rules! limits {
         }
 
         /// A sandbox's resource limits. Exceeding one is critical.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
         pub struct Limits {
             $($(#[$doc])* pub $key: Option<$type>,)+
         }
@@ -79,7 +83,7 @@ macro_rules! limits {
                 }
             }
 
-            /// Sets `limit`. A time is in nanoseconds.
+            /// Sets `limit`. A time is in nanoseconds, and money in billionths.
             pub(super) fn set(&mut self, limit: Limit, amount: u64) {
                 match limit {
                     $(Limit::$variant => self.$key = Some(Amount::from_u64(amount)),)+
@@ -136,6 +140,16 @@ limits! {
         unit: Unit::Count, measure: Measure::Total(Signal::Requests),
         seen: "made {} requests", needs: "its requests",
     },
+    /// Tokens sent to models and received from them, in all.
+    Tokens(tokens: u64) = LimitRow {
+        unit: Unit::Count, measure: Measure::Spend,
+        seen: "spent {} tokens", needs: "its calls to models",
+    },
+    /// What those cost in all.
+    Cost(cost: f64) = LimitRow {
+        unit: Unit::Money, measure: Measure::Spend,
+        seen: "ran up a cost of {}", needs: "its calls to models",
+    },
 }
 
 impl Limit {
@@ -165,6 +179,8 @@ impl Unit {
     pub fn describe(self, amount: f64) -> String {
         match self {
             Self::Count => text::number(amount),
+            Self::Money if amount >= 1.0 => format!("{amount:.2}"),
+            Self::Money => text::number(amount),
             Self::Bytes => text::bytes(amount),
             Self::ByteRate => format!("{} a second", text::bytes(amount)),
             Self::Time => text::span(Duration::try_from_secs_f64(amount).unwrap_or(Duration::MAX)),
@@ -174,7 +190,7 @@ impl Unit {
     /// `amount` as a config would have it.
     pub fn write(self, amount: f64) -> String {
         match self {
-            Self::Count => amount.to_string(),
+            Self::Count | Self::Money => amount.to_string(),
             Self::ByteRate => format!("{}/s", text::bytes(amount)),
             Self::Bytes | Self::Time => self.describe(amount),
         }
@@ -194,6 +210,16 @@ impl Amount for u64 {
 
     fn to_f64(self) -> f64 {
         self as f64
+    }
+}
+
+impl Amount for f64 {
+    fn from_u64(billionths: u64) -> Self {
+        billionths as f64 / 1e9
+    }
+
+    fn to_f64(self) -> f64 {
+        self
     }
 }
 

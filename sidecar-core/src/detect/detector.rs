@@ -9,7 +9,7 @@ use crate::config::Profile;
 use crate::dedup::Deduplicator;
 use crate::model::{
     Arrival, Coverage, Finding, LoopStatus, Metadata, Moment, Readings, Resources, Room,
-    RuntimeProperties,
+    RuntimeProperties, SpendCeiling,
 };
 use crate::policy::Rulebook;
 
@@ -105,6 +105,8 @@ pub struct Ceilings {
     pub live_tasks: Option<u64>,
     /// Counted from the last sample.
     pub bytes_left: Option<u64>,
+    /// The gateway enforces this one.
+    pub spend: SpendCeiling,
     /// Reads of files that have changed since this moment are to be reported.
     pub changed_since: Option<Moment>,
 }

@@ -12,5 +12,5 @@ mod progress;
 mod repeats;
 
 pub(crate) use detector::{Ceilings, Context, Detector, DetectorStatus, ProfileChange, SavedState};
-pub(crate) use detectors::{EXFILTRATION, LOOP, all_detectors};
+pub(crate) use detectors::{EXFILTRATION, all_detectors};
 pub(crate) use input::{Hit, Input};

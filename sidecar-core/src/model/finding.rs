@@ -37,6 +37,8 @@ pub struct Finding {
     pub history: Option<History>,
     /// For a signal: how many seconds it has been anomalous.
     pub seconds: f64,
+    /// Whether, if it trips the breaker, the network is cut only after the pause.
+    pub pauses_first: bool,
 }
 
 impl Finding {
@@ -56,12 +58,18 @@ impl Finding {
             delivery: Delivery::Deduplicated { count: 1 },
             history: None,
             seconds: 0.0,
+            pauses_first: false,
         }
     }
 
     /// The same finding, exempt from deduplication.
     pub fn immediate(self) -> Self {
         Self { delivery: Delivery::Immediate, ..self }
+    }
+
+    /// The same finding, for an agent that is about to call its model: a refused call could end it before the pause has saved it.
+    pub fn pausing_first(self) -> Self {
+        Self { pauses_first: true, ..self }
     }
 }
 

@@ -149,6 +149,16 @@ pub struct SpendCeiling {
     pub spent: Spend,
 }
 
+impl SpendCeiling {
+    /// The limit that `spend` uses up, if any.
+    pub fn reached_by(&self, spend: Spend) -> Option<Fault> {
+        if self.tokens.is_some_and(|ceiling| spend.tokens >= ceiling) {
+            return Some(Fault::Tokens);
+        }
+        self.cost.is_some_and(|ceiling| spend.cost >= ceiling).then_some(Fault::Cost)
+    }
+}
+
 super::named! {
     /// Why the gateway refused or changed something.
     pub enum Fault {

@@ -53,6 +53,8 @@ super::named! {
         DiskRead = "disk_read",
         /// Bytes written to disk.
         DiskWritten = "disk_written",
+        /// Tokens sent to models and received from them. Only the gateway sees those.
+        Tokens = "tokens",
     }
 }
 
@@ -63,6 +65,11 @@ impl Signal {
     /// Whether the signal is an amount held at one time, and not a rate.
     pub const fn is_gauge(self) -> bool {
         matches!(self, Self::Memory | Self::Tasks)
+    }
+
+    /// Whether only a sandbox with a gateway has the signal, so that its absence is no shortfall.
+    pub const fn needs_gateway(self) -> bool {
+        matches!(self, Self::Tokens)
     }
 
     /// Whether the signal is measured in bytes.

@@ -75,6 +75,10 @@ impl Containment {
         }
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
     pub fn is_open(&self) -> bool {
         self.breaker.trip().is_some()
     }
@@ -143,10 +147,11 @@ impl Containment {
         }
         let reason = wording::reason(&sandbox.reference.name, &alert.finding, alert.count);
         let cause = Some(alert.finding.cause.name().to_owned());
+        let pauses_first = alert.finding.pauses_first;
         let Culprit { command, can_be_ended } = culprit;
         let done = if can_be_ended { Action::EndCommand } else { action };
         let id = log.alert(alert, Some(self.describe(done, sandbox)), sandbox, outbox);
-        let trip = Trip { action, cause, on_rate, reason, means: None, command };
+        let trip = Trip { action, cause, on_rate, pauses_first, reason, means: None, command };
         if can_be_ended && !self.dry_run {
             return Some((Order::own(done, &trip.reason, Some(id), now), trip));
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::sandbox::Sandbox;
 use crate::model::syscall::Syscall;
 use crate::model::{
-    Capability, EventKind, Opens, Phase, Readings, Resources, Sample, SandboxRecord, Signal, Tick,
+    Capability, EventKind, Opens, Phase, Readings, RequestRecord, Resources, Sample, SandboxRecord,
+    Signal, Spend, Tick,
 };
 
 /// The signals that count a class of syscalls, or all of them.
@@ -26,9 +27,16 @@ pub struct Usage {
     totals: BTreeMap<Signal, f64>,
     calls: BTreeMap<Syscall, u64>,
     opens: Opens,
+    /// The tokens of the calls that have ended since the last sample.
+    tokens: f64,
 }
 
 impl Usage {
+    /// Keeps a call's tokens for the next sample.
+    pub fn add_request(&mut self, request: &RequestRecord) {
+        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
+    }
+
     /// Adds a sample's signals and syscalls, and returns the signals' rates.
     ///
     /// A zero-length sample gives none: it only sets the starting counters of a sandbox that is older than the daemon.
@@ -48,7 +56,12 @@ impl Usage {
             *self.calls.entry(call).or_default() += u64::from(count);
         }
         self.readings = Readings::default();
-        for (signal, amount) in amounts(sample, &before, from_zero, sees_calls).iter() {
+        let mut amounts = amounts(sample, &before, from_zero, sees_calls);
+        let sees_requests = sandbox.profile.gateway.is_some()
+            && sandbox.coverage.of(EventKind::Requests) != Some(Capability::Unseen);
+        let tokens = std::mem::take(&mut self.tokens);
+        amounts[Signal::Tokens] = (sees_requests || tokens > 0.0).then_some(tokens);
+        for (signal, amount) in amounts.iter() {
             let total = self.totals.entry(signal).or_default();
             if signal.is_gauge() {
                 *total = total.max(amount);

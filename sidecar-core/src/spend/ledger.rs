@@ -44,11 +44,11 @@ impl Ledger {
 
     /// Decides on a call. Its own size plays no part, so that a small budget still serves a large `max_tokens`.
     pub fn admit(&mut self, wanted: Spend) -> Admission {
-        if let Some(fault) = self.reached_by(self.spent) {
+        if let Some(fault) = self.ceiling.reached_by(self.spent) {
             return Admission::Refuse(fault);
         }
         let promised = self.open.values().fold(self.spent, |sum, &open| sum + self.expected(open));
-        if self.reached_by(promised).is_some() {
+        if self.ceiling.reached_by(promised).is_some() {
             return Admission::Wait;
         }
         self.next_id += 1;
@@ -71,12 +71,5 @@ impl Ledger {
             tokens: FIRST_CALL_TOKENS,
             cost: wanted.cost / wanted.tokens.max(1) as f64 * FIRST_CALL_TOKENS as f64,
         }))
-    }
-
-    fn reached_by(&self, spend: Spend) -> Option<Fault> {
-        if self.ceiling.tokens.is_some_and(|ceiling| spend.tokens >= ceiling) {
-            return Some(Fault::Tokens);
-        }
-        self.ceiling.cost.is_some_and(|ceiling| spend.cost >= ceiling).then_some(Fault::Cost)
     }
 }

@@ -79,6 +79,7 @@ impl World {
             action,
             cause: Some("c".into()),
             on_rate,
+            pauses_first: false,
             reason: "r".into(),
             means: None,
             command: None,

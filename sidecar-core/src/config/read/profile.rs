@@ -58,7 +58,9 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
         work: table.read("work", work)?.unwrap_or_default(),
         executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
-        limits: table.read("limits", limits::limits)?.unwrap_or_default(),
+        limits: table
+            .read("limits", |value| limits::limits(value, gateway.as_ref()))?
+            .unwrap_or_default(),
         secrets: secrets.unwrap_or_default(),
         rules: rules(&written, default_rules, gateway.as_ref())?,
         gateway,

@@ -63,7 +63,8 @@ fn every_profile_key_is_read() {
         "on_critical = 'Kill'\ndefault_rules = 'no'\nresume_after = 30\nclose_after = '2m'\nkill_after = 1.5\nwork = '/a//b/'
         baseline.warmup = 100
         [profile.limits]\nmemory = 0x1000\ntasks = '1000'\ncpu_time = 1\ndisk_written = '1k'\nbytes_sent = 0
-        bandwidth = '2k/s'\nlifetime = 1_000\nidle = '1m'\nrequests = 500",
+        bandwidth = '2k/s'\nlifetime = 1_000\nidle = '1m'\nrequests = 500\ntokens = 5_000\ncost = 0.05
+        [profile.gateway]\ninspect = ['a.test']\nprices.m = { input = 1, output = 2 }",
     );
     let seconds = |seconds| Some(Duration::from_secs_f64(seconds));
     assert_eq!(
@@ -84,8 +85,24 @@ fn every_profile_key_is_read() {
         lifetime: seconds(1000.0),
         idle: seconds(60.0),
         requests: Some(500),
+        tokens: Some(5000),
+        cost: Some(0.05),
     };
     assert_eq!(read.limits, limits);
+}
+
+#[test]
+fn a_limit_on_spend_needs_the_means_to_measure_it() {
+    for (keys, expected) in [
+        ("limits.tokens = 5", "t.toml:3: only the gateway can count tokens"),
+        ("limits.cost = 5\ngateway.inspect = ['a.test']", "t.toml:3: cost needs prices"),
+        ("limits.cost = '$5'", "cost cannot be \"$5\""),
+        ("limits.cost = nan", "cost cannot be"),
+        ("limits.cost = -1", "cost cannot be"),
+    ] {
+        let error = error(&format!("{HEAD}{keys}"));
+        assert!(error.contains(expected), "{error}");
+    }
 }
 
 #[test]

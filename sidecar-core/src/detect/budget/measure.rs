@@ -57,6 +57,20 @@ impl Total {
         }
     }
 
+    /// Adds an amount between ticks.
+    pub fn add(&mut self, amount: f64) {
+        self.sum += amount;
+    }
+
+    pub fn sum(&self) -> f64 {
+        self.sum
+    }
+
+    /// The sum at which `allowance` is used up.
+    pub fn ceiling(&self, allowance: f64) -> f64 {
+        self.from + allowance
+    }
+
     /// Its sum, and the point from which its allowance counts.
     pub fn stands_at(&self) -> (f64, f64) {
         (self.sum.max(self.known), self.from)

@@ -7,6 +7,7 @@ mod disk;
 mod guard;
 mod measure;
 mod memory;
+mod spend;
 mod status;
 mod tasks;
 #[cfg(test)]
@@ -21,7 +22,10 @@ use serde::{Deserialize, Serialize};
 use status::{Breach, LimitStatus};
 
 use crate::config::{Limit, Measure, Profile};
-use crate::model::{Finding, Level, Resources, Room, RuntimeProperties, Signal, Tick, text};
+use crate::model::{
+    Finding, Level, RequestRecord, Resources, Room, RuntimeProperties, Signal, SpendCeiling, Tick,
+    text,
+};
 
 /// What has been used of each allowance, and what resumes have granted. It is stored for the next daemon, which cannot
 /// read it back from the cgroup.
@@ -45,6 +49,7 @@ pub struct Budget {
     memory: memory::MemoryUse,
     tasks: tasks::Tasks,
     disk: disk::DiskUse,
+    spending: spend::Spending,
     /// By cause, the highest level that was reported and has not cleared since.
     raised: BTreeMap<&'static str, Level>,
     /// The limits that were reported as unenforceable.
@@ -103,7 +108,7 @@ impl Budget {
         self.totals.note(tick, resources);
         let mut findings = Vec::new();
         for &limit in Limit::ALL {
-            if let Measure::Total(_) = limit.row().measure {
+            if let Measure::Total(_) | Measure::Spend = limit.row().measure {
                 let status = self.check_limit(limit, profile);
                 findings.extend(self.report(limit.name(), status));
             }
@@ -115,6 +120,7 @@ impl Budget {
         let Some(max) = profile.limits.get(limit) else { return LimitStatus::Clear };
         match limit.row().measure {
             Measure::Total(_) | Measure::Age => self.totals.check(limit, max),
+            Measure::Spend => self.spending.check(limit, max, &mut self.totals),
             Measure::Memory => self.memory.limit(max),
             Measure::Tasks => self.tasks.limit(max),
             Measure::Bandwidth => self.activity.bandwidth(max),
@@ -185,6 +191,7 @@ impl Budget {
             match limit.row().measure {
                 _ if !self.is_spent(limit.name()) => {}
                 Measure::Total(_) | Measure::Age => self.totals[limit].renew(),
+                Measure::Spend => self.spending.renew(limit, &mut self.totals),
                 Measure::Memory => self.memory.make_room(),
                 Measure::Tasks => self.tasks.make_room(),
                 Measure::Bandwidth => self.activity.renew_bandwidth(),
@@ -237,6 +244,16 @@ impl Budget {
         self.raised.insert(limit.name(), Level::Critical);
         let seen = format!("tried to send more than {}", text::bytes(max));
         Breach { seen, ..Breach::of_limit(limit, max, max) }.finding(limit.name())
+    }
+
+    /// Accounts for a call through the gateway. The next tick reports on it.
+    pub fn note_request(&mut self, request: &RequestRecord) {
+        self.spending.note(request, &mut self.totals);
+    }
+
+    /// Where the gateway is to refuse the sandbox's calls to models.
+    pub fn spend_ceiling(&self, profile: &Profile) -> SpendCeiling {
+        spend::ceiling(&profile.limits, &self.totals)
     }
 
     /// A snapshot of how much of each limit is used.

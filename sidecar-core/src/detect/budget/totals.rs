@@ -14,8 +14,9 @@ pub struct Totals(BTreeMap<Limit, Total>);
 
 impl Default for Totals {
     fn default() -> Self {
-        let is_total =
-            |limit: &&Limit| matches!(limit.row().measure, Measure::Total(_) | Measure::Age);
+        let is_total = |limit: &&Limit| {
+            matches!(limit.row().measure, Measure::Total(_) | Measure::Age | Measure::Spend)
+        };
         Self(Limit::ALL.iter().filter(is_total).map(|&limit| (limit, Total::default())).collect())
     }
 }
@@ -24,9 +25,17 @@ impl Totals {
     pub fn note(&mut self, tick: &Tick, resources: &Resources) {
         let seconds = tick.span.as_secs_f64();
         for (limit, total) in &mut self.0 {
-            let Measure::Total(signal) = limit.row().measure else {
-                total.note(None, Some(seconds));
-                continue;
+            let signal = match limit.row().measure {
+                Measure::Total(signal) => signal,
+                // Each call was added as it ended, so a tick only says whether calls are seen.
+                Measure::Spend => {
+                    total.note(None, tick.readings[Signal::Tokens].map(|_| 0.0));
+                    continue;
+                }
+                _ => {
+                    total.note(None, Some(seconds));
+                    continue;
+                }
             };
             let step = tick.readings[signal].map(|rate| rate * seconds);
             match signal {

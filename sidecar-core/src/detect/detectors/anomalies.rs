@@ -27,6 +27,10 @@ impl Detector for Anomalies {
                 tracker.traffic.carried(traffic);
                 Vec::new()
             }
+            Input::Request(request) => {
+                tracker.traffic.requested(request);
+                Vec::new()
+            }
             Input::Flow(flow) if flow.has_failed() => {
                 tracker.traffic.failed(flow);
                 Vec::new()

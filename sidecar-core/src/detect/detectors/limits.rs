@@ -20,6 +20,10 @@ impl Detector for LimitsAndGuards {
                 self.budget.tick(profile, tick, resources)
             }
             Input::FinalTick(tick) => self.budget.end(profile, tick, resources),
+            Input::Request(request) => {
+                self.budget.note_request(request);
+                Vec::new()
+            }
             Input::CeilingPassed { signal, value, process } => {
                 let mut finding = match signal {
                     Signal::Tasks => self.budget.tasks_passed(profile, &resources.room, value),
@@ -56,5 +60,6 @@ impl Detector for LimitsAndGuards {
         let tasks = self.budget.task_ceiling(profile, room);
         ceilings.live_tasks = (tasks != u64::MAX).then_some(tasks);
         ceilings.bytes_left = self.budget.bytes_left(profile);
+        ceilings.spend = self.budget.spend_ceiling(profile);
     }
 }

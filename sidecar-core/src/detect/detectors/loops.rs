@@ -37,7 +37,7 @@ const SUCCEEDING: [Threshold; 2] =
     [at(Level::Critical, 7, 400, 3600), at(Level::Warning, 5, 100, 1800)];
 
 /// A longer rest between two commands ends a loop: that is a schedule.
-const MAX_REST: Duration = Duration::from_secs(290);
+pub const MAX_REST: Duration = Duration::from_secs(290);
 /// The most launchers whose commands are followed. One more begins everything afresh.
 const MAX_LAUNCHERS: usize = 8;
 /// A command that succeeds in this many rounds may be a routine. One sandbox teaches a few at most.
@@ -204,7 +204,7 @@ impl Loops {
         self.reported = Some(finding.level);
         finding.evidence.process = Some(record.process.clone());
         finding.evidence.command = Some(Box::new(record.clone()));
-        Some(finding.immediate())
+        Some(finding.pausing_first().immediate())
     }
 
     /// Tells the baseline, once, that this sandbox repeats the command with this key.

@@ -1,7 +1,6 @@
 //! The detectors that every sandbox gets. To add one, put its file in this folder and its line in the list.
 
 pub use credentials::EXFILTRATION;
-pub use loops::LOOP;
 
 use super::detector::Detector;
 
@@ -23,6 +22,7 @@ detectors! {
     credentials::CredentialFlow,
     io_uring::IoUringBlindSpot,
     loops::Loops,
+    request_loops::RequestLoops,
     limits::LimitsAndGuards,
     anomalies::Anomalies,
 }

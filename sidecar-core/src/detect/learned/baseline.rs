@@ -99,7 +99,7 @@ impl Baseline {
         if seconds == 0.0 {
             return Vec::new();
         }
-        let values: [f64; Signal::COUNT] = std::array::from_fn(|at| {
+        let mut values: [f64; Signal::COUNT] = std::array::from_fn(|at| {
             let reading = tick.readings[Signal::ALL[at]].filter(|value| value.is_finite());
             reading.map_or(f64::NAN, |value| value.clamp(0.0, signals::LARGEST))
         });
@@ -110,6 +110,8 @@ impl Baseline {
         self.apply_settings(settings);
         let warned = tracker.is_warned();
         tracker.pass(seconds, &values);
+        // Tokens have a detector of their own, among those of the destinations.
+        values[Signal::Tokens as usize] = f64::NAN;
         if !tracker.episode.is_at(Level::Info) {
             tracker.averages.forget_peaks();
         }
@@ -279,7 +281,10 @@ impl Baseline {
 
     /// Where the signal usually lies, if it has ever been read.
     pub fn band(&self, signal: Signal) -> Option<Band> {
-        self.rates.band(signal as usize)
+        match signal {
+            Signal::Tokens => self.destinations.tokens_band(terms(&self.rates, self.active)),
+            _ => self.rates.band(signal as usize),
+        }
     }
 
     /// How far the warm-up has come.
@@ -324,6 +329,7 @@ fn terms(rates: &Rates, active: Duration) -> Terms<'_> {
     Terms {
         sensitivity: rates.steady_sensitivity(),
         age: active.max(warmup).as_secs_f64(),
+        warmup: warmup.as_secs_f64(),
         is_warm: active >= warmup,
         common: rates.common(),
     }

@@ -1,5 +1,6 @@
 //! What the detectors need to know about each signal.
 
+use super::destinations::TOKENS_FLOOR;
 use super::rates::ColumnKind;
 use crate::model::Signal;
 
@@ -49,6 +50,7 @@ fn floor(signal: Signal) -> f64 {
         // The state of the host's page cache decides how much is read, more than the sandbox does.
         Signal::DiskRead => 16.0 * MIB,
         Signal::DiskWritten => 512.0 * KIB,
+        Signal::Tokens => TOKENS_FLOOR,
     }
 }
 

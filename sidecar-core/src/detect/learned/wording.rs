@@ -36,6 +36,7 @@ impl SignalFormat {
             Signal::BytesOut => format!("sent {amount} {per}"),
             Signal::DiskRead => format!("read {amount} {per} from disk"),
             Signal::DiskWritten => format!("wrote {amount} {per} to disk"),
+            Signal::Tokens => format!("spent {amount} tokens {per}"),
             Signal::Cpu => format!("used {}", self.signal.describe(value)),
             Signal::Memory | Signal::Tasks => format!("held {}", self.signal.describe(value)),
             _ => {
@@ -96,7 +97,8 @@ pub fn excess(excess: Excess) -> Finding {
         rates = (value / seconds, mean / seconds);
     } else {
         seen = format!("{} for {}", format.did(value), lasting(seconds));
-        seen.extend(endpoint.iter().map(|to| format!(" to {to}")));
+        let way = if signal == Signal::Tokens { "at" } else { "to" };
+        seen.extend(endpoint.iter().map(|to| format!(" {way} {to}")));
         let most = if mean == 0.0 { "or at most" } else { "and at most" };
         expected =
             format!("expected {}, {most} {}", format.usually(mean), format.amount(threshold));

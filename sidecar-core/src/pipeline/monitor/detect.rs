@@ -69,7 +69,10 @@ impl Monitor {
                     self.detect(Input::Carried(host), now, shared);
                 }
             }
-            Observation::Request(request) => {
+            Observation::Request(mut request) => {
+                let process = request.process.as_ref();
+                request.command = process.and_then(|it| self.commands.number_of(it.pid));
+                self.usage.add_request(&request);
                 let findings = self.find(Input::Request(&request), now, shared);
                 self.record(Body::Request(request), now, shared);
                 findings.into_iter().for_each(|finding| self.raise(finding, now, shared));

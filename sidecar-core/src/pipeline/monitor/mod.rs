@@ -29,7 +29,7 @@ use crate::detect::budget::Guard;
 use crate::detect::{
     Ceilings, Detector, DetectorStatus, EXFILTRATION, ProfileChange, SavedState, all_detectors,
 };
-use crate::model::{Body, Event, Level, Moment, OnCritical, Signal};
+use crate::model::{Body, Event, Level, Moment, OnCritical, Signal, SpendCeiling};
 use crate::policy::{Evaluator, Rulebook};
 
 /// What a resume does about the finding that tripped the breaker.
@@ -66,7 +66,7 @@ pub struct Thresholds {
     /// The most bytes that the sandbox may send, counted from when monitoring began.
     pub byte_ceiling: Option<u64>,
     /// The spend at which the gateway refuses calls to models, counted over the sandbox's life. A ledger takes it as it is.
-    pub spend_ceiling: crate::model::SpendCeiling,
+    pub spend_ceiling: SpendCeiling,
     /// While a loop is suspected: reads of files that have changed since this moment are to be reported.
     pub changed_since: Option<Moment>,
 }
@@ -195,6 +195,12 @@ impl Monitor {
         if !is_muted(Limit::BytesSent.name()) {
             let sent = self.usage.total(Signal::BytesOut);
             thresholds.byte_ceiling = ceilings.bytes_left.map(|left| left.saturating_add(sent));
+        }
+        let applies = |limit: Limit| !is_muted(limit.name()) && !self.containment.is_dry_run();
+        let tokens = ceilings.spend.tokens.filter(|_| applies(Limit::Tokens));
+        let cost = ceilings.spend.cost.filter(|_| applies(Limit::Cost));
+        if tokens.is_some() || cost.is_some() {
+            thresholds.spend_ceiling = SpendCeiling { tokens, cost, ..ceilings.spend };
         }
         thresholds
     }

@@ -4,7 +4,6 @@ use super::{CommandChoice, Monitor, ResumeOptions, Shared};
 use crate::breaker::{BreakerEffect, Order};
 use crate::commands::Blamed;
 use crate::dedup::Alert;
-use crate::detect::LOOP;
 use crate::model::{
     Action, Body, Cause, DaemonRecord, Delivery, Finding, Level, Moment, OnCritical, Outcome,
     Report, text,
@@ -132,7 +131,7 @@ impl Monitor {
             match effect {
                 BreakerEffect::Cut => {
                     shared.outbox.tripped.insert(cgroup);
-                    if !(self.has_tripped_on_loop() && self.containment.breaker.is_busy()) {
+                    if !(self.cuts_after_pause() && self.containment.breaker.is_busy()) {
                         shared.outbox.push(Effect::Cut(cgroup));
                     }
                 }
@@ -151,7 +150,7 @@ impl Monitor {
                     if response.outcome == Outcome::Failed {
                         self.containment.note_trouble();
                     }
-                    if self.has_tripped_on_loop() {
+                    if self.cuts_after_pause() {
                         shared.outbox.push(Effect::Cut(cgroup));
                     }
                     shared.outbox.respond(now, &self.sandbox.reference, response, request);
@@ -165,12 +164,9 @@ impl Monitor {
         }
     }
 
-    /// A loop trips just as an agent inside turns to its model, and a refused call could end that agent before the pause
-    /// has saved it. So the cut follows the pause.
-    fn has_tripped_on_loop(&self) -> bool {
+    fn cuts_after_pause(&self) -> bool {
         let breaker = &self.containment.breaker;
-        breaker.is_tripped()
-            && breaker.trip().is_some_and(|trip| trip.cause.as_deref() == Some(LOOP))
+        breaker.is_tripped() && breaker.trip().is_some_and(|trip| trip.pauses_first)
     }
 
     fn reset_after_resume(&mut self, now: Moment, shared: &mut Shared) {

@@ -1,6 +1,7 @@
 //! The pipeline, fed with made-up observations, and with an executor that always succeeds.
 
 mod alerts;
+mod calls;
 mod commands;
 mod containment;
 mod ending;
@@ -10,6 +11,9 @@ mod loops;
 mod orders;
 mod processes;
 mod rates;
+mod request_loops;
+mod spend;
+mod tokens;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -302,10 +302,11 @@ impl<'a> Trial<'a> {
             (signals.get(&Signal::Syscalls)?.value > 0.0).then_some(signals)
         };
         let signals = self.see("a count of syscalls", counted).await?;
-        let absent = Signal::ALL.iter().filter(|signal| !signals.contains_key(signal));
+        let expected = Signal::ALL.iter().filter(|signal| !signal.needs_gateway());
+        let absent = expected.clone().filter(|signal| !signals.contains_key(signal));
         let absent: Vec<&str> = absent.map(|signal| signal.name()).collect();
         Ok(match absent.is_empty() {
-            true => Check::ok("signals", format!("all {} are measured", Signal::COUNT)),
+            true => Check::ok("signals", format!("all {} are measured", expected.count())),
             false => Check::note(
                 "signals",
                 format!(

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use sidecar_core::breaker::Order;
 use sidecar_core::config::{Config, ConfigError, PROFILE_LABEL, Profile, Selection};
 use sidecar_core::model::{
-    Action, CgroupId, Description, Entry, Event, Means, Moment, Observation, Outcome, Report,
-    RunState, Sample, SandboxRef, Signal,
+    Action, CgroupId, Description, Entry, Event, Fault, Means, Moment, Observation, Outcome,
+    Report, RunState, Sample, SandboxRef, Signal,
 };
 use sidecar_core::pipeline::{Baselines, Effect, Pipeline, ResumeOptions};
 use sidecar_core::policy::Rulebook;
@@ -165,6 +165,16 @@ impl Replay {
                     if signal == Signal::Tasks { ours.task_ceiling } else { ours.byte_ceiling };
                 if !is_stopped && ceiling.is_some_and(|ceiling| value > ceiling) {
                     self.observe(time, cgroup, observation);
+                }
+            }
+            // The refusal was for the recorded config's budget.
+            Observation::Request(mut request)
+                if matches!(request.refused, Some(Fault::Tokens | Fault::Cost)) =>
+            {
+                let ours = self.pipeline.thresholds(cgroup).spend_ceiling;
+                request.refused = ours.reached_by(ours.spent);
+                if !is_stopped {
+                    self.observe(time, cgroup, Observation::Request(request));
                 }
             }
             Observation::Found(state) => {

@@ -177,6 +177,7 @@ fn wording(signal: Signal) -> (&'static str, &'static str) {
         Signal::Tasks => ("tasks", "Live processes and threads."),
         Signal::DiskRead => ("disk_read_bytes_total", "Bytes read from disk."),
         Signal::DiskWritten => ("disk_written_bytes_total", "Bytes written to disk."),
+        Signal::Tokens => ("tokens_total", "Tokens sent to models and received from them."),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::detect::learned::rates::{ColumnKind, LevelThresholds, Sensitivity, Sh
 /// A signal's floor, as a share of its prior.
 const FLOOR_SHARE: f64 = 0.025;
 /// The bounds of the standard deviation, in logarithms. The upper one keeps a few busy episodes from hiding a loop.
-const DEVIATION: (f64, f64) = (0.05, 0.5);
+pub const DEVIATION: (f64, f64) = (0.05, 0.5);
 
 /// What a baseline's thresholds depend on, besides what it has learned about the destination.
 #[derive(Clone, Copy)]
@@ -17,6 +17,8 @@ pub struct Terms<'a> {
     pub sensitivity: &'a Sensitivity,
     /// The baseline's active seconds, or its warm-up if that is longer.
     pub age: f64,
+    /// Its warm-up, in seconds.
+    pub warmup: f64,
     pub is_warm: bool,
     /// By signal, the rate that three in four of the baseline's seconds reach, over all destinations.
     pub common: &'a [f64],

@@ -7,9 +7,10 @@ use super::excess::{Excess, worse};
 use super::norm::Terms;
 use super::peer::Peer;
 use super::sweep::Sweep;
+use super::tokens::Tokens;
 use super::usual::Destinations;
 use crate::detect::learned::novelty::Thing;
-use crate::model::{Endpoint, FlowRecord, HostTraffic, Process, Signal};
+use crate::model::{Endpoint, FlowRecord, HostTraffic, Process, RequestRecord, Signal};
 
 /// The most destinations that are followed at once. The one that has been quiet longest makes room.
 const MAX_PEERS: usize = 16;
@@ -27,6 +28,8 @@ pub struct Traffic {
     /// By `HOST:PORT`. They are boxed, since a map's node has room for eleven.
     peers: BTreeMap<String, Box<Peer>>,
     sweep: Sweep,
+    /// From its first call to a model on.
+    tokens: Option<Box<Tokens>>,
     /// The last connect, which gets all the traffic of a sandbox whose flows are not counted one by one.
     last_connect: Option<Box<(Endpoint, Option<Process>)>>,
     counts_flows: bool,
@@ -67,6 +70,13 @@ impl Traffic {
         peer.endpoint = Some(traffic.endpoint.clone());
         if traffic.process.is_some() {
             peer.process.clone_from(&traffic.process);
+        }
+    }
+
+    /// Notes a call through the gateway.
+    pub fn requested(&mut self, request: &RequestRecord) {
+        if request.usage.is_some() {
+            self.tokens.get_or_insert_default().note(request);
         }
     }
 
@@ -132,6 +142,10 @@ impl Traffic {
         }
         let files = std::mem::take(&mut self.new_files);
         let mut worst = self.sweep.step(seconds, values, known, may_learn, terms);
+        if let Some(tokens) = &mut self.tokens {
+            let excess = tokens.step(seconds, &mut known.tokens, may_learn, persistence, terms);
+            worst = worse(worst, excess);
+        }
         self.peers.retain(|name, peer| {
             peer.amounts.seconds += seconds;
             peer.amounts.files += files;
@@ -150,17 +164,20 @@ impl Traffic {
     /// Has `known` take the rates of the last excess as normal.
     pub fn accept(&self, known: &mut Destinations, age: f64) {
         known.sweep.accept(self.sweep.peak);
+        self.tokens.iter().for_each(|tokens| known.tokens.accept(tokens.peak));
         self.peers.iter().for_each(|(name, peer)| peer.accept(name, known, age));
     }
 
     pub fn forget_peaks(&mut self) {
         self.sweep.peak = 0.0;
+        self.tokens.iter_mut().for_each(|tokens| tokens.peak = 0.0);
         self.peers.values_mut().for_each(|peer| peer.forget_peaks());
     }
 
     /// Drops all averages and runs.
     pub fn restart(&mut self) {
         self.sweep.restart();
+        self.tokens.iter_mut().for_each(|tokens| tokens.restart());
         self.peers.values_mut().for_each(|peer| peer.restart());
     }
 }

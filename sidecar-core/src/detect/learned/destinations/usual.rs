@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::norm::{self, Norm, Terms};
 use super::peaks::EpisodeId;
-use crate::detect::learned::rates::{Distribution, LevelThresholds};
+use super::tokens::UsualTokens;
+use crate::detect::learned::rates::{Band, Distribution, LevelThresholds};
 use crate::model::Signal;
 
 /// The signals that are kept for each destination.
@@ -142,6 +143,8 @@ pub struct Destinations {
     /// How many destinations a sandbox usually tries in vain.
     pub(super) sweep: Norm,
     episodes: u64,
+    #[serde(default, skip_serializing_if = "UsualTokens::is_empty")]
+    pub(super) tokens: UsualTokens,
 }
 
 impl Destinations {
@@ -184,11 +187,17 @@ impl Destinations {
         all
     }
 
+    /// Where a sandbox's tokens usually lie.
+    pub fn tokens_band(&self, terms: Terms<'_>) -> Option<Band> {
+        self.tokens.band(terms)
+    }
+
     /// Adds all that `other` has learned. `age` is that of both baselines together.
     pub fn merge(&mut self, other: &Self, age: f64) {
         let first = self.episodes;
         self.episodes = first.wrapping_add(other.episodes);
         self.sweep.merge(&other.sweep, first, age);
+        self.tokens.merge(&other.tokens);
         for (name, more) in &other.usual {
             self.entry(name, age).merge(more, first, age);
         }
@@ -197,6 +206,7 @@ impl Destinations {
     pub fn is_valid(&self) -> bool {
         self.usual.len() <= MAX_DESTINATIONS
             && self.sweep.is_valid()
+            && self.tokens.is_valid()
             && self
                 .usual
                 .iter()

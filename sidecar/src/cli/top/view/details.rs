@@ -129,7 +129,8 @@ impl Page {
             let text = self.signal_row((style, &signal_name(signal)), figures);
             self.rows.push((text, Some(Chart { values, high })));
         }
-        let missing = Signal::ALL.iter().filter(|signal| !one.signals.contains_key(signal));
+        let expected = Signal::ALL.iter().filter(|signal| !signal.needs_gateway());
+        let missing = expected.filter(|signal| !one.signals.contains_key(signal));
         let missing = missing.map(|signal| signal.name()).collect();
         for (title, names) in [("At zero: ", idle), ("Not measured: ", missing)] {
             if !names.is_empty() {
