@@ -137,11 +137,18 @@ impl World {
 
     /// A container with bash, curl, git, python3, pip, node and npm, which trusts the gateway's CA and the server's.
     pub fn sandbox(&self, name: &str) -> Plan {
-        ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS"]
-            .iter()
-            .fold(self.untrusting(name), |plan, variable| {
-                plan.flags(&["--env", &format!("{variable}={BOTH_ROOTS}")])
-            })
+        [
+            "SSL_CERT_FILE",
+            "CURL_CA_BUNDLE",
+            "GIT_SSL_CAINFO",
+            "PIP_CERT",
+            "NODE_EXTRA_CA_CERTS",
+            "NPM_CONFIG_CAFILE",
+        ]
+        .iter()
+        .fold(self.untrusting(name), |plan, variable| {
+            plan.flags(&["--env", &format!("{variable}={BOTH_ROOTS}")])
+        })
     }
 
     /// The same, but it trusts only the server's CA.
