@@ -25,7 +25,12 @@ pub fn bench(name: &str, arguments: &[OsString]) -> Result<()> {
     setup::apt::install(setup::needs::BENCHMARKS)?;
     let binary = format!("bench_{name}");
     let build = Build::new(&["--release", "--workspace", "--bin", "sidecar", "--bin", &binary])?;
-    let variables = [("PATH", path), ("SIDECAR_BIN", build.program("sidecar")?.into())];
+    let mut variables = vec![("PATH", path), ("SIDECAR_BIN", build.program("sidecar")?.into())];
+    if name == "gateway" {
+        // Not on `PATH`, where its Python would hide the tests'.
+        let need = &setup::needs::MITMPROXY;
+        variables.push(("MITMDUMP", setup::from_conda(need)?.join(need.program).into()));
+    }
     run(as_root(build.program(&binary)?, &variables)?.args(arguments))
 }
 

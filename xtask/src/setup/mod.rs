@@ -23,9 +23,12 @@ pub fn test_components() -> Result<OsString> {
     apt::install(needs::TESTS)?;
     apt::install(needs::DOCKER_CLIENT)?;
     let mut folders = vec![python::programs()?, python::frameworks()?, later_runsc()?];
-    for need in needs::CONDA {
+    let programs = needs::CONDA.iter().map(|need| {
         let name = need.alias.unwrap_or(need.program);
-        match which(name).is_none().then(|| from_conda(need)).transpose() {
+        (name, which(name).is_none().then(|| from_conda(need)).transpose())
+    });
+    for (name, installed) in programs.chain([("clients-python", python::clients().map(Some))]) {
+        match installed {
             Ok(folder) => folders.extend(folder),
             // The other tests are still worth running.
             Err(error) => {
@@ -37,7 +40,7 @@ pub fn test_components() -> Result<OsString> {
 }
 
 /// Installs `need`, and returns the folder in which tests find it.
-fn from_conda(need: &needs::Conda) -> Result<PathBuf> {
+pub fn from_conda(need: &needs::Conda) -> Result<PathBuf> {
     let program = format!("bin/{}", need.program);
     let folder = cached(&need.package.replace('=', "-"), &program, |folder| {
         conda::install(folder, need.package, &[])?;

@@ -122,6 +122,15 @@ pub const PYPI: &[&str] = &[
 /// The pinned list of the agent frameworks that the recipes are run against. Its first lines say how to make it.
 pub const FRAMEWORKS: &str = "tests/tests/frameworks/packages/requirements.txt";
 
+/// The Python that the gateway's clients run on. From 3.13 on, it checks certificates strictly.
+pub const CLIENTS_PYTHON: &str = "python=3.13";
+
+/// The pinned list of the model providers' clients that are run through the gateway.
+pub const CLIENTS: &str = "tests/tests/gateway/clients/requirements.txt";
+
+/// What the gateway's benchmark compares it with.
+pub const MITMPROXY: Conda = conda("mitmproxy=12", "mitmdump");
+
 /// For the guests.
 pub const GUESTS: &[Debian] = &[
     debian("binutils", "strip"),

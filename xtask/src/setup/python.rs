@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{apt, needs};
+use super::{apt, conda, needs};
 use crate::paths::{cached, workspace};
 use crate::shell::{announce, run};
 
@@ -24,14 +24,30 @@ pub fn frameworks() -> Result<PathBuf> {
         let uv = programs()?.join("uv");
         announce("Installing", "the agent frameworks from PyPI");
         // The tests' containers mount /usr, and so have this Python too.
-        run(Command::new(&uv).args(["venv", "--quiet", "--python=/usr/bin/python3"]).arg(folder))?;
-        run(Command::new(&uv)
-            .args(["pip", "install", "--quiet", "--no-deps", "--compile-bytecode", "--python"])
-            .arg(folder)
-            .arg("--requirements")
-            .arg(&list))?;
+        run(Command::new(uv).args(["venv", "--quiet", "--python=/usr/bin/python3"]).arg(folder))?;
+        install_list(folder, &list)?;
         Ok(symlink("bin/python3", folder.join("frameworks-python"))?)
     })
+}
+
+/// The same for the gateway's clients, which tests find by `clients-python`.
+pub fn clients() -> Result<PathBuf> {
+    let list = workspace().join(needs::CLIENTS);
+    let name = name_for("clients", (needs::CLIENTS_PYTHON, fs::read(&list)?));
+    cached(&name, "clients-python", |folder| {
+        conda::install(folder, needs::CLIENTS_PYTHON, &[])?;
+        announce("Installing", "the model providers' clients from PyPI");
+        install_list(folder, &list)?;
+        Ok(symlink("bin/python3", folder.join("clients-python"))?)
+    })
+}
+
+fn install_list(folder: &Path, list: &Path) -> Result<()> {
+    run(Command::new(programs()?.join("uv"))
+        .args(["pip", "install", "--quiet", "--no-deps", "--compile-bytecode", "--python"])
+        .arg(folder)
+        .arg("--requirements")
+        .arg(list))
 }
 
 /// Another list of packages gets another environment.
