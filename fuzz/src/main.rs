@@ -6,6 +6,7 @@ mod dns;
 mod event;
 mod libfuzzer;
 mod log;
+mod scan;
 mod usage;
 
 use std::path::Path;
@@ -21,12 +22,13 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 6] = [
+const TARGETS: [Target; 7] = [
     Target { name: "btf", check: btf::check, seeds: btf::seeds },
     Target { name: "cgroups", check: cgroups::check, seeds: cgroups::seeds },
     Target { name: "dns", check: dns::check, seeds: dns::seeds },
     Target { name: "event", check: event::check, seeds: event::seeds },
     Target { name: "log", check: log::check, seeds: log::seeds },
+    Target { name: "scan", check: scan::check, seeds: scan::seeds },
     Target { name: "usage", check: usage::check, seeds: usage::seeds },
 ];
 

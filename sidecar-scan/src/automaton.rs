@@ -1,7 +1,10 @@
 //! A regular expression that is tried at one place, and can say that the text ended too early to decide.
 
+use std::collections::{HashSet, VecDeque};
+
 use regex_automata::dfa::{Automaton as _, StartKind, dense};
 use regex_automata::nfa::thompson;
+use regex_automata::util::primitives::StateID;
 use regex_automata::util::{start, syntax};
 use regex_automata::{Anchored, MatchKind};
 
@@ -17,6 +20,14 @@ pub struct Attempt {
     pub read_to: usize,
     /// Whether more text could change `end`.
     pub is_partial: bool,
+}
+
+/// The states along which the last attempt found no match. A later attempt that joins it skips to its end.
+#[derive(Clone, Default)]
+pub struct Trail {
+    /// The state after each byte, from the offset `start` on.
+    states: VecDeque<StateID>,
+    start: usize,
 }
 
 impl Automaton {
@@ -55,14 +66,51 @@ impl Automaton {
         Self::new(pattern).unwrap_or_else(|error| panic!("the pattern {pattern} is bad: {error}"))
     }
 
+    fn start_after(&self, before: Option<u8>) -> StateID {
+        let config = start::Config::new().anchored(Anchored::Yes).look_behind(before);
+        self.0.start_state(&config).expect("anchored starts were built")
+    }
+
     /// Matches at `start`, over at most `limit` bytes.
     pub fn attempt(&self, text: &[u8], start: usize, limit: usize) -> Attempt {
-        let before = start.checked_sub(1).map(|before| text[before]);
-        let config = start::Config::new().anchored(Anchored::Yes).look_behind(before);
-        let mut state = self.0.start_state(&config).expect("anchored starts were built");
+        self.resume(self.start_after(text[..start].last().copied()), text, start, start + limit)
+    }
+
+    /// Like [`Self::attempt`], for attempts at one place after another, which would each read the same long run.
+    pub fn attempt_along(
+        &self,
+        trail: &mut Trail,
+        text: &[u8],
+        start: usize,
+        limit: usize,
+    ) -> Attempt {
+        let Trail { states, start: first } = trail;
+        states.drain(..states.len().min(start - *first));
+        *first = start;
+        let (mut state, mut length) = (self.start_after(text[..start].last().copied()), 0);
+        while length < limit
+            && let Some(&byte) = text.get(start + length)
+        {
+            let next = self.0.next_state(state, byte);
+            if self.0.is_match_state(next) || self.0.is_dead_state(next) {
+                break;
+            }
+            match states.get_mut(length) {
+                Some(known) if *known == next => length = states.len() - 1,
+                Some(known) => *known = next,
+                None => states.push_back(next),
+            }
+            (state, length) = (states[length], length + 1);
+        }
+        states.truncate(length);
+        self.resume(state, text, start + length, start + limit)
+    }
+
+    /// Goes on at `from`, before which nothing matched, and takes no match that ends after `last`.
+    fn resume(&self, mut state: StateID, text: &[u8], from: usize, last: usize) -> Attempt {
         let mut end = None;
         // A DFA reports a match one byte late.
-        for (at, &byte) in text.iter().enumerate().skip(start).take(limit + 1) {
+        for (at, &byte) in (from..).zip(&text[from..text.len().min(last + 1)]) {
             state = self.0.next_state(state, byte);
             if self.0.is_match_state(state) {
                 end = Some(at);
@@ -70,8 +118,8 @@ impl Automaton {
                 return Attempt { end, read_to: at, is_partial: false };
             }
         }
-        if text.len() > start + limit {
-            return Attempt { end, read_to: start + limit, is_partial: false };
+        if text.len() > last {
+            return Attempt { end, read_to: last, is_partial: false };
         }
         if self.0.is_match_state(self.0.next_eoi_state(state)) {
             end = Some(text.len());
@@ -80,23 +128,20 @@ impl Automaton {
         Attempt { end, read_to: text.len(), is_partial: (0..=u8::MAX).any(goes_on) }
     }
 
-    /// Whether a match can begin with each byte.
-    pub fn first_bytes(&self) -> [bool; 256] {
-        let contexts: [&[u8]; 5] = [b"", b" ", b"a", b"\n", b"\r"];
-        std::array::from_fn(|byte| {
-            let text = |before: &[u8]| [before, &[byte as u8]].concat();
-            contexts.iter().any(|before| self.attempt(&text(before), before.len(), 1).is_partial)
-        })
+    /// The start states after each kind of byte that an assertion can tell apart.
+    fn starts(&self) -> [StateID; 5] {
+        [None, Some(b' '), Some(b'a'), Some(b'\n'), Some(b'\r')]
+            .map(|before| self.start_after(before))
+    }
+
+    pub fn can_begin_with(&self, byte: u8) -> bool {
+        self.starts().iter().any(|&start| !self.0.is_dead_state(self.0.next_state(start, byte)))
     }
 
     /// Whether some match is at most `limit` bytes long.
     pub fn matches_within(&self, limit: usize) -> bool {
-        let start = |before| {
-            let config = start::Config::new().anchored(Anchored::Yes).look_behind(before);
-            self.0.start_state(&config).ok()
-        };
-        let mut states: Vec<_> = [None, Some(b'a')].into_iter().filter_map(start).collect();
-        let mut seen = std::collections::HashSet::new();
+        let mut states = self.starts().to_vec();
+        let mut seen = HashSet::new();
         for _ in 0..=limit {
             let ends = |&state| self.0.is_match_state(self.0.next_eoi_state(state));
             if states.iter().any(|state| ends(state) || self.0.is_match_state(*state)) {

@@ -3,6 +3,7 @@
 use memchr::memmem;
 
 use crate::escapes::Unescaped;
+use crate::grams::Starts;
 use crate::hits::Hits;
 use crate::keys::{self, Layer};
 use crate::known::Known;
@@ -63,7 +64,7 @@ fn is_in(list: &str, word: &str) -> bool {
 
 fn secrets_in(name: &str, value: &[u8]) -> Vec<Vec<u8>> {
     let mut hits = Hits::default();
-    keys::search(value, Layer::Plain, &mut hits);
+    keys::search(value, Starts::Anywhere, Layer::Plain, &mut hits);
     let mut secrets: Vec<&[u8]> =
         hits.matches.iter().map(|key| &value[key.range.clone()]).collect();
     let is_url = memmem::find(value, b"://").is_some();

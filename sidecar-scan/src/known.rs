@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::escapes::Unescaped;
-use crate::grams::{GRAM, Grams};
+use crate::grams::{GRAM, Grams, Starts};
 use crate::hits::{Hits, Partial};
 
 /// A stream holds a value's start back from this many bytes on.
@@ -27,7 +27,7 @@ impl fmt::Debug for Known {
 
 pub struct KnownValues {
     spellings: Vec<(Vec<u8>, Arc<str>)>,
-    grams: Grams<usize>,
+    grams: Grams<usize, 8192>,
 }
 
 impl KnownValues {
@@ -57,8 +57,8 @@ impl KnownValues {
         self.spellings.iter().flat_map(|(value, _)| value.iter().copied())
     }
 
-    pub fn search(&self, text: &[u8], hits: &mut Hits) {
-        self.grams.each(text, |start, index| {
+    pub fn search(&self, text: &[u8], starts: Starts, hits: &mut Hits) {
+        self.grams.each(text, starts, |start, index| {
             let ((value, kind), rest) = (&self.spellings[index], &text[start..]);
             if rest.starts_with(value) {
                 hits.add(start..start + value.len(), kind);

@@ -2,16 +2,14 @@
 
 use std::fmt;
 
-use crate::options::Options;
-use crate::patterns::{Pattern, internals, personal};
-
-const MAX_USER_PATTERNS: usize = 64;
+use crate::options::{Options, Personal};
+use crate::patterns::{MAX_PATTERNS, Pattern, Patterns, internals, personal};
 
 /// What a profile looks for. Its sandboxes' scanners share it.
 pub struct Rules {
     pub(crate) keys: bool,
-    pub(crate) built_in: Vec<Pattern>,
-    pub(crate) of_user: Vec<Pattern>,
+    pub(crate) built_in: Patterns,
+    pub(crate) of_user: Patterns,
 }
 
 impl Rules {
@@ -19,20 +17,21 @@ impl Rules {
     ///
     /// There can be 64 patterns, and a match of one has at most 512 bytes.
     pub fn new(options: &Options) -> Result<Self, String> {
-        if options.patterns.len() > MAX_USER_PATTERNS {
-            return Err(format!("there can be at most {MAX_USER_PATTERNS} patterns"));
+        if options.patterns.len() > MAX_PATTERNS {
+            return Err(format!("there can be at most {MAX_PATTERNS} patterns"));
         }
         let of_user = options.patterns.iter().map(|(name, text)| Pattern::of_user(name, text));
-        let of_user = of_user.collect::<Result<_, _>>()?;
-        let mut built_in: Vec<_> =
-            options.personal.iter().copied().map(personal::pattern).collect();
+        let of_user = Patterns::new(of_user.collect::<Result<_, _>>()?);
+        let kinds = [Personal::Card, Personal::Iban, Personal::Email, Personal::Phone];
+        let wanted = kinds.into_iter().filter(|kind| options.personal.contains(kind));
+        let mut built_in: Vec<_> = wanted.map(personal::pattern).collect();
         if options.stack_traces {
             built_in.extend(internals::stack_traces());
         }
         if options.internal_addresses {
             built_in.extend(internals::addresses());
         }
-        Ok(Self { keys: options.keys, built_in, of_user })
+        Ok(Self { keys: options.keys, built_in: Patterns::new(built_in), of_user })
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use crate::encoded::{CODECS, TextBytes};
 use crate::escapes::Unescaped;
-use crate::grams::GRAM;
+use crate::grams::{GRAM, Starts};
 use crate::hits::{Found, Hits, Partial, count};
 use crate::keys::{self, Layer};
 use crate::known::{Known, KnownValues};
 use crate::overwrite::overwrite;
-use crate::patterns::Pattern;
+use crate::patterns::Patterns;
 use crate::rules::Rules;
 
 /// How many layers of base64 or hex are decoded.
@@ -51,7 +51,7 @@ impl Search {
     fn layer(&self, escaped: &[u8], depth: usize, is_open: bool) -> Hits {
         let unescaped = Unescaped::new(escaped);
         let text = &unescaped.text[..];
-        let mut hits = self.literally(text, depth, is_open);
+        let mut hits = self.literally(text, Starts::Anywhere, depth, is_open);
         hits.append(by_patterns(&self.rules.built_in, text, depth, is_open));
         for codec in CODECS.iter().filter(|_| depth < MAX_DEPTH) {
             codec.search(text, &self.text_bytes, &mut hits, |decoded, is_open| {
@@ -66,7 +66,7 @@ impl Search {
         hits.merge();
         if unescaped.has_escapes() {
             // What looks like an escape may be none, as in `C:\npm_…` or `100%ab…`.
-            let mut literal = self.literally(escaped, depth, is_open);
+            let mut literal = self.literally(escaped, Starts::InEscapes, depth, is_open);
             unescaped.inward(&mut literal);
             literal.matches.retain(|new| {
                 let next = hits.matches.partition_point(|old| old.range.end <= new.range.start);
@@ -81,24 +81,25 @@ impl Search {
     }
 
     /// Runs the matchers that may take a backslash or a percent sign at face value.
-    fn literally(&self, text: &[u8], depth: usize, is_open: bool) -> Hits {
+    fn literally(&self, text: &[u8], starts: Starts, depth: usize, is_open: bool) -> Hits {
         let mut hits = Hits::default();
         if self.rules.keys {
-            keys::search(text, if depth == 0 { Layer::Plain } else { Layer::Decoded }, &mut hits);
+            let layer = if depth == 0 { Layer::Plain } else { Layer::Decoded };
+            keys::search(text, starts, layer, &mut hits);
         }
         if let Some(known) = &self.known {
-            known.search(text, &mut hits);
+            known.search(text, starts, &mut hits);
         }
         hits.append(by_patterns(&self.rules.of_user, text, depth, is_open));
         hits
     }
 }
 
-fn by_patterns(patterns: &[Pattern], text: &[u8], depth: usize, is_open: bool) -> Hits {
+fn by_patterns(patterns: &Patterns, text: &[u8], depth: usize, is_open: bool) -> Hits {
     let mut hits = Hits::default();
     let is_short = depth > 0 && text.len() < MIN_DECODED_FOR_PATTERNS;
     if !is_short || is_open {
-        patterns.iter().for_each(|pattern| pattern.search(text, &mut hits));
+        patterns.search(text, &mut hits);
     }
     if is_short {
         let starts = hits.matches.drain(..).map(|found| found.range.start);

@@ -16,7 +16,7 @@ use crate::setup::{apt, needs};
 use crate::shell::announce;
 
 /// The targets, as `fuzz/src/main.rs` names them.
-pub const TARGETS: [&str; 6] = ["btf", "cgroups", "dns", "event", "log", "usage"];
+pub const TARGETS: [&str; 7] = ["btf", "cgroups", "dns", "event", "log", "scan", "usage"];
 /// Holds the path of libFuzzer, and tells xtask that it is called in rustc's place.
 const LIBRARY: &str = "SIDECAR_LIBFUZZER";
 const PROGRAM: &str = "sidecar-fuzz";
@@ -104,7 +104,7 @@ pub fn exec_rustc() -> Result<()> {
             rustc.args(libraries.map(|library| format!("-Clink-arg={library}")));
             rustc.args(COVERAGE).args(OPTIMISED)
         }
-        Ok("sidecar-common") => rustc.args(COVERAGE).args(OPTIMISED),
+        Ok("sidecar-common" | "sidecar-scan") => rustc.args(COVERAGE).args(OPTIMISED),
         Ok("sidecar" | "sidecar-core") => rustc.args(COVERAGE),
         _ => &mut rustc,
     };

@@ -109,8 +109,10 @@ pub fn private_key(body: &[u8]) -> Option<Range<usize>> {
 /// The password in `PASSWORD@`. Examples and tests use words and variables, and real ones have more to them.
 pub fn url_password(body: &[u8]) -> Option<Range<usize>> {
     let password = body.strip_suffix(b"@")?;
-    let is_word =
-        password.len() < 16 && is_phrase(password) && !password.iter().any(u8::is_ascii_digit);
+    let is_word = password.len() < 16
+        && !password.iter().any(u8::is_ascii_digit)
+        && case_changes(&password[1..]) == 0
+        && password.iter().filter(|byte| !byte.is_ascii_alphabetic()).count() <= 1;
     let is_variable = b"$%".contains(&password[0]) && is_phrase(&password[1..]);
     let is_example = [&b"password"[..], b"secret", b"pass"].iter().any(|word| {
         let rest = password.strip_prefix(*word);

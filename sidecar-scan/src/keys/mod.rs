@@ -13,7 +13,7 @@ use shape::{Body, Shape};
 use table::SHAPES;
 
 use crate::automaton::Automaton;
-use crate::grams::Grams;
+use crate::grams::{Grams, Starts};
 use crate::hits::{Hits, Partial};
 
 /// The longest key, in decoded bytes. An armoured PGP key with subkeys has about half of this.
@@ -23,7 +23,7 @@ const MAX_LEAD: usize = 128;
 /// After a longer failed attempt, a shape is tried again only this far before where that one stopped.
 const RETRY_SPAN: usize = 64;
 
-static PREFIXES: LazyLock<Grams<(&str, usize)>> = LazyLock::new(|| {
+static PREFIXES: LazyLock<Grams<(&str, usize), 32768>> = LazyLock::new(|| {
     let prefixes = SHAPES.iter().enumerate().flat_map(|(index, shape)| {
         shape.prefixes.split('|').map(move |prefix| (prefix.as_bytes(), (prefix, index)))
     });
@@ -52,9 +52,9 @@ fn compiled(index: usize) -> &'static Compiled {
     })
 }
 
-pub fn search(text: &[u8], layer: Layer, hits: &mut Hits) {
+pub fn search(text: &[u8], starts: Starts, layer: Layer, hits: &mut Hits) {
     let mut retries = Retries::default();
-    PREFIXES.each(text, |start, (prefix, index)| {
+    PREFIXES.each(text, starts, |start, (prefix, index)| {
         let rest = &text[start..];
         if rest.starts_with(prefix.as_bytes()) {
             retries.attempt(index, start, || attempt(text, start, prefix, index, layer, hits));
@@ -130,7 +130,7 @@ fn attempt(
 /// Hiding too much costs a log little, so this also takes a word that only begins like a key and is long enough.
 pub fn key_bodies(text: &str) -> Vec<Range<usize>> {
     let (text, mut bodies, mut retries) = (text.as_bytes(), Vec::new(), Retries::default());
-    PREFIXES.each(text, |start, (prefix, index)| {
+    PREFIXES.each(text, Starts::Anywhere, |start, (prefix, index)| {
         if !text[start..].starts_with(prefix.as_bytes()) {
             return;
         }

@@ -24,39 +24,6 @@ pub const MASK: &str = "***";
 /// Names that mean a secret in a URL's query.
 const IN_QUERIES: [&str; 5] = ["key", "sig", "signature", "code", "pwd"];
 
-/// How well-known tokens begin, and how many characters follow at least.
-const SHAPES: [(&str, usize); 25] = [
-    ("sk-", 20),
-    ("sk_live_", 16),
-    ("sk_test_", 16),
-    ("rk_live_", 16),
-    ("ghp_", 20),
-    ("gho_", 20),
-    ("ghu_", 20),
-    ("ghs_", 20),
-    ("ghr_", 20),
-    ("github_pat_", 20),
-    ("glpat-", 20),
-    ("gsk_", 20),
-    ("xoxb-", 10),
-    ("xoxp-", 10),
-    ("xapp-", 10),
-    ("xai-", 32),
-    ("hf_", 30),
-    ("npm_", 30),
-    ("pypi-", 50),
-    ("dckr_pat_", 20),
-    ("AKIA", 16),
-    ("ASIA", 16),
-    ("AIza", 30),
-    ("ya29.", 20),
-    ("eyJ", 30),
-];
-
-/// URLs whose path is the secret from here on.
-const WEBHOOKS: [&str; 3] =
-    ["hooks.slack.com/services/", "discord.com/api/webhooks/", "api.telegram.org/bot"];
-
 /// The arguments in `bytes`, each ended by a zero as the kernel keeps them, with their secrets masked.
 pub fn argv(bytes: &[u8]) -> Vec<String> {
     let text = |one: &[u8]| super::text::from_bytes(one.strip_suffix(&[0]).unwrap_or(one));
@@ -95,7 +62,7 @@ pub fn text(text: &str) -> Cow<'_, str> {
 fn masked(text: &str, is_one_word: bool) -> Cow<'_, str> {
     let mut secrets = Vec::new();
     named(text, is_one_word, &mut secrets);
-    shaped(text, &mut secrets);
+    secrets.extend(sidecar_scan::key_bodies(text));
     syntax::in_setters(text, &mut secrets);
     // Most arguments are one name or path.
     if !text.bytes().all(|byte| in_name(&byte) || byte == b'/') {
@@ -134,9 +101,6 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
             continue;
         }
         if bytes[sign..].starts_with(b"://") {
-            if let Some(hook) = WEBHOOKS.iter().find(|&hook| text[sign + 3..].starts_with(hook)) {
-                secrets.push(value(bytes, sign + 3 + hook.len(), false));
-            }
             if let Some(user) = syntax::user_and_password(&text[sign + 3..]) {
                 // A name with no password is a token in HTTP, and an ordinary account elsewhere.
                 let http = ends_with(&text[..sign], "http") || ends_with(&text[..sign], "https");
@@ -206,37 +170,4 @@ fn named(text: &str, is_one_word: bool, secrets: &mut Vec<Range<usize>>) {
         done = secret.end;
         secrets.push(secret);
     }
-}
-
-/// Finds tokens and private keys by their well-known prefixes.
-fn shaped(text: &str, secrets: &mut Vec<Range<usize>>) {
-    const PEM: &str = "PRIVATE KEY-----";
-    let bytes = text.as_bytes();
-    let mut start = 0;
-    while start + 15 <= bytes.len() {
-        let end = run(bytes, start, in_name);
-        let word = &bytes[start..end];
-        let fits = |(prefix, least): &&(&str, usize)| {
-            word.len() >= prefix.len() + least && word.starts_with(prefix.as_bytes())
-        };
-        if word.len() >= 15
-            && let Some((prefix, _)) = SHAPES.iter().find(fits)
-            && !is_phrase(&word[prefix.len()..])
-        {
-            secrets.push(start + prefix.len()..end);
-        }
-        start = end + 1;
-    }
-    if text.len() > PEM.len()
-        && let Some(begin) = text.find(PEM).map(|begin| begin + PEM.len())
-    {
-        secrets
-            .push(begin..text.rfind("-----END").filter(|&end| end > begin).unwrap_or(text.len()));
-    }
-}
-
-/// Whether `text` is short lower-case words joined up, as in `npm_config_fetch_retry_maxtimeout`.
-fn is_phrase(text: &[u8]) -> bool {
-    let mut words = text.split(|byte| b"-_.".contains(byte));
-    words.all(|word| word.len() < 16 && word.iter().all(u8::is_ascii_lowercase))
 }
