@@ -27,6 +27,8 @@ pub struct MatchContext {
     pub(crate) excepted: Shared<u64>,
     /// The rules that make an exception of the destination, whatever its name.
     excepted_by_address: Shared<u64>,
+    /// Whose the destination is.
+    peer: Shared<u64>,
     /// What the gateway does with the last destination, as a [`capture`] value.
     pub capture: Shared<u64>,
     /// The matching rules that exempt the sandbox's own files. [`Matcher::check_origin`] clears it for other files.
@@ -312,16 +314,16 @@ impl Matcher<'_> {
 
     /// Those of `rules` that match the context's address and port. `names` are the domain groups that resolved to it.
     ///
-    /// It also sets [`MatchContext::capture`].
+    /// `peer` is a [`peer`](crate::policy::peer) value. It also sets [`MatchContext::capture`].
     #[inline(never)]
-    pub fn endpoint_rules(&self, rules: u64, names: u64, peer: bool) -> u64 {
+    pub fn endpoint_rules(&self, rules: u64, names: u64, peer: u64) -> u64 {
         let Self { policy, context, .. } = *self;
         context.rules.set(0);
         context.excepted.set(0);
         context.excepted_by_address.set(0);
         context.capture.set(capture::NONE);
         context.matches.set(names);
-        context.state.set(peer.into());
+        context.peer.set(peer);
         repeat(policy.endpoint_count, move |number| {
             let pattern = at(&policy.endpoints, number);
             let (address, port) = (header!(context, address).get(), header!(context, number).get());
@@ -329,7 +331,8 @@ impl Matcher<'_> {
                 && (pattern.first_port..=pattern.last_port).contains(&port)
                 && (pattern.names == 0
                     || context.matches.get().wrapping_shr(u32::from(pattern.names) - 1) & 1 != 0)
-                && u32::from(pattern.peer) <= context.state.get()
+                && u64::from(pattern.peer) <= context.peer.get()
+                && (pattern.profile == 0 || pattern.profile == context.peer.get())
             {
                 let rule = 1u64.wrapping_shl(pattern.rule.into());
                 if pattern.list == list::ANY {

@@ -123,6 +123,8 @@ pub struct Policy {
     pub host_only: u64,
     /// The `resolve` rules that match every name but their exceptions.
     pub name_allow_lists: u64,
+    /// The [`peer::under`] value of its profile.
+    pub profile: u64,
     /// The rules for each syscall.
     pub syscalls: [u64; syscall::COUNT],
     /// When each rule starts to fire.
@@ -173,6 +175,21 @@ pub mod list {
     pub const INSPECT: u8 = 2;
 }
 
+/// Whose an address is, as the matcher is told it.
+pub mod peer {
+    use crate::{HASH_START, hash_step};
+
+    /// No other sandbox's.
+    pub const NONE: u64 = 0;
+    /// Another sandbox's, whose profile is not known.
+    pub const UNKNOWN: u64 = 1;
+
+    /// That of a sandbox under `profile`. It is a hash of the name, since a reload can renumber the profiles.
+    pub fn under(profile: &str) -> u64 {
+        profile.bytes().fold(HASH_START, hash_step) | UNKNOWN
+    }
+}
+
 /// One pattern of a `connect` or `listen` rule, or of the gateway.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -181,6 +198,8 @@ pub struct EndpointPattern {
     pub network: Address,
     /// Its mask.
     pub mask: Address,
+    /// 0, or the [`peer::under`] value of the profile whose sandbox must have the address.
+    pub profile: u64,
     /// The lowest port.
     pub first_port: u16,
     /// The highest port.

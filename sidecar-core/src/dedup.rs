@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::model::{Enforcement, Evidence, Finding, Moment};
+use crate::model::{Enforcement, Enforcer, Evidence, Finding, Moment};
 
 /// The most different findings of one rule that are told apart at a time. Further ones join the newest.
 const MAX_PER_RULE: usize = 32;
@@ -56,9 +56,14 @@ pub struct Deduplicator(Vec<Series>);
 fn equal(one: &Finding, other: &Finding) -> bool {
     fn key(Finding { seen, evidence, .. }: &Finding) -> impl PartialEq {
         let process = evidence.process.as_ref();
+        // The gateway's words need not name the host, nor what was done.
+        let at_gateway = (evidence.enforcer != Enforcer::Kernel).then(|| {
+            let domain = evidence.endpoint.as_ref().map(|endpoint| &endpoint.domain);
+            (domain, evidence.enforcer, evidence.enforcement)
+        });
         match evidence.change {
             Some(change) => Ok((change, evidence.enforcement, process.map(|process| &process.exe))),
-            None => Err((seen, process.map(|process| &process.argv))),
+            None => Err((seen, process.map(|process| &process.argv), at_gateway)),
         }
     }
     one.cause == other.cause && one.level == other.level && key(one) == key(other)

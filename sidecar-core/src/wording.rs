@@ -2,7 +2,7 @@
 
 use crate::config::Rule;
 use crate::model::{
-    Act, Enforcement, Event, Evidence, FileOp, FilePath, Finding, Process, Subject, text,
+    Act, Enforcement, Enforcer, Event, Evidence, FileOp, FilePath, Finding, Process, Subject, text,
 };
 
 /// The most characters of a path or a name in a sentence. The alert's own fields have it whole.
@@ -81,6 +81,10 @@ fn act(subject: &Subject) -> String {
     match subject {
         Subject::File { op, file, .. } => format!("{} {}", verb(*op), path(file)),
         Subject::Syscall(call) => format!("made the syscall {}", call.name()),
+        Subject::Destination { endpoint, is_tls_name: true, .. } => match endpoint.domain {
+            Some(_) => format!("opened a TLS session with {endpoint}"),
+            None => format!("connected without a TLS name to {endpoint}"),
+        },
         Subject::Destination { endpoint, peer: Some(peer), .. } => {
             format!("connected to the sandbox {peer} at {endpoint}")
         }
@@ -123,9 +127,15 @@ fn attempt(done: &str) -> String {
 /// The process and the subject of `event`, as an alert's fields.
 pub fn evidence(event: &Event) -> Evidence {
     let mut evidence = Evidence { process: event.process.clone(), ..Evidence::default() };
+    if event.subject.is_from_gateway() {
+        evidence.enforcer = Enforcer::Gateway;
+    }
     match &event.subject {
         Subject::File { file, .. } => evidence.file = Some(file.clone()),
-        Subject::Request(request) => evidence.endpoint = Some(request.endpoint()),
+        Subject::Request(request) => {
+            evidence.request = Some(request.line().abridged());
+            evidence.endpoint = Some(request.endpoint());
+        }
         Subject::Syscall(call) => evidence.syscall = Some(call.name().into()),
         Subject::Destination { endpoint, .. }
         | Subject::Name(endpoint)
@@ -208,14 +218,18 @@ pub fn reason(name: &str, finding: &Finding, count: u64) -> String {
 
 /// An alert's sentence, from its reason and what the daemon did.
 pub fn sentence(reason: &str, finding: &Finding, response: Option<&str>) -> String {
-    let kernel = match finding.evidence.enforcement {
-        Some(Enforcement::Refused) => Some("the kernel refused it"),
+    let enforced = match finding.evidence.enforcement {
+        Some(Enforcement::Refused) => Some(match finding.evidence.enforcer {
+            Enforcer::Kernel => "the kernel refused it",
+            Enforcer::Gateway => "the gateway refused it",
+            Enforcer::Redaction => "the gateway redacted it",
+        }),
         Some(Enforcement::Killed) => Some("the kernel killed the process"),
         _ if finding.evidence.would_deny => Some("the rule would have denied it"),
         Some(Enforcement::Reported) | None => None,
     };
-    let done = match (kernel, response) {
-        (Some(kernel), Some(response)) => &format!("{kernel}, and {response}"),
+    let done = match (enforced, response) {
+        (Some(enforced), Some(response)) => &format!("{enforced}, and {response}"),
         (Some(only), None) | (None, Some(only)) => only,
         (None, None) => "it was logged, and the sandbox runs on",
     };

@@ -31,7 +31,7 @@ pub use limits::*;
 pub use log::*;
 pub use matching::*;
 pub use pattern::command::CommandPattern;
-pub use pattern::endpoint::{EndpointPattern, Host, NamePattern, NamedDestination};
+pub use pattern::hosts::{EndpointPattern, Host, NamePattern, NamedDestination};
 pub use pattern::path::PathPattern;
 pub use pattern::request::RequestPattern;
 pub use pattern::url_path::{Reading, UrlGlob};

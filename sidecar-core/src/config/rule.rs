@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CommandPattern, EndpointPattern, NamePattern, PathPattern, RequestPattern};
+use super::{CommandPattern, EndpointPattern, Host, NamePattern, PathPattern, RequestPattern};
 use crate::model::syscall::Syscall;
 use crate::model::{Act, Level};
 
@@ -40,6 +40,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether it names destinations by their domains.
+    pub fn names_domains(&self) -> bool {
+        let Target::Endpoints(patterns) = &self.target else { return false };
+        let is_domain = |pattern: &EndpointPattern| matches!(pattern.host, Host::Name(_));
+        patterns.any.iter().chain(&patterns.except).any(is_domain)
+    }
+
     /// Stands in for a rule of which only the name is known.
     pub fn matching_nothing(name: String) -> Self {
         Self {

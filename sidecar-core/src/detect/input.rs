@@ -51,7 +51,7 @@ pub enum Input<'a> {
 /// An event, and the rules that it matched.
 pub struct Hit<'a> {
     pub event: &'a Event,
-    /// What the kernel did about it.
+    /// What the kernel or the gateway did about it.
     pub enforcement: Enforcement,
     /// Mildest first.
     rules: Vec<&'a Rule>,

@@ -1,8 +1,8 @@
 //! What a detector has found, before it becomes an alert.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{CommandRecord, Endpoint, Enforcement, FileOp, FilePath, Process, Signal};
+use super::{CommandRecord, Endpoint, Enforcement, FileOp, FilePath, Process, RequestLine, Signal};
 
 super::named! {
     /// How bad a finding is, from least to most.
@@ -133,6 +133,9 @@ pub struct Evidence {
     /// The command to blame. It is stored as the alert's own field.
     #[serde(skip)]
     pub command: Option<Box<CommandRecord>>,
+    /// The request. It must come before `file`, which takes the key `path` for itself when it is read.
+    #[serde(flatten, deserialize_with = "peek_at_request")]
+    pub request: Option<RequestLine>,
     /// The file acted on.
     #[serde(flatten)]
     pub file: Option<FilePath>,
@@ -151,12 +154,38 @@ pub struct Evidence {
     /// The syscall made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub syscall: Option<String>,
-    /// What the kernel did about it.
+    /// What was done about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enforcement: Option<Enforcement>,
+    /// Who did that. Only the message keeps it.
+    #[serde(skip)]
+    pub enforcer: Enforcer,
     /// Whether its rule denies it, though it was only reported, as in a dry run or a replay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub would_deny: bool,
+}
+
+/// An untagged enum is read from a copy of the keys, so a file's `path` is left for the file.
+fn peek_at_request<'de, D: Deserializer<'de>>(keys: D) -> Result<Option<RequestLine>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Keys {
+        Request(RequestLine),
+        Other {},
+    }
+    Ok(if let Keys::Request(line) = Keys::deserialize(keys)? { Some(line) } else { None })
+}
+
+/// What stands between a sandbox and the act behind a finding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Enforcer {
+    /// The probes.
+    #[default]
+    Kernel,
+    /// The gateway, which refuses the whole of it.
+    Gateway,
+    /// The gateway, which overwrites a part of it.
+    Redaction,
 }
 
 /// A signal's last seconds, and the band that its baseline allowed.

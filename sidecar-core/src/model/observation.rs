@@ -36,14 +36,14 @@ pub enum Observation {
     },
     /// A process began, ended or changed a file.
     Process(ProcessEvent),
-    /// The probes matched an event against rules.
+    /// The probes or the gateway matched an event against rules.
     Hit {
         /// The event.
         #[serde(rename = "deed")]
         event: Event,
         /// The rules' names, as the probes found them.
         rules: Vec<String>,
-        /// What the kernel did about it.
+        /// What was done about it.
         enforcement: Enforcement,
     },
     /// The probes counted hits on a rule without sending them.
@@ -203,6 +203,12 @@ pub enum Subject {
         names: Vec<String>,
         /// The sandbox whose address it is.
         peer: Option<String>,
+        /// That sandbox's profile.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        peer_profile: Option<String>,
+        /// Whether this is the gateway's check of a flow's TLS name, which is then the endpoint's `domain`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_tls_name: bool,
     },
     /// A request that the gateway read.
     Request(Box<super::Request>),
@@ -210,6 +216,18 @@ pub enum Subject {
     Name(Endpoint),
     /// A listener.
     Listener(Endpoint),
+}
+
+impl Subject {
+    /// A connect to `endpoint`, which `names` resolved to and no other sandbox has.
+    pub fn destination(endpoint: Endpoint, names: Vec<String>) -> Self {
+        Self::Destination { endpoint, names, peer: None, peer_profile: None, is_tls_name: false }
+    }
+
+    /// Whether the gateway saw it, and not the probes.
+    pub fn is_from_gateway(&self) -> bool {
+        matches!(self, Self::Request(_) | Self::Destination { is_tls_name: true, .. })
+    }
 }
 
 /// What a sandbox did since its last sample.

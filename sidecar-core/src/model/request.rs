@@ -34,6 +34,28 @@ impl Request {
         let Self { address, port, .. } = *self;
         Endpoint { address, port, protocol: Protocol::Tcp, domain: Some(self.domain.clone()) }
     }
+
+    /// Its method and path.
+    pub fn line(&self) -> RequestLine {
+        RequestLine { method: self.method.clone(), path: self.path.clone() }
+    }
+}
+
+/// What an alert tells of a request, besides where it went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestLine {
+    /// Its method.
+    pub method: String,
+    /// Its path, without the query, and with secrets masked.
+    pub path: String,
+}
+
+impl RequestLine {
+    /// The same, short enough to keep with an alert.
+    pub fn abridged(&self) -> Self {
+        let cut = |text, most| super::text::abridged(text, most).into_owned();
+        Self { method: cut(&self.method, 32), path: cut(&self.path, 1024) }
+    }
 }
 
 /// How often each kind of secret or data was found.
@@ -161,4 +183,10 @@ pub struct GatewayEvent {
     pub seen: String,
     /// Whether the gateway refused it. A secret that was redacted counts as refused.
     pub enforcement: Enforcement,
+    /// Whether only what was found was overwritten, and the rest went on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
+    /// The request, if it got as far as one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestLine>,
 }

@@ -1,6 +1,6 @@
 //! Which of a profile's rules cannot be applied or enforced in a sandbox, given its coverage.
 
-use crate::config::{EndpointPattern, Host, Profile, Rule, Target};
+use crate::config::{Profile, Rule};
 use crate::model::{Act, Capability, Coverage, DaemonRecord, EventKind};
 
 crate::model::named! {
@@ -11,13 +11,6 @@ crate::model::named! {
         /// It raises its alerts, and denies nothing.
         CannotDeny = "cannot_deny",
     }
-}
-
-/// Whether `rule` has domain patterns, which can only be matched if the sandbox's DNS lookups are seen.
-fn names_domains(rule: &Rule) -> bool {
-    let Target::Endpoints(patterns) = &rule.target else { return false };
-    let is_domain = |pattern: &EndpointPattern| matches!(pattern.host, Host::Name(_));
-    patterns.any.iter().chain(&patterns.except).any(is_domain)
 }
 
 /// Why `rule` does not fully work with `coverage`, if it does not.
@@ -31,7 +24,7 @@ pub fn shortfall(rule: &Rule, coverage: &Coverage) -> Option<Shortfall> {
     };
     // A source that only reports gives opens, execs, syscalls and connects, and no domain names.
     let is_unreported =
-        || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || names_domains(rule);
+        || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || rule.names_domains();
     match coverage.of(kind)? {
         Capability::Unseen | Capability::Counted => Some(Shortfall::CannotApply),
         Capability::Reported if is_unreported() => Some(Shortfall::CannotApply),
@@ -40,7 +33,17 @@ pub fn shortfall(rule: &Rule, coverage: &Coverage) -> Option<Shortfall> {
     }
 }
 
-/// Names the user-defined rules that cannot apply or cannot deny. Empty if there are none.
+/// The parts of `profile`'s gateway that cannot apply with `coverage`, as `status` names them.
+pub fn gateway_shortfalls(profile: &Profile, coverage: &Coverage) -> &'static [&'static str] {
+    let is_unseen = coverage.of(EventKind::Requests).is_some_and(|it| it < Capability::Reported);
+    match (profile.gateway.is_some() && is_unseen, profile.secrets.is_empty()) {
+        (false, _) => &[],
+        (true, true) => &["gateway"],
+        (true, false) => &["gateway", "gateway.secrets"],
+    }
+}
+
+/// Names the gateway and the user-defined rules, where they cannot apply or cannot deny. Empty if all can.
 pub fn describe_shortfalls(profile: &Profile, coverage: &Coverage) -> String {
     let clause = |rule: &Rule| {
         Some(match shortfall(rule, coverage)? {
@@ -49,7 +52,19 @@ pub fn describe_shortfalls(profile: &Profile, coverage: &Coverage) -> String {
         })
     };
     let user_defined = profile.rules.iter().filter(|rule| !rule.is_default);
-    user_defined.filter_map(clause).collect::<Vec<_>>().join("; ")
+    let gateway = match gateway_shortfalls(profile, coverage) {
+        [] => None,
+        [_] => Some("the profile's gateway cannot apply to it, so its requests are not read"),
+        _ => Some(
+            "the profile's gateway and secrets cannot apply to it, so its requests are not read and keep their placeholders",
+        ),
+    };
+    gateway
+        .map(String::from)
+        .into_iter()
+        .chain(user_defined.filter_map(clause))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// The record for the sandbox `name`, whose coverage has become `coverage`.

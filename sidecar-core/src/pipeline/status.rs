@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::baselines::{BaselineEntry, Baselines};
 use super::containment::Contained;
-use super::coverage::{Shortfall, shortfall};
+use super::coverage::{Shortfall, gateway_shortfalls, shortfall};
 use super::monitor::Monitor;
 use super::progress::Stall;
 use crate::breaker::{Position, Trip, TrippedCommand};
@@ -186,7 +186,8 @@ pub fn of_monitored(
             shortfalls.insert(rule.name.clone(), shortfall);
         }
     }
-    for name in detectors.cannot_apply {
+    let gateway = gateway_shortfalls(&sandbox.profile, &sandbox.coverage).iter().copied();
+    for name in detectors.cannot_apply.into_iter().chain(gateway) {
         shortfalls.insert(name.into(), Shortfall::CannotApply);
     }
     let trip = inherited.or(breaker.trip());

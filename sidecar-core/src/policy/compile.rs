@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use sidecar_common::automaton::{Automaton, CELLS, GlobSet, MAX_AUTOMATA};
 use sidecar_common::net::Address;
-use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy, list};
+use sidecar_common::policy::{self, FileOp, MAX_ENDPOINTS, Policy, list, peer};
 use sidecar_common::window::{EXACT_COUNT, Threshold};
 
 use super::automaton::{self, GlobGroup, START};
@@ -47,6 +47,7 @@ impl Compiler {
         let mut policy = Box::new(Policy::zeroed());
         let rules = &profile.rules;
         policy.rule_count = rules.len() as u32;
+        policy.profile = peer::under(&profile.name);
         let mut hosts = HostGroups::default();
         for (number, rule) in rules.iter().enumerate() {
             if rule.distinct && rule.count > EXACT_COUNT {
@@ -304,6 +305,7 @@ impl HostGroups {
             match host {
                 Host::Any => {}
                 Host::Sandboxes => entry.peer = 1,
+                Host::Profile(name) => entry.profile = peer::under(name),
                 Host::Network(network) => (entry.network, entry.mask) = masked(*network),
                 Host::Name(name) => {
                     let owner = (rule, list, ports.clone());

@@ -9,7 +9,7 @@ use sidecar_common::kinds::{NAME_START, role};
 use sidecar_common::matcher::{MatchContext, Matcher};
 use sidecar_common::names::search_domain_hash;
 use sidecar_common::net::Address;
-use sidecar_common::policy::FileOp;
+use sidecar_common::policy::{FileOp, peer};
 use sidecar_common::slot::{MAX_PLACES, MAX_RESOLVERS, PathHash, SandboxConfig, Slot, mode};
 
 use super::Rulebook;
@@ -213,12 +213,14 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
         {
             0
         }
-        Subject::Destination { endpoint, names, peer } => {
+        Subject::Destination { endpoint, names, peer, peer_profile, .. } => {
             describe(context, "", event.process.as_ref());
             matcher.note_connect();
             let names = host_groups(matcher, names);
             set_endpoint(endpoint);
-            matcher.endpoint_rules(policy.connect, names, peer.is_some())
+            let unnamed = if peer.is_some() { peer::UNKNOWN } else { peer::NONE };
+            let peer = peer_profile.as_deref().map_or(unnamed, peer::under);
+            matcher.endpoint_rules(policy.connect, names, peer)
         }
         Subject::Request(_) => 0,
         Subject::Name(resolver) => {
@@ -227,7 +229,7 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
         }
         Subject::Listener(endpoint) => {
             set_endpoint(endpoint);
-            matcher.endpoint_rules(policy.listen, 0, false)
+            matcher.endpoint_rules(policy.listen, 0, peer::NONE)
         }
     }
 }

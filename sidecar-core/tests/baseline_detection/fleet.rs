@@ -88,7 +88,7 @@ impl Second {
     pub fn connect(&mut self, line: &str, to: &str) {
         self.count(Signal::Connects, 1);
         self.call("connect", 1);
-        self.did(line, Subject::Destination { endpoint: endpoint(to), names: vec![], peer: None });
+        self.did(line, Subject::destination(endpoint(to), vec![]));
     }
 
     pub fn refused(&mut self, line: &str, to: &str) {

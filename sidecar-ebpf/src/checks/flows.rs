@@ -4,6 +4,7 @@ use sidecar_common::bounded::wrap;
 use sidecar_common::event::{flag, kind};
 use sidecar_common::header;
 use sidecar_common::net::{Address, DNS_PORT, NamedAddress, TCP, UDP};
+use sidecar_common::policy::peer;
 use sidecar_common::share::Table;
 use sidecar_common::slot::Counter;
 
@@ -37,7 +38,8 @@ pub fn connect_rules(probe: &Probe, count: bool) -> u64 {
         names[2].set(1);
         names[wrap::<2>(matcher.policy.generation as usize)].get()
     });
-    let peer = PEERS.find(&address).is_some_and(|owner| owner.get() != cgroup);
+    let owner = PEERS.find(&address).map(|owner| owner.get()).filter(|&owner| owner != cgroup);
+    let peer = owner.map_or(peer::NONE, sandbox::as_peer);
     matcher.acting(matcher.endpoint_rules(matcher.policy.connect, names, peer), count)
 }
 
@@ -95,7 +97,9 @@ pub fn open_flow(probe: &Probe) {
 /// The `listen` rules that fire on the context's address and port. With `count`, this counts as a hit.
 #[inline(always)]
 pub fn listen_rules(probe: &Probe, count: bool) -> u64 {
-    probe.matcher.acting(probe.matcher.endpoint_rules(probe.matcher.policy.listen, 0, false), count)
+    probe
+        .matcher
+        .acting(probe.matcher.endpoint_rules(probe.matcher.policy.listen, 0, peer::NONE), count)
 }
 
 /// Evaluates and reports the current process's listener at the context's address and port. False if it is refused.

@@ -5,11 +5,12 @@ use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::Shared;
 use sidecar_common::bounded::{at, repeat};
 use sidecar_common::control::Hint;
+use sidecar_common::policy::peer;
 use sidecar_common::slot::{Counter, NO_SLOT, Shard, Slot};
 
 use crate::epoch;
 use crate::kernel::{self, OFFSETS, Typed, follow};
-use crate::maps::{Find, SANDBOXES, SLOTS};
+use crate::maps::{Find, POLICIES, SANDBOXES, SLOTS};
 
 /// How many levels of ancestors are reached by direct reads, without a helper call.
 const NEAR: usize = 3;
@@ -129,6 +130,14 @@ pub fn around(cgroup: u64) -> u32 {
 #[inline(always)]
 pub fn around_task(task: u64) -> u32 {
     around(follow!(task, task_cgroups, cgroups_v2 as u64))
+}
+
+/// The [`peer`] value of the sandbox with this cgroup id.
+#[inline(always)]
+pub fn as_peer(cgroup: u64) -> u64 {
+    let slot = SANDBOXES.find(&cgroup).copied().and_then(|number| SLOTS.find(&number));
+    let policy = slot.and_then(|slot| POLICIES.find(&slot.config.policy.get()));
+    policy.map_or(0, |policy| policy.profile) | peer::UNKNOWN
 }
 
 /// Whether the cgroup is in the v2 hierarchy. The ids of v1 cgroups collide with v2's.

@@ -105,8 +105,16 @@ impl Registry {
 
     /// The name of the sandbox, other than `asker`, that has `address`.
     pub fn peer(&self, asker: CgroupId, address: IpAddr) -> Option<String> {
-        let owner = self.addresses.get(&address).filter(|&&owner| owner != asker)?;
-        Some(self.get(*owner)?.description.name.clone())
+        Some(self.owner(asker, address)?.description.name.clone())
+    }
+
+    /// The name of that sandbox's profile.
+    pub fn peer_profile(&self, asker: CgroupId, address: IpAddr) -> Option<String> {
+        Some(self.owner(asker, address)?.profile().name.clone())
+    }
+
+    fn owner(&self, asker: CgroupId, address: IpAddr) -> Option<&Sandbox> {
+        self.get(*self.addresses.get(&address).filter(|&&owner| owner != asker)?)
     }
 
     /// Gives `addresses` to the sandbox `id`, and returns those that it no longer has.

@@ -1,5 +1,7 @@
 //! The file's format, the recorder's bounds, and what a replay makes of each kind of observation.
 
+mod gateway;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;

@@ -125,3 +125,35 @@ fn traffic_between_sandboxes_is_seen_and_can_be_denied() {
         });
     }
 }
+
+#[test]
+fn a_config_says_which_profiles_may_talk_to_which() {
+    let only = |allowed| allow_list(&[allowed]) + &rule("other-sandbox", "connect = []");
+    let [planner, tools, store] = [
+        profile("team-planner", &only("@team-tools:80")),
+        profile("team-tools", &only("@team-store")),
+        profile("team-store", &rule("callback", "connect = '@team-tools'")),
+    ];
+    let daemon = Daemon::new().engine(engine()).config(&format!("{planner}{tools}{store}")).start();
+    let (tool_server, to_tools) = listener("team-tools-1", "listen-tcp [::]:80");
+    let (store_server, to_store) = listener("team-store-1", "listen-tcp [::]:80");
+    let (_stranger, to_stranger) = listener("team-stranger", "listen-tcp [::]:80");
+    let client = engine().container("team-planner-1").idle();
+
+    let check = || {
+        exec(&client, &format!("tcp {to_tools} send=5 receive=5")).success();
+        exec(&tool_server, &format!("tcp {to_store} send=5 receive=5")).success();
+        for to in [to_store, to_stranger, SocketAddr::new(to_tools.ip(), 81)] {
+            exec(&client, &format!("tcp {to}")).expect_code(EPERM);
+        }
+        exec(&tool_server, &format!("tcp {}:80", client.address())).expect_code(EPERM);
+    };
+    check();
+    // The profiles get each other's numbers.
+    daemon.write_config(&format!("{store}{planner}{tools}"));
+    daemon.run(&["reload"]).success();
+    check();
+
+    exec(&store_server, &format!("tcp {to_tools}")).success();
+    daemon.wait_for_record(json!({"rule": "callback", "sandbox": {"name": "team-store-1"}}));
+}

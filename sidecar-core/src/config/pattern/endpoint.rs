@@ -1,128 +1,17 @@
-//! Patterns over addresses, ports and domain names.
+//! Reads patterns over addresses, ports and domain names.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
 use ipnet::{IpNet, Ipv4Net};
 
+use super::hosts::{EndpointPattern, Host, NamePattern};
 use crate::config::error::quoted;
-use crate::model::Request;
 
 const LOOPBACK: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 0)), 8),
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::LOCALHOST), 128),
 ];
-
-/// A domain name in lower case and without a final dot, in which `*` stands for any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct NamePattern(pub String);
-
-/// A set of addresses and ports.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct EndpointPattern {
-    /// The addresses.
-    pub host: Host,
-    /// The ports.
-    pub ports: RangeInclusive<u16>,
-}
-
-/// A set of addresses.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Host {
-    /// Every address.
-    Any,
-    /// A network, or one address. An IPv4-mapped one is held as IPv4.
-    Network(IpNet),
-    /// The addresses that the sandbox's resolver gave for these names.
-    Name(NamePattern),
-    /// The addresses of other sandboxes, written `@sandboxes`.
-    Sandboxes,
-}
-
-impl NamePattern {
-    /// Whether it covers `name`, which is in lower case and has no final dot.
-    pub fn matches(&self, name: &str) -> bool {
-        super::wildcard(&self.0, name)
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        let ends = |name: &Self| Some((name.0.find('*')?, name.0.rfind('*')? + 1));
-        let Some(((a_head, a_tail), (b_head, b_tail))) = ends(self).zip(ends(other)) else {
-            return self.matches(&other.0) || other.matches(&self.0);
-        };
-        // With a star in each, only what lies before the first and after the last can disagree.
-        let (a, b) = (&self.0, &other.0);
-        (a.starts_with(&b[..b_head]) || b.starts_with(&a[..a_head]))
-            && (a.ends_with(&b[b_tail..]) || b.ends_with(&a[a_tail..]))
-    }
-}
-
-impl Host {
-    /// Whether it is `*`, or another spelling of that.
-    pub fn is_everyone(&self) -> bool {
-        match self {
-            Self::Any => true,
-            Self::Network(network) => network.prefix_len() == 0,
-            Self::Name(name) => name.0.bytes().all(|byte| b"*.".contains(&byte)),
-            Self::Sandboxes => false,
-        }
-    }
-
-    /// Whether some destination could be in both. A name can lead to any address.
-    fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Name(a), Self::Name(b)) => a.overlaps(b),
-            (Self::Network(a), Self::Network(b)) => a.contains(b) || b.contains(a),
-            _ => true,
-        }
-    }
-}
-
-/// A destination as the gateway knows it, by the one name that the client gives.
-#[derive(Clone, Copy, Debug)]
-pub struct NamedDestination<'a> {
-    /// The name, in lower case and without a final dot. It is empty if the client gave none.
-    pub name: &'a str,
-    /// The address.
-    pub address: IpAddr,
-    /// The port.
-    pub port: u16,
-    /// The profile of the other sandbox that has the address.
-    pub peer_profile: Option<&'a str>,
-}
-
-impl<'a> From<&'a Request> for NamedDestination<'a> {
-    fn from(request: &'a Request) -> Self {
-        Self {
-            name: request.domain.trim_end_matches('.'),
-            address: request.address.to_canonical(),
-            port: request.port,
-            peer_profile: request.peer_profile.as_deref(),
-        }
-    }
-}
-
-impl EndpointPattern {
-    /// Whether some destination could be covered both by it and by one of `others`.
-    pub fn overlaps_any(&self, others: &[Self]) -> bool {
-        others.iter().any(|Self { host, ports }| {
-            ports.start() <= self.ports.end()
-                && self.ports.start() <= ports.end()
-                && self.host.overlaps(host)
-        })
-    }
-
-    /// Whether it covers `to`.
-    pub fn matches(&self, to: &NamedDestination<'_>) -> bool {
-        self.ports.contains(&to.port)
-            && match &self.host {
-                Host::Any => true,
-                Host::Network(network) => network.contains(&to.address),
-                Host::Name(name) => name.matches(to.name),
-                Host::Sandboxes => to.peer_profile.is_some(),
-            }
-    }
-}
 
 /// The destinations that `text` stands for in a `connect` rule.
 pub fn destinations(text: &str) -> Result<Vec<EndpointPattern>, String> {
@@ -150,7 +39,7 @@ pub fn inspected(text: &str) -> Result<Vec<EndpointPattern>, String> {
 /// The local addresses that `text` stands for in a `listen` rule.
 pub fn listeners(text: &str) -> Result<Vec<EndpointPattern>, String> {
     let found = if is_bare_port(text) { endpoints(&format!(":{text}")) } else { endpoints(text) }?;
-    if found.iter().any(|pattern| matches!(pattern.host, Host::Name(_) | Host::Sandboxes)) {
+    if found.iter().any(|pattern| !matches!(pattern.host, Host::Any | Host::Network(_))) {
         return Err(format!(
             "{} is not a local address; write a port, or an address such as \"0.0.0.0:8080\"",
             quoted(text)
@@ -208,7 +97,11 @@ fn split_port(text: &str) -> (&str, Option<&str>) {
         let portless = (inner.strip_suffix(']').unwrap_or(text), None);
         return inner.split_once("]:").map_or(portless, with_port);
     }
-    text.rsplit_once(':').filter(|_| network(text).is_none()).map_or((text, None), with_port)
+    // A profile's name may hold a colon.
+    let is_port = |port: &str| !text.starts_with('@') || port == "*" || is_bare_port(port.trim());
+    text.rsplit_once(':')
+        .filter(|(_, port)| network(text).is_none() && is_port(port))
+        .map_or((text, None), with_port)
 }
 
 /// The host and port of `text`, if it is a URL with or without its scheme.
@@ -247,9 +140,7 @@ fn hosts(text: &str) -> Result<Vec<Host>, String> {
         ("" | "*", _) => Ok(vec![Host::Any]),
         ("localhost", _) => Ok(LOOPBACK.map(Host::Network).into()),
         ("@sandboxes", _) => Ok(vec![Host::Sandboxes]),
-        _ if text.starts_with('@') => {
-            Err(format!("unknown group {}; did you mean \"@sandboxes\"?", quoted(text)))
-        }
+        _ if text.starts_with('@') => Ok(vec![Host::Profile(text[1..].into())]),
         _ if text.contains([':', '[']) || (is_numeric && text.contains(char::is_numeric)) => {
             Err(format!(
                 "{} is not an address or a network; write it like \"10.1.2.3\", \"10.1.0.0/16\" or \"[fd00::/8]:443\"",

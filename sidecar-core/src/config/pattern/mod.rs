@@ -4,6 +4,7 @@
 
 pub mod command;
 pub mod endpoint;
+pub mod hosts;
 pub mod path;
 pub mod request;
 pub mod syscall;

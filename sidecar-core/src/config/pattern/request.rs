@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 
-use super::endpoint::{self, EndpointPattern, NamedDestination};
+use super::endpoint;
+use super::hosts::{EndpointPattern, NamedDestination};
 use super::url_path::UrlGlob;
 use crate::config::error::quoted;
 

@@ -71,7 +71,11 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
     config.engines = top.read("engine", engine::engines)?.unwrap_or_default();
     config.sinks = top.read("sink", sink::sinks)?.unwrap_or_default();
-    for value in top.read("profile", |value| value.tables("profile"))?.unwrap_or_default() {
+    let profiles = top.read("profile", |value| value.tables("profile"))?.unwrap_or_default();
+    let keys = profiles.iter().flat_map(|profile| profile.entries()).flatten();
+    let names = keys.filter(|entry| entry.key == "name").flat_map(Value::text);
+    source.profile_names.replace(names.collect());
+    for value in profiles {
         if config.profiles.len() == bounds::PROFILES {
             let most = bounds::PROFILES;
             return Err(value.problem(format!(

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::patterns::{Parser, PatternReader};
+use super::patterns::{Parser, Pattern, PatternReader};
 use super::value::{Source, Table, Value, span};
 use super::{Result, Section, syntax};
 use crate::config::pattern::{command, endpoint, path, request, syscall};
@@ -182,7 +182,7 @@ struct Lists<'a> {
 }
 
 impl Lists<'_> {
-    fn both<P>(&mut self, parse: Parser<P>) -> Result<Patterns<P>> {
+    fn both<P: Pattern>(&mut self, parse: Parser<P>) -> Result<Patterns<P>> {
         let any = self.reader.list(Some(self.any), parse)?;
         Ok(Patterns { any, except: self.reader.list(self.except, parse)? })
     }

@@ -25,12 +25,15 @@ pub struct Source<'a> {
     line_ends: Vec<usize>,
     pub warnings: RefCell<Vec<Problem>>,
     pub expanded_bytes: Cell<usize>,
+    /// The names of all its profiles, which a pattern may refer to before they are read.
+    pub profile_names: RefCell<Vec<String>>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str) -> Self {
         let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        Self { text, line_ends, warnings: RefCell::default(), expanded_bytes: Cell::default() }
+        let (warnings, expanded_bytes, profile_names) = Default::default();
+        Self { text, line_ends, warnings, expanded_bytes, profile_names }
     }
 
     pub fn line(&self, offset: usize) -> usize {

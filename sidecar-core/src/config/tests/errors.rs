@@ -110,6 +110,7 @@ fn slips_in_a_rule_are_named_on_their_own_line() {
         ("connect = 'a.com:70000'", "is not a port"),
         ("connect = 'a.com:9-1'", "is not a port"),
         ("connect = '.a.com'", r#"write "*.a.com""#),
+        ("connect = '@P:80'", "@p"),
         ("connect = '@sandbox'", "@sandboxes"),
         ("listen = 'a.com:80'", "not a local address"),
         ("resolve = 'a.com:443'", r#"write "a.com""#),

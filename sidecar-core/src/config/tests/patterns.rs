@@ -68,6 +68,7 @@ fn endpoints_read_as_hosts_and_ports() {
         ),
         ("connect = '[::ffff:10.0.0.0/104]:1'", "10.0.0.0/8 1..=1"),
         ("connect = 'localhost:1'", "127.0.0.0/8 1..=1, ::1/128 1..=1"),
+        ("connect = '@p:1'", "@p 1..=1"),
         ("connect = '@sandboxes:1'", "@sandboxes 1..=1"),
         ("listen = [8080, '1-1023']", "* 8080..=8080, * 1..=1023"),
     ];
@@ -77,6 +78,7 @@ fn endpoints_read_as_hosts_and_ports() {
             Host::Any => format!("* {ports:?}"),
             Host::Network(network) => format!("{network} {ports:?}"),
             Host::Name(name) => format!("{} {ports:?}", name.0),
+            Host::Profile(name) => format!("@{name} {ports:?}"),
             Host::Sandboxes => format!("@sandboxes {ports:?}"),
         });
         assert_eq!(shown.collect::<Vec<_>>().join(", "), expected);

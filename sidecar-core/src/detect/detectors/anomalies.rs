@@ -7,7 +7,7 @@ use crate::detect::detector::{Context, Detector, DetectorStatus, ProfileChange};
 use crate::detect::input::Input;
 use crate::detect::learned::{Baseline, Thing, Tracker};
 use crate::model::syscall::Syscall;
-use crate::model::{Act, Cause, Event, FileOp, Finding, Metadata, Signal, Subject};
+use crate::model::{Act, Cause, Enforcer, Event, FileOp, Finding, Metadata, Signal, Subject};
 
 #[derive(Default)]
 pub struct Anomalies {
@@ -136,6 +136,8 @@ fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
     let path = evidence.file.as_ref().map(|file| file.path.as_str());
     let endpoint = evidence.endpoint.as_ref();
     let things = match act {
+        // The connect itself was allowed. A host that got one bad request is still a usual destination.
+        _ if evidence.enforcer != Enforcer::Kernel => [None, None],
         Some(Act::Open) => [path.map(Thing::Read), path.map(Thing::Written)],
         Some(Act::Write | Act::Delete) => [path.map(Thing::Written), path.map(Thing::Deleted)],
         Some(Act::Exec) => [path.map(Thing::Program), None],

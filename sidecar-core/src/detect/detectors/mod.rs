@@ -21,6 +21,7 @@ macro_rules! detectors {
 detectors! {
     rules::RuleHits,
     credentials::CredentialFlow,
+    gateway::GatewayFaults,
     io_uring::IoUringBlindSpot,
     loops::Loops,
     limits::LimitsAndGuards,

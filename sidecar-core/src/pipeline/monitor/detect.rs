@@ -19,10 +19,11 @@ impl Monitor {
             self.reach.complete(sample);
         }
         // A change to a file is reported between its event and the hits on that.
-        if !matches!(
-            observation,
-            Observation::Hit { .. } | Observation::Process(ProcessEvent::Changed { .. })
-        ) {
+        let may_concern_last_event = match &observation {
+            Observation::Hit { event, .. } => !event.subject.is_from_gateway(),
+            other => matches!(other, Observation::Process(ProcessEvent::Changed { .. })),
+        };
+        if !may_concern_last_event {
             self.settle_last_event(shared);
             self.learning_break.event_settled();
         }

@@ -4,6 +4,7 @@ mod alerts;
 mod commands;
 mod containment;
 mod ending;
+mod gateway;
 mod hosts;
 mod learning;
 mod loops;
@@ -61,7 +62,7 @@ fn endpoint(address: &str) -> Endpoint {
 }
 
 fn connect(address: &str) -> Event {
-    event(Subject::Destination { endpoint: endpoint(address), names: Vec::new(), peer: None })
+    event(Subject::destination(endpoint(address), Vec::new()))
 }
 
 struct Rig {

@@ -71,7 +71,13 @@ fn metadata_addresses_peers_engine_sockets_and_open_listeners_hit() {
     }
     assert_eq!(rig.connect("169.254.169.253:80", &[]), NONE);
     let (names, peer) = (Vec::new(), Some("other".into()));
-    let to_peer = Subject::Destination { endpoint: endpoint("172.17.0.3:80"), names, peer };
+    let to_peer = Subject::Destination {
+        endpoint: endpoint("172.17.0.3:80"),
+        names,
+        peer,
+        peer_profile: None,
+        is_tls_name: false,
+    };
     assert_eq!(rig.evaluate(to_peer), ["other-sandbox"]);
     assert_eq!(rig.op(FileOp::Reach, "/run/docker.sock"), ["engine-socket"]);
     for (address, hits) in [("0.0.0.0:80", 1), ("[::]:80", 1), ("127.0.0.2:80", 0), ("[::1]:80", 0)]

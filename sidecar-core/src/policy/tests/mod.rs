@@ -87,7 +87,7 @@ impl Rig {
 
     fn connect(&mut self, address: &str, names: &[&str]) -> Vec<String> {
         let names = names.iter().map(|&name| name.into()).collect();
-        self.evaluate(Subject::Destination { endpoint: endpoint(address), names, peer: None })
+        self.evaluate(Subject::destination(endpoint(address), names))
     }
 
     fn resolve(&mut self, name: &str) -> Vec<String> {

@@ -142,6 +142,28 @@ fn a_tls_name_is_put_to_the_connect_rules_that_do_not_count() {
     assert_eq!((fired("GET a.test/"), fired("GET b.test/")), (vec![], vec![2]));
 }
 
+#[test]
+fn a_profiles_name_stands_for_its_sandboxes_in_the_matcher_and_in_the_gateway() {
+    let mut rig = Rig::of(&format!(
+        "[[profile]]\nname = 'Tools: v2'\n[[profile]]\nname = 'p'\ndefault_rules = false\n\
+         [profile.gateway]\ninspect = '@Tools: v2'\n{}{}",
+        rule("talk", "connect = '@sandboxes'\nexcept = '@Tools: v2:443'"),
+        rule("ask", "request = 'GET @Tools: v2/admin'")
+    ));
+    for (profile, is_tools) in [(Some("Tools: v2"), true), (Some("p"), false), (None, false)] {
+        let (peer, peer_profile) = (Some("other".to_owned()), profile.map(String::from));
+        let request = Request { peer_profile: peer_profile.clone(), ..request("GET x/admin") };
+        let (endpoint, names) = (request.endpoint(), Vec::new());
+        let connect =
+            Subject::Destination { endpoint, names, peer, peer_profile, is_tls_name: false };
+        assert_eq!(rig.evaluate(connect).is_empty(), is_tools);
+        assert_eq!(
+            RequestRules::default().evaluate(&rig.profile, &request, second(0)) == [1],
+            is_tools
+        );
+    }
+}
+
 fn limiter(requests: u32) -> impl FnMut(&str, Moment) -> Result<(), Duration> {
     let rate =
         format!("[[profile.gateway.rate]]\nhosts = '*.test'\nrequests = {requests}\nper = 60");

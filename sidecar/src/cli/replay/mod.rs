@@ -3,6 +3,8 @@
 pub(super) mod command;
 mod events;
 mod filter;
+mod gateway;
+mod peers;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -15,20 +17,23 @@ use sidecar_core::model::{
     RunState, Sample, SandboxRef, Signal,
 };
 use sidecar_core::pipeline::{Baselines, Effect, Pipeline, ResumeOptions};
-use sidecar_core::policy::Rulebook;
+use sidecar_core::policy::{RequestRules, Rulebook};
 
 use self::events::RecentEvents;
 pub use self::filter::Filter;
+use self::peers::Peers;
 pub use self::summary::{Summary, Tally};
 use crate::recording::Header;
 use crate::registry::Registry;
 use crate::source::{Source, SourceEvent, Update};
 
 struct Sandbox {
+    name: String,
     profile: Arc<Profile>,
     /// Whether the filter matches the sandbox.
     is_reported: bool,
     events: RecentEvents,
+    requests: RequestRules,
     /// Its state in the recording.
     recorded: RunState,
     is_killed: bool,
@@ -41,6 +46,7 @@ pub struct Replay {
     filter: Filter,
     pipeline: Pipeline,
     sandboxes: BTreeMap<CgroupId, Sandbox>,
+    peers: Peers,
     latest: Moment,
     entries: Vec<Entry>,
     summary: Summary,
@@ -57,6 +63,7 @@ impl Replay {
             rulebook,
             filter: Filter::default(),
             sandboxes: BTreeMap::new(),
+            peers: Peers::default(),
             latest: header.moment,
             entries: Vec::new(),
             summary: Summary::default(),
@@ -135,23 +142,38 @@ impl Replay {
         let matched = description.and_then(|description| {
             let profile = self.profile_for(description)?;
             let is_reported = self.filter.takes(&SandboxRef::to(description, &profile.name));
-            Some((profile, is_reported))
+            Some((description.name.clone(), profile, is_reported))
         });
-        if let (Observation::Started(_), Some((profile, is_reported))) =
+        if let (Observation::Started(_), Some((name, profile, is_reported))) =
             (&observation, matched.clone())
         {
-            let (events, recorded) = (RecentEvents::default(), RunState::Running);
-            let sandbox = Sandbox { profile, is_reported, events, recorded, is_killed: false };
+            let ((events, requests, is_killed), recorded) = (Default::default(), RunState::Running);
+            let sandbox =
+                Sandbox { name, profile, is_reported, events, requests, recorded, is_killed };
             let replaced = self.sandboxes.insert(cgroup, sandbox);
             self.count(replaced);
         }
         let is_stopped = self.is_stopped(cgroup);
         let Some(sandbox) = self.sandboxes.get_mut(&cgroup) else { return };
         if let Some(matched) = matched {
-            (sandbox.profile, sandbox.is_reported) = matched;
+            self.peers.remove(&sandbox.name);
+            (sandbox.name, sandbox.profile, sandbox.is_reported) = matched;
+            self.peers.add(&sandbox.name, &sandbox.profile.name);
         }
+        self.peers.update(&mut observation);
         let is_hit = matches!(observation, Observation::Hit { .. });
         match observation {
+            Observation::Request(_) | Observation::Gateway(_) if is_stopped => {}
+            Observation::Request(ref record) => {
+                let hit =
+                    gateway::request_hit(&mut sandbox.requests, &sandbox.profile, record, time);
+                hit.into_iter().chain([observation]).for_each(|it| self.observe(time, cgroup, it));
+            }
+            // A hit on a request is dropped here, since the request's own record follows.
+            Observation::Hit { event, .. } if event.subject.is_from_gateway() => {
+                let hit = gateway::tls_name_hit(&sandbox.profile, event).filter(|_| !is_stopped);
+                hit.into_iter().for_each(|hit| self.observe(time, cgroup, hit));
+            }
             Observation::Did { event, .. } | Observation::Hit { event, .. } => {
                 if sandbox.events.is_new(time, &event, is_hit) {
                     self.evaluate(time, cgroup, event);
@@ -187,6 +209,7 @@ impl Replay {
                 }
             }
             Observation::Ended(sample) => {
+                self.peers.remove(&sandbox.name);
                 let sample = self.prepare(time, cgroup, *sample);
                 self.observe(time, cgroup, Observation::Ended(sample));
                 let ended = self.sandboxes.remove(&cgroup);
@@ -262,7 +285,10 @@ impl Replay {
                     Effect::EndCommand { cgroup, .. } => {
                         self.pipeline.command_ended(now, cgroup, Ok(()))
                     }
-                    Effect::Cut(_) | Effect::Release(_) | Effect::Reply(..) => {}
+                    Effect::Release(cgroup) => {
+                        self.sandboxes.entry(cgroup).and_modify(|it| it.requests.reset_counts());
+                    }
+                    Effect::Cut(_) | Effect::Reply(..) => {}
                 }
             }
             effects = self.pipeline.effects();

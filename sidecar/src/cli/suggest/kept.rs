@@ -5,19 +5,21 @@ use toml::{Table, Value};
 
 use super::profile::{is_learned, quoted};
 
-/// A profile as TOML.
+/// A config as TOML, in two parts that the learned rules go between.
 pub struct Kept {
-    /// Its header and its keys, such as `match` and `limits`.
-    pub keys: String,
-    /// The profile's rules, except those from an earlier suggestion.
-    pub rules: String,
+    /// The profiles before it, then its header, its keys, and its rules but for those from an earlier suggestion.
+    pub start: String,
+    /// The profiles after it.
+    pub end: String,
 }
 
 impl Kept {
     /// The profile `name` of `config`, or an empty one of that name. `has_neighbours` is set if
     /// other profiles are in use.
     pub fn of(config: &Config, name: &str, has_neighbours: bool) -> Self {
-        let mut table = as_written(config, name).unwrap_or_default();
+        let (profiles, place) =
+            (as_written(config), config.profiles.iter().position(|it| it.name == name));
+        let mut table = place.and_then(|place| profiles.get(place)).cloned().unwrap_or_default();
         table.remove("name");
         let (comment, matching) = match table.remove("match") {
             Some(matching) => ("", format!("match = {matching}\n")),
@@ -38,21 +40,26 @@ impl Kept {
         let rules = rules.iter().filter_map(Value::as_array).flatten().filter_map(Value::as_table);
         let own =
             rules.filter(|rule| !rule.get("name").and_then(Value::as_str).is_some_and(is_learned));
+        let rules: String =
+            own.map(|rule| format!("\n[[profile.rule]]\n{}", lines(rule))).collect();
+        let (name, keys) = (quoted(name), lines(&table));
+        let own = format!("{comment}[[profile]]\nname = {name}\n{matching}{keys}{rules}");
+        // A profile that names another with `@NAME` is not valid alone. The others then stay, in their order.
+        let Some(place) = place.filter(|_| Config::parse(&own, "").is_err()) else {
+            return Self { start: own, end: String::new() };
+        };
+        let others = profiles.iter().map(|table| format!("[[profile]]\n{}", lines(table)));
+        let before: String = others.clone().take(place).map(|text| text + "\n").collect();
         Self {
-            keys: format!(
-                "{comment}[[profile]]\nname = {}\n{matching}{}",
-                quoted(name),
-                lines(&table)
-            ),
-            rules: own.map(|rule| format!("\n[[profile.rule]]\n{}", lines(rule))).collect(),
+            start: before + &own,
+            end: others.skip(place + 1).map(|text| format!("\n{text}")).collect(),
         }
     }
 }
 
-fn as_written(config: &Config, name: &str) -> Option<Table> {
-    let place = config.profiles.iter().position(|profile| profile.name == name)?;
-    let document: Table = config.text.parse().ok()?;
-    document.get("profile")?.get(place)?.as_table().cloned()
+fn as_written(config: &Config) -> Vec<Table> {
+    let mut document: Table = config.text.parse().unwrap_or_default();
+    document.remove("profile").and_then(|profiles| profiles.try_into().ok()).unwrap_or_default()
 }
 
 /// A line for each key, with the name first.

@@ -54,7 +54,7 @@ pub struct Suggestion {
     pub warm: bool,
     /// Whether the rules deny, besides reporting.
     pub deny: bool,
-    /// A config with one profile, as TOML.
+    /// A config with the profile, as TOML. It has the others only if the profile names one of them.
     pub config: String,
     /// A seccomp profile in Docker's format.
     pub seccomp: serde_json::Value,
@@ -111,9 +111,9 @@ pub fn suggest(
     }
     let kept = Kept::of(config, &key.profile, !other_images.is_empty());
 
-    let rules = profile::rules(baseline, deny, &kept.rules, &mut warnings);
+    let profiles = profile::with_rules(baseline, deny, (&kept.start, &kept.end), &mut warnings);
     let seccomp = seccomp::profile(baseline.known(ThingKind::Syscall).patterns(), &mut warnings);
-    let config = profile::head(key, &learned, &warnings) + &kept.keys + &rules;
+    let config = profile::head(key, &learned, &warnings) + &profiles;
     Config::parse(&config, "").map_err(|_| Error::Unnamed(key.clone()))?;
     Ok(Suggestion { key: key.clone(), warm: warmth.is_warm(), deny, config, seccomp, warnings })
 }

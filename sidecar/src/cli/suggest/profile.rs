@@ -88,16 +88,22 @@ pub fn head(key: &BaselineKey, learned: &str, warnings: &[String]) -> String {
     )
 }
 
-/// The profile's `own` rules, then the learned ones. A rule that cannot cover the baseline is left out, with a warning.
-pub fn rules(baseline: &Baseline, deny: bool, own: &str, warnings: &mut Vec<String>) -> String {
-    let mut rules = own.to_owned();
+/// The learned rules, between the `start` and the `end` of a config. A rule that cannot cover the baseline is left out, with
+/// a warning.
+pub fn with_rules(
+    baseline: &Baseline,
+    deny: bool,
+    (start, end): (&str, &str),
+    warnings: &mut Vec<String>,
+) -> String {
+    let mut config = start.to_owned();
     for list in &LISTS {
-        match list.fitted(baseline, deny, &rules, warnings) {
-            Ok(rule) => rules += &rule,
+        match list.fitted(baseline, deny, (&config, end), warnings) {
+            Ok(rule) => config += &rule,
             Err(why) => warnings.push(format!("there is no {} rule, since {why}", list.act)),
         }
     }
-    rules
+    config + end
 }
 
 /// Whether a rule of this name came from an earlier suggestion.
@@ -109,17 +115,18 @@ fn parse(rules: &str) -> Result<Config, ConfigError> {
     Config::parse(&format!("[[profile]]\nname = \"trial\"\n{rules}"), "")
 }
 
-fn fits(rules: &str) -> bool {
-    parse(rules).is_ok_and(|config| Rulebook::new(config, Selection::default()).is_ok())
+fn fits(config: &str) -> bool {
+    Config::parse(config, "")
+        .is_ok_and(|config| Rulebook::new(config, Selection::default()).is_ok())
 }
 
 impl List {
-    /// The narrowest form of the rule that stays within the config's bounds, given the rules `before` it.
+    /// The narrowest form of the rule that stays within the config's bounds, given what comes `before` and `after` it.
     fn fitted(
         &self,
         baseline: &Baseline,
         deny: bool,
-        before: &str,
+        (before, after): (&str, &str),
         warnings: &mut Vec<String>,
     ) -> Result<String, &'static str> {
         let known = || self.kinds.iter().map(|&kind| baseline.known(kind));
@@ -147,7 +154,7 @@ impl List {
         };
         let mut rules = forms.iter().map(|allowed| self.rule(allowed, deny));
         rules
-            .find(|rule| fits(&format!("{before}{rule}")))
+            .find(|rule| fits(&format!("{before}{rule}{after}")))
             .ok_or("the work's acts are too many and varied for one")
     }
 

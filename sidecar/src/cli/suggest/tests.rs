@@ -54,11 +54,9 @@ fn evaluate(suggestion: &Suggestion) -> impl Fn(Thing<'_>) -> bool + use<> {
             Thing::Read(path) => file(FileOp::Read, path),
             Thing::Written(path) => file(FileOp::Update, path),
             Thing::Deleted(path) => file(FileOp::RenameFrom, path),
-            Thing::Destination(to) => Subject::Destination {
-                endpoint: to.clone(),
-                names: Vec::from_iter(to.domain.clone()),
-                peer: None,
-            },
+            Thing::Destination(to) => {
+                Subject::destination(to.clone(), Vec::from_iter(to.domain.clone()))
+            }
             Thing::Name(name) => Subject::Name(endpoint("127.0.0.11:53", Some(name))),
             Thing::Listener(on) => Subject::Listener(on.clone()),
             Thing::Syscall(call) => Subject::Syscall(call),
@@ -265,4 +263,24 @@ fn other_images_of_the_profile_are_named() {
     let keys = [key("p", "coder"), key("p", "web")];
     let suggestion = suggest(&keys[0], &baseline([]), &keys.each_ref(), &Config::default(), true);
     assert!(warns(&suggestion.unwrap(), "also takes \"web\","));
+}
+
+#[test]
+fn the_gateway_is_kept_and_so_are_the_profiles_that_it_names() {
+    let text = "[[profile]]\nname = 'first'\n[[profile]]\nname = 'p'\n\
+        [profile.gateway]\ninspect = ['a.test', '@tools']\npatterns = { ticket = 'T-\\d+' }\n\
+        [profile.gateway.prices]\n'gpt-4.1*' = { input = 2, output = 8 }\n\
+        [[profile.gateway.rate]]\nhosts = '*'\nrequests = 5\nper = '1m'\n\
+        [[profile.secret]]\nplaceholder = 'sidecar-key'\nenv = 'KEY'\nhosts = 'a.test'\n\
+        [[profile.rule]]\nname = 'own'\nrequest = 'POST @tools'\n\
+        [[profile]]\nname = 'tools'\n[[profile.rule]]\nname = 'theirs'\nexec = 'curl'\n";
+    let before = Config::parse(text, "sidecar.toml").unwrap();
+    let suggestion = suggest(&key("p", "coder"), &baseline([]), &[], &before, true).unwrap();
+    let after = Config::parse(&suggestion.config, "suggested.toml").unwrap();
+    let ([_, before, _], [_, after, tools]) = (&before.profiles[..], &after.profiles[..]) else {
+        panic!()
+    };
+    assert_eq!((&after.gateway, &after.secrets), (&before.gateway, &before.secrets));
+    assert_eq!(after.rules[0].target, before.rules[0].target);
+    assert_eq!([&after.rules[1].name, &tools.rules[0].name], ["learned-programs", "theirs"]);
 }

@@ -111,8 +111,9 @@ fn gap(message: impl Into<String>) -> Update {
 /// The observations that one traced event makes.
 fn observe(id: CgroupId, time: Moment, mut event: Event, registry: &Registry) -> Vec<Update> {
     let mut updates = Vec::new();
-    if let Subject::Destination { endpoint, peer, .. } = &mut event.subject {
+    if let Subject::Destination { endpoint, peer, peer_profile, .. } = &mut event.subject {
         *peer = registry.peer(id, endpoint.address);
+        *peer_profile = registry.peer_profile(id, endpoint.address);
         let flow = FlowRecord {
             event: Phase::Started,
             endpoint: endpoint.clone(),

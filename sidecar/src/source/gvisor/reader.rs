@@ -288,7 +288,7 @@ impl Reader {
         let is_stream = !self.datagrams.contains(&(pid, connect.descriptor));
         let endpoint = endpoint(family, rest).filter(|_| is_stream)?;
         tally.count(Signal::Connects);
-        Some(self.event(pid, Subject::Destination { endpoint, names: Vec::new(), peer: None }))
+        Some(self.event(pid, Subject::destination(endpoint, Vec::new())))
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Destination {
     endpoint: Endpoint,
     names: Vec<String>,
     peer: Option<String>,
+    peer_profile: Option<String>,
 }
 
 impl Destination {
@@ -50,13 +51,14 @@ impl Destination {
         let mut endpoint = event.endpoint();
         let names = sandbox.names.of(endpoint.address).to_vec();
         endpoint.domain = names.last().cloned();
-        Self { peer: registry.peer(sandbox.id, endpoint.address), endpoint, names }
+        let peer_profile = registry.peer_profile(sandbox.id, endpoint.address);
+        Self { peer: registry.peer(sandbox.id, endpoint.address), peer_profile, endpoint, names }
     }
 }
 
 impl From<Destination> for Subject {
-    fn from(Destination { endpoint, names, peer }: Destination) -> Self {
-        Self::Destination { endpoint, names, peer }
+    fn from(Destination { endpoint, names, peer, peer_profile }: Destination) -> Self {
+        Self::Destination { endpoint, names, peer, peer_profile, is_tls_name: false }
     }
 }
 

@@ -1,5 +1,7 @@
 //! `sidecar check`.
 
+mod gateway;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -44,7 +46,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             let enforcement = Tier::enforcement(tier, rule);
             json!({ "name": rule.name, "act": rule.act, "level": rule.level, "deny": rule.deny, "default": rule.is_default, "enforcement": enforcement })
         };
-        let profile = |profile: &Profile| json!({ "name": profile.name, "on_critical": profile.on_critical, "rules": profile.rules.iter().map(rule).collect::<Vec<_>>() });
+        let profile = |profile: &Profile| json!({ "name": profile.name, "on_critical": profile.on_critical, "gateway": gateway::settings(profile), "secrets": gateway::secrets(profile), "rules": profile.rules.iter().map(rule).collect::<Vec<_>>() });
         let profiles: Vec<_> = config.profiles.iter().map(|one| profile(one)).collect();
         writeln!(
             out,
@@ -88,6 +90,7 @@ fn write_profile(out: &mut impl Write, profile: &Profile, tier: Option<Tier>) ->
     if let Some(executor) = &profile.executor {
         writeln!(out, "Executor: {}", printable(&executor.url))?;
     }
+    gateway::lines(profile).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     let row = |rule: &&Rule| {
         let within =
             rule.within.map_or(String::new(), |within| format!(" within {}", text::span(within)));
