@@ -25,6 +25,7 @@ use sidecar_core::breaker::{Order, Position};
 use sidecar_core::config::{Config, ConfigError, Match, Profile, Selection};
 use sidecar_core::model::{
     Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
+    SpendTally,
 };
 use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
@@ -32,9 +33,11 @@ pub use user::User;
 pub use watchdog::watchdog;
 
 use crate::cli::signals::{INTERRUPTS, Signals};
+use crate::cli::trust::{HostTrust, NO_HOST_ROOTS, Trust};
 use crate::daemon::{self, Daemon, Setup};
 use crate::engine::docker::{Docker, Plan};
 use crate::kernel;
+use crate::output::requests;
 use crate::sandbox::Caps;
 use crate::store::{Lock, LockError};
 
@@ -55,6 +58,22 @@ pub enum Target {
     Container(Plan),
 }
 
+impl Target {
+    fn trust_gateway(&mut self, state_dir: &Path, output: &Output) -> anyhow::Result<()> {
+        let trust = Trust::open(state_dir)?;
+        if !trust.has_host_roots() {
+            output.warn(NO_HOST_ROOTS);
+        }
+        match self {
+            Self::Cgroup(program) => {
+                program.trust = Some(trust.for_host(|name| std::env::var_os(name))?);
+            }
+            Self::Container(plan) => trust.add_to(plan)?,
+        }
+        Ok(())
+    }
+}
+
 /// A command on the host.
 pub struct Program {
     /// The program and its arguments.
@@ -63,6 +82,8 @@ pub struct Program {
     pub caps: Caps,
     /// Whom it runs as, if not this process's user.
     pub user: Option<User>,
+    /// What has it trust the gateway. [`run`] sets it.
+    pub trust: Option<HostTrust>,
 }
 
 /// A command to run.
@@ -98,6 +119,9 @@ pub struct Ending {
     pub duration: f64,
     /// Its warnings and critical alerts.
     pub alerts: Vec<AlertRecord>,
+    /// Its requests through the gateway, if it made any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Box<SpendTally>>,
     /// The state folder that has its log.
     pub state_dir: PathBuf,
     /// The first limit that the command exceeded, and that alert's message.
@@ -134,7 +158,7 @@ impl Destination {
 
 /// Runs `job` to its end. What is queued in `output` may then still wait for its reader.
 pub async fn run(
-    job: Job,
+    mut job: Job,
     config: Config,
     state_dir: &Path,
     output: &Rc<Output>,
@@ -152,6 +176,12 @@ pub async fn run(
             state_dir.display(),
             own_dir.display()
         ));
+    }
+    let inspects = |profile: &Arc<Profile>| {
+        profile.gateway.as_ref().is_some_and(|gateway| !gateway.inspect.is_empty())
+    };
+    if rulebook.config.profiles.iter().any(inspects) {
+        job.place.trust_gateway(state_dir, output)?;
     }
     let ending = Rc::new(RefCell::new(Ending { state_dir: own_dir, ..Ending::default() }));
     let docker = matches!(job.place, Target::Container(_)).then(Docker::from_env);
@@ -251,6 +281,9 @@ pub async fn run(
     {
         output.warn(reason);
     }
+    if let Some(spend) = ending.spend.as_ref().filter(|_| !job.capture) {
+        output.message(&format!("sidecar: the run made {}", requests::totals(spend)));
+    }
     Ok(ending)
 }
 
@@ -312,7 +345,10 @@ fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> im
                 }
                 return;
             }
-            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => output.stop_pacing(),
+            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => {
+                ending.spend.clone_from(&sandbox.spend);
+                output.stop_pacing();
+            }
             _ => {}
         }
         if let Some((level, line)) =
