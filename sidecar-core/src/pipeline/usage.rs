@@ -7,7 +7,7 @@ use super::sandbox::Sandbox;
 use crate::model::syscall::Syscall;
 use crate::model::{
     Capability, EventKind, Opens, Phase, Readings, RequestRecord, Resources, Sample, SandboxRecord,
-    Signal, SpendTally, Tick,
+    Signal, Spend, SpendTally, Tick,
 };
 
 /// The signals that count a class of syscalls, or all of them.
@@ -27,12 +27,21 @@ pub struct Usage {
     totals: BTreeMap<Signal, f64>,
     calls: BTreeMap<Syscall, u64>,
     opens: Opens,
+    /// The tokens of the calls that have ended since the last sample.
+    tokens: f64,
     /// Set from its first request on.
     spend: Option<SpendTally>,
     has_unsaved_spend: bool,
 }
 
 impl Usage {
+    /// Counts a request, and keeps a call's tokens for the next sample.
+    pub fn add_request(&mut self, request: &RequestRecord) {
+        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
+        self.spend.get_or_insert_default().count(request);
+        self.has_unsaved_spend = true;
+    }
+
     /// Adds a sample's signals and syscalls, and returns the signals' rates.
     ///
     /// A zero-length sample gives none: it only sets the starting counters of a sandbox that is older than the daemon.
@@ -52,7 +61,12 @@ impl Usage {
             *self.calls.entry(call).or_default() += u64::from(count);
         }
         self.readings = Readings::default();
-        for (signal, amount) in amounts(sample, &before, from_zero, sees_calls).iter() {
+        let mut amounts = amounts(sample, &before, from_zero, sees_calls);
+        let sees_requests = sandbox.profile.gateway.is_some()
+            && sandbox.coverage.of(EventKind::Requests) != Some(Capability::Unseen);
+        let tokens = std::mem::take(&mut self.tokens);
+        amounts[Signal::Tokens] = (sees_requests || tokens > 0.0).then_some(tokens);
+        for (signal, amount) in amounts.iter() {
             let total = self.totals.entry(signal).or_default();
             if signal.is_gauge() {
                 *total = total.max(amount);
@@ -65,11 +79,6 @@ impl Usage {
         Some(Tick { span: Duration::from_secs_f64(seconds), readings: self.readings })
     }
 
-    pub fn add_request(&mut self, request: &RequestRecord) {
-        self.spend.get_or_insert_default().count(request);
-        self.has_unsaved_spend = true;
-    }
-
     /// Its requests through the gateway, if it has made any.
     pub fn spend(&self) -> Option<&SpendTally> {
         self.spend.as_ref()
@@ -80,9 +89,12 @@ impl Usage {
         self.spend.as_ref().filter(|_| std::mem::take(&mut self.has_unsaved_spend))
     }
 
-    /// Adds what an earlier daemon counted.
-    pub fn restore_spend(&mut self, earlier: &SpendTally) {
-        self.spend.get_or_insert_default().merge(earlier);
+    /// Goes on from what an earlier daemon saved. It may have saved a tally in several places, and the latest counts.
+    pub fn restore_spend(&mut self, saved: SpendTally) {
+        if self.spend.as_ref().is_none_or(|known| known.requests < saved.requests) {
+            self.spend = Some(saved);
+            self.has_unsaved_spend = true;
+        }
     }
 
     /// What the cgroup said at the last sample.
