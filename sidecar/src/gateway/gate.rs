@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -14,7 +13,7 @@ use tokio::sync::watch;
 pub struct Gate {
     stream: TcpStream,
     cut: watch::Receiver<bool>,
-    opening: Option<BoxFuture<'static, ()>>,
+    opening: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Gate {
@@ -36,7 +35,7 @@ impl Gate {
     fn poll_open(&mut self, context: &mut Context<'_>) -> Poll<Pin<&mut TcpStream>> {
         if self.opening.is_none() && *self.cut.borrow() {
             let mut cut = self.cut.clone();
-            self.opening = Some(async move { drop(cut.wait_for(|cut| !cut).await) }.boxed());
+            self.opening = Some(Box::pin(async move { drop(cut.wait_for(|cut| !cut).await) }));
         }
         if let Some(opening) = &mut self.opening {
             ready!(opening.poll_unpin(context));

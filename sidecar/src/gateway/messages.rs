@@ -46,7 +46,7 @@ pub struct Terms {
     pub tripping: u64,
     /// Whether it is contained, so that nothing more may leave.
     pub is_cut: bool,
-    /// The spend at which its calls are refused, counted from when this gateway began to serve it.
+    /// The spend at which its calls are refused.
     pub ceiling: SpendCeiling,
 }
 

@@ -21,7 +21,17 @@ pub const MAX_HEADERS: usize = 200;
 pub const STREAM_WINDOW: u32 = 1 << 20;
 pub const CONNECTION_WINDOW: u32 = 4 << 20;
 
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
+/// Why a stream or a connection is broken off. hyper finds an HTTP/2 reason among the causes, and passes it on.
+#[derive(Debug, thiserror::Error)]
+#[error("the exchange was broken off")]
+pub enum Error {
+    Http(#[from] hyper::Error),
+    Http2(#[from] h2::Error),
+    Io(#[from] std::io::Error),
+    Refused(#[from] Refusal),
+    Closed,
+}
+
 /// The body of a request or an answer that is passed on.
 pub type Body = UnsyncBoxBody<Bytes, Error>;
 

@@ -116,6 +116,8 @@ pub enum Update {
     },
     /// The probes have turned a connect towards the gateway.
     Turned(Box<Turned>),
+    /// The source needs the sandbox's thresholds afresh.
+    Thresholds,
     /// The source's capabilities in the sandbox have changed.
     Capabilities,
     /// The sandbox has resolved a name.

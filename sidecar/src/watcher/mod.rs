@@ -90,6 +90,9 @@ impl Watcher {
                     first_program.into_iter().for_each(|_| self.let_start(id));
                 }
                 Update::Turned(turned) => self.sources.gateway().expect(sandbox, *turned),
+                Update::Thresholds => {
+                    self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id))
+                }
                 Update::Doomed { pid, notice } => doomed::end(sandbox, pid, notice.as_deref()),
                 Update::Capabilities => {
                     let coverage = self.sources.coverage(sandbox);

@@ -164,7 +164,12 @@ impl Replay {
         let is_hit = matches!(observation, Observation::Hit { .. });
         match observation {
             Observation::Request(_) | Observation::Gateway(_) if is_stopped => {}
-            Observation::Request(ref record) => {
+            Observation::Request(ref mut record) => {
+                // Such a refusal was for the recorded config's budget.
+                if matches!(record.refused, Some(Fault::Tokens | Fault::Cost)) {
+                    let ours = self.pipeline.thresholds(cgroup).spend_ceiling;
+                    record.refused = ours.reached_by(ours.spent);
+                }
                 let hit =
                     gateway::request_hit(&mut sandbox.requests, &sandbox.profile, record, time);
                 hit.into_iter().chain([observation]).for_each(|it| self.observe(time, cgroup, it));
@@ -187,16 +192,6 @@ impl Replay {
                     if signal == Signal::Tasks { ours.task_ceiling } else { ours.byte_ceiling };
                 if !is_stopped && ceiling.is_some_and(|ceiling| value > ceiling) {
                     self.observe(time, cgroup, observation);
-                }
-            }
-            // The refusal was for the recorded config's budget.
-            Observation::Request(mut request)
-                if matches!(request.refused, Some(Fault::Tokens | Fault::Cost)) =>
-            {
-                let ours = self.pipeline.thresholds(cgroup).spend_ceiling;
-                request.refused = ours.reached_by(ours.spent);
-                if !is_stopped {
-                    self.observe(time, cgroup, Observation::Request(request));
                 }
             }
             Observation::Found(state) => {

@@ -41,7 +41,14 @@ pub async fn handle(
     let (head, body) = request.into_parts();
     let (version, was_used) = (head.version, session.note_use());
     let (name, checked) = head::host(&session, &head);
-    let place = session.connection.sandbox.requests.clone().acquire_owned().await?;
+    let place = session
+        .connection
+        .sandbox
+        .requests
+        .clone()
+        .acquire_owned()
+        .await
+        .map_err(|_| Error::Closed)?;
     let tally = Arc::new(Tally::new(&session, &head, name, (place, guard)));
     let (body, is_read) = (Unread::new(body), session.depth(&tally.name) == Depth::Inspect);
     let forwarded = match checked.and(session.upstream.refusal().cloned().map_or(Ok(()), Err)) {
@@ -58,7 +65,7 @@ pub async fn handle(
         }
         // Clients know to try again when a kept-alive connection closes under them.
         (None, Err(Failure::Closed)) if was_used && version != Version::HTTP_2 => {
-            return Err("the server closed the connection".into());
+            return Err(Error::Closed);
         }
         (None, Err(_)) => Refusal::new(Fault::Upstream, "the server closed without an answer"),
     };
@@ -71,7 +78,7 @@ pub async fn handle(
             _ => drop(answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"))),
         }
     }
-    Ok(answer.map(|text| text.map_err(Into::into).boxed_unsync()))
+    Ok(answer.map(|text| text.map_err(|never| match never {}).boxed_unsync()))
 }
 
 async fn inspect(

@@ -45,7 +45,7 @@ const QUIET_BEFORE_TAIL: Duration = Duration::from_secs(3);
 /// The body to forward. Changes `head` only if a compressed body had to be redacted.
 pub async fn prepare(head: &mut Parts, body: Unread, tally: &Arc<Tally>) -> Result<Body, Refusal> {
     if body.is_end_stream() {
-        return Ok(Empty::new().map_err(Into::into).boxed_unsync());
+        return Ok(Empty::new().map_err(|never| match never {}).boxed_unsync());
     }
     let Some(coding) = Coding::of(&head.headers) else {
         let why = "its Content-Encoding is not one of gzip, deflate, br and zstd";
