@@ -21,6 +21,10 @@ pub const MAX_CONNECTIONS: usize = 2048;
 const MAX_REQUESTS: usize = 4096;
 /// The most bytes of bodies and messages that are gathered at once.
 const MAX_GATHERED_BYTES: usize = 64 << 20;
+/// The most requests that are being decompressed, each with a window of up to 16 MiB.
+const MAX_DECODERS: usize = 4;
+/// The most connections that get HTTP/2 windows wide enough for a fast download from far away.
+const MAX_WIDE_CONNECTIONS: usize = 32;
 /// The most programs that are remembered to trust the CA.
 const MAX_PROGRAMS: usize = 64;
 /// How long an ended sandbox's connections have to deliver what it wrote last.
@@ -36,6 +40,8 @@ pub struct Sandbox {
     pub connections: Arc<Semaphore>,
     pub requests: Arc<Semaphore>,
     pub gathered: Arc<Semaphore>,
+    pub decoders: Arc<Semaphore>,
+    pub wide_connections: Arc<Semaphore>,
     ended: CancellationToken,
 }
 
@@ -68,6 +74,8 @@ impl Sandbox {
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             gathered: Arc::new(Semaphore::new(MAX_GATHERED_BYTES)),
+            decoders: Arc::new(Semaphore::new(MAX_DECODERS)),
+            wide_connections: Arc::new(Semaphore::new(MAX_WIDE_CONNECTIONS)),
             ended: CancellationToken::new(),
         }
     }

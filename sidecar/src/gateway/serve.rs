@@ -36,6 +36,8 @@ fn follow_orders(orders: &UnixStream) -> anyhow::Result<()> {
     let reports = UnixStream::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     // The kernel has named it `exe`, after the path by which it was started.
     rustix::thread::set_name(c"sidecar-gateway")?;
+    // The daemon may be shielded from the out-of-memory killer. Sandboxes decide how much this process holds.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "0");
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     kernel::isolate(UNPRIVILEGED).context(
         "it cannot give up its privileges; the daemon needs CAP_SYS_ADMIN, CAP_SETUID and CAP_SETGID",

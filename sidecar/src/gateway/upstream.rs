@@ -15,11 +15,22 @@ use tokio_util::sync::CancellationToken;
 use super::refusal::Refusal;
 
 /// The most bytes in the head of a request or an answer.
-pub const MAX_HEAD_BYTES: usize = 128 << 10;
+pub const MAX_HEAD_BYTES: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 200;
-/// What an HTTP/2 peer may send ahead on one stream, and on all.
-pub const STREAM_WINDOW: u32 = 1 << 20;
-pub const CONNECTION_WINDOW: u32 = 4 << 20;
+/// What is queued for one HTTP/2 stream.
+pub const SEND_BUFFER_BYTES: usize = 64 << 10;
+
+/// What an HTTP/2 peer may send ahead, which the gateway has to keep if the other side does not read.
+#[derive(Clone, Copy)]
+pub struct Windows {
+    pub stream: u32,
+    pub connection: u32,
+}
+
+impl Windows {
+    pub const WIDE: Self = Self { stream: 2 << 20, connection: 4 << 20 };
+    pub const NARROW: Self = Self { stream: 64 << 10, connection: 256 << 10 };
+}
 
 /// Why a stream or a connection is broken off. hyper finds an HTTP/2 reason among the causes, and passes it on.
 #[derive(Debug, thiserror::Error)]
@@ -56,17 +67,18 @@ pub enum Failure {
 }
 
 impl Upstream {
-    /// Also gives the future that drives the connection, and ends with it.
+    /// Speaks HTTP/2 if given its `windows`. Also gives the future that drives the connection, and ends with it.
     pub async fn open(
         server: Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static, Refusal>,
-        is_h2: bool,
+        windows: Option<Windows>,
     ) -> (Self, BoxFuture<'static, ()>) {
         let handshake = |server| async move {
-            Ok::<_, hyper::Error>(if is_h2 {
+            Ok::<_, hyper::Error>(if let Some(windows) = windows {
                 let (sender, driver) = http2::Builder::new(TokioExecutor::new())
                     .max_header_list_size(MAX_HEAD_BYTES as u32)
-                    .initial_stream_window_size(STREAM_WINDOW)
-                    .initial_connection_window_size(CONNECTION_WINDOW)
+                    .initial_stream_window_size(windows.stream)
+                    .initial_connection_window_size(windows.connection)
+                    .max_send_buf_size(SEND_BUFFER_BYTES)
                     .handshake(TokioIo::new(server))
                     .await?;
                 (Sender::H2(sender), driver.map(drop).boxed())

@@ -31,12 +31,28 @@ for body, coding in [(bomb, 'gzip'), (b'not gzip', 'gzip'), (gzip.compress(b'a')
 broken = socket.create_connection(('api.test', 443)); broken.sendall(b'\x16\x03\x01\x00\x05hello')
 print(rest(broken)[0] == '\x15', call('/good')[0])",
     );
-    assert_eq!(seen, "400 400 400 400 400 405 413 431 413 400 400 415 True 200\n");
-    assert_eq!(slow.wait().success(), "waiting\n['408', '', '']\n");
+    assert_eq!(seen, "400 400 400 400 400 405 413 431 413 400 400 415 True 200");
+    assert_eq!(slow.wait().success(), "waiting\n['408', '', '']");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/good"]);
     alert(&world, "gateway.input");
     assert_eq!(gateway_pid(&world), pid);
+}
+
+#[test]
+fn websockets_cannot_pile_up_large_messages() {
+    let world = World::start(&profile("inspect = ['api.test']"));
+    let script = r"def begin(size, sent):
+    peer = ws.WebSocket('ws://api.test/unkept/ws')
+    try: peer.socket.sendall(b'\x82\xff' + size.to_bytes(8, 'big') + bytes(4 + sent))
+    except ConnectionError: pass
+    return peer
+try: begin(17 << 20, 0).receive()
+except EOFError as closed: print(closed.args[0], flush=True)
+peers = [begin(16 << 20, 15 << 20) for _ in range(5)]; time.sleep(60)";
+    let piler = world.sandbox("piler").start(&["python3", "-c", &program(script)]);
+    piler.wait_for_line("1009");
+    world.daemon.wait_for_records(2, json!({"kind": "request", "refused": "input"}));
 }
 
 #[test]

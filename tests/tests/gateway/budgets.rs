@@ -23,19 +23,20 @@ fn parallel_requests_do_not_race_past_a_budget_nor_does_a_restart_renew_it() {
     let script = "from concurrent.futures import ThreadPoolExecutor
 answers = list(ThreadPoolExecutor(30).map(ask, range(30)))
 print([it[0] for it in answers].count(200), {it[2]['x-sidecar-refused'] for it in answers if it[0] == 429})
-print(call('/v1/models', host='openai.test')[0])";
+long = json.dumps({'padding': 'x ' * 3_000_000, **json.loads(body(0))})
+print(call('/v1/messages', long, host='openai.test')[0], call('/v1/models', host='openai.test')[0])";
     // Each call uses 120, so the fifth is the first to pass 500.
-    assert_eq!(python(&world, &format!("{ASK}{script}")), "5 {'tokens'}\n200\n");
+    assert_eq!(python(&world, &format!("{ASK}{script}")), "5 {'tokens'}\n429 200");
     assert_eq!(world.server.requests("/v1/chat").len(), 5);
     assert_eq!(alert(&world, "limit.tokens")["level"], "critical");
 
     crate::support::signal_gateway(crate::support::gateway_pid(&world), "KILL");
     world.daemon.wait_for_record(json!({"kind": "gap", "lost": "gateway"}));
     sidecar_tests::wait_until("a new gateway", || world.daemon.get("/readyz").status == 200);
-    assert_eq!(python(&world, &format!("{ASK}print(ask(0)[0])")), "429\n");
+    assert_eq!(python(&world, &format!("{ASK}print(ask(0)[0])")), "429");
     world.daemon.crash();
     world.daemon.restart();
-    assert_eq!(python(&world, &format!("{ASK}print(ask(0)[0])")), "429\n");
+    assert_eq!(python(&world, &format!("{ASK}print(ask(0)[0])")), "429");
 }
 
 #[test]

@@ -47,7 +47,7 @@ except PermissionError: print('no QUIC')
 listener = [line.split()[1] for line in open('/proc/net/tcp') if line.split()[3] == '0A' and line.split()[1].startswith('0100007F')][0]
 print(repr(raw('GET /direct HTTP/1.0\\r\\nHost: api.test\\r\\n\\r\\n', host='127.0.0.1', port=int(listener[9:], 16))))",
     );
-    assert_eq!(seen, "('10.9.0.2', 443)\n('::ffff:10.9.0.2', 80) 200\nno QUIC\n''\n");
+    assert_eq!(seen, "('10.9.0.2', 443)\n('::ffff:10.9.0.2', 80) 200\nno QUIC\n''");
     record(&world, "/mapped");
     assert!(world.server.requests("/direct").is_empty());
 }
@@ -81,12 +81,13 @@ fn an_allow_list_checks_the_tls_name_without_decrypting() {
         ask https://cdn.test/1; ask https://cdn.test:8443/2; ask http://cdn.test/3; ask -k https://10.9.0.2/4
         head -c 3000000 /dev/urandom | curl -sS --data-binary @- https://api.test/unkept/size";
     let seen = world.untrusting("plain").run(&["bash", "-ec", script]).success();
-    assert_eq!(seen.trim(), "200 200 200 200 000 000 403 000 3000000");
+    assert_eq!(seen.trim(), "200 200 200 200 000 000 403 000 {\"size\":3000000}");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/a", "/b", "/c", "/d"]);
     let hit = alert(&world, "egress");
     assert_eq!((&hit["domain"], &hit["enforcement"]), (&json!("cdn.test"), &json!("refused")));
-    assert!(world.daemon.records(json!({"kind": "request"})).is_empty());
+    // Only the plain request that was refused has a record.
+    assert_eq!(world.daemon.wait_for_record(json!({"kind": "request"}))["path"], "/3");
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn a_rule_judges_the_very_path_that_is_forwarded() {
 status, text, headers = call('/public/a', 'x' * 5_000_000)
 print(status, headers['x-sidecar-refused'], 'public-only' in json.loads(text)['error']['message'])",
     );
-    assert_eq!(statuses, "403 403 403 403 403 403 403 200 200 403 rule True\n");
+    assert_eq!(statuses, "403 403 403 403 403 403 403 200 200 403 rule True");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/public/a%20b?q=%2F..", "/bucket/a%2Fb"]);
     assert_eq!(alert(&world, "public-only")["enforcement"], "refused");
@@ -38,7 +38,7 @@ print(status, headers['x-sidecar-refused'], 'public-only' in json.loads(text)['e
         "answers = [call('/r', host='other.test') for _ in range(5)]
 print([it[0] for it in answers], 3500 < int(answers[-1][2]['retry-after']) <= 3600, call('/public/a')[0])",
     );
-    assert_eq!(limited, "[200, 200, 200, 429, 429] True 200\n");
+    assert_eq!(limited, "[200, 200, 200, 429, 429] True 200");
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_critical_rule_keeps_its_request_back_and_pauses_the_sandbox() {
 fn a_dry_run_reports_and_changes_nothing() {
     let mut world = World::prepare(&profile(RULES));
     world.daemon = world.daemon.args(&["--dry-run"]).start();
-    assert_eq!(python(&world, "print(call('/admin', TOKEN)[0])"), "200\n");
+    assert_eq!(python(&world, "print(call('/admin', TOKEN)[0])"), "200");
     assert_eq!(world.server.request("/admin").text(), crate::support::token());
     assert_eq!(alert(&world, "public-only")["would_deny"], true);
     assert_eq!(alert(&world, "gateway.secret")["enforcement"], "reported");

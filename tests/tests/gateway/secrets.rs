@@ -103,7 +103,7 @@ raw(head + chunk('a ' + TOKEN[:20]), chunk(TOKEN[20:] + ' z'), chunk(''))
 socket_ = ws.WebSocket('wss://api.test/ws'); socket_.send('a ' + TOKEN[:20], TOKEN[20:]); socket_.receive()"#,
     );
     let plan = world.sandbox("leaky").flags(&["--env", &format!("DB_PASSWORD={password}")]);
-    assert_eq!(plan.run(&["python3", "-c", &script]).success(), "[200, 200]\n");
+    assert_eq!(plan.run(&["python3", "-c", &script]).success(), "[200, 200]");
 
     let token = token();
     let is_clean =
@@ -136,7 +136,7 @@ socket_ = ws.WebSocket('wss://api.test/ws'); socket_.send(TOKEN + ' ')
 try: socket_.receive()
 except EOFError as closed: print(closed.args[0])",
     );
-    assert_eq!(seen, "403 True False\n403 200\n1008\n");
+    assert_eq!(seen, "403 True False\n403 200\n1008");
     assert!(world.server.requests("/small").is_empty() && world.server.messages().is_empty());
     let late = world.server.request("/late");
     assert!(!late.is_whole && !late.text().contains("ghp_"));

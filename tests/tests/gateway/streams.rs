@@ -36,9 +36,9 @@ socket_.send(bytes(300_000)); print(len(socket_.receive()))",
     world.reload("[[profile]]\nname = 'agents'\nmatch = { names = ['*'] }");
     world.server.release("more");
     for follower in followers {
-        assert_eq!(follower.wait().success(), "data: first\n\ndata: last\n\n");
+        assert_eq!(follower.wait().success(), "data: first\n\ndata: last");
     }
-    assert_eq!(talker.wait().success(), "hello\nagain\n300000\n");
+    assert_eq!(talker.wait().success(), "hello\nagain\n300000");
     let kept = world.server.requests("/kept");
     assert_eq!(kept[0].connection, kept[1].connection);
     let socket = record(&world, "/ws");
@@ -81,7 +81,7 @@ fn while_the_gateway_is_down_inspected_hosts_are_refused_and_containment_goes_on
     signal_gateway(pid, "KILL");
     world.daemon.wait_for_record(json!({"kind": "gap", "lost": "gateway"}));
     wait_until("a new gateway", || world.daemon.get("/readyz").status == 200);
-    assert_eq!(python(&world, "print(call('/after', TOKEN)[0])"), "200\n");
+    assert_eq!(python(&world, "print(call('/after', TOKEN)[0])"), "200");
     assert!(record(&world, "/after")["redacted"].is_object());
 
     // With no daemon, the probes still turn the connects, and nothing listens.

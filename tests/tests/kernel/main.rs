@@ -7,6 +7,7 @@ mod context;
 mod counts;
 mod denials;
 mod doomed;
+mod gateway;
 mod limits;
 mod network;
 mod notice;
@@ -44,6 +45,13 @@ name = "plain"
 match = { cgroups = ["/sidecar-test-*/OWN-plain-*"] }
 default_rules = false
 rule = [{ name = "seen", open = "**/seen/**" }]
+baseline = { warmup = "1d" }
+
+[[profile]]
+name = "inspected"
+match = { cgroups = ["/sidecar-test-*/OWN-inspected-*"] }
+gateway = { inspect = ["localhost:*"] }
+rule = [{ name = "admin", request = "* localhost/admin/**", deny = true }]
 baseline = { warmup = "1d" }
 
 [[profile]]

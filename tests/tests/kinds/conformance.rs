@@ -2,14 +2,16 @@
 
 use std::any::Any;
 use std::fs::{self, Permissions};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 use sidecar_tests::*;
 
 /// A workload for the shell, which is given a path. It adds to `PATH.beats` ten times a second, and takes too much
-/// memory once `PATH.go` is not empty.
-pub const AGENT: &str = r#"while :; do echo >> "$0.beats"
+/// memory once `PATH.go` is not empty. It begins with a request to the address in `PATH.ask`, if there is one.
+pub const AGENT: &str = r#"if [ -s "$0.ask" ]; then workload get "$(cat "$0.ask")" /first; fi
+    while :; do echo >> "$0.beats"
     if [ -s "$0.go" ]; then : > "$0.go"; workload allocate 300000000 + sleep 900 & fi; sleep 0.1; done"#;
 pub const LIMITS: &str = "limits = { memory = '200MiB' }";
 const ANOTHER: &str = "[[engine]]\nkind = 'firecracker'\ncgroup = '/sidecar-test-none/*'\n\
@@ -103,7 +105,19 @@ impl<K: Kind> Trial<'_, K> {
 /// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
 pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let [pause, kill] = kind.means();
-    let (daemon, shared) = (Daemon::new().config(&kind.config()).start(), Scratch::new());
+    let (server, can_capture) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), coverage["network"] == "refused");
+    let address = server.local_addr().unwrap();
+    let gateway = format!(
+        "\n[profile.gateway]\ninspect = ['{address}']\n\
+        [[profile.rule]]\nname = 'first'\nrequest = '* {address}/first'\ndeny = true\nlevel = 'info'"
+    );
+    let (daemon, shared) =
+        (Daemon::new().config(&(kind.config() + &gateway)).start(), Scratch::new());
+    if can_capture {
+        let ask = shared.write("runaway.ask", address.to_string());
+        fs::set_permissions(ask, Permissions::from_mode(0o644)).unwrap();
+    }
     fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
         let go = shared.write(&format!("{name}.go"), "");
@@ -116,6 +130,15 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let started = daemon
         .wait_for_record(json!({"event": "started", "kind": "sandbox", "sandbox": {"id": id}}));
     assert!(contains(&started["coverage"], &coverage), "{started}");
+    assert_eq!(started["coverage"]["requests"], if can_capture { "refused" } else { "unseen" });
+    if can_capture {
+        daemon.wait_for_record(json!({"kind": "request", "status": 403, "sandbox": {"id": id}}));
+    } else {
+        let says_so = |record: &Value| {
+            record["message"].as_str().is_some_and(|it| it.contains("first cannot apply"))
+        };
+        daemon.wait_for_record_where("the rule to be named", says_so);
+    }
     let mut trial = Trial { kind, daemon, shared, id: id.as_str().unwrap().into() };
 
     // A pause outlives the daemon, and the next one can undo it.

@@ -7,6 +7,7 @@ mod answer;
 mod coding;
 mod head;
 mod held;
+mod metered;
 mod session;
 mod tally;
 mod unread;
@@ -51,16 +52,20 @@ pub async fn handle(
         .map_err(|_| Error::Closed)?;
     let tally = Arc::new(Tally::new(&session, &head, name, (place, guard)));
     let (body, is_read) = (Unread::new(body), session.depth(&tally.name) == Depth::Inspect);
-    let forwarded = match checked.and(session.upstream.refusal().cloned().map_or(Ok(()), Err)) {
+    // A server that cannot be reached is no reason to leave the rules unapplied.
+    let wrong_name = session.upstream.refusal().filter(|it| it.fault != Fault::Upstream);
+    let forwarded = match checked.and(wrong_name.cloned().map_or(Ok(()), Err)) {
         Err(refusal) => Err(Failure::Refused(refusal)),
         Ok(()) if is_read => inspect(&session, head, body, &tally).await,
         Ok(()) => pass(&session, head, body, &tally).await,
     };
+    if matches!(forwarded, Err(Failure::NotTaken)) {
+        tally.was_not_sent();
+    }
     let refusal = match (tally.take_refusal(), forwarded) {
         (None, Ok(answer)) => return Ok(answer),
         (Some(refusal), _) | (None, Err(Failure::Refused(refusal))) => refusal,
         (None, Err(Failure::NotTaken)) if was_used => {
-            tally.was_not_sent();
             return Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into());
         }
         // Clients know to try again when a kept-alive connection closes under them.
@@ -92,6 +97,7 @@ async fn inspect(
         head::scan(&mut head, tally)?;
         apply_rules(&head, tally)?;
         let body = upload::prepare(&mut head, body, tally).await?;
+        session.upstream.refusal().cloned().map_or(Ok(()), Err)?;
         apply_rate(tally)?;
         tally.admit().await?;
         Ok(body)

@@ -38,10 +38,6 @@ impl Session {
         self.is_used.swap(true, Relaxed)
     }
 
-    pub fn has_been_used(&self) -> bool {
-        self.is_used.load(Relaxed)
-    }
-
     pub fn note_upgrade(&self) {
         self.has_asked_to_upgrade.store(true, Relaxed);
     }

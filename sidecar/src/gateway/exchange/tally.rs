@@ -49,6 +49,8 @@ struct State {
     is_wanted: bool,
     /// Whether the request has begun to reach the server.
     is_sent: bool,
+    /// Whether some of its body has yet to be read.
+    has_more: bool,
     fingerprint: DefaultHasher,
     call: Option<Call>,
     reservation: Option<Reservation>,
@@ -85,6 +87,7 @@ impl Tally {
             record: RequestRecord::unanswered(request, dialled.process.clone()),
             is_wanted: true,
             is_sent: false,
+            has_more: false,
             fingerprint,
             call: Call::of(head.method.as_str(), head.uri.path()),
             reservation: None,
@@ -175,6 +178,11 @@ impl Tally {
         state.call.iter_mut().for_each(|call| call.read_request(bytes));
     }
 
+    /// Notes that the head is sent before the body has ended.
+    pub fn expect_more(&self) {
+        self.state().has_more = true;
+    }
+
     /// Whether its path is that of a call to a model.
     pub fn may_spend(&self) -> bool {
         self.state().call.is_some()
@@ -184,8 +192,11 @@ impl Tally {
     pub async fn admit(&self) -> Result<(), Refusal> {
         let prices = &self.scanners.inspection.settings.prices;
         let wanted = {
-            let call = &self.state().call;
-            call.as_ref().filter(|call| call.is_model()).map(|call| call.reservation(prices))
+            let State { call, has_more, .. } = &*self.state();
+            // What shows it to be a model's call may come at the end of a long body.
+            call.as_ref()
+                .filter(|call| *has_more || call.is_model())
+                .map(|it| it.reservation(prices))
         };
         if let Some(wanted) = wanted {
             let reservation = self.connection.sandbox.budget.admit(wanted).await?;

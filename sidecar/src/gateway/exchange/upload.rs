@@ -59,6 +59,7 @@ pub async fn prepare(head: &mut Parts, body: Unread, tally: &Arc<Tally>) -> Resu
     let scan = Some(tally.scanners.requests.stream(tally.mode()));
     let mut upload = Upload { source, scan, ready: VecDeque::new(), tally: tally.clone() };
     upload.gather().await?;
+    upload.scan.iter().for_each(|_| tally.expect_more());
     let frames = stream::try_unfold(upload, |mut upload| async move {
         let next = upload.next().await.inspect_err(|why| upload.tally.cut_short(why.clone()))?;
         Ok::<_, Error>(next.map(|frame| (frame, upload)))
@@ -190,6 +191,7 @@ async fn prepare_coded(
     tally: &Arc<Tally>,
 ) -> Result<Body, Refusal> {
     let coded = gather_coded(&mut source, tally).await?;
+    let decoder = tally.connection.sandbox.decoders.clone().acquire_owned().await;
     let decoded = {
         let coded = coded.clone();
         move || {
@@ -229,7 +231,7 @@ async fn prepare_coded(
     head.headers.remove(CONTENT_ENCODING);
     head.headers.remove(TRANSFER_ENCODING);
     head.headers.insert(CONTENT_LENGTH, size.into());
-    let state = Some((decoded(), scanner.stream(Mode::Redact), room));
+    let state = Some((decoded(), scanner.stream(Mode::Redact), (room, decoder)));
     let frames = stream::try_unfold(state, |state| async move {
         let Some((mut chunks, mut scan, room)) = state else { return Ok::<_, Error>(None) };
         Ok(Some(match chunks.try_next().await? {

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
@@ -9,15 +11,17 @@ use hyper::Response;
 use hyper::body::Incoming;
 use hyper::header::{HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use hyper::http::request::Parts;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use sidecar_core::model::Fault;
 use sidecar_scan::{Messages, Mode};
+use tokio::sync::Semaphore;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
+use super::metered::Metered;
 use super::session::Tunnel;
 use super::tally::Tally;
 use crate::gateway::refusal::Refusal;
@@ -67,17 +71,37 @@ pub fn pass(client: OnUpgrade, server: OnUpgrade, tally: Arc<Tally>) -> Tunnel {
     relay.map(drop).boxed()
 }
 
-async fn carry(client: OnUpgrade, server: OnUpgrade, tally: Arc<Tally>) -> hyper::Result<()> {
-    let open = |upgraded, role| {
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER_BYTES)
-            .max_message_size(Some(MAX_MESSAGE_BYTES))
-            .max_frame_size(Some(MAX_MESSAGE_BYTES));
-        WebSocketStream::from_raw_socket(TokioIo::new(upgraded), role, Some(config))
-            .map(StreamExt::split)
+async fn open(
+    upgraded: Upgraded,
+    role: Role,
+    share: Arc<Semaphore>,
+) -> (impl Sink<Message> + Unpin, impl Stream<Item = Result<Message, Error>> + Unpin) {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .max_write_buffer_size(2 * MAX_MESSAGE_BYTES)
+        .max_message_size(Some(MAX_MESSAGE_BYTES))
+        .max_frame_size(Some(MAX_MESSAGE_BYTES));
+    let ((reader, writer), partial) =
+        (tokio::io::split(TokioIo::new(upgraded)), Arc::<AtomicUsize>::default());
+    let stream = tokio::io::join(Metered::new(reader, partial.clone(), share), writer);
+    let (sink, messages) =
+        WebSocketStream::from_raw_socket(stream, role, Some(config)).await.split();
+    let header = if role == Role::Server { 6 } else { 2 };
+    let count = move |message: &Result<Message, Error>| match message {
+        Ok(Message::Text(_) | Message::Binary(_)) => partial.store(0, Relaxed),
+        // A ping or a pong can come between the frames of one message.
+        Ok(control) => {
+            partial.store(partial.load(Relaxed).saturating_sub(control.len() + header), Relaxed)
+        }
+        Err(_) => {}
     };
-    let (mut to_client, from_client) = open(client.await?, Role::Server).await;
-    let (mut to_server, from_server) = open(server.await?, Role::Client).await;
+    (sink, messages.inspect(count))
+}
+
+async fn carry(client: OnUpgrade, server: OnUpgrade, tally: Arc<Tally>) -> hyper::Result<()> {
+    let share = &tally.connection.sandbox.gathered;
+    let (mut to_client, from_client) = open(client.await?, Role::Server, share.clone()).await;
+    let (mut to_server, from_server) = open(server.await?, Role::Client, share.clone()).await;
     let (tally, scanners) = (&*tally, &tally.scanners);
     let out = Direction::new(scanners.requests.messages(tally.mode()), tally, true);
     let back = Direction::new(tally.answer_scanner().messages(Mode::Redact), tally, false);
@@ -206,6 +230,9 @@ impl<'a> Direction<'a> {
         let fault = if self.is_outbound { Fault::Input } else { Fault::Upstream };
         let (code, why) = match error {
             Error::Capacity(_) => (CloseCode::Size, "a WebSocket message is larger than 16 MiB"),
+            Error::Io(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+                (CloseCode::Size, "this sandbox's WebSockets carry too many large messages")
+            }
             Error::Protocol(ResetWithoutClosingHandshake) => return End::Lost,
             Error::Protocol(_) | Error::Utf8(_) => {
                 (CloseCode::Protocol, "a WebSocket frame is broken")

@@ -21,7 +21,7 @@ use super::connection::Connection;
 use super::exchange::{self, Session};
 use super::gate::Gate;
 use super::refusal::Refusal;
-use super::upstream::{CONNECTION_WINDOW, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW, Upstream};
+use super::upstream::{MAX_HEAD_BYTES, MAX_HEADERS, SEND_BUFFER_BYTES, Upstream, Windows};
 
 /// How long a server has to accept a connection, and to finish its TLS handshake.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -61,11 +61,13 @@ pub async fn serve(
     tls_name: Option<String>,
     is_h2: bool,
 ) {
-    let (upstream, driver) = Upstream::open(server, is_h2).boxed().await;
+    let wide = is_h2.then(|| connection.sandbox.wide_connections.clone().try_acquire_owned());
+    let windows = wide.as_ref().map(|it| if it.is_ok() { Windows::WIDE } else { Windows::NARROW });
+    let (upstream, driver) = Upstream::open(server, windows).boxed().await;
     let session = Arc::new(Session::new(connection, upstream, tls_name));
-    let served = match is_h2 {
-        true => serve_h2(&session, client, driver).boxed().await,
-        false => serve_h1(&session, client, driver).boxed().await,
+    let served = match windows {
+        Some(windows) => serve_h2(&session, client, driver, windows).boxed().await,
+        None => serve_h1(&session, client, driver).boxed().await,
     };
     if let Some(fault) = served.err().and_then(|error| describe(&error)) {
         let name = session.tls_name.as_deref().unwrap_or_default();
@@ -116,7 +118,7 @@ async fn serve_h1(
         () = &mut driver => {}
     }
     // hyper would put `Connection: close` in place of a 101's `Connection: upgrade`.
-    if !session.has_asked_to_upgrade() && session.has_been_used() {
+    if !session.has_asked_to_upgrade() {
         serving.as_mut().graceful_shutdown();
     }
     serving.await
@@ -126,6 +128,7 @@ async fn serve_h2(
     session: &Arc<Session>,
     client: Box<dyn Io>,
     driver: BoxFuture<'static, ()>,
+    windows: Windows,
 ) -> hyper::Result<()> {
     let service = service_fn(|request| exchange::handle(session.clone(), request, None).boxed());
     let mut serving = pin!(
@@ -133,8 +136,9 @@ async fn serve_h2(
             .auto_date_header(false)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(windows.stream)
+            .initial_connection_window_size(windows.connection)
+            .max_send_buf_size(SEND_BUFFER_BYTES)
             .serve_connection(TokioIo::new(client), service)
     );
     let mut driver = driver.fuse();

@@ -28,7 +28,7 @@ const MAX_ACCEPTED: usize = 256;
 /// The most connects that wait for their connections.
 const MAX_EXPECTED: usize = 8192;
 /// How long a connect waits for its connection, and a connection for the probes' word of it.
-const JOIN_TIMEOUT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
+const JOIN_TIMEOUT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(3));
 
 pub struct Captured {
     pub terms: Terms,

@@ -74,6 +74,7 @@ fn perform(step: &Step) -> io::Result<()> {
         "write" => files::write(step),
 
         "tcp" => net::tcp(step),
+        "get" => net::get(step),
         "udp" => net::udp(step),
         "udp-until-refused" => net::udp_until_refused(step),
         "udp-connect" => net::udp_connect(step),

@@ -50,6 +50,15 @@ pub fn tcp(step: &Step) -> io::Result<()> {
     writeln!(io::stdout(), "tcp: sent {}, received {}", turns * request.len(), turns * reply.len())
 }
 
+pub fn get(step: &Step) -> io::Result<()> {
+    let (mut stream, path, mut answer) =
+        (connect(step.value(0))?, step.value::<String>(1), String::new());
+    let peer = stream.peer_addr()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    stream.read_to_string(&mut answer)?;
+    writeln!(io::stdout(), "{peer}: {}", answer.lines().next().unwrap_or_default())
+}
+
 /// A UDP socket of `peer`'s family.
 pub fn udp_socket(peer: SocketAddr) -> io::Result<UdpSocket> {
     const SOCK_DGRAM: usize = 2;
