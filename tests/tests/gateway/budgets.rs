@@ -43,7 +43,8 @@ fn a_spent_budget_pauses_the_sandbox_and_a_resume_grants_it_again() {
     // Each call costs 0.3.
     let world = World::start(&config("pause", "cost = 0.5"));
     let script = "n = 0\nwhile n < 4:\n    if ask(n)[0] == 200: n += 1\n    else: time.sleep(0.2)\nprint('done')";
-    let agent = world.sandbox("spender").start(&["python3", "-c", &program(&format!("{ASK}{script}"))]);
+    let agent =
+        world.sandbox("spender").start(&["python3", "-c", &program(&format!("{ASK}{script}"))]);
     agent.wait_for_state("paused");
     assert_eq!(world.server.requests("/v1/chat").len(), 2);
     alert(&world, "limit.cost");
@@ -55,7 +56,8 @@ fn a_spent_budget_pauses_the_sandbox_and_a_resume_grants_it_again() {
 #[test]
 fn streamed_and_aborted_calls_are_never_counted_as_zero() {
     let world = World::start(&config("pause", "tokens = 1_000_000"));
-    let calls = |count| world.daemon.wait_for_records(count, json!({"kind": "request"})).remove(count - 1);
+    let calls =
+        |count| world.daemon.wait_for_records(count, json!({"kind": "request"})).remove(count - 1);
     python(&world, &format!("{ASK}ask(1, stream=True, stream_options={{'include_usage': True}})"));
     let exact = calls(1);
     assert_eq!((&exact["tokens_in"], &exact["tokens_out"]), (&json!(100), &json!(20)), "{exact}");

@@ -27,7 +27,10 @@ fn inspected_hosts_are_captured_with_no_proxy_setting_and_others_are_left_alone(
         record(&world, path);
     }
     for path in ["/e", "/f", "/g", "/h"] {
-        assert!(world.daemon.records(json!({"kind": "request", "path": path})).is_empty(), "{path}");
+        assert!(
+            world.daemon.records(json!({"kind": "request", "path": path})).is_empty(),
+            "{path}"
+        );
     }
     // The gateway dials from the sandbox's own network.
     assert_eq!(world.server.request("/a").client.ip(), world.agent().address());
@@ -52,16 +55,14 @@ print(repr(raw('GET /direct HTTP/1.0\\r\\nHost: api.test\\r\\n\\r\\n', host='127
 #[test]
 fn an_allowed_tls_name_with_another_sites_host_is_refused() {
     let world = World::start(&profile("inspect = ['api.test', 'other.test']"));
-    let statuses = world.sh(
-        "ask() { curl -sS -o /tmp/answer -w '%{http_code} ' \"$@\"; }
+    let statuses = world.sh("ask() { curl -sS -o /tmp/answer -w '%{http_code} ' \"$@\"; }
         ask --http1.1 https://api.test/1 -H 'Host: cdn.test'
         ask --http2 https://api.test/2 -H 'Host: cdn.test'
         ask http://api.test/3 -H 'Host: evil.test'
         ask --http1.1 https://api.test/4 --request-target https://cdn.test/4
         ask https://other.test/5 --resolve other.test:443:10.9.0.2
         ask https://evil.test/6 --resolve evil.test:443:10.9.0.2 2>/dev/null || true
-        ask https://api.test/ok -H 'Host: API.test.:443'",
-    );
+        ask https://api.test/ok -H 'Host: API.test.:443'");
     assert_eq!(statuses.success(), "403 403 403 400 403 000 200 ");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/ok"]);
@@ -71,7 +72,8 @@ fn an_allowed_tls_name_with_another_sites_host_is_refused() {
 
 #[test]
 fn an_allow_list_checks_the_tls_name_without_decrypting() {
-    let rule = "[[profile.rule]]\nname = 'egress'\nconnect = ['*']\nexcept = ['api.test']\ndeny = true";
+    let rule =
+        "[[profile.rule]]\nname = 'egress'\nconnect = ['*']\nexcept = ['api.test']\ndeny = true";
     let world = World::start(&profile(rule));
     // This container does not trust the gateway, and both names have one address.
     let script = "ask() { curl -s -o /dev/null -w '%{http_code} ' \"$@\" || true; }

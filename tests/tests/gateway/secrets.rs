@@ -18,7 +18,9 @@ fn a_held_secret_goes_only_to_its_hosts_over_tls_and_never_comes_back() {
     let (start, end) = KEY.split_at(14);
     let delta = |text| format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]}));
     world.server.answer("/chunks", Answer::new(200).send(start).pause(MOMENT).send(end));
-    world.server.answer("/events", Answer::events().send(delta(start)).pause(MOMENT).send(delta(end)));
+    world
+        .server
+        .answer("/events", Answer::events().send(delta(start)).pause(MOMENT).send(delta(end)));
     world.server.answer("/strange", Answer::new(200).header("content-encoding", "lzma").send(KEY));
 
     let seen = world.sh(&format!(
@@ -38,7 +40,10 @@ fn a_held_secret_goes_only_to_its_hosts_over_tls_and_never_comes_back() {
     }
     assert_eq!(world.server.request("/echo/1").text(), PLACEHOLDER);
     let basic = sent("/echo/basic").unwrap();
-    assert!(basic.starts_with("Basic bWU6aGVsZC03YzFm") && !seen.contains(&basic[14..30]), "{seen}");
+    assert!(
+        basic.starts_with("Basic bWU6aGVsZC03YzFm") && !seen.contains(&basic[14..30]),
+        "{seen}"
+    );
     assert!(!seen.contains(start) && !seen.contains(end), "{seen}");
     assert!(seen.contains("/echo/gzip") && seen.contains("cannot be filtered"), "{seen}");
     assert_eq!(record(&world, "/echo/2")["placeholders"], json!([PLACEHOLDER]));
@@ -73,7 +78,9 @@ call('/large', body); call('/gzip', gzip.compress(b'plain ' * 999, mtime=0), {'C
     let theirs = std::process::Command::new("sha256sum").arg(large).output().unwrap().stdout;
     assert_eq!(theirs[..64], hash.as_bytes()[..64]);
     let gzip = world.server.request("/gzip");
-    assert!(gzip.header("content-encoding") == Some("gzip") && gzip.body.starts_with(&[0x1f, 0x8b]));
+    assert!(
+        gzip.header("content-encoding") == Some("gzip") && gzip.body.starts_with(&[0x1f, 0x8b])
+    );
     assert_eq!(record(&world, "/large")["bytes_out"], 6_000_000);
     assert!(world.daemon.records(json!({"kind": "alert"})).is_empty());
 }
@@ -99,7 +106,8 @@ socket_ = ws.WebSocket('wss://api.test/ws'); socket_.send('a ' + TOKEN[:20], TOK
     assert_eq!(plan.run(&["python3", "-c", &script]).success(), "[200, 200]\n");
 
     let token = token();
-    let is_clean = |text: &str| ![&token[8..20], &token[28..], password].iter().any(|it| text.contains(it));
+    let is_clean =
+        |text: &str| ![&token[8..20], &token[28..], password].iter().any(|it| text.contains(it));
     for request in world.server.requests("") {
         let whole = format!("{} {:?} {}", request.target, request.headers, request.text());
         assert!(request.is_whole && is_clean(&whole), "{}", request.target);

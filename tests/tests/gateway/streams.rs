@@ -8,9 +8,13 @@ use crate::support::{gateway_pid, program, python, record, signal_gateway};
 
 #[test]
 fn first_bytes_pass_at_once_upgrades_work_and_a_reload_breaks_neither() {
-    let config = profile(&format!("inspect = ['api.test']\nfilter_answers = ['secrets']\n{SECRET}"));
+    let config =
+        profile(&format!("inspect = ['api.test']\nfilter_answers = ['secrets']\n{SECRET}"));
     let world = World::start(&config);
-    world.server.answer("/events", Answer::events().send("data: first\n\n").hold("more").send("data: last\n\n"));
+    world.server.answer(
+        "/events",
+        Answer::events().send("data: first\n\n").hold("more").send("data: last\n\n"),
+    );
     let follow = |name, protocol| {
         world.sandbox(name).start(&["curl", "-fsSN", protocol, "https://api.test/events"])
     };
@@ -57,16 +61,23 @@ fn while_the_gateway_is_down_inspected_hosts_are_refused_and_containment_goes_on
     let mut world = World::start(&profile("inspect = ['api.test']"));
     let pid = gateway_pid(&world);
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    assert!(status.contains("Uid:\t65533\t") && status.contains("CapEff:\t0000000000000000"), "{status}");
+    assert!(
+        status.contains("Uid:\t65533\t") && status.contains("CapEff:\t0000000000000000"),
+        "{status}"
+    );
     let network = std::fs::read_to_string(format!("/proc/{pid}/net/dev")).unwrap();
     assert!(!network.contains("eth") && !network.contains("docker"), "{network}");
     python(&world, "call('/before')");
 
     signal_gateway(pid, "STOP");
-    world.sh("curl -fsS https://other.test/other; ! curl -fsS -m 1 https://api.test/lost").success();
+    world
+        .sh("curl -fsS https://other.test/other; ! curl -fsS -m 1 https://api.test/lost")
+        .success();
     world.daemon.run(&["pause", "agent"]).success();
     world.daemon.run(&["resume", "agent"]).success();
-    wait_until("the daemon to say so", || world.daemon.get("/readyz").body.contains("gateway is down"));
+    wait_until("the daemon to say so", || {
+        world.daemon.get("/readyz").body.contains("gateway is down")
+    });
     signal_gateway(pid, "KILL");
     world.daemon.wait_for_record(json!({"kind": "gap", "lost": "gateway"}));
     wait_until("a new gateway", || world.daemon.get("/readyz").status == 200);

@@ -67,7 +67,8 @@ pub fn gateway_pid(world: &World) -> i32 {
     wait_for("the gateway's process", || {
         let children = fs::read_to_string(format!("/proc/{daemon}/task/{daemon}/children")).ok()?;
         let is_it = |pid: &&str| {
-            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "sidecar-gateway\n")
+            fs::read_to_string(format!("/proc/{pid}/comm"))
+                .is_ok_and(|it| it == "sidecar-gateway\n")
         };
         children.split_whitespace().find(is_it)?.parse().ok()
     })

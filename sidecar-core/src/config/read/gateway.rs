@@ -1,6 +1,6 @@
 //! Reads the `[profile.gateway]` table, with its rates and prices.
 
-use sidecar_scan::{Options, Personal};
+use sidecar_scan::{Options, Personal, Rules};
 
 use super::patterns::PatternReader;
 use super::value::{Value, above_zero, at_most, span};
@@ -91,7 +91,19 @@ fn pattern(entry: Value<'_>) -> Result<(String, String)> {
             "the pattern {name} is empty or too long; give it 1 to {most} bytes"
         )));
     }
-    Ok((name.to_owned(), regex))
+    let pattern = (name.to_owned(), regex);
+    Rules::new(&Options { patterns: vec![pattern.clone()], ..Options::default() })
+        .map_err(|why| entry.problem(one_line(&why)))?;
+    Ok(pattern)
+}
+
+/// A syntax error draws the pattern between its first line and its last.
+fn one_line(error: &str) -> String {
+    let what = match error.split_once("regex parse error:").zip(error.rsplit_once("error: ")) {
+        Some(((start, _), (_, why))) => format!("{start}{why}"),
+        None => error.to_owned(),
+    };
+    if what.contains("; ") { what } else { what + "; write it like 'TICKET-[0-9]{6}'" }
 }
 
 fn rates(list: Value<'_>, inspect: &[EndpointPattern]) -> Result<Vec<RequestRate>> {

@@ -56,6 +56,12 @@ fn a_fault_in_the_gateways_tables_is_named_with_its_line() {
         ("inspects = []".into(), 5, "did you mean \"inspect\""),
         ("personal = ['cards']".into(), 5, "did you mean \"card\""),
         ("patterns = ['a']".into(), 5, "needs a name"),
+        (
+            "[profile.gateway.patterns]\na = 'a'\nb = 'b('".into(),
+            7,
+            "\"b\" cannot be used: unclosed group; ",
+        ),
+        ("patterns = { a = 'a*' }".into(), 5, "\"a\" cannot be used"),
         ("max_body = 0".into(), 5, "cannot be zero"),
         ("placeholder = 'x'".into(), 5, "belongs under [[profile.secret]]"),
         ("[profile.limits]\non_secret = 'block'".into(), 6, "belongs under [profile.gateway]"),
