@@ -1,4 +1,4 @@
-//! Turns a sandbox's samples into rates and totals.
+//! Turns a sandbox's samples into rates and totals, and its requests into a tally.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use super::sandbox::Sandbox;
 use crate::model::syscall::Syscall;
 use crate::model::{
     Capability, EventKind, Opens, Phase, Readings, RequestRecord, Resources, Sample, SandboxRecord,
-    Signal, Spend, Tick,
+    Signal, Spend, SpendTally, Tick,
 };
 
 /// The signals that count a class of syscalls, or all of them.
@@ -29,14 +29,12 @@ pub struct Usage {
     opens: Opens,
     /// The tokens of the calls that have ended since the last sample.
     tokens: f64,
+    /// Set from its first request on.
+    spend: Option<SpendTally>,
+    has_unsaved_spend: bool,
 }
 
 impl Usage {
-    /// Keeps a call's tokens for the next sample.
-    pub fn add_request(&mut self, request: &RequestRecord) {
-        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
-    }
-
     /// Adds a sample's signals and syscalls, and returns the signals' rates.
     ///
     /// A zero-length sample gives none: it only sets the starting counters of a sandbox that is older than the daemon.
@@ -72,6 +70,27 @@ impl Usage {
             }
         }
         Some(Tick { span: Duration::from_secs_f64(seconds), readings: self.readings })
+    }
+
+    pub fn add_request(&mut self, request: &RequestRecord) {
+        self.spend.get_or_insert_default().count(request);
+        self.has_unsaved_spend = true;
+        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
+    }
+
+    /// Its requests through the gateway, if it has made any.
+    pub fn spend(&self) -> Option<&SpendTally> {
+        self.spend.as_ref()
+    }
+
+    /// The same, if it has made any since the last call.
+    pub fn take_unsaved_spend(&mut self) -> Option<&SpendTally> {
+        self.spend.as_ref().filter(|_| std::mem::take(&mut self.has_unsaved_spend))
+    }
+
+    /// Adds what an earlier daemon counted.
+    pub fn restore_spend(&mut self, earlier: &SpendTally) {
+        self.spend.get_or_insert_default().merge(earlier);
     }
 
     /// What the cgroup said at the last sample.
@@ -117,6 +136,7 @@ impl Usage {
             totals: self.totals_by_name(),
             syscalls: self.calls_by_name(),
             opens: Some(Opens { folded, ..self.opens }),
+            spend: self.spend.clone().map(Box::new),
         }
     }
 }

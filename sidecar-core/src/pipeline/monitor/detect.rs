@@ -123,6 +123,7 @@ impl Monitor {
             totals: Default::default(),
             syscalls: Default::default(),
             opens: None,
+            spend: None,
         };
         self.record(Body::Sandbox(record), now, shared);
         self.log.shortfalls(now, &self.sandbox, &mut shared.outbox);
