@@ -75,10 +75,6 @@ impl Containment {
         }
     }
 
-    pub fn is_dry_run(&self) -> bool {
-        self.dry_run
-    }
-
     pub fn is_open(&self) -> bool {
         self.breaker.trip().is_some()
     }

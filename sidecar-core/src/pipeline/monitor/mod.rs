@@ -200,7 +200,7 @@ impl Monitor {
             let sent = self.usage.total(Signal::BytesOut);
             thresholds.byte_ceiling = ceilings.bytes_left.map(|left| left.saturating_add(sent));
         }
-        let applies = |limit: Limit| !is_muted(limit.name()) && !self.containment.is_dry_run();
+        let applies = |limit: Limit| !is_muted(limit.name());
         let tokens = ceilings.spend.tokens.filter(|_| applies(Limit::Tokens));
         let cost = ceilings.spend.cost.filter(|_| applies(Limit::Cost));
         if tokens.is_some() || cost.is_some() {

@@ -79,7 +79,7 @@ fn a_profile_that_only_observes_keeps_its_ceiling_and_alerts_once() {
 }
 
 #[test]
-fn a_muted_limit_and_a_dry_run_have_no_ceiling() {
+fn a_muted_limit_has_no_ceiling() {
     let mut rig = limited("limits = { tokens = 1000, cost = 50 }");
     send(&mut rig, call(2000, 0));
     rig.run(1, 1);
@@ -87,9 +87,6 @@ fn a_muted_limit_and_a_dry_run_have_no_ceiling() {
     assert_eq!((ceiling(&rig).tokens, ceiling(&rig).cost), (None, Some(50.0)));
     rig.run(11, 1);
     assert_eq!(ceiling(&rig).tokens, Some(3000));
-
-    let dry = Rig::with_mode(&format!("limits.tokens = 0\n{GATEWAY}"), true);
-    assert_eq!(ceiling(&dry), SpendCeiling::default());
 }
 
 #[test]

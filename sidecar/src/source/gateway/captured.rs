@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sidecar_common::slot::MAX_NAMESPACES;
-use sidecar_core::model::{Moment, Spend, SpendCeiling};
+use sidecar_core::model::Moment;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -31,13 +31,9 @@ const MAX_EXPECTED: usize = 8192;
 const JOIN_TIMEOUT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
 
 pub struct Captured {
-    /// The ceiling in these counts from when this daemon began to watch.
     pub terms: Terms,
     /// What the present gateway was last told.
     told: Option<Terms>,
-    /// What it has spent under this daemon, and how much of that under earlier gateways.
-    pub spent: Spend,
-    spent_before: Spend,
     /// How many of its connections the gateway has.
     pub open: u64,
     /// Why the gateway could not listen.
@@ -58,8 +54,6 @@ impl Captured {
         Self {
             terms: Terms::default(),
             told: None,
-            spent: Spend::default(),
-            spent_before: Spend::default(),
             open: 0,
             failure: None,
             namespaces: Vec::new(),
@@ -161,18 +155,13 @@ impl Captured {
         let Some(orders) = orders.filter(|_| self.told.as_ref() != Some(&self.terms)) else {
             return;
         };
-        let (SpendCeiling { tokens, cost }, before) = (self.terms.ceiling, self.spent_before);
-        let ceiling = SpendCeiling {
-            tokens: tokens.map(|tokens| tokens.saturating_sub(before.tokens)),
-            cost: cost.map(|cost| (cost - before.cost).max(0.0)),
-        };
-        orders.send(Order::Serve(sandbox.id, Terms { ceiling, ..self.terms.clone() }));
+        orders.send(Order::Serve(sandbox.id, self.terms.clone()));
         self.told = Some(self.terms.clone());
     }
 
     /// Forgets what a gateway that is gone knew, and says how many connections went with it.
     pub fn forget_gateway(&mut self) -> u64 {
-        (self.told, self.spent_before) = (None, self.spent);
+        self.told = None;
         std::mem::take(&mut self.open)
     }
 }

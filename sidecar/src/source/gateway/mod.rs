@@ -16,7 +16,7 @@ use futures_util::future::LocalBoxFuture;
 use namespace::Accepted;
 use sidecar_common::slot::Counter;
 use sidecar_core::model::{
-    Capability, CgroupId, EventKind, Moment, Observation, OnCritical, Spend, SpendCeiling,
+    Capability, CgroupId, EventKind, Moment, Observation, OnCritical, SpendCeiling,
 };
 use sidecar_core::pipeline::Thresholds;
 use supervisor::Supervisor;
@@ -179,12 +179,7 @@ impl Gateway {
         let Some(captured) = self.sandboxes.get_mut(&id) else { return };
         match &seen {
             None => captured.open = captured.open.saturating_sub(1),
-            Some(Observation::Request(record)) => {
-                let used = record.usage.as_ref().map(Spend::from).unwrap_or_default();
-                captured.spent.tokens = captured.spent.tokens.saturating_add(used.tokens);
-                captured.spent.cost += used.cost;
-            }
-            Some(Observation::Hit { .. } | Observation::Gateway(_)) => {}
+            Some(Observation::Request(_) | Observation::Hit { .. } | Observation::Gateway(_)) => {}
             // It reads hostile bytes, so it is believed only about requests.
             Some(_) => return,
         }
