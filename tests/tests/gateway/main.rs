@@ -5,6 +5,7 @@ mod budgets;
 mod capture;
 mod clients;
 mod rules;
+mod runaways;
 mod secrets;
 mod streams;
 mod support;
