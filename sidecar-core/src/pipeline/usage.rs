@@ -35,6 +35,13 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Counts a request, and keeps a call's tokens for the next sample.
+    pub fn add_request(&mut self, request: &RequestRecord) {
+        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
+        self.spend.get_or_insert_default().count(request);
+        self.has_unsaved_spend = true;
+    }
+
     /// Adds a sample's signals and syscalls, and returns the signals' rates.
     ///
     /// A zero-length sample gives none: it only sets the starting counters of a sandbox that is older than the daemon.
@@ -72,12 +79,6 @@ impl Usage {
         Some(Tick { span: Duration::from_secs_f64(seconds), readings: self.readings })
     }
 
-    pub fn add_request(&mut self, request: &RequestRecord) {
-        self.spend.get_or_insert_default().count(request);
-        self.has_unsaved_spend = true;
-        self.tokens += request.usage.as_ref().map_or(0, |usage| Spend::from(usage).tokens) as f64;
-    }
-
     /// Its requests through the gateway, if it has made any.
     pub fn spend(&self) -> Option<&SpendTally> {
         self.spend.as_ref()
@@ -88,9 +89,12 @@ impl Usage {
         self.spend.as_ref().filter(|_| std::mem::take(&mut self.has_unsaved_spend))
     }
 
-    /// Adds what an earlier daemon counted.
-    pub fn restore_spend(&mut self, earlier: &SpendTally) {
-        self.spend.get_or_insert_default().merge(earlier);
+    /// Goes on from what an earlier daemon saved. It may have saved a tally in several places, and the latest counts.
+    pub fn restore_spend(&mut self, saved: SpendTally) {
+        if self.spend.as_ref().is_none_or(|known| known.requests < saved.requests) {
+            self.spend = Some(saved);
+            self.has_unsaved_spend = true;
+        }
     }
 
     /// What the cgroup said at the last sample.

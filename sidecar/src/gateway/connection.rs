@@ -103,6 +103,7 @@ impl Connection {
             names: vec![name.into()],
             peer: self.dialled.peer.clone(),
             peer_profile: self.dialled.peer_profile.clone(),
+            is_tls_name: true,
         };
         if name.is_empty() && !fired.is_empty() {
             let site = self.dialled.endpoint(name).domain.unwrap_or_default();

@@ -194,6 +194,8 @@ impl Gateway {
         for (&id, captured) in &mut self.sandboxes {
             let count = Some(captured.forget_gateway());
             self.updates.push_back((id, Update::gap(kernel::now(), "gateway", count, &message)));
+            // The next gateway must know all that has been spent.
+            self.updates.push_back((id, Update::Thresholds));
         }
     }
 }
