@@ -23,6 +23,11 @@ pub trait Kind {
         ["engine", "engine"]
     }
 
+    /// Whether an engine announces its sandboxes. Plain cgroups are found only once they run.
+    fn has_engine(&self) -> bool {
+        true
+    }
+
     /// A daemon's config whose one profile takes these sandboxes, and has [`LIMITS`].
     fn config(&self) -> String;
 
@@ -102,22 +107,41 @@ impl<K: Kind> Trial<'_, K> {
     }
 }
 
-/// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
-pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
-    let [pause, kill] = kind.means();
-    let (server, can_capture) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), coverage["network"] == "refused");
+/// The end of a profile that denies requests to `server`. If it `can_capture`, the runaway begins with one.
+fn inspect(server: &TcpListener, shared: &Scratch, can_capture: bool) -> String {
     let address = server.local_addr().unwrap();
-    let gateway = format!(
-        "\n[profile.gateway]\ninspect = ['{address}']\n\
-        [[profile.rule]]\nname = 'first'\nrequest = '* {address}/first'\ndeny = true\nlevel = 'info'"
-    );
-    let (daemon, shared) =
-        (Daemon::new().config(&(kind.config() + &gateway)).start(), Scratch::new());
     if can_capture {
         let ask = shared.write("runaway.ask", address.to_string());
         fs::set_permissions(ask, Permissions::from_mode(0o644)).unwrap();
     }
+    format!(
+        "\n[profile.gateway]\ninspect = ['{address}']\n\
+        [[profile.rule]]\nname = 'first'\nrequest = '* {address}/first'\ndeny = true\nlevel = 'info'"
+    )
+}
+
+/// The sandbox that has `started` had its first request refused, or the log says that its rule cannot apply.
+#[track_caller]
+fn assert_capture(daemon: &Daemon, started: &Value, can_capture: bool) {
+    assert_eq!(started["coverage"]["requests"], if can_capture { "refused" } else { "unseen" });
+    if can_capture {
+        let sandbox = json!({"id": started["sandbox"]["id"]});
+        daemon.wait_for_record(json!({"kind": "request", "status": 403, "sandbox": sandbox}));
+    } else {
+        let says_so = |record: &Value| {
+            record["message"].as_str().is_some_and(|it| it.contains("first cannot apply"))
+        };
+        daemon.wait_for_record_where("the rule to be named", says_so);
+    }
+}
+
+/// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
+pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
+    let [pause, kill] = kind.means();
+    let (shared, server) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let can_capture = coverage["network"] == "refused";
+    let gateway = kind.has_engine().then(|| inspect(&server, &shared, can_capture));
+    let daemon = Daemon::new().config(&(kind.config() + &gateway.unwrap_or_default())).start();
     fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
         let go = shared.write(&format!("{name}.go"), "");
@@ -130,14 +154,8 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let started = daemon
         .wait_for_record(json!({"event": "started", "kind": "sandbox", "sandbox": {"id": id}}));
     assert!(contains(&started["coverage"], &coverage), "{started}");
-    assert_eq!(started["coverage"]["requests"], if can_capture { "refused" } else { "unseen" });
-    if can_capture {
-        daemon.wait_for_record(json!({"kind": "request", "status": 403, "sandbox": {"id": id}}));
-    } else {
-        let says_so = |record: &Value| {
-            record["message"].as_str().is_some_and(|it| it.contains("first cannot apply"))
-        };
-        daemon.wait_for_record_where("the rule to be named", says_so);
+    if kind.has_engine() {
+        assert_capture(&daemon, &started, can_capture);
     }
     let mut trial = Trial { kind, daemon, shared, id: id.as_str().unwrap().into() };
 

@@ -42,6 +42,10 @@ impl Scopes {
 struct Bubblewrap(Session, &'static str);
 
 impl Kind for Bubblewrap {
+    fn has_engine(&self) -> bool {
+        false
+    }
+
     fn means(&self) -> [&'static str; 2] {
         ["cgroup", "cgroup"]
     }
@@ -82,6 +86,10 @@ fn bubblewrap_conforms_in_a_service() {
 struct Wasmtime(Scopes);
 
 impl Kind for Wasmtime {
+    fn has_engine(&self) -> bool {
+        false
+    }
+
     fn means(&self) -> [&'static str; 2] {
         ["cgroup", "cgroup"]
     }

@@ -107,6 +107,10 @@ impl Service {
 }
 
 impl Kind for Service {
+    fn has_engine(&self) -> bool {
+        false
+    }
+
     fn means(&self) -> [&'static str; 2] {
         ["webhook", "webhook"]
     }

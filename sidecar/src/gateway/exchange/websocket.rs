@@ -75,7 +75,8 @@ async fn open(
     upgraded: Upgraded,
     role: Role,
     share: Arc<Semaphore>,
-) -> (impl Sink<Message> + Unpin, impl Stream<Item = Result<Message, Error>> + Unpin) {
+) -> (impl Sink<Message, Error = Error> + Unpin, impl Stream<Item = Result<Message, Error>> + Unpin)
+{
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .max_write_buffer_size(2 * MAX_MESSAGE_BYTES)
