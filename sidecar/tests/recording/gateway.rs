@@ -81,3 +81,22 @@ fn a_peer_has_the_profile_that_the_new_config_gives_it() {
     };
     assert_eq!([hits(&config("tools-*"), &lines), hits(&config("other-*"), &lines)], [1, 0]);
 }
+
+#[test]
+fn a_refusal_for_the_recorded_budget_trips_only_a_budget_that_is_used_up_too() {
+    let request = |millis, more: serde_json::Value| {
+        let mut record = json!({
+            "method": "POST", "domain": "api.test", "address": "192.0.2.7", "port": 443, "path": "/v1/messages",
+            "bytes_out": 1, "bytes_in": 1, "duration": 0.001,
+        });
+        record.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        at(millis, Observation::Request(serde_json::from_value(record).unwrap()))
+    };
+    let mut lines = vec![request(10, json!({"model": "m", "tokens_in": 900, "tokens_out": 100}))];
+    lines.extend((1..5).map(|number| second(number, "read", 1)));
+    lines.extend([request(4500, json!({"refused": "tokens"})), second(5, "read", 1)]);
+    for (limit, expected) in [(1000, &[Action::Pause][..]), (1001, &[])] {
+        let config = format!("{PROFILE}open = '/x'\n[profile.limits]\ntokens = {limit}");
+        assert_eq!(actions(&replay(&config, false, lines.clone()).0), expected);
+    }
+}
