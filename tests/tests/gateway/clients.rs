@@ -79,7 +79,8 @@ fn curl_git_pip_npm_node_and_go_work_and_a_client_without_the_ca_is_told_of() {
     // Past 1 MiB, git sends a pack in chunks.
     sh("url=https://me:$API_KEY@git.test/git/work.git
         git clone -q $url first; cd first; head -c 1500000 /dev/urandom >data
-        git add data; git commit -qm data; git push -q origin HEAD:main
+        git add data; git -c user.name=me -c user.email=me@git.test commit -qm data
+        git push -q origin HEAD:main
         git clone -q $url ../second; cmp data ../second/data");
     let pip = "python3 -m pip install -q --disable-pip-version-check --index-url https://pypi.test/simple --target lib demo
         PYTHONPATH=lib python3 -c 'import demo; print(demo.GREETING)'";
@@ -129,9 +130,9 @@ fn strict_python_and_the_providers_own_clients_work_and_their_tokens_are_counted
             );
         }
     }
-    assert_key_was_put_in(&world, "/v1/chat/completions");
-    assert_key_was_put_in(&world, "/v1/responses");
-    assert_eq!(world.server.request("/v1/messages").header("x-api-key"), Some(KEY));
+    for path in ["/v1/chat/completions", "/v1/responses", "/v1/messages"] {
+        assert_key_was_put_in(&world, path);
+    }
     assert_eq!(loud_alerts(&world), [] as [Value; 0]);
 }
 
