@@ -72,8 +72,10 @@ fn main() -> Result<()> {
     print("  CPU seconds", uploads.each_ref().map(|load| load.cpu), 2, None)?;
     print("  MB/s for one core", per_core, 0, Some(("at least 100", per_core[1] >= Some(100.0))))?;
 
-    for (kind, name) in [("events", "event streams"), ("ws", "WebSockets")] {
-        let memory = each(&|route| route.memory_with(kind, STREAMS))?;
+    let events = each(&|route| route.memory_with("events", STREAMS))?;
+    // Opening them through mitmproxy too would make the run much longer.
+    let sockets = [None, routes[1].memory_with("ws", STREAMS)?, None];
+    for (name, memory) in [("event streams", events), ("WebSockets", sockets)] {
         let target = Some(("under 100", memory[1] < Some(100.0)));
         print(&format!("resident MiB with {STREAMS} {name}"), memory, 0, target)?;
     }
