@@ -27,7 +27,10 @@ fn inspected_hosts_are_captured_with_no_proxy_setting_and_others_are_left_alone(
         record(&world, path);
     }
     for path in ["/e", "/f", "/g", "/h"] {
-        assert!(world.daemon.records(json!({"kind": "request", "path": path})).is_empty(), "{path}");
+        assert!(
+            world.daemon.records(json!({"kind": "request", "path": path})).is_empty(),
+            "{path}"
+        );
     }
     // The gateway dials from the sandbox's own network.
     assert_eq!(world.server.request("/a").client.ip(), world.agent().address());
@@ -44,7 +47,7 @@ except PermissionError: print('no QUIC')
 listener = [line.split()[1] for line in open('/proc/net/tcp') if line.split()[3] == '0A' and line.split()[1].startswith('0100007F')][0]
 print(repr(raw('GET /direct HTTP/1.0\\r\\nHost: api.test\\r\\n\\r\\n', host='127.0.0.1', port=int(listener[9:], 16))))",
     );
-    assert_eq!(seen, "('10.9.0.2', 443)\n('::ffff:10.9.0.2', 80) 200\nno QUIC\n''\n");
+    assert_eq!(seen, "('10.9.0.2', 443)\n('::ffff:10.9.0.2', 80) 200\nno QUIC\n''");
     record(&world, "/mapped");
     assert!(world.server.requests("/direct").is_empty());
 }
@@ -52,16 +55,14 @@ print(repr(raw('GET /direct HTTP/1.0\\r\\nHost: api.test\\r\\n\\r\\n', host='127
 #[test]
 fn an_allowed_tls_name_with_another_sites_host_is_refused() {
     let world = World::start(&profile("inspect = ['api.test', 'other.test']"));
-    let statuses = world.sh(
-        "ask() { curl -sS -o /tmp/answer -w '%{http_code} ' \"$@\"; }
+    let statuses = world.sh("ask() { curl -sS -o /tmp/answer -w '%{http_code} ' \"$@\"; }
         ask --http1.1 https://api.test/1 -H 'Host: cdn.test'
         ask --http2 https://api.test/2 -H 'Host: cdn.test'
         ask http://api.test/3 -H 'Host: evil.test'
         ask --http1.1 https://api.test/4 --request-target https://cdn.test/4
         ask https://other.test/5 --resolve other.test:443:10.9.0.2
         ask https://evil.test/6 --resolve evil.test:443:10.9.0.2 2>/dev/null || true
-        ask https://api.test/ok -H 'Host: API.test.:443'",
-    );
+        ask https://api.test/ok -H 'Host: API.test.:443'");
     assert_eq!(statuses.success(), "403 403 403 400 403 000 200 ");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/ok"]);
@@ -71,7 +72,8 @@ fn an_allowed_tls_name_with_another_sites_host_is_refused() {
 
 #[test]
 fn an_allow_list_checks_the_tls_name_without_decrypting() {
-    let rule = "[[profile.rule]]\nname = 'egress'\nconnect = ['*']\nexcept = ['api.test']\ndeny = true";
+    let rule =
+        "[[profile.rule]]\nname = 'egress'\nconnect = ['*']\nexcept = ['api.test']\ndeny = true";
     let world = World::start(&profile(rule));
     // This container does not trust the gateway, and both names have one address.
     let script = "ask() { curl -s -o /dev/null -w '%{http_code} ' \"$@\" || true; }
@@ -79,12 +81,13 @@ fn an_allow_list_checks_the_tls_name_without_decrypting() {
         ask https://cdn.test/1; ask https://cdn.test:8443/2; ask http://cdn.test/3; ask -k https://10.9.0.2/4
         head -c 3000000 /dev/urandom | curl -sS --data-binary @- https://api.test/unkept/size";
     let seen = world.untrusting("plain").run(&["bash", "-ec", script]).success();
-    assert_eq!(seen.trim(), "200 200 200 200 000 000 403 000 3000000");
+    assert_eq!(seen.trim(), "200 200 200 200 000 000 403 000 {\"size\":3000000}");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/a", "/b", "/c", "/d"]);
     let hit = alert(&world, "egress");
     assert_eq!((&hit["domain"], &hit["enforcement"]), (&json!("cdn.test"), &json!("refused")));
-    assert!(world.daemon.records(json!({"kind": "request"})).is_empty());
+    // Only the plain request that was refused has a record.
+    assert_eq!(world.daemon.wait_for_record(json!({"kind": "request"}))["path"], "/3");
 }
 
 #[test]

@@ -8,9 +8,13 @@ use crate::support::{gateway_pid, program, python, record, signal_gateway};
 
 #[test]
 fn first_bytes_pass_at_once_upgrades_work_and_a_reload_breaks_neither() {
-    let config = profile(&format!("inspect = ['api.test']\nfilter_answers = ['secrets']\n{SECRET}"));
+    let config =
+        profile(&format!("inspect = ['api.test']\nfilter_answers = ['secrets']\n{SECRET}"));
     let world = World::start(&config);
-    world.server.answer("/events", Answer::events().send("data: first\n\n").hold("more").send("data: last\n\n"));
+    world.server.answer(
+        "/events",
+        Answer::events().send("data: first\n\n").hold("more").send("data: last\n\n"),
+    );
     let follow = |name, protocol| {
         world.sandbox(name).start(&["curl", "-fsSN", protocol, "https://api.test/events"])
     };
@@ -32,9 +36,9 @@ socket_.send(bytes(300_000)); print(len(socket_.receive()))",
     world.reload("[[profile]]\nname = 'agents'\nmatch = { names = ['*'] }");
     world.server.release("more");
     for follower in followers {
-        assert_eq!(follower.wait().success(), "data: first\n\ndata: last\n\n");
+        assert_eq!(follower.wait().success(), "data: first\n\ndata: last");
     }
-    assert_eq!(talker.wait().success(), "hello\nagain\n300000\n");
+    assert_eq!(talker.wait().success(), "hello\nagain\n300000");
     let kept = world.server.requests("/kept");
     assert_eq!(kept[0].connection, kept[1].connection);
     let socket = record(&world, "/ws");
@@ -57,20 +61,27 @@ fn while_the_gateway_is_down_inspected_hosts_are_refused_and_containment_goes_on
     let mut world = World::start(&profile("inspect = ['api.test']"));
     let pid = gateway_pid(&world);
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    assert!(status.contains("Uid:\t65533\t") && status.contains("CapEff:\t0000000000000000"), "{status}");
+    assert!(
+        status.contains("Uid:\t65533\t") && status.contains("CapEff:\t0000000000000000"),
+        "{status}"
+    );
     let network = std::fs::read_to_string(format!("/proc/{pid}/net/dev")).unwrap();
     assert!(!network.contains("eth") && !network.contains("docker"), "{network}");
     python(&world, "call('/before')");
 
     signal_gateway(pid, "STOP");
-    world.sh("curl -fsS https://other.test/other; ! curl -fsS -m 1 https://api.test/lost").success();
+    world
+        .sh("curl -fsS https://other.test/other; ! curl -fsS -m 1 https://api.test/lost")
+        .success();
     world.daemon.run(&["pause", "agent"]).success();
     world.daemon.run(&["resume", "agent"]).success();
-    wait_until("the daemon to say so", || world.daemon.get("/readyz").body.contains("gateway is down"));
+    wait_until("the daemon to say so", || {
+        world.daemon.get("/readyz").body.contains("gateway is down")
+    });
     signal_gateway(pid, "KILL");
     world.daemon.wait_for_record(json!({"kind": "gap", "lost": "gateway"}));
     wait_until("a new gateway", || world.daemon.get("/readyz").status == 200);
-    assert_eq!(python(&world, "print(call('/after', TOKEN)[0])"), "200\n");
+    assert_eq!(python(&world, "print(call('/after', TOKEN)[0])"), "200");
     assert!(record(&world, "/after")["redacted"].is_object());
 
     // With no daemon, the probes still turn the connects, and nothing listens.

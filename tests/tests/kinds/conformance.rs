@@ -2,14 +2,16 @@
 
 use std::any::Any;
 use std::fs::{self, Permissions};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 use sidecar_tests::*;
 
 /// A workload for the shell, which is given a path. It adds to `PATH.beats` ten times a second, and takes too much
-/// memory once `PATH.go` is not empty.
-pub const AGENT: &str = r#"while :; do echo >> "$0.beats"
+/// memory once `PATH.go` is not empty. It begins with a request to the address in `PATH.ask`, if there is one.
+pub const AGENT: &str = r#"if [ -s "$0.ask" ]; then workload get "$(cat "$0.ask")" /first; fi
+    while :; do echo >> "$0.beats"
     if [ -s "$0.go" ]; then : > "$0.go"; workload allocate 300000000 + sleep 900 & fi; sleep 0.1; done"#;
 pub const LIMITS: &str = "limits = { memory = '200MiB' }";
 const ANOTHER: &str = "[[engine]]\nkind = 'firecracker'\ncgroup = '/sidecar-test-none/*'\n\
@@ -19,6 +21,11 @@ pub trait Kind {
     /// What the log calls the means of a pause, and of a kill.
     fn means(&self) -> [&'static str; 2] {
         ["engine", "engine"]
+    }
+
+    /// Whether an engine announces its sandboxes. Plain cgroups are found only once they run.
+    fn has_engine(&self) -> bool {
+        true
     }
 
     /// A daemon's config whose one profile takes these sandboxes, and has [`LIMITS`].
@@ -100,10 +107,41 @@ impl<K: Kind> Trial<'_, K> {
     }
 }
 
+/// The end of a profile that denies requests to `server`. If it `can_capture`, the runaway begins with one.
+fn inspect(server: &TcpListener, shared: &Scratch, can_capture: bool) -> String {
+    let address = server.local_addr().unwrap();
+    if can_capture {
+        let ask = shared.write("runaway.ask", address.to_string());
+        fs::set_permissions(ask, Permissions::from_mode(0o644)).unwrap();
+    }
+    format!(
+        "\n[profile.gateway]\ninspect = ['{address}']\n\
+        [[profile.rule]]\nname = 'first'\nrequest = '* {address}/first'\ndeny = true\nlevel = 'info'"
+    )
+}
+
+/// The sandbox that has `started` had its first request refused, or the log says that its rule cannot apply.
+#[track_caller]
+fn assert_capture(daemon: &Daemon, started: &Value, can_capture: bool) {
+    assert_eq!(started["coverage"]["requests"], if can_capture { "refused" } else { "unseen" });
+    if can_capture {
+        let sandbox = json!({"id": started["sandbox"]["id"]});
+        daemon.wait_for_record(json!({"kind": "request", "status": 403, "sandbox": sandbox}));
+    } else {
+        let says_so = |record: &Value| {
+            record["message"].as_str().is_some_and(|it| it.contains("first cannot apply"))
+        };
+        daemon.wait_for_record_where("the rule to be named", says_so);
+    }
+}
+
 /// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
 pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let [pause, kill] = kind.means();
-    let (daemon, shared) = (Daemon::new().config(&kind.config()).start(), Scratch::new());
+    let (shared, server) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let can_capture = coverage["network"] == "refused";
+    let gateway = kind.has_engine().then(|| inspect(&server, &shared, can_capture));
+    let daemon = Daemon::new().config(&(kind.config() + &gateway.unwrap_or_default())).start();
     fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
         let go = shared.write(&format!("{name}.go"), "");
@@ -116,6 +154,9 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let started = daemon
         .wait_for_record(json!({"event": "started", "kind": "sandbox", "sandbox": {"id": id}}));
     assert!(contains(&started["coverage"], &coverage), "{started}");
+    if kind.has_engine() {
+        assert_capture(&daemon, &started, can_capture);
+    }
     let mut trial = Trial { kind, daemon, shared, id: id.as_str().unwrap().into() };
 
     // A pause outlives the daemon, and the next one can undo it.

@@ -20,6 +20,7 @@ macro_rules! detectors {
 detectors! {
     rules::RuleHits,
     credentials::CredentialFlow,
+    gateway::GatewayFaults,
     io_uring::IoUringBlindSpot,
     loops::Loops,
     request_loops::RequestLoops,

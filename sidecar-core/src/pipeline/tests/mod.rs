@@ -5,6 +5,7 @@ mod calls;
 mod commands;
 mod containment;
 mod ending;
+mod gateway;
 mod hosts;
 mod learning;
 mod loops;
@@ -65,7 +66,7 @@ fn endpoint(address: &str) -> Endpoint {
 }
 
 fn connect(address: &str) -> Event {
-    event(Subject::Destination { endpoint: endpoint(address), names: Vec::new(), peer: None })
+    event(Subject::destination(endpoint(address), Vec::new()))
 }
 
 struct Rig {
