@@ -71,6 +71,7 @@ impl Header {
 /// Each further line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "nearly every line is the large variant")]
 pub enum Line {
     /// A baseline as it stood at the start.
     Baseline(Box<Stored>),
