@@ -94,7 +94,10 @@ impl Budget {
             if matches!(status, LimitStatus::Unmeasured) && self.unmeasured.insert(limit) {
                 findings.push(Breach::unmeasured(limit).finding(limit.name()));
             }
-            findings.extend(self.report(limit.name(), status));
+            // The gateway refuses its calls already, and a client that retries would die of the cut.
+            let pauses_first = matches!(limit.row().measure, Measure::Spend);
+            let finding = self.report(limit.name(), status);
+            findings.extend(finding.map(|finding| Finding { pauses_first, ..finding }));
         }
         for &guard in Guard::ALL {
             let status = self.check_guard(guard, profile, room);
