@@ -9,6 +9,9 @@ use crate::keys::{self, Layer};
 use crate::known::Known;
 use crate::names::is_secret_name;
 
+/// The kind of an environment's secrets. Each [`Known`] has it with a colon and the variable's name.
+pub const ENVIRONMENT: &str = "environment";
+const MAX_NAME_BYTES: usize = 64;
 const MAX_VALUES: usize = 128;
 /// A shorter value turns up in honest text. Of a longer one, the start is taken.
 const MIN_LENGTH: usize = 8;
@@ -18,9 +21,15 @@ const MAX_LENGTH: usize = 8192;
 const PUBLIC_WORDS: &str = "public pub publishable gpg pgp sha sha1 sha256 sha512 md5 checksum digest \
     fingerprint commit revision version id ids uuid name user username file path dir url uri \
     endpoint host hostname region arn type mode method provider algorithm header prefix ttl \
-    timeout expiry expires length sock";
+    timeout expiry expires length sock org organization organisation project workspace tenant \
+    branch ref tag test stack sheet spreadsheet folder doc document assistant thread channel bucket";
+/// How the ids of a model provider's objects begin.
+const ID_PREFIXES: [&str; 6] = ["org-", "proj_", "asst_", "thread_", "vs_", "file-"];
 /// Words that make a `KEY` no secret.
-const PUBLIC_KEYS: &str = "public pub publishable gpg pgp cache partition sort primary routing";
+const PUBLIC_KEYS: &str =
+    "public pub publishable gpg pgp cache partition sort primary routing idempotency";
+/// Words that make a `KEY` the name of something, if its value reads like one.
+const NAMING_KEYS: &str = "project issue ticket object s3 blob state lock";
 /// Words anywhere in a name, as in `SECRET_KEY_BASE` or `TOKEN_2`, that make a value that is no word a secret.
 const SECRET_WORDS: &str = "secret secrets password passwd passphrase pass pw token tokens key keys \
     apikey credential credentials creds salt pepper dsn webhook private";
@@ -38,9 +47,9 @@ pub fn secrets_in_environment(environ: &[u8]) -> Vec<Known> {
         let name = String::from_utf8_lossy(&entry[..sign]);
         for value in secrets_in(&name, unquoted(entry[sign + 1..].trim_ascii())) {
             let value = value[..value.len().min(MAX_LENGTH)].to_vec();
-            let secret = Known { kind: "environment".into(), value };
-            if is_distinctive(&secret.value) && !known.contains(&secret) {
-                known.push(secret);
+            if is_distinctive(&value) && !known.iter().any(|it: &Known| it.value == value) {
+                let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+                known.push(Known { kind: format!("{ENVIRONMENT}:{name}"), value });
             }
             if known.len() == MAX_VALUES {
                 return known;
@@ -48,6 +57,11 @@ pub fn secrets_in_environment(environ: &[u8]) -> Vec<Known> {
         }
     }
     known
+}
+
+/// The variable that a match of this kind is the value of, if it is one.
+pub fn variable_of(kind: &str) -> Option<&str> {
+    kind.strip_prefix(ENVIRONMENT)?.strip_prefix(':')
 }
 
 /// `docker run --env-file` leaves quotes in.
@@ -103,7 +117,11 @@ fn url_credential(url: &[u8]) -> Option<&[u8]> {
 fn is_whole_secret(name: &str, value: &[u8]) -> bool {
     let words = || name.split(['_', '-', '.']);
     let has = |list| words().any(|word| is_in(list, word));
-    if is_path(value) || has(PUBLIC_KEYS) && has("key keys") && !has("private secret") {
+    let is_naming = (has(NAMING_KEYS) || value.contains(&b'/')) && is_readable(value);
+    let is_public_key = has("key keys")
+        && !has("private secret")
+        && (has(PUBLIC_KEYS) || is_naming && !has("api access"));
+    if is_path(value) || is_public_key {
         return false;
     }
     if is_secret_name(name) {
@@ -113,7 +131,10 @@ fn is_whole_secret(name: &str, value: &[u8]) -> bool {
         return false;
     }
     has(SECRET_WORDS) && !is_words(value) && !value.iter().all(u8::is_ascii_digit)
-        || !has(PUBLIC_WORDS) && is_random(value)
+        || !has(PUBLIC_WORDS)
+            && is_random(value)
+            && !is_readable(value)
+            && !ID_PREFIXES.iter().any(|prefix| value.starts_with(prefix.as_bytes()))
 }
 
 /// Base64 can begin with a slash too.
@@ -129,6 +150,19 @@ fn is_random(value: &[u8]) -> bool {
         && value.iter().any(u8::is_ascii_digit)
         && !value.split(|byte| b"/_-".contains(byte)).all(|part| part.len() < 12)
         && keys::case_changes(value) * 4 >= value.len()
+}
+
+/// Whether `value` is words and numbers, joined by punctuation or by capitals. Those of a generated one are shorter.
+fn is_readable(value: &[u8]) -> bool {
+    let goes_on = |this: &u8, next: &u8| {
+        this.is_ascii_alphabetic() && next.is_ascii_lowercase()
+            || this.is_ascii_uppercase() && next.is_ascii_uppercase()
+            || this.is_ascii_digit() && next.is_ascii_digit()
+    };
+    let words = || value.chunk_by(goes_on).filter(|word| word[0].is_ascii_alphanumeric());
+    value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/_-.:".contains(byte))
+        && words().all(|word| word.len() < 16)
+        && words().map(<[u8]>::len).sum::<usize>() >= 3 * words().count()
 }
 
 /// Whether `value` is only words, each in one case or capitalised.

@@ -20,7 +20,7 @@ mod scanner;
 mod search;
 mod streams;
 
-pub use environment::secrets_in_environment;
+pub use environment::{ENVIRONMENT, secrets_in_environment, variable_of};
 pub use hits::{Found, Match};
 pub use keys::{is_own_host, key_bodies, key_kinds};
 pub use known::Known;

@@ -14,7 +14,7 @@ pub const PATTERN_BYTES: usize = 1024;
 pub const EXPANDED_BYTES: usize = 4 << 20;
 /// Address and port patterns in a profile. Domains do not count.
 pub const ADDRESS_PATTERNS: usize = 256;
-/// Values under one key of `match`.
+/// Values under one key of `match`, and under `public_variables`.
 pub const MATCH_VALUES: usize = 256;
 /// Folders in a profile's `work`.
 pub const WORK_FOLDERS: usize = 16;

@@ -32,6 +32,8 @@ pub struct GatewaySettings {
     pub on_secret: OnSecret,
     /// What requests are scanned for, besides the sandbox's own secrets.
     pub scan: Options,
+    /// The variables of a sandbox's environment whose values are no secrets, whatever they look like.
+    pub public_variables: Vec<String>,
     /// What is taken out of answers, besides the held secrets. With `keys`, the sandbox's own secrets are too.
     pub filter_answers: Options,
     /// The most bytes in a request's body.

@@ -38,7 +38,7 @@ pub fn continues_word(before: &[u8], prefix: &str, layer: Layer) -> bool {
     // Decoding at a secret's alignment makes a few stray bytes of what stands before its digits.
     let is_stray = layer == Layer::Decoded && before.len() <= 3;
     let is_padding = length >= 8 && run[length - 8..].iter().all(|byte| byte == last);
-    if is_stray || is_padding && *last != b'A' {
+    if is_stray || ends_with_colour_code(before) || is_padding && *last != b'A' {
         return false;
     }
     let is_capitals = |byte: &u8| byte.is_ascii_uppercase() || byte.is_ascii_digit();
@@ -46,6 +46,13 @@ pub fn continues_word(before: &[u8], prefix: &str, layer: Layer) -> bool {
         prefix.len() <= 3 || is_capitals(last) && prefix.as_bytes().iter().all(is_capitals);
     last.is_ascii_alphanumeric() && fits_word
         || can_be_chance(prefix) && case_changes(run) >= (length / 6).clamp(2, 3)
+}
+
+/// Whether `text` ends as the codes `ESC [32m` and `ESC [K` do, whose last letter belongs to no word.
+fn ends_with_colour_code(text: &[u8]) -> bool {
+    let [start @ .., b'm' | b'K'] = text else { return false };
+    let mut before = start.iter().rev().take(CONTEXT);
+    before.find(|byte| !byte.is_ascii_digit() && **byte != b';') == Some(&b'[')
 }
 
 /// Whether what follows a key makes it the start of a line of base64. None if `after` is too short to say.
@@ -107,6 +114,8 @@ pub fn private_key(body: &[u8]) -> Option<Range<usize>> {
 }
 
 /// The password in `PASSWORD@`. Examples and tests use words and variables, and real ones have more to them.
+///
+/// What goes on past the `@` is an image's tag and digest.
 pub fn url_password(body: &[u8]) -> Option<Range<usize>> {
     let password = body.strip_suffix(b"@")?;
     let is_word = password.len() < 16
@@ -119,6 +128,10 @@ pub fn url_password(body: &[u8]) -> Option<Range<usize>> {
         rest.is_some_and(|rest| rest.len() <= 3 || rest.len() == 5 && rest.ends_with(b"word"))
     });
     let is_name = password.contains(&b'_') && is_phrase(password);
-    let is_real = !(is_word || is_variable || is_example || is_name || is_placeholder(password));
+    let digits = password.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let is_port =
+        (2..=5).contains(&digits) && password.get(digits).is_some_and(|it| b"?,;|".contains(it));
+    let is_real =
+        !(is_port || is_word || is_variable || is_example || is_name || is_placeholder(password));
     is_real.then_some(0..password.len())
 }

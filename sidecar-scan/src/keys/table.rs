@@ -150,5 +150,5 @@ pub const SHAPES: &[Shape] = &[
     // Of no one issuer.
     shaped("jwt", "eyJ", r"[\w-]{10,}={0,2}\.[\w-]{8,}={0,2}\.[\w-]{8,}", "").in_log(InLog::Word(30)),
     armoured("private_key", "PRIVATE KEY|PRIVATE+KEY").after("([ +]BLOCK)?-----").checked(private_key),
-    shaped("url_password", "://", r#"[^\x00-\x20\x7f-\xff@/:"'`<>{}\[\]]{6,128}@"#, "").after(r"[\w.+~-]{0,64}:").checked(url_password).in_log(InLog::Nothing),
+    shaped("url_password", "://", r#"[^\x00-\x20\x7f-\xff@/:"'`<>{}\[\]]{6,128}@(sha(256|512):)?"#, "").after(r"[\w.+~-]{0,64}:").checked(url_password).in_log(InLog::Nothing),
 ];

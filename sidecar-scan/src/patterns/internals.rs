@@ -75,5 +75,7 @@ fn host(text: &[u8], range: Range<usize>) -> Option<Range<usize>> {
     let is_attribute = name.ends_with(b".local")
         && !text[..range.start].ends_with(b"//")
         && name.iter().filter(|byte| !byte.is_ascii_alphabetic()).count() == 1;
-    (!goes_on && !is_attribute).then_some(range)
+    let is_code =
+        ["this.", "self.", "com.", "org."].iter().any(|it| name.starts_with(it.as_bytes()));
+    (!goes_on && !is_attribute && !is_code).then_some(range)
 }

@@ -19,6 +19,8 @@ fn secrets_are_known_by_name_shape_or_place() {
         "SECRET_KEY_BASE=<{h64}>",
         "INTERNAL_TOKEN_2=<{l20}>",
         "SIGNING_KEY=</{b42}7=>",
+        "S3_KEY=<{b40}>",
+        "SERVICE_KEY=<correct-horse-battery>",
         "ANYTHING=<ghp_{a36}>",
         "ANYTHING=<aB3{a37}>",
         "AUTHORIZATION=Bearer <{a24}>",
@@ -41,7 +43,10 @@ fn public_common_and_short_values_are_not() {
         MAX_TOKENS=10000000 API_KEY=YOUR_API_KEY_HERE TOKEN_URL=https://example.com/token \
         STRIPE_PUBLISHABLE_KEY=pk_live_{a24} MODEL=meta-llama/Llama-3.1-8B-Instruct SESSION_ID={a32} \
         JAVA_VERSION=jdk-21.0.4+7 TOKENIZERS_PARALLELISM=false DB=postgres://postgres:password@db/app \
-        SSH_KEY_NAME=deploy-2024 LANG=en_US.UTF-8 no-sign";
+        SSH_KEY_NAME=deploy-2024 LANG=en_US.UTF-8 no-sign X=feature/JIRA-1234-AddNewLoginFlowV2 \
+        X=TestHTTP2ServerPushWithTLS13Enabled OPENAI_PROJECT={a24} X=asst_{a24} GOOGLE_SHEET={a44} \
+        S3_KEY=reports/2024/q3-summary.csv JIRA_PROJECT_KEY=PLATFORM2 SONAR_PROJECT_KEY=acme_web-frontend \
+        IDEMPOTENCY_KEY={h8}-{h4}-{h4}-{h4}-{h12}";
     for entry in made(entries, &mut Rng::with_seed(1)).split(' ') {
         assert_eq!(secrets(entry), [""; 0], "{entry}");
     }
@@ -53,5 +58,5 @@ fn the_values_are_bounded_and_never_printed() {
     let environ: String = (0..200).map(|_| made("TOKEN={a9000}\0", &mut random)).collect();
     let known = secrets_in_environment(environ.as_bytes());
     assert_eq!((known.len(), known[0].value.len()), (128, 8192));
-    assert_eq!(format!("{:?}", known[0]), r#"Known { kind: "environment", .. }"#);
+    assert_eq!(format!("{:?}", known[0]), r#"Known { kind: "environment:TOKEN", .. }"#);
 }

@@ -63,11 +63,22 @@ fn placeholders_and_identifiers_are_not() {
         "AKIAXXXXXXXXXXXXXXXX OPENAI_API_KEY=YOUR_API_KEY sk-learn-is-a-fine-name-for-a-folder",
         "task-{h32} disk-{a40} npm_config_fetch_retry_maxtimeout napi_create_threadsafe_function",
         "postgres://user:password@db postgres://u:$DB_PASSWORD@db https://h:8080/a@b x://u:pass123@h",
+        "docker://alpine:3.18.4@sha256:{h64} http://localhost:3000?email=a.b1@c.com http://db:5432,admin@c.com",
         "if line == \"-----BEGIN PRIVATE {K}-----\" or line == \"-----END PRIVATE {K}-----\":",
         "sha512-{b86}== {h40} {h8}-{h4}-{h4}-{h4}-{h12} toolu_01{a22} call_{a24} sk-ssh-ed25519@openssh.com",
     ];
     for text in texts.map(|text| made(text, &mut Rng::with_seed(1))) {
         assert_eq!(redacted(&scanner(&[]), &text).0, text);
+    }
+}
+
+#[test]
+fn a_key_is_found_after_a_colour_code() {
+    for Sample { text, secret, .. } in samples(&mut Rng::with_seed(4)) {
+        for code in [r"\u001b[32m", "\x1b[01;31m\x1b[K"] {
+            let text = format!("{code}{text}");
+            assert!(!redacted(&scanner(&[]), &text).0.contains(&secret), "{text}");
+        }
     }
 }
 

@@ -110,8 +110,10 @@ fn what_is_held_is_bounded() {
     assert!(!events.is_holding());
 }
 
+type Wrap = fn(&str) -> Value;
+
 /// How OpenAI's two APIs, Anthropic's and Gemini's wrap a piece of text, and where it is in that.
-const PROVIDERS: [(fn(&str) -> Value, &str); 4] = [
+const PROVIDERS: [(Wrap, &str); 4] = [
     (
         |text| json!({"id": "c-1", "choices": [{"index": 0, "delta": {"content": text}}], "obfuscation": "sk-a"}),
         "/choices/0/delta/content",

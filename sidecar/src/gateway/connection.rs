@@ -84,8 +84,7 @@ impl Connection {
             return Ok(());
         }
         let looked_up = self.dialled.names.last().map_or("another site", String::as_str);
-        let asked = if name.is_empty() { "no name".into() } else { abridged(name, 100) };
-        self.object(Fault::Name, name, format!("asked the address of {looked_up} for {asked}"))
+        self.object(Fault::Name, name, disagreement(looked_up, name))
     }
 
     /// The kernel has evaluated the address under all of its names at once. This evaluates the one that is used.
@@ -107,11 +106,7 @@ impl Connection {
         };
         if name.is_empty() && !fired.is_empty() {
             let site = self.dialled.endpoint(name).domain.unwrap_or_default();
-            return self.object(
-                Fault::Name,
-                name,
-                format!("asked the address of {site} for no name"),
-            );
+            return self.object(Fault::Name, name, disagreement(&site, name));
         }
         self.conclude(profile, &fired, subject)
     }
@@ -180,5 +175,13 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.sandbox.report_closed();
+    }
+}
+
+/// What a client did that gave `name` to the address that it had for `site`.
+fn disagreement(site: &str, name: &str) -> String {
+    match name {
+        "" => format!("connected to an address of {site}, and gave no Host or TLS name"),
+        _ => format!("asked the address of {site} for {}", abridged(name, 100)),
     }
 }

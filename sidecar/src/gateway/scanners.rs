@@ -24,7 +24,12 @@ impl Scanners {
             let holds = |text: &str| memchr::memmem::find(&known.value, text.as_bytes()).is_some();
             inspection.secrets().any(|(held, _)| holds(&held.placeholder))
         };
-        let own: Vec<_> = environment.iter().filter(|it| !is_placeholder(it)).cloned().collect();
+        let is_public = |known: &Known| {
+            let mut public = inspection.settings.public_variables.iter();
+            public.any(|name| Some(name.as_str()) == sidecar_scan::variable_of(&known.kind))
+        };
+        let own = environment.iter().filter(|it| !is_placeholder(it) && !is_public(it));
+        let own: Vec<_> = own.cloned().collect();
         let mut hidden =
             if inspection.settings.filter_answers.keys { own.clone() } else { Vec::new() };
         let answers = Scanner::new(inspection.answer_rules.clone(), &hidden);

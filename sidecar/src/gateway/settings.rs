@@ -77,6 +77,7 @@ fn read_roots(path: &Path) -> anyhow::Result<String> {
 
 fn read_secret(held: &HeldSecret) -> Result<String, SecretError> {
     let value = secret::read(&held.source)?;
+    let value = assigned(&value).unwrap_or(&value).to_owned();
     match HeaderValue::from_str(&value) {
         Ok(_) => Ok(value),
         Err(_) => Err(SecretError::new(
@@ -84,4 +85,12 @@ fn read_secret(held: &HeldSecret) -> Result<String, SecretError> {
             "holds several lines or a control character; put the key alone in it",
         )),
     }
+}
+
+/// The value in a line of a `.env` file, such as `export API_KEY="value"`.
+fn assigned(line: &str) -> Option<&str> {
+    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+    let is_variable = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    let value = value.trim_matches(['"', '\'']);
+    (is_variable && sidecar_scan::is_secret_name(name) && value.len() > 1).then_some(value)
 }

@@ -1,11 +1,17 @@
 //! The HTTP connection to a server.
 
-use futures_util::FutureExt;
+use std::future::ready;
+use std::io;
+
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
-use hyper::body::{Bytes, Incoming};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::{Body as _, Bytes, Incoming};
 use hyper::client::conn::{http1, http2};
-use hyper::{Request, Response};
+use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use hyper::http::response;
+use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use sidecar_core::model::Fault;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -38,7 +44,7 @@ impl Windows {
 pub enum Error {
     Http(#[from] hyper::Error),
     Http2(#[from] h2::Error),
-    Io(#[from] std::io::Error),
+    Io(#[from] io::Error),
     Refused(#[from] Refusal),
     Closed,
 }
@@ -85,6 +91,7 @@ impl Upstream {
             } else {
                 let (sender, driver) = http1::Builder::new()
                     .preserve_header_case(true)
+                    .allow_obsolete_multiline_headers_in_responses(true)
                     .max_headers(MAX_HEADERS)
                     .max_buf_size(MAX_HEAD_BYTES)
                     .handshake(TokioIo::new(server))
@@ -135,8 +142,7 @@ impl Upstream {
                 error.is_remote()
                     && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
             };
-            let is_reset =
-                std::error::Error::source(&error).is_some_and(|it| it.is::<std::io::Error>());
+            let is_reset = std::error::Error::source(&error).is_some_and(|it| it.is::<io::Error>());
             if is_unsent || h2.is_some_and(is_turned_away) {
                 self.close();
                 Failure::NotTaken
@@ -147,6 +153,23 @@ impl Upstream {
             }
         })
     }
+}
+
+/// An answer's body. If only the connection's end tells its length, that is so even with no TLS `close_notify`, which
+/// many servers leave out and clients do without.
+pub fn until_close(head: &response::Parts, body: Incoming) -> Body {
+    let is_framed =
+        [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| head.headers.contains_key(it));
+    if is_framed || head.version == Version::HTTP_2 || body.is_end_stream() {
+        return body.map_err(Into::into).boxed_unsync();
+    }
+    let is_bare_close = |error: &hyper::Error| {
+        let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<io::Error>());
+        cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+    };
+    let frames =
+        BodyStream::new(body).take_while(move |it| ready(!it.as_ref().is_err_and(is_bare_close)));
+    StreamBody::new(frames).map_err(Into::into).boxed_unsync()
 }
 
 fn unanswered(error: &hyper::Error) -> Refusal {

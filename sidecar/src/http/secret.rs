@@ -27,22 +27,24 @@ impl SecretError {
 /// The secret, without what an editor or `echo` puts around it.
 pub fn read(place: &SecretSource) -> Result<String, SecretError> {
     let fault = |fault: &str| SecretError::new(place, fault);
-    let mut text = String::new();
-    match place {
-        SecretSource::Variable(name) => {
-            text = std::env::var(name)
-                .map_err(|_| fault("is not set; set it for the daemon, and restart it"))?;
-        }
+    let text = match place {
+        SecretSource::Variable(name) => std::env::var(name)
+            .map_err(|_| fault("is not set; set it for the daemon, and restart it"))?,
         SecretSource::File(path) => {
             // Opening a FIFO that has no writer would block for ever.
             let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-            file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+            let mut bytes = Vec::new();
+            file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
                 .map_err(|error| fault(&format!("cannot be read: {error}")))?;
-            if text.len() as u64 > MAX_FILE_BYTES {
+            if bytes.len() as u64 > MAX_FILE_BYTES {
                 return Err(fault("is larger than 64 KiB; check that it is the right file"));
             }
+            match encoding_rs::UTF_8.decode(&bytes) {
+                (text, _, false) => text.into_owned(),
+                _ => return Err(fault("is not text; save the secret as UTF-8")),
+            }
         }
-    }
+    };
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(fault("is empty; put the secret in it")),
         text => Ok(text.into()),

@@ -24,14 +24,15 @@ print('waiting', flush=True); print([rest(peer)[9:12] for peer in peers])",
 for text in ['NOT HTTP AT ALL\r\n\r\n', post + 'Content-Length: 1\r\nContent-Length: 2\r\n\r\nab',
     post + 'Transfer-Encoding: chunked\r\n\r\nzz\r\n', post + 'Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n',
     post + 'Host: cdn.test\r\n\r\n', 'CONNECT api.test:443 HTTP/1.1\r\n\r\n',
-    post + 'Content-Length: 200000000\r\n\r\n', post + 'X: y\r\n' * 300 + '\r\n']: print(raw(text)[9:12], end=' ')
+    post + 'Content-Length: 200000000\r\n\r\n', post + 'X: y\r\n' * 300 + '\r\n',
+    post + 'X: ' + 'y' * 70_000 + '\r\n\r\n']: print(raw(text)[9:12], end=' ')
 bomb = gzip.compress(bytes(1 << 20)) * 1000
 for body, coding in [(bomb, 'gzip'), (b'not gzip', 'gzip'), (gzip.compress(b'a') + TOKEN.encode(), 'gzip'), (b'x', 'lzma')]:
     print(call('/bad', body, {'Content-Encoding': coding})[0], end=' ')
 broken = socket.create_connection(('api.test', 443)); broken.sendall(b'\x16\x03\x01\x00\x05hello')
 print(rest(broken)[0] == '\x15', call('/good')[0])",
     );
-    assert_eq!(seen, "400 400 400 400 400 405 413 431 413 400 400 415 True 200");
+    assert_eq!(seen, "400 400 400 400 400 405 413 431 431 413 400 400 415 True 200");
     assert_eq!(slow.wait().success(), "waiting\n['408', '', '']");
     let targets: Vec<_> = world.server.requests("").into_iter().map(|it| it.target).collect();
     assert_eq!(targets, ["/good"]);

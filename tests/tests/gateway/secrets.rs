@@ -48,10 +48,31 @@ fn a_held_secret_goes_only_to_its_hosts_over_tls_and_never_comes_back() {
     assert!(seen.contains("/echo/gzip") && seen.contains("cannot be filtered"), "{seen}");
     assert_eq!(record(&world, "/echo/2")["placeholders"], json!([PLACEHOLDER]));
 
+    // A client that asks for no compression gets a stored file as it is, unless that holds the secret.
+    let pack = |text: &str| {
+        let file = world.daemon.files().write("plain", text);
+        std::process::Command::new("gzip").args(["-c", &file]).output().unwrap().stdout
+    };
+    let (clean, leaky) = (pack(&"a".repeat(900)), pack(KEY));
+    for (path, status, bytes) in
+        [("/clean", 200, &clean[..]), ("/part", 206, &clean[4..]), ("/leaky", 200, &leaky)]
+    {
+        let answer = Answer::new(status).header("content-length", &bytes.len().to_string());
+        world.server.answer(path, answer.header("content-encoding", "gzip").send(bytes));
+    }
+    let clean: String = clean.iter().map(|byte| format!("{byte:02x}")).collect();
+    let fetch = "print(*(call(it)[1].encode('latin-1').hex() for it in ['/clean', '/part']), call('/leaky')[1][:8], call('/bare')[1])";
+    assert_eq!(python(&world, fetch), format!("{clean} {} REDACTED all of it", &clean[8..]));
+
     world.daemon.files().write("api.key", "\u{feff}rotated-5b8e02c7a9d14f63\r\n");
     world.reload(&config);
     world.sh(&format!("curl -fsS -H 'x-api-key: {PLACEHOLDER}' https://api.test/new")).success();
     assert_eq!(world.server.request("/new").header("x-api-key"), Some("rotated-5b8e02c7a9d14f63"));
+    let saved = "\u{feff}export API_KEY=\"pasted-90c1d7e2f4\"\r\n".encode_utf16();
+    world.daemon.files().write("api.key", Vec::from_iter(saved.flat_map(u16::to_le_bytes)));
+    world.reload(&config);
+    world.sh(&format!("curl -fsS -H 'x-api-key: {PLACEHOLDER}' https://api.test/env")).success();
+    assert_eq!(world.server.request("/env").header("x-api-key"), Some("pasted-90c1d7e2f4"));
     world.daemon.files().write("api.key", "");
     assert!(world.daemon.run(&["reload"]).expect_code(2).stderr.contains("api.key is empty"));
 
@@ -87,7 +108,8 @@ call('/large', body); call('/gzip', gzip.compress(b'plain ' * 999, mtime=0), {'C
 
 #[test]
 fn secrets_are_redacted_wherever_they_are_and_the_request_goes_on() {
-    let world = World::start(&profile("inspect = ['api.test']"));
+    let world = World::start(&profile("inspect = ['api.test']\npublic_variables = 'BUILD_KEY'"));
+    let (job, build) = ("Zx81Kq0PwN4tLr7VbY2cHs9D", "Hq72Lm0TzR5vXc8B");
     let password = "tr0ub4dor-and-3-horses";
     let script = program(
         r#"import base64
@@ -98,11 +120,14 @@ call('/padded', 'x ' * 3_000_000 + TOKEN)
 call('/gzip', gzip.compress(history.encode()), {'Content-Encoding': 'gzip'})
 call('/env', base64.encodebytes('\n'.join(f'{k}={v}' for k, v in os.environ.items()).encode()))
 call('/own', json.dumps(dict(os.environ)))
+call('/used', headers={'Job-Token': os.environ['JOB_TOKEN'], 'X-Token': TOKEN, 'X-Note': os.environ['DB_PASSWORD']})
 head = 'POST /split HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n'
 raw(head + chunk('a ' + TOKEN[:20]), chunk(TOKEN[20:] + ' z'), chunk(''))
 socket_ = ws.WebSocket('wss://api.test/ws'); socket_.send('a ' + TOKEN[:20], TOKEN[20:]); socket_.receive()"#,
     );
     let plan = world.sandbox("leaky").flags(&["--env", &format!("DB_PASSWORD={password}")]);
+    let plan =
+        plan.flags(&[&format!("--env=JOB_TOKEN={job}"), &format!("--env=BUILD_KEY={build}")]);
     assert_eq!(plan.run(&["python3", "-c", &script]).success(), "[200, 200]");
 
     let token = token();
@@ -121,7 +146,14 @@ socket_ = ws.WebSocket('wss://api.test/ws'); socket_.send('a ' + TOKEN[:20], TOK
         let record = record(&world, path);
         assert!(record["found"].is_object() && record["found"] == record["redacted"], "{record}");
     }
+    assert_eq!(world.server.request("/used").header("job-token"), Some(job));
+    let own = world.server.request("/own").text();
+    assert!(own.contains(build) && !own.contains(job), "{own}");
+    assert_eq!(record(&world, "/own")["found"], json!({"environment": 2}));
     assert_eq!(alert(&world, "gateway.secret")["level"], "warning");
+    let names_it =
+        |record: &Value| record["message"].as_str().is_some_and(|it| it.contains("$DB_PASSWORD"));
+    world.daemon.wait_for_record_where("an alert that names the variable", names_it);
     assert!(!world.daemon.log_lines().concat().contains(&token));
 }
 

@@ -18,6 +18,7 @@ pub const GATEWAY: Section = Section {
         "on_secret",
         "personal",
         "patterns",
+        "public_variables",
         "filter_answers",
         "max_body",
         "rate",
@@ -50,6 +51,7 @@ pub fn gateway(value: Value<'_>) -> Result<GatewaySettings> {
             patterns: table.read("patterns", patterns)?.unwrap_or_default(),
             ..Options::default()
         },
+        public_variables: table.read("public_variables", variables)?.unwrap_or_default(),
         filter_answers: table.read("filter_answers", filters)?.unwrap_or_default(),
         max_body: max_body.unwrap_or(DEFAULT_MAX_BODY),
         rates: table.read("rate", |list| rates(list, &inspect))?.unwrap_or_default(),
@@ -61,6 +63,17 @@ pub fn gateway(value: Value<'_>) -> Result<GatewaySettings> {
 fn personal(list: Value<'_>) -> Result<Vec<Personal>> {
     let names = list.choices(&PERSONAL.map(|(name, _)| name))?;
     Ok(PERSONAL.iter().filter(|(name, _)| names.contains(name)).map(|&(_, kind)| kind).collect())
+}
+
+fn variables(list: Value<'_>) -> Result<Vec<String>> {
+    let variable = |item: Value<'_>| match item.text()? {
+        name if super::is_identifier(&name) => Ok(name),
+        name => Err(item.problem(format!(
+            "{} is not a variable's name; write it like \"BUILD_TAG\"",
+            quoted(&name)
+        ))),
+    };
+    at_most(bounds::MATCH_VALUES, list, list.items())?.into_iter().map(variable).collect()
 }
 
 fn filters(list: Value<'_>) -> Result<Options> {

@@ -21,7 +21,7 @@ fn finding(event: &GatewayEvent) -> Option<Finding> {
         Fault::Rule | Fault::Tokens | Fault::Cost => return None,
         Fault::Secret => {
             "expected no secret or private data in its traffic (keep keys out of the sandbox with [[profile.secret]], \
-             and replace any that got out)"
+             and replace any that got out; name a variable that is no secret under `public_variables`)"
         }
         Fault::Name => {
             "expected the name that was looked up, the TLS name and the Host header to agree (have the client \

@@ -7,32 +7,37 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::Response;
 use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use hyper::{Response, StatusCode};
 use sidecar_core::model::Fault;
 use sidecar_scan::{Events, Found, Mode, Stream};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::coding::Coding;
-use super::head;
 use super::tally::Tally;
+use super::{head, stored};
 use crate::gateway::refusal::Refusal;
-use crate::gateway::upstream::{Body, Error};
+use crate::gateway::upstream::{self, Body, Error};
 
 const DECODE_STEP_BYTES: usize = 8 << 10;
 
-/// The answer for the client. A compressed one is passed on decoded, if it has to be read.
-pub fn filter(answer: Response<Incoming>, tally: Arc<Tally>) -> Result<Response<Body>, Refusal> {
+/// The answer for the client. A compressed one that has to be read is passed on decoded, if the client `decodes` too.
+pub async fn filter(
+    answer: Response<Incoming>,
+    decodes: bool,
+    tally: Arc<Tally>,
+) -> Result<Response<Body>, Refusal> {
     let (mut head, body) = answer.into_parts();
+    let mut body = upstream::until_close(&head, body);
     let (scanner, mut found) = (tally.answer_scanner(), Found::new());
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
     let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
     tally.begin_answer(head.status, &content_type);
 
     let filter = (!scanner.is_idle()).then(|| {
-        head::scan_headers(&mut head.headers, scanner, Mode::Redact, &mut found, |_, _| false);
+        head::scan_headers(&mut head.headers, scanner, Mode::Redact, &mut found, |_, _, _| false);
         let reason = head.extensions.get::<ReasonPhrase>();
         if reason.is_some_and(|reason| !scanner.find(reason.as_bytes()).is_empty()) {
             head.extensions.remove::<ReasonPhrase>();
@@ -48,20 +53,26 @@ pub fn filter(answer: Response<Incoming>, tally: Arc<Tally>) -> Result<Response<
         |it: &hyper::header::HeaderValue| it.as_bytes().eq_ignore_ascii_case(b"chunked");
     let has_plain_framing = head.headers.get_all(TRANSFER_ENCODING).iter().all(is_chunked);
     let is_read = (filter.is_some() || tally.may_spend()) && !body.is_end_stream();
-    let body = match Coding::of(&head.headers).filter(|_| has_plain_framing) {
+    match Coding::of(&head.headers).filter(|_| has_plain_framing) {
+        // A part of a compressed file cannot be decoded.
+        Some(_) if head.status == StatusCode::PARTIAL_CONTENT => {}
         None if is_read && filter.is_some() => {
             let why = "the server's answer has an encoding that cannot be filtered";
             return Err(Refusal::new(Fault::Upstream, why));
         }
         Some(coding) if is_read && coding != Coding::Identity => {
-            head.headers.remove(CONTENT_ENCODING);
-            head.headers.remove(CONTENT_LENGTH);
-            let coded = StreamReader::new(body.map_err(io::Error::other).into_data_stream());
-            let decoded = ReaderStream::with_capacity(coding.decode(coded), DECODE_STEP_BYTES);
-            StreamBody::new(decoded.map_ok(Frame::data).map_err(Into::into)).boxed_unsync()
+            let is_file = !decodes && !tally.may_spend();
+            if !(is_file && Box::pin(stored::is_clean(&mut body, coding, &tally)).await?) {
+                head.headers.remove(CONTENT_ENCODING);
+                head.headers.remove(CONTENT_LENGTH);
+                let coded = StreamReader::new(body.map_err(io::Error::other).into_data_stream());
+                let decoded = ReaderStream::with_capacity(coding.decode(coded), DECODE_STEP_BYTES);
+                body =
+                    StreamBody::new(decoded.map_ok(Frame::data).map_err(Into::into)).boxed_unsync();
+            }
         }
-        _ => body.map_err(Into::into).boxed_unsync(),
-    };
+        _ => {}
+    }
     let mut answer = Answer { body, filter, last: None, tally: Some(tally) };
     if answer.body.is_end_stream() {
         answer.finish();
@@ -123,9 +134,13 @@ impl hyper::body::Body for Answer {
                 Some(Err(mut frame)) => {
                     let (scanner, mut found) = (tally.answer_scanner(), Found::new());
                     if let Some(trailers) = frame.trailers_mut() {
-                        head::scan_headers(trailers, scanner, Mode::Redact, &mut found, |_, _| {
-                            false
-                        });
+                        head::scan_headers(
+                            trailers,
+                            scanner,
+                            Mode::Redact,
+                            &mut found,
+                            |_, _, _| false,
+                        );
                     }
                     tally.filtered(&found);
                     answer.last = Some(frame);

@@ -13,10 +13,12 @@ use super::session::Session;
 use super::tally::{MAX_METHOD_CHARS, Tally};
 use super::unread::Unread;
 use crate::gateway::refusal::Refusal;
+use crate::gateway::upstream::MAX_HEAD_BYTES;
 
 const MAX_NAME_BYTES: usize = 253;
 /// How the names of the headers that carry a credential end.
-const CREDENTIAL_HEADERS: [&str; 11] = [
+const CREDENTIAL_HEADERS: [&str; 12] = [
+    "client-secret",
     "authorization",
     "api-key",
     "apikey",
@@ -29,6 +31,8 @@ const CREDENTIAL_HEADERS: [&str; 11] = [
     "subscription-key",
     "vault-token",
 ];
+/// How those end in which an API may take a key of its own.
+const KEY_HEADERS: [&str; 5] = ["-token", "-key", "-auth", "-api", "-team"];
 /// The most secrets that one credential has: a name and a password.
 const SECRETS_IN_A_CREDENTIAL: usize = 2;
 /// The parameters in which a signed URL carries its credential.
@@ -92,6 +96,14 @@ pub fn check_framing(head: &mut Parts, body: &Unread, tally: &Tally) -> Result<(
         let why = "an inspected host takes no tunnel, and no method that long";
         return Err(Refusal::input(StatusCode::METHOD_NOT_ALLOWED, why));
     }
+    let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    // hyper's bound is on its buffer, which a read may overfill.
+    if fields.sum::<usize>() + head.uri.path_and_query().map_or(0, |it| it.as_str().len())
+        > MAX_HEAD_BYTES
+    {
+        let why = format!("its head is larger than {}", bytes(MAX_HEAD_BYTES as f64));
+        return Err(Refusal::input(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, why));
+    }
     let codings: Vec<_> = head.headers.get_all(TRANSFER_ENCODING).iter().collect();
     match codings[..] {
         [] => {}
@@ -110,7 +122,10 @@ pub fn check_size(size: u64, tally: &Tally) -> Result<(), Refusal> {
     if size <= most {
         return Ok(());
     }
-    let why = format!("its body is larger than max_body, {}", bytes(most as f64));
+    let why = format!(
+        "its body, with any compression undone, is larger than max_body, {}",
+        bytes(most as f64)
+    );
     Err(Refusal::input(StatusCode::PAYLOAD_TOO_LARGE, why))
 }
 
@@ -128,7 +143,10 @@ pub fn scan(head: &mut Parts, tally: &Tally) -> Result<(), Refusal> {
         let uri = parts.path_and_query.is_some().then(|| Uri::from_parts(parts).ok()).flatten();
         head.uri = uri.ok_or_else(|| bad("its URL holds a secret, and cannot be redacted"))?;
     }
-    scan_headers(&mut head.headers, scanner, tally.mode(), &mut found, is_credential);
+    let exempt = |name: &HeaderName, value: &[u8], leaks: &[Match]| {
+        is_credential(name, leaks.len()) || is_own_key(name, value, leaks, &tally.name)
+    };
+    scan_headers(&mut head.headers, scanner, tally.mode(), &mut found, exempt);
     tally.found(found)
 }
 
@@ -148,13 +166,24 @@ fn is_credential(name: &HeaderName, secrets: usize) -> bool {
     name == HOST || secrets <= SECRETS_IN_A_CREDENTIAL && (name == COOKIE || is_named())
 }
 
+/// Whether a header is named for a key, and holds just one that no issuer but `host` is known to have made.
+fn is_own_key(name: &HeaderName, value: &[u8], leaks: &[Match], host: &str) -> bool {
+    let [Match { range, kind, .. }] = leaks else { return false };
+    let is_the_hosts =
+        sidecar_scan::variable_of(kind).is_some() || sidecar_scan::is_own_host(kind, host);
+    let rest = [&value[..range.start], &value[range.end..]].concat();
+    is_the_hosts
+        && (rest.is_empty() || rest.eq_ignore_ascii_case(b"bearer "))
+        && KEY_HEADERS.iter().any(|end| name.as_str().ends_with(end))
+}
+
 /// Scans the names and values of `headers`, except those that are `exempt`. One whose name is a secret is removed.
 pub fn scan_headers(
     headers: &mut HeaderMap,
     scanner: &Scanner,
     mode: Mode,
     found: &mut Found,
-    exempt: impl Fn(&HeaderName, usize) -> bool,
+    exempt: impl Fn(&HeaderName, &[u8], &[Match]) -> bool,
 ) {
     let mut removed = Vec::new();
     for (name, value) in headers.iter_mut() {
@@ -162,7 +191,7 @@ pub fn scan_headers(
         removed.extend(redact(name.as_ref(), &in_name, mode, found).map(|_| name.clone()));
         let leaks = scanner.find(value.as_bytes());
         if !leaks.is_empty()
-            && !exempt(name, leaks.len())
+            && !exempt(name, value.as_bytes(), &leaks)
             && let Some(redacted) = redact(value.as_bytes(), &leaks, mode, found)
         {
             *value = redacted.try_into().unwrap_or(HeaderValue::from_static(""));

@@ -9,6 +9,7 @@ mod head;
 mod held;
 mod metered;
 mod session;
+mod stored;
 mod tally;
 mod unread;
 mod upload;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, CONNECTION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode, Version};
 pub use session::Session;
@@ -107,13 +108,14 @@ async fn inspect(
         held::put_in(&mut head.headers, tally);
     }
     let upgrade = websocket::offer(&mut head).inspect(|_| session.note_upgrade());
+    let decodes = head.headers.get(ACCEPT_ENCODING).is_some_and(|it| it != "identity");
     tally.note_sent();
     let mut answer = session.upstream.send(Request::from_parts(head, body)).await?;
     if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
         let tunnel = websocket::accept(upgrade, &mut answer, tally.clone());
         session.set_tunnel(tunnel.map_err(Failure::Refused)?);
     }
-    answer::filter(answer, tally.clone()).map_err(Failure::Refused)
+    answer::filter(answer, decodes, tally.clone()).await.map_err(Failure::Refused)
 }
 
 /// Forwards a plain request to a site that is not inspected, once its `Host` has been checked.

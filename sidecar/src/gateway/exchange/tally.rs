@@ -7,7 +7,7 @@ use std::time::Instant;
 use hyper::StatusCode;
 use hyper::http::request::Parts;
 use sidecar_core::config::OnSecret;
-use sidecar_core::model::text::abridged;
+use sidecar_core::model::text::{abridged, printable};
 use sidecar_core::model::{
     Enforcement, Fault, GatewayEvent, Kinds, Observation, Request, RequestRecord, Spend, mask,
 };
@@ -23,6 +23,8 @@ use crate::gateway::scanners::Scanners;
 /// The most characters that a record keeps of a path, and of a method.
 const MAX_PATH_CHARS: usize = 1024;
 pub const MAX_METHOD_CHARS: usize = 32;
+/// The most kinds of secret that an alert or a refusal names.
+const MAX_DESCRIBED: usize = 8;
 
 /// Keys the fingerprints, so that the log does not confirm a guess at a body.
 static FINGERPRINTS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -138,9 +140,9 @@ impl Tally {
         if found.is_empty() {
             return Ok(());
         }
-        let kinds = found.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let kinds = describe(&found);
         let record = &mut self.state().record;
-        if found.keys().any(|kind| !record.found.contains_key(kind)) {
+        if found.keys().any(|kind| !record.found.contains_key(recorded(kind))) {
             let seen = format!("sent {} a secret ({kinds})", self.name);
             self.connection.report_event(GatewayEvent {
                 enforcement: match self.on_secret {
@@ -255,7 +257,23 @@ impl Tally {
 }
 
 fn add(total: &mut Kinds, more: &Found) {
-    more.iter().for_each(|(kind, count)| *total.entry(kind.clone()).or_default() += count);
+    more.iter().for_each(|(kind, count)| *total.entry(recorded(kind).into()).or_default() += count);
+}
+
+/// A kind as records and metrics have it. A sandbox chooses its variables' names, so those are left out.
+fn recorded(kind: &str) -> &str {
+    sidecar_scan::variable_of(kind).map_or(kind, |_| sidecar_scan::ENVIRONMENT)
+}
+
+/// The first kinds that were found, such as `github_token, environment $DB_PASSWORD`.
+fn describe(found: &Found) -> String {
+    let kinds =
+        found.keys().take(MAX_DESCRIBED).map(|kind| match sidecar_scan::variable_of(kind) {
+            Some(name) => format!("{} ${}", sidecar_scan::ENVIRONMENT, printable(name)),
+            None => kind.clone(),
+        });
+    let more = (found.len() > MAX_DESCRIBED).then(|| "and more".into());
+    kinds.chain(more).collect::<Vec<_>>().join(", ")
 }
 
 impl Drop for Tally {

@@ -166,7 +166,9 @@ impl Upload {
         self.scan = None;
         if let Some(mut trailers) = trailers {
             let (scanner, mut found) = (&self.tally.scanners.requests, Found::new());
-            head::scan_headers(&mut trailers, scanner, self.tally.mode(), &mut found, |_, _| false);
+            head::scan_headers(&mut trailers, scanner, self.tally.mode(), &mut found, |_, _, _| {
+                false
+            });
             self.tally.found(found)?;
             self.ready.push_back(Frame::trailers(trailers));
         }

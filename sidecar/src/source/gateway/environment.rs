@@ -49,7 +49,7 @@ impl Environment {
         state.read.push_front(process);
         for environment in cgroup.environments(pid) {
             for secret in sidecar_scan::secrets_in_environment(&environment) {
-                if !state.secrets.contains(&secret) {
+                if !state.secrets.iter().any(|known| known.value == secret.value) {
                     if state.secrets.len() == MAX_SECRETS {
                         state.secrets.remove(MAX_SECRETS / 2);
                     }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"compress/gzip"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -64,6 +65,14 @@ func serveScripted(w http.ResponseWriter, r *http.Request) bool {
 		}
 	}
 	return true
+}
+
+// serveUntilClose answers as Python's http.server can: with a folded header, no length, and no TLS close_notify.
+func serveUntilClose(w http.ResponseWriter) {
+	socket, _, err := w.(http.Hijacker).Hijack()
+	check(err)
+	io.WriteString(socket, "HTTP/1.1 200 OK\r\nConnection: close\r\nX-Folded: 1\r\n 2\r\n\r\nall of it")
+	socket.(*tap).Conn.(*tls.Conn).NetConn().Close()
 }
 
 func sendGzip(w http.ResponseWriter, content []byte) {

@@ -49,6 +49,8 @@ func route(w http.ResponseWriter, r *http.Request) {
 		serveEcho(w, r, body)
 	case strings.HasPrefix(path, "/ws"):
 		serveWebSocket(w, r, keepMessage)
+	case strings.HasPrefix(path, "/bare"):
+		serveUntilClose(w)
 	case strings.HasPrefix(path, "/silent"):
 		<-r.Context().Done()
 	case strings.HasPrefix(path, "/release/"):
