@@ -19,7 +19,7 @@ use crate::fs::root::{HostRoot, Root};
 use crate::fs::stat::Stat;
 use crate::model::{Limits, Released};
 use crate::time;
-use crate::tree::{Body, Node, NodeId, ROOT, Tree};
+use crate::tree::{Body, Name, Node, NodeId, ROOT, Tree};
 use crate::why::Why;
 
 /// The most entries that any listing holds, whatever the limits say.
@@ -194,8 +194,8 @@ impl Lister {
     }
 
     /// The sorted names in `folder`, and whether those are all.
-    fn names(&mut self, folder: &File) -> Result<(Vec<Box<[u8]>>, bool), Errno> {
-        let (mut names, mut is_whole) = (Vec::<Box<[u8]>>::new(), true);
+    fn names(&mut self, folder: &File) -> Result<(Vec<Name>, bool), Errno> {
+        let (mut names, mut is_whole) = (Vec::<Name>::new(), true);
         let mut entries = RawDir::new(folder, self.buffer.spare_capacity_mut());
         while is_whole && let Some(entry) = entries.next() {
             match entry?.file_name().to_bytes() {
@@ -213,7 +213,7 @@ impl Lister {
     fn child(
         &mut self,
         folder: &File,
-        name: Box<[u8]>,
+        name: Name,
         path: Option<&Path>,
         mount_id: u64,
     ) -> Option<Node> {

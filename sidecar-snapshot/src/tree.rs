@@ -17,6 +17,8 @@ use crate::why::Why;
 /// A node's position in its tree.
 pub type NodeId = u32;
 
+pub type Name = Box<[u8]>;
+
 pub const ROOT: NodeId = 0;
 
 /// Names a pack: the snapshot that wrote it, and which of that snapshot's it is.
@@ -65,7 +67,7 @@ pub enum Body {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
-    pub name: Box<[u8]>,
+    pub name: Name,
     pub parent: NodeId,
     pub depth: u32,
     /// They are sorted by name, and come after their parent.

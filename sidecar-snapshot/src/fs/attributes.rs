@@ -25,7 +25,9 @@ pub fn xattr_bytes(xattrs: &Xattrs) -> usize {
 pub fn read_xattrs(file: impl AsFd) -> Result<Xattrs> {
     let (mut xattrs, mut total) = (Vec::new(), 0);
     for name in xattr_names(&file)? {
-        let value = sized(|buffer| fs::getxattr(path_of(&file), &name[..], buffer))?;
+        let path = path_of(&file);
+        let size = fs::getxattr_query(&path, &name[..])?;
+        let value = sized(size, |buffer| fs::getxattr(&path, &name[..], buffer))?;
         total += name.len() + value.len();
         if total > MAX_XATTR_BYTES {
             return Err(Errno::TOOBIG);
@@ -72,17 +74,18 @@ pub fn set_mtime(file: impl AsFd, (seconds, fraction): (i64, u32)) -> Result<()>
 }
 
 fn xattr_names(file: impl AsFd) -> Result<Vec<Vec<u8>>> {
-    let list = match sized(|buffer| fs::flistxattr(&file, buffer)) {
-        Err(Errno::BADF) => sized(|buffer| fs::listxattr(path_of(&file), buffer)),
+    let size = match fs::flistxattr_query(&file) {
+        Err(Errno::BADF) => fs::listxattr_query(path_of(&file)),
         result => result,
     };
-    let list = if list == Err(Errno::NOTSUP) { Vec::new() } else { list? };
+    let size = if size == Err(Errno::NOTSUP) { 0 } else { size? };
+    let list = sized(size, |buffer| fs::listxattr(path_of(&file), buffer))?;
     Ok(list.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
 }
 
-/// Asks `call` how much it has, and then for that much.
-fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
-    let mut buffer = vec![0; call(&mut [])?];
+/// Has `call` fill a buffer of `size`, unless that is 0.
+fn sized(size: usize, call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
+    let mut buffer = vec![0; size];
     if !buffer.is_empty() {
         let length = call(&mut buffer)?;
         buffer.truncate(length);

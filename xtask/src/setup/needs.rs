@@ -51,6 +51,7 @@ pub const LINT: &[Debian] = &[
 
 /// For tests and benchmarks on the host.
 pub const TESTS: &[Debian] = &[
+    debian("btrfs-progs", "mkfs.btrfs"),
     debian("bubblewrap", "bwrap"),
     exactly("busybox-static"),
     debian("chromium", "chromium"),
@@ -76,11 +77,14 @@ pub const TESTS: &[Debian] = &[
     exactly("python3-boto3"),
     exactly("python3-pip"),
     debian("runsc", "runsc"),
+    debian("strace", "strace"),
     debian("sudo", "sudo"),
     debian("systemd", "/lib/systemd/systemd"),
     debian("tmux", "tmux"),
     debian("uidmap", "newuidmap"),
     debian("wget", "/usr/bin/wget"),
+    debian("xfsprogs", "mkfs.xfs"),
+    debian("xz-utils", "xz"),
 ];
 
 /// For the benchmarks alone.
