@@ -81,14 +81,14 @@ pub struct Limits {
 pub struct Released(Arc<OnceLock<Nanos>>);
 
 impl Released {
-    /// Call this just before letting the sandbox go. Only the first call counts.
+    /// Call this before letting the sandbox go at `time`. Only the first call counts.
     pub fn set(&self, time: SystemTime) {
         self.0.get_or_init(|| time::from_system(time));
     }
 
     /// Whether the sandbox has been let go.
     pub fn is_set(&self) -> bool {
-        self.0.get().is_some()
+        self.0.get().is_some_and(|&released| released <= time::now())
     }
 
     /// Whether a change stamped `ctime` may be the sandbox's.

@@ -16,6 +16,7 @@ pub mod panics;
 pub mod recording;
 pub mod registry;
 pub mod sandbox;
+pub mod snapshot;
 pub mod source;
 pub mod store;
 mod watcher;

@@ -44,3 +44,7 @@ pub const SCAN_PATTERNS: usize = 64;
 pub const PRICES: usize = 256;
 /// The highest price of a million tokens.
 pub const PRICE: f64 = 1e12;
+/// Globs in a snapshot's `exclude`.
+pub const EXCLUSIONS: usize = 256;
+/// The highest `max_files` of a snapshot.
+pub const SNAPSHOT_FILES: u64 = 100_000_000;

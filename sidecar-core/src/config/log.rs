@@ -70,6 +70,11 @@ impl LogSettings {
         self.segment_age.map_or(usual, |age| age.0).min(self.max_age.0 / 4)
     }
 
+    /// The most that the log takes of its disk.
+    pub fn room(&self) -> u64 {
+        self.max_size.0.saturating_add(self.reserve.0)
+    }
+
     /// The size at which a segment is closed.
     pub fn segment_bytes(&self) -> u64 {
         self.segment_size.map_or(self.max_size.0 / 64, |size| size.0)

@@ -17,6 +17,7 @@ mod route;
 mod rule;
 mod selection;
 mod sink;
+mod snapshot;
 pub mod units;
 
 use std::path::Path;
@@ -40,6 +41,7 @@ pub use route::Route;
 pub use rule::*;
 pub use selection::Selection;
 pub use sink::*;
+pub use snapshot::*;
 
 /// A checked config. The default is what an empty file gives.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +54,8 @@ pub struct Config {
     pub profiles: Vec<Arc<Profile>>,
     /// How the journal is kept.
     pub log: LogSettings,
+    /// How snapshots are kept.
+    pub snapshots: StoreSettings,
     /// How the daemon runs.
     pub daemon: DaemonSettings,
     /// The configured engines. If there are none, Docker is looked for as its client does.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{BaselineSettings, GatewaySettings, HeldSecret, Limits, Match, Rule, Scope, Webhook};
+use super::{
+    BaselineSettings, GatewaySettings, HeldSecret, Limits, Match, Rule, Scope, SnapshotSettings,
+    Webhook,
+};
 use crate::model::{Act, Description, OnCritical};
 
 /// The label by which a container names its profile.
@@ -29,6 +32,8 @@ pub struct Profile {
     pub kill_after: Option<Duration>,
     /// Folders that count as work folders, besides the sandbox's own working directory.
     pub work: Vec<String>,
+    /// How its sandboxes' host folders are saved, if they are.
+    pub snapshot: Option<SnapshotSettings>,
     /// The service that pauses, resumes and kills its sandboxes, if not their engine.
     pub executor: Option<Webhook>,
     /// How its baselines are learned and evaluated.
@@ -58,6 +63,7 @@ impl Profile {
             close_after: Duration::from_secs(60),
             kill_after: None,
             work: Vec::new(),
+            snapshot: None,
             executor: None,
             baseline: BaselineSettings::default(),
             limits: Limits::default(),
@@ -72,13 +78,14 @@ impl Profile {
     pub fn enforces(&self) -> bool {
         self.on_critical != OnCritical::None
             || self.gateway.is_some()
+            || self.snapshot.is_some()
             || self.rules.iter().any(|rule| rule.deny)
     }
 
     /// Whether a container's first program must wait for the daemon before these rules can be trusted.
     pub fn must_hold_start(&self, knows_folders: bool) -> bool {
-        // A flow that is opened before the gateway listens would never be read.
-        if self.gateway.is_some() {
+        // A flow that is opened before the gateway listens would never be read, and a file may go before it is saved.
+        if self.gateway.is_some() || self.snapshot.is_some() {
             return true;
         }
         self.rules.iter().any(|rule| {

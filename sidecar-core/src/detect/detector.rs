@@ -9,7 +9,7 @@ use crate::config::Profile;
 use crate::dedup::Deduplicator;
 use crate::model::{
     Arrival, Coverage, Finding, LoopStatus, Metadata, Moment, Readings, Resources, Room,
-    RuntimeProperties, SpendCeiling,
+    RuntimeProperties, SnapshotRecord, SpendCeiling,
 };
 use crate::policy::Rulebook;
 
@@ -97,6 +97,8 @@ pub struct DetectorStatus {
     pub is_anomalous: bool,
     /// The commands that it is repeating with no progress.
     pub repeating: Option<LoopStatus>,
+    /// Its latest snapshot.
+    pub snapshot: Option<SnapshotRecord>,
 }
 
 /// The amounts past which the probes stop a sandbox, or say more of it.

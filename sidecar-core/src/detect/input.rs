@@ -5,7 +5,7 @@ use crate::config::Rule;
 use crate::model::syscall::Syscall;
 use crate::model::{
     Enforcement, Event, FilePath, FlowRecord, GatewayEvent, HostTraffic, Process, RequestRecord,
-    Signal, Tick,
+    Signal, SnapshotRecord, Tick,
 };
 use crate::wording;
 
@@ -38,6 +38,8 @@ pub enum Input<'a> {
     Request(&'a RequestRecord),
     /// The gateway found something worth an alert.
     Gateway(&'a GatewayEvent),
+    /// A snapshot has begun, is late, or is over.
+    Snapshot(&'a SnapshotRecord),
     /// Each syscall in a sample.
     Syscall(Syscall),
     /// About a second in which the sandbox ran and was not contained.

@@ -13,6 +13,7 @@ mod resources;
 mod runtime;
 mod sandbox;
 mod signal;
+mod snapshot;
 pub mod syscall;
 mod tally;
 pub mod text;
@@ -30,6 +31,7 @@ pub use resources::*;
 pub use runtime::*;
 pub use sandbox::*;
 pub use signal::*;
+pub use snapshot::*;
 pub use tally::*;
 pub use time::*;
 

@@ -81,6 +81,8 @@ pub enum Observation {
     Request(Box<super::RequestRecord>),
     /// The gateway found something worth an alert.
     Gateway(Box<super::GatewayEvent>),
+    /// A snapshot has begun, is late, or is over.
+    Snapshot(Box<super::SnapshotRecord>),
     /// A DNS lookup finished.
     Lookup(Box<DnsRecord>),
     /// The sandbox's once-a-second sample.

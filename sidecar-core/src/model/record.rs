@@ -46,6 +46,10 @@ pub enum Body {
     Alert(Box<AlertRecord>),
     /// Something was done to a sandbox.
     Response(ResponseRecord),
+    /// A sandbox's host folders were saved, or could not be.
+    Snapshot(Box<super::SnapshotRecord>),
+    /// A sandbox's changes to those folders were undone.
+    Undo(Box<super::UndoRecord>),
     /// Something was not seen, or not kept.
     Gap(GapRecord),
     /// An event of the daemon itself, such as a start or a reload.

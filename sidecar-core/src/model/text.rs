@@ -123,6 +123,11 @@ pub fn span(span: Duration) -> String {
     }
 }
 
+/// Such as `1 file` or `1,200 files`.
+pub fn files(count: u64) -> String {
+    format!("{} {}", number(count as f64), if count == 1 { "file" } else { "files" })
+}
+
 /// Such as `1 sandbox` or `2 sandboxes`.
 pub fn sandboxes(count: usize) -> String {
     format!("{count} {}", if count == 1 { "sandbox" } else { "sandboxes" })

@@ -1,4 +1,4 @@
-//! Ends single commands, for `on_critical = "end_command"` and `resume --end-command`.
+//! Ends single commands, for `on_critical = "end_command"`, and for `--end-command` of `resume` and `undo`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,6 +19,8 @@ pub enum Afterwards {
     RunOn,
     /// This resume is carried out. If the command could not be ended, it is refused.
     Resume(Order),
+    /// Nothing, so that its files can be put back first.
+    StayPaused,
 }
 
 /// The end of a command, on its way.

@@ -44,7 +44,8 @@ pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 use crate::breaker::{Breaker, Order, Trip};
 use crate::detect::learned::{Baseline, BaselineKey};
 use crate::model::{
-    Arrival, CgroupId, Moment, Observation, Outcome, Report, RunState, SandboxRef, SpendTally,
+    Arrival, CgroupId, CommandRecord, Moment, Observation, Outcome, Report, RunState, SandboxRef,
+    SpendTally,
 };
 use crate::policy::Rulebook;
 
@@ -186,6 +187,11 @@ impl Pipeline {
     /// The breaker of the sandbox in `cgroup`.
     pub fn breaker(&self, cgroup: CgroupId) -> Option<&Breaker> {
         self.monitors.get(&cgroup).map(Monitor::breaker)
+    }
+
+    /// The command in `cgroup` that would go on deleting or overwriting files after a resume.
+    pub fn destructive_command(&self, cgroup: CgroupId, now: Moment) -> Option<CommandRecord> {
+        self.monitors.get(&cgroup)?.destructive_command(now)
     }
 
     /// The thresholds that the probes should keep for the sandbox in `cgroup`.

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::detect::learned::{BaselineKey, DestinationStatus, ThingKind};
 use crate::model::{
     CgroupId, CommandsStatus, Coverage, Level, LoopStatus, Moment, Readings, RunState, SandboxRef,
-    Signal, SpendTally,
+    Signal, SnapshotRecord, SpendTally,
 };
 
 /// One sandbox, now.
@@ -49,6 +49,9 @@ pub struct SandboxStatus {
     /// The command that tripped the breaker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<TrippedCommand>,
+    /// Its latest snapshot, if it has one or should have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<SnapshotRecord>,
     /// How many alerts it has had.
     pub alerts: BTreeMap<Level, u64>,
     /// The signals over the last second. Unavailable ones are left out.
@@ -207,6 +210,7 @@ pub fn of_monitored(
         commands: monitor.commands().status(now),
         repeating: detectors.repeating,
         command: trip.and_then(|trip| trip.command.clone()),
+        snapshot: detectors.snapshot,
         alerts: monitor.alert_counts().clone(),
         signals,
         totals: usage.totals_by_name(),
@@ -229,6 +233,7 @@ pub fn of_dormant(Contained { sandbox, trip, .. }: &Contained, state: RunState) 
         commands: CommandsStatus::default(),
         repeating: None,
         command: trip.command.clone(),
+        snapshot: None,
         alerts: BTreeMap::new(),
         signals: BTreeMap::new(),
         totals: BTreeMap::new(),

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
-use sidecar_core::model::{Action, ResponseRecord};
+use sidecar_core::model::{Action, ResponseRecord, SandboxRef, SnapshotRecord, UndoRecord};
 use sidecar_core::pipeline::ResumeOptions;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::Status;
+use super::{Status, Writer};
 use crate::store::FileId;
 
 const SOCKET: &str = "control.sock";
@@ -63,6 +63,19 @@ pub enum Request {
         /// For a resume, how to treat the finding that tripped the breaker.
         options: ResumeOptions,
     },
+    /// Take a snapshot of the sandbox with this name, or this start of an id.
+    Snapshot(String),
+    /// List the sandboxes that could change files.
+    Writers,
+    /// Log the start or the end of the caller's undo.
+    Undo {
+        /// The sandbox whose changes it undoes.
+        sandbox: SandboxRef,
+        /// What to log.
+        record: Box<UndoRecord>,
+        /// The ids of the sandboxes that are not to be resumed until the caller's next such request, or its exit.
+        paused: Vec<String>,
+    },
 }
 
 /// What a daemon answers.
@@ -79,6 +92,17 @@ pub enum Reply {
     Stopping,
     /// How the action ended.
     Acted(ResponseRecord),
+    /// How the snapshot ended.
+    Saved(Box<SnapshotRecord>),
+    /// Who could change files.
+    Writers {
+        /// The sandboxes that have processes.
+        writers: Vec<Writer>,
+        /// The ids of those whose snapshot or end is still being stored.
+        unsettled: Vec<String>,
+    },
+    /// The record is on its way to the log.
+    Noted,
     /// The request, or the config, is wrong.
     Invalid(String),
     /// The request cannot be carried out, for this reason.
@@ -256,7 +280,9 @@ pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
         }
         _ => anyhow!("cannot reach the daemon in {}: {error}", state_dir.display()),
     })?;
-    stream.set_read_timeout(Some(TIME_TO_ANSWER))?;
+    // A snapshot takes as long as its files do.
+    stream
+        .set_read_timeout((!matches!(request, Request::Snapshot(_))).then_some(TIME_TO_ANSWER))?;
     let message =
         serde_json::to_string(&Message { request, sudo_user: std::env::var("SUDO_USER").ok() })?;
     // A daemon that refuses a long request stops reading it, and still answers.

@@ -2,5 +2,7 @@
 
 pub mod control;
 mod status;
+mod writer;
 
 pub use status::{EngineStatus, GatewayStatus, SinkStatus, Status, Unmatched, Unwatched};
+pub use writer::Writer;

@@ -1,19 +1,22 @@
 //! `sidecar audit`: how well containers are locked down, and how to mend the rest.
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use serde::Serialize;
 use sidecar_core::config::Selection;
 use sidecar_core::model::text::printable;
 use sidecar_core::model::{Description, RunState};
+use sidecar_snapshot::Snapshot;
 
 use super::common::{Selectors, block_on};
 use super::{Common, Exit, Usage};
-use crate::engine::Error;
 use crate::engine::docker::Docker;
-use crate::engine::lockdown::Weakness;
+use crate::engine::lockdown::{Lockdown, Weakness};
+use crate::engine::{Bind, Error};
 use crate::sandbox::{Hierarchy, container_id};
+use crate::snapshot::Catalog;
 
 const AT_ONCE: usize = 8;
 
@@ -49,7 +52,20 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             Some(given) => vec![named(all, given)?],
             None => running(all).filter(watched).collect(),
         };
-        Ok(audit(&docker, chosen).await?)
+        let wants_snapshot = |sandbox: &Description| {
+            selection.profile_for(&config, sandbox).is_some_and(|it| it.snapshot.is_some())
+        };
+        // Only root can read the store. Without it, the config says what will be saved.
+        let catalog = Catalog::open(&common.state_dir).ok().flatten();
+        let saved = |sandbox: &Description, binds: &[Bind]| {
+            let sources = binds.iter().map(|bind| bind.source.clone());
+            match catalog.as_ref().and_then(|catalog| catalog.latest(&sandbox.id)) {
+                Some(snapshot) => sources.filter(|source| is_saved(source, snapshot)).collect(),
+                None if catalog.is_some() && sandbox.cgroup.is_some() => Vec::new(),
+                None => sources.filter(|_| wants_snapshot(sandbox)).collect(),
+            }
+        };
+        Ok(audit(&docker, chosen, &saved).await?)
     })?;
     let mut stdout = io::stdout().lock();
     if common.json {
@@ -89,12 +105,25 @@ fn running(all: Vec<(Description, RunState)>) -> impl Iterator<Item = Descriptio
     })
 }
 
+/// Whether `snapshot` has all of the host's `source`.
+fn is_saved(source: &Path, snapshot: &Snapshot) -> bool {
+    let source = source.canonicalize().unwrap_or_else(|_| source.into());
+    snapshot.mounts.iter().any(|mount| mount.host == source)
+        && !snapshot.unsaved.first.iter().any(|unsaved| unsaved.path.starts_with(&source))
+}
+
 /// Audits those of `containers` that still exist, in the order of their names.
-async fn audit(docker: &Docker, mut containers: Vec<Description>) -> Result<Vec<Audited>, Error> {
+async fn audit(
+    docker: &Docker,
+    mut containers: Vec<Description>,
+    saved: &impl Fn(&Description, &[Bind]) -> Vec<PathBuf>,
+) -> Result<Vec<Audited>, Error> {
     containers.sort_by(|a, b| a.name.cmp(&b.name));
     let filtered = docker.filters_syscalls().await?;
-    let audits = stream::iter(containers).map(|Description { id, name, image, .. }| async move {
-        let lockdown = docker.lockdown(&id, filtered).await?;
+    let audits = stream::iter(containers).map(|container| async move {
+        let lockdown = docker.lockdown(&container.id, filtered).await?;
+        let lockdown = lockdown.map(|it| Lockdown { saved: saved(&container, &it.binds), ..it });
+        let Description { id, name, image, .. } = container;
         Ok(lockdown.map(|lockdown| Audited { id, name, image, findings: lockdown.weaknesses() }))
     });
     audits.buffered(AT_ONCE).filter_map(|audit| async { audit.transpose() }).try_collect().await

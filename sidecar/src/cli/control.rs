@@ -50,7 +50,7 @@ pub struct Resume {
     reason: Option<String>,
 }
 
-fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
+pub fn ask(state_dir: &Path, request: Request) -> anyhow::Result<Reply> {
     match control::ask(state_dir, request)? {
         Reply::Invalid(why) => Err(Usage(why).into()),
         Reply::Refused(why) => Err(anyhow!(why)),

@@ -15,6 +15,7 @@ mod manual;
 pub mod replay;
 mod run;
 mod signals;
+mod snapshots;
 mod spend;
 mod status;
 mod suggest;
@@ -67,6 +68,12 @@ enum Command {
     Resume(control::Resume),
     /// Kill a sandbox
     Kill(control::Target),
+    /// List what a sandbox has created, changed and deleted since its snapshot
+    Diff(snapshots::diff::Args),
+    /// Put a sandbox's host folders back as its snapshot has them
+    Undo(snapshots::undo::Args),
+    /// Take another snapshot of a sandbox's host folders, or list or delete snapshots
+    Snapshot(snapshots::manage::Args),
     /// Have the daemon read its config again
     Reload,
     /// Stop the daemon, unload its probes, and resume all that it contained
@@ -109,6 +116,9 @@ pub fn main() -> ExitCode {
         Command::Pause(target) => control::act(Action::Pause, target, &common),
         Command::Resume(args) => control::resume(args, &common),
         Command::Kill(target) => control::act(Action::Kill, target, &common),
+        Command::Diff(args) => snapshots::diff::run(args, &common),
+        Command::Undo(args) => snapshots::undo::run(args, &common),
+        Command::Snapshot(args) => snapshots::manage::run(args, &common),
         Command::Reload => control::reload(&common),
         Command::Unload => unload::run(&common),
         Command::Check(args) => check::run(args, &common),

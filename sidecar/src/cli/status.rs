@@ -56,6 +56,9 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         match args.sandbox {
             Some(_) => {
                 for sandbox in &status.sandboxes {
+                    if let Some(snapshot) = sandbox.snapshot.as_ref().filter(|it| it.is_sound()) {
+                        writeln!(out, "\nIts snapshot is {}.", printable(&snapshot.describe()))?;
+                    }
                     write_commands(&mut out, sandbox)?;
                     write_signals(&mut out, sandbox)?;
                 }
@@ -147,6 +150,9 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
         if let Some(repeating) = &one.repeating {
             writeln!(out, "\n{name} has run {}.", printable(&commands::repetition(repeating)))?;
         }
+        if let Some(snapshot) = one.snapshot.as_ref().filter(|snapshot| !snapshot.is_sound()) {
+            writeln!(out, "\nThe snapshot of {name} is {}.", printable(&snapshot.describe()))?;
+        }
         let Some(reason) = &one.reason else { continue };
         writeln!(out, "\nThe breaker of {name} is open: {}.", printable(reason))?;
         if let Some(command) = &one.command {
@@ -159,6 +165,9 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
             writeln!(out, "That command was deleting or overwriting files.")?;
             writeln!(out, "To free it without the command: sidecar resume {name} --end-command")?;
             writeln!(out, "To let the command go on: sidecar resume {name} --continue")?;
+            if one.snapshot.as_ref().is_some_and(|snapshot| snapshot.id.is_some()) {
+                writeln!(out, "To put its files back first: sidecar undo {name} --end-command")?;
+            }
         } else {
             writeln!(out, "To free it: sidecar resume {name}")?;
         }

@@ -1,7 +1,9 @@
 //! What a command can ask of the daemon that it runs.
 
+use std::path::PathBuf;
+
 use sidecar_core::breaker::{Breaker, Order};
-use sidecar_core::model::{CgroupId, Description};
+use sidecar_core::model::{Body, CgroupId, Description, SandboxRef, UndoRecord};
 use sidecar_core::pipeline::{ResumeOptions, SandboxStatus};
 
 use super::{Daemon, requests};
@@ -13,6 +15,27 @@ impl Daemon {
     /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
     pub fn find(&mut self, sandbox: Description) -> Option<CgroupId> {
         self.enrolment.find(&mut self.watcher, sandbox)
+    }
+
+    /// Like [`Self::find`], for a command that the caller will start in `folder` once [`Self::holds_start`] allows it.
+    pub fn find_own(&mut self, sandbox: Description, folder: PathBuf) -> Option<CgroupId> {
+        self.watcher.snapshots.expect(sandbox.id.clone(), folder);
+        self.find(sandbox).inspect(|&id| self.watcher.let_start(id))
+    }
+
+    /// Whether the sandbox `id` waits for its snapshot.
+    pub fn holds_start(&self, id: &str) -> bool {
+        self.cgroup_of(id).is_some_and(|cgroup| self.watcher.snapshots.holds(cgroup))
+    }
+
+    /// Whether the store of snapshots has yet to learn all that has happened to the sandboxes.
+    pub fn is_saving(&self) -> bool {
+        super::snapshots::unsettled(&self.watcher).next().is_some()
+    }
+
+    /// Logs an undo that the caller carries out.
+    pub fn log_undo(&mut self, sandbox: SandboxRef, record: UndoRecord) {
+        self.watcher.outputs.log(kernel::now(), Some(sandbox.into()), Body::Undo(record.into()));
     }
 
     /// Registers a container, so that it is watched from its first instruction if a profile matches it.

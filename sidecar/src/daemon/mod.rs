@@ -7,6 +7,7 @@ mod requests;
 mod schedule;
 mod setup;
 mod shutdown;
+mod snapshots;
 mod takeover;
 
 use std::panic::AssertUnwindSafe;
@@ -51,6 +52,7 @@ impl Daemon {
             () = watcher.sources.ready() => enrolment.read_sources(watcher),
             news = enrolment.next() => enrolment.take_news(watcher, news),
             Some(finished) = watcher.actions.next() => watcher.finish(finished),
+            Some((awaiting, outcome)) = watcher.snapshots.next() => watcher.finish_job(awaiting, outcome),
             Some(call) = calls.recv() => {
                 self.is_asked_to_unload |= requests::answer(call, watcher, enrolment, health, reloads);
             }

@@ -1,11 +1,12 @@
 //! Answers control requests.
 
 use sidecar_core::breaker::Order;
-use sidecar_core::model::{Action, CgroupId, RunState};
+use sidecar_core::model::{Action, Body, CgroupId, RunState};
 use sidecar_core::pipeline::{CommandChoice, ResumeOptions};
 
 use super::health::Health;
 use super::reload::Reloads;
+use super::snapshots;
 use crate::api::control::{Call, Reply, Request};
 use crate::enforce::Paused;
 use crate::enrol::Enrolment;
@@ -45,12 +46,41 @@ pub fn answer(
             reloads.begin(by, Some(reply));
             return false;
         }
+        Request::Snapshot(sandbox) => {
+            enrolment.catch_up(watcher);
+            match named(watcher, &sandbox) {
+                Err(why) => Reply::Invalid(why),
+                Ok(Candidate { name, cgroup: None, .. }) => {
+                    Reply::Refused(format!("{name} is not running under watch"))
+                }
+                Ok(Candidate { cgroup: Some(cgroup), .. }) => {
+                    snapshots::take(watcher, cgroup, by, reply);
+                    return false;
+                }
+            }
+        }
+        Request::Writers => {
+            enrolment.catch_up(watcher);
+            snapshots::answer_once_logged(watcher, reply);
+            return false;
+        }
+        Request::Undo { sandbox, record, paused } => {
+            watcher.undos.set(pid.unwrap_or(0), paused);
+            watcher.outputs.log(kernel::now(), Some(sandbox.into()), Body::Undo(record));
+            Reply::Noted
+        }
         Request::Act { action, sandbox, reason, options } => {
             enrolment.catch_up(watcher);
             match named(watcher, &sandbox) {
                 Err(why) => Reply::Invalid(why),
                 Ok(found) if !can_act(watcher, &found, action) => {
                     Reply::Refused(format!("{} is not running under watch", found.name))
+                }
+                Ok(found) if action == Action::Resume && watcher.undos.need(&found.id) => {
+                    let name = found.name;
+                    Reply::Refused(format!(
+                        "an undo is putting files back that {name} can write to; resume it afterwards"
+                    ))
                 }
                 Ok(found)
                     if action == Action::Resume

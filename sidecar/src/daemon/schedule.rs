@@ -152,7 +152,8 @@ impl Schedule {
         watcher.registry.containers_mut().sweep(now);
         watcher.pipeline.see_dormant(|one| Paused::from(one).look(&watcher.hierarchy));
         enrolment.recover(watcher);
-        let Watcher { registry, pipeline, enforcer, outputs, .. } = watcher;
+        let Watcher { registry, pipeline, enforcer, outputs, snapshots, .. } = watcher;
+        snapshots.tick(pipeline.contained().map(|one| one.sandbox.id), now);
         if outputs.check_recording() {
             enforcer.send_every_file(false);
             registry

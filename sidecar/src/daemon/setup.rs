@@ -32,7 +32,7 @@ use crate::sandbox::{self, Hierarchy};
 use crate::source::{Gateway, SourceSetup, Sources};
 use crate::store::notes::Notes;
 use crate::store::{Access, Lock};
-use crate::watcher::{Replies, Watcher};
+use crate::watcher::{Replies, Snapshots, Undos, Watcher};
 
 /// Checks what a daemon needs of the host, before anything is made or loaded.
 pub fn check_host() -> anyhow::Result<Hierarchy> {
@@ -169,6 +169,8 @@ impl Setup {
             pipeline: Pipeline::new(rulebook.clone(), saved.baselines, saved.contained, dry_run),
             enforcer,
             actions: Actions::new(engines),
+            snapshots: Snapshots::new(lock.state_dir(), config),
+            undos: Undos::default(),
             outputs: Outputs::start(&lock, journal, &config.sinks, metrics, observer, state),
             replies: Replies::default(),
             lacks_descriptors: false,

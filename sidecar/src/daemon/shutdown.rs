@@ -46,7 +46,7 @@ impl Daemon {
             self.enrolment.catch_up(&mut self.watcher);
             self.run_until(|daemon| !daemon.enrolment.awaits_engine(&daemon.watcher)).await;
             self.settle().await;
-            while awaits_gateway(&mut self.watcher) {
+            while awaits_gateway(&mut self.watcher) || self.is_saving() {
                 self.step().await;
             }
         };

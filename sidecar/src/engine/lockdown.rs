@@ -105,6 +105,8 @@ pub struct Lockdown {
     pub host_namespaces: Vec<&'static str>,
     /// The host paths that it has mounted.
     pub binds: Vec<Bind>,
+    /// Those of their sources that have a complete snapshot.
+    pub saved: Vec<PathBuf>,
     /// Where its own engine listens.
     pub engine_socket: Option<PathBuf>,
 }
@@ -197,7 +199,10 @@ impl Lockdown {
                     &format!("remove -v {}", word(&format!("{source}:{at}"))),
                 );
             } else if bind.writable {
-                let message = format!("it can write to the host's {source}");
+                let mut message = format!("it can write to the host's {source}");
+                if !self.saved.contains(&bind.source) {
+                    message += ", of which there is no snapshot, or no whole one (set `snapshot = true` in its profile)";
+                }
                 add(
                     Check::HostMount,
                     &message,

@@ -81,6 +81,10 @@ pub fn headline(entry: &Entry) -> Option<(Level, String)> {
         Body::Gap(gap) if name.is_empty() => (Level::Warning, gap.message.clone()),
         Body::Gap(gap) => (Level::Warning, format!("{name}: {}", gap.message)),
         Body::Sandbox(sandbox) => (Level::Info, format!("{name} {}", sandbox.event)),
+        Body::Snapshot(snapshot) => {
+            (Level::Info, format!("the snapshot of {name} is {}", snapshot.describe()))
+        }
+        Body::Undo(undo) => (Level::Info, format!("{name}: {}", undo.describe())),
         Body::Daemon(daemon) => {
             let failed = daemon.details.get("outcome").is_some_and(|outcome| outcome == "failed");
             (if failed { Level::Warning } else { Level::Info }, daemon.message.clone())

@@ -34,6 +34,11 @@ impl Mount<'_> {
         rustix::fs::major(self.device) != 0 || matches!(self.kind, "zfs" | "btrfs" | "bcachefs")
     }
 
+    /// The folder of the filesystem that is mounted.
+    pub fn folder(&self) -> PathBuf {
+        unescape(self.root).into()
+    }
+
     /// Where an overlay keeps what is written to it, as whoever mounted it named that folder.
     pub fn upper_folder(&self) -> Option<PathBuf> {
         let upper = self.options.split(',').find_map(|option| option.strip_prefix("upperdir="))?;

@@ -17,7 +17,7 @@ const GROUP_FILE: &str = "/etc/group";
 /// The folders that the permitted readers may read.
 const SHARED: [&str; 3] = ["log", "keys", "baselines"];
 /// All that sidecar puts at the top of a state folder, by its name up to the first dot.
-const OWN: [&str; 10] = [
+const OWN: [&str; 11] = [
     "names",
     "log",
     "keys",
@@ -28,12 +28,14 @@ const OWN: [&str; 10] = [
     "lock",
     "control",
     "authority",
+    SNAPSHOTS,
 ];
 /// The name prefixes of the files and folders that only the owner may read.
-const PRIVATE: [&str; 6] =
-    ["authority.json", "names.json", "log.key", "sinks", "breakers.json", "lock"];
+const PRIVATE: [&str; 7] =
+    ["authority.json", "names.json", "log.key", "sinks", "breakers.json", "lock", SNAPSHOTS];
 /// The folders and files whose modes decide who reads the rest.
-const GATES: [&str; 10] = [
+const GATES: [&str; 11] = [
+    SNAPSHOTS,
     "keys/log.key",
     "authority.json",
     "log",
@@ -47,6 +49,8 @@ const GATES: [&str; 10] = [
 ];
 /// The folder that the manual names for recordings.
 pub const RECORDINGS: &str = "recordings";
+/// The store of snapshots. It has users' files, so the log's other readers are kept out.
+pub const SNAPSHOTS: &str = "snapshots";
 /// Deeper than anything that sidecar makes.
 const MAX_DEPTH: u32 = 6;
 
@@ -195,7 +199,8 @@ impl Access {
             let result = open_entry(folder, name, depth == 0).and_then(|file| {
                 let Some(file) = file else { return Ok(()) };
                 let own = access.set(&file);
-                if depth < MAX_DEPTH && file.metadata()?.is_dir() {
+                // The store has any number of files, and they are reached only through its folder.
+                if depth < MAX_DEPTH && name != SNAPSHOTS && file.metadata()?.is_dir() {
                     access.apply_within(&file, &path, depth + 1, failures)?;
                 }
                 own

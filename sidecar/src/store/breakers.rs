@@ -22,11 +22,17 @@ pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join(FILE)
 }
 
-/// Reads the open breakers. A file that cannot be used is set aside, and the error says so.
+/// Reads the open breakers, and changes nothing.
+pub fn read(state_dir: &Path) -> anyhow::Result<Vec<Contained>> {
+    let stored = read_versioned::<Stored>(&path(state_dir), VERSION)?;
+    Ok(stored.map_or_else(Vec::new, |stored| stored.contained))
+}
+
+/// The same for a daemon. A file that cannot be used is set aside, and the error says so.
 pub fn load(state_dir: &Path) -> Result<Vec<Contained>, String> {
     let path = path(state_dir);
-    let why = match read_versioned::<Stored>(&path, VERSION) {
-        Ok(stored) => return Ok(stored.map_or_else(Vec::new, |stored| stored.contained)),
+    let why = match read(state_dir) {
+        Ok(contained) => return Ok(contained),
         Err(why) => why,
     };
     let aside = path.with_added_extension("damaged");

@@ -1,14 +1,14 @@
 //! Does what the pipeline asks, and tells it how that went.
 
 use sidecar_core::breaker::Order;
-use sidecar_core::model::{Action, Body, CgroupId, Means, Outcome, Report, RunState};
+use sidecar_core::model::{Action, Body, CgroupId, Means, Observation, Outcome, Report, RunState};
 use sidecar_core::pipeline::{Contained, Effect};
 
-use super::Watcher;
+use super::{Awaiting, Watcher};
 use crate::api::control::Reply;
 use crate::enforce::{Finished, Paused, hold};
 use crate::registry::Lifecycle;
-use crate::{kernel, sandbox};
+use crate::{kernel, sandbox, snapshot};
 
 impl Watcher {
     /// Applies the pipeline's effects so far.
@@ -83,11 +83,13 @@ impl Watcher {
             self.enforcer.push_thresholds(sandbox, self.pipeline.thresholds(id));
             self.enforcer.note_usage(sandbox, &self.pipeline);
             self.sources.gateway().reset_counts(id);
-            hold::release(sandbox);
-            self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
-            if sandbox.lifecycle() == Lifecycle::Starting {
-                sandbox.move_to(Lifecycle::Active);
+            if !self.snapshots.holds(id) {
+                hold::release(sandbox);
+                if sandbox.lifecycle() == Lifecycle::Starting {
+                    sandbox.move_to(Lifecycle::Active);
+                }
             }
+            self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
         }
     }
 
@@ -111,8 +113,40 @@ impl Watcher {
                     self.registry.containers().refresh_engine_of(&sandbox.description.id);
                 }
                 self.pipeline.finish(kernel::now(), id, report);
+                // Whoever asked for a pause may edit its files as soon as they have the answer.
+                if self.snapshots.follows(id) && !self.is_busy(id) {
+                    self.look_at(id, kernel::now());
+                }
             }
             Finished::Dormant(id, order, report) => self.finish_freeing(&id, order, report),
+        }
+    }
+
+    /// Begins the snapshot of a sandbox's start, or reports it as late, when the time for that has come.
+    pub(super) fn follow_snapshot(&mut self, id: CgroupId) {
+        let sandbox = self.registry.get(id);
+        if let Some(record) = sandbox.and_then(|it| self.snapshots.follow(it, &self.registry)) {
+            self.observe(kernel::now(), id, Observation::Snapshot(record.into()));
+        }
+    }
+
+    /// Takes the outcome of a job on the store of snapshots.
+    pub fn finish_job(&mut self, awaiting: Awaiting, outcome: snapshot::Outcome) {
+        match (awaiting, outcome) {
+            (Awaiting::Snapshot { cgroup, sandbox, begun, request }, outcome) => {
+                let record = outcome.and_then(|it| it.ok_or_else(|| "its worker gave none".into()));
+                let record = Box::new(record.unwrap_or_else(|why| begun.failed(why)));
+                self.replies.send(request, Reply::Saved(record.clone()));
+                match self.registry.get(cgroup) {
+                    Some(_) => self.observe(kernel::now(), cgroup, Observation::Snapshot(record)),
+                    None => self.outputs.log(kernel::now(), Some(sandbox), Body::Snapshot(record)),
+                }
+                self.let_start(cgroup);
+            }
+            (Awaiting::Upkeep(what), Err(why)) => {
+                self.outputs.log_gap("snapshots", None, format!("cannot {what}: {why}"))
+            }
+            (Awaiting::Upkeep(_), Ok(_)) => {}
         }
     }
 

@@ -113,7 +113,7 @@ impl Watcher {
         for spend in spend.into_iter().chain(self.enforcer.notes().spend(id)) {
             self.pipeline.restore_spend(id, spend);
         }
-        self.enrich(id, since);
+        self.take_details(id, since);
 
         let is_tripped = self.is_tripped(id);
         let Some(sandbox) = self.registry.get_mut(id) else { return };
@@ -122,6 +122,7 @@ impl Watcher {
         if slot.config.has(mode::START_CUT) && !is_tripped && slot.has_hit.get() == 0 {
             sandbox.move_to(Lifecycle::Starting);
         }
+        self.snapshots.admit(sandbox, is_tripped);
         self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
         if !self.enforcer.mirror_earlier_policy(sandbox) {
             self.enforcer.push_config(sandbox, self.pipeline.thresholds(id));
@@ -150,13 +151,15 @@ impl Watcher {
         cgroup.set_halted(runtime.filter(|_| is_paused));
     }
 
-    /// Releases a sandbox's held first program, once the details that it was waiting for have arrived.
+    /// Releases a sandbox's held first program, once it has the details, the listener and the snapshot that it needs.
     pub fn let_start(&mut self, id: CgroupId) {
+        self.follow_snapshot(id);
         let is_closed = self.has_closed_breaker(id);
         // Only the engine's details give its folders, and Docker's embedded resolver, which an allow-list would refuse.
         if let Some(sandbox) = self.registry.get_mut(id)
             && sandbox.lifecycle() == Lifecycle::Starting
             && !self.sources.gateway().awaits_listener(id)
+            && !self.snapshots.holds(id)
             && (!sandbox.slot.config.has(mode::UNPLACED) || !sandbox.traits().shares_kernel)
         {
             sandbox.move_to(Lifecycle::Active);
@@ -168,6 +171,11 @@ impl Watcher {
 
     /// Applies the engine's details of a watched sandbox, such as its folders, resolvers and addresses.
     pub fn enrich(&mut self, id: CgroupId, now: Moment) {
+        self.take_details(id, now);
+        self.let_start(id);
+    }
+
+    fn take_details(&mut self, id: CgroupId, now: Moment) {
         let Some(sandbox) = self.registry.get(id) else { return };
         let containers = self.registry.containers();
         let details = containers.get(&sandbox.description.id).and_then(|it| it.details.clone());
@@ -186,7 +194,6 @@ impl Watcher {
         self.enforcer.name_addresses(sandbox, sandbox.names.addresses(), Naming::Add);
         self.enforcer.note_names(sandbox);
         let placed = has_moved.then(|| Observation::Placed(sandbox.metadata.clone()));
-        self.let_start(id);
         if let Some(placed) = placed {
             self.observe(now, id, placed);
         }
@@ -233,6 +240,7 @@ impl Watcher {
                 self.sources.gateway().follow(sandbox, self.pipeline.thresholds(id));
                 self.enforcer.push_config(sandbox, self.pipeline.thresholds(id));
                 self.update(id, changes_coverage.then_some(Update::Capabilities));
+                self.follow_snapshot(id);
             }
             None if is_tripped => self.enforcer.remove_rules(sandbox),
             None => self.end(id, kernel::now()),
@@ -246,6 +254,7 @@ impl Watcher {
         self.enforcer.switch_to(rulebook.clone());
         self.pipeline.reload(now, rulebook.clone());
         self.outputs.reload(&rulebook.config.sinks);
+        self.snapshots.reload(&rulebook.config);
         self.rulebook = rulebook;
         watched.into_iter().for_each(|id| self.rematch(id));
         for id in self.registry.containers().ids() {
@@ -257,6 +266,9 @@ impl Watcher {
     pub fn end(&mut self, id: CgroupId, now: Moment) {
         let Some(sandbox) = self.registry.get(id) else { return };
         let (acting, time) = (sandbox.acting, sandbox.removed().unwrap_or(now));
+        if let Some(missing) = self.snapshots.end(sandbox, now) {
+            self.observe(time, id, Observation::Snapshot(missing.into()));
+        }
         while let Some(action) = acting.filter(|_| self.is_busy(id)) {
             self.pipeline.finish(now, id, too_late(action));
         }

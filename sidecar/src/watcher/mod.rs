@@ -6,6 +6,8 @@
 mod effects;
 mod lifecycle;
 mod replies;
+mod snapshots;
+mod undos;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +19,8 @@ use sidecar_core::model::{
 };
 use sidecar_core::pipeline::Pipeline;
 use sidecar_core::policy::{self, Rulebook};
+pub use snapshots::{Awaiting, Snapshots};
+pub use undos::Undos;
 
 use crate::enforce::{Actions, Enforcer, Naming, doomed, hold};
 use crate::output::Outputs;
@@ -44,6 +48,10 @@ pub struct Watcher {
     pub enforcer: Enforcer,
     /// What pauses, resumes and kills.
     pub actions: Actions,
+    /// What has sandboxes' folders saved.
+    pub snapshots: Snapshots,
+    /// The undos that are changing paused sandboxes' files.
+    pub undos: Undos,
     /// What logs and saves.
     pub outputs: Outputs,
     /// Who waits for an action's outcome.
@@ -81,13 +89,16 @@ impl Watcher {
                         sandbox.metadata = metadata.clone();
                         policy::place(&sandbox.slot.config, metadata);
                     }
-                    let first_program = program_run(&observation)
-                        .filter(|_| self.sources.gateway().awaits_listener(id));
-                    if first_program.is_some() {
-                        self.sources.gateway().listen(sandbox, first_program);
+                    let program = program_run(&observation);
+                    let needs_listener =
+                        program.is_some() && self.sources.gateway().awaits_listener(id);
+                    if needs_listener {
+                        self.sources.gateway().listen(sandbox, program);
                     }
                     self.observe(time, id, observation);
-                    first_program.into_iter().for_each(|_| self.let_start(id));
+                    if needs_listener || program.is_some() && self.snapshots.holds(id) {
+                        self.let_start(id);
+                    }
                 }
                 Update::Turned(turned) => self.sources.gateway().expect(sandbox, *turned),
                 Update::Thresholds => {
@@ -135,6 +146,9 @@ impl Watcher {
         if std::mem::replace(&mut sandbox.state, state) != state || self.is_tripped(id) {
             self.observe(now, id, Observation::Found(state));
         }
+        if let Some(sandbox) = self.registry.get(id) {
+            self.snapshots.note_state(sandbox, self.is_tripped(id), now);
+        }
     }
 
     /// Hands the pipeline what a sandbox has done since its last sample.
@@ -143,9 +157,14 @@ impl Watcher {
         if !(self.has_closed_breaker(id) && self.sources.cgroups().rests(id)) {
             self.look_at(id, now);
         }
-        let Some(sandbox) = self.registry.get(id).filter(|it| it.removed().is_none()) else {
+        let Some(sandbox) = self.registry.get_mut(id).filter(|it| it.removed().is_none()) else {
             return;
         };
+        // The wait for a snapshot is no running time, and its cut is no error.
+        if self.snapshots.holds(id) {
+            sandbox.sampled = now;
+            return;
+        }
         hold::tidy(sandbox);
         let sample = self.take_sample(id, now);
         self.observe(now, id, Observation::Sampled(sample));
@@ -205,6 +224,7 @@ impl Watcher {
             }
         }
         self.sources.each_mut().for_each(|source| source.tick(&self.registry, now));
+        self.snapshots.starting().into_iter().for_each(|id| self.let_start(id));
     }
 
     /// Says whether too few descriptors are free, and logs when that begins.

@@ -126,7 +126,7 @@ fn a_run_in_an_image_is_locked_down_limited_and_always_removed() {
 }
 
 #[test]
-fn the_demo_shows_a_baseline_a_warning_a_trip_and_a_verified_log() {
+fn the_demo_shows_a_baseline_a_warning_a_trip_an_undo_and_a_verified_log() {
     let daemon = Daemon::new();
     let shown = daemon.run(&["demo"]).success();
     let mut rest = shown.as_str();
@@ -139,6 +139,8 @@ fn the_demo_shows_a_baseline_a_warning_a_trip_and_a_verified_log() {
         "paused agent-4",
         "PAUSED",
         "resumed agent-4",
+        "0 files are left",
+        "all 120 files are back",
         "intact",
     ] {
         rest = &rest

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 use sidecar_tests::*;
 
 /// A workload for the shell, which is given a path. It adds to `PATH.beats` ten times a second, and takes too much
-/// memory once `PATH.go` is not empty. It begins with a request to the address in `PATH.ask`, if there is one.
-pub const AGENT: &str = r#"if [ -s "$0.ask" ]; then workload get "$(cat "$0.ask")" /first; fi
+/// memory once `PATH.go` is not empty. It begins with a request to the address in `PATH.ask`, if there is one,
+/// and by deleting `PATH.first`.
+pub const AGENT: &str = r#"[ ! -e "$0.first" ] || rm "$0.first"
+    if [ -s "$0.ask" ]; then workload get "$(cat "$0.ask")" /first; fi
     while :; do echo >> "$0.beats"
     if [ -s "$0.go" ]; then : > "$0.go"; workload allocate 300000000 + sleep 900 & fi; sleep 0.1; done"#;
 pub const LIMITS: &str = "limits = { memory = '200MiB' }";
@@ -135,13 +137,29 @@ fn assert_capture(daemon: &Daemon, started: &Value, can_capture: bool) {
     }
 }
 
+/// A line of a profile that has the runaway's folder saved, with a file in it that the runaway deletes at once.
+fn save(shared: &Scratch) -> &'static str {
+    shared.write("runaway.first", "work");
+    "\nsnapshot = { exclude = '*.beats' }"
+}
+
+#[track_caller]
+fn assert_saved(daemon: &Daemon, id: &str) {
+    let patch = daemon.run(&["diff", id, "runaway.first", "--patch"]).success();
+    assert!(patch.contains("1 deleted") && patch.contains("\n-work"), "{patch}");
+    assert!(daemon.run(&["undo", id, "--yes"]).expect_code(1).stderr.contains("is running"));
+}
+
 /// Takes two sandboxes through their whole lives. `coverage` is what must be logged of them as they start.
 pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     let [pause, kill] = kind.means();
     let (shared, server) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let can_capture = coverage["network"] == "refused";
     let gateway = kind.has_engine().then(|| inspect(&server, &shared, can_capture));
-    let daemon = Daemon::new().config(&(kind.config() + &gateway.unwrap_or_default())).start();
+    let is_held = kind.has_engine() && can_capture;
+    let snapshot = if is_held { save(&shared) } else { "" };
+    let config = kind.config() + snapshot + &gateway.unwrap_or_default();
+    let daemon = Daemon::new().config(&config).start();
     fs::set_permissions(shared.path(), Permissions::from_mode(0o777)).unwrap();
     let _sandboxes = ["runaway", "neighbour"].map(|name| {
         let go = shared.write(&format!("{name}.go"), "");
@@ -156,6 +174,9 @@ pub fn conform<K: Kind>(kind: &K, coverage: Value) -> Daemon {
     assert!(contains(&started["coverage"], &coverage), "{started}");
     if kind.has_engine() {
         assert_capture(&daemon, &started, can_capture);
+    }
+    if is_held {
+        assert_saved(&daemon, id.as_str().unwrap());
     }
     let mut trial = Trial { kind, daemon, shared, id: id.as_str().unwrap().into() };
 

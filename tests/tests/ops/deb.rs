@@ -9,7 +9,10 @@ use crate::packaged;
 const RULES: &str = r#"
 [[profile]]
 name = "coder"
+snapshot = true
+gateway = { inspect = ["127.0.0.1:8080"] }
 rule = [
+    { name = "calls", request = "* 127.0.0.1/**", deny = true },
     { name = "users", open = "/etc/passwd", level = "critical" },
     { name = "groups", open = "/etc/group", deny = true },
 ]
@@ -47,7 +50,7 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
     let pid = || machine.run("systemctl show --value --property MainPID sidecar").success();
     let first = pid();
     let process = std::fs::read_to_string(format!("/proc/{first}/status")).unwrap();
-    for line in ["CapEff:\t000000c000081025", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+    for line in ["CapEff:\t000000c0002810e5", "NoNewPrivs:\t1", "Seccomp:\t2"] {
         assert!(process.contains(line), "{line} in {process}");
     }
     assert!(std::fs::write(format!("/proc/{first}/root/etc/sidecar/new"), "").is_err());
@@ -62,7 +65,9 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
         .success();
     let agent =
         engine.container("agent").label("sidecar.profile", "coder").flags(&["--user", "65534"]);
-    let agent = agent.start(&[
+    let work = engine.files().write("project/work", "mine");
+    std::os::unix::fs::chown(engine.files().join("project"), Some(65534), None).unwrap();
+    let agent = agent.volume(&engine.files().join("project"), "/work").start(&[
         "workload",
         "wait-for",
         "/tmp/go",
@@ -79,9 +84,15 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
     wait_until("its disk I/O to be measured", || {
         agent_status(&machine)["signals"]["disk_written"].is_object()
     });
+    agent.exec(&["workload", "get", "127.0.0.1:8080", "/", "+", "unlink", "/work/work"]);
+    wait_until("a refused request", || {
+        machine.run("sidecar log show --kind request").success().contains("403")
+    });
     agent.exec(&["workload", "create", "/tmp/go"]);
     agent.wait_for_state("paused");
     wait_until("the pause to be checked", || agent_status(&machine)["contained"] == true);
+    assert!(machine.run("sidecar undo agent --yes").success().contains("Restored 1 file"));
+    assert_eq!(std::fs::read_to_string(work).unwrap(), "mine");
 
     machine.run(&install).success();
     assert_ne!(pid(), first);

@@ -9,6 +9,7 @@ mod profile;
 mod rule;
 mod secret;
 mod sink;
+mod snapshot;
 mod syntax;
 mod value;
 
@@ -28,7 +29,7 @@ pub(super) struct Section {
 
 const TOP: Section = Section {
     header: "the top of the file",
-    keys: &["profile", "log", "daemon", "sink", "engine"],
+    keys: &["profile", "log", "snapshots", "daemon", "sink", "engine"],
 };
 const DAEMON: Section = Section {
     header: "[daemon]",
@@ -43,7 +44,7 @@ const DAEMON: Section = Section {
     ],
 };
 /// Every section, so that the error for a misplaced key can say where it belongs.
-pub(super) const SECTIONS: [&Section; 11] = [
+pub(super) const SECTIONS: [&Section; 13] = [
     &profile::PROFILE,
     &rule::RULE,
     &limits::LIMITS,
@@ -54,6 +55,8 @@ pub(super) const SECTIONS: [&Section; 11] = [
     &gateway::GATEWAY,
     &secret::SECRET,
     &gateway::RATE,
+    &snapshot::SNAPSHOT,
+    &snapshot::STORE,
     &TOP,
 ];
 
@@ -68,6 +71,7 @@ pub(super) fn config(text: &str, file_name: &str) -> Result<Config> {
     let mut config =
         Config { file: file_name.to_owned(), text: text.as_str().into(), ..Config::default() };
     config.log = top.read("log", Value::deserialize)?.unwrap_or_default();
+    config.snapshots = top.read("snapshots", snapshot::store)?.unwrap_or_default();
     config.daemon = top.read("daemon", daemon)?.unwrap_or_default();
     config.engines = top.read("engine", engine::engines)?.unwrap_or_default();
     config.sinks = top.read("sink", sink::sinks)?.unwrap_or_default();

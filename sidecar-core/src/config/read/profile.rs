@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::value::{Value, at_most, span};
-use super::{Result, Section, engine, gateway, limits, rule, secret};
+use super::{Result, Section, engine, gateway, limits, rule, secret, snapshot};
 use crate::config::error::suggestion;
 use crate::config::pattern::path;
 use crate::config::units::Span;
@@ -24,6 +24,7 @@ pub const PROFILE: Section = Section {
         "close_after",
         "kill_after",
         "work",
+        "snapshot",
         "executor",
         "baseline",
         "limits",
@@ -56,6 +57,7 @@ pub fn profile(value: Value<'_>) -> Result<Profile> {
             .map_or(usual.close_after, |span| span.0),
         kill_after: table.read("kill_after", span)?,
         work: table.read("work", work)?.unwrap_or_default(),
+        snapshot: table.read("snapshot", snapshot::snapshot)?.flatten(),
         executor: table.read("executor", engine::executor)?,
         baseline: table.read("baseline", Value::deserialize)?.unwrap_or_default(),
         limits: table

@@ -51,7 +51,7 @@ const KEY_ACTS: [(&str, &[Act]); 4] = [
     ),
 ];
 /// How the names of findings that are not rules begin.
-const RESERVED: [&str; 4] = ["limit.", "guard.", "novelty.", "gateway."];
+const RESERVED: [&str; 5] = ["limit.", "guard.", "novelty.", "gateway.", "snapshot."];
 
 static DEFAULTS: LazyLock<Vec<Rule>> =
     LazyLock::new(|| defaults().expect("a test reads the default rules"));

@@ -276,6 +276,9 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
         ("limits" | "baseline" | "executor" | "gateway", _) => {
             format!("write [profile.{key}], below its [[profile]]")
         }
+        ("snapshot", _) if known.contains(&"snapshots") => {
+            "put it in a [[profile]], or write [snapshots] for the store's bounds".to_owned()
+        }
         ("warmup", _) => "it belongs under [profile.baseline]".to_owned(),
         // `name` in a `match` is a typo for `names`, not a misplaced key.
         (_, Some(home)) if !is_misspelled => {

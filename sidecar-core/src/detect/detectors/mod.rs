@@ -24,6 +24,7 @@ detectors! {
     io_uring::IoUringBlindSpot,
     loops::Loops,
     request_loops::RequestLoops,
+    snapshots::SnapshotFaults,
     limits::LimitsAndGuards,
     anomalies::Anomalies,
 }

@@ -6,7 +6,8 @@ use crate::detect::learned::{Learning, Warmth};
 use crate::detect::{Context, Hit, Input};
 use crate::model::{
     Arrival, Body, Enforcement, Event, Finding, GapRecord, Moment, Observation, Phase,
-    ProcessEvent, RunState, RuntimeProperties, Sample, SandboxRecord, Signal, Subject, Tick,
+    ProcessEvent, RunState, RuntimeProperties, Sample, SandboxRecord, Signal, SnapshotState,
+    Subject, Tick,
 };
 use crate::pipeline::outbox::Effect;
 use crate::pipeline::progress::Stall;
@@ -79,6 +80,12 @@ impl Monitor {
                 findings.into_iter().for_each(|finding| self.raise(finding, now, shared));
             }
             Observation::Gateway(event) => self.detect(Input::Gateway(&event), now, shared),
+            Observation::Snapshot(snapshot) => {
+                self.detect(Input::Snapshot(&snapshot), now, shared);
+                if snapshot.state != SnapshotState::Saving && !snapshot.inherited {
+                    self.record(Body::Snapshot(snapshot), now, shared);
+                }
+            }
             Observation::Lookup(lookup) => self.record(Body::Dns(*lookup), now, shared),
             Observation::Gap(gap) => self.record(Body::Gap(gap), now, shared),
             Observation::Sampled(sample) => self.sample(&sample, now, shared),
@@ -237,6 +244,7 @@ impl Monitor {
         }
         let is_empty = self.sandbox.state == RunState::Stopped && sample.calls.is_empty();
         if !self.is_paused_or_contained() && !is_empty {
+            self.last_ran = now;
             self.tick(&tick, now, shared);
         }
         self.log_learning_progress(before, now, shared);

@@ -94,6 +94,8 @@ pub struct Monitor {
     /// The last event. It is not settled until the next observation, which may be a hit on it.
     unsettled: Option<(Moment, Event)>,
     commands: Commands,
+    /// The time of the last sample in which it ran.
+    last_ran: Moment,
     detectors: Vec<Box<dyn Detector>>,
     learning_break: LearningBreak,
     hosts: TrafficByHost,
@@ -113,6 +115,7 @@ impl Monitor {
             evaluator: None,
             unsettled: None,
             commands: Commands::default(),
+            last_ran: Moment::default(),
             detectors: all_detectors(),
             learning_break: LearningBreak::default(),
             hosts: TrafficByHost::default(),

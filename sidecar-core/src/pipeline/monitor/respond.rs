@@ -1,12 +1,12 @@
 //! From a sandbox's findings to its alerts, and from its breaker to effects.
 
 use super::{CommandChoice, Monitor, ResumeOptions, Shared};
-use crate::breaker::{BreakerEffect, Order};
+use crate::breaker::{BreakerEffect, Order, Trip};
 use crate::commands::Blamed;
 use crate::dedup::Alert;
 use crate::model::{
-    Action, Body, Cause, DaemonRecord, Delivery, Finding, Level, Moment, OnCritical, Outcome,
-    Report, text,
+    Action, Body, Cause, CommandRecord, DaemonRecord, Delivery, Finding, Level, Moment, OnCritical,
+    Outcome, Report, text,
 };
 use crate::pipeline::blame;
 use crate::pipeline::containment::Culprit;
@@ -66,11 +66,12 @@ impl Monitor {
     /// Takes the outcome of ending a command.
     pub fn command_ended(&mut self, result: Result<(), String>, now: Moment, shared: &mut Shared) {
         let Some(Ending { order, trip, afterwards }) = self.ender.finish() else { return };
-        let (alert, since) = (order.alert.unwrap_or_default(), order.since);
+        let (alert, since, request) = (order.alert.unwrap_or_default(), order.since, order.request);
         let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Failed };
         let response = order.response(now, outcome, None, result.clone().err());
-        self.record(Body::Response(response), now, shared);
+        shared.outbox.respond(now, &self.sandbox.reference, response, request);
         match (afterwards, result) {
+            (Afterwards::StayPaused, _) => {}
             (Afterwards::RunOn, Ok(())) if self.containment.is_open() => {}
             (Afterwards::RunOn, Ok(())) => {
                 self.flush_alerts(now, shared);
@@ -188,6 +189,9 @@ impl Monitor {
     /// Handles an action that a user requested.
     pub fn ask(&mut self, order: Order, options: ResumeOptions, shared: &mut Shared) {
         let now = order.since;
+        if order.action == Action::EndCommand {
+            return self.end_destructive_command(order, shared);
+        }
         if order.action == Action::Resume {
             self.settle_last_event(shared);
         }
@@ -230,6 +234,41 @@ impl Monitor {
             }
             None => self.containment.breaker.ask(order, now),
         }
+    }
+
+    /// The command that would go on deleting or overwriting files if the sandbox were resumed.
+    pub fn destructive_command(&self, now: Moment) -> Option<CommandRecord> {
+        let tripped = self.containment.breaker.trip().and_then(|trip| trip.command.as_ref());
+        let mut pids = tripped.iter().filter(|it| it.destructive).flat_map(|it| &it.pids);
+        let tripped = pids.find_map(|&pid| self.commands.of_process(pid, now));
+        let commands = tripped.into_iter().chain(self.commands.destroying(self.last_ran));
+        commands.map(|blamed| blamed.record).find(|record| record.ended_for.is_none())
+    }
+
+    /// Ends that command for an undo, and leaves the sandbox as it is.
+    fn end_destructive_command(&mut self, order: Order, shared: &mut Shared) {
+        let Some(command) = self.destructive_command(order.since) else {
+            return self.refuse(&order, "has no command that is deleting or overwriting", shared);
+        };
+        let for_undo = || Trip {
+            action: Action::Pause,
+            cause: Some("undo".into()),
+            on_rate: false,
+            pauses_first: false,
+            reason: "it was deleting or overwriting files, which are being put back".into(),
+            means: None,
+            command: None,
+        };
+        let trip = self.containment.breaker.trip().filter(|trip| trip.cause.is_some());
+        let trip = trip.cloned().unwrap_or_else(for_undo);
+        let ending = Ending { order, trip, afterwards: Afterwards::StayPaused };
+        self.ender.end(
+            command.number,
+            ending,
+            &mut self.commands,
+            &self.sandbox,
+            &mut shared.outbox,
+        );
     }
 
     /// Applies `mute` and `accept` to the finding that tripped the breaker.

@@ -46,7 +46,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             let enforcement = Tier::enforcement(tier, rule);
             json!({ "name": rule.name, "act": rule.act, "level": rule.level, "deny": rule.deny, "default": rule.is_default, "enforcement": enforcement })
         };
-        let profile = |profile: &Profile| json!({ "name": profile.name, "on_critical": profile.on_critical, "gateway": gateway::settings(profile), "secrets": gateway::secrets(profile), "rules": profile.rules.iter().map(rule).collect::<Vec<_>>() });
+        let profile = |profile: &Profile| json!({ "name": profile.name, "on_critical": profile.on_critical, "snapshot": profile.snapshot.is_some(), "gateway": gateway::settings(profile), "secrets": gateway::secrets(profile), "rules": profile.rules.iter().map(rule).collect::<Vec<_>>() });
         let profiles: Vec<_> = config.profiles.iter().map(|one| profile(one)).collect();
         writeln!(
             out,
@@ -89,6 +89,12 @@ fn write_profile(out: &mut impl Write, profile: &Profile, tier: Option<Tier>) ->
     writeln!(out, "Limits: {}", if limits.is_empty() { "none".into() } else { limits.join(", ") })?;
     if let Some(executor) = &profile.executor {
         writeln!(out, "Executor: {}", printable(&executor.url))?;
+    }
+    if let Some(snapshot) = &profile.snapshot {
+        let (size, wait) = (text::bytes(snapshot.max_size as f64), text::span(snapshot.wait));
+        let except = snapshot.exclude.join(", ");
+        let except = if except.is_empty() { except } else { format!(", except {except}") };
+        writeln!(out, "Snapshot: up to {size}{}; a start waits up to {wait}", printable(&except))?;
     }
     gateway::lines(profile).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     let row = |rule: &&Rule| {

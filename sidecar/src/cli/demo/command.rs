@@ -9,11 +9,17 @@ pub struct Args {
     /// Be one of the demo's sample agents, opening this file
     #[arg(long, hide = true)]
     agent: Option<std::path::PathBuf>,
+    /// Be the agent that wipes the demo's project, in this folder
+    #[arg(long, hide = true)]
+    wipe: Option<std::path::PathBuf>,
 }
 
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     if let Some(file) = args.agent {
         return demo::work(&file).map(|()| Exit::DONE);
+    }
+    if let Some(folder) = args.wipe {
+        return demo::empty(&folder).map(|()| Exit::DONE);
     }
     let style = match common.json {
         true => Style::Json,

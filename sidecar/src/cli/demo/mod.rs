@@ -3,6 +3,7 @@
 mod agent;
 pub(super) mod command;
 mod screen;
+mod wipe;
 
 use std::cell::RefCell;
 use std::os::unix::fs::DirBuilderExt;
@@ -19,6 +20,7 @@ use sidecar_core::breaker::Order;
 use sidecar_core::config::{Config, Selection};
 use sidecar_core::model::{Action, Body, Entry, Level, RunState};
 use sidecar_core::policy::Rulebook;
+pub use wipe::empty;
 
 use crate::cli::signals::{INTERRUPTS, Signals};
 use crate::daemon::{self, Daemon, Setup};
@@ -27,8 +29,8 @@ use crate::output::journal::{self, Verdict};
 use crate::sandbox::Hierarchy;
 use crate::store::Lock;
 
-const CONFIG: &str =
-    "[[profile]]\nname = 'demo'\nmatch = { names = 'agent-*' }\nbaseline = { warmup = '24s' }";
+const CONFIG: &str = "[[profile]]\nname = 'demo'\nmatch = { names = 'agent-*' }\nbaseline = { warmup = '24s' }\n\
+    [[profile]]\nname = 'coder'\nmatch = { names = 'coder' }\nsnapshot = true";
 const AGENTS: usize = 4;
 /// Opens a second.
 const USUAL: u32 = 50;
@@ -58,14 +60,18 @@ pub async fn run(state_dir: Option<PathBuf>, style: Style) -> anyhow::Result<()>
     let daemon = setup.start().await?;
     let mut stage = Stage { daemon, agents: Vec::new(), screen: Screen(style), news };
     let played = tokio::select! {
-        played = stage.play(&hierarchy, state_dir.join("notes.txt")) => played,
+        played = async {
+            stage.play(&hierarchy, state_dir.join("notes.txt")).await?;
+            stage.agents.clear();
+            stage.wipe(&hierarchy, &state_dir).await
+        } => played,
         _ = interrupts.next() => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     let Stage { daemon, agents, screen, .. } = stage;
     drop(agents);
     played.and(daemon.stop().await)?;
 
-    screen.scene("6. All of it is in a hash-chained, signed log. Verifying it:")?;
+    screen.scene("7. All of it is in a hash-chained, signed log. Verifying it:")?;
     let verification = journal::verify(&state_dir)?;
     screen.verification(&verification)?;
     ensure!(verification.verdict != Verdict::Tampered, "the demo's own log does not verify");

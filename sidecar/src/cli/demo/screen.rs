@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use sidecar_core::model::{Body, Entry, Level, RunState, Signal, text};
+use sidecar_core::model::{Body, Entry, Level, Phase, RunState, Signal, text};
 use sidecar_core::pipeline::SandboxStatus;
 use textwrap::{Options, WordSplitter};
 
@@ -20,7 +20,7 @@ pub enum Style {
     Plain,
     /// Text, in colour.
     Colour,
-    /// Only its alerts, responses and verification, as lines of JSON.
+    /// Only its alerts, responses, undo and verification, as lines of JSON.
     Json,
 }
 
@@ -66,11 +66,11 @@ impl Screen {
     }
 
     pub fn record(&self, entry: &Entry) -> io::Result<()> {
-        let (Body::Alert(_) | Body::Response(_), Some((level, sentence))) =
-            (&entry.body, headline(entry))
-        else {
-            return Ok(());
+        let is_shown = match &entry.body {
+            Body::Undo(undo) => undo.event == Phase::Ended,
+            body => matches!(body, Body::Alert(_) | Body::Response(_)),
         };
+        let Some((level, sentence)) = headline(entry).filter(|_| is_shown) else { return Ok(()) };
         if self.0 == Style::Json {
             let mut record = json!(entry.body);
             (record["time"], record["sandbox"]) = (json!(entry.time), json!(entry.sandbox));

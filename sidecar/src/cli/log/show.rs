@@ -12,9 +12,9 @@ use super::when::Period;
 use super::{Common, Exit};
 use crate::output::journal::read::{Filter, Query, Which, inert, last_trips};
 
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 14] = [
     "sandbox", "command", "exec", "open", "connect", "request", "dns", "listen", "alert",
-    "response", "gap", "daemon",
+    "response", "snapshot", "undo", "gap", "daemon",
 ];
 const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// How long after `--until` a record from before it may still be written.
@@ -29,7 +29,7 @@ pub struct Args {
     /// Only this sandbox, by name or id prefix
     #[arg(long, value_name = "SANDBOX")]
     sandbox: Option<String>,
-    /// Only these kinds: sandbox, command, exec, open, connect, request, dns, listen, alert, response, gap, daemon
+    /// Only these kinds: sandbox, command, exec, open, connect, request, dns, listen, alert, response, snapshot, undo, gap, daemon
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     kind: Vec<String>,
     /// Only alerts at this level or above: info, warning, critical

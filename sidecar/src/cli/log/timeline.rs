@@ -114,7 +114,7 @@ impl Timeline {
             (Some(Level::Critical), ..) => BOLD_RED,
             (Some(Level::Warning), ..) | (_, "gap", _) => YELLOW,
             (_, "request", _) if record.request().is_some_and(|it| it.is_flagged()) => YELLOW,
-            (_, "response", _) => BOLD,
+            (_, "response" | "undo", _) => BOLD,
             (_, "command", Some(command)) if command.health_check => FAINT,
             (_, "command", Some(command)) if command.has_failed() => RED,
             (_, "daemon" | "sandbox", _) => FAINT,

@@ -25,7 +25,7 @@ use sidecar_core::breaker::{Order, Position};
 use sidecar_core::config::{Config, ConfigError, Match, Profile, Selection};
 use sidecar_core::model::{
     Action, AlertRecord, Body, Description, EngineKind, Entry, Level, OnCritical, Outcome, Phase,
-    SpendTally,
+    SnapshotRecord, SpendTally,
 };
 use sidecar_core::policy::Rulebook;
 use tokio::sync::mpsc;
@@ -122,6 +122,11 @@ pub struct Ending {
     /// Its requests through the gateway, if it made any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spend: Option<Box<SpendTally>>,
+    /// The name that `diff`, `undo` and the log know it by.
+    pub sandbox: Option<String>,
+    /// Its latest snapshot, if it has one or should have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Box<SnapshotRecord>>,
     /// The state folder that has its log.
     pub state_dir: PathBuf,
     /// The first limit that the command exceeded, and that alert's message.
@@ -195,24 +200,25 @@ pub async fn run(
         false => Destination::Shown(output.clone()),
     };
     let (signals, to_pass) = mpsc::channel(4);
-    let began = kernel::now();
-    let time_limit = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let started = match &job.place {
-        Target::Cgroup(program) => process::start(
-            &mut daemon,
-            &hierarchy,
-            program,
-            &secrets,
-            job.profile.is_none(),
-            destination.clone(),
-            to_pass,
-        ),
+        Target::Cgroup(program) => {
+            async {
+                let prepared =
+                    process::prepare(&mut daemon, &hierarchy, program, job.profile.is_none())?;
+                tokio::select! {
+                    () = daemon.run_until(|daemon| !daemon.holds_start(&prepared.1)) => {}
+                    _ = interrupts.next() => anyhow::bail!("interrupted while its folder was being saved"),
+                }
+                process::start(prepared, program, &secrets, destination.clone(), to_pass)
+            }
+            .await
+        }
         Target::Container(plan) => {
             let docker = docker.unwrap_or_else(Docker::from_env);
             container::start(&mut daemon, &docker, plan, destination.clone(), to_pass, output).await
         }
     };
-    let mut was_interrupted = false;
+    let (mut began, mut was_interrupted) = (kernel::now(), false);
     let result = async {
         let Started { id, exit, remove } = started?;
         let (mut exit, mut deadline) =
@@ -224,6 +230,10 @@ pub async fn run(
                 signal = interrupts.next() => Some(signal),
             };
             was_interrupted |= passed.is_some();
+            if daemon.holds_start(&id) && !was_interrupted {
+                began = kernel::now();
+                deadline = job.timeout.map(|timeout| (began + timeout, true));
+            }
             if passed.is_some_and(|passed| signals.try_send(passed).is_ok()) {
                 deadline = deadline.into_iter().chain([(kernel::now() + TIME_TO_END, false)]).min();
             }
@@ -253,7 +263,13 @@ pub async fn run(
         daemon.settle().await;
         end_if_contained(&mut daemon, &id, &signals);
         daemon.settle().await;
-        daemon.until(remove).await.and(exited)
+        let removed = daemon.until(remove).await;
+        daemon.settle().await;
+        tokio::select! {
+            () = daemon.run_until(|daemon| !daemon.is_saving()) => {}
+            _ = interrupts.next() => {}
+        }
+        removed.and(exited)
     };
     let result = result.await;
     daemon.stop().await?;
@@ -270,7 +286,8 @@ pub async fn run(
     }
     // A command that ended by itself has the rest of its time for its output to be read, as under a pager.
     if ending.stopped.is_none() && !was_interrupted {
-        output.wait_until(time_limit);
+        let left = job.timeout.map(|timeout| timeout.saturating_sub(kernel::now().since(began)));
+        output.wait_until(left.and_then(|left| Instant::now().checked_add(left)));
     }
     if let Destination::Captured(capture) = destination {
         (ending.stdout, ending.stderr, ending.truncated) = capture.take();
@@ -283,6 +300,12 @@ pub async fn run(
     }
     if let Some(spend) = ending.spend.as_ref().filter(|_| !job.capture) {
         output.message(&format!("sidecar: the run made {}", requests::totals(spend)));
+    }
+    let is_saved = ending.snapshot.as_ref().is_some_and(|snapshot| snapshot.id.is_some());
+    if let Some(name) = ending.sandbox.as_ref().filter(|_| is_saved && !job.capture) {
+        output.message(&format!(
+            "sidecar: `sidecar diff {name}` shows what it changed, and `sidecar undo {name}` puts that back"
+        ));
     }
     Ok(ending)
 }
@@ -345,7 +368,11 @@ fn observer(ending: Rc<RefCell<Ending>>, output: Rc<Output>, prints: bool) -> im
                 }
                 return;
             }
-            Body::Sandbox(sandbox) if sandbox.event == Phase::Ended => {
+            Body::Snapshot(snapshot) => ending.snapshot = Some(snapshot.clone()),
+            Body::Sandbox(sandbox) if sandbox.event == Phase::Started => {
+                ending.sandbox = entry.sandbox.as_ref().map(|sandbox| sandbox.name.clone());
+            }
+            Body::Sandbox(sandbox) => {
                 ending.spend.clone_from(&sandbox.spend);
                 output.stop_pacing();
             }

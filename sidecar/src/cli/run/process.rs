@@ -21,32 +21,35 @@ use crate::daemon::Daemon;
 use crate::sandbox::{FreshCgroup, Hierarchy};
 use crate::{engine, kernel};
 
-/// Starts the program without the environment variables in `secrets`. With `own_baseline`, each program gets its own
-/// baseline, as an image would.
-pub fn start(
+/// Makes a watched cgroup for the program. With `own_baseline`, each program gets its own baseline, as an image would.
+pub fn prepare(
     daemon: &mut Daemon,
     hierarchy: &Hierarchy,
-    Program { command: words, caps, user, trust }: &Program,
-    secrets: &[String],
+    Program { command, caps, .. }: &Program,
     own_baseline: bool,
+) -> anyhow::Result<(FreshCgroup, String)> {
+    let program = command.first().context("no command was given")?;
+    let fresh = FreshCgroup::create(hierarchy, "run", *caps)?;
+    let image = Path::new(program).file_name().filter(|_| own_baseline).unwrap_or_default();
+    let image = image.to_string_lossy().into();
+    let description = Description { image, ..engine::cgroup::describe(fresh.cgroup().path()) };
+    let id = description.id.clone();
+    daemon
+        .find_own(description, std::env::current_dir().unwrap_or_default())
+        .with_context(|| format!("cannot watch the command: {}", daemon.problems().join("; ")))?;
+    Ok((fresh, id))
+}
+
+/// Starts the program in what [`prepare`] gave, without the environment variables in `secrets`.
+pub fn start(
+    (fresh, id): (FreshCgroup, String),
+    Program { command: words, user, trust, .. }: &Program,
+    secrets: &[String],
     destination: Destination,
     mut signals: mpsc::Receiver<Signal>,
 ) -> anyhow::Result<Started> {
     let (program, arguments) = words.split_first().context("no command was given")?;
-    let fresh = FreshCgroup::create(hierarchy, "run", *caps)?;
     let cgroup = fresh.cgroup().clone();
-    let image = Path::new(program)
-        .file_name()
-        .filter(|_| own_baseline)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into();
-    let description = Description { image, ..engine::cgroup::describe(cgroup.path()) };
-    let id = description.id.clone();
-    daemon
-        .find(description)
-        .with_context(|| format!("cannot watch the command: {}", daemon.problems().join("; ")))?;
-
     let watchdog = Watchdog::start(cgroup.path())?;
     let terminal = user.as_ref().and_then(User::borrow_terminal);
     let mut command = Command::new(program);

@@ -1,5 +1,7 @@
 //! Reading records back. Nothing here needs the daemon, or checks a signature.
 
+mod authors;
+mod changes;
 mod describe;
 mod lines;
 mod query;
@@ -8,6 +10,8 @@ mod subject;
 mod tail;
 mod trip;
 
+pub use authors::{Author, Authors};
+pub use changes::{ChangeRow, count_changes};
 pub(super) use describe::command_line;
 pub(super) use lines::{Line, Lines};
 pub use query::{Filter, Query, Which};

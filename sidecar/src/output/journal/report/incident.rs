@@ -76,6 +76,7 @@ pub struct Incident {
     pub requests: Sample,
     pub spend: SpendByRun,
     pub gaps: Sample,
+    pub has_snapshot: bool,
     /// The times of the first record and the last.
     pub period: (Timestamp, Timestamp),
     pub records: u64,
@@ -118,6 +119,10 @@ impl Incident {
                 }
                 "sandbox" => {
                     incident.spend.add_life(&record);
+                    &mut incident.timeline
+                }
+                "snapshot" => {
+                    incident.has_snapshot = true;
                     &mut incident.timeline
                 }
                 "exec" => &mut incident.execs,

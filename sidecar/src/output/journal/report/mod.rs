@@ -1,5 +1,6 @@
 //! One self-contained HTML page on an incident.
 
+mod changes;
 mod chart;
 mod commands;
 mod escape;
@@ -32,8 +33,10 @@ impl Report {
         let mut incident = incident::Incident::gather(state_dir, subject)?;
         let verification = verify_against(state_dir, outside)?;
         incident.pruned_before = subject.pruned_before(state_dir, verification.pruned)?;
+        let changes = || changes::ChangesSection::new(state_dir, &subject.sandbox.id);
+        let changes = incident.has_snapshot.then(changes);
         Ok(Self {
-            html: page::Page::new(subject, &incident, &verification).to_string(),
+            html: page::Page::new(subject, &incident, changes, &verification).to_string(),
             verdict: verification.verdict,
         })
     }

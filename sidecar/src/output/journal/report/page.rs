@@ -4,6 +4,7 @@ use askama::Template;
 use jiff::Timestamp;
 use sidecar_core::model::text::{abridged, number};
 
+use super::changes::ChangesSection;
 use super::chart::{Chart, LEFT, RIGHT};
 use super::commands::{self, CommandCells};
 use super::events::{self, GroupCells, RecordCells};
@@ -26,6 +27,7 @@ pub struct Page<'a> {
     pruned_before: Option<String>,
     cards: [Card; 4],
     commands: Table<CommandCells>,
+    changes: Option<ChangesSection>,
     chart: Option<Chart>,
     timeline: Table<RecordCells>,
     processes: Table<ProcessCells>,
@@ -42,7 +44,12 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(subject: &Subject, incident: &Incident, verification: &'a Verification) -> Self {
+    pub fn new(
+        subject: &Subject,
+        incident: &Incident,
+        changes: Option<ChangesSection>,
+        verification: &'a Verification,
+    ) -> Self {
         let sandbox = &subject.sandbox;
         let alert = incident.trip.as_ref().and_then(alert_in);
         let evidence = alert.as_ref().map(|alert| alert.evidence.clone()).unwrap_or_default();
@@ -57,6 +64,7 @@ impl<'a> Page<'a> {
             pruned_before: incident.pruned_before.map(utc),
             cards: summary::cards(incident, alert.as_ref(), verification),
             commands: commands::table(incident),
+            changes,
             chart: Chart::find(incident, alert.as_ref()),
             timeline: events::timeline(incident),
             processes: processes::tree(incident, evidence.process.as_ref().map(|it| it.pid)),

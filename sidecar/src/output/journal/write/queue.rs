@@ -32,17 +32,17 @@ pub enum Rank {
     Command,
     /// Opens from just before an alert, and flows at a trip, which a flood of other events must not push out.
     Open,
-    /// Sandboxes' starts and ends, gaps, and the daemon's own records.
+    /// Sandboxes' starts, ends and snapshots, gaps, and the daemon's own records.
     Frame,
-    /// Alerts, responses, and the commands that sidecar ended.
+    /// Alerts, responses, undos, and the commands that sidecar ended.
     Vital,
 }
 
 impl Rank {
     pub fn of(entry: &Entry) -> Self {
         match &entry.body {
-            Body::Alert(_) | Body::Response(_) => Self::Vital,
-            Body::Sandbox(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
+            Body::Alert(_) | Body::Response(_) | Body::Undo(_) => Self::Vital,
+            Body::Sandbox(_) | Body::Snapshot(_) | Body::Gap(_) | Body::Daemon(_) => Self::Frame,
             Body::Command(command) if command.ended_for.is_some() => Self::Vital,
             Body::Command(command) if !command.health_check => Self::Command,
             Body::Open(_) => Self::Open,

@@ -1,0 +1,11 @@
+//! `sidecar snapshot`, `diff` and `undo`.
+
+mod daemons;
+pub mod diff;
+mod listing;
+pub mod manage;
+mod patch;
+mod paths;
+mod subject;
+pub mod undo;
+mod writers;
