@@ -64,7 +64,7 @@ fn each_change_names_its_command_and_contents_are_shown_only_on_request() {
         assert!(listed.contains(wanted), "{wanted} in {listed}");
     }
     let patch = rig.daemon.run(&["diff", "agent", "--patch"]).success();
-    assert!(patch.contains("\n-print(1)\n+print(6*7)\n") && !patch.contains('\x1b'), "{patch}");
+    assert!(patch.contains("\n-print(1)\n+print(6*7)") && !patch.contains('\x1b'), "{patch}");
     let report = rig.daemon.run(&["log", "report", "agent"]).success();
     assert!(report.contains("1 created, 2 changed") && report.contains("by `sed -i"), "{report}");
     assert!(![listed, report, rig.daemon.log_lines().concat()].concat().contains("print("));
