@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sidecar_core::model::SnapshotRecord;
 use sidecar_snapshot::{Mount, Owner};
 
-/// One worker's job. It answers with a `Result<Option<SnapshotRecord>, String>`.
+/// One worker's job. It answers with an [`Outcome`].
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     /// The state folder.
@@ -47,8 +47,22 @@ pub enum Task {
     },
     /// Note that the sandbox with this id runs again.
     ClearStop(String),
-    /// Bring the store within its bounds.
-    Prune,
+    /// Bring the store within its bounds, and check that it has the snapshots with these ids.
+    Prune(Vec<String>),
+}
+
+/// What came of a job, or why it failed.
+pub type Outcome = Result<Done, String>;
+
+/// A job's result.
+#[derive(Serialize, Deserialize)]
+pub enum Done {
+    /// The snapshot that was taken.
+    Saved(Box<SnapshotRecord>),
+    /// The ids of the snapshots that should be in the store, and are not.
+    Lost(Vec<String>),
+    /// There is nothing to tell.
+    Noted,
 }
 
 /// A snapshot to take.

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 pub use account::{describe_paths, record_of};
 pub use catalog::{Catalog, cgroup_of};
 pub use host::host_of;
-pub use job::{Bounds, Job, Saving, Task};
-pub use queue::{Outcome, Queue};
+pub use job::{Bounds, Done, Job, Outcome, Saving, Task};
+pub use queue::Queue;
 pub use room::room_for_log;
 use sidecar_core::model::text;
 

@@ -6,18 +6,14 @@ use std::process::Stdio;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use sidecar_core::model::SnapshotRecord;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::job::Job;
+use super::job::{Job, Outcome};
 
 const MAX_WORKERS: usize = 16;
 /// The most jobs that wait for a worker.
 const MAX_WAITING: usize = 4096;
-
-/// What came of a job: the snapshot, if it was to take one, or why it failed.
-pub type Outcome = Result<Option<SnapshotRecord>, String>;
 
 /// Jobs, each with a `T` that comes back with its outcome.
 pub struct Queue<T> {

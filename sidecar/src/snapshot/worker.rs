@@ -9,8 +9,7 @@ use sidecar_core::model::SnapshotRecord;
 use sidecar_snapshot::{Limits, Mount, Pruned, Reason, Released, Snapshot, Store, Take, Why};
 
 use super::host::host_seen_by;
-use super::job::{Bounds, Job, Saving, Task};
-use super::queue::Outcome;
+use super::job::{Bounds, Done, Job, Outcome, Saving, Task};
 use super::{cgroup_of, home, host_of, record_of, room_for_log, state_dirs, store_path};
 use crate::sandbox::Hierarchy;
 use crate::store::breakers;
@@ -29,21 +28,26 @@ pub fn serve() -> anyhow::Result<()> {
     Ok(stdout().write_all(&serde_json::to_vec(&outcome)?)?)
 }
 
-fn work(Job { state_dir, bounds, contained, task }: Job) -> anyhow::Result<Option<SnapshotRecord>> {
+fn work(Job { state_dir, bounds, contained, task }: Job) -> anyhow::Result<Done> {
     let home = home(Path::new(&state_dir)).to_owned();
     let (store, keep_free) =
         (Store::open(store_path(&home))?, room_for_log(&home, bounds.log_size));
     let worker =
         Worker { store, hierarchy: Hierarchy::find()?, home, bounds, keep_free, contained };
     match task {
-        Task::Save(saving) => return worker.save(*saving).map(Some),
+        Task::Save(saving) => return Ok(Done::Saved(worker.save(*saving)?.into())),
         Task::MarkStop { sandbox, mounts, time } => {
             worker.store.mark_stop(&sandbox, time, &host_of(&mounts))?
         }
         Task::ClearStop(sandbox) => worker.store.clear_stop(&sandbox)?,
-        Task::Prune => drop(worker.prune(0)?),
+        Task::Prune(mut in_use) => {
+            worker.prune(0)?;
+            let stored = worker.store.list()?.snapshots;
+            in_use.retain(|id| !stored.iter().any(|snapshot| snapshot.id == *id));
+            return Ok(Done::Lost(in_use));
+        }
     }
-    Ok(None)
+    Ok(Done::Noted)
 }
 
 struct Worker {

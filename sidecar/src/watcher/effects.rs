@@ -1,14 +1,17 @@
 //! Does what the pipeline asks, and tells it how that went.
 
 use sidecar_core::breaker::Order;
-use sidecar_core::model::{Action, Body, CgroupId, Means, Observation, Outcome, Report, RunState};
+use sidecar_core::model::{
+    Action, Body, CgroupId, Means, Observation, Outcome, Report, RunState, SnapshotRecord,
+};
 use sidecar_core::pipeline::{Contained, Effect};
 
 use super::{Awaiting, Watcher};
 use crate::api::control::Reply;
 use crate::enforce::{Finished, Paused, hold};
 use crate::registry::Lifecycle;
-use crate::{kernel, sandbox, snapshot};
+use crate::snapshot::{self, Done};
+use crate::{kernel, sandbox};
 
 impl Watcher {
     /// Applies the pipeline's effects so far.
@@ -134,8 +137,10 @@ impl Watcher {
     pub fn finish_job(&mut self, awaiting: Awaiting, outcome: snapshot::Outcome) {
         match (awaiting, outcome) {
             (Awaiting::Snapshot { cgroup, sandbox, begun, request }, outcome) => {
-                let record = outcome.and_then(|it| it.ok_or_else(|| "its worker gave none".into()));
-                let record = Box::new(record.unwrap_or_else(|why| begun.failed(why)));
+                let record = match outcome {
+                    Ok(Done::Saved(record)) => record,
+                    other => begun.failed(other.err().unwrap_or_default()).into(),
+                };
                 self.replies.send(request, Reply::Saved(record.clone()));
                 match self.registry.get(cgroup) {
                     Some(_) => self.observe(kernel::now(), cgroup, Observation::Snapshot(record)),
@@ -145,6 +150,13 @@ impl Watcher {
             }
             (Awaiting::Upkeep(what), Err(why)) => {
                 self.outputs.log_gap("snapshots", None, format!("cannot {what}: {why}"))
+            }
+            (Awaiting::Upkeep(_), Ok(Done::Lost(lost))) => {
+                let why = "it was deleted from the store, or is damaged; `sidecar snapshot` takes another";
+                for id in self.snapshots.take_losers(&lost) {
+                    let record = SnapshotRecord::begun(Vec::new(), None).failed(why);
+                    self.observe(kernel::now(), id, Observation::Snapshot(record.into()));
+                }
             }
             (Awaiting::Upkeep(_), Ok(_)) => {}
         }

@@ -70,6 +70,11 @@ fn pruning_spares_running_and_contained_sandboxes_and_audit_names_what_has_no_sn
     wait_until("the pruning", || rig.stored() == ["agent-running", "agent-contained"]);
     rig.daemon.run(&["resume", "agent-contained"]).success();
     wait_until("the next pruning", || rig.stored() == ["agent-running"]);
+
+    std::fs::rename(rig.daemon.state_dir().join("snapshots"), rig.daemon.files().join("moved"))
+        .unwrap();
+    assert!(rig.alert("agent-running", "snapshot.failed").contains("deleted from the store"));
+    assert_eq!(rig.snapshot("agent-running")["state"], "failed");
 }
 
 #[test]

@@ -1,36 +1,20 @@
 //! When each sandbox's folders are saved, how long its start waits for that, and when it stopped changing them.
 
+mod jobs;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
+pub use jobs::Awaiting;
+use jobs::{Jobs, Occasion};
 use sidecar_common::slot::Counter;
-use sidecar_core::config::{Config, SnapshotSettings};
-use sidecar_core::model::{CgroupId, Moment, RunState, SandboxRef, SnapshotRecord, text};
-use sidecar_snapshot::{Mount, Owner};
+use sidecar_core::config::Config;
+use sidecar_core::model::{CgroupId, Moment, RunState, SnapshotRecord, text};
+use sidecar_snapshot::Mount;
 
 use crate::kernel;
 use crate::registry::{Lifecycle, Origin, Registry, Sandbox};
-use crate::snapshot::{self, Bounds, Job, Outcome, Queue, Saving, Task, path_text};
-
-/// How often the store is pruned, if `max_age` asks for no more.
-const PRUNE_EVERY: Duration = Duration::from_secs(60);
-/// The name under which pruning queues. No sandbox has such an id.
-const STORE: &str = " ";
-
-/// What waits for a job's outcome.
-pub enum Awaiting {
-    /// A sandbox waits for its snapshot, and so may the control request with this number.
-    Snapshot {
-        cgroup: CgroupId,
-        sandbox: Arc<SandboxRef>,
-        begun: Box<SnapshotRecord>,
-        request: Option<u64>,
-    },
-    /// Only a failure is of interest, and this says what was being done.
-    Upkeep(String),
-}
+use crate::snapshot::{Done, Outcome};
 
 /// One run of a sandbox that has snapshots.
 struct Run {
@@ -45,6 +29,8 @@ struct Run {
     mounts: Vec<Mount>,
     /// What the store has been told: whether it has stopped.
     has_stopped: Option<bool>,
+    /// The id of its latest snapshot.
+    latest: Option<String>,
 }
 
 enum Start {
@@ -55,42 +41,23 @@ enum Start {
 
 /// The daemon's side of snapshots.
 pub struct Snapshots {
-    state_dir: PathBuf,
-    bounds: Bounds,
     runs: HashMap<CgroupId, Run>,
     /// The work folders of this process's own commands, by sandbox id. Each is started only once it is not held.
     own_folders: HashMap<String, PathBuf>,
-    contained: Vec<String>,
-    queue: Queue<Awaiting>,
-    /// `None` while there is no store.
-    next_pruning: Option<Moment>,
-}
-
-fn bounds(Config { snapshots, log, .. }: &Config) -> Bounds {
-    Bounds { max_size: snapshots.max_size, max_age: snapshots.max_age, log_size: log.room() }
-}
-
-fn wall_time(moment: Moment) -> SystemTime {
-    let now = kernel::now();
-    SystemTime::now() + moment.since(now) - now.since(moment)
+    jobs: Jobs,
 }
 
 impl Snapshots {
     pub fn new(state_dir: &Path, config: &Config) -> Self {
         Self {
-            state_dir: state_dir.into(),
-            bounds: bounds(config),
             runs: HashMap::new(),
             own_folders: HashMap::new(),
-            contained: Vec::new(),
-            queue: Queue::default(),
-            next_pruning: snapshot::store_path(state_dir).exists().then(kernel::now),
+            jobs: Jobs::new(state_dir, config),
         }
     }
 
     pub fn reload(&mut self, config: &Config) {
-        self.bounds = Bounds { log_size: self.bounds.log_size, ..bounds(config) };
-        self.next_pruning = self.next_pruning.map(|_| kernel::now());
+        self.jobs.reload(config);
     }
 
     /// Notes that the caller will start a command in the sandbox `id`, in `folder`.
@@ -129,6 +96,7 @@ impl Snapshots {
             has_run: !is_held && !is_new,
             mounts: Vec::new(),
             has_stopped: is_contained.then_some(true),
+            latest: None,
         };
         self.runs.insert(sandbox.id, run);
     }
@@ -171,9 +139,10 @@ impl Snapshots {
                 return (!sandbox.traits().has_engine).then_some(failed);
             }
             (Start::Unbegun, Some(mounts)) => {
-                let (has_run, begun) = (run.has_run, begun(&mounts, None));
+                let occasion =
+                    if run.has_run { Occasion::Found } else { Occasion::Start(runs_from) };
+                let begun = self.jobs.save(sandbox, mounts.clone(), occasion);
                 (run.start, run.mounts) = (Start::Saving(begun.clone().into()), mounts);
-                self.save(sandbox, settings, begun.clone(), (runs_from, has_run), None);
                 return Some(begun);
             }
             (Start::Saving(record), _) if run.is_held && now >= runs_from => {
@@ -195,55 +164,32 @@ impl Snapshots {
 
     /// Begins a further snapshot, which `by` asked for in the control request with the number `request`.
     pub fn ask(&mut self, sandbox: &Sandbox, mounts: Vec<Mount>, by: String, request: u64) {
-        let (now, begun) = (kernel::now(), begun(&mounts, Some(by)));
-        self.runs.entry(sandbox.id).or_insert_with(|| Run::found(Start::Over, now)).mounts = mounts;
-        let settings = sandbox.profile().snapshot.clone().unwrap_or_default();
-        self.save(sandbox, &settings, begun, (now, false), Some(request));
-    }
-
-    fn save(
-        &mut self,
-        sandbox: &Sandbox,
-        settings: &SnapshotSettings,
-        begun: SnapshotRecord,
-        (runs_from, has_run): (Moment, bool),
-        request: Option<u64>,
-    ) {
-        let reference = SandboxRef::to(&sandbox.description, &sandbox.profile().name);
-        let (traits, cgroup) = (sandbox.traits(), sandbox.cgroup.as_ref());
-        let container = cgroup.filter(|_| traits.has_engine && traits.shares_kernel);
-        let saving = Saving {
-            owner: Owner {
-                id: reference.id.clone(),
-                name: reference.name.clone(),
-                cgroup: Some(sandbox.path.clone()),
-                cgroup_id: sandbox.id.0,
-            },
-            mounts: self.runs.get(&sandbox.id).map(|run| run.mounts.clone()).unwrap_or_default(),
-            pid: container.and_then(|cgroup| cgroup.pids().into_iter().min()),
-            runs_from: (!has_run && request.is_none()).then(|| wall_time(runs_from)),
-            has_run,
-            max_size: settings.max_size,
-            max_file_size: settings.max_file_size,
-            max_files: settings.max_files,
-            exclude: settings.exclude.clone(),
-            record: begun.clone(),
-        };
-        let (cgroup, begun) = (sandbox.id, Box::new(begun));
-        let awaiting = Awaiting::Snapshot { cgroup, sandbox: reference.into(), begun, request };
-        self.add(&sandbox.description.id, Task::Save(Box::new(saving)), awaiting);
-        self.next_pruning.get_or_insert(kernel::now() + self.pruning_period());
+        let found = || Run::found(Start::Over, kernel::now());
+        self.runs.entry(sandbox.id).or_insert_with(found).mounts.clone_from(&mounts);
+        self.jobs.save(sandbox, mounts, Occasion::Request { by, request });
     }
 
     /// Waits for a job to end, if there is one. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<(Awaiting, Outcome)> {
-        let (awaiting, outcome) = self.queue.next().await?;
-        if let Awaiting::Snapshot { cgroup, request: None, .. } = &awaiting
+        let (awaiting, outcome) = self.jobs.next().await?;
+        if let Awaiting::Snapshot { cgroup, request, .. } = &awaiting
             && let Some(run) = self.runs.get_mut(cgroup)
         {
-            (run.start, run.is_held) = (Start::Over, false);
+            if request.is_none() {
+                (run.start, run.is_held) = (Start::Over, false);
+            }
+            if let Ok(Done::Saved(record)) = &outcome {
+                run.latest.clone_from(&record.id);
+            }
         }
         Some((awaiting, outcome))
+    }
+
+    /// The sandboxes whose latest snapshots are among the `lost`. Each is given only once.
+    pub fn take_losers(&mut self, lost: &[String]) -> Vec<CgroupId> {
+        let runs = self.runs.iter_mut();
+        runs.filter_map(|(&id, run)| run.latest.take_if(|it| lost.contains(it)).map(|_| id))
+            .collect()
     }
 
     /// Tells the store when a sandbox stops and when it goes on. One that `is_contained` does not go on.
@@ -252,9 +198,7 @@ impl Snapshots {
         match (sandbox.state, run.has_stopped) {
             (RunState::Running, None | Some(true)) if !is_contained && !run.mounts.is_empty() => {
                 run.has_stopped = Some(false);
-                let (id, name) = (&sandbox.description.id, &sandbox.description.name);
-                let awaiting = Awaiting::Upkeep(format!("note that {name} runs"));
-                self.add(id, Task::ClearStop(id.clone()), awaiting);
+                self.jobs.clear_stop(&sandbox.description);
             }
             // The daemon that saw it pause has told the store, with the right time.
             (RunState::Paused, None) if run.has_run => run.has_stopped = Some(true),
@@ -268,10 +212,7 @@ impl Snapshots {
     fn mark_stop(&mut self, sandbox: &Sandbox, time: Moment) {
         let Some(run) = self.runs.get_mut(&sandbox.id) else { return };
         if run.has_stopped.replace(true) != Some(true) && !run.mounts.is_empty() {
-            let (id, name) = (&sandbox.description.id, &sandbox.description.name);
-            let (mounts, time) = (run.mounts.clone(), wall_time(time));
-            let task = Task::MarkStop { sandbox: id.clone(), mounts, time };
-            self.add(id, task, Awaiting::Upkeep(format!("note how {name} left its files")));
+            self.jobs.mark_stop(&sandbox.description, run.mounts.clone(), time);
         }
     }
 
@@ -287,7 +228,7 @@ impl Snapshots {
 
     /// The ids of the sandboxes for which a job waits or runs.
     pub fn busy(&self) -> impl Iterator<Item = &String> {
-        self.queue.sandboxes().filter(|id| *id != STORE)
+        self.jobs.busy()
     }
 
     /// Whether the sandbox `id` has snapshots, or is to have.
@@ -297,21 +238,7 @@ impl Snapshots {
 
     /// Takes the ids of the `contained` sandboxes, and prunes the store when that is due.
     pub fn tick(&mut self, contained: impl Iterator<Item = String>, now: Moment) {
-        let Some(due) = self.next_pruning else { return };
-        self.contained = contained.collect();
-        if now >= due && !self.queue.has(STORE) {
-            self.next_pruning = Some(now + self.pruning_period());
-            self.add(STORE, Task::Prune, Awaiting::Upkeep("prune the snapshots".into()));
-        }
-    }
-
-    fn pruning_period(&self) -> Duration {
-        PRUNE_EVERY.min(self.bounds.max_age / 2)
-    }
-
-    fn add(&mut self, sandbox: &str, task: Task, awaiting: Awaiting) {
-        let (state_dir, contained) = (self.state_dir.clone().into(), self.contained.clone());
-        self.queue.add(sandbox, Job { state_dir, bounds: self.bounds, contained, task }, awaiting);
+        self.jobs.tick(contained, self.runs.values().filter_map(|run| run.latest.clone()), now);
     }
 }
 
@@ -319,12 +246,16 @@ impl Run {
     /// That of a sandbox which is running `now`.
     fn found(start: Start, now: Moment) -> Self {
         let (runs_from, mounts) = (Some(now), Vec::new());
-        Self { start, is_held: false, runs_from, has_run: true, mounts, has_stopped: None }
+        Self {
+            start,
+            is_held: false,
+            runs_from,
+            has_run: true,
+            mounts,
+            has_stopped: None,
+            latest: None,
+        }
     }
-}
-
-fn begun(mounts: &[Mount], by: Option<String>) -> SnapshotRecord {
-    SnapshotRecord::begun(mounts.iter().map(|mount| path_text(&mount.host)).collect(), by)
 }
 
 fn undescribed() -> SnapshotRecord {
