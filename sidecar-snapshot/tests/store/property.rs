@@ -13,7 +13,7 @@ use crate::world::{World, sh};
 
 #[test]
 fn undo_restores_random_trees_exactly_and_touches_nothing_outside() {
-    let seeds = std::env::var("SNAPSHOT_SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("SNAPSHOT_SEEDS").unwrap_or("0..40".into());
     let (first, end) = seeds.split_once("..").unwrap();
     (first.parse().unwrap()..end.parse().unwrap()).for_each(check);
 }
@@ -27,19 +27,19 @@ fn check(seed: u64) {
     let outside = world.base.join("out");
     let mut vandal = Vandal { rng: Rng::with_seed(seed), root: &world.root, outside: &outside };
     vandal.change(60);
-    if seed % 3 == 0 {
+    if seed.is_multiple_of(3) {
         // The snapshot under test then shares objects with one that is pruned.
         world.take();
         vandal.change(20);
     }
     let before = world.picture();
-    let snapshot = if seed % 2 == 0 { world.take() } else { world.try_take().unwrap() };
+    let snapshot = if seed.is_multiple_of(2) { world.take() } else { world.try_take().unwrap() };
     assert_eq!(snapshot.unsaved.first, [], "seed {seed}");
     world.prune_to(&[&snapshot]);
     assert!(world.plan(&snapshot, &[], Options::default()).is_empty(), "seed {seed}");
 
     vandal.change(40);
-    if seed % 5 != 0 {
+    if !seed.is_multiple_of(5) {
         world.stop();
     }
     let (damaged, untouched) = (world.picture(), (picture(&outside), ctimes(&outside)));

@@ -89,10 +89,9 @@ fn snapshots_beside_a_busy_pruner_are_whole() {
             let snapshot = world.take();
             world.sh("mv own shared ..");
             let diff = world.store.diff(&snapshot, &world.host, &[]).unwrap();
-            assert_eq!(
-                diff.changes().map(|change| diff.old_contents(&change, MIB).unwrap()).count(),
-                2
-            );
+            let contents =
+                diff.changes().filter_map(|change| diff.old_contents(&change, MIB).unwrap());
+            assert_eq!(contents.map(|bytes| bytes.len()).collect::<Vec<_>>(), [100 << 10; 2]);
             world.sh("mv ../shared .");
         }
     };
