@@ -14,7 +14,7 @@ pub const PATTERN_BYTES: usize = 1024;
 pub const EXPANDED_BYTES: usize = 4 << 20;
 /// Address and port patterns in a profile. Domains do not count.
 pub const ADDRESS_PATTERNS: usize = 256;
-/// Values under one key of `match`.
+/// Values under one key of `match`, and under `public_variables`.
 pub const MATCH_VALUES: usize = 256;
 /// Folders in a profile's `work`.
 pub const WORK_FOLDERS: usize = 16;
@@ -44,3 +44,7 @@ pub const SCAN_PATTERNS: usize = 64;
 pub const PRICES: usize = 256;
 /// The highest price of a million tokens.
 pub const PRICE: f64 = 1e12;
+/// Globs in a snapshot's `exclude`.
+pub const EXCLUSIONS: usize = 256;
+/// The highest `max_files` of a snapshot.
+pub const SNAPSHOT_FILES: u64 = 100_000_000;
