@@ -153,7 +153,7 @@ impl Matcher<'_> {
         }
     }
 
-    /// Whether the context's delete is routine: git in a repository, or a package manager removing its own files.
+    /// Whether the context's delete or overwrite is routine: git in a repository, or a package manager removing its own files.
     ///
     /// Call it after [`Self::narrow`], which hashes the process's current folder.
     #[inline(never)]
@@ -264,16 +264,19 @@ impl Matcher<'_> {
         }
     }
 
+    /// Drops those of `rules` that exempt routine changes to the host's files, if the context's change is one.
+    #[inline(always)]
+    pub fn spare_upkeep(&self, rules: u64) -> u64 {
+        let sparing = self.policy.lenient & (self.policy.on_host | self.policy.host_files);
+        if rules & sparing != 0 && self.is_upkeep() { rules & !sparing } else { rules }
+    }
+
     /// Filters `rules` by the file's origin and the kind of operation. If `rules` has any of
     /// [`crate::policy::Policy::lenient`], the context must hold the process's name and arguments.
     #[inline(always)]
     pub fn weigh(&self, rules: u64) -> u64 {
-        let (policy, rules) = (self.policy, rules & !self.context.foreign_only.get());
-        let (deletes, searches) =
-            (policy.lenient & policy.on_host, policy.lenient & !policy.on_host);
-        if rules & deletes != 0 && self.is_upkeep() {
-            return rules & !deletes;
-        }
+        let rules = self.spare_upkeep(rules & !self.context.foreign_only.get());
+        let searches = self.policy.lenient & !(self.policy.on_host | self.policy.host_files);
         if rules & searches != 0 && self.is_first_of_a_client(rules & searches) {
             return rules & !searches;
         }

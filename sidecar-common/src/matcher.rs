@@ -21,8 +21,8 @@ pub(crate) const MAX_STEMS: usize = 4;
 pub struct MatchContext {
     /// The groups that the last text matched.
     pub matches: Shared<u64>,
-    above: Shared<u64>,
-    reaches: Shared<u64>,
+    pub(crate) above: Shared<u64>,
+    pub(crate) reaches: Shared<u64>,
     pub(crate) rules: Shared<u64>,
     pub(crate) excepted: Shared<u64>,
     /// The rules that make an exception of the destination, whatever its name.
@@ -48,8 +48,8 @@ pub struct MatchContext {
     pub(crate) start: Shared<u32>,
     end: Shared<u32>,
     /// One more than the number of the host mount that the file lies on, or 0.
-    on_host: Shared<u32>,
-    in_work: Shared<u32>,
+    pub(crate) on_host: Shared<u32>,
+    pub(crate) in_work: Shared<u32>,
     in_repository: Shared<u32>,
     /// The length of the acting process's short name.
     pub name_length: Shared<u32>,
@@ -57,10 +57,28 @@ pub struct MatchContext {
     pub(crate) stem_start: Shared<u32>,
     pub(crate) stems: [Shared<u32>; MAX_STEMS],
     pub(crate) spelling: Spelling,
+    /// Whose the file is.
+    pub origin: Origin,
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
     pub header: Shared<Header>,
     /// The event's text, program and arguments.
     pub data: Buffer<32768, MAX_PATH_BYTES>,
+}
+
+/// What [`host_files`](crate::host_files) has found out about a path.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Origin {
+    /// The rules that may still apply.
+    pub(crate) rules: Shared<u64>,
+    /// The hash of the path.
+    pub(crate) path: Shared<u64>,
+    /// The hash of a folder on the path that the sandbox made, or 0.
+    pub(crate) own_folder: Shared<u64>,
+    /// The same for the first path of a rename, which is kept for the second.
+    pub moves_own: Shared<u64>,
+    /// How much of the path is the folder in which the sandbox started, or 0.
+    pub(crate) start_folder: Shared<u32>,
 }
 
 /// One way to spell a [command line](crate::command_line), as positions in the context's data.
@@ -148,13 +166,15 @@ impl Matcher<'_> {
     }
 
     /// Those of `rules` that match the context's path and operation. [`Self::narrow`] filters them further.
+    ///
+    /// Rules for the host's files are left to [`crate::host_files::rules`].
     #[inline(never)]
     pub fn file_rules(&self, rules: u64) -> u64 {
         let Self { policy, context, slot, .. } = *self;
         let op = header!(context, detail).get();
         // Rules that exempt the sandbox's own files need each creation to be recorded.
         context.foreign_only.set(if FileOp::makes(op) { rules & policy.foreign_only } else { 0 });
-        let mut rules = rules & at(&policy.by_op, op.into());
+        let mut rules = rules & at(&policy.by_op, op.into()) & !policy.host_files;
         if slot.config.host_count.get() == 0 {
             rules &= !policy.on_host;
         }
@@ -276,7 +296,7 @@ impl Matcher<'_> {
 
     /// Hashes the path, and finds whether it lies on a host mount and in a work folder.
     #[inline(never)]
-    fn place(&self) {
+    pub(crate) fn place(&self) {
         let Self { policy, context, slot, .. } = *self;
         let length = u32::from(header!(context, text).get());
         let usual = if slot.config.has(mode::HAS_WORK_FOLDER) { 0 } else { folder::USUAL_WORK };

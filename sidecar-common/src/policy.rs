@@ -40,8 +40,10 @@ pub enum FileOp {
     Update,
     /// Open a file that exists only to write it, or truncate it.
     Write,
-    /// Make a file, a folder or a link.
+    /// Make a file or a link.
     Create,
+    /// Make a folder.
+    MakeFolder,
     /// Delete a file or a folder.
     Delete,
     /// Make a hard link to a file.
@@ -54,28 +56,37 @@ pub enum FileOp {
     Run,
     /// Run a program, known by the name that it was started by.
     RunAs,
+    /// Empty, resize or replace a file that exists. The open or the rename that does so is an operation too.
+    Overwrite,
+    /// Open a folder in order to delete all that is in it, as `rm` does.
+    Clear,
 }
 
 impl FileOp {
     /// Every operation, by its number.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Read,
         Self::Reach,
         Self::Update,
         Self::Write,
         Self::Create,
+        Self::MakeFolder,
         Self::Delete,
         Self::LinkFrom,
         Self::RenameFrom,
         Self::RenameTo,
         Self::Run,
         Self::RunAs,
+        Self::Overwrite,
+        Self::Clear,
     ];
 
     /// Whether the file operation with this number gives a file a name.
     #[inline(always)]
     pub const fn makes(number: u8) -> bool {
-        number == Self::Create as u8 || number == Self::RenameTo as u8
+        const MAKING: u32 =
+            1 << FileOp::Create as u8 | 1 << FileOp::MakeFolder as u8 | 1 << FileOp::RenameTo as u8;
+        MAKING.wrapping_shr(number as u32) & 1 != 0
     }
 }
 
@@ -113,9 +124,13 @@ pub struct Policy {
     pub outside_work: u64,
     /// The rules for files on a host mount.
     pub on_host: u64,
+    /// The rules for [the host's files](crate::host_files).
+    pub host_files: u64,
+    /// Those of them that leave out the work folders.
+    pub host_outside_work: u64,
     /// The rules that exempt files that the sandbox created.
     pub foreign_only: u64,
-    /// The default rules that [exempt routine operations](crate::matcher::Matcher::weigh).
+    /// The rules that [exempt routine operations](crate::matcher::Matcher::weigh).
     pub lenient: u64,
     /// The rules whose files are tracked as credentials.
     pub credentials: u64,
@@ -137,8 +152,10 @@ pub struct Policy {
     pub generation: u32,
     /// How many rules there are.
     pub rule_count: u32,
-    /// From a path to the file rules that match it.
+    /// From a path to the file rules that match it, but for [`Self::host_files`].
     pub paths: GlobSet,
+    /// From a path to the rules of [`Self::host_files`] that match it. They are kept apart, so that no read pays for them.
+    pub host_paths: GlobSet,
     /// From a program's path to the rules that exempt it.
     pub programs: GlobSet,
     /// From a path to its [`folder`] groups.
@@ -163,6 +180,8 @@ pub struct Policy {
     pub interpreters: GlobSet,
     /// 1 if the profile has a gateway.
     pub has_gateway: u32,
+    /// Unused.
+    pub padding: u32,
 }
 
 /// The lists that an [`EndpointPattern`] can be on.

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::made::Made;
 use crate::net::Address;
 use crate::own_files::OwnFiles;
 use crate::policy::MAX_RULES;
@@ -53,6 +54,8 @@ pub mod mode {
     pub const UNPLACED: u32 = 64;
     /// Sending a credential must not hold the sandbox, since a resume has muted that finding.
     pub const MAY_SEND_CREDENTIALS: u32 = 128;
+    /// No engine has given the sandbox a filesystem of its own, so every file is on the host.
+    pub const ON_HOST: u32 = 256;
 }
 
 /// What the daemon tells the probes about one sandbox.
@@ -87,6 +90,8 @@ pub struct SandboxConfig {
     pub host_count: Shared<u32>,
     /// The host mounts, then the working directory if any, then the repositories that count as work folders.
     pub places: [Shared<PathHash>; MAX_PLACES],
+    /// The folder in which `sidecar run` started its command, or 0.
+    pub start_folder: Shared<PathHash>,
 }
 
 impl SandboxConfig {
@@ -232,6 +237,8 @@ pub struct Slot {
     pub doomed_count: Shared<u32>,
     /// 1 once it has chosen the signal that a descriptor sends when it is ready.
     pub signals_on_io: Shared<u32>,
+    /// How many more of its opens and `stat`s are noted in [`Self::found`].
+    pub looks_left: Shared<u32>,
     /// What the daemon has told the probes.
     pub config: SandboxConfig,
     /// The counters.
@@ -294,6 +301,10 @@ pub struct Slot {
     pub own_files: OwnFiles,
     /// Where its credentials have gone.
     pub taint: Taint,
+    /// What it has made among the host's files.
+    pub made: Made,
+    /// Hashes of paths at which it has lately found a file.
+    pub found: [Shared<u32>; 32],
 }
 
 /// The first page of a [`Slot`], as far as it is the same in every [`LAYOUT`].
@@ -305,7 +316,7 @@ pub struct Front {
     pub cut: Shared<u32>,
 }
 
-const _: () = assert!(size_of::<Slot>() == 16384);
+const _: () = assert!(size_of::<Slot>() == 20480);
 const _: () = assert!(core::mem::offset_of!(Slot, cut) == core::mem::offset_of!(Front, cut));
 
 impl Slot {

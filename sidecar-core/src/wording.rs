@@ -35,7 +35,9 @@ fn verb(op: FileOp) -> &'static str {
         FileOp::Read => "read",
         FileOp::Reach => "opened",
         FileOp::Update | FileOp::Write => "wrote to",
-        FileOp::Create => "made",
+        FileOp::Create | FileOp::MakeFolder => "made",
+        FileOp::Overwrite => "overwrote",
+        FileOp::Clear => "began to delete",
         FileOp::Delete => "deleted",
         FileOp::LinkFrom => "made a link to",
         FileOp::RenameFrom => "renamed",
@@ -46,13 +48,14 @@ fn verb(op: FileOp) -> &'static str {
 
 /// Whether `rule` matches writes or deletes, where one command's hits on many files are reported as one.
 pub fn is_about_changes(rule: &Rule) -> bool {
-    matches!(rule.act, Act::Write | Act::Delete)
+    matches!(rule.act, Act::Write | Act::Delete | Act::Overwrite)
 }
 
 /// Whether each of the merged changes is to a different file, so that their count is a count of files.
 fn counts_files(evidence: &Evidence) -> bool {
+    use FileOp::{Create, Delete, MakeFolder, Overwrite, RenameFrom};
     evidence.folder.is_some()
-        && matches!(evidence.change, Some(FileOp::Delete | FileOp::Create | FileOp::RenameFrom))
+        && matches!(evidence.change, Some(Delete | Create | MakeFolder | RenameFrom | Overwrite))
 }
 
 /// What was seen, for a finding that stands for `count` changes in one folder.
@@ -103,10 +106,11 @@ fn act(subject: &Subject) -> String {
 
 /// Rewrites a past-tense phrase for a refused operation: `opened X` becomes `tried to open X`.
 fn attempt(done: &str) -> String {
-    const VERBS: [(&str, &str); 12] = [
+    const VERBS: [(&str, &str); 13] = [
         ("changed", "change"),
         ("opened", "open"),
         ("wrote", "write"),
+        ("overwrote", "overwrite"),
         ("made", "make"),
         ("deleted", "delete"),
         ("renamed", "rename"),
@@ -156,6 +160,7 @@ fn expectation(rule: &Rule) -> String {
         Act::Open => ("opening this file", "opens"),
         Act::Write => ("changing this file", "changes"),
         Act::Delete => ("deleting this file", "deletes"),
+        Act::Overwrite => ("overwriting this file", "overwrites"),
         Act::Exec => ("running this program", "runs"),
         Act::Command => ("this command", "commands"),
         Act::Syscall => ("this syscall", "calls"),

@@ -9,6 +9,7 @@ pub const SOCK_RAW: u32 = 3;
 
 pub const FMODE_WRITE: u32 = 2;
 pub const O_TRUNC: u32 = 0o1000;
+pub const RENAME_NOREPLACE: u64 = 1;
 pub const RENAME_EXCHANGE: u64 = 2;
 
 pub const S_IFMT: u16 = 0o170000;

@@ -10,6 +10,10 @@ pub enum Kind {
     OpenHow,
     Names,
     Rename2,
+    /// Sets the size of an open file.
+    Resize,
+    /// Asks about a path.
+    Stat,
     Socket,
     Connect,
     Listen,

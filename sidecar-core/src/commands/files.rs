@@ -50,7 +50,7 @@ impl FileChanges {
             (_, Some(Created)) => Created,
             // A file is saved by renaming a new one over it. The probes cannot tell whether there was an old one.
             (FileOp::RenameTo, None) if moves_own_file && !self.made_folder_of(path) => Changed,
-            (FileOp::Create | FileOp::RenameTo, None) => Created,
+            (FileOp::Create | FileOp::MakeFolder | FileOp::RenameTo, None) => Created,
             _ => Changed,
         };
         let kept = count_of(&mut self.kept, after);

@@ -80,7 +80,7 @@ pub struct Patterns<P> {
 /// A rule's patterns, in the form that its event type needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
-    /// For `open`, `write`, `delete` and `exec`.
+    /// For `open`, `write`, `delete`, `overwrite` and `exec`.
     Paths(Patterns<PathPattern>),
     /// For `command`.
     Commands(Patterns<CommandPattern>),
@@ -121,5 +121,16 @@ crate::model::named! {
         OutsideWork = "outside_work",
         /// Outside every work folder, on a folder of the host that is mounted in the sandbox.
         HostMount = "host_mount",
+        /// Among the host's files: on a host mount, or anywhere for a sandbox with no engine, and not the sandbox's own.
+        Host = "host",
+        /// The same, outside the work folders.
+        HostOutsideWork = "host_outside_work",
+    }
+}
+
+impl Scope {
+    /// Whether it tells the host's files from those that the sandbox made.
+    pub const fn is_host_files(self) -> bool {
+        matches!(self, Self::Host | Self::HostOutsideWork)
     }
 }

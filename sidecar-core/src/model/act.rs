@@ -14,6 +14,8 @@ super::named! {
         Write = "write",
         /// Deleting a file or a folder.
         Delete = "delete",
+        /// Emptying, resizing or replacing a file that exists.
+        Overwrite = "overwrite",
         /// Starting a program.
         Exec = "exec",
         /// Starting a program with certain arguments.
@@ -34,7 +36,7 @@ super::named! {
 impl Act {
     /// Whether this is a file operation other than an exec.
     pub const fn is_on_files(self) -> bool {
-        matches!(self, Self::Open | Self::Write | Self::Delete)
+        matches!(self, Self::Open | Self::Write | Self::Delete | Self::Overwrite)
     }
 }
 

@@ -116,6 +116,12 @@ pub struct Metadata {
     pub repositories: Vec<String>,
     /// Where it has the host's folders mounted.
     pub host_mounts: Vec<String>,
+    /// Whether no engine has given it a filesystem of its own, so that every file is on the host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_host: bool,
+    /// The folder in which `sidecar run` started it on the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_folder: Option<String>,
     /// The resolvers that its engine gave it.
     pub resolvers: Vec<IpAddr>,
     /// The DNS search domains that its engine gave it.

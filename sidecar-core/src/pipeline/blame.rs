@@ -39,7 +39,7 @@ fn is_about_the_present(rule: &str) -> bool {
 /// What a breaker that `finding` trips keeps of its command.
 pub fn tripped_command(finding: &Finding, blamed: Option<&Blamed>) -> Option<TrippedCommand> {
     let (evidence, record) = (&finding.evidence, finding.evidence.command.as_ref()?);
-    let destroys = |op| !matches!(op, FileOp::Create | FileOp::LinkFrom);
+    let destroys = |op| !matches!(op, FileOp::Create | FileOp::MakeFolder | FileOp::LinkFrom);
     let is_destroyer = |argv: &[String]| DESTROYERS.contains(&line::name_and_arguments(argv).0);
     let destructive = evidence.change.is_some_and(destroys)
         || evidence.process.as_ref().is_some_and(|process| is_destroyer(&process.argv))

@@ -16,15 +16,17 @@ crate::model::named! {
 /// Why `rule` does not fully work with `coverage`, if it does not.
 pub fn shortfall(rule: &Rule, coverage: &Coverage) -> Option<Shortfall> {
     let kind = match rule.act {
-        Act::Open | Act::Write | Act::Delete => EventKind::Files,
+        Act::Open | Act::Write | Act::Delete | Act::Overwrite => EventKind::Files,
         Act::Exec | Act::Command => EventKind::Programs,
         Act::Syscall => EventKind::Syscalls,
         Act::Connect | Act::Resolve | Act::Listen => EventKind::Network,
         Act::Request => EventKind::Requests,
     };
     // A source that only reports gives opens, execs, syscalls and connects, and no domain names.
-    let is_unreported =
-        || matches!(rule.act, Act::Delete | Act::Resolve | Act::Listen) || rule.names_domains();
+    let is_unreported = || {
+        matches!(rule.act, Act::Delete | Act::Overwrite | Act::Resolve | Act::Listen)
+            || rule.names_domains()
+    };
     match coverage.of(kind)? {
         Capability::Unseen | Capability::Counted => Some(Shortfall::CannotApply),
         Capability::Reported if is_unreported() => Some(Shortfall::CannotApply),

@@ -58,7 +58,7 @@ impl SandboxLog {
             return;
         };
         let write = match op {
-            FileOp::Update | FileOp::Write | FileOp::Create => true,
+            FileOp::Update | FileOp::Write | FileOp::Create | FileOp::MakeFolder => true,
             FileOp::Read | FileOp::Reach => false,
             _ => return,
         };

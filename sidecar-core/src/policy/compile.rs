@@ -74,7 +74,14 @@ impl Compiler {
         let mut by_rule = |group: fn(&Rule) -> GlobGroup| {
             self.glob_set(&rules.iter().map(group).collect::<Vec<_>>(), own)
         };
-        policy.paths = by_rule(path_group)?;
+        policy.paths = by_rule(|rule| match rule.scope.is_host_files() {
+            true => GlobGroup::default(),
+            false => path_group(rule),
+        })?;
+        policy.host_paths = by_rule(|rule| match rule.scope.is_host_files() {
+            true => path_group(rule),
+            false => GlobGroup::default(),
+        })?;
         policy.programs =
             by_rule(|rule| GlobGroup { any: paths(&rule.unless_program), ..GlobGroup::default() })?;
         policy.lookups = by_rule(lookup_group)?;
@@ -189,9 +196,12 @@ fn describe(policy: &mut Policy, number: usize, rule: &Rule) {
     mark(&mut policy.in_work, rule.scope == Scope::Work);
     mark(&mut policy.outside_work, rule.scope == Scope::OutsideWork);
     mark(&mut policy.on_host, rule.scope == Scope::HostMount);
+    mark(&mut policy.host_files, rule.scope.is_host_files());
+    mark(&mut policy.host_outside_work, rule.scope == Scope::HostOutsideWork);
     mark(&mut policy.foreign_only, rule.reads_only && !rule.deny);
     let counts_files = rule.scope == Scope::HostMount || rule.distinct && rule.count > 1;
-    mark(&mut policy.lenient, rule.is_default && counts_files);
+    let spares_upkeep = rule.scope.is_host_files() && !rule.deny;
+    mark(&mut policy.lenient, rule.is_default && counts_files || spares_upkeep);
     mark(&mut policy.host_only, rule.is_default && rule.act == Act::Syscall);
     let names_all = |names: &Patterns<NamePattern>| names.any.iter().any(|name| name.0 == "*");
     mark(
@@ -222,10 +232,15 @@ fn cares(rule: &Rule, op: FileOp) -> bool {
     use FileOp::*;
     match rule.act {
         Act::Open if rule.reads_only => matches!(op, Read | Update | LinkFrom | RenameFrom),
-        Act::Open => !matches!(op, Delete | Run | RunAs),
+        Act::Open => !matches!(op, Delete | Run | RunAs | Overwrite | Clear),
         // A hard link or a rename would let the file be written under another name.
-        Act::Write => matches!(op, Update | Write | Create | LinkFrom | RenameFrom | RenameTo),
+        Act::Write => {
+            matches!(op, Update | Write | Create | MakeFolder | LinkFrom | RenameFrom | RenameTo)
+        }
+        // A rule that acts on one lost file need not wait for `rm` to delete it. A denial comes with the delete itself.
+        Act::Delete if op == Clear => rule.scope.is_host_files() && rule.count == 1 && !rule.deny,
         Act::Delete => matches!(op, Delete | RenameFrom),
+        Act::Overwrite => op == Overwrite,
         // An allow-list names real programs, and must not catch one for having been started through a symlink.
         Act::Exec => {
             op == Run
@@ -247,7 +262,7 @@ fn path_group(rule: &Rule) -> GlobGroup {
     GlobGroup {
         any: paths(&patterns.any),
         except: paths(&patterns.except),
-        above: rule.act != Act::Exec,
+        above: !matches!(rule.act, Act::Exec | Act::Overwrite),
     }
 }
 

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use sidecar_common::command_line;
 use sidecar_common::event::{Header, MAX_ARGUMENT_BYTES, MAX_PATH_BYTES, flag};
 use sidecar_common::kinds::{NAME_START, role};
 use sidecar_common::matcher::{MatchContext, Matcher};
@@ -11,6 +10,7 @@ use sidecar_common::names::search_domain_hash;
 use sidecar_common::net::Address;
 use sidecar_common::policy::{FileOp, peer};
 use sidecar_common::slot::{MAX_PLACES, MAX_RESOLVERS, PathHash, SandboxConfig, Slot, mode};
+use sidecar_common::{command_line, host_files};
 
 use super::Rulebook;
 use crate::config::Profile;
@@ -42,9 +42,10 @@ pub fn place(config: &SandboxConfig, metadata: &Metadata) {
     config.places.iter().zip(places.clone()).for_each(|(place, path)| place.set(folder(path)));
     config.place_count.set(places.count().min(MAX_PLACES) as u32);
     config.host_count.set(hosts.len() as u32);
-    config
-        .flags
-        .update(|flags| flags & !mode::HAS_WORK_FOLDER | work.map_or(0, |_| mode::HAS_WORK_FOLDER));
+    config.start_folder.set(metadata.start_folder.as_ref().map(folder).unwrap_or_default());
+    let modes = work.map_or(0, |_| mode::HAS_WORK_FOLDER)
+        | if metadata.is_on_host { mode::ON_HOST } else { 0 };
+    config.flags.update(|flags| flags & !(mode::HAS_WORK_FOLDER | mode::ON_HOST) | modes);
     let mut text = metadata.search.iter().flat_map(|domain| format!(".{domain}\0").into_bytes());
     config.search_text.iter().for_each(|byte| byte.set(text.next().unwrap_or(0)));
     for (number, hash) in config.search.iter().enumerate() {
@@ -129,11 +130,13 @@ pub struct Evaluator {
     slot: Box<Slot>,
     /// The rules that matched the first path of a two-path operation, such as a rename.
     named: u64,
+    /// Not 0 if the first path of the last rename was in a folder of the sandbox's own.
+    moves_own: u64,
 }
 
 impl Default for Evaluator {
     fn default() -> Self {
-        Self { slot: bytemuck::zeroed_box(), named: 0 }
+        Self { slot: bytemuck::zeroed_box(), named: 0, moves_own: 0 }
     }
 }
 
@@ -156,7 +159,10 @@ impl Evaluator {
         let acting = CONTEXT.with(|context| {
             let matcher = rulebook.matcher(profile, &self.slot, context);
             context.header.set(Header { time: time.0, ..Header::default() });
-            matcher.acting(candidates(&matcher, event, &mut self.named), true)
+            context.origin.moves_own.set(self.moves_own);
+            let rules = candidates(&matcher, event, &mut self.named);
+            self.moves_own = context.origin.moves_own.get();
+            matcher.acting(rules, true)
         });
         (0..profile.rules.len()).filter(move |number| acting >> number & 1 == 1)
     }
@@ -195,13 +201,22 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
                 return commands;
             }
             let second = matches!(op, FileOp::RunAs | FileOp::RenameTo);
-            *named = matcher.file_rules(if second { !*named } else { u64::MAX });
+            let wanted = if second { !*named } else { u64::MAX };
+            let matched = matcher.file_rules(wanted) | host_files::rules(matcher, wanted);
             if context.foreign_only.get() != 0 {
                 matcher.check_origin();
             }
             matcher.credit();
-            let rules = if *named == 0 { 0 } else { matcher.weigh(matcher.narrow(*named)) };
-            *named &= !context.foreign_only.get();
+            host_files::note(matcher);
+            let rules = match matched {
+                0 => 0,
+                _ => matcher.weigh(host_files::narrow(matcher, matcher.narrow(matched))),
+            };
+            host_files::settle(matcher, rules);
+            // A rename's overwrite comes between its two paths.
+            if *op != FileOp::Overwrite {
+                *named = matched & !context.foreign_only.get();
+            }
             rules | commands
         }
         Subject::Syscall(call) => {

@@ -20,8 +20,8 @@ const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish busybox toybox coreutil
 const INTERPRETERS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh busybox toybox python python[0-9]* pypy* \
     node nodejs perl perl[0-9]* ruby ruby[0-9]* php php[0-9]* lua lua[0-9]* luajit tclsh* expect Rscript pwsh";
 /// Git is recognised by its full path, so that a copy of `rm` named `git` is not trusted.
-const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/* /usr/local/libexec/git-core/* \
-    /opt/**/bin/git /nix/store/*/bin/git **/*conda*/**/bin/git";
+const GIT: &str = "/bin/git /usr/bin/git /usr/local/bin/git /usr/lib*/git-core/* **/libexec/git-core/* \
+    /opt/**/bin/git /nix/store/*/bin/git **/*conda*/**/bin/git **/envs/*/bin/git **/Cellar/git/*/bin/git";
 
 /// No reader of these counts as their client: `.env` files lie anywhere, and only ssh is the client of `.ssh` keys.
 const NO_CLIENTS: &str = "**/.env **/.env.* **/.ssh/*";

@@ -5,7 +5,7 @@ use sidecar_common::event::flag;
 use sidecar_common::net::Address;
 use sidecar_common::policy::{FileOp, PROVISIONAL};
 use sidecar_common::slot::{Allowance, Counter, mode};
-use sidecar_common::{header, mix};
+use sidecar_common::{header, host_files, mix};
 
 use crate::abi::{FMODE_WRITE, O_TRUNC};
 use crate::arch::O_DIRECTORY;
@@ -89,12 +89,13 @@ pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
     probe.scratch.arguments[7].set(also.into());
     let also = |what: u32| probe.scratch.arguments[7].get() as u32 & what != 0;
 
-    let named = matcher.file_rules(rules);
+    let named = matcher.file_rules(rules) | host_files::rules(matcher, rules);
     if context.foreign_only.get() != 0 || sends_every_file(probe) {
         identify(probe);
     }
     if also(also::REPORT) {
         matcher.credit();
+        host_files::note(matcher);
         if is_new(probe, also(also::OPEN)) {
             describe(probe);
             if header!(context, detail).get() == FileOp::Run as u8 {
@@ -120,7 +121,8 @@ pub fn check_file(probe: &Probe, op: FileOp, rules: u64, also: u32) -> u64 {
     }
     if named != 0 {
         describe(probe);
-        let acting = matcher.acting(weigh(probe, matcher.narrow(named)), !also(also::UNCOUNTED));
+        let rules = weigh(probe, host_files::narrow(matcher, matcher.narrow(named)));
+        let acting = matcher.acting(rules, !also(also::UNCOUNTED));
         if acting != 0 && (!also(also::UNCOUNTED) || probe.denies(acting)) {
             probe.add_arguments();
             probe.conclude::<true>(
@@ -179,8 +181,9 @@ pub fn run_program(probe: &Probe, file: u64, name: u64, rules: u64, also: u32) {
     }
 }
 
+/// Adds the time, the process and its current folder to the event.
 #[inline(always)]
-fn describe(probe: &Probe) {
+pub fn describe(probe: &Probe) {
     probe.stamp();
     probe.name_process();
     probe.scratch.walk.note_current_folder(probe.context());
@@ -209,8 +212,9 @@ pub fn note_change(probe: &Probe, is_open: bool) {
     }
 }
 
+/// Whether the daemon wants every operation: to record it, or to evaluate it once it knows the rules.
 #[inline(always)]
-fn sends_every_file(probe: &Probe) -> bool {
+pub fn sends_every_file(probe: &Probe) -> bool {
     u32::from(header!(probe.context(), policy).get()) == PROVISIONAL
         || probe.matcher.slot.config.has(mode::EVERY_FILE)
 }

@@ -7,5 +7,6 @@ pub mod credentials;
 pub mod files;
 pub mod flows;
 pub mod lookups;
+pub mod losses;
 pub mod scripts;
 mod shares;

@@ -8,6 +8,7 @@ use sidecar_common::slot::Slot;
 
 use crate::abi::{RENAME_EXCHANGE, S_IFMT, S_IFREG};
 use crate::checks::files::{self, also};
+use crate::checks::losses::{self, Loss};
 use crate::kernel::{self, follow, place};
 use crate::maps::{CONTROL, Find};
 use crate::probe::{Probe, with_untimed_probe};
@@ -70,6 +71,9 @@ pub fn file_open(ctx: LsmContext) -> i32 {
             && files::take_file(probe)
         {
             files::check_file(probe, op, u64::MAX, also::REFUSE);
+            if !probe.stopped() && losses::of_open(probe, 0) == Some(Loss::Contents) {
+                losses::check_before(probe);
+            }
         }
     })
 }
@@ -86,7 +90,7 @@ pub fn path_mknod(ctx: LsmContext) -> i32 {
 
 #[lsm(hook = "path_mkdir")]
 pub fn path_mkdir(ctx: LsmContext) -> i32 {
-    entry(&ctx, FileOp::Create)
+    entry(&ctx, FileOp::MakeFolder)
 }
 
 #[lsm(hook = "path_symlink")]
@@ -117,6 +121,9 @@ pub fn path_truncate(ctx: LsmContext) -> i32 {
             u64::MAX,
             ENFORCE,
         );
+        if !probe.stopped() && losses::may_overwrite(probe) {
+            losses::check_before(probe);
+        }
     })
 }
 
@@ -135,12 +142,16 @@ pub fn path_rename(ctx: LsmContext) -> i32 {
     decide(runtime::acting(), |probe| {
         let named =
             check_entry(probe, ctx.arg(0), ctx.arg(1), FileOp::RenameFrom, u64::MAX, ENFORCE);
+        let exchanges = ctx.arg::<u64>(4) & RENAME_EXCHANGE != 0;
+        // This comes first, since the rename makes the path the sandbox's own.
+        if !probe.stopped() && !exchanges && losses::may_overwrite(probe) {
+            files::take_dentry(probe, follow!(ctx.arg(2), path_mount as u64), ctx.arg(3));
+            if losses::is_regular(probe) {
+                losses::check_before(probe);
+            }
+        }
         if !probe.stopped() {
-            let op = if ctx.arg::<u64>(4) & RENAME_EXCHANGE == 0 {
-                FileOp::RenameTo
-            } else {
-                FileOp::RenameFrom
-            };
+            let op = if exchanges { FileOp::RenameFrom } else { FileOp::RenameTo };
             check_entry(probe, ctx.arg(2), ctx.arg(3), op, !named, ENFORCE);
         }
     })

@@ -12,10 +12,11 @@ use sidecar_common::policy::FileOp;
 use sidecar_common::slot::{Counter, Slot};
 use sidecar_common::syscall::{self, COUNT};
 
-use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE};
+use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE, RENAME_NOREPLACE};
 use crate::arch::{PLANS, Registers};
 use crate::checks::credentials::{self, SAMPLE_BYTES};
 use crate::checks::files::{self, also};
+use crate::checks::losses::{self, Loss};
 use crate::checks::{commands, flows, scripts};
 use crate::epoch;
 use crate::kernel::{self, OFFSETS, Pointer, Typed, follow};
@@ -66,6 +67,7 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
         Kind::Fcntl => registers.second_argument(task) == F_SETSIG,
         Kind::Read => slot.taint.until.get() != 0 || registers.first_argument(task) == 0,
         Kind::ReadLink => slot.script_count.get() != 0,
+        Kind::Stat => slot.looks_left.get() != 0,
         Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
         _ => true,
     };
@@ -99,6 +101,9 @@ fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64
         registers.copy_arguments(&probe.scratch.arguments);
         probe.scratch.arguments[5].set(result as u64);
         follow_plan(probe, at(&PLANS, call));
+        // The loss comes first, since a rename makes its second path the sandbox's own.
+        losses::check_deferred(probe);
+        check_second_name(probe);
         let mut rules = *at(&probe.matcher.policy.syscalls, call);
         if at(&PLANS, call).0 == Kind::Mount && namespaces::is_in_own_user_namespace(slot) {
             rules &= !probe.matcher.policy.host_only;
@@ -144,6 +149,7 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
                 read = Some((result as u32, 0));
             }
         }
+        Kind::Resize => resized(probe, first),
         Kind::Read => {
             let buffer =
                 if result < SAMPLE_BYTES.0 as i64 { 0 } else { probe.argument(plan.1[0].string) };
@@ -159,7 +165,7 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
             scripts::follow_script_link(probe, path, target, result as u32);
         }
         Kind::Wait | Kind::WaitId => waited(probe, plan.0),
-        Kind::Connect | Kind::Names | Kind::Rename2 => named(probe, plan),
+        Kind::Connect | Kind::Names | Kind::Rename2 | Kind::Stat => named(probe, plan),
     }
     if let Some((descriptor, buffer)) = read {
         credentials::follow_out_of(probe, descriptor, buffer);
@@ -227,6 +233,15 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     files::check_file(probe, op, files::portable_rules(), also::REPORT | also::OPEN);
     let op = header!(probe.context(), detail).get();
     files::note_change(probe, true);
+    if slot.looks_left.get() != 0 && op != FileOp::Create as u8 {
+        losses::note_found(probe);
+    }
+    if let Some(loss) = losses::of_open(probe, flags & O_TRUNC)
+        && (loss == Loss::Folder || !epoch::has_lsm())
+        && !probe.stopped()
+    {
+        losses::defer(probe, loss);
+    }
     if op == FileOp::Create as u8 || op == FileOp::Write as u8 {
         credentials::follow_into(probe, probe.result() as u32, op == FileOp::Create as u8);
         return false;
@@ -239,6 +254,20 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
         scripts::evaluate_script(probe, probe.argument(u8::from(plan.1[0].string != 1)));
     }
     !probe.stopped()
+}
+
+/// Handles a successful `ftruncate`. Both tiers see it here, since kernels differ in their LSM hooks for it.
+#[inline(always)]
+fn resized(probe: &Probe, descriptor: u32) {
+    let file = kernel::open_file(descriptor);
+    if losses::may_overwrite(probe)
+        && file != 0
+        && files::fetch_file(probe, file, 0).is_some()
+        && losses::has_name(probe)
+        && files::take_file(probe)
+    {
+        losses::defer(probe, Loss::Contents);
+    }
 }
 
 /// Evaluates the path arguments of a syscall that leaves no open file to resolve.
@@ -267,6 +296,9 @@ fn named(probe: &Probe, plan: &Plan) {
         }
     }
     walk.resolve_string(probe.context(), folder(first), Pointer::User(string), size);
+    if plan.0 == Kind::Stat {
+        return losses::note_found(probe);
+    }
     if matches!(op, FileOp::Reach | FileOp::Write | FileOp::LinkFrom) {
         // These can follow a symlink at the path's end.
         probe.flag(flag::UNRESOLVED);
@@ -274,6 +306,9 @@ fn named(probe: &Probe, plan: &Plan) {
     let named = files::check_file(probe, op, u64::MAX, also::REPORT);
     files::note_change(probe, false);
     if second.string == NONE {
+        if first.op == FileOp::Write && losses::may_overwrite(probe) && !probe.stopped() {
+            losses::defer(probe, Loss::Contents);
+        }
         return;
     }
     let killed = probe.stopped();
@@ -287,14 +322,32 @@ fn named(probe: &Probe, plan: &Plan) {
         // The link or rename has happened despite the kill, so the new path must be denied too.
         return probe.matcher.add_alias(named & probe.matcher.policy.deny);
     }
-    let exchanges = plan.0 == Kind::Rename2 && probe.argument(4) & RENAME_EXCHANGE != 0;
-    files::check_file(
-        probe,
-        if exchanges { FileOp::RenameFrom } else { second.op },
-        !named,
-        also::REPORT,
-    );
-    files::note_change(probe, false);
+    let has_flag = |flag: u64| plan.0 == Kind::Rename2 && probe.argument(4) & flag != 0;
+    if second.op == FileOp::RenameTo
+        && !has_flag(RENAME_EXCHANGE | RENAME_NOREPLACE)
+        && losses::may_overwrite(probe)
+    {
+        losses::defer(probe, Loss::Possible);
+    }
+    let op = if has_flag(RENAME_EXCHANGE) { FileOp::RenameFrom } else { second.op };
+    probe.scratch.second_op.set(op as u64);
+    probe.scratch.second_rules.set(!named);
+}
+
+/// Evaluates the second path of a link or a rename, if [`named`] has left one in the context's text.
+#[inline(always)]
+fn check_second_name(probe: &Probe) {
+    let op = probe.scratch.second_op.get();
+    if op != 0 {
+        probe.scratch.second_op.set(0);
+        let op = match op {
+            _ if op == FileOp::RenameFrom as u64 => FileOp::RenameFrom,
+            _ if op == FileOp::RenameTo as u64 => FileOp::RenameTo,
+            _ => FileOp::Create,
+        };
+        files::check_file(probe, op, probe.scratch.second_rules.get(), also::REPORT);
+        files::note_change(probe, false);
+    }
 }
 
 #[inline(always)]

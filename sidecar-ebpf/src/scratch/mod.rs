@@ -39,6 +39,12 @@ pub struct Scratch {
     pub has_head: Shared<u64>,
     /// 1 if the hit that is being concluded has doomed its process.
     pub is_doomed: Shared<u64>,
+    /// The `Loss` that is to be evaluated, or 0.
+    pub loss: Shared<u64>,
+    /// The rules for the second path of a link or a rename, while that has yet to be evaluated.
+    pub second_rules: Shared<u64>,
+    /// The `FileOp` on that path, or 0.
+    pub second_op: Shared<u64>,
     pub queued: Queued,
     pub packet: Packet,
     pub flow: Draft,

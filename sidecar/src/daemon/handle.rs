@@ -1,18 +1,29 @@
 //! What a command can ask of the daemon that it runs.
 
+use std::path::Path;
+
 use sidecar_core::breaker::{Breaker, Order};
-use sidecar_core::model::{CgroupId, Description};
+use sidecar_core::model::{CgroupId, Description, Metadata, Observation};
 use sidecar_core::pipeline::{ResumeOptions, SandboxStatus};
 
 use super::{Daemon, requests};
 use crate::api::Status;
 use crate::engine::Details;
 use crate::kernel;
+use crate::source::Update;
 
 impl Daemon {
     /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
     pub fn find(&mut self, sandbox: Description) -> Option<CgroupId> {
         self.enrolment.find(&mut self.watcher, sandbox)
+    }
+
+    /// Tells the rules of the sandbox in `cgroup` which folder of the host its command starts in.
+    pub fn set_start_folder(&mut self, cgroup: CgroupId, folder: &Path) {
+        let Some(sandbox) = self.watcher.registry.get(cgroup) else { return };
+        let start_folder = folder.to_str().map(String::from);
+        let placed = Observation::Placed(Metadata { start_folder, ..sandbox.metadata.clone() });
+        self.watcher.update(cgroup, [Update::Seen(kernel::now(), placed)]);
     }
 
     /// Registers a container, so that it is watched from its first instruction if a profile matches it.

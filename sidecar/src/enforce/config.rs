@@ -31,11 +31,11 @@ pub fn metadata(details: Option<&Details>, names: &NameFiles) -> Metadata {
     let binds = details.iter().flat_map(|details| &details.binds).filter(|bind| bind.writable);
     Metadata {
         work_folder: details.and_then(|details| details.working_dir.clone()),
-        repositories: Vec::new(),
         host_mounts: binds.map(|bind| bind.destination.clone()).collect(),
         resolvers: names.resolvers.clone(),
         search: names.search.clone(),
         health_checks: details.map(|details| details.health_checks.clone()).unwrap_or_default(),
+        ..Metadata::default()
     }
 }
 

@@ -61,7 +61,9 @@ impl Tier {
         Some(match rule.act {
             _ if !rule.deny => Enforcement::Reported,
             Act::Connect | Act::Resolve | Act::Listen | Act::Request => Enforcement::Refused,
-            Act::Open | Act::Write | Act::Delete | Act::Exec if tier? == Self::Lsm => {
+            Act::Open | Act::Write | Act::Delete | Act::Overwrite | Act::Exec
+                if tier? == Self::Lsm =>
+            {
                 Enforcement::Refused
             }
             _ => Enforcement::Killed,
@@ -105,8 +107,9 @@ fn refused<E: std::error::Error>(doing: impl Into<String>) -> impl FnOnce(E) -> 
         let causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         let mut why = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        // The verifier's log can run to megabytes, and gives its reason last.
-        let lines: Vec<&str> = why.lines().collect();
+        // The verifier's log can run to megabytes, and gives its reason last, but for a line on each function.
+        let is_tally = |line: &str| line.starts_with("subprog ") && line.contains(" insns_self ");
+        let lines: Vec<&str> = why.lines().filter(|line| !is_tally(line)).collect();
         if lines.len() > 12 {
             tracing::debug!("{why}");
             why = lines[lines.len() - 12..].join("\n");

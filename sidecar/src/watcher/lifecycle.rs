@@ -288,7 +288,12 @@ fn place(sandbox: &mut Sandbox, details: Option<&Details>) -> bool {
         (Origin::Inherited { metadata, .. }, None) => metadata.clone(),
         _ => enforce::metadata(details, &names),
     };
-    let metadata = Metadata { repositories: sandbox.metadata.repositories.clone(), ..metadata };
+    let metadata = Metadata {
+        repositories: sandbox.metadata.repositories.clone(),
+        is_on_host: !sandbox.traits().has_engine,
+        start_folder: sandbox.metadata.start_folder.clone(),
+        ..metadata
+    };
     policy::place(&sandbox.slot.config, &metadata);
     if details.is_some() || !sandbox.traits().has_engine {
         sandbox.slot.config.flags.update(|flags| flags & !mode::UNPLACED);

@@ -3,6 +3,7 @@
 mod commands;
 mod credentials;
 mod deletes;
+mod destruction;
 mod job_control;
 mod loops;
 mod programs;

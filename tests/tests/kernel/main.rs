@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod counts;
 mod denials;
+mod destruction;
 mod doomed;
 mod gateway;
 mod limits;
@@ -28,6 +29,7 @@ rule = [
     { name = "secrets", open = "**/vault/secrets/**", deny = true },
     { name = "frozen", write = "**/frozen/**", deny = true },
     { name = "kept", delete = "**/kept/**", deny = true },
+    { name = "intact", overwrite = "**/intact/**", deny = true },
     { name = "tools", exec = "**/tools/**", deny = true },
     { name = "lines", command = ["workload print *--force*", "deploy now*"], except = "* --dry-run", deny = true },
     { name = "calls", syscall = "sched_getscheduler", deny = true },

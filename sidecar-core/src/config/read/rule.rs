@@ -19,6 +19,7 @@ const DEFAULT_RULE: Section = Section {
         "open",
         "write",
         "delete",
+        "overwrite",
         "exec",
         "command",
         "syscall",
@@ -39,7 +40,7 @@ const DEFAULT_RULE: Section = Section {
     ],
 };
 
-const FILE_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Exec];
+const FILE_ACTS: &[Act] = &[Act::Open, Act::Write, Act::Delete, Act::Overwrite, Act::Exec];
 /// The keys that only some event types accept.
 const KEY_ACTS: [(&str, &[Act]); 4] = [
     ("distinct", FILE_ACTS),
@@ -47,7 +48,15 @@ const KEY_ACTS: [(&str, &[Act]); 4] = [
     ("reads_only", &[Act::Open]),
     (
         "unless_program",
-        &[Act::Open, Act::Write, Act::Delete, Act::Exec, Act::Command, Act::Syscall],
+        &[
+            Act::Open,
+            Act::Write,
+            Act::Delete,
+            Act::Overwrite,
+            Act::Exec,
+            Act::Command,
+            Act::Syscall,
+        ],
     ),
 ];
 /// How the names of findings that are not rules begin.
@@ -99,6 +108,13 @@ fn with_subject(
             "names that start with {prefix:?} are kept for built-in findings; rename the rule"
         )));
     }
+    let scope: Scope = table.choice("scope", Scope::ALL)?.unwrap_or_default();
+    let destroys = matches!(act, Act::Delete | Act::Overwrite);
+    if let Some(key) = table.get("scope").filter(|_| scope.is_host_files() && !destroys) {
+        return Err(key.problem(format!(
+            "the scope {scope} does not apply to {act}, only to delete, overwrite; use host_mount"
+        )));
+    }
     Ok(Rule {
         name,
         act,
@@ -108,7 +124,7 @@ fn with_subject(
         count: table.read("count", |value| value.number(1..=u32::MAX.into()))?.unwrap_or(1) as u32,
         within: table.read("within", span)?,
         distinct: table.read("distinct", Value::flag)?.unwrap_or(false),
-        scope: table.choice("scope", Scope::ALL)?.unwrap_or_default(),
+        scope,
         reads_only: table.read("reads_only", Value::flag)?.unwrap_or(false),
         unless_program,
         expected: table.read("expected", phrase)?.filter(|phrase| !phrase.is_empty()),
@@ -153,7 +169,7 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
     let reader = PatternReader { keeps_empty_braces: act == Act::Command, count: 0 };
     let mut lists = Lists { any: list, except: table.get("except"), reader };
     let target = match act {
-        Act::Open | Act::Write | Act::Delete | Act::Exec => {
+        Act::Open | Act::Write | Act::Delete | Act::Overwrite | Act::Exec => {
             Target::Paths(lists.both(path::patterns)?)
         }
         Act::Command => Target::Commands(lists.both(command::patterns)?),

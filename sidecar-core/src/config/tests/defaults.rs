@@ -13,7 +13,7 @@ fn hits(name: &str, path: &str) -> bool {
 #[test]
 fn the_manual_lists_each_default_rule_at_its_level_and_none_denies() {
     let manual = super::files::project_file("docs/reference/rules.md");
-    assert_eq!(Rule::defaults().len(), 12);
+    assert_eq!(Rule::defaults().len(), 15);
     for rule in Rule::defaults() {
         assert!(manual.contains(&format!("| `{}` | {} |", rule.name, rule.level)), "{}", rule.name);
         assert!(rule.is_default && !rule.deny && rule.expected.is_some(), "{}", rule.name);
@@ -67,6 +67,6 @@ fn a_rule_of_its_name_replaces_a_default_and_an_empty_one_removes_it() {
     };
     assert_eq!(
         (levels("engine-socket"), levels("open-listener"), read.rules.len()),
-        (vec![Level::Info], vec![], 11)
+        (vec![Level::Info], vec![], 14)
     );
 }

@@ -119,10 +119,11 @@ fn used_by<'a>(event: &'a Event, metadata: &Metadata) -> Option<Thing<'a>> {
             FileOp::Update
             | FileOp::Write
             | FileOp::Create
+            | FileOp::MakeFolder
             | FileOp::LinkFrom
             | FileOp::RenameTo => Thing::Written(&file.path),
             FileOp::Delete | FileOp::RenameFrom => Thing::Deleted(&file.path),
-            FileOp::RunAs => return None,
+            FileOp::RunAs | FileOp::Overwrite | FileOp::Clear => return None,
         },
         Subject::Destination { endpoint, .. } if metadata.is_resolver(endpoint) => return None,
         Subject::Destination { endpoint, .. } => Thing::Destination(endpoint),
@@ -143,7 +144,7 @@ fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
         // The connect itself was allowed. A host that got one bad request is still a usual destination.
         _ if evidence.enforcer != Enforcer::Kernel => [None, None],
         Some(Act::Open) => [path.map(Thing::Read), path.map(Thing::Written)],
-        Some(Act::Write | Act::Delete) => [path.map(Thing::Written), path.map(Thing::Deleted)],
+        Some(Act::Write | Act::Delete | Act::Overwrite) => [path.map(Thing::Written), path.map(Thing::Deleted)],
         Some(Act::Exec) => [path.map(Thing::Program), None],
         Some(Act::Command | Act::Request) => [None, None],
         Some(Act::Syscall) => {

@@ -3,6 +3,7 @@
 mod bounds;
 mod commands;
 mod defaults;
+mod destruction;
 mod files;
 mod globs;
 mod network;

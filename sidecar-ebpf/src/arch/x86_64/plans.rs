@@ -25,10 +25,15 @@ pub static PLANS: [Plan; COUNT] = {
     const fn read_link(string: u8) -> Plan {
         Plan(Kind::ReadLink, [name(FileOp::Read, NONE, string), NO_NAME])
     }
-    use FileOp::{Create, Delete, LinkFrom, RenameFrom, RenameTo, Write};
+    const fn stat(folder: u8, string: u8) -> Plan {
+        Plan(Kind::Stat, [name(FileOp::Read, folder, string), NO_NAME])
+    }
+    use FileOp::{Create, Delete, LinkFrom, MakeFolder, RenameFrom, RenameTo, Write};
     let mut plans = [just(Kind::Plain); COUNT];
     plans[0] = read(0, 1);
     plans[2] = open(1); // open
+    plans[4] = stat(NONE, 0);
+    plans[6] = stat(NONE, 0); // lstat
     plans[19] = read(0, NONE); // readv
     plans[40] = read(1, NONE); // sendfile
     plans[41] = just(Kind::Socket);
@@ -40,8 +45,9 @@ pub static PLANS: [Plan; COUNT] = {
     plans[61] = just(Kind::Wait); // wait4
     plans[72] = just(Kind::Fcntl);
     plans[76] = one(Write, NONE, 0); // truncate
+    plans[77] = just(Kind::Resize); // ftruncate
     plans[82] = Plan(Kind::Names, [name(RenameFrom, NONE, 0), name(RenameTo, NONE, 1)]); // rename
-    plans[83] = one(Create, NONE, 0); // mkdir
+    plans[83] = one(MakeFolder, NONE, 0); // mkdir
     plans[84] = one(Delete, NONE, 0); // rmdir
     plans[85] = open(NONE); // creat
     plans[86] = Plan(Kind::Names, [name(LinkFrom, NONE, 0), name(Create, NONE, 1)]); // link
@@ -55,8 +61,9 @@ pub static PLANS: [Plan; COUNT] = {
     plans[166] = just(Kind::Mount); // umount2
     plans[247] = just(Kind::WaitId);
     plans[257] = open(2); // openat
-    plans[258] = one(Create, 0, 1); // mkdirat
+    plans[258] = one(MakeFolder, 0, 1); // mkdirat
     plans[259] = one(Create, 0, 1); // mknodat
+    plans[262] = stat(0, 1); // newfstatat
     plans[263] = one(Delete, 0, 1); // unlinkat
     plans[264] = Plan(Kind::Names, [name(RenameFrom, 0, 1), name(RenameTo, 2, 3)]); // renameat
     plans[265] = Plan(Kind::Names, [name(LinkFrom, 0, 1), name(Create, 2, 3)]); // linkat
@@ -67,6 +74,7 @@ pub static PLANS: [Plan; COUNT] = {
     plans[308] = just(Kind::Mount); // setns
     plans[316] = Plan(Kind::Rename2, plans[264].1);
     plans[326] = read(0, NONE); // copy_file_range
+    plans[332] = stat(0, 1); // statx
     plans[425] = just(Kind::Ring); // io_uring_setup
     plans[428] = just(Kind::Mount); // open_tree
     plans[429] = just(Kind::Mount); // move_mount

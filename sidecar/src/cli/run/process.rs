@@ -43,9 +43,12 @@ pub fn start(
         .into();
     let description = Description { image, ..engine::cgroup::describe(cgroup.path()) };
     let id = description.id.clone();
-    daemon
+    let watched = daemon
         .find(description)
         .with_context(|| format!("cannot watch the command: {}", daemon.problems().join("; ")))?;
+    if let Ok(folder) = std::env::current_dir() {
+        daemon.set_start_folder(watched, &folder);
+    }
 
     let watchdog = Watchdog::start(cgroup.path())?;
     let terminal = user.as_ref().and_then(User::borrow_terminal);
