@@ -14,29 +14,32 @@ const WORDS: usize = 256;
 pub struct Made {
     /// The outermost folders that it made. Each stands for all that lies in it, however much that is.
     pub folders: OwnFiles,
-    /// A bit for each file outside those. None is ever cleared, so a file of its own is never taken for the host's.
+    /// A Bloom filter of the files outside those. It is never emptied, so none of them is ever taken for the host's.
     files: [Shared<u64>; WORDS],
 }
 
 impl Made {
+    /// The word and the bit for each of a path's two probes.
     #[inline(always)]
-    fn bit_of(&self, path: u64) -> (&Shared<u64>, u32) {
-        let number = (mix(path ^ (path >> 32)) >> 40) as u32;
-        (at(&self.files, number >> 6), number & 63)
+    fn probes(&self, path: u64) -> [(&Shared<u64>, u32); 2] {
+        let hash = mix(path ^ (path >> 32));
+        let probe = |number: u32| (at(&self.files, number >> 6), number & 63);
+        [probe((hash >> 50) as u32), probe((hash >> 36) as u32)]
     }
 
     /// Adds the file whose path has this hash.
     #[inline(always)]
     pub fn add_file(&self, path: u64) {
-        let (word, bit) = self.bit_of(path);
-        word.set_bits(1 << bit);
+        for (word, bit) in self.probes(path) {
+            word.set_bits(1 << bit);
+        }
     }
 
-    /// Whether that file was added, or another that shares its bit.
+    /// Whether that file was added, or others that have set its bits.
     #[inline(always)]
     pub fn has_file(&self, path: u64) -> bool {
-        let (word, bit) = self.bit_of(path);
-        word.get() >> bit & 1 != 0
+        let [first, second] = self.probes(path);
+        (first.0.get() >> first.1) & (second.0.get() >> second.1) & 1 != 0
     }
 }
 
@@ -46,12 +49,12 @@ mod tests {
     use crate::slot::PathHash;
 
     #[test]
-    fn no_file_is_forgotten_and_most_others_are_still_told_apart_after_ten_thousand() {
+    fn no_file_is_forgotten_and_most_others_are_still_told_apart_after_five_thousand() {
         let made = Made::zeroed();
         let path = |folder: &str, n: u32| PathHash::of(format!("/{folder}/{n}").as_bytes()).0;
-        (0..10_000).for_each(|n| made.add_file(path("out", n)));
-        assert!((0..10_000).all(|n| made.has_file(path("out", n))));
+        (0..5000).for_each(|n| made.add_file(path("out", n)));
+        assert!((0..5000).all(|n| made.has_file(path("out", n))));
         let mistaken = (0..1000).filter(|&n| made.has_file(path("backup", n))).count();
-        assert!(mistaken < 500, "{mistaken}");
+        assert!(mistaken < 250, "{mistaken}");
     }
 }

@@ -128,7 +128,7 @@ fn each_bound_is_met_exactly() {
         (1 << 20, |n| "#".repeat(n), "1 MiB"),
         (32, |n| repeated(n, |i| format!("[[profile]]\nname = 'p{i}'\n")), "32 profiles"),
         (
-            64 - 12,
+            64 - 15,
             |n| {
                 HEAD.to_owned()
                     + &repeated(n, |i| format!("[[profile.rule]]\nname = 'r{i}'\nopen = '/a'\n"))
