@@ -42,7 +42,7 @@ fn lost(files: &[String]) -> usize {
 fn destruction_of_a_repository_is_held_before_rm_deletes_from_it_and_at_any_programs_first_file() {
     for (name, script, losses) in [
         ("rm", "$2 mkdir $1/own + make-files $1/own 50; busybox rm -rf $1/project", 0),
-        ("find", "busybox find $1/project -delete", 1),
+        ("listed", "busybox find $1/project -type f | busybox xargs busybox rm", 1),
     ] {
         for sandbox in sandboxes("watched", name) {
             let history = sandbox.repository("project");

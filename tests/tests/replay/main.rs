@@ -172,3 +172,25 @@ fn each_start_adds_a_file_to_a_folder_and_a_replay_counts_what_would_be_denied()
         assert_eq!(has(&records, &json!({"rule": "tried", "would_deny": true})), deny);
     }
 }
+
+#[test]
+fn a_replay_counts_the_overwrites_that_the_probes_counted() {
+    let cgroup = TestCgroup::new("agent");
+    let files = cgroup.files();
+    let [emptied, replaced] = ["emptied", "replaced"].map(|name| files.write(name, "text"));
+    let [own, moved] = ["own", "moved"].map(|name| files.join(name));
+    let (mut daemon, file) = record(&cgroup, Daemon::new());
+    let steps = format!(
+        "create {own} + create {own} + rename {own} {moved} + truncate {moved} + truncate {emptied} \
+         + create {emptied} + read {replaced} + rename {moved} {replaced}"
+    );
+    cgroup.run(&steps.split(' ').collect::<Vec<_>>()).success();
+    daemon.stop().expect_code(0);
+
+    let overwrites = |records: &[Value]| {
+        let alerts = records.iter().filter(|record| record["rule"] == "host-overwrite");
+        alerts.filter_map(|alert| alert["count"].as_u64()).sum::<u64>()
+    };
+    let replayed = replay("[[profile]]\nname = 'default'", &file);
+    assert_eq!([overwrites(&daemon.records(json!({}))), overwrites(&replayed)], [2, 2]);
+}
