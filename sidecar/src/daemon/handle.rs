@@ -1,9 +1,11 @@
 //! What a command can ask of the daemon that it runs.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use sidecar_core::breaker::{Breaker, Order};
-use sidecar_core::model::{CgroupId, Description, Metadata, Observation};
+use sidecar_core::model::{
+    Body, CgroupId, Description, Metadata, Observation, SandboxRef, UndoRecord,
+};
 use sidecar_core::pipeline::{ResumeOptions, SandboxStatus};
 
 use super::{Daemon, requests};
@@ -18,12 +20,30 @@ impl Daemon {
         self.enrolment.find(&mut self.watcher, sandbox)
     }
 
-    /// Tells the rules of the sandbox in `cgroup` which folder of the host its command starts in.
-    pub fn set_start_folder(&mut self, cgroup: CgroupId, folder: &Path) {
-        let Some(sandbox) = self.watcher.registry.get(cgroup) else { return };
+    /// Like [`Self::find`], for a command that the caller will start in `folder` once [`Self::holds_start`] allows it.
+    pub fn find_own(&mut self, sandbox: Description, folder: PathBuf) -> Option<CgroupId> {
         let start_folder = folder.to_str().map(String::from);
-        let placed = Observation::Placed(Metadata { start_folder, ..sandbox.metadata.clone() });
-        self.watcher.update(cgroup, [Update::Seen(kernel::now(), placed)]);
+        self.watcher.snapshots.expect(sandbox.id.clone(), folder);
+        let id = self.find(sandbox)?;
+        let metadata = Metadata { start_folder, ..self.watcher.registry.get(id)?.metadata.clone() };
+        self.watcher.update(id, [Update::Seen(kernel::now(), Observation::Placed(metadata))]);
+        self.watcher.let_start(id);
+        Some(id)
+    }
+
+    /// Whether the sandbox `id` waits for its snapshot.
+    pub fn holds_start(&self, id: &str) -> bool {
+        self.cgroup_of(id).is_some_and(|cgroup| self.watcher.snapshots.holds(cgroup))
+    }
+
+    /// Whether the store of snapshots has yet to learn all that has happened to the sandboxes.
+    pub fn is_saving(&self) -> bool {
+        super::snapshots::unsettled(&self.watcher).next().is_some()
+    }
+
+    /// Logs an undo that the caller carries out.
+    pub fn log_undo(&mut self, sandbox: SandboxRef, record: UndoRecord) {
+        self.watcher.outputs.log(kernel::now(), Some(sandbox.into()), Body::Undo(record.into()));
     }
 
     /// Registers a container, so that it is watched from its first instruction if a profile matches it.
