@@ -191,6 +191,8 @@ fn a_replay_counts_the_overwrites_that_the_probes_counted() {
         let alerts = records.iter().filter(|record| record["rule"] == "host-overwrite");
         alerts.filter_map(|alert| alert["count"].as_u64()).sum::<u64>()
     };
-    let replayed = replay("[[profile]]\nname = 'default'", &file);
+    let output = Daemon::new().run(&["replay", "--json", "--level", "info", &file]).success();
+    let replayed: Vec<Value> =
+        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!([overwrites(&daemon.records(json!({}))), overwrites(&replayed)], [2, 2]);
 }
