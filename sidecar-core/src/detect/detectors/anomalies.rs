@@ -144,7 +144,9 @@ fn offences(finding: &Finding, act: Option<Act>) -> Vec<Thing<'_>> {
         // The connect itself was allowed. A host that got one bad request is still a usual destination.
         _ if evidence.enforcer != Enforcer::Kernel => [None, None],
         Some(Act::Open) => [path.map(Thing::Read), path.map(Thing::Written)],
-        Some(Act::Write | Act::Delete | Act::Overwrite) => [path.map(Thing::Written), path.map(Thing::Deleted)],
+        Some(Act::Write | Act::Delete | Act::Overwrite) => {
+            [path.map(Thing::Written), path.map(Thing::Deleted)]
+        }
         Some(Act::Exec) => [path.map(Thing::Program), None],
         Some(Act::Command | Act::Request) => [None, None],
         Some(Act::Syscall) => {
