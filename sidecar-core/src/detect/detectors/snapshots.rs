@@ -34,9 +34,11 @@ fn finding(snapshot: &SnapshotRecord, is_newly_late: bool) -> Option<Finding> {
             "has a partial snapshot",
             "expected every file to be saved or named under `exclude`, since an undo cannot bring back the rest",
         ),
-        SnapshotState::Failed => {
-            ("snapshot.failed", "has no snapshot", "expected one, so that its changes can be undone")
-        }
+        SnapshotState::Failed => (
+            "snapshot.failed",
+            "has no snapshot",
+            "expected one, so that its changes can be undone",
+        ),
         SnapshotState::Saving | SnapshotState::Complete => return None,
     };
     let seen = format!("{what}: {}", snapshot.problem.as_deref().unwrap_or_default());
