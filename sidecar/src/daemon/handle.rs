@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 
 use sidecar_core::breaker::{Breaker, Order};
-use sidecar_core::model::{Body, CgroupId, Description, SandboxRef, UndoRecord};
+use sidecar_core::model::{
+    Body, CgroupId, Description, Metadata, Observation, SandboxRef, UndoRecord,
+};
 use sidecar_core::pipeline::{ResumeOptions, SandboxStatus};
 
 use super::{Daemon, requests};
 use crate::api::Status;
 use crate::engine::Details;
 use crate::kernel;
+use crate::source::Update;
 
 impl Daemon {
     /// Watches a sandbox whose cgroup exists, if it is wanted, and gives that cgroup's id.
@@ -19,8 +22,13 @@ impl Daemon {
 
     /// Like [`Self::find`], for a command that the caller will start in `folder` once [`Self::holds_start`] allows it.
     pub fn find_own(&mut self, sandbox: Description, folder: PathBuf) -> Option<CgroupId> {
+        let start_folder = folder.to_str().map(String::from);
         self.watcher.snapshots.expect(sandbox.id.clone(), folder);
-        self.find(sandbox).inspect(|&id| self.watcher.let_start(id))
+        let id = self.find(sandbox)?;
+        let metadata = Metadata { start_folder, ..self.watcher.registry.get(id)?.metadata.clone() };
+        self.watcher.update(id, [Update::Seen(kernel::now(), Observation::Placed(metadata))]);
+        self.watcher.let_start(id);
+        Some(id)
     }
 
     /// Whether the sandbox `id` waits for its snapshot.
