@@ -1,10 +1,12 @@
 //! Measures snapshots against `cp -a` and `find -ls`: `cargo xtask bench snapshot [FOLDER]`.
 //!
-//! It works in a scratch folder under `FOLDER`, which is `/var/tmp` by default and needs 10 GB.
+//! It works in a scratch folder under `FOLDER`, which is `/var/tmp` by default and needs 10 GB. On a tmpfs neither tree can
+//! leave the cache, so that their times compare.
 
 mod operations;
 mod project;
 
+use std::collections::HashMap;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -31,6 +33,7 @@ fn main() -> Result<()> {
         return operations::run(operation, work.as_ref(), store.as_ref());
     }
     let folder = PathBuf::from(arguments.first().map_or("/var/tmp", String::as_str));
+    let mut before = HashMap::new();
     for (files, runs) in [(FILES, RUNS), (10 * FILES, 1)] {
         let scratch = tempfile::Builder::new().prefix("sidecar-bench-").tempdir_in(&folder)?;
         let bytes = project::make(&scratch.path().join("work"), files)?;
@@ -40,7 +43,14 @@ fn main() -> Result<()> {
         writeln!(stdout(), "{files} files, {} MB", bytes / 1_000_000)?;
         for (index, Row { name, note, .. }) in runs[0].iter().enumerate() {
             let [_, median, _] = spread(runs.iter().map(|run| run[index].seconds));
-            writeln!(stdout(), "  {name:<24} {median:>7.3} s  {note}")?;
+            let growth = before
+                .insert(*name, median)
+                .map(|before| format!("; {:.1} times as long", median / before));
+            writeln!(
+                stdout(),
+                "  {name:<24} {median:>7.3} s  {note}{}",
+                growth.unwrap_or_default()
+            )?;
         }
         for index in [1, 3].into_iter().filter(|_| compares) {
             let [low, median, high] =
