@@ -46,12 +46,13 @@ impl Made {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slot::PathHash;
+    use crate::{HASH_START, hash_step};
 
     #[test]
     fn no_file_is_forgotten_and_most_others_are_still_told_apart_after_five_thousand() {
         let made = Made::zeroed();
-        let path = |folder: &str, n: u32| PathHash::of(format!("/{folder}/{n}").as_bytes()).0;
+        let path =
+            |folder: &str, n: u32| format!("/{folder}/{n}").bytes().fold(HASH_START, hash_step);
         (0..5000).for_each(|n| made.add_file(path("out", n)));
         assert!((0..5000).all(|n| made.has_file(path("out", n))));
         let mistaken = (0..1000).filter(|&n| made.has_file(path("backup", n))).count();
