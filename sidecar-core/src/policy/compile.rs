@@ -78,10 +78,6 @@ impl Compiler {
             true => GlobGroup::default(),
             false => path_group(rule),
         })?;
-        policy.host_paths = by_rule(|rule| match rule.scope.is_host_files() {
-            true => path_group(rule),
-            false => GlobGroup::default(),
-        })?;
         policy.programs =
             by_rule(|rule| GlobGroup { any: paths(&rule.unless_program), ..GlobGroup::default() })?;
         policy.lookups = by_rule(lookup_group)?;
@@ -90,6 +86,13 @@ impl Compiler {
         policy.command_lines = by_rule(|rule| command_group(rule, |patterns| &patterns.any))?;
         policy.allowed_command_lines =
             by_rule(|rule| command_group(rule, |patterns| &patterns.except))?;
+        // The defaults on repositories and on overwrites name many folders each, which one table would multiply.
+        let host_group = |rule: &Rule| match rule.scope.is_host_files() {
+            true => path_group(rule),
+            false => GlobGroup::default(),
+        };
+        policy.host_paths =
+            self.divided(&rules.iter().map(host_group).collect::<Vec<_>>(), own, 2)?;
         policy.hosts = self
             .glob_set(&hosts.groups, hosts.groups.len())
             .map_err(|refusal| Refusal { rule: hosts.owners[refusal.rule].0, ..refusal })?;
@@ -106,9 +109,19 @@ impl Compiler {
 
     /// Builds a glob set in which the groups before and after `split` share no automaton.
     fn glob_set(&mut self, groups: &[GlobGroup], split: usize) -> Result<GlobSet, Refusal> {
+        self.divided(groups, split, 1)
+    }
+
+    /// The same, with up to `parts` automata for the groups after `split`.
+    fn divided(
+        &mut self,
+        groups: &[GlobGroup],
+        split: usize,
+        parts: usize,
+    ) -> Result<GlobSet, Refusal> {
         let mut globs = GlobSet::default();
-        self.spread(&mut globs, &groups[split..], split, 1)?;
-        self.spread(&mut globs, &groups[..split], 0, MAX_AUTOMATA - 1)?;
+        self.spread(&mut globs, &groups[split..], split, parts)?;
+        self.spread(&mut globs, &groups[..split], 0, MAX_AUTOMATA - parts)?;
         Ok(globs)
     }
 

@@ -72,3 +72,9 @@ fn domains_at_too_many_ports_are_refused() {
     let config = format!("[[profile]]\nname = 'p'\n{}", allow_list("connect", &domains));
     assert!(compile(&config).err().unwrap().to_string().contains("64 different ports"));
 }
+
+#[test]
+fn the_default_rules_leave_three_quarters_of_the_tables_to_the_users_own() {
+    let used = compile("[[profile]]\nname = 'p'").unwrap().cells().len();
+    assert!(used < sidecar_common::automaton::CELLS / 4, "{used}");
+}

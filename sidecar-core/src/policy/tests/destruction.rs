@@ -42,6 +42,15 @@ fn only_what_a_mounted_repository_cannot_do_without_is_defended() {
 }
 
 #[test]
+fn a_project_that_is_mounted_under_a_build_trees_name_is_defended() {
+    let mut rig = Rig::with_defaults();
+    rig.metadata.work_folder = Some("/build".into());
+    rig.metadata.host_mounts = vec!["/build".into()];
+    assert_eq!(rig.op(Delete, "/build/.git/HEAD"), REPOSITORY);
+    assert_eq!(rig.op(Delete, "/build/target/a/.git/HEAD"), NONE);
+}
+
+#[test]
 fn a_repository_is_the_sandboxs_own_by_its_folder_and_not_by_its_files() {
     let mut rig = mounted(Rig::with_defaults());
     rig.op(MakeFolder, "/work/clone");
