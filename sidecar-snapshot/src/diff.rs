@@ -1,5 +1,7 @@
 //! What has changed in a snapshot's mounts.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::compare::{ChangeKind, Comparison, State};
@@ -14,8 +16,8 @@ use crate::fs::contents::{Extents, Reader};
 use crate::fs::root::HostRoot;
 use crate::fs::stat::{FileType, Stat};
 use crate::listing::{Lister, Scope};
-use crate::model::{Host, Snapshot};
-use crate::tree::{Body, NodeId, Tree};
+use crate::model::{Host, Reason, Snapshot};
+use crate::tree::{Body, NodeId, ROOT, Tree};
 use crate::why::{Named, Why};
 
 /// A path that differs from the snapshot.
@@ -90,6 +92,11 @@ impl Diff {
             Some(stop) => History::read(layout, &snapshot.owner.id, stop.time)?,
             None => History::default(),
         };
+        // What an undo did during a stop is the very thing to take back.
+        let earlier = match snapshot.reason {
+            Reason::Undo => Vec::new(),
+            _ => stops::read_earlier(layout, &snapshot.owner.id),
+        };
         let mut lister = Lister::new(HostRoot::open(host)?, &scope, layout.inode)?;
         let (mut mounts, mut refused, mut unsaved) = (Vec::new(), Vec::new(), Vec::new());
         for old in trees {
@@ -106,7 +113,7 @@ impl Diff {
                         root,
                         (old, now),
                         &selected,
-                        stop.as_ref(),
+                        (stop.as_ref(), &earlier),
                         &history,
                     ));
                 }
@@ -158,6 +165,21 @@ impl Diff {
             (!is_mount).then_some(Named { path, why })
         });
         self.unsaved.iter().cloned().chain(inside)
+    }
+
+    /// Whether the host's `path` is in the snapshot or is there now, as far as that is known.
+    pub fn knows(&self, path: &Path) -> bool {
+        let is_in = |tree: &Tree| {
+            let Some(rest) = within(tree.host(), path) else { return false };
+            let step = |id: NodeId, name: &OsStr| match tree[id].skipped().or(tree[id].unsure()) {
+                Some(_) => Some(id),
+                None => tree.child(id, name.as_bytes()),
+            };
+            rest.iter().try_fold(ROOT, step).is_some()
+        };
+        let mut unlisted = self.refused.iter().chain(&self.unsaved);
+        self.mounts.iter().any(|mount| is_in(&mount.old) || is_in(&mount.now))
+            || unlisted.any(|mount| within(&mount.path, path).is_some())
     }
 
     /// The verified contents or link target that one of these changes had in the snapshot, if it had any. More than

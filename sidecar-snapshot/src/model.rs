@@ -51,6 +51,8 @@ impl Default for Host {
 pub enum Reason {
     /// The sandbox was about to start.
     Start,
+    /// It was found running.
+    Found,
     /// Someone asked for it.
     Request,
     /// An undo saved what it was about to replace, and no more.

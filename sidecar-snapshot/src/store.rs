@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::{Host, Snapshot, Take};
 use crate::plan::{Options, Plan};
 use crate::prune::{self, Bounds, Pruned};
-use crate::take;
+use crate::{take, time};
 
 /// A folder of snapshots. Any number of threads and processes may use one at once.
 #[derive(Clone, Debug)]
@@ -46,9 +46,10 @@ impl Store {
         Ok(time.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos.unsigned_abs())))
     }
 
-    /// Forgets a sandbox's stop, since it runs again.
-    pub fn clear_stop(&self, owner_id: &str) -> Result<()> {
-        stops::clear(&self.0, owner_id)
+    /// Ends a sandbox's stop, since it runs again. If it is known to have stood still `until` some time, what was last
+    /// changed before that stays someone else's.
+    pub fn clear_stop(&self, owner_id: &str, until: Option<SystemTime>) -> Result<()> {
+        stops::clear(&self.0, owner_id, until.map(time::from_system))
     }
 
     /// Compares the host with a snapshot, at and beneath these host paths, or everywhere if there are none.

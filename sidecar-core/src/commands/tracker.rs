@@ -16,13 +16,15 @@ use crate::model::{
 const MAX_SHOWN: usize = 8;
 /// A command that deleted or overwrote a file within this time is taken to be at it still.
 const LATELY: Duration = Duration::from_secs(3);
+/// How many files it takes for that: deleted ones, or those and overwritten ones.
+const SEVERAL_FILES: u64 = 3;
 const MANY_FILES: u64 = 10;
 /// Writes there are to the kernel, not to files.
 const KERNEL_FOLDERS: [&str; 2] = ["/proc/", "/sys/"];
 
 fn is_destroying(command: &Command, now: Moment) -> bool {
     let counts = command.files.counts();
-    counts.deleted + counts.changed >= MANY_FILES
+    (counts.deleted >= SEVERAL_FILES || counts.deleted + counts.changed >= MANY_FILES)
         && command.last_destroyed.is_some_and(|time| now.since(time) <= LATELY)
 }
 

@@ -39,7 +39,7 @@ pub struct SnapshotRecord {
     pub by: Option<String>,
     /// The host's folders that it is of.
     pub folders: Vec<String>,
-    /// The files and folders in it.
+    /// The files in it, not counting folders.
     pub files: u64,
     /// The size of their contents.
     pub bytes: u64,
@@ -83,15 +83,20 @@ impl SnapshotRecord {
         !self.late && matches!(self.state, SnapshotState::Saving | SnapshotState::Complete)
     }
 
-    /// Such as `complete: 1,204 files of /srv/app (35 MiB, 2 MiB new) in 120ms`.
+    /// Such as `is complete: 1,204 files of /srv/app (35 MiB, 2 MiB new) in 120ms`.
     pub fn describe(&self) -> String {
-        let state = format!("{}{}", self.state, if self.late { " and late" } else { "" });
+        let state = match (self.state, self.late) {
+            (SnapshotState::Failed, _) => "has failed".into(),
+            (SnapshotState::Saving, false) => "is being saved".into(),
+            (SnapshotState::Saving, true) => "is late, and still being saved".into(),
+            (state, late) => format!("is {state}{}", if late { ", and late" } else { "" }),
+        };
         let folders = self.folders.join(", ");
         let saved = match self.id {
             None => folders,
             Some(_) => format!(
                 "{} of {folders} ({}, {} new) in {}",
-                text::files(self.files),
+                text::counted(self.files, "file", "files"),
                 text::bytes(self.bytes as f64),
                 text::bytes(self.bytes_added as f64),
                 text::span(Duration::try_from_secs_f64(self.duration).unwrap_or_default())
@@ -134,7 +139,7 @@ impl UndoRecord {
     /// What was planned or done, in a sentence with no full stop.
     pub fn describe(&self) -> String {
         let Self { snapshot, by, .. } = self;
-        let (restored, removed) = (text::files(self.restored), text::number(self.removed as f64));
+        let (restored, removed) = (text::paths(self.restored), text::number(self.removed as f64));
         let paths = self.paths.join(", ");
         let mut sentence = match (self.event, &self.error) {
             (_, Some(error)) => return format!("{by} could not undo changes in {paths}: {error}"),

@@ -124,8 +124,13 @@ pub fn span(span: Duration) -> String {
 }
 
 /// Such as `1 file` or `1,200 files`.
-pub fn files(count: u64) -> String {
-    format!("{} {}", number(count as f64), if count == 1 { "file" } else { "files" })
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", number(count as f64), if count == 1 { one } else { many })
+}
+
+/// A count of files and folders.
+pub fn paths(count: u64) -> String {
+    counted(count, "path", "paths")
 }
 
 /// Such as `1 sandbox` or `2 sandboxes`.

@@ -1,10 +1,12 @@
 //! Tells the sandbox's changes from those that someone else made after it stopped.
 
+use std::ops::Range;
+
 use super::{ChangeKind, Entry, State};
 use crate::disk::journal::{History, Key, Mark};
 use crate::disk::stops::Stop;
 use crate::fs::stat::Stat;
-use crate::time::nanos;
+use crate::time::{Nanos, nanos, surely_before};
 use crate::tree::{Node, NodeId, ROOT, Tree};
 
 /// What the stop listing says of a path.
@@ -76,6 +78,19 @@ pub fn mark(now: &Tree, entries: &mut [Entry], order: &[NodeId], stop: &Stop, hi
             }
         }
         trail.push((at_stop, is_moved));
+    }
+}
+
+/// Adds what was last changed while the sandbox stood still between two runs. Nothing dates a deletion then.
+pub fn mark_earlier(now: &Tree, entries: &mut [Entry], order: &[NodeId], stops: &[Range<Nanos>]) {
+    for &id in order {
+        let (stat, entry) = (&now[id].stat, &mut entries[id as usize]);
+        // A folder's ctime also moves with its entries, so it says nothing of who changed its mode.
+        let is_dated = !stat.is_folder() || entry.state == State::Differs(ChangeKind::Created);
+        let holds =
+            |stop: &Range<Nanos>| stop.start < stat.ctime && surely_before(stat.ctime, stop.end);
+        entry.is_later |=
+            stat.exists() && is_dated && !entry.is_temporary && stops.iter().any(holds);
     }
 }
 

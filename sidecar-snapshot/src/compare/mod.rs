@@ -6,6 +6,7 @@ mod links;
 mod pairing;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use crate::disk::journal::{History, Key};
 use crate::disk::stops::Stop;
 use crate::fs::root::Root;
+use crate::time::Nanos;
 use crate::tree::{Node, NodeId, Tree};
 use crate::why::Why;
 
@@ -108,7 +110,7 @@ impl Comparison {
         root: Root,
         (old, mut now): (Tree, Tree),
         paths: &[PathBuf],
-        stop: Option<&Stop>,
+        (stop, earlier): (Option<&Stop>, &[Range<Nanos>]),
         history: &History,
     ) -> Self {
         let (mut entries, order) = pairing::pair(&old, &mut now, paths);
@@ -117,6 +119,7 @@ impl Comparison {
         if let Some(stop) = stop {
             later::mark(&now, &mut entries, &order, stop, history);
         }
+        later::mark_earlier(&now, &mut entries, &order, earlier);
         for &id in &order[1..] {
             let differs = matches!(entries[id as usize].state, State::Differs(_));
             entries[now[id].parent as usize].holds_changes |= differs;

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::PathBuf;
 
-use super::claims::Claim;
+use super::claims::{Claim, Purpose};
 use super::layout::{self, Area, Layout, owner_key};
 use super::sections;
 use crate::error::{Context, Error, Result};
@@ -13,6 +14,9 @@ use crate::tree::Tree;
 
 const TIME: &str = "time";
 const LISTING: &str = "listing";
+const EARLIER: &str = "earlier";
+/// The most earlier stops that are remembered of one sandbox.
+const MAX_EARLIER: usize = 1024;
 pub const JOURNAL: &str = "journal";
 
 pub fn path(layout: &Layout, owner_id: &str, kind: &str) -> PathBuf {
@@ -70,7 +74,22 @@ pub fn read(layout: &Layout, owner_id: &str) -> Result<Option<Stop>> {
     Ok(Some(Stop { time, trees: trees.unwrap_or_default() }))
 }
 
-pub fn clear(layout: &Layout, owner_id: &str) -> Result<()> {
+/// The spans in which a sandbox stood still before it ran again. If that file is damaged, there are none.
+pub fn read_earlier(layout: &Layout, owner_id: &str) -> Vec<Range<Nanos>> {
+    let path = path(layout, owner_id, EARLIER);
+    let read = |file| sections::decode(&file, &path, 0).ok();
+    File::open(&path).ok().and_then(read).unwrap_or_default()
+}
+
+/// Ends a stop. It is kept among the earlier ones if it is known to have lasted `until` some time.
+pub fn clear(layout: &Layout, owner_id: &str, until: Option<Nanos>) -> Result<()> {
+    let span = read_time(layout, owner_id).ok().flatten().zip(until).map(|(from, to)| from..to);
     let paths = [TIME, LISTING, JOURNAL].map(|kind| path(layout, owner_id, kind));
-    paths.iter().try_for_each(|path| layout::remove(path))
+    paths.iter().try_for_each(|path| layout::remove(path))?;
+    let Some(span) = span.filter(|span| !span.is_empty()) else { return Ok(()) };
+    let (mut spans, path) = (read_earlier(layout, owner_id), path(layout, owner_id, EARLIER));
+    spans.drain(..(spans.len() + 1).saturating_sub(MAX_EARLIER));
+    spans.push(span);
+    let claim = Claim::new(layout, Purpose::Read, &[])?;
+    sections::write(layout, (&claim.draft, &path), &[sections::encode(&spans, &path)?], 0)
 }

@@ -1,6 +1,7 @@
 //! Changes that someone else made after the sandbox stopped.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use sidecar_snapshot::{Options, Snapshot, StopMark, Why};
 
@@ -92,7 +93,7 @@ fn nothing_is_made_where_someone_has_put_a_file() {
 #[test]
 fn changes_after_a_resume_are_the_sandboxs() {
     let (world, snapshot) = stopped("echo 1 >a", "true");
-    world.store.clear_stop(SANDBOX).unwrap();
+    world.store.clear_stop(SANDBOX, None).unwrap();
     world.sh("echo 2 >a");
     assert_eq!(world.undo(&snapshot).restored, 1);
 }
@@ -109,4 +110,20 @@ fn what_changes_while_the_plan_waits_is_left() {
         ["a", "b", "d/f", "junk"].map(|name| (name, Why::Changed))
     );
     world.sh("test $(cat a b junk ../out/f | uniq) = mine; test -z \"$(find .. -name '.sidecar-undo-*')\"");
+}
+
+#[test]
+fn edits_between_two_runs_stay_someone_elses() {
+    let (world, snapshot) = stopped("echo old >edited; echo old >both; echo old >damaged", "true");
+    world.sh("echo mine >edited; echo mine >both; mkdir new; echo mine >new/notes");
+    std::thread::sleep(Duration::from_millis(30));
+    world.store.clear_stop(SANDBOX, Some(SystemTime::now())).unwrap();
+    world.sh("echo bad >damaged; echo bad >both");
+    world.stop();
+    let outcome = world.undo(&snapshot);
+    assert_eq!(
+        world.named(&outcome.left),
+        ["edited", "new", "new/notes"].map(|it| (it, Why::Later))
+    );
+    world.sh("test $(cat edited new/notes | uniq) = mine; test $(cat both damaged | uniq) = old");
 }

@@ -57,7 +57,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
             Some(_) => {
                 for sandbox in &status.sandboxes {
                     if let Some(snapshot) = sandbox.snapshot.as_ref().filter(|it| it.is_sound()) {
-                        writeln!(out, "\nIts snapshot is {}.", printable(&snapshot.describe()))?;
+                        writeln!(out, "\nIts snapshot {}.", printable(&snapshot.describe()))?;
                     }
                     write_commands(&mut out, sandbox)?;
                     write_signals(&mut out, sandbox)?;
@@ -151,7 +151,7 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
             writeln!(out, "\n{name} has run {}.", printable(&commands::repetition(repeating)))?;
         }
         if let Some(snapshot) = one.snapshot.as_ref().filter(|snapshot| !snapshot.is_sound()) {
-            writeln!(out, "\nThe snapshot of {name} is {}.", printable(&snapshot.describe()))?;
+            writeln!(out, "\nThe snapshot of {name} {}.", printable(&snapshot.describe()))?;
         }
         let Some(reason) = &one.reason else { continue };
         writeln!(out, "\nThe breaker of {name} is open: {}.", printable(reason))?;

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use sidecar_core::detect::learned::{BaselineKey, Models};
-use sidecar_core::model::{CgroupId, Moment, text};
+use sidecar_core::model::{CgroupId, Moment, RunState, text};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::health::Health;
@@ -121,15 +121,17 @@ impl Schedule {
                 watcher.end(id, now);
             }
         }
-        let (has_room, mut tripped) = (self.to_sample.is_empty(), Vec::new());
+        let (has_room, mut paused) = (self.to_sample.is_empty(), Vec::new());
         for sandbox in watcher.registry.sandboxes().filter(|one| one.removed().is_none()) {
             if has_room && now.since(sandbox.sampled) + TICK / 2 >= SECOND {
                 self.to_sample.push_back(sandbox.id);
-            } else if watcher.is_tripped(sandbox.id) {
-                tripped.push(sandbox.id);
+            } else if watcher.is_tripped(sandbox.id)
+                || sandbox.state == RunState::Paused && watcher.snapshots.follows(sandbox.id)
+            {
+                paused.push(sandbox.id);
             }
         }
-        tripped.into_iter().for_each(|id| watcher.look_at(id, now));
+        paused.into_iter().for_each(|id| watcher.look_at(id, now));
         watcher.outputs.state().take_changes(watcher.pipeline.baselines());
         watcher.outputs.report_exposure();
         watcher.outputs.update_sinks(&watcher.pipeline);

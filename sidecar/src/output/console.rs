@@ -82,7 +82,7 @@ pub fn headline(entry: &Entry) -> Option<(Level, String)> {
         Body::Gap(gap) => (Level::Warning, format!("{name}: {}", gap.message)),
         Body::Sandbox(sandbox) => (Level::Info, format!("{name} {}", sandbox.event)),
         Body::Snapshot(snapshot) => {
-            (Level::Info, format!("the snapshot of {name} is {}", snapshot.describe()))
+            (Level::Info, format!("the snapshot of {name} {}", snapshot.describe()))
         }
         Body::Undo(undo) => (Level::Info, format!("{name}: {}", undo.describe())),
         Body::Daemon(daemon) => {

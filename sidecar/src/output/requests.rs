@@ -2,7 +2,7 @@
 //!
 //! The text holds a sandbox's own, so it is not yet safe to print.
 
-use sidecar_core::model::text::{abridged, bytes, number};
+use sidecar_core::model::text::{abridged, bytes, counted, number};
 use sidecar_core::model::{Kinds, ModelTally, Request, RequestRecord, SpendTally};
 
 use super::commands::seconds;
@@ -131,8 +131,4 @@ fn tokens_and_cost(tally: &ModelTally) -> String {
 fn estimated_share(tally: &ModelTally) -> String {
     let share = 100.0 * tally.estimated_tokens as f64 / tally.tokens().max(1) as f64;
     format!("{}%", share.ceil().max(f64::from(tally.estimated_calls > 0)))
-}
-
-fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", number(count as f64), if count == 1 { one } else { many })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sidecar_core::model::text::{abridged, number};
 use sidecar_core::model::{SnapshotRecord, SnapshotState};
-use sidecar_snapshot::{Named, Paths, Snapshot};
+use sidecar_snapshot::{Named, Paths, Reason, Snapshot};
 
 use super::path_text;
 
@@ -15,6 +15,12 @@ const MAX_CHARS: usize = 200;
 /// The record of a finished snapshot.
 pub fn record_of(snapshot: &Snapshot, by: Option<String>) -> SnapshotRecord {
     let (unsaved, folders) = (&snapshot.unsaved, snapshot.mounts.iter());
+    let was_found = snapshot.reason == Reason::Found;
+    let problems = [
+        was_found.then(|| "the sandbox had begun before the daemon knew of it".into()),
+        (unsaved.count > 0).then(|| format!("it lacks {}", describe_paths(unsaved))),
+    ];
+    let problems: Vec<String> = problems.into_iter().flatten().collect();
     SnapshotRecord {
         state: if unsaved.count == 0 { SnapshotState::Complete } else { SnapshotState::Partial },
         id: Some(snapshot.id.clone()),
@@ -23,13 +29,14 @@ pub fn record_of(snapshot: &Snapshot, by: Option<String>) -> SnapshotRecord {
         bytes_added: snapshot.bytes_added,
         unsaved: unsaved.count,
         duration: snapshot.duration.as_secs_f64(),
-        problem: (unsaved.count > 0).then(|| format!("it lacks {}", describe_paths(unsaved))),
+        late: was_found || snapshot.late && unsaved.count > 0,
+        problem: (!problems.is_empty()).then(|| problems.join(", and ")),
         ..SnapshotRecord::begun(folders.map(|mount| path_text(&mount.host)).collect(), by)
     }
 }
 
 /// Such as `/a and /b (the snapshot reached its size limit), and 12 more`.
-pub fn describe_paths(paths: &Paths) -> String {
+fn describe_paths(paths: &Paths) -> String {
     let mut by_reason = BTreeMap::<String, Vec<String>>::new();
     for Named { path, why } in &paths.first {
         let named = by_reason.entry(why.to_string()).or_default();

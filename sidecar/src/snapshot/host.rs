@@ -17,6 +17,10 @@ fn inode(root: &str, path: &Path) -> Option<(u64, u64)> {
     Some((found.st_dev, found.st_ino))
 }
 
+pub(super) fn exists(host: &Host, path: &Path) -> bool {
+    inode(&host.0.to_string_lossy(), path).is_some()
+}
+
 /// The root below which `mounts` lie: that in which most of each one's path exists, or else our own.
 pub fn host_of(mounts: &[Mount]) -> Host {
     let missing = |root: &&str| -> usize {

@@ -45,8 +45,8 @@ pub enum Task {
         /// When.
         time: SystemTime,
     },
-    /// Note that the sandbox with this id runs again.
-    ClearStop(String),
+    /// Note that the sandbox with this id runs again, and when it last did not, if that is known.
+    ClearStop(String, Option<SystemTime>),
     /// Bring the store within its bounds, and check that it has the snapshots with these ids.
     Prune(Vec<String>),
 }
@@ -55,14 +55,14 @@ pub enum Task {
 pub type Outcome = Result<Done, String>;
 
 /// A job's result.
-#[derive(Serialize, Deserialize)]
-pub enum Done {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Done {
     /// The snapshot that was taken.
-    Saved(Box<SnapshotRecord>),
+    pub saved: Option<Box<SnapshotRecord>>,
+    /// The names of the sandboxes whose snapshots were pruned, once for each snapshot.
+    pub pruned: Vec<String>,
     /// The ids of the snapshots that should be in the store, and are not.
-    Lost(Vec<String>),
-    /// There is nothing to tell.
-    Noted,
+    pub lost: Vec<String>,
 }
 
 /// A snapshot to take.
@@ -72,6 +72,8 @@ pub struct Saving {
     pub owner: Owner,
     /// Its folders.
     pub mounts: Vec<Mount>,
+    /// Whether those that do not exist are passed over, as a profile's `work` may name a container's.
+    pub may_be_absent: bool,
     /// A process that has them mounted, if they are a container's.
     pub pid: Option<u32>,
     /// When its first program is let go at the latest, if it is to be saved as before that.

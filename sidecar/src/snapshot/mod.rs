@@ -13,7 +13,7 @@ pub mod worker;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use account::{describe_paths, record_of};
+pub use account::record_of;
 pub use catalog::{Catalog, cgroup_of};
 pub use host::host_of;
 pub use job::{Bounds, Done, Job, Outcome, Saving, Task};

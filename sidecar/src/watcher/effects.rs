@@ -1,8 +1,11 @@
 //! Does what the pipeline asks, and tells it how that went.
 
+use std::collections::BTreeSet;
+
+use serde_json::json;
 use sidecar_core::breaker::Order;
 use sidecar_core::model::{
-    Action, Body, CgroupId, Means, Observation, Outcome, Report, RunState, SnapshotRecord,
+    Action, Body, CgroupId, Means, Observation, Outcome, Report, RunState, SnapshotRecord, text,
 };
 use sidecar_core::pipeline::{Contained, Effect};
 
@@ -12,6 +15,9 @@ use crate::enforce::{Finished, Paused, hold};
 use crate::registry::Lifecycle;
 use crate::snapshot::{self, Done};
 use crate::{kernel, sandbox};
+
+/// The most sandboxes that a record of pruning names.
+const MAX_PRUNED_NAMES: usize = 32;
 
 impl Watcher {
     /// Applies the pipeline's effects so far.
@@ -135,10 +141,22 @@ impl Watcher {
 
     /// Takes the outcome of a job on the store of snapshots.
     pub fn finish_job(&mut self, awaiting: Awaiting, outcome: snapshot::Outcome) {
+        if let Some(Done { pruned, .. }) = outcome.as_ref().ok().filter(|it| !it.pruned.is_empty())
+        {
+            let names: Vec<_> =
+                BTreeSet::from_iter(pruned).into_iter().take(MAX_PRUNED_NAMES).cloned().collect();
+            let count = text::counted(pruned.len() as u64, "snapshot", "snapshots");
+            let message = format!("pruned {count}, of {}", names.join(", "));
+            self.outputs.log_daemon(
+                "pruning",
+                message,
+                json!({ "count": pruned.len(), "sandboxes": names }),
+            );
+        }
         match (awaiting, outcome) {
             (Awaiting::Snapshot { cgroup, sandbox, begun, request }, outcome) => {
                 let record = match outcome {
-                    Ok(Done::Saved(record)) => record,
+                    Ok(Done { saved: Some(record), .. }) => record,
                     other => begun.failed(other.err().unwrap_or_default()).into(),
                 };
                 self.replies.send(request, Reply::Saved(record.clone()));
@@ -151,14 +169,13 @@ impl Watcher {
             (Awaiting::Upkeep(what), Err(why)) => {
                 self.outputs.log_gap("snapshots", None, format!("cannot {what}: {why}"))
             }
-            (Awaiting::Upkeep(_), Ok(Done::Lost(lost))) => {
+            (Awaiting::Upkeep(_), Ok(Done { lost, .. })) => {
                 let why = "it was deleted from the store, or is damaged; `sidecar snapshot` takes another";
                 for id in self.snapshots.take_losers(&lost) {
                     let record = SnapshotRecord::begun(Vec::new(), None).failed(why);
                     self.observe(kernel::now(), id, Observation::Snapshot(record.into()));
                 }
             }
-            (Awaiting::Upkeep(_), Ok(_)) => {}
         }
     }
 

@@ -91,7 +91,7 @@ fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_pu
     agent.exec(&["workload", "create", "/tmp/go"]);
     agent.wait_for_state("paused");
     wait_until("the pause to be checked", || agent_status(&machine)["contained"] == true);
-    assert!(machine.run("sidecar undo agent --yes").success().contains("Restored 1 file"));
+    assert!(machine.run("sidecar undo agent --yes").success().contains("Restored 1 path"));
     assert_eq!(std::fs::read_to_string(work).unwrap(), "mine");
 
     machine.run(&install).success();

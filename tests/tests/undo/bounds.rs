@@ -15,7 +15,8 @@ fn a_late_or_partial_snapshot_says_so_at_once_and_an_undo_leaves_what_it_lacks()
     assert!(contains(&rig.snapshot("agent"), &json!({"state": "partial", "unsaved": 1})));
     assert!(rig.daemon.run(&["status"]).success().contains("The snapshot of agent is partial"));
     rig.engine.docker(&["kill", "agent"]).success();
-    rig.daemon.run(&["undo", "agent", "--yes"]).success();
+    let done = rig.daemon.run(&["undo", "agent", "--yes"]).expect_code(1).stdout;
+    assert!(done.contains("large: it is larger than"), "{done}");
     assert_eq!(rig.project.sh("cat large cache/* src/1.txt"), "new\nnew\nnew\n1");
 
     // A lease makes whoever opens the file wait, as a slow disk would.
@@ -88,7 +89,14 @@ fn an_ended_sandboxs_snapshot_makes_room_for_a_new_one() {
         assert_eq!(taken["state"], "complete", "{taken}");
         rig.daemon.run(&["diff", name]).success();
     }
-    assert!(!rig.stored().contains(&"agent-1".into()));
+    assert_eq!(rig.stored(), ["agent-2"]);
+    rig.daemon.wait_for_record(json!({"event": "pruning", "sandboxes": ["agent-1"]}));
+
+    // Nothing is dropped for one that cannot fit anyway.
+    rig.project.sh("head -c 8000000 /dev/urandom > large");
+    rig.container("agent-3").run(&["true"]).success();
+    rig.daemon.wait_for_record(json!({"kind": "snapshot", "state": "partial"}));
+    assert_eq!(rig.stored(), ["agent-2", "agent-3"]);
     rig.daemon.run(&["snapshot", "--delete", "agent-2"]).success();
-    assert_eq!(rig.stored(), [""; 0]);
+    assert_eq!(rig.stored(), ["agent-3"]);
 }

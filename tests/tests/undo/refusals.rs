@@ -36,3 +36,20 @@ fn a_sandbox_that_can_write_there_or_would_go_on_deleting_refuses_it() {
         .wait_for_record(json!({"kind": "command", "line": "rm -r src", "ended_for": "wipe"}));
     assert_eq!(rig.project.state(), before);
 }
+
+#[test]
+fn a_held_wipe_of_a_repository_is_ended_although_nothing_was_lost() {
+    let rig = Rig::start("snapshot = true");
+    let before = rig.project.state();
+    let agent = rig.engine.container("agent").volume(&rig.project.path(), "/build/app").idle();
+    agent.exec(&["true"]).success();
+    rig.engine.docker(&["exec", "--detach", "agent", "rm", "-rf", "/build/app/.git"]).success();
+    rig.daemon.wait_for_record(json!({"rule": "repository-delete", "level": "critical"}));
+    rig.daemon.wait_for_record(json!({"action": "pause", "outcome": "done"}));
+    assert!(
+        rig.daemon.run(&["undo", "agent", "--end-command"]).success().contains("nothing to undo")
+    );
+    rig.daemon.run(&["resume", "agent"]).success();
+    rig.daemon.wait_for_record(json!({"kind": "command", "ended_for": "repository-delete"}));
+    assert_eq!(rig.project.state(), before);
+}

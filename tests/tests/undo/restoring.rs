@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::{Value, json};
 use sidecar_tests::*;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, config};
 
 fn change<'a>(diff: &'a Value, inside: &str) -> &'a Value {
     let mut changes = diff["changes"].as_array().unwrap().iter();
@@ -29,7 +29,7 @@ fn a_first_program_that_wipes_its_mount_is_undone_after_its_container_is_gone() 
     );
     assert!(main["command"]["line"].as_str().unwrap().starts_with("rm -rf src"), "{main}");
     let plan = rig.daemon.run(&["undo", "agent", "--dry-run"]).success();
-    assert!(plan.contains("src/9.txt") && plan.contains("restores 38 files"), "{plan}");
+    assert!(plan.contains("src/9.txt") && plan.contains("restores 38 paths"), "{plan}");
     assert!(rig.daemon.run(&["undo", "agent"]).expect_code(1).stderr.contains("add --yes"));
     assert_eq!(rig.project.sh("ls -A"), "");
 
@@ -86,6 +86,9 @@ fn each_change_names_its_command_and_contents_are_shown_only_on_request() {
     rig.daemon.run(&["undo", "agent", "--snapshot=first", "--yes"]).success();
     assert_eq!(rig.project.sh("cat src/4.txt src/main.py; ls | wc -l"), "4\nprint(1)\n4");
     assert!(rig.daemon.run(&["diff", "agent", "/etc"]).expect_code(2).stderr.contains("is not in"));
+    assert!(
+        rig.daemon.run(&["undo", "agent", "src/nope"]).expect_code(2).stderr.contains("neither")
+    );
     assert!(rig.daemon.records(json!({"kind": "alert", "level": "warning"})).is_empty());
 }
 
@@ -127,4 +130,40 @@ fn a_restart_of_the_daemon_keeps_the_snapshot_and_an_unseen_end_costs_nobodys_ed
     let done = rig.daemon.run(&["undo", "agent", "--yes"]).expect_code(0);
     assert!(done.stderr.contains("no daemon saw agent end"), "{done:?}");
     assert_eq!(rig.project.sh("cat src/[12].txt"), "1\nmine");
+}
+
+#[test]
+fn edits_during_a_pause_or_between_runs_stay_and_a_reused_name_means_its_last_sandbox() {
+    let rig = Rig::start("snapshot = true");
+    let edit = |name: &str| {
+        rig.daemon.run(&["diff", "agent"]).success();
+        rig.project.sh(&format!("echo mine > {name}; sleep 0.05"));
+    };
+    let agent = rig.container("agent").idle();
+    agent.exec(&["rm", "src/1.txt"]).success();
+    rig.daemon.run(&["pause", "agent"]).success();
+    edit("paused");
+    rig.daemon.run(&["resume", "agent"]).success();
+    agent.exec(&["touch", "its"]).success();
+    rig.engine.docker(&["kill", "agent"]).success();
+    edit("stopped");
+    rig.engine.docker(&["start", "agent"]).success();
+    agent.exec(&["touch", "its too"]).success();
+    rig.engine.docker(&["rm", "--force", "agent"]).success();
+    rig.daemon.run(&["undo", "agent", "--snapshot=first", "--yes"]).success();
+    assert_eq!(
+        rig.project.sh("cat src/1.txt paused stopped; ls its* 2>&- || true"),
+        "1\nmine\nmine"
+    );
+
+    rig.daemon.write_config(&config(""));
+    rig.daemon.run(&["reload"]).success();
+    rig.container("agent").run(&["rm", "src/2.txt"]).success();
+    assert!(
+        rig.daemon
+            .run(&["undo", "agent", "--yes"])
+            .expect_code(2)
+            .stderr
+            .contains("an earlier one has")
+    );
 }

@@ -7,8 +7,11 @@ use crate::rig::{Project, Rig, config};
 
 #[test]
 fn a_runs_folder_is_saved_and_comes_back_though_the_command_deleted_it_whole() {
-    let (daemon, project) =
-        (Daemon::new().config(&config("snapshot = true\ndefault_rules = false")), Project::new());
+    let (daemon, project) = (
+        Daemon::new()
+            .config(&config("snapshot = true\ndefault_rules = false\nwork = '/no/workspace'")),
+        Project::new(),
+    );
     let before = project.state();
     let mut run = daemon.command(&["run", "--json", "--", "rm", "-rf", &project.path()]);
     let ended = run.current_dir(project.path()).run().json();
@@ -21,8 +24,11 @@ fn a_runs_folder_is_saved_and_comes_back_though_the_command_deleted_it_whole() {
     assert_eq!(project.state(), before);
     daemon.run(&["log", "verify"]).success();
 
-    let at_the_top = daemon.command(&["run", "true"]).current_dir("/").run().expect_code(0);
-    assert!(at_the_top.stderr.contains("has no snapshot: it has no work folder"), "{at_the_top:?}");
+    let at_the_top =
+        || daemon.command(&["run", "true"]).current_dir("/").run().expect_code(0).stderr;
+    assert!(at_the_top().contains("has no snapshot: none of its work folders exists"));
+    daemon.write_config(&config("snapshot = true"));
+    assert!(at_the_top().contains("has no snapshot: it has no work folder"));
 }
 
 #[test]

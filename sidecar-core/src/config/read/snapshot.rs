@@ -51,7 +51,7 @@ fn exclusions(list: Value<'_>) -> Result<Vec<String>> {
             )));
         }
         path::patterns(&text).map_err(|why| item.problem(why))?;
-        Ok(text)
+        Ok(text.strip_prefix("./").map_or(text.clone(), |rest| format!("/{rest}")))
     };
     at_most(bounds::EXCLUSIONS, list, list.items())?.into_iter().map(exclusion).collect()
 }

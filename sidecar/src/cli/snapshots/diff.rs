@@ -40,6 +40,7 @@ struct Json {
 pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
     let subject = Subject::find(args.target, common)?;
     let diff = subject.catalog.store.diff(&subject.snapshot, &subject.host, &subject.paths)?;
+    subject.check_paths(&diff)?;
     let (authors, mut out) = (subject.authors(), BufWriter::new(stdout().lock()));
     let changes = diff.changes().map(|change| Listed {
         row: ChangeRow::new(&change, &authors),

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use sidecar_core::model::SnapshotState;
-use sidecar_core::model::text::{bytes, number, printable};
+use sidecar_core::model::text::{bytes, counted, number, printable};
 use sidecar_snapshot::{Reason, Snapshot};
 
 use super::listing::snapshot_json;
-use super::subject::no_snapshot;
+use super::lookup::no_snapshot;
 use crate::api::control::{Absent, OTHER_VERSION, Reply, Request};
 use crate::cli::common::warn;
 use crate::cli::control::ask;
@@ -67,9 +67,7 @@ fn take(sandbox: &str, common: &Common) -> anyhow::Result<Exit> {
     let id = record.id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
     let line = match common.json {
         true => json!(record).to_string(),
-        false => {
-            printable(&format!("The snapshot{id} of {sandbox} is {}.", record.describe())).into()
-        }
+        false => printable(&format!("The snapshot{id} of {sandbox} {}.", record.describe())).into(),
     };
     writeln!(stdout(), "{line}")?;
     Ok(if record.state == SnapshotState::Complete { Exit::DONE } else { Exit::FAILED })
@@ -104,6 +102,7 @@ fn row(snapshot: &Snapshot) -> [String; 9] {
     let record = record_of(snapshot, None);
     let reason = match snapshot.reason {
         Reason::Start => "start",
+        Reason::Found => "late start",
         Reason::Request => "request",
         Reason::Undo => "undo",
     };
@@ -132,7 +131,11 @@ fn delete(sandbox: &str, common: &Common) -> anyhow::Result<Exit> {
     let line = match common.json {
         true => json!({ "deleted": pruned.dropped.len(), "freed": pruned.freed }).to_string(),
         false => {
-            format!("Deleted {}, which freed {}.", pruned.dropped.len(), bytes(pruned.freed as f64))
+            format!(
+                "Deleted {}, and freed {}.",
+                counted(pruned.dropped.len() as u64, "snapshot", "snapshots"),
+                bytes(pruned.freed as f64)
+            )
         }
     };
     writeln!(stdout(), "{line}")?;

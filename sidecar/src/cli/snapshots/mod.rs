@@ -3,6 +3,7 @@
 mod daemons;
 pub mod diff;
 mod listing;
+mod lookup;
 pub mod manage;
 mod patch;
 mod paths;

@@ -7,6 +7,18 @@ use sidecar_snapshot::Mount;
 use crate::cli::Usage;
 use crate::snapshot::path_text;
 
+/// Whether one of the two holds the other.
+pub fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
+/// The host's path for the sandbox's `path`, through the innermost mount that holds it.
+fn from_inside(path: &Path, mounts: &[Mount]) -> Option<PathBuf> {
+    let holders = mounts.iter().filter_map(|it| Some((it, path.strip_prefix(&it.inside).ok()?)));
+    let (mount, rest) = holders.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+    Some(plain(&mount.host.join(rest)))
+}
+
 /// `path` without `.` and `..`. Links are not followed, since the sandbox may have made them.
 fn plain(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut done, part| {
@@ -25,11 +37,8 @@ pub fn on_host(given: &Path, mounts: &[Mount], current: &Path) -> Result<Vec<Pat
     if is_in_mount(&whole) {
         return Ok(vec![whole]);
     }
-    let from_inside =
-        mounts.iter().filter_map(|it| Some((it, whole.strip_prefix(&it.inside).ok()?)));
-    let innermost = from_inside.min_by_key(|(_, rest)| rest.as_os_str().len());
-    if let Some((mount, rest)) = innermost.filter(|_| given.is_absolute()) {
-        return Ok(vec![plain(&mount.host.join(rest))]);
+    if let Some(path) = from_inside(&whole, mounts).filter(|_| given.is_absolute()) {
+        return Ok(vec![path]);
     }
     // A link above the mount is the user's own.
     let mut folders: Vec<&Path> = whole.ancestors().collect();
@@ -41,8 +50,9 @@ pub fn on_host(given: &Path, mounts: &[Mount], current: &Path) -> Result<Vec<Pat
     let held = mounts.iter().map(|it| it.host.clone()).filter(|host| host.starts_with(&whole));
     let mut found: Vec<_> = resolved.into_iter().chain(held).collect();
     if found.is_empty() && given.is_relative() {
-        let in_each = mounts.iter().map(|mount| (plain(&mount.host.join(given)), &mount.host));
-        found.extend(in_each.filter(|(path, host)| path.starts_with(host)).map(|(path, _)| path));
+        found.extend(
+            mounts.iter().filter_map(|it| from_inside(&plain(&it.inside.join(given)), mounts)),
+        );
     }
     if found.is_empty() {
         let hosts: Vec<_> = mounts.iter().map(|mount| path_text(&mount.host)).collect();

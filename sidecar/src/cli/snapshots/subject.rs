@@ -1,5 +1,6 @@
 //! The sandbox, the snapshot and the paths that `diff` and `undo` are about.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -7,19 +8,19 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sidecar_core::model::text::span;
 use sidecar_core::model::{RunState, SandboxRef};
-use sidecar_snapshot::{Host, Reason, Snapshot};
+use sidecar_snapshot::{Diff, Host, Mount, Reason, Snapshot};
 
 use super::daemons::Daemons;
+use super::lookup::settled;
 use super::paths;
-use crate::cli::common::{print_error, warn};
+use crate::cli::common::warn;
 use crate::cli::{Common, Usage};
 use crate::output::journal::read::{Authors, Filter, Query, Record, Which};
 use crate::sandbox::Hierarchy;
-use crate::snapshot::{Catalog, cgroup_of, describe_paths, host_of, state_dirs};
+use crate::snapshot::{Catalog, cgroup_of, host_of, path_text, record_of, state_dirs};
 
-const POLL: Duration = Duration::from_millis(25);
-/// After how many polls the wait is explained.
-const QUIET_POLLS: u32 = 40;
+/// The most other sandboxes that a warning names.
+const MAX_NAMED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -40,6 +41,8 @@ pub struct Subject {
     pub host: Host,
     /// The host's paths that were asked for. None means all.
     pub paths: Vec<PathBuf>,
+    /// Each path as it was given, and those that it stands for.
+    asked: Vec<(PathBuf, Vec<PathBuf>)>,
     pub hierarchy: Hierarchy,
     /// The state folder whose log has the sandbox.
     pub log_dir: PathBuf,
@@ -51,10 +54,11 @@ impl Subject {
         let (catalog, id, daemons) = settled(&target.sandbox, &common.state_dir, &hierarchy)?;
         let snapshot = choose(&catalog, &id, target.snapshot.as_deref())?.clone();
         let current = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let mut paths = Vec::new();
-        for given in &target.paths {
-            paths.extend(paths::on_host(given, &snapshot.mounts, &current)?);
-        }
+        let find = |given: PathBuf| {
+            paths::on_host(&given, &snapshot.mounts, &current).map(|found| (given, found))
+        };
+        let asked: Vec<_> = target.paths.into_iter().map(find).collect::<Result<_, _>>()?;
+        let paths = asked.iter().flat_map(|(_, found)| found.clone()).collect();
         let logged = state_dirs(&common.state_dir).into_iter().find_map(|folder| {
             let sandbox = records(&folder, &id).next()?.sandbox?;
             Some((folder, sandbox))
@@ -63,12 +67,50 @@ impl Subject {
         let (log_dir, sandbox) = logged.unwrap_or_else(|| (common.state_dir.clone(), unlogged()));
         let sandbox = SandboxRef { name: snapshot.owner.name.clone(), ..sandbox };
         let host = host_of(&snapshot.mounts);
-        let subject = Self { catalog, snapshot, sandbox, host, paths, hierarchy, log_dir };
-        if subject.snapshot.unsaved.count > 0 {
-            warn(&format!("the snapshot lacks {}", describe_paths(&subject.snapshot.unsaved)));
+        let subject = Self { catalog, snapshot, sandbox, host, paths, asked, hierarchy, log_dir };
+        let record = record_of(&subject.snapshot, None);
+        if !record.is_sound() {
+            warn(&format!("the snapshot {}", record.describe()));
         }
+        subject.warn_of_neighbours()?;
         subject.mark_unseen_stop(&daemons)?;
         Ok(subject)
+    }
+
+    /// Names the other sandboxes that worked in its folders while it ran. Their changes pass for its own.
+    fn warn_of_neighbours(&self) -> anyhow::Result<()> {
+        let (store, own) = (&self.catalog.store, &self.snapshot);
+        let (until, mut names) = (store.stopped_at(&own.owner.id)?, BTreeSet::new());
+        for other in &self.catalog.all {
+            let is_shared =
+                |its: &Mount| own.mounts.iter().any(|it| paths::overlap(&it.host, &its.host));
+            if other.owner.id != own.owner.id
+                && other.reason != Reason::Undo
+                && other.mounts.iter().any(is_shared)
+                && until.is_none_or(|until| other.time < until)
+                && store.stopped_at(&other.owner.id)?.is_none_or(|stop| stop > own.time)
+            {
+                names.insert(other.owner.name.as_str());
+            }
+        }
+        if !names.is_empty() {
+            let names = Vec::from_iter(names.into_iter().take(MAX_NAMED)).join(", ");
+            warn(&format!(
+                "what {names} changed in the same folders meanwhile counts as {}'s",
+                self.sandbox.name
+            ));
+        }
+        Ok(())
+    }
+
+    /// Fails for a path that was asked for, and is neither in the snapshot nor there now.
+    pub fn check_paths(&self, diff: &Diff) -> Result<(), Usage> {
+        match self.asked.iter().find(|(_, paths)| !paths.iter().any(|path| diff.knows(path))) {
+            Some((given, _)) => {
+                Err(Usage(format!("{} is neither in the snapshot nor there now", path_text(given))))
+            }
+            None => Ok(()),
+        }
     }
 
     /// If no daemon saw the sandbox stop, only what it did until its last record is taken for its own.
@@ -112,6 +154,7 @@ impl Subject {
     pub fn describe(&self) -> String {
         let occasion = match self.snapshot.reason {
             Reason::Start => "at its start",
+            Reason::Found => "from when it was found running",
             Reason::Request => "that was asked for",
             Reason::Undo => "from before an undo",
         };
@@ -149,43 +192,6 @@ fn records(state_dir: &Path, id: &str) -> impl Iterator<Item = Record> + use<> {
     let filter = Filter { sandbox: Some(Which::Id(id.into())), ..Filter::default() };
     let mut query = Query::new(state_dir, filter).ok();
     std::iter::from_fn(move || query.as_mut()?.next_record().ok()?)
-}
-
-/// The store, and the id of the sandbox that `text` names, once the store has all that the daemon knows of it.
-fn settled(
-    text: &str,
-    state_dir: &Path,
-    hierarchy: &Hierarchy,
-) -> anyhow::Result<(Catalog, String, Daemons)> {
-    // This fails first, and more clearly, for a user who is not root.
-    Catalog::open(state_dir)?;
-    let mut polls = 0;
-    loop {
-        let (daemons, catalog) = (Daemons::ask(state_dir, hierarchy)?, Catalog::open(state_dir)?);
-        let live = daemons.writers.iter().map(|(_, it)| it).find(|it| it.name == text);
-        let stored = catalog.as_ref().map(|it| it.identify(text)).transpose().map_err(Usage)?;
-        let id = live.map(|it| it.id.as_str()).or(stored.flatten()).map(String::from);
-        if !daemons.unsettled.iter().any(|busy| id.as_ref().is_none_or(|id| id == busy)) {
-            catalog.iter().flat_map(|it| &it.damage).for_each(|damage| warn(damage));
-            return match catalog.zip(id).filter(|(it, id)| it.of(id).next().is_some()) {
-                Some((catalog, id)) => Ok((catalog, id, daemons)),
-                None => Err(no_snapshot(text, state_dir).into()),
-            };
-        }
-        polls += 1;
-        if polls == QUIET_POLLS {
-            print_error("sidecar: waiting for the daemon, which is still going through the files");
-        }
-        std::thread::sleep(POLL);
-    }
-}
-
-pub fn no_snapshot(text: &str, state_dir: &Path) -> Usage {
-    Usage(format!(
-        "{} has no snapshot of a sandbox with the name or id {text:?}; `sidecar snapshot --list` shows what there is, \
-         and `snapshot = true` in a profile saves its sandboxes' folders from their next start",
-        state_dir.display()
-    ))
 }
 
 fn choose<'a>(

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use sidecar_core::model::{RunState, text};
 
 use super::daemons::Daemons;
+use super::paths::overlap;
 use super::subject::Subject;
 use crate::api::Writer;
 use crate::sandbox::mounts::{self, Mount};
@@ -18,10 +19,6 @@ const MAX_PROCESSES: usize = 16;
 
 /// A sandbox with processes that can write there, and the state folder of the daemon that knows it.
 pub type Found = (Option<PathBuf>, Writer);
-
-fn overlap(one: &Path, other: &Path) -> bool {
-    one.starts_with(other) || other.starts_with(one)
-}
 
 /// Those that can write where the undo of `subject` will.
 ///

@@ -97,6 +97,7 @@ impl Jobs {
         let saving = Saving {
             owner: Owner { id, name, cgroup: Some(sandbox.path.clone()), cgroup_id: sandbox.id.0 },
             mounts,
+            may_be_absent: !traits.has_engine,
             pid: container.and_then(|cgroup| cgroup.pids().into_iter().min()),
             runs_from: if let Occasion::Start(time) = occasion {
                 Some(wall_time(time))
@@ -132,11 +133,15 @@ impl Jobs {
         self.add(id, task, Awaiting::Upkeep(format!("note how {name} left its files")));
     }
 
-    /// Tells the store that a sandbox runs.
-    pub fn clear_stop(&mut self, Description { id, name, .. }: &Description) {
+    /// Tells the store that a sandbox runs, which it did not `until` then.
+    pub fn clear_stop(
+        &mut self,
+        Description { id, name, .. }: &Description,
+        until: Option<Moment>,
+    ) {
         self.add(
             id,
-            Task::ClearStop(id.clone()),
+            Task::ClearStop(id.clone(), until.map(wall_time)),
             Awaiting::Upkeep(format!("note that {name} runs")),
         );
     }

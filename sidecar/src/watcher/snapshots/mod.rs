@@ -29,6 +29,8 @@ struct Run {
     mounts: Vec<Mount>,
     /// What the store has been told: whether it has stopped.
     has_stopped: Option<bool>,
+    /// When it was last known not to run.
+    still_at: Option<Moment>,
     /// The id of its latest snapshot.
     latest: Option<String>,
 }
@@ -96,6 +98,7 @@ impl Snapshots {
             has_run: !is_held && !is_new,
             mounts: Vec::new(),
             has_stopped: is_contained.then_some(true),
+            still_at: is_new.then_some(sandbox.sampled),
             latest: None,
         };
         self.runs.insert(sandbox.id, run);
@@ -178,8 +181,8 @@ impl Snapshots {
             if request.is_none() {
                 (run.start, run.is_held) = (Start::Over, false);
             }
-            if let Ok(Done::Saved(record)) = &outcome {
-                run.latest.clone_from(&record.id);
+            if let Ok(Done { saved: Some(record), .. }) = &outcome {
+                run.latest = record.id.clone().or(run.latest.take());
             }
         }
         Some((awaiting, outcome))
@@ -195,10 +198,13 @@ impl Snapshots {
     /// Tells the store when a sandbox stops and when it goes on. One that `is_contained` does not go on.
     pub fn note_state(&mut self, sandbox: &Sandbox, is_contained: bool, now: Moment) {
         let Some(run) = self.runs.get_mut(&sandbox.id) else { return };
+        if sandbox.state == RunState::Paused {
+            run.still_at = Some(now);
+        }
         match (sandbox.state, run.has_stopped) {
             (RunState::Running, None | Some(true)) if !is_contained && !run.mounts.is_empty() => {
                 run.has_stopped = Some(false);
-                self.jobs.clear_stop(&sandbox.description);
+                self.jobs.clear_stop(&sandbox.description, run.still_at);
             }
             // The daemon that saw it pause has told the store, with the right time.
             (RunState::Paused, None) if run.has_run => run.has_stopped = Some(true),
@@ -253,6 +259,7 @@ impl Run {
             has_run: true,
             mounts,
             has_stopped: None,
+            still_at: None,
             latest: None,
         }
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use sidecar_core::config::Config;
 use sidecar_core::model::text::abridged;
 use sidecar_core::model::{Phase, UndoRecord};
-use sidecar_snapshot::{Action, Limits, Options, Outcome, Plan, Snapshot, Why};
+use sidecar_snapshot::{Action, Limits, Named, Options, Outcome, Plan, Snapshot, Why};
 
 use super::daemons::log_undo;
 use super::subject::{Subject, Target};
@@ -56,25 +56,30 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         Options { include_later: args.include_later, without_saving: args.without_saving };
     let plan =
         subject.catalog.store.plan(&subject.snapshot, &subject.host, &subject.paths, options)?;
+    subject.check_paths(plan.diff())?;
     let mut json = common.json.then(|| screen::plan_json(&subject, &plan));
     if !common.json {
-        screen::show_plan(&subject, &plan, args.dry_run)?;
+        screen::show_plan(&subject, &plan, args.dry_run, options)?;
     }
-    let mut is_whole = plan.diff().refused.is_empty();
-    if !args.dry_run && !plan.is_empty() {
+    let was_not_saved =
+        |left: Named| !matches!(left.why, Why::Later | Why::HoldsKept | Why::OtherMount);
+    let mut is_whole = plan.diff().refused.is_empty() && !screen::left(&plan).any(was_not_saved);
+    if !args.dry_run && plan.is_empty() {
+        args.guard.enforce(&subject, common)?;
+    } else if !args.dry_run {
         if !args.yes {
             screen::confirm()?;
         }
         let paused = args.guard.enforce(&subject, common)?;
         let outcome = apply(&subject, plan, &limits, &paused, &common.state_dir)?;
-        is_whole = outcome.failed.count == 0;
+        is_whole &= outcome.failed.count == 0;
         match &mut json {
             Some(json) => json["outcome"] = screen::outcome_json(&outcome),
             None => screen::show_outcome(&subject, &outcome)?,
         }
     }
     json.iter().try_for_each(|json| writeln!(stdout(), "{json}"))?;
-    Ok(if is_whole { Exit::DONE } else { Exit::FAILED })
+    Ok(if is_whole || args.dry_run { Exit::DONE } else { Exit::FAILED })
 }
 
 /// What an undo may save of what it replaces. Only the log's room bounds that: pruning brings the store down again.
@@ -135,8 +140,7 @@ pub fn planned(snapshot: &Snapshot, paths: &[PathBuf], plan: &Plan, by: String) 
         paths: paths.map(|path| abridged(&path_text(path), MAX_CHARS).into()).collect(),
         restored: plan.steps().count() as u64 - removed,
         removed,
-        left: plan.left().filter(|it| !matches!(it.why, Why::Excluded | Why::Hidden)).count()
-            as u64,
+        left: screen::left(plan).count() as u64,
         failed: 0,
         saved: None,
         error: None,

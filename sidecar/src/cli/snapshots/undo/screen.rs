@@ -1,12 +1,12 @@
 //! What an undo shows: its plan, its question, its progress and its outcome.
 
-use std::io::{self, BufWriter, Write, stderr, stdin, stdout};
+use std::io::{self, BufWriter, IsTerminal, Write, stderr, stdin, stdout};
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
-use sidecar_core::model::text::{bytes, files, number, printable};
-use sidecar_snapshot::{Action, Named, Outcome, Phase, Plan, Progress, Why};
+use sidecar_core::model::text::{bytes, number, paths, printable};
+use sidecar_snapshot::{Action, Named, Options, Outcome, Phase, Plan, Progress, Reason, Why};
 
 use crate::cli::snapshots::listing::{named_json, write_change, write_named};
 use crate::cli::snapshots::subject::Subject;
@@ -19,12 +19,13 @@ fn verb(action: Action) -> &'static str {
     if action == Action::Remove { "remove" } else { "restore" }
 }
 
-fn left(plan: &Plan) -> impl Iterator<Item = Named> {
+/// What the plan leaves alone, other than on purpose.
+pub fn left(plan: &Plan) -> impl Iterator<Item = Named> {
     plan.left().filter(|it| !matches!(it.why, Why::Excluded | Why::Hidden))
 }
 
 /// Shows the plan: `whole`, or the first steps of each kind.
-pub fn show_plan(subject: &Subject, plan: &Plan, whole: bool) -> io::Result<()> {
+pub fn show_plan(subject: &Subject, plan: &Plan, whole: bool, options: Options) -> io::Result<()> {
     let (mut out, authors) = (BufWriter::new(stdout().lock()), subject.authors());
     let (goal, most) = (subject.describe(), if whole { usize::MAX } else { MAX_LINES });
     match plan.is_empty() {
@@ -36,12 +37,16 @@ pub fn show_plan(subject: &Subject, plan: &Plan, whole: bool) -> io::Result<()> 
             0 => Ok(()),
             rest => writeln!(out, "  {verb:8} {} more, which --dry-run lists", number(rest as f64)),
         };
-    let mut counts = [0; 2];
+    let (mut counts, mut last_author) = ([0; 2], None);
     for (kind, count) in ["restore", "remove"].into_iter().zip(&mut counts) {
         for step in plan.steps().filter(|step| verb(step.action) == kind) {
             *count += 1;
             if *count <= most {
-                write_change(&mut out, kind, &ChangeRow::new(&step.change, &authors))?;
+                let mut row = ChangeRow::new(&step.change, &authors);
+                let author = row.command.as_ref().map(|command| command.number);
+                row.command
+                    .take_if(|_| std::mem::replace(&mut last_author, author) == author && !whole);
+                write_change(&mut out, kind, &row)?;
             }
         }
         write_rest(&mut out, kind, *count)?;
@@ -50,11 +55,12 @@ pub fn show_plan(subject: &Subject, plan: &Plan, whole: bool) -> io::Result<()> 
     write_rest(&mut out, "leave", left(plan).count())?;
     plan.diff().refused.iter().try_for_each(|named| write_named(&mut out, "FAILED", named))?;
     if !plan.is_empty() {
-        let (restored, removed) = (files(counts[0] as u64), number(counts[1] as f64));
+        let (restored, removed) = (paths(counts[0] as u64), number(counts[1] as f64));
+        let room = if options.without_saving { ", if there is room" } else { "" };
         let size = bytes(plan.bytes() as f64);
         writeln!(
             out,
-            "That restores {restored} ({size}) and removes {removed}. What it replaces is saved first."
+            "That restores {restored} ({size}) and removes {removed}. What it replaces is saved first{room}."
         )?;
     }
     if left(plan).any(|named| named.why == Why::Later) {
@@ -82,10 +88,11 @@ pub fn plan_json(subject: &Subject, plan: &Plan) -> Value {
 
 /// Asks whether to go on, and fails if not.
 pub fn confirm() -> anyhow::Result<()> {
-    write!(stderr(), "Go ahead? [y/N] ")?;
+    if stdin().is_terminal() {
+        write!(stderr(), "Go ahead? [y/N] ")?;
+    }
     let mut answer = String::new();
     if stdin().read_line(&mut answer)? == 0 {
-        writeln!(stderr())?;
         anyhow::bail!("nothing was changed, as there is nobody to ask; add --yes");
     }
     ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
@@ -112,15 +119,22 @@ pub fn progress_bar() -> impl FnMut(Progress) {
 
 pub fn show_outcome(subject: &Subject, outcome: &Outcome) -> io::Result<()> {
     let (mut out, Outcome { restored, removed, failed, .. }) = (stdout().lock(), outcome);
-    writeln!(out, "Restored {} and removed {}.", files(*restored), number(*removed as f64))?;
+    writeln!(out, "Restored {} and removed {}.", paths(*restored), number(*removed as f64))?;
     failed.first.iter().try_for_each(|named| write_named(&mut out, "FAILED", named))?;
     if failed.count > 0 {
-        writeln!(out, "{} could not be put back.", files(failed.count))?;
+        writeln!(out, "{} could not be put back.", paths(failed.count))?;
     }
     if outcome.not_saved > 0 {
         writeln!(
             out,
             "Some were left as they could not be saved first. Make room, or add --without-saving."
+        )?;
+    }
+    let mut earlier = subject.catalog.of(&subject.sandbox.id);
+    if earlier.any(|it| it.reason == Reason::Undo && it.time > subject.snapshot.time) {
+        writeln!(
+            out,
+            "What earlier tries replaced is in snapshots of their own: see `sidecar snapshot --list`."
         )?;
     }
     match &outcome.saved {

@@ -41,7 +41,7 @@ impl Record {
                 format!("{} ({} times)", alert.message, number(alert.count as f64))
             }
             Some(Body::Response(record)) => response(&record),
-            Some(Body::Snapshot(record)) => record.describe(),
+            Some(Body::Snapshot(record)) => format!("it {}", record.describe()),
             Some(Body::Undo(record)) => record.describe(),
             _ => match self.text("message") {
                 Some(message) => message.into(),

@@ -59,7 +59,7 @@ impl ChangesSection {
         };
         let rows: Vec<_> = diff.changes().take(MAX_ROWS).enumerate().map(cells).collect();
         let mut note = format!(
-            "The host's files now, against the snapshot of {}, which is {}. This is not part of the signed log.",
+            "The host's files now, against the snapshot of {}, which {}. This is not part of the signed log.",
             time.strftime("%Y-%m-%d %H:%M:%S UTC"),
             record_of(snapshot, None).describe()
         );
