@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::grpc::{self, Answers, NAMESPACE};
 use super::messages::{
-    CONTAINER_RUNNING, Container, Containers, Envelope, ImageAnswer, ImageRequest, Named,
-    StatusRequest, Subscription, Version,
+    CONTAINER_RUNNING, Container, Containers, Envelope, ImageAnswer, ImageRequest, ListRequest,
+    Named, StatusRequest, Subscription, Version,
 };
 use super::pods::WholePods;
 use super::{Cri, IMAGES, RUNTIME, describe};
@@ -27,12 +27,16 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
 /// containerd reports a change before CRI's list shows it, so more listings follow after these delays.
 const AFTER_A_CHANGE: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_millis(25), Duration::from_millis(3)];
+/// CRI shows a new container only once that is synced to disk, and the kubelet starts it at once. So it is asked for this often.
+const AWAIT_EVERY: Duration = Duration::from_millis(4);
+/// For how long at most. A pod's own container never shows, and is awaited until it starts.
+const AWAIT_FOR: Duration = Duration::from_secs(10);
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
 pub async fn run(cri: Cri, events: EventSender, wanted: Wanted) {
-    let (known, pods) = Default::default();
-    Follower { cri, events, wanted, known, pods }.keep_following().await;
+    let (known, awaited, pods) = Default::default();
+    Follower { cri, events, wanted, known, awaited, pods }.keep_following().await;
 }
 
 struct Follower {
@@ -41,6 +45,8 @@ struct Follower {
     wanted: Wanted,
     /// Each container's state according to CRI, where a paused container counts as running.
     known: HashMap<String, RunState>,
+    /// When containerd made each container that has neither started nor shown in CRI.
+    awaited: HashMap<String, Instant>,
     pods: WholePods,
 }
 
@@ -93,6 +99,7 @@ impl Follower {
                 }
                 Some(envelope) = change => self.forward_event(envelope?).await,
                 () = self.cri.refresh.notified() => true,
+                () = sleep(AWAIT_EVERY), if !self.awaited.is_empty() => self.has_any_shown().await?,
             };
             if changed {
                 due = AFTER_A_CHANGE.map(|wait| Instant::now() + wait).into();
@@ -103,16 +110,29 @@ impl Follower {
 
     /// Forwards a pause or a resume. Returns true for any other event, which calls for a new listing.
     async fn forward_event(&mut self, envelope: Envelope) -> bool {
+        let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
+        self.awaited.remove(&id);
         let state = match envelope.topic.as_str() {
             "/tasks/paused" => RunState::Paused,
             "/tasks/resumed" => RunState::Running,
+            "/containers/create" => {
+                self.awaited.insert(id, Instant::now());
+                return true;
+            }
             _ => return true,
         };
-        let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
         if self.known.contains_key(&id) || self.pods.has_told_of(&id) {
             self.events.send(EngineEvent::State { id, state }).await;
         }
         false
+    }
+
+    /// Whether CRI has come to show an awaited container. It asks only for those that have yet to start.
+    async fn has_any_shown(&mut self) -> Result<bool, Error> {
+        self.awaited.retain(|_, made| made.elapsed() < AWAIT_FOR);
+        let listing = self.cri.ask(RUNTIME, "ListContainers", ListRequest::of_created());
+        let Containers { containers } = within(TIME_TO_ANSWER, listing).await?;
+        Ok(containers.iter().filter_map(|listed| self.awaited.remove(&listed.id)).count() > 0)
     }
 
     /// Sends events for what has changed. Returns false if a running container could not be inspected.

@@ -32,6 +32,26 @@ pub struct Version {
     pub runtime_version: String,
 }
 
+/// `ListContainersRequest`.
+#[derive(Clone, Message)]
+pub struct ListRequest {
+    #[prost(message, optional, tag = "1")]
+    filter: Option<ContainerFilter>,
+}
+
+impl ListRequest {
+    /// Asks for the containers in the state `CONTAINER_CREATED`, which is 0 and so an empty message.
+    pub fn of_created() -> Self {
+        Self { filter: Some(ContainerFilter { state: Some(()) }) }
+    }
+}
+
+#[derive(Clone, Message)]
+struct ContainerFilter {
+    #[prost(message, optional, tag = "2")]
+    state: Option<()>,
+}
+
 #[derive(Clone, Message)]
 pub struct Containers {
     #[prost(message, repeated, tag = "1")]

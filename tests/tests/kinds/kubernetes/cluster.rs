@@ -4,7 +4,7 @@
 //! that it insists on in files that are mounted over the real ones. With `protectKernelDefaults` it writes none.
 
 use std::process::Command;
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 use sidecar_tests::*;
@@ -39,6 +39,21 @@ impl Cluster {
     /// containerd's socket, which is at its usual place on the private host.
     pub fn socket(&self) -> String {
         self.host.files().join("containerd/containerd.sock")
+    }
+
+    /// Makes each of containerd's `fsync`s take 300 ms, as on a busy disk, until the result is dropped.
+    pub fn slow_the_disk(&self) -> Process {
+        let name = |pid| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
+        let pid =
+            self.servers.iter().map(Process::pid).find(|&pid| name(pid) == "containerd\n").unwrap();
+        let words = format!(
+            "-qq -f -b execve -o /dev/null -e trace=fsync -e inject=fsync:delay_enter=300ms -p {pid}"
+        );
+        let tracer = self.host.command("strace").args(words.split(' ')).start();
+        wait_until("strace to attach", || {
+            !fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("TracerPid:\t0")
+        });
+        tracer
     }
 
     pub fn kubectl(&self, words: &[&str]) -> Command {

@@ -70,6 +70,22 @@ fn kubernetes_conforms_keeps_a_pause_through_restarts_and_runs_the_daemon_set() 
 }
 
 #[test]
+fn pods_wait_for_their_snapshots_though_a_slow_disk_keeps_them_from_the_runtimes_list() {
+    let cluster = Cluster::start();
+    let config = cluster.config_for("slow", "snapshot = { exclude = '*.beats' }");
+    let (daemon, _slow) = (Daemon::new().config(&config).start(), cluster.slow_the_disk());
+    for name in ["first", "second", "third"] {
+        let shared = Scratch::new();
+        shared.write(&format!("{name}.first"), "work");
+        cluster.create(&pod("agents", name, json!({"team": "slow"}), &shared));
+        let sandbox = json!({"name": format!("agents/{name}/main")});
+        let saved = daemon.wait_for_record(json!({"kind": "snapshot", "sandbox": sandbox}));
+        assert!(saved["state"] == "complete" && saved["late"] != true, "{saved}");
+        assert_eq!(saved["bytes"], 4);
+    }
+}
+
+#[test]
 fn a_pod_pinned_by_digest_is_matched_by_any_name_of_its_image() {
     let (cluster, shared) = (Cluster::start(), Scratch::new());
     let listing = cluster.ctr(&["images", "list", &format!("name=={IMAGE}")]).success();
