@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sidecar_core::model::{Description, EngineKind, HealthChecks, Pod, Runtime};
 
-use super::messages::{Container, ContainerAnswer, Image, Mount, PodAnswer};
+use super::messages::{
+    Container, ContainerAnswer, ContainerStatus, Image, Mount, Named, PodAnswer, Stored,
+};
 use crate::engine::names::{address, search_domains};
 use crate::engine::{Bind, Details, NameFiles};
 
@@ -20,6 +22,27 @@ fn pod_cgroup(pod_info: &Value, uid: &str) -> Option<PathBuf> {
     let path = Path::new(pod_info["config"]["linux"]["cgroup_parent"].as_str()?);
     let name = path.file_name()?.to_str()?.replace('_', "-");
     (!uid.is_empty() && name.contains(uid)).then(|| path.into())
+}
+
+/// Part of what CRI will say of a container in containerd's store, unless that only holds a pod's namespaces.
+pub fn unlisted(id: &str, stored: Stored) -> Option<(Container, ContainerAnswer)> {
+    let spec: Value = serde_json::from_slice(&stored.spec?.value).ok()?;
+    let note = |key: &str| {
+        spec["annotations"][format!("io.kubernetes.cri.{key}")].as_str().map(String::from)
+    };
+    let listed = Container {
+        id: id.into(),
+        pod_sandbox_id: note("sandbox-id").filter(|pod| pod != id)?,
+        metadata: note("container-name").map(|id| Named { id }),
+        ..Container::default()
+    };
+    let info = json!({"runtimeType": stored.runtime.unwrap_or_default().id});
+    let status =
+        ContainerStatus { image: Some(Named { id: stored.image }), ..ContainerStatus::default() };
+    Some((
+        listed,
+        ContainerAnswer { status: Some(status), info: [("info".into(), info.to_string())].into() },
+    ))
 }
 
 /// Describes the container `listed`, or its whole pod under that container's name and image.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::grpc::{self, Answers, NAMESPACE};
 use super::messages::{
     CONTAINER_RUNNING, Container, Containers, Envelope, ImageAnswer, ImageRequest, ListRequest,
-    Named, StatusRequest, Subscription, Version,
+    Named, StatusRequest, StoredAnswer, Subscription, Version,
 };
 use super::pods::WholePods;
 use super::{Cri, IMAGES, RUNTIME, describe};
@@ -27,10 +27,10 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(15);
 /// containerd reports a change before CRI's list shows it, so more listings follow after these delays.
 const AFTER_A_CHANGE: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_millis(25), Duration::from_millis(3)];
-/// CRI shows a new container only once that is synced to disk, and the kubelet starts it at once. So it is asked for this often.
+/// CRI shows a new container only once that is synced to disk. Until then it is asked for this often, and this long.
 const AWAIT_EVERY: Duration = Duration::from_millis(4);
-/// For how long at most. A pod's own container never shows, and is awaited until it starts.
 const AWAIT_FOR: Duration = Duration::from_secs(10);
+const STORE: &str = "containerd.services.containers.v1.Containers";
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
@@ -116,7 +116,14 @@ impl Follower {
             "/tasks/paused" => RunState::Paused,
             "/tasks/resumed" => RunState::Running,
             "/containers/create" => {
-                self.awaited.insert(id, Instant::now());
+                // The listing finds what cannot be announced.
+                if let Err(error) = within(TIME_TO_ANSWER, self.announce(&id)).await {
+                    tracing::debug!("cannot announce the container {id}: {error}");
+                }
+                return true;
+            }
+            "/containers/delete" if !self.has_listed(&id) => {
+                self.events.send(EngineEvent::Removed { id }).await;
                 return true;
             }
             _ => return true,
@@ -125,6 +132,37 @@ impl Follower {
             self.events.send(EngineEvent::State { id, state }).await;
         }
         false
+    }
+
+    fn has_listed(&self, id: &str) -> bool {
+        self.known.contains_key(id) || self.pods.holds(id)
+    }
+
+    /// Tells of a container that containerd has just made. The kubelet starts it as soon as CRI shows it, which is too
+    /// late to have its first program held.
+    async fn announce(&mut self, id: &str) -> Result<(), Error> {
+        if self.has_listed(id) {
+            return Ok(());
+        }
+        let answer: StoredAnswer = self.cri.ask(STORE, "Get", Named { id: id.into() }).await?;
+        let Some((listed, status)) = describe::unlisted(id, answer.container.unwrap_or_default())
+        else {
+            return Ok(());
+        };
+        self.awaited.insert(id.into(), Instant::now());
+        let about = StatusRequest { id: listed.pod_sandbox_id.clone(), verbose: false };
+        let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about).await?;
+        let (container, _) = describe::container(&self.cri.socket, &listed, status, pod, None);
+        // Nothing is held under a guest kernel.
+        if container.runtime.is_none() {
+            let created = EngineEvent::Created {
+                container,
+                has_image_names: false,
+                likely_image_names: Vec::new(),
+            };
+            self.events.send(created).await;
+        }
+        Ok(())
     }
 
     /// Whether CRI has come to show an awaited container. It asks only for those that have yet to start.
@@ -141,7 +179,7 @@ impl Follower {
         let Containers { containers } = within(TIME_TO_ANSWER, listing).await?;
         let mut is_whole = true;
         for listed in &containers {
-            if !self.known.contains_key(&listed.id) && !self.pods.holds(&listed.id) {
+            if !self.has_listed(&listed.id) {
                 match self.discover(listed).await {
                     Ok(()) => {}
                     Err(Error::Refused { status: grpc::NOT_FOUND, .. }) => continue,

@@ -197,3 +197,27 @@ pub struct AnyEvent {
     #[prost(message, optional, tag = "2")]
     pub value: Option<Named>,
 }
+
+/// containerd's `GetContainerResponse`.
+#[derive(Clone, Message)]
+pub struct StoredAnswer {
+    #[prost(message, optional, tag = "1")]
+    pub container: Option<Stored>,
+}
+
+#[derive(Clone, Message)]
+pub struct Stored {
+    #[prost(string, tag = "3")]
+    pub image: String,
+    /// The first field of a runtime is its name.
+    #[prost(message, optional, tag = "4")]
+    pub runtime: Option<Named>,
+    #[prost(message, optional, tag = "5")]
+    pub spec: Option<AnyJson>,
+}
+
+#[derive(Clone, Message)]
+pub struct AnyJson {
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
