@@ -19,6 +19,7 @@ pub fn run_until_closed<F: Future<Output = ()> + Send + 'static>(
     })
 }
 
+#[derive(Clone)]
 pub struct EventSender {
     events: mpsc::Sender<EngineEvent>,
     /// The reason in the last `Down` event, until the next `Up`.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use sidecar_core::model::RunState;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::grpc::{self, Answers, NAMESPACE};
+use super::grpc::{self, Answers};
 use super::messages::{
     CONTAINER_RUNNING, Container, Containers, Envelope, ImageAnswer, ImageRequest, ListRequest,
-    Named, StatusRequest, StoredAnswer, Subscription, Version,
+    Named, StatusRequest, Version,
 };
 use super::pods::WholePods;
-use super::{Cri, IMAGES, RUNTIME, describe};
+use super::{Cri, IMAGES, RUNTIME, announcer, describe};
 use crate::engine::sender::EventSender;
 use crate::engine::{About, EngineEvent, Error, Executor, Wanted, within};
 
@@ -30,7 +30,6 @@ const AFTER_A_CHANGE: [Duration; 3] =
 /// CRI shows a new container only once that is synced to disk. Until then it is asked for this often, and this long.
 const AWAIT_EVERY: Duration = Duration::from_millis(4);
 const AWAIT_FOR: Duration = Duration::from_secs(10);
-const STORE: &str = "containerd.services.containers.v1.Containers";
 const TOPICS: [&str; 5] =
     ["/containers/create", "/containers/delete", "/tasks/start", "/tasks/paused", "/tasks/resumed"];
 
@@ -53,7 +52,11 @@ struct Follower {
 impl Follower {
     async fn keep_following(&mut self) {
         loop {
-            let Err(error) = self.follow().await;
+            let announcing = announcer::run(self.cri.clone(), self.events.clone());
+            let Err(error) = tokio::select! {
+                followed = self.follow() => followed,
+                never = announcing => match never {},
+            };
             let why = match error {
                 Error::Refused { status: grpc::UNIMPLEMENTED, .. } => format!(
                     "{} does not serve CRI v1; in containerd's config, take \"cri\" out of disabled_plugins",
@@ -70,11 +73,7 @@ impl Follower {
         let version: Version = within(TIME_TO_ANSWER, self.cri.ask(RUNTIME, "Version", ())).await?;
         let socket = self.cri.socket.clone();
         let (mut changes, mut due) = (None::<Answers<Envelope>>, Vec::<Instant>::new());
-        let filters = TOPICS.map(|topic| format!("namespace=={NAMESPACE:?},topic=={topic:?}"));
-        let method = "containerd.services.events.v1.Events/Subscribe";
-        // The response headers arrive only with the first event.
-        let mut subscribing =
-            Box::pin(grpc::open(&socket, method, Subscription { filters: filters.into() }));
+        let mut subscribing = self.cri.subscribe(&TOPICS);
         let mut is_subscribing = version.runtime_name == "containerd";
 
         let name = format!("{} {} at {socket}", version.runtime_name, version.runtime_version);
@@ -110,18 +109,16 @@ impl Follower {
 
     /// Forwards a pause or a resume. Returns true for any other event, which calls for a new listing.
     async fn forward_event(&mut self, envelope: Envelope) -> bool {
-        let id = envelope.event.and_then(|event| event.value).unwrap_or_default().id;
+        let id = envelope.container();
         self.awaited.remove(&id);
         let state = match envelope.topic.as_str() {
             "/tasks/paused" => RunState::Paused,
             "/tasks/resumed" => RunState::Running,
             "/containers/create" => {
-                // The listing finds what cannot be announced.
-                if let Err(error) = within(TIME_TO_ANSWER, self.announce(&id)).await {
-                    tracing::debug!("cannot announce the container {id}: {error}");
-                }
+                self.awaited.insert(id, Instant::now());
                 return true;
             }
+            // It may have been announced.
             "/containers/delete" if !self.has_listed(&id) => {
                 self.events.send(EngineEvent::Removed { id }).await;
                 return true;
@@ -136,33 +133,6 @@ impl Follower {
 
     fn has_listed(&self, id: &str) -> bool {
         self.known.contains_key(id) || self.pods.holds(id)
-    }
-
-    /// Tells of a container that containerd has just made. The kubelet starts it as soon as CRI shows it, which is too
-    /// late to have its first program held.
-    async fn announce(&mut self, id: &str) -> Result<(), Error> {
-        if self.has_listed(id) {
-            return Ok(());
-        }
-        let answer: StoredAnswer = self.cri.ask(STORE, "Get", Named { id: id.into() }).await?;
-        let Some((listed, status)) = describe::unlisted(id, answer.container.unwrap_or_default())
-        else {
-            return Ok(());
-        };
-        self.awaited.insert(id.into(), Instant::now());
-        let about = StatusRequest { id: listed.pod_sandbox_id.clone(), verbose: false };
-        let pod = self.cri.ask(RUNTIME, "PodSandboxStatus", about).await?;
-        let (container, _) = describe::container(&self.cri.socket, &listed, status, pod, None);
-        // Nothing is held under a guest kernel.
-        if container.runtime.is_none() {
-            let created = EngineEvent::Created {
-                container,
-                has_image_names: false,
-                likely_image_names: Vec::new(),
-            };
-            self.events.send(created).await;
-        }
-        Ok(())
     }
 
     /// Whether CRI has come to show an awaited container. It asks only for those that have yet to start.

@@ -191,6 +191,12 @@ pub struct Envelope {
     pub event: Option<AnyEvent>,
 }
 
+impl Envelope {
+    pub fn container(&self) -> String {
+        self.event.clone().and_then(|event| event.value).unwrap_or_default().id
+    }
+}
+
 /// Every event that we ask for begins with its container's id.
 #[derive(Clone, Message)]
 pub struct AnyEvent {

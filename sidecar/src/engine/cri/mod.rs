@@ -1,5 +1,6 @@
 //! A Kubernetes node's containers, through CRI. CRI has no pause, so that uses containerd's own API.
 
+mod announcer;
 mod describe;
 mod discovery;
 mod grpc;
@@ -39,6 +40,15 @@ impl Cri {
     /// The path of the runtime's socket.
     pub fn address(&self) -> &str {
         &self.socket
+    }
+
+    /// containerd's events on `topics`. The reply comes only with the first of them.
+    fn subscribe(&self, topics: &[&str]) -> Reply<grpc::Answers<messages::Envelope>> {
+        let filter = |topic| format!("namespace=={:?},topic=={topic:?}", grpc::NAMESPACE);
+        let request = messages::Subscription { filters: topics.iter().map(filter).collect() };
+        let (socket, method) =
+            (self.socket.clone(), "containerd.services.events.v1.Events/Subscribe");
+        Box::pin(async move { grpc::open(&socket, method, request).await })
     }
 
     fn ask<T: Message + Default + 'static>(
