@@ -51,6 +51,13 @@ pub enum Why {
     Os(i32),
 }
 
+impl Why {
+    /// Whether the path was meant to be left out, so that nobody need be told.
+    pub fn is_on_purpose(self) -> bool {
+        matches!(self, Self::Excluded | Self::Hidden)
+    }
+}
+
 impl From<Errno> for Why {
     fn from(errno: Errno) -> Self {
         match errno {

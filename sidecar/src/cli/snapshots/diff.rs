@@ -4,7 +4,6 @@ use std::io::{BufWriter, Write, stdout};
 
 use serde::Serialize;
 use sidecar_core::model::text::printable;
-use sidecar_snapshot::Why;
 
 use super::listing::{named_json, write_change, write_named};
 use super::patch::{for_terminal, patch};
@@ -46,7 +45,7 @@ pub fn run(args: Args, common: &Common) -> anyhow::Result<Exit> {
         row: ChangeRow::new(&change, &authors),
         patch: args.patch.then(|| patch(&diff, &change)).flatten(),
     });
-    let unknown = diff.unjudged().filter(|it| !matches!(it.why, Why::Excluded | Why::Hidden));
+    let unknown = diff.unjudged().filter(|it| !it.why.is_on_purpose());
     let unknown = diff.refused.iter().cloned().chain(unknown);
     if common.json {
         let unknown = unknown.map(|named| named_json(&named)).collect();

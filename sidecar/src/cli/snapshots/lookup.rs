@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::daemons::Daemons;
 use crate::cli::Usage;
 use crate::cli::common::{print_error, warn};
-use crate::output::journal::read::{Filter, Query, Which};
+use crate::output::journal::read::{Filter, Query, Record, Which};
 use crate::sandbox::Hierarchy;
 use crate::snapshot::{Catalog, state_dirs};
 
@@ -54,11 +54,15 @@ pub fn settled(
 fn last_started(name: &str, state_dir: &Path) -> Option<String> {
     let (sandbox, kinds) = (Some(Which::Name(name.into())), vec!["sandbox".into()]);
     let filter = Filter { sandbox, kinds, ..Filter::default() };
-    let queries = state_dirs(state_dir).into_iter().flat_map(|it| Query::new(&it, filter.clone()));
-    let records =
-        queries.flat_map(|mut query| std::iter::from_fn(move || query.next_record().ok()?));
+    let records = state_dirs(state_dir).into_iter().flat_map(|it| readable(&it, filter.clone()));
     let starts = records.filter(|record| record.text("event") == Some("started"));
     Some(starts.max_by_key(|record| record.time)?.sandbox?.id)
+}
+
+/// The records that pass `filter`, as far as the log can be read.
+pub fn readable(state_dir: &Path, filter: Filter) -> impl Iterator<Item = Record> + use<> {
+    let mut query = Query::new(state_dir, filter).ok();
+    std::iter::from_fn(move || query.as_mut()?.next_record().ok()?)
 }
 
 pub fn no_snapshot(text: &str, state_dir: &Path) -> Usage {

@@ -11,11 +11,11 @@ use sidecar_core::model::{RunState, SandboxRef};
 use sidecar_snapshot::{Diff, Host, Mount, Reason, Snapshot};
 
 use super::daemons::Daemons;
-use super::lookup::settled;
+use super::lookup::{readable, settled};
 use super::paths;
 use crate::cli::common::warn;
 use crate::cli::{Common, Usage};
-use crate::output::journal::read::{Authors, Filter, Query, Record, Which};
+use crate::output::journal::read::{Authors, Filter, Record, Which};
 use crate::sandbox::Hierarchy;
 use crate::snapshot::{Catalog, cgroup_of, host_of, path_text, record_of, state_dirs};
 
@@ -189,9 +189,7 @@ impl Subject {
 }
 
 fn records(state_dir: &Path, id: &str) -> impl Iterator<Item = Record> + use<> {
-    let filter = Filter { sandbox: Some(Which::Id(id.into())), ..Filter::default() };
-    let mut query = Query::new(state_dir, filter).ok();
-    std::iter::from_fn(move || query.as_mut()?.next_record().ok()?)
+    readable(state_dir, Filter { sandbox: Some(Which::Id(id.into())), ..Filter::default() })
 }
 
 fn choose<'a>(

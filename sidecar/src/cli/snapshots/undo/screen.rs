@@ -21,7 +21,7 @@ fn verb(action: Action) -> &'static str {
 
 /// What the plan leaves alone, other than on purpose.
 pub fn left(plan: &Plan) -> impl Iterator<Item = Named> {
-    plan.left().filter(|it| !matches!(it.why, Why::Excluded | Why::Hidden))
+    plan.left().filter(|it| !it.why.is_on_purpose())
 }
 
 /// Shows the plan: `whole`, or the first steps of each kind.

@@ -1,7 +1,7 @@
 //! What the report's tables share: times relative to the trip, and the folding of rows far from it.
 
 use jiff::Timestamp;
-use sidecar_core::model::text::{number, span};
+use sidecar_core::model::text::{counted, number, span};
 
 use super::incident::{Incident, Sample};
 
@@ -78,7 +78,7 @@ pub fn chosen<const N: usize>(words: [(bool, &'static str); N]) -> Vec<&'static 
 
 fn count(sample: &Sample) -> String {
     let (total, kept) = (sample.total, sample.records().len());
-    let mut count = format!("{} record{}", number(total as f64), if total == 1 { "" } else { "s" });
+    let mut count = counted(total as u64, "record", "records");
     if kept < total {
         let kept = number(kept as f64);
         count += &format!(", of which the first and those nearest the trip are here ({kept})");

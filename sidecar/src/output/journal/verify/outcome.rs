@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sidecar_core::model::text::{number, printable};
+use sidecar_core::model::text::{counted, number, printable};
 
 use super::fault::{Fault, Torn};
 use super::{Outside, Seals, Walk};
@@ -192,5 +192,5 @@ impl fmt::Display for Verification {
 }
 
 fn records(count: u64) -> String {
-    format!("{} record{}", number(count as f64), if count == 1 { "" } else { "s" })
+    counted(count, "record", "records")
 }
