@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use sidecar::kernel::btf::{Types, offsets};
+use sidecar::kernel::btf::{Types, layout};
 use sidecar_common::offsets::Offsets;
 
 const INT: u32 = 1;
@@ -113,7 +113,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut kernel = Blob::default();
     let int = kernel.add("int", INT, 0, &[4, 32]);
     by_first_name(&paths).iter().for_each(|(name, below)| _ = kernel.holding(name, below, int));
-    assert!(offsets(&kernel.bytes()).is_ok(), "the first seed passes for a kernel's");
+    assert!(layout(&kernel.bytes()).is_ok(), "the first seed passes for a kernel's");
     vec![kernel.bytes(), nested(&[0, 2, 3, 4, 6]).0, nested(&[1, 5, 9, 21, 29, 2, 2, 2]).0]
 }
 
@@ -124,7 +124,7 @@ pub fn check(input: &[u8]) -> bool {
 
     let answers = |blob: &[u8]| {
         let types = Types::parse(blob)?;
-        let all = offsets(blob).inspect(|all| assert!(all.suit_the_walker()));
+        let all = layout(blob).map(|it| it.offsets).inspect(|all| assert!(all.suit_the_walker()));
         let all = all.map(|all| bytemuck::bytes_of(&all).to_vec());
         Some((all, ["a.wanted", "a.named.wanted", "a.absent"].map(|path| types.offset(path))))
     };

@@ -1,9 +1,6 @@
 //! Indexes and loops in the forms that the kernel's verifier accepts.
 
-#![cfg_attr(
-    target_arch = "bpf",
-    expect(unsafe_code, reason = "inline assembly and the `bpf_loop` helper")
-)]
+#![expect(unsafe_code, reason = "inline assembly, the `bpf_loop` helper, and bytes read as words")]
 
 use bytemuck::Zeroable;
 
@@ -45,6 +42,12 @@ pub fn black_box(value: u64) -> u64 {
     }
 }
 
+/// 1 for zero, else 0. A branch would double the verifier's work.
+#[inline(always)]
+pub(crate) fn is_zero(value: u64) -> u64 {
+    (!black_box(value.wrapping_neg()) & !value) >> 63
+}
+
 /// The item at `index` modulo the array's length.
 #[inline(always)]
 pub fn at<T, const N: usize>(array: &[T; N], index: u32) -> &T {
@@ -71,7 +74,7 @@ pub fn repeat<F: Fn(u32) -> bool>(times: u32, body: F) {
 
 /// `N` bytes, and room past them for a copy of `SLACK` bytes that starts at any of them.
 #[derive(Zeroable)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Buffer<const N: usize, const SLACK: usize> {
     bytes: [Shared<u8>; N],
     slack: [Shared<u8>; SLACK],
@@ -82,5 +85,13 @@ impl<const N: usize, const SLACK: usize> Buffer<N, SLACK> {
     #[inline(always)]
     pub fn at(&self, index: u32) -> &Shared<u8> {
         at(&self.bytes, index)
+    }
+
+    /// The word at the fixed `index`, which is eight bytes.
+    #[inline(always)]
+    pub(crate) fn word(&self, index: usize) -> u64 {
+        let bytes = &self.bytes[index * 8..][..8];
+        // SAFETY: these are eight cells, aligned as the buffer is, and any bits are valid for a word.
+        unsafe { &*bytes.as_ptr().cast::<Shared<u64>>() }.get()
     }
 }

@@ -27,6 +27,7 @@ pub mod net;
 pub mod offsets;
 pub mod own_files;
 pub mod policy;
+mod prefix_cache;
 pub mod share;
 mod shared;
 pub mod slot;

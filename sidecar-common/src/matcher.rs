@@ -7,13 +7,17 @@ use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, MAX_PATH_BYTES, flag};
 use crate::net::{Address, capture};
 use crate::policy::{FileOp, Policy, folder, list};
+use crate::prefix_cache::PrefixCache;
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
 use crate::{HASH_START, Shared, hash_step, mix};
 
 /// The bytes that one iteration of the matcher's loop reads.
-const STRIDE: u32 = 16;
+pub(crate) const STRIDE: u32 = 16;
 /// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
 pub(crate) const MAX_STEMS: usize = 4;
+
+/// An event's text, program and arguments.
+pub type Data = Buffer<32768, MAX_PATH_BYTES>;
 
 /// The event being evaluated, and the matcher's working memory.
 #[derive(Zeroable)]
@@ -21,8 +25,10 @@ pub(crate) const MAX_STEMS: usize = 4;
 pub struct MatchContext {
     /// The groups that the last text matched.
     pub matches: Shared<u64>,
-    pub(crate) above: Shared<u64>,
-    pub(crate) reaches: Shared<u64>,
+    /// The groups that name a path below it.
+    pub above: Shared<u64>,
+    /// The groups that some longer text would match.
+    pub reaches: Shared<u64>,
     pub(crate) rules: Shared<u64>,
     pub(crate) excepted: Shared<u64>,
     /// The rules that make an exception of the destination, whatever its name.
@@ -47,6 +53,8 @@ pub struct MatchContext {
     pub(crate) position: Shared<u32>,
     pub(crate) start: Shared<u32>,
     end: Shared<u32>,
+    /// The number of the automaton that is running.
+    automaton: Shared<u32>,
     /// One more than the number of the host mount that the file lies on, or 0.
     pub(crate) on_host: Shared<u32>,
     pub(crate) in_work: Shared<u32>,
@@ -57,12 +65,13 @@ pub struct MatchContext {
     pub(crate) stem_start: Shared<u32>,
     pub(crate) stems: [Shared<u32>; MAX_STEMS],
     pub(crate) spelling: Spelling,
+    prefixes: PrefixCache,
     /// Whose the file is.
     pub origin: Origin,
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
     pub header: Shared<Header>,
     /// The event's text, program and arguments.
-    pub data: Buffer<32768, MAX_PATH_BYTES>,
+    pub data: Data,
 }
 
 /// What [`host_files`](crate::host_files) has found out about a path.
@@ -127,6 +136,20 @@ impl Matcher<'_> {
     /// The groups of `globs` that match the context's data from `start` to `end`.
     #[inline(never)]
     pub fn run(&self, globs: &GlobSet, start: u32, end: u32) -> u64 {
+        self.scan::<false>(globs, start, end)
+    }
+
+    /// What [`Self::run`] gives for [`Policy::paths`] on the context's text. Folders shared with the last path are skipped.
+    #[inline(always)]
+    pub fn run_on_path(&self) -> u64 {
+        let Self { policy, context, .. } = *self;
+        let length = header!(context, text).get().into();
+        context.prefixes.take(policy.paths_fingerprint, &context.data, length);
+        self.scan::<true>(&policy.paths, 0, length)
+    }
+
+    #[inline(always)]
+    fn scan<const IS_CACHED: bool>(&self, globs: &GlobSet, start: u32, end: u32) -> u64 {
         let Self { arena, context, .. } = *self;
         context.matches.set(0);
         context.above.set(0);
@@ -137,6 +160,13 @@ impl Matcher<'_> {
             let automaton = at(&globs.automata, number);
             context.state.set(automaton.start);
             context.position.set(context.start.get());
+            if IS_CACHED {
+                context.automaton.set(number);
+                if let Some((position, state)) = context.prefixes.resume(number) {
+                    context.position.set(position);
+                    context.state.set(state);
+                }
+            }
             repeat(u16::MAX.into(), move |_| {
                 let (position, mut state) = (context.position.get(), context.state.get());
                 let left = context.end.get().wrapping_sub(position);
@@ -152,6 +182,9 @@ impl Matcher<'_> {
                 }
                 context.state.set(state);
                 context.position.set(position.wrapping_add(STRIDE));
+                if IS_CACHED && left >= STRIDE {
+                    context.prefixes.note(context.automaton.get(), position, state);
+                }
                 left > STRIDE && state != DEAD
             });
             let groups = |answer| automaton.groups(arena, context.state.get(), answer);
@@ -168,7 +201,7 @@ impl Matcher<'_> {
     /// Those of `rules` that match the context's path and operation. [`Self::narrow`] filters them further.
     ///
     /// Rules for the host's files are left to [`crate::host_files::rules`].
-    #[inline(never)]
+    #[inline(always)]
     pub fn file_rules(&self, rules: u64) -> u64 {
         let Self { policy, context, slot, .. } = *self;
         let op = header!(context, detail).get();
@@ -180,7 +213,7 @@ impl Matcher<'_> {
         }
         let flags = header!(context, flags).get();
         if rules | context.foreign_only.get() != 0 && flags & flag::HEADLESS == 0 {
-            let mut named = self.run(&policy.paths, 0, header!(context, text).get().into());
+            let mut named = self.run_on_path();
             context.foreign_only.update(|rules| rules & (named | context.above.get()));
             if op == FileOp::RenameFrom as u8 || op == FileOp::RenameTo as u8 {
                 named |= context.above.get();

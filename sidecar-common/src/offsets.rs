@@ -1,5 +1,8 @@
 //! Where the running kernel keeps the fields that the probes read.
 
+/// The helper number that the object calls in place of `bpf_rdonly_cast`, since aya cannot link to a kernel function.
+pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7ca5;
+
 macro_rules! offsets {
     ($($name:ident = $path:literal,)+) => {
         /// Offsets in bytes, which the daemon reads from the kernel's BTF.
@@ -27,6 +30,7 @@ offsets! {
     task_flags = "task_struct.flags",
     task_tgid = "task_struct.tgid",
     task_parent = "task_struct.real_parent",
+    task_leader = "task_struct.group_leader",
     task_mm = "task_struct.mm",
     task_fs = "task_struct.fs",
     task_files = "task_struct.files",

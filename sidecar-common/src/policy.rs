@@ -140,6 +140,8 @@ pub struct Policy {
     pub name_allow_lists: u64,
     /// The [`peer::under`] value of its profile.
     pub profile: u64,
+    /// A hash of the automata in [`Self::paths`], which tells their states from those of any others.
+    pub paths_fingerprint: u64,
     /// The rules for each syscall.
     pub syscalls: [u64; syscall::COUNT],
     /// When each rule starts to fire.

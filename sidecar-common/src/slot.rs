@@ -12,7 +12,7 @@ use crate::window::Window;
 use crate::{HASH_START, Shared, hash_step, syscall};
 
 /// The version of the maps' layouts and meanings. A daemon reuses pinned maps only if their version is the same.
-pub const LAYOUT: u32 = 4;
+pub const LAYOUT: u32 = 5;
 /// The number of copies of the counters, so that CPUs seldom share one.
 pub const SHARDS: usize = 2;
 /// The most work folders and host mounts of one sandbox.
@@ -239,6 +239,8 @@ pub struct Slot {
     pub signals_on_io: Shared<u32>,
     /// How many more of its opens and `stat`s are noted in [`Self::found`].
     pub looks_left: Shared<u32>,
+    /// 1 if one of its tasks has left a syscall, or ended, since the daemon last cleared this.
+    pub has_run: Shared<u32>,
     /// What the daemon has told the probes.
     pub config: SandboxConfig,
     /// The counters.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Shared;
-use crate::bounded::{at, black_box};
+use crate::bounded::{at, is_zero};
 
 /// Up to this count, each hit's time is kept. Above it, hits are summed in this many time buckets.
 pub const EXACT_COUNT: u32 = 8;
@@ -90,12 +90,6 @@ fn recent(threshold: &Threshold, now: u64, mark: u64) -> u64 {
     // Dividing by four keeps the difference clear of the sign bit, also for a mark slightly in the future.
     let age = (now >> 2).wrapping_sub(mark >> 2);
     (age.wrapping_sub(threshold.within >> 2) >> 63) & !is_zero(mark)
-}
-
-/// 1 for zero, else 0. A branch here would double the verifier's work for each mark.
-#[inline(always)]
-fn is_zero(value: u64) -> u64 {
-    (!black_box(value.wrapping_neg()) & !value) >> 63
 }
 
 #[cfg(test)]

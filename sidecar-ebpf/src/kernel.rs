@@ -4,11 +4,15 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
 use sidecar_common::bounded::{Buffer, at, wrap};
-use sidecar_common::offsets::Offsets;
+use sidecar_common::offsets::{CAST_PLACEHOLDER, Offsets};
 use sidecar_common::{Shared, mix};
 
 #[unsafe(no_mangle)]
 pub static OFFSETS: Offsets = Offsets::UNSET;
+
+/// The BTF id of a struct that starts with sixteen words, or 0 if the kernel has no `bpf_rdonly_cast`.
+#[unsafe(no_mangle)]
+static WORDS_TYPE: u32 = 0;
 
 pub const SIGKILL: u32 = 9;
 pub const SIGSTOP: u32 = 19;
@@ -52,8 +56,27 @@ impl Number for u16 {}
 impl Number for u32 {}
 impl Number for u64 {}
 
+/// Whether the kernel's memory can be read with no helper, whose call costs many times more than the read.
+#[inline(always)]
+pub fn reads_directly() -> bool {
+    setting(&WORDS_TYPE) != 0
+}
+
+/// Lets up to sixteen words at `address` be loaded. The kernel must be one that [`reads_directly`].
+#[inline(always)]
+fn cast(address: u64) -> *const u64 {
+    type Cast = extern "C" fn(u64, u32) -> *const u64;
+    // SAFETY: the daemon turns a call of this number into one of `bpf_rdonly_cast`, which has this signature.
+    let cast = unsafe { core::mem::transmute::<usize, Cast>(CAST_PLACEHOLDER as usize) };
+    cast(address, setting(&WORDS_TYPE))
+}
+
 #[inline(always)]
 pub fn read<T: Number>(address: u64) -> T {
+    if reads_directly() {
+        // SAFETY: the verifier checks the size against the type, and the kernel makes a fault read as 0.
+        return unsafe { cast(address).cast::<T>().read_volatile() };
+    }
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper checks the address, and fills the value, with zeros on a fault.
     unsafe {
@@ -254,7 +277,8 @@ pub fn open_file(descriptor: u32) -> u64 {
     read(table.get::<u64>(&OFFSETS.table_files).wrapping_add(place))
 }
 
-/// The start of a struct, fetched in one read, which costs little more than reading one field.
+/// The start of a struct. A helper fetches it in one read, which costs little more than reading one field. Where no
+/// helper is needed, only its address is kept.
 #[repr(C, align(8))]
 pub struct Snapshot([Shared<u64>; 64]);
 
@@ -262,6 +286,9 @@ impl Snapshot {
     /// Fetches `length` bytes, fewer than 512.
     #[inline(always)]
     pub fn take(&self, address: u64, length: u32) {
+        if reads_directly() {
+            return self.0[0].set(address);
+        }
         let (to, length) = (self.0.as_ptr().cast_mut(), wrap::<512>(length as usize) as u32);
         // SAFETY: the length is within the cells, which may be written through a shared reference.
         unsafe { helpers::bpf_probe_read_kernel(to.cast(), length, address as _) };
@@ -270,6 +297,9 @@ impl Snapshot {
     /// The pointer at `offset`.
     #[inline(always)]
     pub fn pointer(&self, offset: u32) -> u64 {
+        if reads_directly() {
+            return read(self.0[0].get().wrapping_add((offset & !7).into()));
+        }
         at(&self.0, offset / 8).get()
     }
 
@@ -280,19 +310,28 @@ impl Snapshot {
     }
 }
 
-/// Copies the 32 bytes that end at `from_end` so that they end at `to_end`. Neither may be below 32.
+/// Copies 32 bytes from `from_start` to `to_start`, with no helper.
 #[inline(always)]
-pub fn copy_ending<const N: usize, const SLACK: usize>(
+pub fn copy_32<const N: usize, const SLACK: usize, const FROM: usize, const FROM_SLACK: usize>(
     to: &Buffer<N, SLACK>,
-    to_end: u32,
-    from: &Buffer<128, 32>,
-    from_end: u32,
+    to_start: u32,
+    from: &Buffer<FROM, FROM_SLACK>,
+    from_start: u32,
 ) {
-    const { assert!(SLACK >= 32) };
-    let to = to.at(to_end.wrapping_sub(32)).as_ptr().cast::<u64>();
-    let from = from.at(from_end.wrapping_sub(32)).as_ptr().cast::<u64>();
-    // SAFETY: each buffer's slack holds 32 bytes past any position. The instructions are written out, since the
-    // compiler would split an unaligned word into bytes, and the verifier allows one on x86-64.
+    const { assert!(SLACK >= 32 && FROM_SLACK >= 32) };
+    // SAFETY: each buffer's slack holds 32 bytes past any position.
+    unsafe { copy_words(to.at(to_start).as_ptr().cast(), from.at(from_start).as_ptr().cast()) }
+}
+
+/// Copies four words, which need not be aligned.
+///
+/// # Safety
+///
+/// The verifier must let them be read at `from`, and nothing may refer to those at `to` but as [`Shared`] cells.
+#[inline(always)]
+unsafe fn copy_words(to: *mut u64, from: *const u64) {
+    // SAFETY: the caller vouches for both. The instructions are written out, since the compiler would split an
+    // unaligned word into bytes, and the verifier allows one on x86-64 and arm64.
     unsafe {
         core::arch::asm!(
             "{word} = *(u64 *)({from} + 0)", "*(u64 *)({to} + 0) = {word}",
@@ -305,6 +344,26 @@ pub fn copy_ending<const N: usize, const SLACK: usize>(
             options(nostack),
         );
     }
+}
+
+/// Reads three words. The kernel must be one that [`reads_directly`].
+#[inline(always)]
+pub fn read_words(address: u64) -> [u64; 3] {
+    let from = cast(address);
+    // SAFETY: as in `read`.
+    unsafe { [from.read_volatile(), from.add(1).read_volatile(), from.add(2).read_volatile()] }
+}
+
+/// Copies 32 bytes of the kernel's memory to `to_start`. The kernel must be one that [`reads_directly`].
+#[inline(always)]
+pub fn read_32<const N: usize, const SLACK: usize>(
+    to: &Buffer<N, SLACK>,
+    to_start: u32,
+    from: u64,
+) {
+    const { assert!(SLACK >= 32) };
+    // SAFETY: the buffer's slack holds 32 bytes past any position, and a fault reads as 0.
+    unsafe { copy_words(to.at(to_start).as_ptr().cast(), cast(from)) }
 }
 
 /// Identifies the file with this inode, under any name. Never 0, and never the key of a process.

@@ -13,6 +13,8 @@ const BUDGET: u32 = 16384;
 const END: u32 = MAX_PATH_BYTES as u32 - 1;
 /// How much of a path's start is kept when the buffer runs over.
 const KEPT: u32 = 3800;
+/// A path of up to this length is copied with no helper.
+const SHORT_PATH: u32 = 96;
 const MAX_NAME_BYTES: u32 = 255;
 pub const PATH_MAX: u32 = 4096;
 /// `AT_FDCWD`: the descriptor that means the current folder.
@@ -31,6 +33,16 @@ struct Link {
 }
 
 impl Link {
+    /// Gives the first three words at `address`. Where that takes a helper, the same call fetches the rest.
+    #[inline(always)]
+    fn fetch(&self, address: u64) -> [u64; 3] {
+        if kernel::reads_directly() {
+            return kernel::read_words(address);
+        }
+        kernel::fill(&self.words, address);
+        [self.words[0].get(), self.words[1].get(), self.words[2].get()]
+    }
+
     #[inline(always)]
     fn bytes(&self) -> &Buffer<128, 32> {
         const { assert!(size_of::<Self>() == size_of::<Buffer<128, 32>>()) };
@@ -43,6 +55,8 @@ impl Link {
 pub struct Walk {
     dentry: Shared<u64>,
     mount: Shared<u64>,
+    /// The dentry at the root of that mount.
+    root: Shared<u64>,
     /// The first bytes of the `struct mount` that the walk is on.
     mounted: Snapshot,
     /// The first bytes of the `struct file` that is being evaluated.
@@ -52,6 +66,8 @@ pub struct Walk {
     spelled: Shared<u64>,
     /// A hash that identifies the folder of the last path.
     pub folder: Shared<u64>,
+    /// Tells the open whose path was walked last, or 0.
+    pub of_open: Shared<u64>,
     start: Shared<u32>,
     length: Shared<u32>,
     component: Shared<u32>,
@@ -76,13 +92,20 @@ impl Walk {
     /// Walks from `dentry` on the mount `public` to the root of the mount namespace, so that `chroot` hides nothing.
     #[inline(never)]
     pub fn climb(&self, public: u64, dentry: u64) {
+        self.climb_by::<1>(public, dentry);
+    }
+
+    /// The same, with `STEPS` in each turn of the loop. A turn costs as much as a step, and the verifier checks each step.
+    #[inline(always)]
+    pub fn climb_by<const STEPS: u32>(&self, public: u64, dentry: u64) {
         self.enter(private_mount(public));
         self.dentry.set(dentry);
         self.start.set(END);
         self.flags.set(flag::HEADLESS);
         self.folder.set(0);
-        repeat(BUDGET, move |_| {
-            let more = self.step();
+        self.of_open.set(0);
+        repeat(BUDGET / STEPS, move |_| {
+            let more = (0..STEPS).all(|_| self.step());
             if !more {
                 self.flags.update(|flags| flags & !flag::HEADLESS);
             }
@@ -94,6 +117,7 @@ impl Walk {
     fn enter(&self, mount: u64) {
         self.mount.set(mount);
         self.mounted.take(mount, kernel::offsets().mount_extent());
+        self.root.set(self.mounted.pointer(kernel::setting(&OFFSETS.mount_root)));
     }
 
     /// Whether the walk ended on the mount that it began on, which is then its own parent.
@@ -105,7 +129,7 @@ impl Walk {
     #[inline(always)]
     fn step(&self) -> bool {
         let (dentry, mounted) = (self.dentry.get(), &self.mounted);
-        if dentry == mounted.pointer(kernel::setting(&OFFSETS.mount_root)) {
+        if dentry == self.root.get() {
             let parent = mounted.pointer(kernel::setting(&OFFSETS.mount_parent));
             if parent == self.mount.get() || parent == 0 {
                 return false;
@@ -114,11 +138,11 @@ impl Walk {
             self.enter(parent);
             return true;
         }
-        let (link, fetched) = (&self.link.words, place!(dentry, dentry_parent));
-        kernel::fill(link, fetched);
-        let (parent, length) = (link[0].get(), ((link[1].get() >> 32) as u32).min(MAX_NAME_BYTES));
+        let fetched = place!(dentry, dentry_parent);
+        let [parent, hash_and_length, name] = self.link.fetch(fetched);
+        let length = ((hash_and_length >> 32) as u32).min(MAX_NAME_BYTES);
         // A dentry's memory is soon used again, so the hashes of the folders' names are mixed in.
-        self.folder.update(|so_far| if so_far == 0 { parent } else { so_far ^ link[1].get() });
+        self.folder.update(|so_far| if so_far == 0 { parent } else { so_far ^ hash_and_length });
         // A dentry that is its own parent is a filesystem's root, named "/", or a file with no folder, such as a memfd.
         if parent == dentry && length <= 1 {
             return false;
@@ -130,21 +154,25 @@ impl Walk {
             self.flags.update(|flags| flags | flag::SHORTENED);
         }
         let start = self.start.get().wrapping_sub(length);
-        let name_end = link[2].get().wrapping_sub(fetched).wrapping_add(length.into());
-        if length <= 32
-            && name_end.wrapping_sub(length.into()) < LINK.into()
-            && name_end <= LINK.into()
-            && self.start.get() >= 32
-        {
-            // The extra bytes copied before the name are overwritten by the next name, or lie before the path.
-            kernel::copy_ending(
+        let name_end = name.wrapping_add(length.into());
+        // The extra bytes copied before a short name are overwritten by the next name, or lie before the path.
+        let (is_short, to) =
+            (length <= 32 && self.start.get() >= 32, self.start.get().wrapping_sub(32));
+        let is_inside = || {
+            name.wrapping_sub(fetched) < LINK.into()
+                && name_end.wrapping_sub(fetched) <= LINK.into()
+        };
+        if is_short && kernel::reads_directly() {
+            kernel::read_32(&self.bytes, to, name_end.wrapping_sub(32));
+        } else if is_short && is_inside() {
+            kernel::copy_32(
                 &self.bytes,
-                self.start.get(),
+                to,
                 self.link.bytes(),
-                name_end as u32 + 32,
+                name_end.wrapping_sub(fetched) as u32,
             );
         } else {
-            kernel::copy::<256, _, _>(&self.bytes, start, length, Pointer::Kernel(link[2].get()));
+            kernel::copy::<256, _, _>(&self.bytes, start, length, Pointer::Kernel(name));
         }
         self.bytes.at(start.wrapping_sub(1)).set(b'/');
         self.start.set(start.wrapping_sub(1));
@@ -170,7 +198,16 @@ impl Walk {
     /// Makes the path that was walked the context's text.
     #[inline(always)]
     pub fn make_text(&self, context: &MatchContext) {
-        header!(context, text).set(self.deliver(context, 0));
+        let (start, length) = (self.start.get(), END.wrapping_sub(self.start.get()));
+        if length.wrapping_sub(1) < SHORT_PATH {
+            // Nothing that follows the text has been written yet.
+            for offset in (0..SHORT_PATH).step_by(32) {
+                kernel::copy_32(&context.data, offset, &self.bytes, start.wrapping_add(offset));
+            }
+            header!(context, text).set(length as u16);
+        } else {
+            header!(context, text).set(self.deliver(context, 0));
+        }
         header!(context, flags).set(self.flags.get());
     }
 

@@ -44,14 +44,16 @@ pub use status::{BaselineStatus, SandboxStatus, SignalStatus, StatusView};
 use crate::breaker::{Breaker, Order, Trip};
 use crate::detect::learned::{Baseline, BaselineKey};
 use crate::model::{
-    Arrival, CgroupId, CommandRecord, Moment, Observation, Outcome, Report, RunState, SandboxRef,
-    SpendTally,
+    Arrival, CgroupId, CommandRecord, Description, Moment, Observation, Outcome, Report, RunState,
+    SandboxRef, SpendTally,
 };
 use crate::policy::Rulebook;
 
 /// The state of every sandbox under watch, and their baselines.
 pub struct Pipeline {
     monitors: BTreeMap<CgroupId, Monitor>,
+    /// The same, by their sandboxes' ids.
+    by_id: BTreeSet<(String, CgroupId)>,
     dormant: DormantSandboxes,
     shared: Shared,
     dry_run: bool,
@@ -67,8 +69,14 @@ impl Pipeline {
     ) -> Self {
         Self {
             monitors: BTreeMap::new(),
+            by_id: BTreeSet::new(),
             dormant: DormantSandboxes::new(contained),
-            shared: Shared { rulebook, baselines, outbox: Outbox::default() },
+            shared: Shared {
+                rulebook,
+                baselines,
+                outbox: Outbox::default(),
+                open: BTreeSet::new(),
+            },
             dry_run,
         }
     }
@@ -106,7 +114,9 @@ impl Pipeline {
             if let Some(contained) = monitor.contained().filter(Contained::outlasts_run) {
                 self.dormant.add(contained);
             }
+            self.by_id.remove(&(monitor.sandbox().description.id.clone(), cgroup));
             self.monitors.remove(&cgroup);
+            self.shared.open.remove(&cgroup);
             self.shared.outbox.tripped.remove(&cgroup);
         }
     }
@@ -114,23 +124,35 @@ impl Pipeline {
     fn admit(&mut self, now: Moment, cgroup: CgroupId, arrival: &Arrival) {
         let description = &arrival.description;
         let Some(profile) = self.shared.rulebook.profile_for(description) else { return };
-        let is_same = |monitor: &Monitor| monitor.sandbox().reference.is(description);
         let mut earlier = None;
         if !self.dry_run {
             earlier = self.dormant.remove(|contained| contained.sandbox.is(description));
         }
         if earlier.is_none() {
             // A restart's new cgroup can come before the last events of the old one.
-            let runs = self.monitors.values().filter(|monitor| is_same(monitor));
-            earlier = runs.filter_map(Monitor::contained).find(Contained::outlasts_run);
+            earlier = self
+                .monitored_contained()
+                .find(|it| it.sandbox.is(description) && it.outlasts_run());
         }
         let containment = Containment::new(earlier.map(|earlier| earlier.trip), self.dry_run, now);
         let baseline = self.shared.baselines.key_for(&profile, description);
         let sandbox = Sandbox::new(cgroup, arrival, profile, baseline);
         self.monitors.insert(cgroup, Monitor::new(sandbox, containment));
-        // The kernel numbers cgroups in the order in which they are made.
-        let runs = self.monitors.values_mut().filter(|monitor| is_same(monitor));
-        runs.rev().skip(1).for_each(Monitor::supersede);
+        self.by_id.insert((description.id.clone(), cgroup));
+        for run in self.runs_of(description).into_iter().rev().skip(1) {
+            self.monitors.entry(run).and_modify(Monitor::supersede);
+        }
+    }
+
+    /// The monitored runs of `sandbox`, oldest first, since the kernel numbers cgroups in the order in which they are made.
+    fn runs_of(&self, sandbox: &Description) -> Vec<CgroupId> {
+        // Each run of a pod's container has a new id.
+        if sandbox.pod.is_some() {
+            let runs = self.monitors.iter().filter(|(_, it)| it.sandbox().reference.is(sandbox));
+            return runs.map(|(&cgroup, _)| cgroup).collect();
+        }
+        let from = self.by_id.range((sandbox.id.clone(), CgroupId(0))..);
+        from.take_while(|(id, _)| *id == sandbox.id).map(|&(_, cgroup)| cgroup).collect()
     }
 
     /// Takes the outcome of an [`Effect::Act`].
@@ -180,8 +202,16 @@ impl Pipeline {
 
     /// Every sandbox whose breaker is open.
     pub fn contained(&self) -> impl Iterator<Item = Contained> {
-        let monitored = self.monitors.values().filter_map(Monitor::contained);
-        self.dormant().iter().cloned().chain(monitored)
+        self.dormant().iter().cloned().chain(self.monitored_contained())
+    }
+
+    fn monitored_contained(&self) -> impl Iterator<Item = Contained> {
+        self.shared.open.iter().filter_map(|cgroup| self.monitors.get(cgroup)?.contained())
+    }
+
+    /// Whether the breaker of the sandbox in `cgroup` is open.
+    pub fn is_open(&self, cgroup: CgroupId) -> bool {
+        self.shared.open.contains(&cgroup)
     }
 
     /// The breaker of the sandbox in `cgroup`.

@@ -1,6 +1,7 @@
 //! Turns a profile's rules into a [`Policy`], with its automata in the arena.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 
 use bytemuck::Zeroable;
@@ -105,6 +106,17 @@ impl Compiler {
             policy.interpreters = self.separate(&kinds::interpreters()).map_err(own_fault)?;
         }
         Ok(policy)
+    }
+
+    /// Gives each of the finished `policies` its [`Policy::paths_fingerprint`].
+    pub fn fingerprint(&self, policies: &mut [Policy]) {
+        let mut tables = DefaultHasher::new();
+        self.cells.hash(&mut tables);
+        for policy in policies {
+            let mut hasher = tables.clone();
+            bytemuck::bytes_of(&policy.paths).hash(&mut hasher);
+            policy.paths_fingerprint = hasher.finish();
+        }
     }
 
     /// Builds a glob set in which the groups before and after `split` share no automaton.

@@ -59,6 +59,7 @@ impl Rulebook {
                 }
             })?);
         }
+        compiler.fingerprint(&mut policies);
         policies.rotate_left(built_in);
         profiles.rotate_left(built_in);
         let mut arena: Box<Arena> = bytemuck::zeroed_box();

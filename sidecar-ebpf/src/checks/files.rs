@@ -61,12 +61,32 @@ pub fn fetch_file(probe: &Probe, file: u64, flags: u32) -> Option<FileOp> {
     opened_as(&probe.scratch.walk.file, flags)
 }
 
+/// Where the path of a fetched file comes from.
+#[derive(Clone, Copy)]
+pub enum PathFrom {
+    /// A walk, which is kept for the end of the syscall that opens the file at this address.
+    WalkToKeep(u64),
+    /// That walk, if this scratch buffer still has it, and otherwise a new one.
+    KeptWalk(u64),
+    Walk,
+}
+
 /// Makes the fetched file the event's file. False if it has no path in any mount namespace.
 #[inline(always)]
-pub fn take_file(probe: &Probe) -> bool {
+pub fn take_file(probe: &Probe, from: PathFrom) -> bool {
     let (walk, path) = (&probe.scratch.walk, kernel::setting(&OFFSETS.file_path));
-    let mount = walk.file.pointer(path);
-    take_dentry(probe, mount, walk.file.pointer(path + 8));
+    let (mount, dentry) = (walk.file.pointer(path), walk.file.pointer(path + 8));
+    // The memory of a `struct file` is soon used again.
+    let tag = |file: u64| mix(mix(mix(file) ^ kernel::current_task()) ^ mount) ^ dentry;
+    let is_kept = |file| walk.of_open.get() != 0 && walk.of_open.get() == tag(file);
+    match from {
+        PathFrom::KeptWalk(file) if is_kept(file) => {}
+        PathFrom::Walk => walk.climb(mount, dentry),
+        _ => walk.climb_by::<3>(mount, dentry),
+    }
+    walk.of_open.set(if let PathFrom::WalkToKeep(file) = from { tag(file) } else { 0 });
+    walk.make_text(probe.context());
+    header!(probe.context(), cookie).set(dentry);
     !walk.stayed_on(mount)
         || follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT
 }
@@ -220,7 +240,7 @@ pub fn sends_every_file(probe: &Probe) -> bool {
 }
 
 /// Whether to send the event to the daemon, which wants each exec, each new folder, and a sample of the opens.
-#[inline(never)]
+#[inline(always)]
 fn is_new(probe: &Probe, open: bool) -> bool {
     let (context, slot) = (probe.context(), probe.matcher.slot);
     let op = header!(context, detail).get();

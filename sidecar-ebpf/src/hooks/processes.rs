@@ -108,6 +108,7 @@ pub fn sched_process_exit(_: BtfTracePointContext) {
     if !runtime::is_set_up(slot) {
         slot.tasks.add(u64::MAX);
         count_exit(slot);
+        sandbox::note_run(slot);
         if kernel::setting(&kernel::OFFSETS.task_written) != 0 {
             let written = follow!(kernel::current_task(), task_written as u64);
             sandbox::count(slot, Counter::WrittenByEnded, written);

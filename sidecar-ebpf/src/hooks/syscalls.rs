@@ -15,7 +15,7 @@ use sidecar_common::syscall::{self, COUNT};
 use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE, RENAME_NOREPLACE};
 use crate::arch::{PLANS, Registers};
 use crate::checks::credentials::{self, SAMPLE_BYTES};
-use crate::checks::files::{self, also};
+use crate::checks::files::{self, PathFrom, also};
 use crate::checks::losses::{self, Loss};
 use crate::checks::{commands, flows, scripts};
 use crate::epoch;
@@ -54,6 +54,7 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
     }
     let shard = sandbox::shard(slot);
     shard.calls[call].add(1);
+    sandbox::note_run(slot);
     if (-4095..0).contains(&result) {
         shard.counters[Counter::Failed as usize].add(1);
     } else if slot.doomed_count.get() != 0 {
@@ -172,6 +173,7 @@ fn follow_plan(probe: &Probe, plan: &Plan) {
     }
     if let Some((call, rules)) = used {
         at(&sandbox::shard(probe.matcher.slot).calls, call.into()).add(1);
+        sandbox::note_run(probe.matcher.slot);
         evaluate_call(probe, call, rules | at(&probe.matcher.policy.syscalls, call.into()));
     }
 }
@@ -227,7 +229,7 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     if !matches!(op, FileOp::Read | FileOp::Reach) {
         sandbox::count(slot, Counter::Writes, 1);
     }
-    if !files::take_file(probe) {
+    if !files::take_file(probe, PathFrom::KeptWalk(file)) {
         return false;
     }
     files::check_file(probe, op, files::portable_rules(), also::REPORT | also::OPEN);
@@ -264,7 +266,7 @@ fn resized(probe: &Probe, descriptor: u32) {
         && file != 0
         && files::fetch_file(probe, file, 0).is_some()
         && losses::has_name(probe)
-        && files::take_file(probe)
+        && files::take_file(probe, PathFrom::Walk)
     {
         losses::defer(probe, Loss::Contents);
     }

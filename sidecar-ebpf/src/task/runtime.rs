@@ -7,7 +7,7 @@ use sidecar_common::Shared;
 use sidecar_common::slot::{Slot, mode};
 
 use crate::epoch;
-use crate::kernel::{self, Typed, follow};
+use crate::kernel::{self, OFFSETS, Typed, follow};
 use crate::maps::{DUE, Find, SET_UP, SLOTS, SetUp};
 use crate::task::sandbox;
 
@@ -117,7 +117,15 @@ pub fn is_due(slot: &Slot) -> bool {
     // The mark is set before the `DUE` entry is removed, so they are read in the opposite order.
     let is_young = |born: &u64| kernel::now().wrapping_sub(*born) < TIME_TO_ARRIVE;
     slot.config.has(mode::CONTAINER)
-        && (DUE.find(&kernel::current_pid()).is_some_and(is_young) || is_marked(slot))
+        && (is_only_forked() && DUE.find(&kernel::current_pid()).is_some_and(is_young)
+            || is_marked(slot))
+}
+
+/// Whether the current process has started no program since its fork.
+#[inline(always)]
+fn is_only_forked() -> bool {
+    let leader = Typed::task().to(&OFFSETS.task_leader);
+    leader.is_some_and(|leader| leader.get::<u32>(&OFFSETS.task_flags) & PF_FORKNOEXEC != 0)
 }
 
 /// Whether an exec by the current process starts a program of the workload's.

@@ -146,6 +146,15 @@ pub fn is_v2(cgroup: u64) -> bool {
     follow!(cgroup, cgroup_root, root_hierarchy as u32) == 0
 }
 
+/// Tells the daemon that the sandbox is not asleep. Call it after counting, since the daemon then reads the counts.
+#[inline(always)]
+pub fn note_run(slot: &Slot) {
+    // Every CPU reads this cache line in each syscall, and a needless write would take it from the others.
+    if slot.has_run.get() == 0 {
+        slot.has_run.set(1);
+    }
+}
+
 #[inline(always)]
 pub fn shard(slot: &Slot) -> &Shard {
     at(&slot.shards, kernel::cpu())

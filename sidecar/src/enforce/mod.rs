@@ -178,7 +178,10 @@ impl Enforcer {
         if sandbox.has_network_probes || !traits.shares_kernel {
             return None;
         }
-        let parent = siblings_root(&sandbox.path).filter(|_| traits.has_engine);
+        // Each attachment is ten links, so plain cgroups share their parent's from the second on.
+        let is_shared =
+            |parent: &&Path| traits.has_engine || self.probes.network.is_attached_below(parent);
+        let parent = siblings_root(&sandbox.path).filter(is_shared);
         let attached = self.attach(parent.unwrap_or(&sandbox.path));
         sandbox.has_network_probes = attached.is_ok();
         let slot = &sandbox.slot;

@@ -1,5 +1,6 @@
 //! Plain cgroups as sandboxes, with no engine but the kernel.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -63,7 +64,7 @@ impl Cgroups {
             }
             paths.extend(found.paths);
         }
-        paths.sort();
+        sandbox::sort_paths(&mut paths);
         paths.dedup_by(|later, kept| later.starts_with(kept));
         paths
     }
@@ -74,10 +75,10 @@ impl Cgroups {
         let mut known = Vec::new();
         loop {
             let now = self.list();
-            for gone in known.iter().filter(|path| now.binary_search(path).is_err()) {
+            for gone in missing_from(&now, &known) {
                 events.send(EngineEvent::Removed { id: describe(gone).id }).await;
             }
-            for new in now.iter().filter(|path| known.binary_search(path).is_err()) {
+            for new in missing_from(&known, &now) {
                 events.send(EngineEvent::Known(describe(new))).await;
             }
             events.send(EngineEvent::Listed).await;
@@ -85,6 +86,15 @@ impl Cgroups {
             let _ = tokio::time::timeout(LIST_EVERY, self.refresh.notified()).await;
         }
     }
+}
+
+/// Those of `paths` that `others` lacks.
+fn missing_from<'a>(others: &[PathBuf], paths: &'a [PathBuf]) -> Vec<&'a PathBuf> {
+    if others == paths {
+        return Vec::new();
+    }
+    let others: HashSet<_> = others.iter().map(|path| path.as_os_str()).collect();
+    paths.iter().filter(|path| !others.contains(path.as_os_str())).collect()
 }
 
 impl Discovery for Cgroups {

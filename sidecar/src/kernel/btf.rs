@@ -11,12 +11,31 @@ pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
 /// Typedefs, qualifiers and tags, which stand for the type that they name.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 /// How deep aliases and nameless members may nest.
 const DEEPEST: usize = 16;
 /// How many members one search may visit. This bounds the search through types that contain each other.
 const MAX_MEMBERS: u32 = 20_000;
+
+/// The ids of `bpf_rdonly_cast`, which Linux has from 6.2 on, and of the type that the probes cast to.
+#[derive(Clone, Copy, Debug)]
+pub struct Cast {
+    /// The function.
+    pub function: u32,
+    /// The type.
+    pub words: u32,
+}
+
+/// What the probes need to know of a kernel.
+#[derive(Debug)]
+pub struct Layout {
+    /// Where its fields are.
+    pub offsets: Offsets,
+    /// How they can be read with no helper.
+    pub cast: Option<Cast>,
+}
 
 /// The types of one BTF blob.
 pub struct Types<'a> {
@@ -82,6 +101,18 @@ impl<'a> Types<'a> {
         })
     }
 
+    /// What the probes need in order to read memory with no helper, if this kernel has it.
+    pub fn cast(&self) -> Option<Cast> {
+        let is_cast = |&start: &u32| {
+            word(self.types, start as usize + 4)
+                .is_some_and(|it| kind_and_members(it).0 == FUNCTION)
+                && self.is_named(start as usize, "bpf_rdonly_cast")
+        };
+        let function = self.starts.iter().position(is_cast)? as u32 + 1;
+        // On every architecture, this struct starts with at least sixteen plain words.
+        Some(Cast { function, words: *self.structs.get(&b"pt_regs"[..])?.first()? })
+    }
+
     fn start(&self, id: u32) -> Option<usize> {
         Some(*self.starts.get((id as usize).checked_sub(1)?)? as usize)
     }
@@ -120,8 +151,8 @@ fn kind_and_members(info: u32) -> (u32, usize) {
     (info >> 24 & 0x1f, info as usize & 0xffff)
 }
 
-/// The offsets that the probes need, from the running kernel's `blob`.
-pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
+/// The layout of the kernel that `blob` describes.
+pub fn layout(blob: &[u8]) -> Result<Layout, String> {
     let types =
         Types::parse(blob).ok_or("it is cut short, or in a form that this version cannot read")?;
     let offsets = Offsets::from_fn(|path| match path.split('|').find_map(|it| types.offset(it)) {
@@ -134,7 +165,7 @@ pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
     })?;
     offsets
         .suit_the_walker()
-        .then_some(offsets)
+        .then(|| Layout { offsets, cast: types.cast() })
         .ok_or_else(|| "its dentries are laid out in a new way".into())
 }
 
@@ -150,7 +181,7 @@ mod tests {
         assert_eq!(types.offset("iphdr.daddr"), Some(16));
         assert_eq!(types.offset("sockaddr_in.sin_addr.s_addr"), Some(4));
         assert_eq!(types.offset("pt_regs.nothing"), None);
-        assert!(offsets(&blob).is_ok());
+        assert!(layout(&blob).is_ok());
     }
 
     #[test]
@@ -167,7 +198,7 @@ mod tests {
     fn a_blob_that_is_cut_short_is_refused() {
         let blob = std::fs::read(PATH).unwrap();
         for length in [0, 3, 23, 24, 4096, blob.len() / 2] {
-            assert!(offsets(&blob[..length]).unwrap_err().contains("cut short"));
+            assert!(layout(&blob[..length]).unwrap_err().contains("cut short"));
         }
     }
 }

@@ -13,7 +13,7 @@ use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
 
 use super::network::pinned_cgroups;
-use super::object::{Plain, load_programs, program};
+use super::object::{Plain, link, load_programs, program};
 use super::pins::make_private;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
 
@@ -163,7 +163,8 @@ impl Loaded {
     fn new(settings: &DaemonSettings, set: Option<&Set>) -> Result<Self, Error> {
         check_host()?;
         let blob = std::fs::read(btf::PATH).map_err(Error::NoBtf)?;
-        let offsets = Plain(btf::offsets(&blob).map_err(Error::Btf)?);
+        let btf::Layout { offsets, cast } = btf::layout(&blob).map_err(Error::Btf)?;
+        let (offsets, words_type) = (Plain(offsets), cast.map_or(0, |cast| cast.words));
         let types = Btf::parse(&blob, aya::Endianness::default())
             .map_err(|error| Error::Btf(error.to_string()))?;
         drop(blob);
@@ -193,9 +194,10 @@ impl Loaded {
             .map_max_entries("SCRATCH", scratch)
             .override_global("EPOCH", &epoch, true)
             .override_global("SCRATCH_MASK", &scratch_mask, true)
+            .override_global("WORDS_TYPE", &words_type, true)
             .override_global("OFFSETS", &offsets, true)
             .override_global("COMPAT", sidecar_core::arch::compat_table(), true)
-            .load(OBJECT)
+            .load(bytemuck::cast_slice(&link(OBJECT, cast)))
             .map_err(refused("make the probes' maps"))?;
         drop(loader);
 

@@ -10,6 +10,7 @@ pub mod btf;
 mod event;
 mod load;
 mod mapped;
+mod memory;
 mod namespaces;
 mod network;
 mod object;
@@ -29,6 +30,7 @@ use std::io;
 pub use event::RawEvent;
 pub use load::{Pinning, Probes, RunTime, best_tier, check_host};
 pub use mapped::Mapped;
+pub use memory::{release_code, release_memory};
 pub use namespaces::{isolate, namespace_cookie};
 pub use network::Network;
 pub use ownership::OwnershipLock;
@@ -40,9 +42,7 @@ pub use rings::Rings;
 pub use shares::{FlowCounts, Flows};
 use sidecar_core::config::Rule;
 use sidecar_core::model::{Act, Enforcement, Moment};
-pub use spawn::{
-    enter_before_exec, ignore_terminal_stops, release_memory, switch_user_before_exec,
-};
+pub use spawn::{enter_before_exec, ignore_terminal_stops, switch_user_before_exec};
 pub use tables::{SandboxSlot, Tables};
 
 sidecar_core::model::named! {

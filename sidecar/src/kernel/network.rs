@@ -67,6 +67,12 @@ impl Network {
         path.ancestors().any(|above| self.attached.get(above).is_some_and(Attachment::is_live))
     }
 
+    /// Whether the programs are attached to a cgroup below `path`.
+    pub fn is_attached_below(&self, path: &Path) -> bool {
+        let after = self.attached.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        after.take_while(|(other, _)| other.starts_with(path)).any(|(_, it)| it.is_live())
+    }
+
     /// Attaches to the cgroup at `path`, open as `folder`. Attachments below it end, or packets would count twice.
     pub fn attach(&mut self, path: &Path, folder: OwnedFd) -> Result<(), Error> {
         let doing = || format!("attach the network's probes to {}", path.display());

@@ -3,7 +3,9 @@
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
+use sidecar_common::offsets::CAST_PLACEHOLDER;
 
+use super::btf::Cast;
 use super::{Error, refused};
 
 /// Lets aya take a type for which any bits are valid.
@@ -13,6 +15,21 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// A copy of `object`, in words as its instructions are, with its calls of `bpf_rdonly_cast` linked to this kernel's.
+///
+/// Without a `cast` the placeholders stay, in code that the verifier finds dead and removes.
+pub fn link(object: &[u8], cast: Option<Cast>) -> Vec<u64> {
+    const CALL: u64 = 0x85;
+    const KERNEL_FUNCTION: u64 = 2 << 12;
+    let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(object);
+    if let Some(cast) = cast {
+        for call in words.iter_mut().filter(|it| **it == CALL | u64::from(CAST_PLACEHOLDER) << 32) {
+            *call = CALL | KERNEL_FUNCTION | u64::from(cast.function) << 32;
+        }
+    }
+    words
+}
 
 /// Has the kernel verify and load every program but the LSM's.
 ///

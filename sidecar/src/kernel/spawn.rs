@@ -1,4 +1,4 @@
-//! What a child does between fork and exec, and the other direct calls to libc.
+//! What a child does between fork and exec, and this process's own signals.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -55,15 +55,4 @@ pub fn ignore_terminal_stops() {
         // SAFETY: no handler is installed.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
-}
-
-/// Gives freed memory back to the kernel. Reading the kernel's BTF, or a burst of events, takes megabytes for a moment.
-pub fn release_memory() {
-    // SAFETY: neither call takes a pointer.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        // Left alone, glibc raises this threshold, and then keeps the megabytes that each reload frees.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
-        libc::malloc_trim(0)
-    };
 }

@@ -1,6 +1,6 @@
 //! The names that a sandbox has resolved to each address.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
 
 const MAX_ADDRESSES: usize = 4096;
@@ -12,7 +12,7 @@ pub struct Names {
     by_address: HashMap<IpAddr, Vec<String>>,
     /// Oldest first.
     addresses: VecDeque<IpAddr>,
-    changed: Vec<IpAddr>,
+    changed: BTreeSet<IpAddr>,
 }
 
 impl Names {
@@ -24,12 +24,12 @@ impl Names {
                 && let Some(oldest) = self.addresses.pop_front()
             {
                 self.by_address.remove(&oldest);
-                self.changed.push(oldest);
+                self.changed.insert(oldest);
             }
         }
         let names = self.by_address.entry(address).or_default();
         if names.last().is_none_or(|last| last != name) {
-            self.changed.push(address);
+            self.changed.insert(address);
         }
         names.retain(|known| known != name);
         names.drain(..(names.len() + 1).saturating_sub(MAX_NAMES));
@@ -44,7 +44,7 @@ impl Names {
     }
 
     /// The addresses whose names have changed since the last call.
-    pub fn take_changed(&mut self) -> Vec<IpAddr> {
+    pub fn take_changed(&mut self) -> BTreeSet<IpAddr> {
         std::mem::take(&mut self.changed)
     }
 

@@ -80,6 +80,10 @@ pub struct Sandbox {
     pub state: RunState,
     /// When it was last sampled, or else came under watch.
     pub sampled: Moment,
+    /// Set while the totals that it had before its watch began have yet to be read.
+    pub lacks_opening_sample: bool,
+    /// Set while a sample is taken in whose span none of its tasks left a syscall.
+    pub is_silent: bool,
     /// Entered for all work on it, so that debug output names it.
     pub span: tracing::Span,
 }
@@ -114,6 +118,8 @@ impl Sandbox {
             acting: None,
             state: RunState::Running,
             sampled: since,
+            lacks_opening_sample: false,
+            is_silent: false,
             span,
         }
     }

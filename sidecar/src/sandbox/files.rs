@@ -2,10 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -115,10 +114,8 @@ pub fn ids(top: BorrowedFd<'_>, list: &str) -> io::Result<Vec<u32>> {
     Ok(ids)
 }
 
-static KEPT: AtomicU64 = AtomicU64::new(0);
-
-/// A file that is read again and again. It stays open while all such files take under half of the limit on
-/// open files; past that, it is opened for each read.
+/// A file that is read again and again. It stays open if under half of the limit on open files was in use; past
+/// that, it is opened for each read.
 pub struct Polled {
     name: PathBuf,
     kept: Option<OwnedFd>,
@@ -130,9 +127,9 @@ impl Polled {
         let name = name.into();
         let file = open(at, &name, OFlags::RDONLY).ok()?;
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let room =
-            KEPT.fetch_update(Relaxed, Relaxed, |kept| (kept < limit / 2).then_some(kept + 1));
-        Some(Self { name, kept: room.is_ok().then_some(file) })
+        // The kernel hands out the lowest free descriptor.
+        let has_room = (file.as_raw_fd() as u64) < limit / 2;
+        Some(Self { name, kept: has_room.then_some(file) })
     }
 
     pub fn read(&self, at: impl AsFd) -> Option<String> {
@@ -146,14 +143,6 @@ impl Polled {
                 }
             }
             None => read_at(at, &self.name).ok(),
-        }
-    }
-}
-
-impl Drop for Polled {
-    fn drop(&mut self) {
-        if self.kept.is_some() {
-            KEPT.fetch_sub(1, Relaxed);
         }
     }
 }

@@ -35,7 +35,7 @@ pub use names::{container_id, siblings_root};
 pub use processes::cgroup_of;
 pub use rustix::process::Signal;
 pub use sampler::Sampler;
-pub use search::{Found, Pattern};
+pub use search::{Found, Pattern, sort_paths};
 pub(crate) use stats::ProcessStat;
 
 /// Why a cgroup could not be found or used.

@@ -18,6 +18,8 @@ const SURVEY_EVERY: u64 = 10;
 const FIRST_SURVEYS: u64 = 3;
 /// The number of samples between scans while the sandbox uses no CPU.
 const SURVEY_AT_REST_EVERY: u64 = 60;
+/// The number of samples between readings of the tasks and the state of a sandbox that is asleep.
+const READ_ASLEEP_EVERY: u64 = 30;
 /// CPU pressure is not read for a sandbox that used less CPU than this since its last sample. A quota of less than a
 /// core scales the threshold down.
 const NOTABLE_CPU: Duration = Duration::from_millis(10);
@@ -44,6 +46,8 @@ pub struct Sampler {
     /// The latest result of [`Self::rests`]. `surveyed` is the CPU time at the last scan.
     is_at_rest: bool,
     surveyed: Option<Duration>,
+    /// Set from a sample with neither a syscall nor CPU time, until either is seen.
+    is_asleep: bool,
 }
 
 impl Sampler {
@@ -65,6 +69,7 @@ impl Sampler {
             last: Resources::default(),
             is_at_rest: false,
             surveyed: None,
+            is_asleep: false,
         }
     }
 
@@ -88,10 +93,20 @@ impl Sampler {
         }
     }
 
-    /// Whether the sandbox has used no CPU since the last sample, so that the next can skip its reads. False every
-    /// tenth time, since a process can be moved in or frozen without running.
-    pub fn rests(&mut self) -> bool {
-        self.is_at_rest = !self.is_due() && self.last.cpu.is_some() && self.cpu() == self.last.cpu;
+    /// Whether the sandbox has used no CPU since the last sample, so that the next can skip its reads. False now and
+    /// then, since a process can be moved in or frozen without running.
+    ///
+    /// A task that sleeps wakes by leaving a syscall. So while a sandbox at rest `is_silent`, having left none, even
+    /// its CPU time is read only every tenth time.
+    pub fn rests(&mut self, is_silent: bool) -> bool {
+        let is_asleep = is_silent && self.is_asleep && self.age >= FIRST_SURVEYS;
+        let has_used_none = || self.last.cpu.is_some() && self.cpu() == self.last.cpu;
+        self.is_at_rest = match (is_asleep, self.is_due()) {
+            (true, false) => true,
+            (true, true) => !self.age.is_multiple_of(READ_ASLEEP_EVERY) && has_used_none(),
+            (false, is_due) => !is_due && has_used_none(),
+        };
+        self.is_asleep = is_asleep || is_silent && self.is_at_rest;
         self.is_at_rest
     }
 
@@ -144,6 +159,7 @@ impl Sampler {
         let notable = NOTABLE_CPU.mul_f64(self.last.room.cpu_quota.unwrap_or(1.0).min(1.0));
         let has_run = cpu > self.last.cpu.map(|last| last + notable);
         self.last.cpu_wait = has_run.then(|| self.cpu_wait()).flatten();
+        self.is_asleep &= cpu.is_some() && cpu == self.last.cpu;
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;
         self.with_room(host)

@@ -72,6 +72,14 @@ impl Pattern {
     }
 }
 
+/// Sorts paths as [`Path`] compares them, each before those below it, without parsing one for each comparison.
+pub fn sort_paths(paths: &mut [PathBuf]) {
+    paths.sort_by_cached_key(|path| {
+        let bytes = path.as_os_str().as_encoded_bytes().iter();
+        bytes.map(|&byte| if byte == b'/' { 0 } else { byte }).collect::<Vec<u8>>()
+    });
+}
+
 impl Hierarchy {
     /// The cgroups of the containers that exist now.
     pub fn containers(&self) -> Found {
@@ -114,6 +122,14 @@ impl Hierarchy {
         let mut queue = VecDeque::from([start.to_owned()]);
         let mut room = MAX_VISITED;
         while let Some(path) = queue.pop_front() {
+            let is_wanted = path.parent().is_some()
+                && wanted(&path)
+                && !own.as_ref().is_some_and(|own| own.is_within(&path));
+            // Its parent has just listed it, so it need not be opened.
+            if is_wanted && path.as_os_str() != start.as_os_str() {
+                found.paths.push(path);
+                continue;
+            }
             let folder = match files::open_folder(CWD, under(self.mount_point(), &path)) {
                 Ok(folder) => folder,
                 Err(error) => {
@@ -121,10 +137,9 @@ impl Hierarchy {
                     continue;
                 }
             };
-            let level = path.components().count() - 1;
-            if level > 0 && wanted(&path) && !own.as_ref().is_some_and(|own| own.is_within(&path)) {
+            if is_wanted {
                 found.paths.push(path);
-            } else if deepest.is_none_or(|deepest| level < deepest) {
+            } else if deepest.is_none_or(|deepest| path.components().count() <= deepest) {
                 let children = files::children(&folder);
                 // Reading a folder takes a second descriptor. One without subfolders has two links.
                 found.is_partial |= children.is_empty()
@@ -134,7 +149,7 @@ impl Hierarchy {
                 room = room.saturating_sub(children.len());
             }
         }
-        found.paths.sort();
+        sort_paths(&mut found.paths);
         found
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sidecar_common::slot::Counter;
-use sidecar_core::model::{CgroupId, Moment, Resources, Runtime, Sample};
+use sidecar_core::model::{CgroupId, Moment, Resources, RunState, Runtime, Sample};
 
 use super::api::{Source, Update};
 use crate::kernel;
@@ -44,9 +44,15 @@ impl CgroupFiles {
         Box::new(Sample { resources, ..Sample::default() })
     }
 
-    /// Whether a sandbox has used no CPU since its last sample.
-    pub fn rests(&mut self, id: CgroupId) -> bool {
-        self.samplers.get_mut(&id).is_some_and(Sampler::rests)
+    /// Whether a sandbox has used no CPU since its last sample. `is_silent` is set if no task of it has left a syscall.
+    pub fn rests(&mut self, sandbox: &Sandbox, is_silent: bool) -> bool {
+        // A guest's CPU runs inside one syscall, and a thaw starts a task outside any. A limit on time must not wait.
+        let limits = &sandbox.profile().limits;
+        let is_silent = is_silent
+            && sandbox.state == RunState::Running
+            && sandbox.traits().shares_kernel
+            && limits.cpu_time.or(limits.lifetime).or(limits.idle).is_none();
+        self.samplers.get_mut(&sandbox.id).is_some_and(|sampler| sampler.rests(is_silent))
     }
 
     /// Names the host folders whose disks a sandbox can fill.

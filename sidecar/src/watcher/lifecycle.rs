@@ -18,6 +18,9 @@ use crate::kernel;
 use crate::registry::{Lifecycle, Origin, Sandbox};
 use crate::source::Update;
 
+/// Of the sandboxes that a daemon finds at its start, those beyond this many have their totals read at their first sample.
+const FLEET: usize = 64;
+
 impl Watcher {
     /// `description`, with the profile that matches it.
     pub fn with_profile(&self, description: Description) -> Option<(Description, Arc<Profile>)> {
@@ -95,7 +98,10 @@ impl Watcher {
 
         let coverage = self.sources.coverage(&sandbox);
         let arrival = Arrival { description: sandbox.description.clone(), age, coverage };
-        let opening = (sandbox.origin != Origin::Created)
+        // Reading a sandbox's totals is most of the work of enrolling it, and the rest of a fleet is still without rules.
+        let is_in_fleet = !self.has_been_ready && self.registry.sandboxes().len() >= FLEET;
+        sandbox.lacks_opening_sample = sandbox.origin != Origin::Created && is_in_fleet;
+        let opening = (sandbox.origin != Origin::Created && !is_in_fleet)
             .then(|| self.sources.cgroups().opening_sample(&sandbox));
         let has_run = opening
             .as_ref()

@@ -2,6 +2,7 @@
 
 mod busy;
 mod disk;
+mod fleet;
 mod flows;
 mod learning;
 

@@ -14,6 +14,7 @@ mod network;
 mod notice;
 mod paths;
 mod restart;
+mod verdicts;
 
 use std::sync::LazyLock;
 

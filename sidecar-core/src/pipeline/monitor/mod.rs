@@ -4,7 +4,7 @@
 mod detect;
 mod respond;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ use crate::detect::budget::Guard;
 use crate::detect::{
     Ceilings, Detector, DetectorStatus, EXFILTRATION, ProfileChange, SavedState, all_detectors,
 };
-use crate::model::{Body, Event, Level, Moment, OnCritical, Signal, SpendCeiling};
+use crate::model::{Body, CgroupId, Event, Level, Moment, OnCritical, Signal, SpendCeiling};
 use crate::policy::{Evaluator, Rulebook};
 
 /// What a resume does about the finding that tripped the breaker.
@@ -84,6 +84,8 @@ pub struct Shared {
     pub rulebook: Arc<Rulebook>,
     pub baselines: Baselines,
     pub outbox: Outbox,
+    /// The sandboxes whose breakers are open, so that finding them takes no pass over all.
+    pub open: BTreeSet<CgroupId>,
 }
 
 pub struct Monitor {

@@ -163,6 +163,10 @@ impl Monitor {
                 }
             }
         }
+        match self.containment.breaker.trip() {
+            Some(_) => shared.open.insert(cgroup),
+            None => shared.open.remove(&cgroup),
+        };
     }
 
     fn cuts_after_pause(&self) -> bool {

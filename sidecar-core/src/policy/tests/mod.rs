@@ -7,6 +7,7 @@ mod destruction;
 mod files;
 mod globs;
 mod network;
+mod prefixes;
 mod requests;
 
 use std::net::SocketAddr;

@@ -61,7 +61,8 @@ impl Counters {
 
     /// Fills in `sample`, and returns a gap for each kind of event that was counted and not logged.
     pub fn sample(&mut self, sandbox: &Sandbox, sample: &mut Sample, flows: u64) -> Vec<Update> {
-        for (call, before) in self.calls.iter_mut().enumerate() {
+        let calls = if sandbox.is_silent { &mut [] } else { &mut self.calls[..] };
+        for (call, before) in calls.iter_mut().enumerate() {
             let call = Syscall(call as u16);
             let total = sandbox.slot.calls(call);
             if total != *before {

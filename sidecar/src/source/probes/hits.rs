@@ -43,7 +43,7 @@ pub fn sent(raw: &RawEvent, event: Event, sandbox: &Sandbox) -> Vec<Update> {
 /// Takes the hits on rules up to `level` that the probes have counted without sending.
 pub fn unsent(sandbox: &Sandbox, level: Level, now: Moment) -> Vec<Update> {
     let mut updates = Vec::new();
-    if !sandbox.traits().shares_kernel {
+    if sandbox.slot.has_hit.get() == 0 || !sandbox.traits().shares_kernel {
         return updates;
     }
     for (generation, profile) in sandbox.rules.by_generation(sandbox.slot.config.policy.get()) {

@@ -1,4 +1,4 @@
-//! What 100 and 1,000 idle sandboxes cost, and how soon one of them is contained.
+//! What 100, 1,000 and 10,000 idle sandboxes cost, and how soon one of them is contained.
 
 use std::fs;
 use std::io::{Write, stdout};
@@ -8,10 +8,13 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use sidecar_tests::*;
 
-use crate::{cpu_time, median, resident, stamp};
+use crate::{cpu_time, mebibytes, median, stamp};
 
-const SIZES: [usize; 2] = [100, 1000];
-const SETTLING: Duration = Duration::from_secs(5);
+const SIZES: [usize; 3] = [100, 1000, 10_000];
+/// The default of `max_sandboxes`, which is raised only for a fleet that needs it.
+const PLACES: usize = 1024;
+/// Each sandbox's first three samples look for its controllers and disks.
+const SETTLING: Duration = Duration::from_secs(15);
 const IDLE: Duration = Duration::from_secs(60);
 const TRIPS: usize = 50;
 
@@ -53,7 +56,8 @@ fn measure(size: usize) -> Result<Vec<f64>> {
     }
     sleep(Duration::from_secs(1));
     let patterns = [format!("{}/*", parent.relative_path()), victim.relative_path()];
-    let mut daemon = Daemon::new().config(&config(&patterns));
+    let places = format!("daemon = {{ max_sandboxes = {} }}\n", size.max(PLACES));
+    let mut daemon = Daemon::new().config(&(places + &config(&patterns)));
     let starts: Vec<f64> = (0..5)
         .map(|_| {
             let programs = daemon.is_running().then(|| bpf::held_by(daemon.pid(), "prog_id"));
@@ -68,7 +72,7 @@ fn measure(size: usize) -> Result<Vec<f64>> {
     let before = cpu_time(daemon.pid());
     sleep(IDLE);
     let idle = (cpu_time(daemon.pid()) - before).as_secs_f64() / IDLE.as_secs_f64() * 100.0;
-    let memory = resident(daemon.pid());
+    let [memory, own] = ["VmRSS:", "RssAnon:"].map(|kind| mebibytes(daemon.pid(), kind));
     let pins = daemon.run(&["status", "--json"]).json();
     ensure!(pins["sandboxes"].as_array().map(Vec::len) == Some(size), "not all are watched");
     let maps = bpf::maps_of(daemon.pid()) as f64 / f64::from(1 << 20);
@@ -87,29 +91,29 @@ fn measure(size: usize) -> Result<Vec<f64>> {
     let stop = milliseconds(|| drop(daemon.stop()));
     drop(parent);
     sleepers.iter_mut().try_for_each(|sleeper| sleeper.wait().map(drop))?;
-    Ok(vec![memory, maps, idle, median(starts), scrape, median(trips), longest, stop])
+    Ok(vec![memory, own, maps, idle, median(starts), scrape, median(trips), longest, stop])
 }
 
 pub fn run() -> Result<()> {
-    let (few, many) = (measure(SIZES[0])?, measure(SIZES[1])?);
+    let [few, many, most] = [measure(SIZES[0])?, measure(SIZES[1])?, measure(SIZES[2])?];
     let rows = [
-        ("resident, MiB", "30"),
-        ("maps, MiB", "32"),
-        ("idle CPU, % of a core", "1"),
-        ("start to ready, ms", "1000"),
-        ("a scrape, ms", "-"),
-        ("to contain, median ms", "-"),
+        ("resident, MiB", "25 at 100; ratio 10"),
+        ("  of it anonymous", ""),
+        ("maps, MiB", "32 at 1000"),
+        ("idle CPU, % of a core", "2 at 1000; ratio 10"),
+        ("start to ready, ms", "1000 at 1000"),
+        ("a scrape, ms", ""),
+        ("to contain, median ms", ""),
         ("to contain, longest ms", "100"),
-        ("SIGTERM to exit, ms", "-"),
+        ("SIGTERM to exit, ms", ""),
     ];
     let mut out = stdout();
-    writeln!(
-        out,
-        "{:<26}{:>9}{:>9}{:>9}{:>9}",
-        "Idle sandboxes", SIZES[0], SIZES[1], "ratio", "target"
-    )?;
-    for ((name, target), (few, many)) in rows.iter().zip(few.iter().zip(&many)) {
-        writeln!(out, "{name:<26}{few:>9.2}{many:>9.2}{:>9.2}{target:>9}", many / few)?;
+    let sizes: String = SIZES.map(|size| format!("{size:>9}")).concat();
+    writeln!(out, "{:<26}{sizes}{:>16}  target", "Idle sandboxes", "last two: ratio")?;
+    for (row, (name, target)) in rows.iter().enumerate() {
+        let (few, many, most) = (few[row], many[row], most[row]);
+        let ratio = most / many;
+        writeln!(out, "{name:<26}{few:>9.2}{many:>9.2}{most:>9.2}{ratio:>16.2}  {target}")?;
     }
     Ok(writeln!(out)?)
 }

@@ -1,4 +1,4 @@
-//! Times four loads in a container, and one outside it, under each monitor in turn.
+//! Times five loads in a container, and one outside it, under each monitor in turn.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -8,13 +8,15 @@ use anyhow::{Result, ensure};
 use sidecar_tests::*;
 
 use crate::monitors::{Monitor, NAMES, SIDECAR};
-use crate::{median, resident, stamp};
+use crate::{mebibytes, median, stamp};
 
 const CALLS: u64 = 2_000_000;
 const OPENS: u64 = 200_000;
 const FOLDERS: u64 = 300;
 const FILES: u64 = 100;
 const RUNS: u64 = 2000;
+/// A folder as deep as those of installed packages.
+pub const DEEP: &str = "/srv/app/.venv/lib/python3.13/site-packages/urllib3/contrib";
 /// A monitor takes in a load's last events within this time.
 const AFTERMATH: Duration = Duration::from_millis(150);
 
@@ -26,15 +28,16 @@ struct Load {
     target: &'static str,
 }
 
-fn loads() -> [Load; 5] {
+fn loads() -> [Load; 6] {
     let load = |name, script, times, target| Load { name, script, times, target };
     let files = "for n in 1 2 3; do find /data -type f | xargs cat >/dev/null; done";
     let runs = format!("n=0; while [ $n -lt {RUNS} ]; do /bin/true; n=$((n+1)); done");
     [
         load("getppid", format!("workload syscall 110 {CALLS}"), CALLS, "1.75"),
-        load("open + close", format!("workload opens /data/7/7 {OPENS}"), OPENS, "1.30"),
-        load("file load", files.into(), 3 * FOLDERS * FILES, "1.15"),
-        load("process load", runs, RUNS, "1.10"),
+        load("open + close", format!("workload opens /data/7/7 {OPENS}"), OPENS, "hook + 0.20"),
+        load("the same, deep", format!("workload opens {DEEP}/7.py {OPENS}"), OPENS, "-"),
+        load("file load", files.into(), 3 * FOLDERS * FILES, "1.08"),
+        load("process load", runs, RUNS, "1.08"),
         load("getppid outside", format!("workload syscall 110 {CALLS}"), CALLS, "+20 ns"),
     ]
 }
@@ -56,12 +59,13 @@ pub fn run(rounds: usize, other: Option<PathBuf>) -> Result<()> {
     let pinned = |name| engine.container(name).flags(&["--cpuset-cpus", &last_cpu]).idle();
     let (sandbox, stranger) = (pinned("sandbox"), pinned("stranger"));
     let make = format!(
-        "for d in $(seq {FOLDERS}); do mkdir -p /data/$d; for f in $(seq {FILES}); do echo $d.$f >/data/$d/$f; done; done; sync"
+        "for d in $(seq {FOLDERS}); do mkdir -p /data/$d; for f in $(seq {FILES}); do echo $d.$f >/data/$d/$f; done; done; \
+        mkdir -p {DEEP}; touch {DEEP}/7.py; sync"
     );
     sandbox.exec(&["sh", "-c", &make]).success();
     let loads = loads();
     let container = |number: usize| if number + 1 == loads.len() { &stranger } else { &sandbox };
-    time(&loads[2], &sandbox, &Monitor::None)?;
+    time(&loads[3], &sandbox, &Monitor::None)?;
 
     // By load, then by monitor, then by round.
     let mut times = vec![vec![Vec::new(); NAMES.len()]; loads.len()];
@@ -75,7 +79,7 @@ pub fn run(rounds: usize, other: Option<PathBuf>) -> Result<()> {
             if turn == SIDECAR {
                 check_counts(&monitor, &sandbox)?;
             }
-            memory[turn].extend(monitor.pid().map(resident));
+            memory[turn].extend(monitor.pid().map(|pid| mebibytes(pid, "VmRSS:")));
             monitor.stop();
         }
     }
@@ -87,14 +91,14 @@ pub fn run(rounds: usize, other: Option<PathBuf>) -> Result<()> {
     )?;
     let [unwatched, hook, sidecar, rival] = NAMES;
     let rival = if other.is_some() { "other build" } else { rival };
-    writeln!(out, "{:<18}{unwatched:>13}{hook:>12}{sidecar:>12}{rival:>12}{:>9}", "", "target")?;
+    writeln!(out, "{:<18}{unwatched:>13}{hook:>12}{sidecar:>12}{rival:>12}{:>13}", "", "target")?;
     for (load, times) in loads.iter().zip(&times) {
         let ratio =
             |turn: usize| median(times[turn].iter().zip(&times[0]).map(|(one, base)| one / base));
         let (name, base, target) = (load.name, median(times[0].clone()), load.target);
         writeln!(
             out,
-            "{name:<18}{base:>10.0} ns{:>12.2}{:>12.2}{:>12.2}{target:>9}",
+            "{name:<18}{base:>10.0} ns{:>12.2}{:>12.2}{:>12.2}{target:>13}",
             ratio(1),
             ratio(2),
             ratio(3)

@@ -1,4 +1,4 @@
-//! Measures what watching costs: `cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood]`.
+//! Measures what watching costs: `cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood | tiers]`.
 //!
 //! `docs/internals/overhead.md` has the method.
 
@@ -6,6 +6,7 @@ mod fleet;
 mod flood;
 mod loads;
 mod monitors;
+mod tiers;
 
 use std::time::Duration;
 use std::{env, fs};
@@ -28,8 +29,9 @@ fn main() -> Result<()> {
         }
         ["fleet"] => fleet::run(),
         ["flood"] => flood::run(),
+        ["tiers"] => tiers::run(),
         _ => bail!(
-            "usage: cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood]"
+            "usage: cargo xtask bench overhead [loads [ROUNDS [OTHER_BUILD]] | fleet | flood | tiers]"
         ),
     }
 }
@@ -47,10 +49,10 @@ fn cpu_time(pid: u32) -> Duration {
     Duration::from_nanos(times.filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum())
 }
 
-/// The resident memory of the process `pid`, in MiB.
-fn resident(pid: u32) -> f64 {
+/// The memory of the process `pid` that its status lists as `kind`, in MiB.
+fn mebibytes(pid: u32, kind: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(kind));
     line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok()).unwrap_or(f64::NAN)
         / 1024.0
 }
