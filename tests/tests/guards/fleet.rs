@@ -43,10 +43,10 @@ fn the_last_of_a_fleet_has_its_rules_and_is_not_charged_for_its_past() {
     assert!(totals["cpu"].as_f64() < Some(0.01), "{totals}");
 
     for name in ["agent-00", "agent-79"] {
-        start_in(&parent, name, "udp-connect 127.0.0.2:9").wait().expect_code(libc::EPERM);
+        start_in(&parent, name, "udp 127.0.0.2:9").wait().expect_code(libc::EPERM);
         daemon.wait_for_record(json!({"rule": "egress", "sandbox": {"name": name}}));
     }
-    start_in(&parent, "other", "udp-connect 127.0.0.2:9").wait().success();
+    start_in(&parent, "other", "udp 127.0.0.2:9").wait().success();
 }
 
 #[test]
