@@ -16,7 +16,7 @@ use super::{Cgroup, Host, quota};
 const SURVEY_EVERY: u64 = 10;
 /// A runtime sets up a new cgroup in several steps, so each of the first samples scans again.
 const FIRST_SURVEYS: u64 = 3;
-/// The number of samples between scans while the sandbox uses no CPU.
+/// The number of samples between scans while the sandbox uses no CPU. One that is asleep is scanned when it has woken.
 const SURVEY_AT_REST_EVERY: u64 = 60;
 /// The number of samples between readings of the tasks and the state of a sandbox that is asleep.
 const READ_ASLEEP_EVERY: u64 = 30;
@@ -134,7 +134,8 @@ impl Sampler {
             self.age += 1;
             return self.with_room(host);
         }
-        let early = self.age < FIRST_SURVEYS || self.age.is_multiple_of(SURVEY_AT_REST_EVERY);
+        let early = self.age < FIRST_SURVEYS
+            || !self.is_asleep && self.age.is_multiple_of(SURVEY_AT_REST_EVERY);
         let due = self.is_due() && (early || self.cpu() != self.surveyed);
         if due {
             self.survey();

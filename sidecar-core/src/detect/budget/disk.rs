@@ -149,7 +149,10 @@ impl FilesystemGrowth {
 
     /// The bytes a second by which this sandbox keeps filling the disk.
     fn rate(&self) -> f64 {
-        self.fall.steady().max(self.long_fall.steady_in_steps()).min(self.writes.mean())
+        match self.writes.mean() {
+            0.0 => 0.0,
+            writes => self.fall.steady().max(self.long_fall.steady_in_steps()).min(writes),
+        }
     }
 
     fn is_filling(&self) -> bool {

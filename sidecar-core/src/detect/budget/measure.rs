@@ -98,6 +98,9 @@ impl Total {
     }
 }
 
+/// The fewest steps that make a window steady, however long they are.
+const MIN_STEPS: usize = 3;
+
 /// The changes in a figure over its last `SECONDS`.
 #[derive(Debug, Default)]
 pub struct Window<const SECONDS: u8> {
@@ -108,7 +111,8 @@ pub struct Window<const SECONDS: u8> {
 impl<const SECONDS: u8> Window<SECONDS> {
     pub fn push(&mut self, span: Duration, change: f64) {
         self.steps.push_front((span.as_secs_f64(), change / span.as_secs_f64()));
-        self.steps.truncate(usize::from(SECONDS) * 10);
+        let needed = self.covered().count().max(MIN_STEPS);
+        self.steps.truncate(needed.min(usize::from(SECONDS) * 10));
     }
 
     /// The steps, cut to the window. A sliver left by ticks that came a little early is dropped.
@@ -138,9 +142,9 @@ impl<const SECONDS: u8> Window<SECONDS> {
 
     /// The lowest rate in the window. A single burst, even across two ticks, gives zero.
     pub fn steady(&self) -> f64 {
-        let is_full = self.steps.len() >= 3
+        let is_full = self.steps.len() >= MIN_STEPS
             && self.covered().map(|(seconds, _)| seconds).sum::<f64>() > f64::from(SECONDS) - 0.5;
-        let rates = self.steps.iter().take(self.covered().count().max(3)).map(|&(_, rate)| rate);
+        let rates = self.steps.iter().map(|&(_, rate)| rate);
         if is_full { rates.fold(f64::INFINITY, f64::min).max(0.0) } else { 0.0 }
     }
 }

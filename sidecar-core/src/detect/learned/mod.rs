@@ -10,6 +10,7 @@ mod models;
 mod novelty;
 mod pattern;
 mod rates;
+mod recent;
 mod routines;
 mod series;
 mod signals;

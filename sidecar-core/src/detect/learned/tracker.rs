@@ -6,12 +6,11 @@ use super::destinations::Traffic;
 use super::novelty::{Thing, ThingKind};
 use super::pattern::{PatternModel, PatternScore, ROW_SECONDS};
 use super::rates::{Averages, Band};
+use super::recent::RecentRows;
 use super::signals;
 use super::work::WorkMeter;
 use crate::model::{History, Level, Signal};
 
-/// The seconds of history that go with an alert.
-const HISTORY: usize = 60;
 /// The seconds below a level after which reaching it again is a new episode.
 const CALM: f64 = 60.0;
 /// The seconds for which other evidence adds weight to rates.
@@ -63,7 +62,7 @@ pub struct Tracker {
     pattern: PatternModel,
     /// The pattern detector's next row so far: its seconds, and each signal's sum and the seconds that it covers.
     row: (f64, [(f64, f64); Signal::COUNT]),
-    recent: VecDeque<[f32; Signal::COUNT]>,
+    recent: RecentRows,
     suspect_for: f64,
     novelties_spent: f64,
     offences: VecDeque<(ThingKind, String)>,
@@ -73,7 +72,7 @@ pub struct Tracker {
 impl Tracker {
     /// The signal's last minute, with the `band` that its baseline allows it.
     pub fn history(&self, signal: Signal, band: Option<Band>) -> History {
-        let values = self.recent.iter().map(|row| row[signal as usize]);
+        let values = self.recent.column(signal);
         // By way of its shortest decimal form, so that 0.1 is not logged as 0.10000000149.
         let values =
             values.filter(|value| value.is_finite()).flat_map(|value| value.to_string().parse());
@@ -125,12 +124,7 @@ impl Tracker {
     }
 
     pub(super) fn pass(&mut self, seconds: f64, values: &[f64; Signal::COUNT]) {
-        for _ in 0..(seconds.round() as usize).clamp(1, HISTORY) {
-            if self.recent.len() == HISTORY {
-                self.recent.pop_front();
-            }
-            self.recent.push_back(values.map(|value| value as f32));
-        }
+        self.recent.push(values, seconds);
         self.suspect_for = (self.suspect_for - seconds).max(0.0);
         self.warned_for = (self.warned_for - seconds).max(0.0);
         self.novelties_spent = (self.novelties_spent - seconds / NOVELTY_EVERY).max(0.0);
