@@ -1,17 +1,16 @@
 //! Loads the probes, and attaches those that are not tied to a cgroup.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use aya::programs::links::FdLink;
 use aya::programs::{BtfTracePoint, Lsm, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
-use rustix::thread::CapabilitySet;
 use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
 
+use super::host::check_host;
 use super::network::pinned_cgroups;
 use super::object::{Plain, load_programs, program};
 use super::pins::make_private;
@@ -62,8 +61,6 @@ const LASTING_MAPS: [&str; 16] = [
     "STREAMS",
     "QUEUED",
 ];
-/// The inode number of the host's pid namespace.
-const HOST_PIDS: u64 = 0xefff_fffc;
 
 /// Where probes are pinned, so that they outlive their daemon.
 pub struct Pinning<'a> {
@@ -100,42 +97,6 @@ pub struct Probes {
     /// Set if the previous daemon did not shut down cleanly.
     pub after_crash: bool,
     _links: Vec<FdLink>,
-}
-
-/// Checks, without loading anything, that this process could run the probes.
-pub fn check_host() -> Result<(), Error> {
-    let system = rustix::system::uname();
-    let release = system.release().to_string_lossy();
-    let version: Vec<u32> =
-        release.split(|c: char| !c.is_ascii_digit()).take(2).flat_map(str::parse).collect();
-    if version[..] < [6, 1][..] {
-        return Err(Error::Host(format!(
-            "this kernel is {release}, and the probes need Linux 6.1 or later"
-        )));
-    }
-    let held = rustix::thread::capabilities(None)
-        .map_err(refused("read this process's capabilities"))?
-        .effective;
-    let needed = [
-        (CapabilitySet::BPF, "CAP_BPF"),
-        (CapabilitySet::PERFMON, "CAP_PERFMON"),
-        (CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN"),
-    ];
-    if let Some((_, name)) =
-        needed.iter().find(|(one, _)| !held.intersects(*one | CapabilitySet::SYS_ADMIN))
-    {
-        return Err(Error::NotRoot(name));
-    }
-    // Without it, a process that the probes have stopped could never be let go.
-    if !held.contains(CapabilitySet::KILL) {
-        return Err(Error::NotRoot("CAP_KILL"));
-    }
-    if std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != HOST_PIDS) {
-        let why = "this process is in a pid namespace of its own, which hides the sandboxes' processes; \
-            run it in the host's (in a container: `--pid=host`)";
-        return Err(Error::Host(why.into()));
-    }
-    std::fs::File::open(btf::PATH).map(drop).map_err(Error::NoBtf)
 }
 
 /// Finds the tier that a daemon would get and, if it is the portable one, why. Loads only what that needs.

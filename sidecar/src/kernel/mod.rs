@@ -8,6 +8,7 @@
 mod arch;
 pub mod btf;
 mod event;
+mod host;
 mod load;
 mod mapped;
 mod namespaces;
@@ -27,7 +28,8 @@ mod tables;
 use std::io;
 
 pub use event::RawEvent;
-pub use load::{Pinning, Probes, RunTime, best_tier, check_host};
+pub use host::check_host;
+pub use load::{Pinning, Probes, RunTime, best_tier};
 pub use mapped::Mapped;
 pub use namespaces::{isolate, namespace_cookie};
 pub use network::Network;
