@@ -9,10 +9,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sidecar_core::model::{CgroupId, RunState, Runtime};
 
+use super::files::or_empty;
 use super::halt::Halt;
 use super::mounts::Membership;
 use super::trees::Trees;
-use super::{Error, files, stats, twin};
+use super::{Error, files, freezer, stats, twin};
 
 /// An open cgroup. It works through its folder's descriptor, so it never acts on a later cgroup of
 /// the same name. Cheap to clone.
@@ -164,7 +165,11 @@ impl Cgroup {
         let read = |file| or_empty(files::read_at(self, file));
         Some(
             self.path().extension().is_some_and(|kind| kind == "scope")
-                && stats::field(&read("container/cgroup.events")?, "frozen") == Some(1)
+                && freezer::is_frozen(
+                    self.as_fd(),
+                    "container",
+                    &read("container/cgroup.events")?,
+                )?
                 && files::children(self) == ["container"]
                 && read("cgroup.procs")?.is_empty(),
         )
@@ -173,7 +178,7 @@ impl Cgroup {
     fn state_in_v2(&self) -> Option<RunState> {
         Some(match files::read_at(self, "cgroup.events") {
             Ok(events) if stats::field(&events, "populated") == Some(0) => RunState::Stopped,
-            Ok(events) if stats::field(&events, "frozen") == Some(1) => RunState::Paused,
+            Ok(events) if freezer::is_frozen(self.as_fd(), ".", &events)? => RunState::Paused,
             Err(error) if files::is_gone(&error) => RunState::Stopped,
             Err(_) => return None,
             Ok(_) => RunState::Running,
@@ -259,11 +264,6 @@ impl Cgroup {
 pub(super) fn refuse_own(path: &Path) -> Result<(), Error> {
     let own = Membership::of("self").map_err(Error::io("read", "/proc/self/cgroup"))?;
     if own.is_within(path) { Err(Error::Own(path.into())) } else { Ok(()) }
-}
-
-/// A file's text, which is empty if there is no such file. `None` if descriptors or memory ran out.
-fn or_empty(read: std::io::Result<String>) -> Option<String> {
-    read.map_or_else(|error| (!files::is_shortage(&error)).then(String::new), Some)
 }
 
 impl AsFd for Cgroup {

@@ -69,6 +69,11 @@ pub fn is_shortage(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
+/// A file's text, which is empty if there is no such file. `None` if descriptors or memory ran out.
+pub fn or_empty(read: io::Result<String>) -> Option<String> {
+    read.map_or_else(|error| (!is_shortage(&error)).then(String::new), Some)
+}
+
 /// The names of the folders in a folder.
 pub fn children(folder: impl AsFd) -> Vec<OsString> {
     // A folder without subfolders has two links, and most cgroups have none.

@@ -103,7 +103,7 @@ impl Members {
 
 /// A process, and whether it has ended.
 fn read(pid: u32) -> Option<(Member, bool)> {
-    let ProcessStat { parent, started, forked, has_ended } = ProcessStat::read(pid)?;
+    let ProcessStat { parent, started, forked, has_ended, .. } = ProcessStat::read(pid)?;
     Some((Member { parent, started, forked, ..Member::default() }, has_ended))
 }
 

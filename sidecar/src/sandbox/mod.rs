@@ -4,6 +4,7 @@ mod cgroup;
 mod commands;
 mod disks;
 pub(crate) mod files;
+mod freezer;
 mod fresh;
 mod gather;
 mod halt;

@@ -4,6 +4,7 @@ use super::files;
 
 /// The flag of a process that has forked and not yet called exec.
 const PF_FORKNOEXEC: u64 = 0x40;
+const PF_KTHREAD: u64 = 0x20_0000;
 /// cgroup v1 writes "no limit" as a number just under 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
@@ -16,6 +17,9 @@ pub struct ProcessStat {
     pub forked: bool,
     /// Set if it only waits to be reaped.
     pub has_ended: bool,
+    /// Set if it is stopped, has ended, or is in a sleep that a signal would end.
+    pub rests: bool,
+    pub is_kernel_thread: bool,
 }
 
 impl ProcessStat {
@@ -29,6 +33,8 @@ impl ProcessStat {
             started: number(19)?,
             forked: number(6)? & PF_FORKNOEXEC != 0,
             has_ended: fields[0] == "Z",
+            rests: matches!(fields[0], "S" | "T" | "t" | "Z"),
+            is_kernel_thread: number(6)? & PF_KTHREAD != 0,
         })
     }
 }
