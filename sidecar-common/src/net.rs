@@ -126,17 +126,29 @@ pub struct Flow {
     /// 1 if the last payload went out. For a datagram socket itself, its [`socket_role`].
     pub speaking: Shared<u32>,
     /// Whether it was turned towards the gateway, as a [`turned`] value.
-    pub turned: Shared<u64>,
+    pub turned: Shared<u32>,
+    /// For a datagram socket itself, how many destinations it has [`asked`] for. The address and port are the first.
+    pub asked: Shared<u32>,
+}
+
+/// The values of [`Flow::asked`].
+pub mod asked {
+    /// More than one, or it is not known.
+    pub const SEVERAL: u32 = 0;
+    /// None yet.
+    pub const NOTHING: u32 = 1;
+    /// One, or only the sandbox's resolvers.
+    pub const ONE: u32 = 2;
 }
 
 /// The values of [`Flow::turned`].
 pub mod turned {
     /// It goes where it was sent.
-    pub const NO: u64 = 0;
+    pub const NO: u32 = 0;
     /// The gateway listens in its network namespace.
-    pub const YES: u64 = 1;
+    pub const YES: u32 = 1;
     /// The gateway does not listen there yet. Its first SYN is dropped, which gives the daemon a second.
-    pub const EARLY: u64 = 2;
+    pub const EARLY: u32 = 2;
 }
 
 /// What a datagram socket is known to be.

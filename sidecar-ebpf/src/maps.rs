@@ -44,6 +44,10 @@ pub struct Exchange(pub u64, pub u64);
 
 /// Turns a cgroup's id into the pseudo-cookie under which SYNs sent to its listeners are recorded.
 pub const OFFERED: u64 = 1 << 63;
+/// Turns a socket's cookie into the one under which its service's backends are recorded. They expire as those SYNs do.
+pub const BACKEND: u64 = OFFERED | 1 << 62;
+/// The same for a cgroup's id and its resolvers' backends.
+pub const RESOLVER_BACKEND: u64 = OFFERED | 1 << 61;
 
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);

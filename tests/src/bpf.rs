@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -16,8 +17,10 @@ const PROG_GET_FD_BY_ID: i32 = 13;
 const MAP_GET_FD_BY_ID: i32 = 14;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const RAW_TRACEPOINT_OPEN: i32 = 17;
+const LINK_CREATE: i32 = 28;
 const ENABLE_STATS: i32 = 32;
 const PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
+const PROG_TYPE_CGROUP_SOCK_ADDR: u64 = 18;
 
 /// Runs a command that gives a descriptor. Any address in `words` must be valid for the kernel to read.
 fn bpf(command: i32, words: &[u64]) -> io::Result<OwnedFd> {
@@ -36,6 +39,57 @@ pub fn empty_hook() -> io::Result<OwnedFd> {
     let head = PROG_TYPE_RAW_TRACEPOINT | (code.len() as u64) << 32;
     let program = bpf(PROG_LOAD, &[head, code.as_ptr() as u64, licence.as_ptr() as u64])?;
     bpf(RAW_TRACEPOINT_OPEN, &[hook.as_ptr() as u64, program.as_raw_fd() as u64])
+}
+
+/// Stands in for Cilium's load balancer, for as long as the result lives: in the test's own cgroup at `folder`,
+/// `connect` and `sendmsg` put `backend` in the place of `service`, and `recvmsg` and `getpeername` undo that.
+#[track_caller]
+pub fn balance(folder: &Path, service: &str, backend: &str) -> Vec<OwnedFd> {
+    assert_ne!(folder, crate::cgroup_root());
+    let [service, backend] =
+        [service, backend].map(|text| text.parse::<SocketAddr>().expect("an address and a port"));
+    let cgroup = fs::File::open(folder).expect("opening the cgroup");
+    // The attach types for IPv4. Each is followed by that for IPv6.
+    let hooks = [10, 14].map(|hook| (hook, service, backend));
+    let hooks = hooks.into_iter().chain([19, 29].map(|hook| (hook, backend, service)));
+    let attach = |(hook, from, to)| {
+        let (hook, code) = (hook + u64::from(service.is_ipv6()), rewriter(from, to));
+        let head = PROG_TYPE_CGROUP_SOCK_ADDR | (code.len() as u64) << 32;
+        let (code, licence) = (code.as_ptr() as u64, c"GPL".as_ptr() as u64);
+        let program = bpf(PROG_LOAD, &[head, code, licence, 0, 0, 0, 0, 0, hook << 32])?;
+        bpf(LINK_CREATE, &[program.as_raw_fd() as u64 | (cgroup.as_raw_fd() as u64) << 32, hook])
+    };
+    hooks.map(attach).collect::<io::Result<_>>().expect("attaching the load balancer")
+}
+
+/// A program that replaces `from` with `to` in its `bpf_sock_addr`, and allows the call.
+fn rewriter(from: SocketAddr, to: SocketAddr) -> Vec<u64> {
+    // The offset and the value of each word of the address, and of the port.
+    let fields = |endpoint: SocketAddr| {
+        let (start, bytes) = match endpoint.ip() {
+            IpAddr::V4(address) => (4, address.octets().to_vec()),
+            IpAddr::V6(address) => (8, address.octets().to_vec()),
+        };
+        let words = bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word));
+        let port = (24, endpoint.port().to_be().into());
+        (start..).step_by(4).zip(words).chain([port]).collect::<Vec<(usize, u32)>>()
+    };
+    let instruction = |code: u64, registers: u64, offset: usize, value: u32| {
+        code | registers << 8 | (offset as u64) << 16 | u64::from(value) << 32
+    };
+    let (end, mut code) = (4 * fields(from).len(), Vec::new());
+    for (offset, value) in fields(from) {
+        // `r2 = *(u32 *)(r1 + offset); if w2 != value goto end`
+        code.push(instruction(0x61, 0x12, offset, 0));
+        code.push(instruction(0x56, 0x02, end - code.len() - 1, value));
+    }
+    for (offset, value) in fields(to) {
+        // `w2 = value; *(u32 *)(r1 + offset) = r2`
+        code.extend([instruction(0xb4, 0x02, 0, value), instruction(0x63, 0x21, offset, 0)]);
+    }
+    // `r0 = 1; exit`
+    code.extend([instruction(0xb7, 0, 0, 1), 0x95]);
+    code
 }
 
 /// Has the kernel time its programs, for as long as the result lives.

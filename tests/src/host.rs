@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::thread;
 
-use crate::engine::{image, make_namespaces};
+use crate::engine::{image, make_namespaces, start_dnsmasq};
 use crate::programs::installed;
-use crate::{Run, Scratch, sys};
+use crate::{Process, Run, Scratch, sys};
 
 /// A network with no route out, and mounts in which `/run` and the other folders of daemons are empty.
 pub struct PrivateHost {
@@ -46,6 +46,12 @@ impl PrivateHost {
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         self.command("sh").args(["-euc", script]).run().success()
+    }
+
+    /// Starts dnsmasq at `address`, as [`Engine::resolver`](crate::Engine::resolver) does.
+    #[track_caller]
+    pub fn resolver(&self, address: &str, flags: &[&str]) -> Process {
+        start_dnsmasq(self.command("dnsmasq"), address, flags)
     }
 
     /// A folder that it and the test both see.

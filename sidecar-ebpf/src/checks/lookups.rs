@@ -158,9 +158,11 @@ fn check_answer(probe: &Probe) {
     let (stream, key) = (&probe.scratch.stream, exchange(probe));
     stream.believed.set(0);
     let Some(query) = QUERIES.find(&key) else { return };
+    // musl sends one query to all its resolvers at once, and only the last of them is on record.
+    let sender = stream.draft.resolver.get();
     if stream.reader.is_answer.get() != 0
         && query.name_hash.get() == stream.reader.name_hash.get()
-        && query.resolver.get() == stream.draft.resolver.get()
+        && (query.resolver.get() == sender || probe.matcher.slot.config.is_resolver(sender))
         && query.time.get() > probe.matcher.slot.forged.get()
     {
         stream.believed.set(1);

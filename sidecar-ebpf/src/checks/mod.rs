@@ -9,4 +9,5 @@ pub mod flows;
 pub mod lookups;
 pub mod losses;
 pub mod scripts;
+pub mod services;
 mod shares;

@@ -11,7 +11,7 @@ use sidecar_common::slot::Counter;
 
 use crate::abi::{AF_INET, SOCK_DGRAM};
 use crate::checks::flows::{self, asked_port};
-use crate::checks::{capture, lookups};
+use crate::checks::{capture, lookups, services};
 use crate::hooks::sockets::{cookie, ctx_field, ctx_field_v6, verdict};
 use crate::maps::OFFERED;
 use crate::probe::{Probe, Timing, with_probe};
@@ -131,7 +131,7 @@ fn evaluate_packet<const OUT: bool>(probe: &Probe, buffer: *mut __sk_buff) -> bo
         }
     }
     key_flow(probe);
-    if draft.find().is_none() && !begin::<OUT>(probe) {
+    if draft.find().is_none() && !find_by_service::<OUT>(probe) && !begin::<OUT>(probe) {
         return false;
     }
     let Some(flow) = draft.find() else {
@@ -177,6 +177,14 @@ fn key_flow(probe: &Probe) {
     }
 }
 
+/// Whether the packet has a flow once its endpoint is the one that its socket asked for.
+#[inline(always)]
+fn find_by_service<const OUT: bool>(probe: &Probe) -> bool {
+    services::restore_service::<OUT>(probe);
+    key_flow(probe);
+    probe.scratch.flow.find().is_some()
+}
+
 #[inline(always)]
 fn key_offer(probe: &Probe) {
     let context = probe.context();
@@ -191,11 +199,12 @@ fn key_offer(probe: &Probe) {
 #[inline(always)]
 fn watch_for_forgery(probe: &Probe) {
     let (packet, slot) = (&probe.scratch.packet, probe.matcher.slot);
-    if asked_port(packet.local.get(), packet.local_port.get()) == DNS_PORT {
-        let source = packet.local.get();
-        if source == Address::EMBEDDED_RESOLVER || slot.config.is_resolver(source) {
-            slot.forged.set(header!(probe.context(), time).get());
-        }
+    let source = packet.local.get();
+    if asked_port(source, packet.local_port.get()) == DNS_PORT
+        && (source == Address::EMBEDDED_RESOLVER || slot.config.is_resolver(source))
+        || !packet.is_stream() && services::is_from_resolver(probe)
+    {
+        slot.forged.set(header!(probe.context(), time).get());
     }
 }
 

@@ -8,11 +8,11 @@ use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
 use sidecar_common::event::kind;
 use sidecar_common::header;
-use sidecar_common::net::{Address, FlowKey, TCP, UDP, socket_role, turned};
+use sidecar_common::net::{Address, FlowKey, TCP, UDP, asked, socket_role, turned};
 
 use crate::abi::{SOCK_DGRAM, SOCK_STREAM};
 use crate::checks::capture::route;
-use crate::checks::flows;
+use crate::checks::{flows, services};
 use crate::epoch;
 use crate::maps::{FLOWS, Find, SANDBOXES, SLOTS};
 use crate::probe::with_probe;
@@ -89,10 +89,11 @@ fn set_endpoint<const V6: bool>(ctx: &SockAddrContext, address: Address, port: u
 
 #[inline(always)]
 fn connect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
-    let Some(slot) = runtime::acting().filter(|_| ctx_field!(ctx.sock_addr, type_) == SOCK_STREAM)
-    else {
+    if ctx_field!(ctx.sock_addr, type_) != SOCK_STREAM {
+        services::note_destination(cookie(ctx), endpoint::<V6>(ctx), port(ctx));
         return 1;
-    };
+    }
+    let Some(slot) = runtime::acting() else { return 1 };
     if slot.cut.get() != 0 {
         return 0;
     }
@@ -107,6 +108,15 @@ fn connect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
         set_endpoint::<V6>(ctx, unspecified.as_destination(), route as u16);
     }
     verdict(route != route::REFUSED)
+}
+
+#[inline(always)]
+fn send<const V6: bool>(ctx: &SockAddrContext) -> i32 {
+    // The port is 0 only where a connected socket sends with a control message, and names no destination.
+    if port(ctx) != 0 {
+        services::note_destination(cookie(ctx), endpoint::<V6>(ctx), port(ctx));
+    }
+    1
 }
 
 /// Has a socket that was turned towards the gateway show the peer that it asked for.
@@ -162,6 +172,16 @@ pub fn connect6(ctx: SockAddrContext) -> i32 {
     connect::<true>(&ctx)
 }
 
+#[cgroup_sock_addr(sendmsg4)]
+pub fn sendmsg4(ctx: SockAddrContext) -> i32 {
+    send::<false>(&ctx)
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+pub fn sendmsg6(ctx: SockAddrContext) -> i32 {
+    send::<true>(&ctx)
+}
+
 #[cgroup_sock_addr(getpeername4)]
 pub fn getpeername4(ctx: SockAddrContext) -> i32 {
     name_peer::<false>(&ctx)
@@ -192,6 +212,9 @@ pub fn sock_create(ctx: SockContext) -> i32 {
             probe.name_process();
             probe.add_arguments();
             flows::keep_flow(probe);
+            if let Some(socket) = probe.scratch.flow.find() {
+                socket.asked.set(asked::NOTHING);
+            }
             probe.report(false);
         });
     }

@@ -17,8 +17,16 @@ use super::object::program;
 use super::pins::{entries, make_private};
 use super::{Error, refused};
 
-const ADDRESS_HOOKS: [&str; 6] =
-    ["connect4", "connect6", "getpeername4", "getpeername6", "bind4", "bind6"];
+const ADDRESS_HOOKS: [&str; 8] = [
+    "connect4",
+    "connect6",
+    "sendmsg4",
+    "sendmsg6",
+    "getpeername4",
+    "getpeername6",
+    "bind4",
+    "bind6",
+];
 const SOCKET_HOOKS: [&str; 2] = ["sock_create", "sock_release"];
 const PACKET_HOOKS: [(&str, CgroupSkbAttachType); 2] =
     [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)];

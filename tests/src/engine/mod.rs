@@ -13,6 +13,7 @@ use std::{io, thread};
 
 pub use self::container::{Container, Plan};
 pub use self::network::PacketCounter;
+pub(crate) use self::network::start_dnsmasq;
 pub use self::proxy::{Fault, FaultProxy};
 use crate::programs::installed;
 use crate::wait::WAIT_TIMEOUT;

@@ -66,16 +66,7 @@ impl Engine {
     /// `--host-record=api.test,172.30.0.1`, and logs queries to its standard error.
     #[track_caller]
     pub fn resolver(&self, flags: &[&str]) -> Process {
-        let dnsmasq = self
-            .command(installed("dnsmasq"))
-            .args(["--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--user=root"])
-            .args(["--no-resolv", "--no-hosts", "--local=/#/", "--local-ttl=60"])
-            .args(["--log-queries", "--log-facility=-", "--bind-interfaces"])
-            .arg(format!("--listen-address={}", Self::GATEWAY))
-            .args(flags)
-            .start();
-        dnsmasq.wait_for_line("started, version");
-        dnsmasq
+        start_dnsmasq(self.command(installed("dnsmasq")), &Self::GATEWAY.to_string(), flags)
     }
 
     /// Counts the TCP and UDP packets to `destination` that leave any container from now on.
@@ -110,6 +101,19 @@ impl Engine {
     fn ip(&self, arguments: &[&str]) {
         self.command(installed("busybox")).arg("ip").args(arguments).run().success();
     }
+}
+
+#[track_caller]
+pub(crate) fn start_dnsmasq(mut dnsmasq: Command, address: &str, flags: &[&str]) -> Process {
+    let dnsmasq = dnsmasq
+        .args(["--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--user=root"])
+        .args(["--no-resolv", "--no-hosts", "--local=/#/", "--local-ttl=60"])
+        .args(["--log-queries", "--log-facility=-", "--bind-interfaces"])
+        .arg(format!("--listen-address={address}"))
+        .args(flags)
+        .start();
+    dnsmasq.wait_for_line("started, version");
+    dnsmasq
 }
 
 /// See [`Engine::count_packets`].

@@ -1,7 +1,7 @@
 //! Each of the network's probes at work. The `network` tests go deeper, with an engine.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 
 use serde_json::json;
 use sidecar_tests::*;
@@ -38,6 +38,24 @@ fn tcp_and_udp_destinations_are_logged_over_ipv4_and_ipv6() {
                     "{flow}"
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn a_datagram_is_evaluated_by_the_service_that_it_was_sent_to() {
+    for sandbox in sandboxes("watched", "services") {
+        let above = std::path::Path::new(sandbox.cgroup.path()).parent().unwrap();
+        for (service, host) in [("127.0.0.9", "127.0.0.2"), ("fd00:9::1", "::1")] {
+            let (backend, service) =
+                (UdpSocket::bind((host, 0)).unwrap(), service.parse().unwrap());
+            let asked = SocketAddr::new(service, 8125).to_string();
+            let _balancer = bpf::balance(above, &asked, &backend.local_addr().unwrap().to_string());
+            sandbox.cgroup.run(&["udp", &asked, "send=9"]).success();
+            assert_eq!(backend.recv(&mut [0; 16]).unwrap(), 9);
+            sandbox.record(
+                json!({"event": "ended", "address": service, "port": 8125, "bytes_out": 9}),
+            );
         }
     }
 }

@@ -6,4 +6,5 @@ mod flows;
 mod listeners;
 mod lookups;
 mod resolvers;
+mod services;
 mod world;

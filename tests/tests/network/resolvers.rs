@@ -44,6 +44,15 @@ fn an_allowed_name_resolves_quietly_through_a_search_list_and_others_stay_refuse
 }
 
 #[test]
+fn the_first_of_several_resolvers_that_are_asked_at_once_is_believed() {
+    let _silent = engine().inside(|| std::net::UdpSocket::bind("10.9.0.56:53")).unwrap();
+    let _daemon = guard("several", &allow_list(&["api.test"]));
+    let plan = engine().container("several").flags(&words("--dns 172.30.0.1 --dns 10.9.0.56"));
+    run(plan, &format!("resolve api.test {RESOLVER} via=sendto also=10.9.0.56:53 connect=80"))
+        .success();
+}
+
+#[test]
 fn the_reverse_lookup_of_an_allowed_names_address_is_quiet_and_carries_no_data() {
     let daemon = guard("reverse", &names(&["api.test", "both.test"]));
     let ping =

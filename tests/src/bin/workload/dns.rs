@@ -17,6 +17,9 @@ pub fn resolve(step: &Step) -> io::Result<()> {
     let query = query(&step.value::<String>(0), kind);
     let answer = match step.text("via") {
         None | Some("udp") => ask_over_udp(step.value(1), &query)?,
+        Some("sendto") => {
+            ask_each(&[step.value(1), step.option("also").unwrap_or(step.value(1))], &query)?
+        }
         Some("tcp") => ask_over_tcp(step.value(1), &query, step.option("piece"))?,
         Some(other) => bad_usage(&format!("cannot resolve via {other}")),
     };
@@ -34,7 +37,7 @@ pub fn forge(step: &Step) -> io::Result<()> {
     // A connect gives the socket that finds our own address its source.
     let finder = net::udp_socket(server)?;
     finder.connect(server)?;
-    sys::bind_foreign(&forger, &sys::socket_address(server))?;
+    sys::bind_foreign(&forger, &sys::socket_address(step.option("from").unwrap_or(server)))?;
     asker.send_to(&query, server)?;
 
     let mut answer = query;
@@ -64,6 +67,17 @@ fn ask_over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     socket.set_read_timeout(Some(net::PEER_TIMEOUT))?;
     socket.connect(server)?;
     socket.send(query)?;
+    let mut answer = vec![0; 4096];
+    let size = socket.recv(&mut answer)?;
+    answer.truncate(size);
+    Ok(answer)
+}
+
+/// Asks as musl does: every server, from one socket that is not connected.
+fn ask_each(servers: &[SocketAddr], query: &[u8]) -> io::Result<Vec<u8>> {
+    let socket = net::udp_socket(servers[0])?;
+    socket.set_read_timeout(Some(net::PEER_TIMEOUT))?;
+    servers.iter().try_for_each(|server| socket.send_to(query, server).map(drop))?;
     let mut answer = vec![0; 4096];
     let size = socket.recv(&mut answer)?;
     answer.truncate(size);
