@@ -6,7 +6,7 @@ use super::{
     BaselineSettings, GatewaySettings, HeldSecret, Limits, Match, Rule, Scope, SnapshotSettings,
     Webhook,
 };
-use crate::model::{Act, Description, OnCritical};
+use crate::model::{Act, Description, Level, OnCritical};
 
 /// The label by which a container names its profile.
 pub const PROFILE_LABEL: &str = "sidecar.profile";
@@ -92,11 +92,15 @@ impl Profile {
             // Denials on the network need its probes and the resolver, which can be supplied only once the cgroup is there.
             let needs_network =
                 rule.deny && matches!(rule.act, Act::Connect | Act::Resolve | Act::Listen);
+            // Without the resolver, an honest first lookup would trip the breaker.
+            let needs_resolver = rule.level == Level::Critical
+                && self.on_critical != OnCritical::None
+                && matches!(rule.act, Act::Connect | Act::Resolve);
             // An inspection that comes after `docker run`'s start is answered only when the workload runs. Until then,
             // access to its work folder would look like a sweep, and deletes on a host mount like deletes of its own files.
             let needs_folders = rule.scope != Scope::Anywhere
                 && (rule.deny || self.on_critical != OnCritical::None);
-            needs_network || needs_folders && !knows_folders
+            needs_network || needs_resolver || needs_folders && !knows_folders
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
-use sidecar_core::model::{Description, EngineKind, Means, RunState, text};
+use sidecar_core::model::{Description, EngineKind, Means, Moment, RunState, text};
 use tokio::sync::{Notify, mpsc};
 
 use super::sender::{EventSender, run_until_closed};
@@ -96,7 +96,7 @@ impl Discovery for Cgroups {
         self.refresh.notify_one();
     }
 
-    fn name_files(&self, _: &str) -> NameFiles {
+    fn name_files(&self, _: &str, _: Option<Moment>) -> NameFiles {
         NameFiles::of_host()
     }
 }

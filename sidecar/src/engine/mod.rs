@@ -24,7 +24,7 @@ use futures_util::future::BoxFuture;
 pub use links::{LinkState, Links, MAX_EVENTS};
 pub use names::NameFiles;
 pub use route::{Engine, executor};
-use sidecar_core::model::{Description, HealthChecks, Means, RunState};
+use sidecar_core::model::{Description, HealthChecks, Means, Moment, RunState};
 use tokio::sync::mpsc;
 pub use traits::{Traits, likely_engine, unreported};
 
@@ -45,9 +45,9 @@ pub trait Discovery: Send + Sync {
 
     /// The resolvers and host names that a sandbox was given. Quick, and does not ask the engine.
     ///
-    /// A workload can rewrite these files, so they are only to be believed before its first instruction.
+    /// A workload can rewrite these files, so one that has changed since it `began` counts as empty.
     /// Complete them with [`NameFiles::or_likely`].
-    fn name_files(&self, id: &str) -> NameFiles;
+    fn name_files(&self, id: &str, began: Option<Moment>) -> NameFiles;
 }
 
 /// An engine's future answer. No request is sent until it is polled.

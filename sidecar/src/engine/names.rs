@@ -2,10 +2,15 @@
 
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
+use rustix::time::{ClockId, clock_getres};
 use sidecar_common::slot::MAX_SEARCH_DOMAINS;
+use sidecar_core::model::Moment;
+
+use crate::kernel;
 
 /// Docker's resolver on networks that users make.
 pub(super) const EMBEDDED_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
@@ -27,7 +32,7 @@ pub struct NameFiles {
 impl NameFiles {
     /// The host's files, which a plain cgroup shares.
     pub fn of_host() -> Self {
-        let mut names = Self::in_folder(Path::new("/etc"));
+        let mut names = Self::in_folder(Path::new("/etc"), None);
         if names.resolvers.is_empty() {
             // The C library's choice when no server is named.
             names.resolvers.push(Ipv4Addr::LOCALHOST.into());
@@ -53,10 +58,26 @@ impl NameFiles {
         self
     }
 
-    pub(super) fn in_folder(folder: &Path) -> Self {
+    /// Takes each file from a `later` reading, unless it was empty there.
+    pub fn update(&mut self, later: Self) {
+        if !later.resolvers.is_empty() {
+            (self.resolvers, self.search) = (later.resolvers, later.search);
+        }
+        if !later.hosts.is_empty() {
+            self.hosts = later.hosts;
+        }
+    }
+
+    /// The files in `folder`. One that has changed since a workload `began` counts as empty.
+    pub(super) fn in_folder(folder: &Path, began: Option<Moment>) -> Self {
+        let [resolv_conf, listed] = ["resolv.conf", "hosts"].map(|name| {
+            let (path, text) = (folder.join(name), read(&folder.join(name)));
+            if began.is_none_or(|began| is_older(&path, began)) { text } else { String::new() }
+        });
         Self {
-            hosts: hosts(&read(&folder.join("hosts"))),
-            ..Self::from_resolv_conf(&folder.join("resolv.conf"))
+            resolvers: resolvers(&resolv_conf),
+            search: search(&resolv_conf),
+            hosts: hosts(&listed),
         }
     }
 
@@ -70,6 +91,16 @@ impl NameFiles {
 pub(super) fn search_domains<'a>(domains: impl Iterator<Item = &'a str>) -> Vec<String> {
     let domains = domains.map(|domain| domain.trim_matches('.').to_ascii_lowercase());
     domains.filter(|domain| (1..=253).contains(&domain.len())).take(MAX_SEARCH_DOMAINS).collect()
+}
+
+/// Whether a file last changed before `time`. Its stamp is from a coarse clock, which may be a step behind.
+fn is_older(path: &Path, time: Moment) -> bool {
+    let step = Duration::try_from(clock_getres(ClockId::RealtimeCoarse)).unwrap_or_default();
+    let then = SystemTime::now() - kernel::now().since(time) - step;
+    path.metadata().is_ok_and(|about| {
+        let changed = Duration::new(about.ctime().max(0) as u64, about.ctime_nsec() as u32);
+        SystemTime::UNIX_EPOCH + changed < then
+    })
 }
 
 /// A file's first whole lines, or nothing. A pipe in its place does not block.
@@ -146,7 +177,7 @@ mod tests {
         std::fs::write(folder.path().join("hosts"), "192.0.2.7 name\n".repeat(100_000)).unwrap();
         rustix::fs::mkfifoat(rustix::fs::CWD, folder.path().join("resolv.conf"), 0o600.into())
             .unwrap();
-        let names = NameFiles::in_folder(folder.path());
+        let names = NameFiles::in_folder(folder.path(), None);
         assert_eq!((names.resolvers.len(), names.hosts.len()), (0, MAX_HOSTS));
     }
 }

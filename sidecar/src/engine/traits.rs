@@ -12,6 +12,8 @@ pub struct Traits {
     pub shares_kernel: bool,
     /// An engine sets it up beside its siblings, and reports its folders and resolvers.
     pub has_engine: bool,
+    /// Its engine may fill its `resolv.conf` and `hosts` at any time until its first program starts.
+    pub fills_name_files: bool,
     /// Its engine reports its cgroup's path. Other containers are found by the id in their cgroup's name.
     pub reports_cgroup: bool,
     /// Its cgroup exists before it does, and may pass to its successor.
@@ -48,6 +50,8 @@ impl Traits {
         Self {
             shares_kernel: runtime.is_none(),
             has_engine: engine != EngineKind::Cgroup,
+            fills_name_files: runtime.is_none()
+                && matches!(engine, EngineKind::Docker | EngineKind::Podman),
             reports_cgroup: is_firecracker || is_whole_pod,
             borrows_cgroup: is_whole_pod,
             leaves_cgroup: is_firecracker,

@@ -99,10 +99,10 @@ impl Containers {
         self.engines.get(self.get(id)?.owner)
     }
 
-    /// The resolvers and host names that a sandbox was given.
-    pub fn name_files(&self, sandbox: &Description) -> NameFiles {
+    /// The resolvers and host names that a sandbox was given, before its workload `began`.
+    pub fn name_files(&self, sandbox: &Description, began: Option<Moment>) -> NameFiles {
         match self.engine_of(&sandbox.id).filter(|_| Traits::of(sandbox).has_engine) {
-            Some(engine) => engine.discovery().name_files(&sandbox.id),
+            Some(engine) => engine.discovery().name_files(&sandbox.id, began),
             None => NameFiles::of_host(),
         }
     }

@@ -17,7 +17,7 @@ use crate::sandbox::Cgroup;
 /// How far the watch on a sandbox has come. Whether it is contained is its breaker's business.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lifecycle {
-    /// Its first program is held until the engine has reported its details.
+    /// Its first program is held until the engine has reported its details and written its files.
     Starting,
     /// Its profile is in force.
     Active,
@@ -64,6 +64,8 @@ pub struct Sandbox {
     lifecycle: Lifecycle,
     /// Its resolvers and host names, as they were before its workload could rewrite them.
     pub name_files: NameFiles,
+    /// Whether those are to be read again as its first program starts.
+    pub awaits_name_files: bool,
     /// Its DNS answers.
     pub names: Names,
     /// Its folders and resolvers.
@@ -106,6 +108,7 @@ impl Sandbox {
             origin,
             lifecycle: Lifecycle::Active,
             name_files: NameFiles::default(),
+            awaits_name_files: false,
             names: Names::default(),
             metadata: Metadata::default(),
             has_network_probes: false,
@@ -166,6 +169,13 @@ impl Sandbox {
     pub fn is_cut(&self) -> bool {
         let is_waiting = self.lifecycle == Lifecycle::Starting && self.slot.held_count.get() == 0;
         self.slot.cut.get() != 0 && !is_waiting
+    }
+
+    /// Whether none of its workload has run, since its first program is held as it starts.
+    pub fn is_held_at_start(&self) -> bool {
+        let slot = &self.slot;
+        let is_innocent = slot.has_hit.get() == 0 && slot.over_ceiling.get() == 0;
+        slot.config.has(mode::START_CUT) && slot.cut.get() != 0 && is_innocent
     }
 
     /// Whether its processes run, if that can be read. A container that its runtime is still setting up has none yet.

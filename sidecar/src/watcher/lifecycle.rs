@@ -11,7 +11,7 @@ use sidecar_core::model::{
 };
 use sidecar_core::policy::{self, Rulebook};
 
-use super::Watcher;
+use super::{Watcher, name_files};
 use crate::enforce::{self, Naming, hold, too_late};
 use crate::engine::Details;
 use crate::kernel;
@@ -82,10 +82,7 @@ impl Watcher {
         }
         let missed_traffic = self.enforcer.attach_network(&mut sandbox);
         let is_inherited = matches!(sandbox.origin, Origin::Inherited { .. });
-        // An inherited sandbox's workload may have rewritten these files.
-        if !is_inherited {
-            sandbox.name_files = self.registry.containers().name_files(&sandbox.description);
-        }
+        name_files::read_first(&mut sandbox, self.registry.containers());
         let saved = self.outputs.state().take_saved_run(id, &sandbox.description.id);
         let (addresses, spend) = saved.map(|run| (run.addresses, run.spend)).unwrap_or_default();
         sandbox.names.restore(addresses);
@@ -151,7 +148,7 @@ impl Watcher {
         cgroup.set_halted(runtime.filter(|_| is_paused));
     }
 
-    /// Releases a sandbox's held first program, once it has the details, the listener and the snapshot that it needs.
+    /// Releases a sandbox's held first program, once it has the details, files, listener and snapshot that it needs.
     pub fn let_start(&mut self, id: CgroupId) {
         self.follow_snapshot(id);
         let is_closed = self.has_closed_breaker(id);
@@ -160,6 +157,7 @@ impl Watcher {
             && sandbox.lifecycle() == Lifecycle::Starting
             && !self.sources.gateway().awaits_listener(id)
             && !self.snapshots.holds(id)
+            && !(sandbox.awaits_name_files && sandbox.profile().must_hold_start(true))
             && (!sandbox.slot.config.has(mode::UNPLACED) || !sandbox.traits().shares_kernel)
         {
             sandbox.move_to(Lifecycle::Active);
@@ -175,21 +173,15 @@ impl Watcher {
         self.let_start(id);
     }
 
-    fn take_details(&mut self, id: CgroupId, now: Moment) {
+    pub(super) fn take_details(&mut self, id: CgroupId, now: Moment) {
         let Some(sandbox) = self.registry.get(id) else { return };
         let containers = self.registry.containers();
         let details = containers.get(&sandbox.description.id).and_then(|it| it.details.clone());
-        // Newer engines write these files only after the cgroup is made.
-        let name_files = match sandbox.name_files.resolvers.is_empty() && details.is_some() {
-            true => containers.name_files(&sandbox.description),
-            false => sandbox.name_files.clone(),
-        };
         if let Some(details) = &details {
             self.sources.cgroups().set_folders(id, details.disks.clone());
             self.set_addresses(id, &details.addresses);
         }
         let Some(sandbox) = self.registry.get_mut(id) else { return };
-        sandbox.name_files = name_files;
         let has_moved = place(sandbox, details.as_deref());
         self.enforcer.name_addresses(sandbox, sandbox.names.addresses(), Naming::Add);
         self.enforcer.note_names(sandbox);

@@ -5,6 +5,7 @@
 
 mod effects;
 mod lifecycle;
+mod name_files;
 mod replies;
 mod snapshots;
 mod undos;
@@ -95,8 +96,13 @@ impl Watcher {
                     if needs_listener {
                         self.sources.gateway().listen(sandbox, program);
                     }
+                    let is_first =
+                        program.is_some() && name_files::read_last(&mut self.registry, id, time);
+                    if is_first {
+                        self.take_details(id, time);
+                    }
                     self.observe(time, id, observation);
-                    if needs_listener || program.is_some() && self.snapshots.holds(id) {
+                    if is_first || needs_listener || program.is_some() && self.snapshots.holds(id) {
                         self.let_start(id);
                     }
                 }

@@ -113,7 +113,7 @@ async fn a_container_is_described_before_it_starts_and_followed_to_its_end() {
 
     engine.docker(&["start", "first"]).success();
     let started = feed.details(&id, |details| !details.addresses.is_empty()).await;
-    let files = docker.name_files(&id);
+    let files = docker.name_files(&id, None);
     assert_eq!(files.resolvers, [ip("192.0.2.53")]);
     assert!(
         files.hosts.contains(&early.names.hosts[0])
@@ -125,7 +125,7 @@ async fn a_container_is_described_before_it_starts_and_followed_to_its_end() {
     let joined =
         feed.details(&id, |details| details.addresses.len() > started.addresses.len()).await;
     assert_eq!(files.or_likely(&joined.names).resolvers, [ip("127.0.0.11")]);
-    assert_eq!(docker.name_files(&id).resolvers, [ip("127.0.0.11")]);
+    assert_eq!(docker.name_files(&id, None).resolvers, [ip("127.0.0.11")]);
 
     for command in [
         &["rename", "first", "second"][..],

@@ -69,6 +69,10 @@ impl Podman {
 
     /// `podman run`, with its limits.
     pub fn run(&self, name: &str) -> Command {
+        self.run_on("none", name)
+    }
+
+    fn run_on(&self, network: &str, name: &str) -> Command {
         let (parent, mut run) = (self.host.cgroup("podman"), client(&self.host));
         run.args([
             "run",
@@ -76,7 +80,8 @@ impl Podman {
             name,
             "--cgroup-parent",
             &parent,
-            "--network=none",
+            "--network",
+            network,
             "--pull=never",
         ]);
         run.args([
@@ -197,6 +202,61 @@ fn podmans_containers_are_denied_their_first_act_by_any_name_of_their_image() {
     }
     let hits = daemon.wait_for_records(20, json!({"rule": "secret"}));
     assert!(hits.iter().all(|hit| hit["enforcement"] != "reported"), "{hits:#?}");
+}
+
+/// Stands in for Podman 5, which fills the files after the runtime's `create`. This one is made slow to do so, and to
+/// report a start.
+const LATE_RUNC: &str = r#"#!/bin/sh
+for id; do :; done
+case " $* " in
+*" create "*)
+    folder=$(echo "${0%/*}"/runroot/*-containers/"$id"/userdata)
+    files=$(find "$folder" -name resolv.conf -o -name hosts)
+    for file in $files; do cp "$file" "$file.filled"; : >"$file"; done
+    /usr/sbin/runc "$@" && sleep 0.2 || exit
+    for file in $files; do cat "$file.filled" >"$file"; done
+    echo 127.0.0.8 given.test >>"$folder/hosts" ;;
+*" start "*) /usr/sbin/runc "$@" && sleep 0.2 ;;
+*) exec /usr/sbin/runc "$@" ;;
+esac
+"#;
+
+#[test]
+fn name_files_are_read_once_podman_has_filled_them_and_never_once_the_workload_has() {
+    let podman = Podman::new();
+    let script = LATE_RUNC.replace("/usr/sbin/runc", installed("runc").to_str().unwrap());
+    let runtime = podman.host.files().write("late-runc", script);
+    podman.host.shell(&format!("chmod +x {runtime}"));
+    let _resolver = podman.host.resolver("127.0.0.54", &["--host-record=api.test,127.0.0.7"]);
+    let server = podman.host.command(workload()).args(["listen-tcp", "0.0.0.0:80"]).start();
+    server.wait_for_line("listening on");
+
+    for (name, network, keys) in [
+        ("denied", "host", "deny = true"),
+        ("critical", "host", "level = 'critical'"),
+        ("offline", "none", "deny = true"),
+        ("unheld", "none", "level = 'warning'"),
+    ] {
+        let rule =
+            format!("\nrule = [{{ name = 'egress', connect = '*', except = '*.test', {keys} }}]");
+        let config =
+            podman.config().replace("images = 'localhost/agent'", &format!("names = '{name}*'"));
+        let daemon = Daemon::new().config(&(config + &rule)).start();
+        let (mut run, mut honest) = (podman.run_on(network, name), "try reach given.test:80");
+        if network == "host" {
+            run.arg("--dns=127.0.0.54");
+            honest = "reach api.test:80 + reach given.test:80";
+        }
+        let script = format!(
+            "echo 127.0.0.9 own.test >>/etc/hosts; workload {honest} && sleep 0.6 && workload try reach own.test:80"
+        );
+        run.args(["--runtime", &runtime, "--detach", "agent", "sh", "-c", &script]).run().success();
+        daemon.wait_for_record(json!({"rule": "egress", "address": "127.0.0.9", "domain": null}));
+        let mut hits = daemon.records(json!({"kind": "alert", "rule": "egress"}));
+        // A file that an unheld workload has changed before the daemon comes to it is not believed at all.
+        hits.retain(|hit| name != "unheld" && hit["address"] != "127.0.0.9");
+        assert_eq!(hits, [] as [Value; 0]);
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use messages::{Named, TASK_PAUSED, TASK_RUNNING, TaskAnswer};
 use prost::Message;
-use sidecar_core::model::{Means, RunState};
+use sidecar_core::model::{Means, Moment, RunState};
 use tokio::sync::{Notify, mpsc};
 
 use super::sender::run_until_closed;
@@ -78,7 +78,7 @@ impl Discovery for Cri {
 
     /// Empty: a pod's files are shared, so an earlier container may have rewritten them. The
     /// details name the resolvers.
-    fn name_files(&self, _: &str) -> NameFiles {
+    fn name_files(&self, _: &str, _: Option<Moment>) -> NameFiles {
         NameFiles::default()
     }
 }

@@ -187,7 +187,7 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
     let mut addresses: Vec<IpAddr> = addresses.flatten().filter_map(|text| address(text)).collect();
     addresses.sort();
 
-    // Podman has no embedded resolver, and has written its files by the time that the cgroup is made.
+    // Podman has no embedded resolver, and only its files say which others it has chosen.
     let resolvers = if layout.is_podman { Vec::new() } else { resolvers(network) };
     let search = network.host_config.iter().filter_map(|host| host.dns_search.as_ref()).flatten();
     let mut names = NameFiles {

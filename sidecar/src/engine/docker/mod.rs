@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use client::Client;
 use futures_util::future::BoxFuture;
-use sidecar_core::model::{EngineKind, RunState};
+use sidecar_core::model::{EngineKind, Moment, RunState};
 pub use throwaway::{Ended, Output, Plan, Streams, Throwaway, WORK};
 use tokio::sync::{Notify, broadcast, mpsc};
 
@@ -140,13 +140,13 @@ impl Discovery for Docker {
         let _ = self.0.sought.send(id.into());
     }
 
-    fn name_files(&self, id: &str) -> NameFiles {
+    fn name_files(&self, id: &str, began: Option<Moment>) -> NameFiles {
         let latest = self.latest();
         let podmans = latest.podman_folder.as_ref().map(|all| all.join(id).join("userdata"));
         let folder = podmans.or_else(|| Some(latest.root.as_ref()?.join("containers").join(id)));
         folder
             .filter(|_| describe::is_id(id))
-            .map(|at| NameFiles::in_folder(&at))
+            .map(|at| NameFiles::in_folder(&at, began))
             .unwrap_or_default()
     }
 }

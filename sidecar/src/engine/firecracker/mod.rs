@@ -13,7 +13,7 @@ use api::{Connection, Instance};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use sidecar_core::model::text::abridged;
-use sidecar_core::model::{Description, EngineKind, RunState, Runtime};
+use sidecar_core::model::{Description, EngineKind, Moment, RunState, Runtime};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -267,7 +267,7 @@ impl Discovery for Firecracker {
         self.refresh.notify_one();
     }
 
-    fn name_files(&self, _: &str) -> NameFiles {
+    fn name_files(&self, _: &str, _: Option<Moment>) -> NameFiles {
         NameFiles::default()
     }
 }
