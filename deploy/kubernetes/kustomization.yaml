@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sidecar
-resources: [namespace.yaml, daemonset.yaml]
+resources: [namespace.yaml, quota.yaml, daemonset.yaml]
 images:
   - { name: sidecar, newName: sidecar, newTag: latest } # your registry's copy
 configMapGenerator:

@@ -12,13 +12,27 @@ use sidecar_tests::*;
 pub const NODE: &str = "node";
 pub const IMAGE: &str = "docker.io/library/agent:latest";
 pub const RESOLVER: &str = "10.97.0.10";
-const ADDRESS: &str = "10.99.0.1";
+pub const ADDRESS: &str = "10.99.0.1";
 const SYSCTLS: &str = "vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000";
 
 pub struct Cluster {
     servers: Vec<Process>,
     pub host: PrivateHost,
+}
+
+/// As on GKE, a pod of a critical priority class is admitted only under a quota for that class.
+fn gke_admission() -> Value {
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    let version = "apiserver.config.k8s.io/v1";
+    let quota = json!({
+        "apiVersion": version,
+        "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [scope]}],
+    });
+    let plugins = json!([{"name": "ResourceQuota", "configuration": quota}]);
+    json!({"apiVersion": version, "kind": "AdmissionConfiguration", "plugins": plugins})
 }
 
 impl Cluster {
@@ -68,8 +82,21 @@ impl Cluster {
 
     #[track_caller]
     pub fn create(&self, object: &Value) {
+        self.try_create(object).success();
+    }
+
+    pub fn try_create(&self, object: &Value) -> Output {
         let file = self.host.files().write("object.json", object.to_string());
-        self.kubectl(&["create", "--filename", &file]).run().success();
+        self.kubectl(&["create", "--filename", &file]).run()
+    }
+
+    /// Runs the controller without which no quota admits a pod, until the result is dropped.
+    pub fn count_quotas(&self) -> Process {
+        let mut manager = self.host.command("kube-controller-manager");
+        manager.args(["--kubeconfig", &self.host.files().join("kubeconfig")]);
+        manager
+            .args(["--controllers=resourcequota", "--leader-elect=false", "--secure-port=0"])
+            .start()
     }
 
     fn serve(&mut self, program: &str, words: &str) {
@@ -102,6 +129,7 @@ impl Cluster {
             "users": [{"name": "test", "user": {"token": "token"}}],
         });
         files.write("kubeconfig", kubeconfig.to_string());
+        let admission = files.write("admission.json", gke_admission().to_string());
         self.serve("etcd", "--data-dir /var/lib/etcd");
         self.serve(
             "kube-apiserver",
@@ -109,7 +137,8 @@ impl Cluster {
                 "--etcd-servers http://127.0.0.1:2379 --cert-dir /var/lib/certificates --token-auth-file {tokens} \
                  --service-account-key-file {key} --service-account-signing-key-file {key} \
                  --service-account-issuer https://cluster.test --advertise-address {ADDRESS} \
-                 --service-cluster-ip-range 10.97.0.0/24 --disable-admission-plugins ServiceAccount --allow-privileged"
+                 --service-cluster-ip-range 10.97.0.0/24 --disable-admission-plugins ServiceAccount --allow-privileged \
+                 --admission-control-config-file {admission}"
             ),
         );
     }
@@ -117,7 +146,7 @@ impl Cluster {
     fn start_containerd(&mut self) {
         let files = self.host.files();
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [
-            {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.98.0.0/24"}},
+            {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "10.96.0.0/14"}]}},
         ]});
         let runsc = files.write("runsc", include_str!("runsc.sh"));
         self.host.shell(&format!("chmod +x {runsc}"));
@@ -171,6 +200,7 @@ impl Cluster {
             "podPidsLimit": 512,
             "resolvConf": "",
             "clusterDNS": [RESOLVER],
+            "clusterDomain": "cluster.local",
             "enableServer": false,
             "authentication": {"webhook": {"enabled": false}},
             "authorization": {"mode": "AlwaysAllow"},

@@ -1,6 +1,7 @@
 //! Pods on a real node. A cluster is slow to start, so each test takes one through several things.
 
 mod cluster;
+mod dns;
 mod fleet;
 mod gvisor;
 
@@ -147,10 +148,10 @@ fn a_liveness_restart_does_not_undo_a_pause(cluster: &Cluster, shared: &Scratch)
         .success();
 }
 
-/// No controller runs, so the DaemonSet's template is made a pod here. Its image is the test's, with the debug build
+/// No DaemonSet controller runs, so the DaemonSet's template is made a pod here. Its image is the test's, with the debug build
 /// and the host's libraries mounted in it.
 fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scratch) {
-    let elsewhere = Daemon::new();
+    let (elsewhere, _controller) = (Daemon::new(), cluster.count_quotas());
     elsewhere.run(&["run", "--", "sh", "-c", "sleep 0.1"]).success();
     let manifests = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes");
     for file in fs::read_dir(manifests).unwrap().flatten() {
@@ -190,7 +191,12 @@ fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scr
     }
     let labels = &set["spec"]["template"]["metadata"]["labels"];
     let metadata = json!({"namespace": "sidecar", "name": "sidecar", "labels": labels});
-    cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+    let own = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+    let mut without_quota = own.clone();
+    without_quota["metadata"]["namespace"] = "agents".into();
+    let refusal = cluster.try_create(&without_quota).expect_code(1).stderr;
+    assert!(refusal.contains("insufficient quota to match these scopes"), "{refusal}");
+    wait_until("its quota to admit it", || cluster.try_create(&own).code == 0);
     cluster
         .kubectl(&[
             "wait",
