@@ -59,12 +59,13 @@ fn equal(one: &Finding, other: &Finding) -> bool {
         // The gateway's words need not name the host, nor what was done.
         let at_gateway = (evidence.enforcer != Enforcer::Kernel).then(|| {
             let domain = evidence.endpoint.as_ref().map(|endpoint| &endpoint.domain);
-            (domain, evidence.enforcer, evidence.enforcement)
+            (domain, evidence.enforcer)
         });
-        match evidence.change {
-            Some(change) => Ok((change, evidence.enforcement, process.map(|process| &process.exe))),
+        let act = match evidence.change {
+            Some(change) => Ok((change, process.map(|process| &process.exe))),
             None => Err((seen, process.map(|process| &process.argv), at_gateway)),
-        }
+        };
+        (act, evidence.enforcement)
     }
     one.cause == other.cause && one.level == other.level && key(one) == key(other)
 }

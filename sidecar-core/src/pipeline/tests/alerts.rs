@@ -32,6 +32,16 @@ fn a_first_denial_is_logged_as_its_process_exits_and_its_repeats_still_share_an_
 }
 
 #[test]
+fn denials_are_not_counted_in_the_alert_of_an_act_that_was_only_reported() {
+    let mut rig = Rig::new(RULES);
+    for enforcement in [Enforcement::Reported, Enforcement::Killed, Enforcement::Killed] {
+        rig.hit("low", file(FileOp::Read, "/low/key"), enforcement);
+    }
+    rig.run(1, 1);
+    assert_eq!(rig.summary(), [("low", Level::Warning, 1), ("low", Level::Warning, 2)]);
+}
+
+#[test]
 fn an_alert_names_no_program_if_its_source_knows_none() {
     let mut rig = Rig::new(RULES);
     let event = Event { process: Some(Process::default()), ..file(FileOp::Read, "/high/key") };
