@@ -3,11 +3,13 @@
 mod endings;
 mod floods;
 mod hosts;
+mod kernels;
 mod readers;
 mod recordings;
 mod restarts;
 mod storage;
 mod takeovers;
+mod upgrade;
 mod upkeep;
 
 use serde_json::{Value, json};
