@@ -178,7 +178,7 @@ impl Enforcer {
         if sandbox.has_network_probes || !traits.shares_kernel {
             return None;
         }
-        // Each attachment is ten links, so plain cgroups share their parent's from the second on.
+        // Each attachment is a dozen links, so plain cgroups share their parent's from the second on.
         let is_shared =
             |parent: &&Path| traits.has_engine || self.probes.network.is_attached_below(parent);
         let parent = siblings_root(&sandbox.path).filter(is_shared);
