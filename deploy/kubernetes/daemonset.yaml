@@ -12,7 +12,12 @@ spec:
     spec:
       priorityClassName: system-node-critical
       tolerations: [{ operator: Exists }]
-      nodeSelector: { kubernetes.io/os: linux, kubernetes.io/arch: amd64 }
+      nodeSelector: { kubernetes.io/os: linux }
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{ key: kubernetes.io/arch, operator: In, values: [amd64, arm64] }]
       # It talks to the node's runtime, and never to the API server.
       automountServiceAccountToken: false
       # The probes speak of the node's processes.

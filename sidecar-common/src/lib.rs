@@ -10,7 +10,6 @@
     expect(internal_features, reason = "`core` has no atomic updates for BPF")
 )]
 
-mod arch;
 pub mod automaton;
 pub mod bounded;
 pub mod command_line;

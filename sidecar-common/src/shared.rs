@@ -29,9 +29,12 @@ impl<T: bytemuck::Pod> Shared<T> {
         unsafe { self.0.get().read_volatile() }
     }
 
-    /// Writes it.
+    /// Writes it. On arm64 a probe's plain writes can be seen in any order, and only the atomic ones order the rest.
     #[inline(always)]
     pub fn set(&self, value: T) {
+        // The daemon's writes reach the probes in order. On x86-64 this is no instruction.
+        #[cfg(not(target_arch = "bpf"))]
+        core::sync::atomic::fence(core::sync::atomic::Ordering::Release);
         // SAFETY: as for `get`.
         unsafe { self.0.get().write_volatile(value) }
     }

@@ -292,7 +292,7 @@ pub fn copy_ending<const N: usize, const SLACK: usize>(
     let to = to.at(to_end.wrapping_sub(32)).as_ptr().cast::<u64>();
     let from = from.at(from_end.wrapping_sub(32)).as_ptr().cast::<u64>();
     // SAFETY: each buffer's slack holds 32 bytes past any position. The instructions are written out, since the
-    // compiler would split an unaligned word into bytes, and the verifier allows one on x86-64.
+    // compiler would split an unaligned word into bytes, and the verifier allows one on x86-64 and arm64.
     unsafe {
         core::arch::asm!(
             "{word} = *(u64 *)({from} + 0)", "*(u64 *)({to} + 0) = {word}",

@@ -19,8 +19,8 @@ pub fn workload() -> PathBuf {
     built("workload")
 }
 
-/// The i386 workload, which is `workload32` in the test image. It takes one of `read PATH`,
-/// `unlink PATH`, `getppid COUNT` and `connect IPV4:PORT`, and exits with the errno.
+/// The 32-bit workload, which is `workload32` in the test image. It takes one of `read PATH`,
+/// `unlink PATH`, `getppid COUNT`, `exec PATH` and `connect IPV4:PORT`, and exits with the errno.
 pub fn workload32() -> PathBuf {
     built("workload32")
 }

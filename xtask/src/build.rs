@@ -6,8 +6,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::arch::Arch;
 use crate::paths;
-use crate::setup::{apt, needs};
+use crate::setup::{apt, cross, needs};
 use crate::shell::read;
 
 /// An executable that cargo built.
@@ -69,10 +70,20 @@ impl Build {
 
     /// Builds `sidecar` and the integration tests called `only`, or with none, every test.
     pub fn with_tests(only: &[&str]) -> Result<Self> {
+        Self::with_tests_for(Arch::HOST, only)
+    }
+
+    /// The same, for `arch`.
+    pub fn with_tests_for(arch: Arch, only: &[&str]) -> Result<Self> {
         let mut arguments = vec!["--workspace", "--bins"];
         arguments.extend(only.iter().flat_map(|&name| ["--test", name]));
         arguments.extend(only.is_empty().then_some("--tests"));
-        Self::new(&arguments)
+        if arch == Arch::Arm64 {
+            apt::install(needs::ARM64_TESTS)?;
+        }
+        let mut cargo = cargo("build");
+        cross::aim(&mut cargo, arch)?;
+        Self::by(cargo, &arguments)
     }
 
     /// The binary `name`.
@@ -99,8 +110,8 @@ impl Build {
 
 impl Executable {
     /// How many of its tests `arguments` select.
-    pub fn count(&self, arguments: &[String]) -> Result<usize> {
-        let list = read(Command::new(&self.path).arg("--list").args(arguments))?;
+    pub fn count(&self, arch: Arch, arguments: &[String]) -> Result<usize> {
+        let list = read(arch.command(&self.path).arg("--list").args(arguments))?;
         Ok(list.lines().filter(|line| line.ends_with(": test")).count())
     }
 }

@@ -1,4 +1,4 @@
-//! Builds the probes into the object that is committed inside the `sidecar` crate.
+//! Builds the probes into the objects, one for each architecture, that are committed inside the `sidecar` crate.
 
 use std::fs;
 use std::path::Path;
@@ -6,48 +6,59 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::setup::probes::Tools;
 use crate::shell::{announce, run};
 use crate::{paths, rustc};
 
-const OBJECT: &str = "sidecar/src/kernel/probes.o";
 const TARGET: &str = "bpfel-unknown-none";
 
-/// Replaces the committed object with a fresh build.
+fn object(arch: Arch) -> String {
+    format!("sidecar/src/kernel/arch/{}.o", arch.cpu())
+}
+
+/// Replaces the committed objects with fresh builds.
 pub fn update() -> Result<()> {
-    let fresh = build()?;
-    let path = paths::workspace().join(OBJECT);
-    // Writing the same bytes again would make cargo rebuild the daemon.
-    if fs::read(&path).is_ok_and(|committed| committed == fresh) {
-        announce("Unchanged", OBJECT);
-        return Ok(());
+    for arch in Arch::ALL {
+        let (fresh, object) = (build(arch)?, object(arch));
+        let path = paths::workspace().join(&object);
+        // Writing the same bytes again would make cargo rebuild the daemon.
+        if fs::read(&path).is_ok_and(|committed| committed == fresh) {
+            announce("Unchanged", &object);
+            continue;
+        }
+        fs::write(&path, &fresh).with_context(|| format!("cannot write {object}"))?;
+        announce("Wrote", &format!("{object} ({} bytes)", fresh.len()));
     }
-    fs::create_dir_all(path.parent().expect("the object is in a folder"))?;
-    fs::write(&path, &fresh).with_context(|| format!("cannot write {OBJECT}"))?;
-    announce("Wrote", &format!("{OBJECT} ({} bytes)", fresh.len()));
     Ok(())
 }
 
-/// Fails when the committed object differs from a fresh build.
+/// Fails when a committed object differs from a fresh build.
 pub fn check() -> Result<()> {
-    let committed = fs::read(paths::workspace().join(OBJECT))
-        .with_context(|| format!("cannot read {OBJECT}; run `cargo xtask ebpf`"))?;
-    ensure!(
-        committed == build()?,
-        "{OBJECT} differs from a fresh build; run `cargo xtask ebpf` and commit it"
-    );
-    announce("Fresh", OBJECT);
+    for arch in Arch::ALL {
+        let object = object(arch);
+        let committed = fs::read(paths::workspace().join(&object))
+            .with_context(|| format!("cannot read {object}; run `cargo xtask ebpf`"))?;
+        ensure!(
+            committed == build(arch)?,
+            "{object} differs from a fresh build; run `cargo xtask ebpf` and commit it"
+        );
+        announce("Fresh", &object);
+    }
     Ok(())
 }
 
 /// Runs clippy on the probes, for the BPF target.
 pub fn clippy() -> Result<()> {
-    run(cargo(&Tools::install()?, "clippy")?.args(["--", "-D", "warnings"]))
+    let tools = Tools::install()?;
+    Arch::ALL
+        .into_iter()
+        .try_for_each(|arch| run(cargo(&tools, "clippy", arch)?.args(["--", "-D", "warnings"])))
 }
 
-fn build() -> Result<Vec<u8>> {
+fn build(arch: Arch) -> Result<Vec<u8>> {
     let tools = Tools::install()?;
-    run(&mut cargo(&tools, "build")?)?;
+    run(&mut cargo(&tools, "build", arch)?)?;
     let built = paths::target().join(TARGET).join("ebpf/libsidecar_ebpf.so");
     let stripped = tempfile::NamedTempFile::new()?;
     // DWARF is only the raw material of BTF, which stays.
@@ -55,7 +66,7 @@ fn build() -> Result<Vec<u8>> {
     Ok(fs::read(stripped.path())?)
 }
 
-fn cargo(tools: &Tools, verb: &str) -> Result<Command> {
+fn cargo(tools: &Tools, verb: &str, arch: Arch) -> Result<Command> {
     let mut command = tools.command("cargo")?;
     command
         .current_dir(paths::workspace())
@@ -65,14 +76,14 @@ fn cargo(tools: &Tools, verb: &str) -> Result<Command> {
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &tools.library)
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_TARGET_DIR", paths::target())
-        .env("CARGO_ENCODED_RUSTFLAGS", flags(tools)?.join("\x1f"));
+        .env("CARGO_ENCODED_RUSTFLAGS", flags(tools, arch)?.join("\x1f"));
     rustc::wrap(&mut command)?;
     Ok(command)
 }
 
-fn flags(tools: &Tools) -> Result<Vec<String>> {
+fn flags(tools: &Tools, arch: Arch) -> Result<Vec<String>> {
     let mut flags = [
-        r#"--cfg=bpf_target_arch="x86_64""#,
+        &format!(r#"--cfg=bpf_target_arch="{}""#, arch.cpu()),
         "-Cdebuginfo=2",
         "-Ctarget-cpu=v3",
         "-Clink-arg=--btf",

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::build::{Build, cargo};
 use crate::paths;
 use crate::setup::{apt, needs};
@@ -83,7 +84,7 @@ fn library() -> Result<PathBuf> {
     let versions = inside("/usr/lib".into())
         .filter(|llvm| llvm.file_name().to_string_lossy().starts_with("llvm-"))
         .flat_map(|llvm| inside(llvm.path().join("lib/clang")));
-    let file = "lib/linux/libclang_rt.fuzzer_no_main-x86_64.a";
+    let file = &format!("lib/linux/libclang_rt.fuzzer_no_main-{}.a", Arch::HOST.cpu());
     let found = versions.map(|version| version.path().join(file)).filter(|path| path.exists());
     found.max().with_context(|| format!("no /usr/lib/llvm-*/lib/clang/*/{file} is installed"))
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::arch::Arch;
 use crate::build::cargo;
 use crate::setup::{self, apt, needs};
 use crate::shell::{probe, read, run};
@@ -39,6 +40,9 @@ pub fn style() -> Result<()> {
 /// Runs clippy on every target of the workspace, and on the probes.
 pub fn clippy() -> Result<()> {
     apt::install(needs::BUILD)?;
+    if Arch::HOST == Arch::Arm64 {
+        apt::install(needs::ARM64_TESTS)?;
+    }
     component("clippy", "clippy")?;
     run(cargo("clippy").args([
         "--locked",

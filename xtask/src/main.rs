@@ -1,5 +1,6 @@
 //! Builds, tests and benchmarks sidecar.
 
+mod arch;
 mod build;
 mod dist;
 mod ebpf;
@@ -20,8 +21,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
+use crate::arch::Arch;
 use crate::guest::Kernel;
 use crate::test::{Part, Selection};
 
@@ -48,6 +50,9 @@ enum Task {
     },
     /// Runs the kernel tests in QEMU guests.
     Guest {
+        /// The guests' architecture. Another than this machine's is cross-compiled and emulated.
+        #[arg(long, value_enum, default_value_t = Arch::HOST)]
+        arch: Arch,
         /// Boots only this kernel.
         #[arg(long)]
         kernel: Option<Kernel>,
@@ -63,7 +68,11 @@ enum Task {
         arguments: Vec<OsString>,
     },
     /// Builds a static binary, a .deb and a container image, in target/dist.
-    Dist,
+    Dist {
+        /// Their architecture. Those for another than this machine's go to target/dist-ARCH.
+        #[arg(long, value_enum, default_value_t = Arch::HOST)]
+        arch: Arch,
+    },
     /// Fuzzes the parsers.
     Fuzz {
         /// Only this one.
@@ -84,9 +93,9 @@ enum Task {
     },
     /// Installs what the tests need, and prints the PATH for running them with plain cargo.
     Setup,
-    /// Rebuilds the probes' committed object.
+    /// Rebuilds the probes' committed objects, one for each architecture.
     Ebpf {
-        /// Writes nothing, and fails if the committed object differs from a fresh build.
+        /// Writes nothing, and fails if a committed object differs from a fresh build.
         #[arg(long)]
         check: bool,
         /// Runs clippy on the probes instead.
@@ -99,13 +108,13 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Demo { arguments } => launch::demo(&arguments),
         Task::Test { only, skip, selection } => test::all(&only, &skip, &selection),
-        Task::Guest { kernel, selection } => {
-            let kernels = kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref);
-            ensure!(guest::test(kernels, &selection)? > 0, "no test matches");
+        Task::Guest { arch, kernel, selection } => {
+            let kernels = kernel.as_ref().map_or(Kernel::all(arch), std::slice::from_ref);
+            ensure!(guest::test(arch, kernels, &selection)? > 0, "no test matches");
             Ok(())
         }
         Task::Bench { name, arguments } => launch::bench(&name, &arguments),
-        Task::Dist => dist::release(),
+        Task::Dist { arch } => dist::release(arch),
         Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),
         Task::Soak { minutes, yield_to } => {
             let mut arguments = vec![minutes.to_string().into()];

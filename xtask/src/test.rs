@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use crate::arch::Arch;
 use crate::build::{Build, cargo};
 use crate::guest::{self, Kernel};
 use crate::shell::{announce, as_root, run};
@@ -17,7 +18,7 @@ pub enum Part {
     Style,
     /// clippy, on the workspace and the probes
     Clippy,
-    /// The committed probe object is what the source builds
+    /// The committed probe objects are what the source builds
     Object,
     /// Every test, on this machine
     Host,
@@ -66,7 +67,9 @@ pub fn all(only: &[Part], skip: &[Part], selection: &Selection) -> Result<()> {
             Part::Clippy => lint::clippy(),
             Part::Object => ebpf::check(),
             Part::Host => host(selection).map(&mut count),
-            Part::Guests => guest::test(Kernel::value_variants(), selection).map(&mut count),
+            Part::Guests => {
+                guest::test(Arch::HOST, Kernel::all(Arch::HOST), selection).map(&mut count)
+            }
         };
         let what = format!("{part:?}, in {} s", start.elapsed().as_secs()).to_lowercase();
         failed |= outcome.is_err();
@@ -88,7 +91,7 @@ fn host(selection: &Selection) -> Result<usize> {
     let arguments = selection.arguments();
     let (mut total, mut failed) = (0, Vec::new());
     for test in build.tests() {
-        let count = test.count(&arguments)?;
+        let count = test.count(Arch::HOST, &arguments)?;
         if count == 0 {
             continue;
         }

@@ -1,4 +1,4 @@
-//! Syscalls by name, with one number for the 64-bit and the 32-bit form of each.
+//! Syscalls by name, with one number for each on every architecture, 64-bit or 32-bit.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,10 @@ use crate::arch;
 pub struct Syscall(pub u16);
 
 /// Uses of a syscall that rules can name apart from the call itself. They are not counted as calls.
-const USES: [(u16, &str); 3] = [
+const USES: [(u16, &str); 6] = [
+    (numbers::UNLINK_FILE, "unlinkat:file"),
+    (numbers::UNLINK_FOLDER, "unlinkat:folder"),
+    (numbers::CLONE_PROCESS, "clone:process"),
     (numbers::PACKET_SOCKET, "socket:packet"),
     (numbers::PTRACE_NON_CHILD, "ptrace:stranger"),
     (numbers::RING_SET_UP, "io_uring_setup:done"),
@@ -73,6 +76,11 @@ impl Syscall {
         USES.iter().any(|&(number, _)| number == self.0)
     }
 
+    /// The call that this is a form of, if events report the form in that call's place.
+    pub fn whole(self) -> Option<Self> {
+        numbers::call_of(self.0).map(Self)
+    }
+
     /// Its name.
     pub fn name(self) -> &'static str {
         match USES.iter().find(|&&(number, _)| number == self.0) {
@@ -89,28 +97,7 @@ impl Syscall {
 
 #[cfg(test)]
 mod tests {
-    use sidecar_common::syscall::{IPC_BASE, SOCKETCALL_BASE};
-
     use super::*;
-    use crate::arch::compat_table;
-
-    #[test]
-    fn a_call_has_one_number_whatever_the_program() {
-        assert_eq!(Syscall::named("getppid"), Some(Syscall(110)));
-        assert_eq!(compat_table()[64], 110);
-        assert_eq!(Syscall::named("chown32"), Syscall::named("chown"));
-        assert_eq!(Syscall(compat_table()[SOCKETCALL_BASE + 3]).name(), "connect");
-        assert_eq!(Syscall(compat_table()[IPC_BASE + 21]).name(), "shmat");
-        assert_eq!(arch::seccomp_aliases("mmap"), ["mmap2"]);
-        assert_eq!(Syscall::named("mont"), None);
-    }
-
-    #[test]
-    fn calls_that_only_32_bit_programs_have_fit_the_free_numbers() {
-        assert_eq!(Syscall::named("vm86").unwrap().name(), "vm86");
-        assert_eq!(Syscall(423).name(), "syscall_423");
-        assert_eq!(Syscall(424).name(), "pidfd_send_signal");
-    }
 
     #[test]
     fn every_name_in_a_class_is_a_syscall() {

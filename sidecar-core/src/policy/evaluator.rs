@@ -220,7 +220,9 @@ fn candidates(matcher: &Matcher<'_>, event: &Event, named: &mut u64) -> u64 {
             rules | commands
         }
         Subject::Syscall(call) => {
-            let rules = policy.syscalls.get(usize::from(call.0)).copied().unwrap_or(0);
+            let calls = [Some(*call), call.whole()].into_iter().flatten();
+            let rules = calls.filter_map(|call| policy.syscalls.get(usize::from(call.0)));
+            let rules = rules.fold(0, |all, rules| all | rules);
             rules & !matcher.run(&policy.programs, 0, write(context, 0, program).into())
         }
         Subject::Destination { endpoint, .. }

@@ -71,7 +71,10 @@ pub fn sys_exit(ctx: BtfTracePointContext) {
         Kind::Wait | Kind::WaitId => slot.held_count.get() != 0,
         _ => true,
     };
-    if matters || policy.syscalls[call] != 0 {
+    if matters
+        || policy.syscalls[call] != 0
+        || syscall::has_rule_on_form(&policy.syscalls, call as u16)
+    {
         look_closer(slot, registers, call as u32, result);
     }
 }
@@ -108,8 +111,15 @@ fn look_closer(slot: &'static Slot, registers: Registers, call: u32, result: i64
         if at(&PLANS, call).0 == Kind::Mount && namespaces::is_in_own_user_namespace(slot) {
             rules &= !probe.matcher.policy.host_only;
         }
-        if rules != 0 && !probe.stopped() {
-            evaluate_call(probe, call as u16, rules);
+        // One event serves the rules on a call and those on its form.
+        let form = syscall::form_of(call as u16, probe.argument(0), probe.argument(2));
+        let on_form = form.map_or(0, |form| *at(&probe.matcher.policy.syscalls, form.into()));
+        if rules | on_form != 0 && !probe.stopped() {
+            evaluate_call(
+                probe,
+                form.filter(|_| on_form != 0).unwrap_or(call as u16),
+                rules | on_form,
+            );
         }
     });
 }

@@ -14,9 +14,9 @@ use sidecar_common::dns::Stream;
 use sidecar_common::matcher::MatchContext;
 use sidecar_common::{Shared, header};
 
-use crate::kernel;
 use crate::maps::{CONTROL, Find};
 use crate::path::Walk;
+use crate::{arch, kernel};
 
 /// The number of scratch buffers, less one.
 #[unsafe(no_mangle)]
@@ -74,7 +74,7 @@ pub fn with_blank<R>(body: impl FnOnce(&'static Scratch) -> R) -> Option<R> {
     let scratch = SCRATCH.find(&claim())?;
     kernel::clear(&scratch.context.header);
     let result = body(scratch);
-    scratch.busy.set(0);
+    arch::unlock(&scratch.busy);
     Some(result)
 }
 

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use sidecar_common::offsets::Offsets;
 
+use super::arch::UNUSED_FIELDS;
+
 /// Where the running kernel describes itself.
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -126,6 +128,7 @@ pub fn offsets(blob: &[u8]) -> Result<Offsets, String> {
         Types::parse(blob).ok_or("it is cut short, or in a form that this version cannot read")?;
     let offsets = Offsets::from_fn(|path| match path.split('|').find_map(|it| types.offset(it)) {
         Some(offset) => Ok(offset),
+        None if UNUSED_FIELDS.contains(&path) => Ok(0),
         // A kernel can lack IPv6 and I/O accounting, and have its Unix sockets in a module.
         None if [".skc_v6_", ".ioac.", "unix_sock."].iter().any(|part| path.contains(part)) => {
             Ok(0)
@@ -146,7 +149,7 @@ mod tests {
     fn offsets_that_the_abi_fixes_are_found_in_the_running_kernel() {
         let blob = std::fs::read(PATH).unwrap();
         let types = Types::parse(&blob).unwrap();
-        assert_eq!(types.offset("pt_regs.orig_ax"), Some(120));
+        assert_eq!(types.offset("tcphdr.window"), Some(14));
         assert_eq!(types.offset("iphdr.daddr"), Some(16));
         assert_eq!(types.offset("sockaddr_in.sin_addr.s_addr"), Some(4));
         assert_eq!(types.offset("pt_regs.nothing"), None);

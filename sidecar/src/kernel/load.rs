@@ -12,12 +12,11 @@ use rustix::thread::CapabilitySet;
 use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
 
+use super::arch::OBJECT;
 use super::network::pinned_cgroups;
 use super::object::{Plain, load_programs, program};
 use super::pins::make_private;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
 
 /// Each program is named after its hook.
 const TRACEPOINTS: [&str; 8] = [
@@ -194,7 +193,7 @@ impl Loaded {
             .override_global("EPOCH", &epoch, true)
             .override_global("SCRATCH_MASK", &scratch_mask, true)
             .override_global("OFFSETS", &offsets, true)
-            .override_global("COMPAT", sidecar_core::arch::compat_table(), true)
+            .override_global("NUMBERS", sidecar_core::arch::Arch::HOST.table(), true)
             .load(OBJECT)
             .map_err(refused("make the probes' maps"))?;
         drop(loader);

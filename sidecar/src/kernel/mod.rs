@@ -16,6 +16,7 @@ mod object;
 mod ownership;
 mod pins;
 mod pipes;
+mod ptrace;
 #[cfg(target_env = "gnu")]
 mod resolver;
 pub mod rewind;

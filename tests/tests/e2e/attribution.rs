@@ -30,7 +30,7 @@ fn a_container_whose_only_act_is_one_open_is_seen_whole_and_a_stranger_is_not() 
 
     engine
         .container("agent-counts")
-        .run(&["workload", "syscall", "110", "100000", "+", "opens", "/bin/cat", "777"])
+        .run(&["workload", "syscall", "getppid", "100000", "+", "opens", "/bin/cat", "777"])
         .success();
     let counted = ended(&daemon, "agent-counts");
     assert!(
@@ -117,7 +117,7 @@ fn an_exec_into_an_older_container_is_attributed_also_from_a_child_cgroup() {
         "/tmp/go",
         "+",
         "syscall",
-        "110",
+        "getppid",
         "500",
         "+",
         "read",

@@ -156,15 +156,22 @@ fn attempts_on_the_sandboxs_walls_are_reported_even_where_seccomp_refuses_them()
     let daemon = Daemon::new().engine(&engine).start();
     let container = guarded(&engine, "prober").idle();
     for (steps, rule) in [
-        (&["syscall", "165", "1"][..], "host-escape"),
+        (&["syscall", "mount", "1"][..], "host-escape"),
         (&["packet-socket"], "packet-socket"),
         (&["bind", "0.0.0.0:8080"], "open-listener"),
     ] {
         container.exec(&[&["workload"], steps].concat());
         daemon.wait_for_record(json!({"rule": rule, "level": "warning"}));
     }
-    let loader =
-        guarded(&engine, "loader").start(&["workload", "syscall", "175", "1", "+", "sleep", "600"]);
+    let loader = guarded(&engine, "loader").start(&[
+        "workload",
+        "syscall",
+        "init_module",
+        "1",
+        "+",
+        "sleep",
+        "600",
+    ]);
     assert_paused(&daemon, &loader, json!({"rule": "kernel-module", "syscall": "init_module"}));
     assert_eq!(container.state(), "running");
 }

@@ -74,7 +74,7 @@ fn a_full_disk_and_then_a_read_only_one_are_named_and_stop_no_containment() {
 fn a_corrupt_baseline_is_set_aside_and_named() {
     let cgroup = TestCgroup::new("agent");
     let mut daemon = Daemon::new().config(&for_cgroups(&[&cgroup], "")).start();
-    cgroup.run(&["syscall", "110", "100"]).success();
+    cgroup.run(&["syscall", "getppid", "100"]).success();
     wait_until("some learning", || status(&daemon)["baselines"][0]["learned"].as_f64() > Some(0.0));
     daemon.stop().expect_code(0);
     let file = fs::read_dir(daemon.state_dir().join("baselines"))
@@ -99,7 +99,10 @@ fn a_corrupt_baseline_is_set_aside_and_named() {
 #[test]
 fn a_step_of_the_wall_clock_is_logged_and_trips_prunes_and_stops_nothing() {
     let (cgroup, daemon) = (TestCgroup::new("agent"), Daemon::new());
-    let library = PathBuf::from("/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1");
+    let library = PathBuf::from(format!(
+        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
+        std::env::consts::ARCH
+    ));
     assert!(library.exists(), "libfaketime is not installed; run `cargo xtask setup`");
     let clock = daemon.files().write("clock", "+0");
     let text = for_cgroups(&[&cgroup], "")

@@ -169,7 +169,7 @@ fn a_failed_save_of_the_breakers_shows_and_is_retried_though_other_saves_succeed
 fn learned_elsewhere() -> String {
     let cgroup = TestCgroup::new("elsewhere");
     let mut daemon = Daemon::new().config(&for_cgroups(&[&cgroup], "")).start();
-    cgroup.run(&["syscall", "110", "100"]).success();
+    cgroup.run(&["syscall", "getppid", "100"]).success();
     wait_until("some learning", || status(&daemon)["baselines"][0]["learned"].as_f64() > Some(0.0));
     daemon.stop().expect_code(0);
     daemon.run(&["baseline", "export"]).success()

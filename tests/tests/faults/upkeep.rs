@@ -119,7 +119,7 @@ fn a_cgroup_named_by_the_systemd_driver_is_enrolled_before_its_first_instruction
     fs::create_dir(&scope).unwrap();
     // As a runtime does, it enters from outside and then starts the workload in another mount namespace.
     let script = format!(
-        "echo $$ > {scope}/cgroup.procs; exec unshare --mount {} syscall 110 77",
+        "echo $$ > {scope}/cgroup.procs; exec unshare --mount {} syscall getppid 77",
         workload().display()
     );
     std::process::Command::new("sh").args(["-c", &script]).run().success();
@@ -136,7 +136,7 @@ fn what_a_runtimes_child_does_as_it_is_moved_into_a_container_is_not_the_workloa
     let container = format!("{}/{}", parent.path(), "5b".repeat(32));
     fs::create_dir(&container).unwrap();
     for _ in 0..50 {
-        let child = parent.start(&["print", "up", "+", "syscall", "110", "forever"]);
+        let child = parent.start(&["print", "up", "+", "syscall", "getppid", "forever"]);
         child.wait_for_line("up");
         fs::write(format!("{container}/cgroup.procs"), child.pid().to_string()).unwrap();
     }
@@ -158,17 +158,17 @@ fn only_a_sibling_that_was_forked_outside_is_exempt_as_it_is_moved_in() {
     daemon.wait_for_record(json!({"event": "started"}));
     // As runc does for an exec: another mount namespace, then `clone(CLONE_PARENT | SIGCHLD)`.
     let unshare = format!("exec unshare --mount {}", workload().display());
-    let fork = "syscall 56 1 32785 + print up";
+    let fork = "syscall clone 1 32785 + print up";
     let shell = |script: String| parent.command("sh").args(["-c", &script]).start();
     for _ in 0..30 {
-        let runtime = shell(format!("{unshare} {fork} + syscall 110 forever"));
+        let runtime = shell(format!("{unshare} {fork} + syscall getppid forever"));
         runtime.wait_for_line("up");
         let pids = parent.read("cgroup.procs");
         let sibling = pids.lines().find(|pid| *pid != runtime.pid().to_string()).unwrap();
         fs::write(format!("{container}/cgroup.procs"), sibling).unwrap();
         fs::write(format!("{container}/cgroup.kill"), "1").unwrap();
     }
-    let inside = format!("echo 0 > {container}/cgroup.procs; {unshare} {fork} + syscall 110 1");
+    let inside = format!("echo 0 > {container}/cgroup.procs; {unshare} {fork} + syscall getppid 1");
     shell(inside).wait().success();
     wait_until("the container to empty", || fs::remove_dir(&container).is_ok());
     daemon.wait_for_record(json!({"event": "ended"}));
@@ -185,7 +185,7 @@ fn each_probes_run_time_is_exported_while_the_kernel_keeps_statistics() {
     let cgroup = TestCgroup::new("agent");
     let daemon = Daemon::new().config(&for_cgroups(&[&cgroup], "")).start();
     let statistics = bpf::keep_statistics().unwrap();
-    cgroup.run(&["syscall", "110", "5000"]).success();
+    cgroup.run(&["syscall", "getppid", "5000"]).success();
     drop(statistics);
     let (metrics, probe) = (daemon.metrics(), [("probe", "sys_exit")]);
     assert!(metrics.sum("sidecar_probe_runs_total", &probe) >= Some(5000.0));

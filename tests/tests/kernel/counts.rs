@@ -12,8 +12,8 @@ fn n_calls_in_are_n_counted() {
         sandbox
             .cgroup
             .run(&[
-                "syscall", "110", "12345", "+", "opens", &file, "321", "+", "syscall", "8", "77",
-                "999",
+                "syscall", "getppid", "12345", "+", "opens", &file, "321", "+", "syscall", "lseek",
+                "77", "999",
             ])
             .success();
         sandbox.cgroup.command(workload32()).args(["getppid", "55"]).run().success();
@@ -100,7 +100,7 @@ fn a_child_cgroup_is_charged_to_the_sandbox_above_it() {
                 "0",
                 "+",
                 "syscall",
-                "110",
+                "getppid",
                 "100",
                 "+",
                 "read",

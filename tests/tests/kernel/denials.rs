@@ -151,7 +151,7 @@ fn a_denied_syscall_completes_and_its_process_is_killed() {
     for sandbox in sandboxes("watched", "syscall") {
         let output = sandbox
             .cgroup
-            .run(&["syscall", "145", "1000", "+", "print", "after"])
+            .run(&["syscall", "sched_getscheduler", "1000", "+", "print", "after"])
             .expect_code(Output::KILLED);
         assert_eq!(output.stdout, "");
         sandbox.hits(

@@ -39,11 +39,20 @@ fn a_killed_process_is_told_why_and_its_parent_sees_no_stop() {
 }
 
 #[test]
+fn a_parent_that_waits_for_one_of_two_children_sees_that_ones_end() {
+    for sandbox in sandboxes("watched", "siblings") {
+        let output = piped(&sandbox.cgroup, "$0 job-by-waitid $0 print --force");
+        let killed = format!("job: code {}, status {}", libc::CLD_KILLED, libc::SIGKILL);
+        assert!(output.starts_with("sidecar: ") && output.trim().ends_with(&killed), "{output}");
+    }
+}
+
+#[test]
 fn a_doomed_process_that_is_continued_makes_no_further_syscall() {
     for sandbox in sandboxes("watched", "continued") {
         // The workload's next syscall after the denied one writes to its standard output.
         let script = "while :; do kill -CONT 0; done &
-            for _ in $(seq 20); do \"$0\" syscall 145 1; echo $?; done; kill $!";
+            for _ in $(seq 20); do \"$0\" syscall sched_getscheduler 1; echo $?; done; kill $!";
         let output = piped(&sandbox.cgroup, script);
         assert_eq!(output.lines().filter(|&line| line == "137").count(), 20, "{output}");
         assert!(!output.contains("syscall: 1 made"), "{output}");

@@ -2,6 +2,7 @@
 //!
 //! The host has the portable tier, and each guest both. One daemon serves all tests of a tier.
 
+mod architectures;
 mod commands;
 mod context;
 mod counts;
@@ -50,6 +51,20 @@ rule = [{ name = "seen", open = "**/seen/**" }]
 baseline = { warmup = "1d" }
 
 [[profile]]
+name = "old"
+match = { cgroups = ["/sidecar-test-*/OWN-old-*"] }
+default_rules = false
+rule = [
+    { name = "mkdir", syscall = "mkdir" },
+    { name = "rename", syscall = ["rename", "renameat"] },
+    { name = "unlink", syscall = "unlink" },
+    { name = "rmdir", syscall = "rmdir", deny = true },
+    # glibc forks with `clone`, which `fork` stands for only on arm64.
+    { name = "fork", syscall = "FORK_IN_GLIBC", deny = true },
+]
+baseline = { warmup = "1d" }
+
+[[profile]]
 name = "inspected"
 match = { cgroups = ["/sidecar-test-*/OWN-inspected-*"] }
 gateway = { inspect = ["localhost:*"] }
@@ -73,6 +88,8 @@ static TIERS: LazyLock<Vec<Tier>> = LazyLock::new(|| {
     let names: &[_] = if in_guest() { &["portable", "lsm"] } else { &["portable"] };
     let start = |&name: &&'static str| {
         let profiles = PROFILE.replace("OWN", &format!("{name}{}", std::process::id()));
+        let fork = if cfg!(target_arch = "aarch64") { "fork" } else { "clone:process" };
+        let profiles = profiles.replace("FORK_IN_GLIBC", fork);
         Tier {
             name,
             daemon: Daemon::new()

@@ -26,7 +26,7 @@ fn denials_outlive_a_daemon_and_the_next_takes_over_on_its_own_tier() {
     daemon.wait_for_record(
         json!({"rule": "vault", "enforcement": if lsm { "refused" } else { "killed" }}),
     );
-    cgroup.run(&["syscall", "110", "500", "+", "read", &key]).expect_code(Output::KILLED);
+    cgroup.run(&["syscall", "getppid", "500", "+", "read", &key]).expect_code(Output::KILLED);
     cgroup.run(&["tcp", "127.0.0.2:9"]).expect_code(libc::EPERM);
     wait_until("each call to be counted once", || {
         daemon.run(&["status", "--json"]).json()["sandboxes"][0]["syscalls"]["getppid"] == 500

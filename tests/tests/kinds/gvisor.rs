@@ -168,7 +168,7 @@ fn rules_evaluate_the_workload_through_its_trace_and_never_the_runtime() {
         Daemon::new().config(&format!("{settings}{}{RULES}", engine_table(&engine))).start();
     // A sentry drops what a starved reader leaves waiting, so each act is done again and again.
     let script = format!(
-        "while :; do /bin/cat /dev/null; workload syscall 110 1 + try tcp {}:9; \
+        "while :; do /bin/cat /dev/null; workload syscall getppid 1 + try tcp {}:9; \
          [ -e /shared/go ] && workload chdir /tmp + read ../etc/passwd; sleep 0.2; done",
         Engine::GATEWAY
     );

@@ -29,8 +29,10 @@ fn agent_status(machine: &Machine) -> Value {
 #[test]
 fn installed_it_pauses_a_container_from_its_hardened_unit_and_is_upgraded_and_purged() {
     let (engine, machine) = (Engine::start(), Machine::boot());
-    let install =
-        format!("dpkg --no-triggers --force-unsafe-io --install {}", packaged("amd64.deb"));
+    let install = format!(
+        "dpkg --no-triggers --force-unsafe-io --install {}",
+        packaged(if cfg!(target_arch = "aarch64") { "arm64.deb" } else { "amd64.deb" })
+    );
     let settings =
         format!("DOCKER_HOST={}\nSIDECAR_FLAGS=--listen 127.0.0.1:{}", engine.host(), free_port());
     machine.run(&format!("echo '{settings}' > /etc/default/sidecar; {install}")).success();

@@ -132,7 +132,7 @@ fn a_live_run_and_its_replay_give_the_same_alerts_and_responses() {
 fn what_was_recorded_before_a_crash_is_replayed() {
     let cgroup = TestCgroup::new("agent");
     let (mut daemon, file) = record(&cgroup, Daemon::new());
-    cgroup.run(&["syscall", "110", "3"]).success();
+    cgroup.run(&["syscall", "getppid", "3"]).success();
     let (config, alert) = (with_rule("syscall = 'getppid'"), json!({"rule": "tried", "count": 3}));
     wait_until("the calls to be in the recording", || has(&replay(&config, &file), &alert));
     daemon.crash();

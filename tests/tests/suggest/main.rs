@@ -21,7 +21,7 @@ fn work() -> String {
         /bin/mv out/$$/users out/kept && /bin/ln out/kept out/twin
         printf '#!/bin/sh\\n/bin/wc -l < out/twin\\n' > count && /bin/chmod +x count && ./count
         /bin/workload make-files out/$$ 20 + remove-all out/$$ threads=2 + bind 127.0.0.1:7000 > /dev/null
-        /bin/workload resolve api.test {gateway}:53 connect=8080 + syscall 248 1
+        /bin/workload resolve api.test {gateway}:53 connect=8080 + syscall add_key 1
         /bin/workload32 read /etc/group
         /bin/rm -r out && /bin/sleep 1"
     )
@@ -87,7 +87,7 @@ fn learned_work_runs_under_both_suggested_profiles_and_each_stops_what_is_new() 
     assert_eq!(idle.exec(&["workload", "print", "here"]).success(), "here");
 
     // `getpriority` is harmless and unlearned, and `add_key` was counted though Docker refused it.
-    let calls = ["workload", "syscall", "140", "1", "+", "syscall", "248", "1"];
+    let calls = ["workload", "syscall", "getpriority", "1", "+", "syscall", "add_key", "1"];
     let failures = |output: Output| output.success().matches("1 failed").count();
     assert_eq!(failures(bench.engine.container("plain").run(&calls)), 1);
     assert_eq!(failures(filtered(bench.engine.container("filtered")).run(&calls)), 2);

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::VERSION;
 use super::tree::Tree;
+use crate::arch::Arch;
 use crate::shell::{read, run};
 
 /// What is taken from the checkout, and where it goes. The docs keep their places, so that their links hold.
@@ -36,7 +37,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "usr/share/zsh/vendor-completions/_sidecar"),
 ];
 
-pub fn build(binary: &Path, out: &Path, compression: &str, time: &str) -> Result<()> {
+pub fn build(arch: Arch, binary: &Path, out: &Path, compression: &str, time: &str) -> Result<()> {
     let tree = Tree::new()?;
     tree.copy(binary, "usr/bin/sidecar")?;
     FILES.iter().try_for_each(|(from, name)| tree.copy(from, name))?;
@@ -45,17 +46,19 @@ pub fn build(binary: &Path, out: &Path, compression: &str, time: &str) -> Result
         tree.place("usr/share/doc/sidecar/dashboards")?,
     )?;
     for (shell, name) in COMPLETIONS {
-        tree.write(name, read(Command::new(binary).args(["completions", shell]))? + "\n")?;
+        tree.write(name, read(arch.command(binary).args(["completions", shell]))? + "\n")?;
     }
     let pages = tree.place("usr/share/man/man1")?;
-    run(Command::new(binary).arg("man").arg(&pages))?;
+    run(arch.command(binary).arg("man").arg(&pages))?;
     run(Command::new("gzip").args(["-9", "--no-name", "--recursive"]).arg(pages))?;
 
     let shell = |script| read(Command::new("sh").args(["-ec", script]).current_dir(tree.root()));
     tree.write("DEBIAN/md5sums", shell("find usr -type f | LC_ALL=C sort | xargs md5sum")? + "\n")?;
     let size = shell("du --apparent-size -sk usr | cut -f1")?;
     let control = fs::read_to_string(tree.place("DEBIAN/control")?)?;
-    tree.write("DEBIAN/control", format!("{control}Version: {VERSION}\nInstalled-Size: {size}\n"))?;
+    let fields =
+        format!("Architecture: {}\nVersion: {VERSION}\nInstalled-Size: {size}\n", arch.name());
+    tree.write("DEBIAN/control", control + &fields)?;
     tree.settle_modes()?;
 
     let mut dpkg = Command::new("dpkg-deb");

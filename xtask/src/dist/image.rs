@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::VERSION;
 use super::tree::Tree;
+use crate::arch::Arch;
 use crate::shell::{read, run};
 
 const SECOND: u64 = 1_000_000_000;
 
-pub fn build(binary: &Path, out: &Path, time: &str) -> Result<()> {
+pub fn build(arch: Arch, binary: &Path, out: &Path, time: &str) -> Result<()> {
     let root = Tree::new()?;
     root.copy(binary, "usr/bin/sidecar")?;
     root.copy("deploy/debian/copyright", "usr/share/doc/sidecar/copyright")?;
@@ -28,7 +29,7 @@ pub fn build(binary: &Path, out: &Path, time: &str) -> Result<()> {
     let layer = archive.place("layer.tar")?;
     tar(&root, &layer, time)?;
     let config = json!({
-        "architecture": "amd64",
+        "architecture": arch.name(),
         "os": "linux",
         "created": read(Command::new("date").args(["--utc", &format!("--date=@{time}"), "+%FT%TZ"]))?,
         "config": {
@@ -50,7 +51,8 @@ pub fn build(binary: &Path, out: &Path, time: &str) -> Result<()> {
         "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{:.64}", read(Command::new("sha256sum").arg(layer))?)] },
     });
     archive.write("config.json", config.to_string())?;
-    let tags = [format!("sidecar:{VERSION}"), "sidecar:latest".into()];
+    // The last tag still names this image once the other architecture's has been loaded too.
+    let tags = [VERSION, "latest", arch.name()].map(|tag| format!("sidecar:{tag}"));
     let manifest = json!([{ "Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"] }]);
     archive.write("manifest.json", manifest.to_string())?;
     archive.settle_modes()?;

@@ -10,9 +10,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::build::{Build, cargo};
 use crate::paths;
-use crate::setup::{apt, needs};
+use crate::setup::cross;
 use crate::shell::{announce, probe, read, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -20,22 +21,16 @@ const BINARY: &str = "sidecar";
 /// Given to the last crate alone, this links the C library in, and rebuilds no dependency.
 const STATIC: &str = "-Ctarget-feature=+crt-static";
 
-/// Packages a release build in `target/dist`.
-pub fn release() -> Result<()> {
-    apt::install(needs::BUILD)?;
-    run(cargo("rustc").args([
-        "--locked",
-        "--release",
-        "--package",
-        BINARY,
-        "--bin",
-        BINARY,
-        "--",
-        STATIC,
-    ]))?;
-    let out = emptied(paths::target().join("dist"))?;
-    fs::copy(paths::target().join("release").join(BINARY), out.join(BINARY))?;
-    let files = package(&out, "xz")?;
+/// Packages a release build for `arch` in `target/dist`, or if that is not this machine's, in `target/dist-ARCH`.
+pub fn release(arch: Arch) -> Result<()> {
+    let mut cargo = cargo("rustc");
+    cross::aim(&mut cargo, arch)?;
+    let build =
+        Build::by(cargo, &["--release", "--package", BINARY, "--bin", BINARY, "--", STATIC])?;
+    let folder = if arch.is_foreign() { format!("dist-{}", arch.name()) } else { "dist".into() };
+    let out = emptied(paths::target().join(folder))?;
+    fs::copy(build.program(BINARY)?, out.join(BINARY))?;
+    let files = package(arch, &out, "xz")?;
     let sums = read(Command::new("sha256sum").args(&files).current_dir(&out))?;
     fs::write(out.join("SHA256SUMS"), sums + "\n")?;
     files.iter().for_each(|file| announce("Packaged", &out.join(file).to_string_lossy()));
@@ -62,16 +57,17 @@ pub fn debug(build: &Build) -> Result<()> {
         .arg("-o")
         .arg(out.join(BINARY))
         .current_dir(paths::workspace()))?;
-    package(&out, "none").map(drop)
+    package(Arch::HOST, &out, "none").map(drop)
 }
 
 /// Packages the binary in `out`, and returns the names of the files there.
-fn package(out: &Path, compression: &str) -> Result<[String; 3]> {
+fn package(arch: Arch, out: &Path, compression: &str) -> Result<[String; 3]> {
     let (deb, image) =
-        (format!("sidecar_{VERSION}_amd64.deb"), format!("sidecar_{VERSION}_image.tar"));
+        (format!("sidecar_{VERSION}_{}.deb", arch.name()), format!("sidecar_{VERSION}_image.tar"));
     let (binary, time) = (out.join(BINARY), source_time());
-    deb::build(&binary, &out.join(&deb), compression, &time).context("cannot make the .deb")?;
-    image::build(&binary, &out.join(&image), &time).context("cannot make the image")?;
+    deb::build(arch, &binary, &out.join(&deb), compression, &time)
+        .context("cannot make the .deb")?;
+    image::build(arch, &binary, &out.join(&image), &time).context("cannot make the image")?;
     Ok([BINARY.into(), deb, image])
 }
 

@@ -46,7 +46,7 @@ for test in /tests/*.test; do
     echo "Linux $(uname -r): $(basename "$test" .test)"
     "$test" "$@" </dev/null || verdict=failed
 done
-echo "$verdict" >/dev/ttyS1
+echo "$verdict" >"/dev/$VERDICT_PORT"
 # Changing a terminal's mode waits for its output to drain.
 stty onlcr
 reboot -f

@@ -1,13 +1,14 @@
-//! The guests' kernels: Debian 12's cloud builds.
+//! The guests' kernels: Debian 12's cloud builds, and Debian 13's build with large pages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::arch::Arch;
 use crate::paths::cached;
-use crate::setup::archive::{Archive, BOOKWORM};
+use crate::setup::archive::{Archive, BOOKWORM, TRIXIE};
 use crate::shell::{read, run};
 
 /// The name of the kernel in its folder.
@@ -15,6 +16,11 @@ pub const IMAGE: &str = "vmlinuz";
 
 /// The modules that a guest loads, each after those that it needs. Any may be built in instead.
 pub const MODULES: &[&str] = &[
+    "crc16",
+    "crc32c_generic",
+    "mbcache",
+    "jbd2",
+    "ext4",
     "overlay",
     "virtio_ring",
     "virtio",
@@ -25,36 +31,58 @@ pub const MODULES: &[&str] = &[
 ];
 
 /// A kernel to test on.
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kernel {
     #[value(name = "6.1")]
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// With pages of 16 KiB, on arm64 alone
+    #[value(name = "6.12-16k")]
+    V6_12LargePages,
 }
 
 impl Kernel {
+    /// Those that `arch` has.
+    pub fn all(arch: Arch) -> &'static [Self] {
+        match arch {
+            Arch::Amd64 => &[Self::V6_1, Self::V6_12],
+            Arch::Arm64 => &[Self::V6_1, Self::V6_12, Self::V6_12LargePages],
+        }
+    }
+
     /// Its version, as the command line has it.
     pub fn version(self) -> &'static str {
         match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::V6_12LargePages => "6.12-16k",
         }
     }
 
-    fn metapackage(self) -> &'static str {
+    /// Its release of Debian, and the package that stands for it there.
+    fn source(self, arch: Arch) -> (&'static str, String) {
         match self {
-            Self::V6_1 => "linux-image-cloud-amd64",
-            Self::V6_12 => "linux-image-6.12-cloud-amd64",
+            Self::V6_1 => (BOOKWORM, format!("linux-image-cloud-{}", arch.name())),
+            Self::V6_12 => (BOOKWORM, format!("linux-image-6.12-cloud-{}", arch.name())),
+            Self::V6_12LargePages => (TRIXIE, "linux-image-arm64-16k".into()),
         }
     }
 
     /// A folder that holds its [`IMAGE`] and its [`MODULES`], as `NAME.ko`.
-    pub fn install(self) -> Result<PathBuf> {
-        cached(&format!("linux-{}", self.version()), IMAGE, |folder| {
-            let archive = Archive::open(BOOKWORM)?;
+    pub fn install(self, arch: Arch) -> Result<PathBuf> {
+        let version = self.version();
+        ensure!(
+            Self::all(arch).contains(&self),
+            "{} has no kernel {version}; add `--arch arm64`",
+            arch.name()
+        );
+        let suffix = if arch.is_foreign() { format!("-{}", arch.name()) } else { String::new() };
+        cached(&format!("linux-{version}{suffix}"), IMAGE, |folder| {
+            let (release, metapackage) = self.source(arch);
+            let archive = Archive::open_for(release, arch)?;
             let package = tempfile::tempdir()?;
-            archive.unpack(&[&archive.behind(self.metapackage())?], package.path())?;
+            archive.unpack(&[&archive.behind(&metapackage)?], package.path())?;
             fs::create_dir(folder)?;
             let files = read(Command::new("find").arg(package.path()).args(["-type", "f"]))?;
             files.lines().try_for_each(|file| keep_if_wanted(Path::new(file), folder))

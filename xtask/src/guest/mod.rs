@@ -8,6 +8,7 @@ mod qemu;
 use anyhow::{Result, ensure};
 
 pub use self::kernel::Kernel;
+use crate::arch::Arch;
 use crate::build::{Build, Executable};
 use crate::setup::{apt, needs};
 use crate::shell::announce;
@@ -23,20 +24,20 @@ struct GuestTest<'a> {
 }
 
 /// Runs the selected tests on each of `kernels`, and returns how many there are.
-pub fn test(kernels: &[Kernel], selection: &Selection) -> Result<usize> {
+pub fn test(arch: Arch, kernels: &[Kernel], selection: &Selection) -> Result<usize> {
     let names = TESTS.map(|(name, _)| name).into_iter();
     let names = names.filter(|name| selection.target.as_ref().is_none_or(|target| target == name));
     let names: Vec<&str> = names.collect();
     if names.is_empty() {
         return Ok(0);
     }
-    let build = Build::with_tests(&names)?;
+    let build = Build::with_tests_for(arch, &names)?;
     let (mut jobs, mut total) = (Vec::new(), 0);
     for test in build.tests() {
         let Some((_, fixed)) = TESTS.iter().find(|(name, _)| *name == test.name) else { continue };
         let mut arguments = selection.arguments();
         arguments.extend(fixed.iter().map(|&word| word.to_owned()));
-        let count = test.count(&arguments)?;
+        let count = test.count(arch, &arguments)?;
         if count > 0 {
             total += count;
             jobs.push(GuestTest { test, arguments });
@@ -47,13 +48,15 @@ pub fn test(kernels: &[Kernel], selection: &Selection) -> Result<usize> {
     }
 
     apt::install(needs::GUESTS)?;
+    apt::install(if arch == Arch::Arm64 { needs::ARM64_GUESTS } else { needs::AMD64_GUESTS })?;
     let mut failures = Vec::new();
     for kernel in kernels {
-        let files = kernel.install()?;
+        let files = kernel.install(arch)?;
         let folder = tempfile::tempdir()?;
-        let initramfs = initramfs::pack(folder.path(), &files, &build, &jobs)?;
-        announce("Booting", &format!("Linux {}", kernel.version()));
-        if let Err(error) = qemu::boot(folder.path(), &files.join(kernel::IMAGE), &initramfs) {
+        let initramfs = initramfs::pack(arch, folder.path(), &files, &build, &jobs)?;
+        announce("Booting", &format!("Linux {} on {}", kernel.version(), arch.name()));
+        if let Err(error) = qemu::boot(arch, folder.path(), &files.join(kernel::IMAGE), &initramfs)
+        {
             failures.push(format!("on Linux {}, {error:#}", kernel.version()));
         }
     }

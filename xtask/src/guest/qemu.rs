@@ -6,31 +6,46 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::arch::Arch;
 use crate::shell::{run, which};
 
 const TIME_LIMIT: &str = "20m";
 /// How `timeout` exits when the time is up.
 const TIMED_OUT: i32 = 124;
 const DISK_BYTES: u64 = 512 << 20;
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests";
+const KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic mitigations=off cryptomgr.notests";
 
 /// Runs the guest to its end, keeping its files in `folder`, and fails unless its tests passed.
-pub fn boot(folder: &Path, kernel: &Path, initramfs: &Path) -> Result<()> {
+pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Result<()> {
     let (disk, verdict) = (folder.join("disk"), folder.join("verdict"));
     File::create(&disk)?.set_len(DISK_BYTES)?;
     let mkfs = which("mkfs.ext4").unwrap_or("mkfs.ext4".into());
     run(Command::new(mkfs).args(["-q", "-O", "^has_journal"]).arg(&disk))?;
 
+    let accelerator = if arch.is_foreign() { "tcg" } else { accelerator() };
+    let machine = match arch {
+        Arch::Amd64 => "-cpu max",
+        Arch::Arm64 if accelerator == "kvm" => "-machine virt,gic-version=max -cpu host",
+        // It runs 32-bit programs, has every page size, and lacks the extensions that are slow to emulate.
+        Arch::Arm64 => "-machine virt -cpu neoverse-n1",
+    };
+    // The kernel hands `init` the arguments that it does not know, as variables.
+    let (verdict_port, terminals) = match arch {
+        Arch::Amd64 => ("-serial chardev:verdict", "console=ttyS0 VERDICT_PORT=ttyS1"),
+        Arch::Arm64 => ("-device pci-serial,chardev=verdict", "console=ttyAMA0 VERDICT_PORT=ttyS0"),
+    };
+
     // Keeping the limit in a process of its own makes it hold even if we are killed.
     let status = Command::new("timeout")
-        .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", accelerator()])
-        .args(["-cpu", "max", "-smp", "2", "-m", "2G", "-no-reboot", "-nodefaults"])
-        .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-serial"])
-        .arg(format!("file:{}", verdict.display()))
+        .args(["--foreground", TIME_LIMIT, &format!("qemu-system-{}", arch.cpu())])
+        .args(machine.split(' '))
+        .args(["-accel", accelerator, "-smp", "2", "-m", "2G", "-no-reboot", "-nodefaults"])
+        .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-chardev"])
+        .arg(format!("file,id=verdict,path={}", verdict.display()))
         .arg("-drive")
         .arg(format!("file={},if=virtio,format=raw,cache=unsafe", disk.display()))
-        .args(["-append", KERNEL_ARGUMENTS, "-kernel"])
+        .args(verdict_port.split(' '))
+        .args(["-append", &format!("{KERNEL_ARGUMENTS} {terminals}"), "-kernel"])
         .arg(kernel)
         .arg("-initrd")
         .arg(initramfs)
@@ -50,5 +65,5 @@ fn accelerator() -> &'static str {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let supported = cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
     let permitted = || File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    if supported && permitted() { "kvm" } else { "tcg" }
+    if (supported || Arch::HOST == Arch::Arm64) && permitted() { "kvm" } else { "tcg" }
 }

@@ -9,11 +9,12 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::{apt, needs};
+use crate::arch::Arch;
 use crate::shell::{announce, read, run};
 
 const SOURCES: &str = "\
-deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian RELEASE main
-deb [arch=amd64 signed-by=KEYRING] http://deb.debian.org/debian-security RELEASE-security main
+deb [arch=ARCH signed-by=KEYRING] http://deb.debian.org/debian RELEASE main
+deb [arch=ARCH signed-by=KEYRING] http://deb.debian.org/debian-security RELEASE-security main
 ";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -23,20 +24,28 @@ pub const BOOKWORM: &str = "bookworm";
 pub const TRIXIE: &str = "trixie";
 
 /// One release's archive.
-pub struct Archive(TempDir);
+pub struct Archive(TempDir, Arch);
 
 impl Archive {
-    /// Fetches its lists.
+    /// Fetches its lists for this machine's architecture.
     pub fn open(release: &str) -> Result<Self> {
+        Self::open_for(release, Arch::HOST)
+    }
+
+    /// Fetches its lists for `arch`.
+    pub fn open_for(release: &str, arch: Arch) -> Result<Self> {
         apt::install(needs::KEYRING)?;
-        let archive = Self(tempfile::tempdir()?);
+        let archive = Self(tempfile::tempdir()?, arch);
         let state = archive.0.path();
         fs::create_dir_all(state.join("lists/partial"))?;
         fs::create_dir(state.join("empty"))?;
         fs::write(state.join("status"), "")?;
         fs::write(
             state.join("sources.list"),
-            SOURCES.replace("KEYRING", KEYRING).replace("RELEASE", release),
+            SOURCES
+                .replace("ARCH", arch.name())
+                .replace("KEYRING", KEYRING)
+                .replace("RELEASE", release),
         )?;
         run(archive.apt("apt-get").args(["-qq", "update"]))?;
         Ok(archive)
@@ -70,6 +79,9 @@ impl Archive {
             ("Dir::Etc::SourceParts", "empty"),
         ] {
             command.arg(format!("-o{option}={}", self.0.path().join(name).display()));
+        }
+        for option in ["APT::Architecture", "APT::Architectures"] {
+            command.arg(format!("-o{option}={}", self.1.name()));
         }
         // As root, apt would download as a user who may not write to our folders.
         command.args(["-oAPT::Sandbox::User=root", "-oAcquire::Languages=none"]);

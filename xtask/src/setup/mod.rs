@@ -3,6 +3,7 @@
 pub mod apt;
 pub mod archive;
 mod conda;
+pub mod cross;
 pub mod needs;
 pub mod probes;
 pub mod python;

@@ -141,8 +141,23 @@ pub const GUESTS: &[Debian] = &[
     exactly("busybox-static"),
     debian("cpio", "cpio"),
     debian("e2fsprogs", "mkfs.ext4"),
-    debian("qemu-system-x86", "qemu-system-x86_64"),
     debian("xz-utils", "xz"),
+];
+
+/// For x86-64 guests.
+pub const AMD64_GUESTS: &[Debian] = &[debian("qemu-system-x86", "qemu-system-x86_64")];
+
+/// For arm64 guests.
+pub const ARM64_GUESTS: &[Debian] = &[debian("qemu-system-arm", "qemu-system-aarch64")];
+
+/// For building arm64's tests, whose `workload32` is a 32-bit Arm program.
+pub const ARM64_TESTS: &[Debian] = &[debian("gcc-arm-linux-gnueabihf", "arm-linux-gnueabihf-gcc")];
+
+/// For building for arm64 on x86-64, and running what was built.
+pub const CROSS: &[Debian] = &[
+    debian("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
+    exactly("libc6-dev-arm64-cross"),
+    debian("qemu-user", "qemu-aarch64"),
 ];
 
 /// For checking what is downloaded from Debian 12's archive.

@@ -7,10 +7,12 @@ use anyhow::{Context, Result};
 
 use super::archive::{Archive, BOOKWORM};
 use super::{apt, conda, needs};
+use crate::arch::Arch;
 use crate::paths::cached;
 use crate::shell::{announce, path_with, probe, read, run};
 
-const RUST: &str = "1.95.0";
+/// The version of Rust that builds the probes, and builds for another architecture.
+pub const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 /// Where `core`'s source is, under a sysroot or a conda environment.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
@@ -51,12 +53,16 @@ impl Tools {
             .env("PATH", path_with(folders.into_iter().filter(|folder| folder.is_absolute()))?)
             .env("RUSTC", self.rust.join("bin/rustc"))
             .env("RUSTUP_TOOLCHAIN", &self.rust)
-            .env("LD_LIBRARY_PATH", self.llvm.join("usr/lib/x86_64-linux-gnu"));
+            .env(
+                "LD_LIBRARY_PATH",
+                self.llvm.join(format!("usr/lib/{}-linux-gnu", Arch::HOST.cpu())),
+            );
         Ok(command)
     }
 }
 
-fn rust() -> Result<PathBuf> {
+/// The sysroot of Rust [`RUST`].
+pub fn rust() -> Result<PathBuf> {
     let sysroot = ["--print", "sysroot"];
     if read(Command::new("rustc").arg("--version"))?.starts_with(&format!("rustc {RUST} ")) {
         return Ok(read(Command::new("rustc").args(sysroot))?.into());
@@ -72,7 +78,8 @@ fn rust() -> Result<PathBuf> {
     Ok(pinned().with_context(|| format!("rustup cannot run Rust {RUST}"))?.into())
 }
 
-fn library(rust: &Path) -> Result<PathBuf> {
+/// The source of the standard library of the toolchain at `rust`.
+pub fn library(rust: &Path) -> Result<PathBuf> {
     let name = format!("rust-src-{RUST}");
     let own = rust.join(LIBRARY);
     if own.exists() {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use super::patterns::{Parser, Pattern, PatternReader};
 use super::value::{Source, Table, Value, span};
 use super::{Result, Section, syntax};
+use crate::arch::Arch;
 use crate::config::pattern::{command, endpoint, path, request, syscall};
 use crate::config::{PathPattern, Patterns, Rule, Scope, Target, bounds};
 use crate::model::{Act, Level, text};
@@ -179,11 +180,7 @@ fn subject(value: Value<'_>, table: &Table<'_>) -> Result<Subject> {
         Act::Request => Target::Requests(lists.both(request::patterns)?),
         Act::Syscall => {
             let mut calls = lists.both(syscall::calls)?;
-            for list in [&mut calls.any, &mut calls.except] {
-                list.sort_unstable();
-                list.dedup();
-                list.shrink_to_fit();
-            }
+            syscall::complete(&mut calls.any, &mut calls.except, Arch::HOST);
             Target::Syscalls(calls)
         }
     };

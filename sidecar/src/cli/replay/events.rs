@@ -36,7 +36,7 @@ impl RecentEvents {
     /// Notes an event or a hit, and says whether its operation is yet to be evaluated.
     pub fn is_new(&mut self, time: Moment, event: &Event, is_hit: bool) -> bool {
         if let Subject::Syscall(call) = event.subject {
-            *self.calls.entry(call).or_default() += 1;
+            *self.calls.entry(call.whole().unwrap_or(call)).or_default() += 1;
         }
         let is_new = !self.arrived.contains(&(mark(time, event), !is_hit));
         self.arrived.insert((mark(time, event), is_hit));

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub use choose::choose;
 use kept::Kept;
 use serde::Serialize;
+use sidecar_core::arch::Arch;
 use sidecar_core::config::Config;
 use sidecar_core::detect::learned::{Baseline, BaselineKey, ThingKind};
 use sidecar_core::model::text;
@@ -112,7 +113,8 @@ pub fn suggest(
     let kept = Kept::of(config, &key.profile, !other_images.is_empty());
 
     let profiles = profile::with_rules(baseline, deny, (&kept.start, &kept.end), &mut warnings);
-    let seccomp = seccomp::profile(baseline.known(ThingKind::Syscall).patterns(), &mut warnings);
+    let seccomp =
+        seccomp::profile(Arch::HOST, baseline.known(ThingKind::Syscall).patterns(), &mut warnings);
     let config = profile::head(key, &learned, &warnings) + &profiles;
     Config::parse(&config, "").map_err(|_| Error::Unnamed(key.clone()))?;
     Ok(Suggestion { key: key.clone(), warm: warmth.is_warm(), deny, config, seccomp, warnings })

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use sidecar_core::arch;
+use sidecar_core::arch::{self, Arch};
 use sidecar_core::model::syscall::Syscall;
 
 use super::some_of;
@@ -81,17 +81,21 @@ fn is_ever_allowed(name: &str) -> bool {
 }
 
 /// `calls`, with the other names that 32-bit programs have for them.
-fn with_other_names<'a>(calls: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+fn with_other_names<'a>(arch: Arch, calls: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
     let mut names = BTreeSet::new();
     for name in calls {
         names.insert(name);
-        names.extend(arch::seccomp_aliases(name));
+        names.extend(arch.seccomp_aliases(name));
     }
     names
 }
 
-/// The profile for work that made the `learned` calls.
-pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<String>) -> Value {
+/// The profile, for hosts of `arch`, for work that made the `learned` calls on any architecture.
+pub fn profile<'a>(
+    arch: Arch,
+    learned: impl Iterator<Item = &'a str>,
+    warnings: &mut Vec<String>,
+) -> Value {
     let (learned, refused): (Vec<&str>, Vec<&str>) =
         learned.partition(|name| is_ever_allowed(name));
     if !refused.is_empty() {
@@ -102,6 +106,7 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
     }
     // A filter cannot see the flags of `clone3`, so libc is sent back to `clone`.
     let learned = learned.into_iter().map(|name| if name == "clone3" { "clone" } else { name });
+    let learned = learned.flat_map(|name| [Some(name), arch.replacement(name)]).flatten();
     let calls: BTreeSet<&str> =
         learned.chain(RUNTIME.split(' ')).chain(TIMING.split(' ')).collect();
 
@@ -115,7 +120,7 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
         !PRIVILEGED.iter().any(|(_, list)| has(list, name))
             && !BY_ARGUMENT.iter().any(|(call, _)| call == name)
     };
-    let mut rules = vec![allow(with_other_names(calls.iter().copied().filter(is_plain)))];
+    let mut rules = vec![allow(with_other_names(arch, calls.iter().copied().filter(is_plain)))];
     for (name, values) in BY_ARGUMENT.into_iter().filter(|(name, _)| calls.contains(name)) {
         let equal = |value| json!([{ "index": 0, "value": value, "op": "SCMP_CMP_EQ" }]);
         rules.extend(values.iter().map(|value| allow_if([name].into(), "args", equal(value))));
@@ -127,7 +132,7 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
         rules.push(rule);
     }
     for (capability, list) in PRIVILEGED {
-        let names = with_other_names(list.split(' ').filter(|name| calls.contains(name)));
+        let names = with_other_names(arch, list.split(' ').filter(|name| calls.contains(name)));
         if !names.is_empty() {
             rules.push(allow_if(names, "includes", json!({ "caps": [capability] })));
         }
@@ -139,7 +144,7 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
     json!({
         "defaultAction": "SCMP_ACT_ERRNO",
         "defaultErrnoRet": libc::EPERM,
-        "architectures": arch::SECCOMP_ARCHITECTURES,
+        "architectures": arch.seccomp_architectures(),
         "syscalls": rules,
     })
 }
@@ -147,6 +152,23 @@ pub fn profile<'a>(learned: impl Iterator<Item = &'a str>, warnings: &mut Vec<St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_baseline_from_x86_64_gives_a_profile_that_works_on_arm64() {
+        let learned = ["mkdir", "vfork", "set_thread_area"];
+        let [x86, arm] = [Arch::X86_64, Arch::Arm64]
+            .map(|arch| profile(arch, learned.into_iter(), &mut Vec::new()));
+        assert_eq!(arm["architectures"], json!(["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]));
+        let allows = |profile: &Value, name| {
+            profile["syscalls"][0]["names"].as_array().unwrap().contains(&json!(name))
+        };
+        for name in ["mkdirat", "set_tls"] {
+            assert!(allows(&arm, name) && !allows(&x86, name), "{name}");
+        }
+        // `clone` comes with its usual condition, which keeps it from making namespaces.
+        assert!(!allows(&arm, "clone"));
+        assert_eq!(arm["syscalls"][1]["names"], json!(["clone"]));
+    }
 
     #[test]
     fn every_name_in_the_tables_is_a_syscall() {

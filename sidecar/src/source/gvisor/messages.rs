@@ -64,6 +64,10 @@ pub struct Call {
     pub exit: Option<Exit>,
     #[prost(uint64, tag = "4")]
     pub number: u64,
+    #[prost(uint64, tag = "5")]
+    pub first_argument: u64,
+    #[prost(uint64, tag = "7")]
+    pub third_argument: u64,
 }
 
 #[derive(Clone, Message)]

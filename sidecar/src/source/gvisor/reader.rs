@@ -6,6 +6,8 @@ use std::net::IpAddr;
 
 use prost::Message;
 use sidecar_common::event::MAX_PATH_BYTES;
+use sidecar_common::syscall::form_of;
+use sidecar_core::arch::Arch;
 use sidecar_core::model::syscall::Syscall;
 use sidecar_core::model::{
     Endpoint, Event, FileOp, FilePath, Moment, Process, Protocol, Signal, Subject, mask, text,
@@ -226,14 +228,15 @@ impl Reader {
     }
 
     fn call(&mut self, call: Call, tally: &mut Tally) -> Option<Event> {
-        let known =
-            usize::try_from(call.number).is_ok_and(|at| at < sidecar_common::syscall::COUNT);
-        let syscall = Some(Syscall(call.number as u16)).filter(|call| known && !call.is_use())?;
+        let syscall = Syscall(Arch::HOST.translate(call.number)?);
         let made = tally.calls.entry(syscall).or_default();
         *made = made.saturating_add(1);
         if succeeded(call.exit).is_none() {
             tally.count(Signal::FailedCalls);
         }
+        // Rules on `fork`, `unlink` and `rmdir` need the form where those calls do not exist.
+        let form = form_of(syscall.0, call.first_argument, call.third_argument);
+        let syscall = form.filter(|_| Arch::HOST == Arch::Arm64).map_or(syscall, Syscall);
         let pid = call.context.unwrap_or_default().pid;
         let program =
             self.processes.get(&pid).map(|(_, program)| self.recent.hasher().hash_one(program));

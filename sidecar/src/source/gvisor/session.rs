@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sidecar_core::model::syscall::Syscall;
+use sidecar_common::syscall::FIRST_RESERVED;
 
 /// The file for runsc's `--pod-init-config` that has every sandbox report to the sink at `socket`.
 pub fn session(socket: &Path) -> Value {
@@ -20,8 +20,9 @@ pub fn session(socket: &Path) -> Value {
         ("syscall/connect/exit", who_and_where, &[]),
     ];
     let named = named.into_iter().map(|(name, context, more)| point(name.into(), context, more));
+    // These are the host's own numbers.
     let calls =
-        Syscall::all().map(|call| point(format!("syscall/sysno/{}/exit", call.0), who, &[]));
+        (0..FIRST_RESERVED).map(|call| point(format!("syscall/sysno/{call}/exit"), who, &[]));
     json!({ "trace_session": {
         "name": "Default",
         "ignore_missing": true,

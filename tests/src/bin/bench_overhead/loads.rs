@@ -31,11 +31,11 @@ fn loads() -> [Load; 5] {
     let files = "for n in 1 2 3; do find /data -type f | xargs cat >/dev/null; done";
     let runs = format!("n=0; while [ $n -lt {RUNS} ]; do /bin/true; n=$((n+1)); done");
     [
-        load("getppid", format!("workload syscall 110 {CALLS}"), CALLS, "1.75"),
+        load("getppid", format!("workload syscall getppid {CALLS}"), CALLS, "1.75"),
         load("open + close", format!("workload opens /data/7/7 {OPENS}"), OPENS, "1.30"),
         load("file load", files.into(), 3 * FOLDERS * FILES, "1.15"),
         load("process load", runs, RUNS, "1.10"),
-        load("getppid outside", format!("workload syscall 110 {CALLS}"), CALLS, "+20 ns"),
+        load("getppid outside", format!("workload syscall getppid {CALLS}"), CALLS, "+20 ns"),
     ]
 }
 
@@ -115,7 +115,7 @@ fn check_counts(monitor: &Monitor, sandbox: &Container) -> Result<()> {
     let before = monitor.counted().unwrap_or_default();
     let (calls, opens) = (CALLS.to_string(), OPENS.to_string());
     sandbox
-        .exec(&["workload", "syscall", "110", &calls, "+", "opens", "/data/7/7", &opens])
+        .exec(&["workload", "syscall", "getppid", &calls, "+", "opens", "/data/7/7", &opens])
         .success();
     let after = monitor.counted().unwrap_or_default();
     for (group, name, made) in

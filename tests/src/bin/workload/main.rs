@@ -8,6 +8,7 @@
 mod dns;
 mod files;
 mod net;
+mod numbers;
 mod step;
 mod sys;
 mod tasks;
@@ -56,6 +57,7 @@ fn perform(step: &Step) -> io::Result<()> {
         "stamp" => tasks::stamp(step),
         "exec" => tasks::exec(step),
         "job" => tasks::job(step),
+        "job-by-waitid" => tasks::job_by_waitid(step),
 
         "opens" => files::opens(step),
         "make-files" => files::make_files(step),
@@ -65,6 +67,7 @@ fn perform(step: &Step) -> io::Result<()> {
         "truncate" => files::truncate(step),
         "unlink" => fs::remove_file(step.path(0)),
         "mkdir" => fs::create_dir_all(step.path(0)),
+        "rmdir" => fs::remove_dir(step.path(0)),
         "chdir" => env::set_current_dir(step.path(0)),
         "rename" => fs::rename(step.path(0), step.path(1)),
         "link" => fs::hard_link(step.path(0), step.path(1)),

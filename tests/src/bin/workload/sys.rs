@@ -1,17 +1,12 @@
-//! The x86-64 syscalls that `std` does not offer.
+//! The syscalls that `std` does not offer.
 
 use std::ffi::{CStr, c_int, c_long, c_uint};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-const OPEN: c_long = 2;
-const SOCKET: c_long = 41;
-const CONNECT: c_long = 42;
-const BIND: c_long = 49;
-const SETSOCKOPT: c_long = 54;
-const OPENAT: c_long = 257;
-const OPENAT2: c_long = 437;
+use crate::numbers::{BIND, CONNECT, OPENAT, OPENAT2, SETSOCKOPT, SOCKET};
+
 pub const AT_FDCWD: RawFd = -100;
 const SIGALRM: c_int = 14;
 const LIFETIME_SECONDS: c_uint = 15 * 60;
@@ -45,7 +40,12 @@ pub unsafe fn descriptor(number: c_long, arguments: &[usize]) -> io::Result<Owne
     unsafe { call(number, arguments).map(|fd| OwnedFd::from_raw_fd(fd as RawFd)) }
 }
 
+/// Uses the old call `open` where there is one.
 pub fn open(path: &CStr) -> io::Result<OwnedFd> {
+    const OPEN: c_long = 2;
+    if cfg!(target_arch = "aarch64") {
+        return openat(AT_FDCWD, path);
+    }
     // SAFETY: the kernel only reads `path`.
     unsafe { descriptor(OPEN, &[path.as_ptr() as usize]) }
 }

@@ -3,15 +3,17 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
+use crate::numbers::{self, WAIT4, WAITID};
 use crate::step::Step;
 use crate::sys;
 
 pub fn syscalls(step: &Step) -> io::Result<()> {
-    let (number, count) = (step.value(0), step.count(1));
+    let number = numbers::named(&step.value::<String>(0)).unwrap_or_else(|| step.value(0));
+    let count = step.count(1);
     let arguments: Vec<_> = step.values::<isize>(2).into_iter().map(isize::cast_unsigned).collect();
     // SAFETY: the test chooses the call, and passes no address that is mapped here.
     let failed = (0..count).filter(|_| unsafe { sys::call(number, &arguments) }.is_err()).count();
@@ -77,11 +79,22 @@ pub fn exec(step: &Step) -> io::Result<()> {
 }
 
 pub fn job(step: &Step) -> io::Result<()> {
-    const WAIT4: std::ffi::c_long = 61;
     const WUNTRACED: usize = 2;
     let child = Command::new(step.path(0)).args(&step.words[1..]).spawn()?.id() as usize;
     let mut status = 0i32;
     // SAFETY: the one address is that of a live `int`.
     unsafe { sys::call(WAIT4, &[child, &raw mut status as usize, WUNTRACED, 0]) }?;
     writeln!(io::stdout(), "job: status {status}")
+}
+
+pub fn job_by_waitid(step: &Step) -> io::Result<()> {
+    const P_PID: usize = 1;
+    const STOPPED_OR_EXITED: usize = 2 | 4;
+    // A `waitid` that was repeated with the wrong first argument would report this child, which exits with 200.
+    Command::new("/proc/self/exe").stderr(Stdio::null()).spawn()?;
+    let child = Command::new(step.path(0)).args(&step.words[1..]).spawn()?.id() as usize;
+    let mut info = [0i32; 32];
+    // SAFETY: the one address is that of room for a `siginfo_t`.
+    unsafe { sys::call(WAITID, &[P_PID, child, info.as_mut_ptr() as usize, STOPPED_OR_EXITED]) }?;
+    writeln!(io::stdout(), "job: code {}, status {}", info[2], info[6])
 }

@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_long};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
+use crate::numbers::MMAP;
 use crate::sys;
 
-const MMAP: c_long = 9;
 const IO_URING_SETUP: c_long = 425;
 const IO_URING_ENTER: c_long = 426;
 const OP_CONNECT: u8 = 16;

@@ -136,7 +136,8 @@ impl Cluster {
         let (config, layer) = (files.write("containerd.toml", config), self.host.image_files());
         let digest = self.host.shell(&format!("sha256sum {layer}"));
         let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", &digest[..64])]});
-        let image = json!({"architecture": "amd64", "os": "linux", "rootfs": rootfs, "config": {"Cmd": ["/bin/sleep", "900"]}});
+        let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let image = json!({"architecture": arch, "os": "linux", "rootfs": rootfs, "config": {"Cmd": ["/bin/sleep", "900"]}});
         files.write("image.json", image.to_string());
         files.write(
             "manifest.json",

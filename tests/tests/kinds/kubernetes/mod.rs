@@ -215,7 +215,7 @@ fn the_daemon_set_starts_warm_and_contains_a_pod(cluster: &Cluster, shared: &Scr
     assert_eq!(on_node(&["status"])["baselines"].as_array().unwrap().len(), 1);
     let mut guarded = pod("agents", "guarded", json!({"sidecar.profile": "agent"}), shared);
     guarded["spec"]["containers"][0]["command"] =
-        json!(["workload", "try", "syscall", "175", "1", "+", "sleep", "900"]);
+        json!(["workload", "try", "syscall", "init_module", "1", "+", "sleep", "900"]);
     cluster.create(&guarded);
     let contained =
         json!({"name": "agents/guarded/main", "contained": true, "cause": "kernel-module"});

@@ -1,4 +1,4 @@
-//! The syscalls that get a closer look, by their x86-64 numbers.
+//! The syscalls that get a closer look, by our numbers. Their arguments are in the same order on every architecture.
 
 use sidecar_common::policy::FileOp;
 use sidecar_common::syscall::COUNT;

@@ -1,36 +1,18 @@
-//! x86-64's registers, flags and syscall numbers, with those of its 32-bit programs.
+//! x86-64's registers and flags, with those of its 32-bit programs.
 
-mod plans;
-
-use aya_ebpf::helpers::generated as helpers;
-pub use plans::PLANS;
 use sidecar_common::Shared;
-use sidecar_common::bounded::at;
-use sidecar_common::syscall::{self, COMPAT_COUNT, IPC_BASE, SOCKETCALL_BASE};
+use sidecar_common::syscall::{self, table};
 
+use super::SYS_RT_SIGRETURN;
+use super::table::number_at;
 use crate::kernel::{self, OFFSETS, Typed};
 
 pub const O_DIRECTORY: u32 = 0o200000;
-pub const SYS_EXECVE: u32 = 59;
-pub const SYS_EXIT: u32 = 60;
-pub const SYS_TRUNCATE: u32 = 76;
-pub const SYS_PTRACE: u32 = 101;
-pub const SYS_TIMER_CREATE: u32 = 222;
-pub const SYS_EXIT_GROUP: u32 = 231;
-pub const SYS_MQ_NOTIFY: u32 = 244;
-pub const SYS_EXECVEAT: u32 = 322;
-pub const SYS_PIDFD_GETFD: u32 = 438;
-/// The size of a `struct k_sigaction`, which starts with its handler.
-pub const SIGNAL_ACTION_BYTES: u64 = 32;
 
-/// From a 32-bit program's numbers to ours.
-#[unsafe(no_mangle)]
-static COMPAT: [u16; COMPAT_COUNT] = [0; COMPAT_COUNT];
-
+/// `getpgid`, which the daemon calls to see that the probes still answer.
+const CANARY: u64 = 121;
 const TS_COMPAT: u32 = 2;
 const X32_BIT: u32 = 1 << 30;
-const FIRST_UNKNOWN: u32 = 500;
-const RT_SIGRETURN: u32 = 15;
 const SOCKETCALL_32: u32 = 102;
 const IPC_32: u32 = 117;
 
@@ -56,25 +38,29 @@ impl Registers {
         // `rt_sigreturn` wipes its own number.
         let number = self.get(NUMBER) as u32;
         if number == u32::MAX {
-            return RT_SIGRETURN;
+            return SYS_RT_SIGRETURN;
         }
         if !is_compat(task) {
             let number = number & !X32_BIT;
-            return if number < FIRST_UNKNOWN { number } else { syscall::UNKNOWN.into() };
+            return if number < syscall::FIRST_RESERVED.into() {
+                number
+            } else {
+                syscall::UNKNOWN.into()
+            };
         }
         let inner = self.get(ARGUMENTS_32[0]) as u32 & 31;
         let index = match number {
-            SOCKETCALL_32 => SOCKETCALL_BASE as u32 + inner,
-            IPC_32 => IPC_BASE as u32 + inner,
+            SOCKETCALL_32 => table::SOCKETCALL as u32 + inner,
+            IPC_32 => table::IPC as u32 + inner,
             _ => number.min(syscall::UNKNOWN.into()),
         };
-        kernel::setting(at(&COMPAT, index)).into()
+        number_at(index)
     }
 
     /// Whether the syscall is the one by which the daemon checks the probes.
     #[inline(always)]
     pub fn is_canary(self) -> bool {
-        self.get(NUMBER) == syscall::CANARY
+        self.get(NUMBER) == CANARY
     }
 
     /// The low half of the syscall's first argument.
@@ -112,10 +98,8 @@ fn is_compat(task: Typed) -> bool {
     task.get::<u32>(&OFFSETS.task_status) & TS_COMPAT != 0
 }
 
-/// The syscall that the current task is in.
+/// Sets `lock` from 1 to 0. This processor keeps a store behind the reads and writes before it.
 #[inline(always)]
-pub fn current_call() -> u32 {
-    // SAFETY: the helpers give the current task and its saved registers.
-    Registers(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as _)
-        .call(Typed::task())
+pub fn unlock(lock: &Shared<u64>) {
+    lock.set(0);
 }
