@@ -1,7 +1,7 @@
 //! Builds the probes into the objects, one for each architecture, that are committed inside the `sidecar` crate.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +15,15 @@ const TARGET: &str = "bpfel-unknown-none";
 
 fn object(arch: Arch) -> String {
     format!("sidecar/src/kernel/arch/{}.o", arch.cpu())
+}
+
+/// Where cargo builds. In one folder, each architecture's build would replace the other's.
+fn folder(arch: Arch) -> PathBuf {
+    if arch.is_foreign() {
+        paths::target().join(format!("ebpf-{}", arch.name()))
+    } else {
+        paths::target()
+    }
 }
 
 /// Replaces the committed objects with fresh builds.
@@ -59,7 +68,7 @@ pub fn clippy() -> Result<()> {
 fn build(arch: Arch) -> Result<Vec<u8>> {
     let tools = Tools::install()?;
     run(&mut cargo(&tools, "build", arch)?)?;
-    let built = paths::target().join(TARGET).join("ebpf/libsidecar_ebpf.so");
+    let built = folder(arch).join(TARGET).join("ebpf/libsidecar_ebpf.so");
     let stripped = tempfile::NamedTempFile::new()?;
     // DWARF is only the raw material of BTF, which stays.
     run(tools.command("llvm-strip")?.args(["-g", "-o"]).args([stripped.path(), &built]))?;
@@ -75,7 +84,7 @@ fn cargo(tools: &Tools, verb: &str, arch: Arch) -> Result<Command> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &tools.library)
         .env("CARGO_INCREMENTAL", "0")
-        .env("CARGO_TARGET_DIR", paths::target())
+        .env("CARGO_TARGET_DIR", folder(arch))
         .env("CARGO_ENCODED_RUSTFLAGS", flags(tools, arch)?.join("\x1f"));
     rustc::wrap(&mut command)?;
     Ok(command)
@@ -96,7 +105,7 @@ fn flags(tools: &Tools, arch: Arch) -> Result<Vec<String>> {
         flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     };
     remap(&paths::workspace(), "/remapped/sidecar");
-    remap(&paths::target(), "/remapped/target");
+    remap(&folder(arch), "/remapped/target");
     // A registry's folder is named after its host, which differs behind a mirror.
     let registries = paths::configured("CARGO_HOME", ".cargo")?.join("registry/src");
     let mut registries: Vec<_> =

@@ -4,7 +4,6 @@ use sidecar_common::syscall::{UNKNOWN, table};
 
 use super::Arch::{Arm64, X86_64};
 use super::*;
-use crate::model::syscall::Syscall;
 
 #[test]
 fn a_call_has_one_number_whatever_the_program() {
@@ -50,11 +49,10 @@ fn calls_that_only_32_bit_programs_have_fit_the_free_numbers() {
 fn only_calls_that_arm64_lacks_are_replaced_and_by_calls_that_it_has() {
     let has = |name| (0..500).any(|native| Arm64.translate(native) == number_of(name));
     let replaced: Vec<_> =
-        Syscall::all().filter_map(|it| Some((it.name(), Arm64.replacement(it.name())?))).collect();
+        (0..500).map(name_of).filter_map(|name| Some((name, Arm64.replacement(name)?))).collect();
     assert_eq!(replaced.len(), 35);
     for (old, new) in replaced {
         assert!(!has(old) && has(new), "{old}");
-        assert!(Arm64.equivalent(old).is_none_or(|name| Syscall::named(name).is_some()), "{old}");
         assert_eq!([X86_64.replacement(old), X86_64.equivalent(old)], [None; 2]);
     }
 }

@@ -100,6 +100,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_equivalent_on_arm64_is_a_syscall_or_a_use_of_one() {
+        for name in Syscall::all().filter_map(|call| arch::Arch::Arm64.equivalent(call.name())) {
+            assert!(Syscall::named(name).is_some(), "{name}");
+        }
+    }
+
+    #[test]
     fn every_name_in_a_class_is_a_syscall() {
         for (signal, calls) in CLASSES {
             for name in calls.split(' ') {
