@@ -40,7 +40,7 @@ fn every_call_of_arm64_has_a_number_of_its_own() {
 
 #[test]
 fn calls_that_only_32_bit_programs_have_fit_the_free_numbers() {
-    assert_eq!([name_of(387), name_of(423)], ["break", "syscall_423"]);
+    assert_eq!([name_of(388), name_of(423)], ["stty", "syscall_423"]);
     assert_eq!(name_of(424), "pidfd_send_signal");
     assert_eq!(number_of("vm86").map(name_of), Some("vm86"));
 }
