@@ -305,6 +305,8 @@ pub struct Slot {
     pub made: Made,
     /// Hashes of paths at which it has lately found a file.
     pub found: [Shared<u32>; 32],
+    /// For each of [`Self::held`] that is a parent: its waiting thread's id, and below it the call's first argument.
+    pub held_waits: [Shared<u64>; MAX_HELD],
 }
 
 /// The first page of a [`Slot`], as far as it is the same in every [`LAYOUT`].

@@ -216,7 +216,7 @@ fn waited(probe: &Probe, kind: Kind) {
         _ => kernel::read_user::<u32>(probe.argument(2).wrapping_add(8)) == STOPPED.1,
     };
     if has_seen_stop {
-        hold_parent(probe.matcher.slot);
+        hold_parent(probe.matcher.slot, probe.argument(0) as u32);
     }
 }
 

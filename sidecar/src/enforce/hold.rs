@@ -6,6 +6,7 @@ use sidecar_common::doomed::is_marked;
 use sidecar_common::slot::{Slot, mode};
 
 use super::doomed;
+use crate::kernel::rewind;
 use crate::registry::Sandbox;
 use crate::sandbox::Cgroup;
 use sidecar_core::model::Moment;
@@ -87,5 +88,5 @@ fn continue_held(slot: &Slot, cgroup: Option<&Cgroup>) {
 
 fn continue_undoomed(slot: &Slot, cgroup: &Cgroup, mut pids: Vec<u32>) {
     pids.retain(|&pid| !is_marked(slot, pid));
-    cgroup.continue_each(pids);
+    cgroup.continue_each(pids, &rewind::held_waits(slot));
 }

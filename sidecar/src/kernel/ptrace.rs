@@ -7,27 +7,18 @@ use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
-/// Where a thread that is not running stands.
-pub enum Position {
-    /// In a syscall, of which these are the first three arguments.
-    InCall { number: i64, arguments: [u64; 3] },
-    /// In none, before the instruction at this address.
-    Outside {
-        #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "only arm64 needs it"))]
-        next: u64,
-    },
-}
+/// The number that `/proc` gives for a thread that is in no syscall.
+pub const NO_CALL: i64 = -1;
 
-pub fn position(thread: u32) -> Option<Position> {
+/// The syscall that a thread is in, with its second and third arguments. `None` while it runs.
+pub fn call_of(thread: u32) -> Option<(i64, [u64; 2])> {
     let line = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
-    let mut words = line.split_whitespace();
-    let number = words.next()?.parse().ok()?;
-    let mut value = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-    Some(match number {
-        // The stack pointer comes first.
-        -1 => Position::Outside { next: value().and_then(|_| value())? },
-        _ => Position::InCall { number, arguments: [value()?, value()?, value()?] },
-    })
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let value = |at: usize| u64::from_str_radix(words.get(at)?.strip_prefix("0x")?, 16).ok();
+    match words.first()?.parse().ok()? {
+        NO_CALL => Some((NO_CALL, [0; 2])),
+        number => Some((number, [value(2)?, value(3)?])),
+    }
 }
 
 /// Four bytes of the thread's memory.
@@ -35,12 +26,6 @@ pub fn word_at(thread: u32, address: u64) -> Option<u32> {
     let mut word = [0; 4];
     File::open(format!("/proc/{thread}/mem")).ok()?.read_exact_at(&mut word, address).ok()?;
     Some(u32::from_ne_bytes(word))
-}
-
-#[cfg(target_arch = "aarch64")]
-pub fn is_stopped_and_untraced(thread: u32) -> bool {
-    let stat = fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
-    stat.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T "))
 }
 
 /// A thread that the current one traces, and has stopped.

@@ -5,25 +5,47 @@
 
 use std::{fs, io};
 
-use super::arch::{self, Registers};
-use super::ptrace::{self, Position, Tracee};
+use sidecar_common::slot::Slot;
+
+use super::arch::Registers;
+use super::ptrace::{self, NO_CALL, Tracee};
 
 /// The most threads of one process that are looked at.
 const MAX_THREADS: usize = 256;
 
+/// A thread whose `wait` is to be repeated.
+#[derive(Clone, Copy)]
+pub struct Waiter {
+    /// Its id.
+    pub thread: u32,
+    /// The call's first argument, if the probes noted it.
+    first_argument: Option<i32>,
+}
+
+/// The waiters that the probes have held in the sandbox of `slot`, latest first.
+pub fn held_waits(slot: &Slot) -> Vec<Waiter> {
+    let notes =
+        slot.held_waits.iter().take(slot.held_count.get() as usize).rev().map(|it| it.get());
+    let waiter =
+        |note: u64| Waiter { thread: (note >> 32) as u32, first_argument: Some(note as i32) };
+    notes.filter(|&note| note != 0).map(waiter).collect()
+}
+
 /// The threads of `pid` that may be returning from a `wait` call that reported a child stopped by SIGSTOP.
-pub fn waiters(pid: u32) -> Vec<u32> {
+pub fn waiters(pid: u32, held: &[Waiter]) -> Vec<Waiter> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let threads =
         threads.take(MAX_THREADS).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let may_have_seen_a_stop = |&thread: &u32| match ptrace::position(thread) {
-        Some(Position::InCall { number, arguments: [_, later @ ..] }) => {
-            reports_a_stop(thread, number, later)
+    let as_waiter = |thread| {
+        let noted = held.iter().find(|waiter| waiter.thread == thread).copied();
+        match ptrace::call_of(thread)? {
+            // On arm64 no stopped thread is in a call.
+            (NO_CALL, _) => noted,
+            (call, arguments) => reports_a_stop(thread, call, arguments)
+                .then(|| noted.unwrap_or(Waiter { thread, first_argument: None })),
         }
-        Some(Position::Outside { .. }) => arch::hides_its_call(thread),
-        None => false,
     };
-    threads.filter(may_have_seen_a_stop).collect()
+    threads.filter_map(as_waiter).collect()
 }
 
 /// Whether the call with these second and third arguments is a `wait` whose status tells of a SIGSTOP.
@@ -38,7 +60,7 @@ fn reports_a_stop(thread: u32, call: i64, [second, third]: [u64; 2]) -> bool {
 }
 
 /// Makes one of the [`waiters`] repeat its call when it resumes, if it did see a stop. Blocks while the thread is frozen.
-pub fn wait_again(thread: u32) -> io::Result<()> {
+pub fn wait_again(Waiter { thread, first_argument }: Waiter) -> io::Result<()> {
     Tracee::with(thread, |tracee| {
         let registers = Registers::of(tracee)?;
         // An interrupted call has reported nothing, and restarts by itself.
@@ -49,7 +71,7 @@ pub fn wait_again(thread: u32) -> io::Result<()> {
         };
         if has_returned && reports_a_stop(thread, registers.syscall(), registers.later_arguments())
         {
-            registers.repeat_call(tracee)?;
+            registers.repeat_call(tracee, first_argument)?;
         }
         Ok(())
     })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::Cgroup;
-use crate::kernel::rewind;
+use crate::kernel::rewind::{self, Waiter};
 
 /// How long the caller waits for parents' `wait` calls to be restarted. That takes microseconds,
 /// unless they are frozen.
@@ -15,13 +15,13 @@ const REWIND_TIMEOUT: Duration = Duration::from_millis(100);
 impl Cgroup {
     /// Continues every stopped process in the cgroup.
     pub fn continue_all(&self) {
-        self.continue_each(self.pids());
+        self.continue_each(self.pids(), &[]);
     }
 
     /// Continues those of `pids` that are in the cgroup. A parent that saw its child stop is made to repeat its `wait`.
-    pub fn continue_each(&self, pids: Vec<u32>) {
+    pub fn continue_each(&self, pids: Vec<u32>, waits: &[Waiter]) {
         let members = pids.iter().filter(|&&pid| self.holds(pid));
-        let waiters: Vec<u32> = members.flat_map(|&pid| rewind::waiters(pid)).collect();
+        let waiters: Vec<Waiter> = members.flat_map(|&pid| rewind::waiters(pid, waits)).collect();
         if waiters.is_empty() {
             return self.signal_to_continue(&pids);
         }
@@ -30,7 +30,7 @@ impl Cgroup {
         let work = move || {
             for waiter in waiters {
                 if let Err(error) = rewind::wait_again(waiter) {
-                    let path = cgroup.path().display();
+                    let (waiter, path) = (waiter.thread, cgroup.path().display());
                     tracing::warn!(
                         "process {waiter} in {path} takes its held child for a stopped job: {error}"
                     );

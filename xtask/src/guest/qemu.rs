@@ -10,6 +10,7 @@ use crate::arch::Arch;
 use crate::shell::{run, which};
 
 const TIME_LIMIT: &str = "20m";
+const FOREIGN_TIME_LIMIT: &str = "40m";
 /// How `timeout` exits when the time is up.
 const TIMED_OUT: i32 = 124;
 const DISK_BYTES: u64 = 512 << 20;
@@ -35,9 +36,10 @@ pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Resul
         Arch::Arm64 => ("-device pci-serial,chardev=verdict", "console=ttyAMA0 VERDICT_PORT=ttyS0"),
     };
 
+    let time_limit = if arch.is_foreign() { FOREIGN_TIME_LIMIT } else { TIME_LIMIT };
     // Keeping the limit in a process of its own makes it hold even if we are killed.
     let status = Command::new("timeout")
-        .args(["--foreground", TIME_LIMIT, &format!("qemu-system-{}", arch.cpu())])
+        .args(["--foreground", time_limit, &format!("qemu-system-{}", arch.cpu())])
         .args(machine.split(' '))
         .args(["-accel", accelerator, "-smp", "2", "-m", "2G", "-no-reboot", "-nodefaults"])
         .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-chardev"])
@@ -51,7 +53,7 @@ pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Resul
         .arg(initramfs)
         .stdin(Stdio::null())
         .status()?;
-    ensure!(status.code() != Some(TIMED_OUT), "the tests took over {TIME_LIMIT}");
+    ensure!(status.code() != Some(TIMED_OUT), "the tests took over {time_limit}");
     ensure!(status.success(), "QEMU failed ({status})");
     match fs::read_to_string(verdict)?.trim() {
         "passed" => Ok(()),

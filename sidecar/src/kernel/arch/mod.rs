@@ -7,4 +7,4 @@ compile_error!("sidecar runs on x86-64 and arm64 only");
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod native;
 
-pub use native::{OBJECT, Registers, UNUSED_FIELDS, hides_its_call};
+pub use native::{OBJECT, Registers, UNUSED_FIELDS};

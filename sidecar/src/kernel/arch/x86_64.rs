@@ -12,11 +12,6 @@ pub const UNUSED_FIELDS: [&str; 0] = [];
 /// `ERESTARTNOINTR`: as a call's result, it has the kernel make that call again before the thread runs on.
 const RESTART: i64 = -513;
 
-/// Whether `thread` was stopped at the end of a syscall that `/proc` does not show. Here it shows them all.
-pub fn hides_its_call(_thread: u32) -> bool {
-    false
-}
-
 /// A stopped thread's registers.
 pub struct Registers(libc::user_regs_struct);
 
@@ -42,7 +37,7 @@ impl Registers {
     }
 
     /// Has the thread make that syscall again when it resumes.
-    pub fn repeat_call(mut self, thread: &Tracee) -> io::Result<()> {
+    pub fn repeat_call(mut self, thread: &Tracee, _first_argument: Option<i32>) -> io::Result<()> {
         self.0.rax = RESTART as u64;
         thread.set_registers(libc::NT_PRSTATUS, &self.0)
     }
