@@ -10,13 +10,12 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use sidecar_common::share::Table;
 use sidecar_core::config::{DaemonSettings, TierChoice};
 
+use super::arch::OBJECT;
 use super::host::check_host;
 use super::network::pinned_cgroups;
 use super::object::{Plain, link, load_programs, program};
 use super::pins::make_private;
 use super::{Error, Network, Pins, Rings, Set, Tables, Tier, btf, refused, shares};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
 
 /// Each program is named after its hook.
 const TRACEPOINTS: [&str; 8] = [
@@ -157,7 +156,7 @@ impl Loaded {
             .override_global("SCRATCH_MASK", &scratch_mask, true)
             .override_global("WORDS_TYPE", &words_type, true)
             .override_global("OFFSETS", &offsets, true)
-            .override_global("COMPAT", sidecar_core::arch::compat_table(), true)
+            .override_global("NUMBERS", sidecar_core::arch::Arch::HOST.table(), true)
             .load(bytemuck::cast_slice(&link(OBJECT, cast)))
             .map_err(refused("make the probes' maps"))?;
         drop(loader);

@@ -33,12 +33,12 @@ fn loads() -> [Load; 6] {
     let files = "for n in 1 2 3; do find /data -type f | xargs cat >/dev/null; done";
     let runs = format!("n=0; while [ $n -lt {RUNS} ]; do /bin/true; n=$((n+1)); done");
     [
-        load("getppid", format!("workload syscall 110 {CALLS}"), CALLS, "1.75"),
+        load("getppid", format!("workload syscall getppid {CALLS}"), CALLS, "1.75"),
         load("open + close", format!("workload opens /data/7/7 {OPENS}"), OPENS, "hook + 0.20"),
         load("the same, deep", format!("workload opens {DEEP}/7.py {OPENS}"), OPENS, "-"),
         load("file load", files.into(), 3 * FOLDERS * FILES, "1.08"),
         load("process load", runs, RUNS, "1.08"),
-        load("getppid outside", format!("workload syscall 110 {CALLS}"), CALLS, "+20 ns"),
+        load("getppid outside", format!("workload syscall getppid {CALLS}"), CALLS, "+20 ns"),
     ]
 }
 
@@ -119,7 +119,7 @@ fn check_counts(monitor: &Monitor, sandbox: &Container) -> Result<()> {
     let before = monitor.counted().unwrap_or_default();
     let (calls, opens) = (CALLS.to_string(), OPENS.to_string());
     sandbox
-        .exec(&["workload", "syscall", "110", &calls, "+", "opens", "/data/7/7", &opens])
+        .exec(&["workload", "syscall", "getppid", &calls, "+", "opens", "/data/7/7", &opens])
         .success();
     let after = monitor.counted().unwrap_or_default();
     for (group, name, made) in
