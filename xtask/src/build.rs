@@ -88,8 +88,13 @@ impl Build {
 
     /// The binary `name`.
     pub fn program(&self, name: &str) -> Result<&Path> {
+        Ok(&self.executable(name)?.path)
+    }
+
+    /// The same, with what cargo says of it.
+    pub fn executable(&self, name: &str) -> Result<&Executable> {
         let found = self.executables.iter().find(|built| !built.is_test && built.name == name);
-        Ok(&found.with_context(|| format!("cargo built no binary named {name}"))?.path)
+        found.with_context(|| format!("cargo built no binary named {name}"))
     }
 
     /// The folder of the static programs that the tests' build script made.

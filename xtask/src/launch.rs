@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::build::Build;
 use crate::shell::{as_root, run};
-use crate::{paths, setup};
+use crate::{guest, paths, setup};
 
 /// Runs `sidecar demo`.
 pub fn demo(arguments: &[OsString]) -> Result<()> {
@@ -25,6 +25,10 @@ pub fn bench(name: &str, arguments: &[OsString]) -> Result<()> {
     setup::apt::install(setup::needs::BENCHMARKS)?;
     let binary = format!("bench_{name}");
     let build = Build::new(&["--release", "--workspace", "--bin", "sidecar", "--bin", &binary])?;
+    // It needs the LSM tier, which a host may lack.
+    if name == "overhead" && arguments == ["tiers"] {
+        return guest::bench(&build, &binary, vec!["tiers".into()]);
+    }
     let mut variables = vec![("PATH", path), ("SIDECAR_BIN", build.program("sidecar")?.into())];
     if name == "gateway" {
         // Not on `PATH`, where its Python would hide the tests'.

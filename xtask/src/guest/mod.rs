@@ -17,7 +17,7 @@ use crate::test::Selection;
 /// The integration tests that run in a guest, with the arguments that leave out what cannot.
 const TESTS: [(&str, &[&str]); 2] = [("harness", &["--skip", "engine::"]), ("kernel", &[])];
 
-/// A test binary and its arguments.
+/// A test binary or a benchmark, and its arguments.
 struct GuestTest<'a> {
     test: &'a Executable,
     arguments: Vec<String>,
@@ -47,13 +47,23 @@ pub fn test(arch: Arch, kernels: &[Kernel], selection: &Selection) -> Result<usi
         return Ok(0);
     }
 
+    run(arch, kernels, &build, &jobs).map(|()| total)
+}
+
+/// Runs the benchmark `name` of `build` on the newer kernel.
+pub fn bench(build: &Build, name: &str, arguments: Vec<String>) -> Result<()> {
+    let job = GuestTest { test: build.executable(name)?, arguments };
+    run(Arch::HOST, &[Kernel::V6_12], build, &[job])
+}
+
+fn run(arch: Arch, kernels: &[Kernel], build: &Build, jobs: &[GuestTest]) -> Result<()> {
     apt::install(needs::GUESTS)?;
     apt::install(if arch == Arch::Arm64 { needs::ARM64_GUESTS } else { needs::AMD64_GUESTS })?;
     let mut failures = Vec::new();
     for kernel in kernels {
         let files = kernel.install(arch)?;
         let folder = tempfile::tempdir()?;
-        let initramfs = initramfs::pack(arch, folder.path(), &files, &build, &jobs)?;
+        let initramfs = initramfs::pack(arch, folder.path(), &files, build, jobs)?;
         announce("Booting", &format!("Linux {} on {}", kernel.version(), arch.name()));
         if let Err(error) = qemu::boot(arch, folder.path(), &files.join(kernel::IMAGE), &initramfs)
         {
@@ -61,5 +71,5 @@ pub fn test(arch: Arch, kernels: &[Kernel], selection: &Selection) -> Result<usi
         }
     }
     ensure!(failures.is_empty(), "{}", failures.join("; "));
-    Ok(total)
+    Ok(())
 }
