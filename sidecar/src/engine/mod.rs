@@ -146,6 +146,8 @@ pub struct Details {
     pub addresses: Vec<IpAddr>,
     /// The resolvers that its settings make likely, and its extra hosts. The workload cannot change these.
     pub names: NameFiles,
+    /// The id of the container whose network it has joined, and whose `resolv.conf` and `hosts` it shares.
+    pub network_owner: Option<String>,
     /// Its runtime, such as `runc` or `runsc`.
     pub runtime: Option<String>,
     /// Its first process, while it runs.

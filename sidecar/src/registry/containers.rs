@@ -101,10 +101,16 @@ impl Containers {
 
     /// The resolvers and host names that a sandbox was given, before its workload `began`.
     pub fn name_files(&self, sandbox: &Description, began: Option<Moment>) -> NameFiles {
-        match self.engine_of(&sandbox.id).filter(|_| Traits::of(sandbox).has_engine) {
-            Some(engine) => engine.discovery().name_files(&sandbox.id, began),
-            None => NameFiles::of_host(),
-        }
+        let Some(engine) = self.engine_of(&sandbox.id).filter(|_| Traits::of(sandbox).has_engine)
+        else {
+            return NameFiles::of_host();
+        };
+        let read = |id| engine.discovery().name_files(id, began);
+        let owner =
+            self.get(&sandbox.id).and_then(|it| it.details.as_ref()?.network_owner.as_deref());
+        let mut files = owner.map(read).unwrap_or_default();
+        files.update(read(&sandbox.id));
+        files
     }
 
     /// Makes the engine of the container `id` list its sandboxes now.

@@ -260,6 +260,27 @@ fn name_files_are_read_once_podman_has_filled_them_and_never_once_the_workload_h
 }
 
 #[test]
+fn a_container_that_joins_anothers_network_as_in_a_pod_has_that_ones_resolver() {
+    let podman = Podman::new();
+    let _resolver = podman.host.resolver("127.0.0.54", &["--host-record=api.test,127.0.0.7"]);
+    let server = podman.host.command(workload()).args(["listen-tcp", "0.0.0.0:80"]).start();
+    server.wait_for_line("listening on");
+    let config = podman.config().replace("images = 'localhost/agent'", "names = 'member'");
+    let rule = "\nrule = [{ name = 'egress', connect = '*', except = '*.test', deny = true }]";
+    let daemon = Daemon::new().config(&(config + rule)).start();
+
+    let mut owner = podman.run_on("host", "owner");
+    owner
+        .args(["--dns=127.0.0.54", "--detach", "agent", "workload", "sleep", "900"])
+        .run()
+        .success();
+    let steps = "agent workload reach api.test:80 + try tcp 127.0.0.9:80";
+    podman.run_on("container:owner", "member").args(steps.split(' ')).run().success();
+    let first = daemon.wait_for_record(json!({"kind": "alert", "rule": "egress"}));
+    assert_eq!(first["address"], "127.0.0.9");
+}
+
+#[test]
 fn a_scope_whose_child_crun_has_frozen_is_paused() {
     let (scope, hierarchy) = (TestCgroup::new("libpod-a.scope"), Hierarchy::find().unwrap());
     let (cgroup, child) =

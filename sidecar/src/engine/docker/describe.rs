@@ -212,6 +212,7 @@ pub fn details(container: &Inspected, network: &Inspected, layout: &Layout) -> D
         ),
         addresses,
         names: NameFiles { hosts: hosts.collect(), ..names },
+        network_owner: network.id.clone().filter(|_| network.id != container.id),
         runtime: given(host.and_then(|host| host.runtime.as_ref())),
         pid: container
             .state
