@@ -1,0 +1,34 @@
+//! Runs the `debian` tests in a Debian 13 guest, which has what users have: systemd as its first process, pure
+//! cgroup v2, AppArmor, BPF LSM, and its own Docker and Podman.
+
+mod image;
+mod qemu;
+mod share;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::build::Build;
+use crate::setup::apt;
+use crate::setup::needs::{self, Debian};
+use crate::shell::announce;
+
+const SUITE: &str = "debian";
+/// What this takes besides the needs of any guest.
+const NEEDS: &[Debian] = &[
+    Debian { package: "golang-go", unless: Some("go") },
+    Debian { package: "mmdebstrap", unless: Some("mmdebstrap") },
+];
+
+/// Runs the tests that `arguments` select.
+pub fn test(arguments: &[String]) -> Result<()> {
+    let build = Build::with_tests(&[SUITE])?;
+    let suite = build.tests().find(|test| test.name == SUITE).context("cargo built no tests")?;
+    ensure!(suite.count(arguments)? > 0, "no test matches");
+
+    [needs::GUESTS, needs::KEYRING, NEEDS].into_iter().try_for_each(apt::install)?;
+    let image = image::install()?;
+    let folder = tempfile::tempdir()?;
+    share::fill(folder.path(), &build, suite, arguments)?;
+    announce("Booting", "Debian 13");
+    qemu::boot(&image, folder.path())
+}
