@@ -217,6 +217,19 @@ async fn an_engine_that_hangs_is_down_until_it_answers() {
     feed.skip_to(EngineEvent::Listed).await;
 }
 
+/// Podman takes as long on a busy host, and works on at each request that was given up.
+#[tokio::test]
+async fn an_engine_that_is_slow_to_describe_itself_is_asked_only_once() {
+    let engine = Engine::start();
+    let proxy = FaultProxy::start(&engine);
+    proxy.fail("/version", Fault::Silence);
+    proxy.fail("/info", Fault::Delay(Duration::from_secs(16)));
+    proxy.fail("/libpod/info", Fault::Status(404));
+    let feed = Feed::listed(&Docker::at(&proxy.host())).await;
+    assert!(!feed.seen.iter().any(|event| matches!(event, EngineEvent::Down { .. })));
+    assert_eq!(["/version", "/info"].map(|path| proxy.requests(path)), [0, 2]);
+}
+
 /// A mock, as Docker has no state that its own clients do not know.
 #[tokio::test]
 async fn one_odd_container_does_not_hide_the_rest() {

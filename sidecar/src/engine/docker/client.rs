@@ -38,12 +38,20 @@ pub struct Client {
 impl Client {
     pub async fn connect(host: &str, hint: &'static str) -> Result<Self, Error> {
         let endpoint = Endpoint::parse(host).map_err(Error::Endpoint)?;
-        let (seconds, version) = (LAST_RESORT.as_secs(), bollard::API_DEFAULT_VERSION);
-        let api = match &endpoint {
-            Endpoint::Unix(path) => bollard::Docker::connect_with_unix(path, seconds, version),
-            Endpoint::Tcp(address) => bollard::Docker::connect_with_http(address, seconds, version),
+        let (seconds, newest) = (LAST_RESORT.as_secs(), bollard::API_DEFAULT_VERSION);
+        let open = |version| match &endpoint {
+            Endpoint::Unix(path) => bollard::Docker::connect_with_unix(path, seconds, &version),
+            Endpoint::Tcp(address) => {
+                bollard::Docker::connect_with_http(address, seconds, &version)
+            }
         };
-        let agreed = async { api?.negotiate_version().await };
+        // bollard would ask for `/version`, for which Podman searches the host's package database.
+        let agreed = async {
+            match lenient::api_version(&endpoint).await {
+                Some(theirs) => open(if theirs < *newest { theirs } else { *newest }),
+                None => open(*newest)?.negotiate_version().await,
+            }
+        };
         let api = within(TIME_TO_CONNECT, async {
             agreed.await.map_err(|error| explain(host, hint, error))
         })

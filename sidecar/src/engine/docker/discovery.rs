@@ -27,6 +27,9 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// The engine silently drops events for a slow subscriber.
 const LIST_EVERY: Duration = Duration::from_secs(15);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
+/// Podman runs a dozen programs to describe itself, and goes on when the caller gives up. On a busy host, asking
+/// again sooner would pile those up.
+const INFO_TIMEOUT: Duration = Duration::from_secs(120);
 /// The event stream of a hung engine looks like that of a quiet one.
 const PING_EVERY: Duration = Duration::from_secs(2);
 const TIME_TO_PING: Duration = Duration::from_secs(2);
@@ -99,9 +102,9 @@ impl Follower {
 
     async fn follow(&mut self) -> Result<Infallible, Error> {
         let client = &self.docker.connect().await?;
-        let info = within(TIME_TO_ANSWER, client.info()).await?;
+        let info = within(INFO_TIMEOUT, client.info()).await?;
         // Only Podman answers this request, whichever kind of engine the settings name.
-        let podman = within(TIME_TO_ANSWER, async { Ok(client.podman().await) }).await?;
+        let podman = within(INFO_TIMEOUT, async { Ok(client.podman().await) }).await?;
         let layout = Layout::of(&info);
         let layout = &if podman.is_some() { layout.under_podman(&info) } else { layout };
         self.docker.latest().root = layout.root.clone().filter(|_| !layout.is_podman);

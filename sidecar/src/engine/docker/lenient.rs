@@ -1,6 +1,10 @@
-//! Parses a response that bollard rejects. bollard drops a whole listing over one unknown container state.
+//! Reads what bollard rejects or leaves out. bollard drops a whole listing over one unknown container state.
 
-use hyper::Request;
+use std::io;
+
+use bollard::ClientVersion;
+use hyper::body::Bytes;
+use hyper::{Request, Response};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::net::{TcpStream, UnixStream};
@@ -11,29 +15,37 @@ use crate::http::exchange;
 
 const MAX_BYTES: usize = 64 << 20;
 
-/// The JSON at `path`, or `None` after any failure.
+/// The JSON at `path`, or `None` after any failure. Waits for a free descriptor, if need be.
 pub async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
-    let request = Request::get(path).header("host", "docker").body(String::new()).ok()?;
-    let response = match endpoint {
-        Endpoint::Unix(socket) => {
-            exchange(connect(|| UnixStream::connect(socket)).await?, request, MAX_BYTES).await
-        }
-        Endpoint::Tcp(address) => {
-            exchange(connect(|| TcpStream::connect(address)).await?, request, MAX_BYTES).await
-        }
-    };
-    let response = response.ok().filter(|response| response.status().is_success())?;
-    serde_json::from_slice(response.body()).ok()
-}
-
-/// Waits for a free descriptor, if need be.
-async fn connect<S, F: Future<Output = std::io::Result<S>>>(open: impl Fn() -> F) -> Option<S> {
     loop {
-        match open().await {
+        match fetch(endpoint, path).await {
             Err(error) if lacks_descriptors(&error) => tokio::time::sleep(DESCRIPTOR_RETRY).await,
-            stream => return stream.ok(),
+            response => return serde_json::from_slice(response.ok()??.body()).ok(),
         }
     }
+}
+
+/// The newest version of the API that the engine speaks, if its answer to a ping names one.
+pub async fn api_version(endpoint: &Endpoint) -> Option<ClientVersion> {
+    let response = fetch(endpoint, "/_ping").await.ok()??;
+    let (major, minor) = response.headers().get("api-version")?.to_str().ok()?.split_once('.')?;
+    Some(ClientVersion { major_version: major.parse().ok()?, minor_version: minor.parse().ok()? })
+}
+
+/// The response to a GET, if that succeeds. Only a failure to connect is an error.
+async fn fetch(endpoint: &Endpoint, path: &str) -> io::Result<Option<Response<Bytes>>> {
+    let Ok(request) = Request::get(path).header("host", "docker").body(String::new()) else {
+        return Ok(None);
+    };
+    let response = match endpoint {
+        Endpoint::Unix(socket) => {
+            exchange(UnixStream::connect(socket).await?, request, MAX_BYTES).await
+        }
+        Endpoint::Tcp(address) => {
+            exchange(TcpStream::connect(address).await?, request, MAX_BYTES).await
+        }
+    };
+    Ok(response.ok().filter(|response| response.status().is_success()))
 }
 
 /// Parses an object whose fields are all optional, leaving out any field that does not parse.
