@@ -12,6 +12,7 @@ use sidecar_core::model::{MAX_DISKS, Room};
 
 use super::host::MountKey;
 use super::mounts::{self, Mount};
+use super::names::container_id;
 use super::processes::open_in_root;
 use super::{Cgroup, Host, files, host};
 
@@ -128,6 +129,11 @@ impl Survey {
     }
 }
 
+fn has_hosts_root(pid: u32) -> bool {
+    let root = |pid| stat(format!("/proc/{pid}/root")).ok().map(|it| (it.st_dev, it.st_ino));
+    root(pid).is_some_and(|own| root(1) == Some(own))
+}
+
 /// Whether writes to `mount` take space on a disk. A host's other overlays are other containers' roots.
 fn can_fill(mount: &Mount) -> bool {
     let is_root = mount.kind == "overlay" && mount.point == Path::new("/");
@@ -168,7 +174,12 @@ impl Disks {
         let mut survey = Survey::default();
         self.folders.iter().for_each(|folder| survey.add_folder(folder, host));
         let mut namespaces = BTreeSet::new();
+        let is_container = container_id(cgroup.path()).is_some();
         for pid in cgroup.pids().into_iter().take(MAX_PROCESSES) {
+            // A runtime that is still setting its container up has all of the host's mounts.
+            if is_container && has_hosts_root(pid) {
+                continue;
+            }
             // The mounts of a process whose namespace cannot be read are not shared. No namespace has so low a number.
             let namespace = stat(format!("/proc/{pid}/ns/mnt")).ok().map(|found| found.st_ino);
             if namespaces.insert(namespace)
