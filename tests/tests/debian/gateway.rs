@@ -16,6 +16,8 @@ const CURL: &str = "--volume=/usr:/usr:ro --volume=/usr/lib:/lib:ro --volume=/us
 
 fn holds_a_key_and_applies_a_rule(engine: &SystemEngine) {
     let files = Scratch::new();
+    // The server reads its mock providers' settings at each request.
+    files.write("model", "{}");
     let server = files.command(brought("server")).arg(files.path()).start();
     server.wait_for_line("listening");
     root(&format!("umask 077; echo {KEY} > {}", files.join("api.key"))).success();

@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 use sidecar_tests::*;
 
+use crate::conformance::assert_done_by;
 use crate::engines::SystemEngine;
 use crate::machine::{root, user, user_command};
 use crate::unit::Unit;
@@ -61,15 +62,17 @@ impl Commands {
         let status = self.repeat("sudo sidecar status", "agent-1");
         assert!(["running", "closed", "learning"].iter().all(|it| status.contains(it)), "{status}");
         self.run("docker exec", &[]);
-        self.repeat("docker ps", "(Paused)");
-        unit.wait_for_record(json!({"kind": "response", "action": "pause", "outcome": "done"}));
+        let pause = unit.wait_for_record(json!({"kind": "response", "action": "pause"}));
+        assert_done_by(&pause, "engine");
+        let by_docker = pause["means"] == "engine";
+        self.repeat("docker ps", if by_docker { "(Paused)" } else { "agent-1" });
 
         look_at_top(self.take("sudo sidecar top"));
         self.run("sudo sidecar log show", &["cat /secrets/key", "secrets", "pause"]);
         self.run("sudo sidecar log report", &["<html", "/secrets/key"]);
         self.run("sudo sidecar log verify", &[]);
 
-        docker.ask("unpause agent-1").success();
+        assert_eq!(docker.ask("unpause agent-1").code == 0, by_docker);
         docker.wait_for_state("agent-1", "paused");
         self.run("sudo sidecar resume", &[]);
         assert_eq!(docker.state("agent-1"), "running");

@@ -1,6 +1,7 @@
 //! Limits, denials and undoing, from inside the unit's restrictions.
 
 use serde_json::json;
+use sidecar::sandbox::{Hierarchy, Host, Sampler};
 use sidecar_tests::*;
 
 use crate::engines::{IMAGE, SystemEngine};
@@ -119,6 +120,18 @@ fn a_wiped_project_in_a_private_home_is_undone(engine: &SystemEngine) {
     user("sudo sidecar undo agent --yes").success();
     assert_eq!(list(), before);
     unit.assert_only_alerts(&[]);
+}
+
+#[test]
+fn the_hosts_mounts_are_not_taken_for_those_of_a_container_that_is_being_set_up() {
+    // The guest's shared folder is a filesystem whose writes are not counted.
+    for (name, has_hosts_mounts) in [("plain", true), (&*"0".repeat(64), false)] {
+        let cgroup = TestCgroup::new(name);
+        let _runtime = cgroup.start(&["sleep", "900"]);
+        let mut sampler = Sampler::new(Hierarchy::find().unwrap().open(cgroup.path()).unwrap());
+        sampler.set_folders([]);
+        assert_eq!(sampler.sample(&Host::read()).room.has_uncounted_writes, has_hosts_mounts);
+    }
 }
 
 #[test]
