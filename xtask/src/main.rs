@@ -2,6 +2,7 @@
 
 mod arch;
 mod build;
+mod debian;
 mod dist;
 mod ebpf;
 mod fuzz;
@@ -59,6 +60,12 @@ enum Task {
         #[command(flatten)]
         selection: Selection,
     },
+    /// Installs the package in a Debian 13 guest, and tests it with that one's Docker and Podman.
+    Debian {
+        /// A filter, and other arguments for the test binary.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Runs a benchmark against a release build, as root.
     Bench {
         /// The benchmark in tests/src/bin/bench_NAME.
@@ -113,6 +120,7 @@ fn perform(task: Task) -> Result<()> {
             ensure!(guest::test(arch, kernels, &selection)? > 0, "no test matches");
             Ok(())
         }
+        Task::Debian { arguments } => debian::test(&arguments),
         Task::Bench { name, arguments } => launch::bench(&name, &arguments),
         Task::Dist { arch } => dist::release(arch),
         Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),

@@ -7,25 +7,23 @@ mod share;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::build::Build;
-use crate::setup::apt;
-use crate::setup::needs::{self, Debian};
+use crate::setup::{apt, needs};
 use crate::shell::announce;
 
 const SUITE: &str = "debian";
-/// What this takes besides the needs of any guest.
-const NEEDS: &[Debian] = &[
-    Debian { package: "golang-go", unless: Some("go") },
-    Debian { package: "mmdebstrap", unless: Some("mmdebstrap") },
-];
 
 /// Runs the tests that `arguments` select.
 pub fn test(arguments: &[String]) -> Result<()> {
+    ensure!(Arch::HOST == Arch::Amd64, "the Debian 13 guest needs an x86-64 machine");
     let build = Build::with_tests(&[SUITE])?;
     let suite = build.tests().find(|test| test.name == SUITE).context("cargo built no tests")?;
-    ensure!(suite.count(arguments)? > 0, "no test matches");
+    ensure!(suite.count(Arch::HOST, arguments)? > 0, "no test matches");
 
-    [needs::GUESTS, needs::KEYRING, NEEDS].into_iter().try_for_each(apt::install)?;
+    [needs::GUESTS, needs::AMD64_GUESTS, needs::KEYRING, needs::DEBIAN_GUEST]
+        .into_iter()
+        .try_for_each(apt::install)?;
     let image = image::install()?;
     let folder = tempfile::tempdir()?;
     share::fill(folder.path(), &build, suite, arguments)?;

@@ -8,6 +8,7 @@ mod qemu;
 use anyhow::{Result, ensure};
 
 pub use self::kernel::Kernel;
+pub use self::qemu::accelerator;
 use crate::arch::Arch;
 use crate::build::{Build, Executable};
 use crate::setup::{apt, needs};

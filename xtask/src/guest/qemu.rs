@@ -63,7 +63,7 @@ pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Resul
 }
 
 /// Some virtual machines have a /dev/kvm but no virtualisation in their CPU.
-fn accelerator() -> &'static str {
+pub fn accelerator() -> &'static str {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let supported = cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
     let permitted = || File::options().read(true).write(true).open("/dev/kvm").is_ok();

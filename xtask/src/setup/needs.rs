@@ -147,6 +147,10 @@ pub const GUESTS: &[Debian] = &[
 /// For x86-64 guests.
 pub const AMD64_GUESTS: &[Debian] = &[debian("qemu-system-x86", "qemu-system-x86_64")];
 
+/// For the Debian 13 guest.
+pub const DEBIAN_GUEST: &[Debian] =
+    &[debian("golang-go", "go"), debian("mmdebstrap", "mmdebstrap")];
+
 /// For arm64 guests.
 pub const ARM64_GUESTS: &[Debian] = &[debian("qemu-system-arm", "qemu-system-aarch64")];
 
