@@ -201,7 +201,7 @@ impl Matcher<'_> {
     /// Those of `rules` that match the context's path and operation. [`Self::narrow`] filters them further.
     ///
     /// Rules for the host's files are left to [`crate::host_files::rules`].
-    #[inline(always)]
+    #[inline(never)]
     pub fn file_rules(&self, rules: u64) -> u64 {
         let Self { policy, context, slot, .. } = *self;
         let op = header!(context, detail).get();

@@ -83,6 +83,13 @@ pub fn private_mount(public: u64) -> u64 {
 }
 
 impl Walk {
+    /// The mount and the dentry of the fetched [`Self::file`].
+    #[inline(always)]
+    pub fn fetched_path(&self) -> (u64, u64) {
+        let path = kernel::setting(&OFFSETS.file_path);
+        (self.file.pointer(path), self.file.pointer(path + 8))
+    }
+
     /// Walks from the `struct path` at this address.
     #[inline(always)]
     pub fn start_at(&self, path: u64) {

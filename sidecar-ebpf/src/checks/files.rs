@@ -61,32 +61,26 @@ pub fn fetch_file(probe: &Probe, file: u64, flags: u32) -> Option<FileOp> {
     opened_as(&probe.scratch.walk.file, flags)
 }
 
-/// Where the path of a fetched file comes from.
-#[derive(Clone, Copy)]
-pub enum PathFrom {
-    /// A walk, which is kept for the end of the syscall that opens the file at this address.
-    WalkToKeep(u64),
-    /// That walk, if this scratch buffer still has it, and otherwise a new one.
-    KeptWalk(u64),
-    Walk,
+/// Tells the open of the fetched `file` from others. The memory of a `struct file` is soon used again.
+#[inline(always)]
+pub fn tag_of_open(probe: &Probe, file: u64) -> u64 {
+    let (mount, dentry) = probe.scratch.walk.fetched_path();
+    (mix(mix(mix(file) ^ kernel::current_task()) ^ mount) ^ dentry) | 1
 }
 
 /// Makes the fetched file the event's file. False if it has no path in any mount namespace.
-#[inline(always)]
-pub fn take_file(probe: &Probe, from: PathFrom) -> bool {
-    let (walk, path) = (&probe.scratch.walk, kernel::setting(&OFFSETS.file_path));
-    let (mount, dentry) = (walk.file.pointer(path), walk.file.pointer(path + 8));
-    // The memory of a `struct file` is soon used again.
-    let tag = |file: u64| mix(mix(mix(file) ^ kernel::current_task()) ^ mount) ^ dentry;
-    let is_kept = |file| walk.of_open.get() != 0 && walk.of_open.get() == tag(file);
-    match from {
-        PathFrom::KeptWalk(file) if is_kept(file) => {}
-        PathFrom::Walk => walk.climb(mount, dentry),
-        _ => walk.climb_by::<3>(mount, dentry),
-    }
-    walk.of_open.set(if let PathFrom::WalkToKeep(file) = from { tag(file) } else { 0 });
-    walk.make_text(probe.context());
+///
+/// If `file_open` has just walked its path in this scratch buffer, and marked that with `tag`, it is not walked again.
+#[inline(never)]
+pub fn take_file(probe: &Probe, tag: u64) -> bool {
+    let walk = &probe.scratch.walk;
+    let (mount, dentry) = walk.fetched_path();
     header!(probe.context(), cookie).set(dentry);
+    if tag == 0 || walk.of_open.get() != tag {
+        walk.climb_by::<3>(mount, dentry);
+    }
+    walk.of_open.set(0);
+    walk.make_text(probe.context());
     !walk.stayed_on(mount)
         || follow!(private_mount(mount), mount_namespace as u64) != INTERNAL_MOUNT
 }
@@ -240,7 +234,7 @@ pub fn sends_every_file(probe: &Probe) -> bool {
 }
 
 /// Whether to send the event to the daemon, which wants each exec, each new folder, and a sample of the opens.
-#[inline(always)]
+#[inline(never)]
 fn is_new(probe: &Probe, open: bool) -> bool {
     let (context, slot) = (probe.context(), probe.matcher.slot);
     let op = header!(context, detail).get();

@@ -7,7 +7,7 @@ use sidecar_common::policy::FileOp;
 use sidecar_common::slot::Slot;
 
 use crate::abi::{RENAME_EXCHANGE, S_IFMT, S_IFREG};
-use crate::checks::files::{self, PathFrom, also};
+use crate::checks::files::{self, also};
 use crate::checks::losses::{self, Loss};
 use crate::kernel::{self, follow, place};
 use crate::maps::{CONTROL, Find};
@@ -68,8 +68,9 @@ pub fn file_open(ctx: LsmContext) -> i32 {
         if !beneath
             && follow!(file, file_flags as u32) & OPENED_FOR_EXEC == 0
             && let Some(op) = files::fetch_file(probe, file, 0)
-            && files::take_file(probe, PathFrom::WalkToKeep(file))
+            && files::take_file(probe, 0)
         {
+            probe.scratch.walk.of_open.set(files::tag_of_open(probe, file));
             files::check_file(probe, op, u64::MAX, also::REFUSE);
             if !probe.stopped() && losses::of_open(probe, 0) == Some(Loss::Contents) {
                 losses::check_before(probe);

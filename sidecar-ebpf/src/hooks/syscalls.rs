@@ -15,7 +15,7 @@ use sidecar_common::syscall::{self, COUNT};
 use crate::abi::{AF_INET, AF_INET6, AF_UNIX, O_TRUNC, RENAME_EXCHANGE, RENAME_NOREPLACE};
 use crate::arch::{PLANS, Registers};
 use crate::checks::credentials::{self, SAMPLE_BYTES};
-use crate::checks::files::{self, PathFrom, also};
+use crate::checks::files::{self, also};
 use crate::checks::losses::{self, Loss};
 use crate::checks::{commands, flows, scripts};
 use crate::epoch;
@@ -239,7 +239,7 @@ fn opened(probe: &Probe, plan: &Plan, descriptor: u32) -> bool {
     if !matches!(op, FileOp::Read | FileOp::Reach) {
         sandbox::count(slot, Counter::Writes, 1);
     }
-    if !files::take_file(probe, PathFrom::KeptWalk(file)) {
+    if !files::take_file(probe, files::tag_of_open(probe, file)) {
         return false;
     }
     files::check_file(probe, op, files::portable_rules(), also::REPORT | also::OPEN);
@@ -276,7 +276,7 @@ fn resized(probe: &Probe, descriptor: u32) {
         && file != 0
         && files::fetch_file(probe, file, 0).is_some()
         && losses::has_name(probe)
-        && files::take_file(probe, PathFrom::Walk)
+        && files::take_file(probe, 0)
     {
         losses::defer(probe, Loss::Contents);
     }
