@@ -162,14 +162,16 @@ impl Matcher<'_> {
             context.position.set(context.start.get());
             if IS_CACHED {
                 context.automaton.set(number);
-                if let Some((position, state)) = context.prefixes.resume(number) {
-                    context.position.set(position);
-                    context.state.set(state);
-                }
+                let (position, state) = context.prefixes.resume(number, automaton.start);
+                context.position.set(position);
+                context.state.set(state);
             }
             repeat(u16::MAX.into(), move |_| {
                 let (position, mut state) = (context.position.get(), context.state.get());
                 let left = context.end.get().wrapping_sub(position);
+                if IS_CACHED {
+                    context.prefixes.note(context.automaton.get(), position, state);
+                }
                 for offset in 0..STRIDE {
                     if offset == left {
                         break;
@@ -182,9 +184,6 @@ impl Matcher<'_> {
                 }
                 context.state.set(state);
                 context.position.set(position.wrapping_add(STRIDE));
-                if IS_CACHED && left >= STRIDE {
-                    context.prefixes.note(context.automaton.get(), position, state);
-                }
                 left > STRIDE && state != DEAD
             });
             let groups = |answer| automaton.groups(arena, context.state.get(), answer);

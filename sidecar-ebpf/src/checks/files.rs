@@ -65,7 +65,9 @@ pub fn fetch_file(probe: &Probe, file: u64, flags: u32) -> Option<FileOp> {
 #[inline(always)]
 pub fn tag_of_open(probe: &Probe, file: u64) -> u64 {
     let (mount, dentry) = probe.scratch.walk.fetched_path();
-    (mix(mix(mix(file) ^ kernel::current_task()) ^ mount) ^ dentry) | 1
+    // To an LSM hook's verifier the address is a pointer, which cannot be multiplied until it has been through a map.
+    probe.scratch.found.set(file);
+    (mix(mix(mix(probe.scratch.found.get()) ^ kernel::current_task()) ^ mount) ^ dentry) | 1
 }
 
 /// Makes the fetched file the event's file. False if it has no path in any mount namespace.
