@@ -17,6 +17,8 @@ while IFS= read -r word; do
 done <arguments
 
 export HOME=/root SIDECAR_BIN=/opt/tests/sidecar SIDECAR_TEST_GUEST=1
+# A run is long, so a failure is explained at once.
+export RUST_TEST_NOCAPTURE=1
 verdict=passed
 # They share one unit and one engine.
 (cd / && /opt/tests/debian --test-threads=1 "$@") || verdict=failed
