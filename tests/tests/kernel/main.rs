@@ -84,8 +84,14 @@ struct Tier {
     daemon: Daemon,
 }
 
+/// Whether this is a guest whose kernel can attach LSM programs, which on arm64 Linux 6.1 cannot.
+fn must_have_lsm() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    in_guest() && !(cfg!(target_arch = "aarch64") && release.starts_with("6.1."))
+}
+
 static TIERS: LazyLock<Vec<Tier>> = LazyLock::new(|| {
-    let names: &[_] = if in_guest() { &["portable", "lsm"] } else { &["portable"] };
+    let names: &[_] = if must_have_lsm() { &["portable", "lsm"] } else { &["portable"] };
     let start = |&name: &&'static str| {
         let profiles = PROFILE.replace("OWN", &format!("{name}{}", std::process::id()));
         let fork = if cfg!(target_arch = "aarch64") { "fork" } else { "clone:process" };

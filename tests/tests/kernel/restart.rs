@@ -16,7 +16,7 @@ fn denials_outlive_a_daemon_and_the_next_takes_over_on_its_own_tier() {
     let key = cgroup.files().write("vault", "secret");
     let mut daemon = Daemon::new().config(&config("auto")).start();
     let lsm = daemon.run(&["status", "--json"]).json()["tier"] == "lsm";
-    assert!(lsm || !in_guest());
+    assert!(lsm || !crate::must_have_lsm());
     daemon.crash();
     cgroup.run(&["read", &key]).expect_code(if lsm { libc::EPERM } else { Output::KILLED });
     cgroup.run(&["tcp", "127.0.0.2:9"]).expect_code(libc::EPERM);
