@@ -7,17 +7,12 @@ use crate::bounded::{Buffer, at, repeat};
 use crate::event::{Header, MAX_PATH_BYTES, flag};
 use crate::net::{Address, capture};
 use crate::policy::{FileOp, Policy, folder, list};
-use crate::prefix_cache::PrefixCache;
+use crate::prefix_cache::{PrefixCache, STRIDE};
 use crate::slot::{MAX_ALIASES, PathHash, Slot, mode};
 use crate::{HASH_START, Shared, hash_step, mix};
 
-/// The bytes that one iteration of the matcher's loop reads.
-pub(crate) const STRIDE: u32 = 16;
 /// How many search domains can be suffixes of one name. A Kubernetes pod's nest three deep.
 pub(crate) const MAX_STEMS: usize = 4;
-
-/// An event's text, program and arguments.
-pub type Data = Buffer<32768, MAX_PATH_BYTES>;
 
 /// The event being evaluated, and the matcher's working memory.
 #[derive(Zeroable)]
@@ -71,7 +66,7 @@ pub struct MatchContext {
     /// The event's header. Its data follow at once, so that both go into a ring in one copy.
     pub header: Shared<Header>,
     /// The event's text, program and arguments.
-    pub data: Data,
+    pub data: Buffer<32768, MAX_PATH_BYTES>,
 }
 
 /// What [`host_files`](crate::host_files) has found out about a path.

@@ -2,7 +2,7 @@
 //! again.
 //!
 //! The key is the path's own bytes and the tables' fingerprint, and no dentry or mount. So a rename, a mount or a reused
-//! dentry has nothing to outdate. Each [`MatchContext`] has its own cache, and one probe at a time uses that.
+//! dentry has nothing to outdate. Each `MatchContext` has its own cache, and one probe at a time uses that.
 //!
 //! Nothing here branches, since Linux 6.1 would verify all that follows once for each way.
 
@@ -10,11 +10,10 @@ use bytemuck::Zeroable;
 
 use crate::Shared;
 use crate::automaton::MAX_AUTOMATA;
-use crate::bounded::{at, black_box, is_zero};
-#[cfg(doc)]
-use crate::matcher::MatchContext;
-use crate::matcher::{Data, STRIDE};
+use crate::bounded::{Buffer, at, black_box, is_zero};
 
+/// The bytes that one iteration of the matcher's loop reads.
+pub(crate) const STRIDE: u32 = 16;
 /// How many strides at a path's start are remembered.
 const STRIDES: u32 = 8;
 
@@ -23,7 +22,7 @@ const STRIDES: u32 = 8;
 #[repr(C)]
 pub struct PrefixCache {
     fingerprint: Shared<u64>,
-    text: [[Shared<u64>; 2]; STRIDES as usize],
+    text: [[Shared<u64>; STRIDE as usize / 8]; STRIDES as usize],
     /// How many whole strides the path shares with the one before.
     shared: Shared<u32>,
     /// By automaton: after how many strides of the path its last state stands. It stops where nothing can match any more.
@@ -31,17 +30,20 @@ pub struct PrefixCache {
     states: [[Shared<u16>; 2 * STRIDES as usize]; MAX_AUTOMATA],
 }
 
-const _: () = assert!(STRIDE == 16);
-
 impl PrefixCache {
     /// Takes the next path, of `length` bytes, for the automata with this `fingerprint`.
     #[inline(always)]
-    pub(crate) fn take(&self, fingerprint: u64, path: &Data, length: u32) {
+    pub(crate) fn take<const N: usize, const SLACK: usize>(
+        &self,
+        fingerprint: u64,
+        path: &Buffer<N, SLACK>,
+        length: u32,
+    ) {
         let (mut differences, mut shared) = (self.fingerprint.get() ^ fingerprint, 0);
         self.fingerprint.set(fingerprint);
         for (number, stride) in (0..).zip(&self.text) {
             for (half, kept) in (0..).zip(stride) {
-                let word = path.word(2 * number + half);
+                let word = path.word(number * stride.len() + half);
                 differences |= kept.get() ^ word;
                 kept.set(word);
             }

@@ -7,6 +7,8 @@ use crate::model::{Enforcement, Enforcer, Evidence, Finding, Moment};
 
 /// The most different findings of one rule that are told apart at a time. Further ones join the newest.
 const MAX_PER_RULE: usize = 32;
+/// What the words of that newest finding then end in, since its count is no longer of one act.
+const OR_THE_LIKE: &str = " or the like";
 /// After this many alerts, a finding that keeps coming back is reported once a minute.
 const PROMPT_ALERTS: u32 = 5;
 /// The most files that one alert lists.
@@ -105,6 +107,8 @@ impl Deduplicator {
             series.finding = finding;
         } else if let Some((paths, folder)) = join(&series.finding.evidence, &finding.evidence) {
             (series.finding.evidence.paths, series.finding.evidence.folder) = (paths, Some(folder));
+        } else if known.is_none() && !series.finding.seen.ends_with(OR_THE_LIKE) {
+            series.finding.seen += OR_THE_LIKE;
         }
         series.pending.get_or_insert((0, now)).0 += count;
         series.last = now;

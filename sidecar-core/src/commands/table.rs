@@ -36,7 +36,8 @@ pub struct Member {
 #[derive(Default)]
 pub struct ProcessTable {
     pub members: BTreeMap<u32, Member>,
-    pub commands: BTreeMap<u64, Command>,
+    /// They are boxed, since a map's node has room for eleven.
+    pub commands: BTreeMap<u64, Box<Command>>,
     /// The last processes to exit that had connected, newest first, with their commands. The gateway may yet report their requests.
     pub exited: VecDeque<(u32, u64)>,
     last_number: u64,
@@ -55,7 +56,7 @@ impl ProcessTable {
             return None;
         }
         self.last_number += 1;
-        self.commands.insert(self.last_number, command);
+        self.commands.insert(self.last_number, Box::new(command));
         Some(self.last_number)
     }
 

@@ -113,7 +113,7 @@ impl Commands {
             return Some(false);
         };
         for number in self.table.with_enclosing(number) {
-            self.table.commands.get_mut(&number).into_iter().for_each(&apply);
+            self.table.commands.get_mut(&number).into_iter().for_each(|it| apply(it));
         }
         let (Some(member), Some(command)) =
             (self.table.members.get(&pid), self.table.commands.get(&number))
@@ -223,7 +223,7 @@ impl Commands {
             |parent: &Parent| parent.is_launcher || parent.kind == ProgramKind::InteractiveShell;
         let launchers = self.table.members.values().filter(|member| launches(&member.as_parent));
         let launching: BTreeSet<u64> = launchers.map(|member| member.command).collect();
-        let commands = self.table.commands.iter().map(|(&number, command)| (number, command));
+        let commands = self.table.commands.iter().map(|(&number, command)| (number, &**command));
         commands.filter(move |(number, it)| {
             it.members > 0 && !it.is_main && !launching.contains(number)
         })

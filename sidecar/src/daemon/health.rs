@@ -117,7 +117,6 @@ impl Health {
                 self.listen.map(|address| format!("; metrics at http://{address}/metrics"));
             let count = sandboxes(watcher.registry.sandboxes().len());
             tracing::info!("ready, and watching {count}{}", metrics.unwrap_or_default());
-            kernel::release_code();
         }
     }
 

@@ -44,6 +44,8 @@ pub struct Schedule {
     clock_origin: Timestamp,
     last_second: Moment,
     last_save: Moment,
+    /// Set at the first save, by when the start and the first samples are over.
+    has_released_code: bool,
 }
 
 /// The wall clock's time when the monotonic clock read 0.
@@ -63,6 +65,7 @@ impl Schedule {
             clock_origin: clock_origin(),
             last_second: Moment::default(),
             last_save: kernel::now(),
+            has_released_code: false,
         }
     }
 
@@ -172,6 +175,9 @@ impl Schedule {
             self.last_save = now;
             outputs.state().save_baselines(pipeline.baselines());
             kernel::release_memory();
+            if !std::mem::replace(&mut self.has_released_code, true) {
+                kernel::release_code();
+            }
         }
     }
 

@@ -41,6 +41,8 @@ const LSM_HOOKS: [&str; 10] = [
     "bprm_check_security",
     "file_open",
 ];
+/// The kernel's own error for what an architecture lacks. libc has no name for it.
+const ENOTSUPP: i32 = 524;
 /// The maps that are pinned, and so survive a restart of the daemon.
 const LASTING_MAPS: [&str; 16] = [
     "CONTROL",
@@ -256,6 +258,11 @@ fn attach_lsm(
                 if io_error.raw_os_error() == Some(libc::EPERM) =>
             {
                 "this kernel refuses LSM programs".to_owned()
+            }
+            ProgramError::SyscallError(error)
+                if error.io_error.raw_os_error() == Some(ENOTSUPP) =>
+            {
+                "this kernel cannot attach LSM programs, as on arm64 before Linux 6.4".to_owned()
             }
             error => refused(format!("attach to the LSM hook {hook}"))(error).to_string(),
         })

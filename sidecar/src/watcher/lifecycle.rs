@@ -18,7 +18,7 @@ use crate::kernel;
 use crate::registry::{Lifecycle, Origin, Sandbox};
 use crate::source::Update;
 
-/// Of the sandboxes that a daemon finds at its start, those beyond this many have their totals read at their first sample.
+/// Of the sandboxes that a daemon finds at its start, those beyond this many have their totals and state read at their first sample.
 const FLEET: usize = 64;
 
 impl Watcher {
@@ -134,7 +134,9 @@ impl Watcher {
             self.rematch(id);
         }
         self.update(id, so_far);
-        self.look_at(id, kernel::now());
+        if !is_in_fleet || is_tripped || is_inherited {
+            self.look_at(id, kernel::now());
+        }
     }
 
     /// Notes whether a new sandbox is paused inside its runtime, according to its engine or else the previous daemon.

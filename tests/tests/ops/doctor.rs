@@ -20,7 +20,9 @@ fn beside_a_daemon_it_tries_every_hook_and_leaves_nothing() {
     let temporary = Scratch::new();
     let mut doctor = daemon.command(&["doctor", "--json"]);
     let mut doctor = doctor.env_remove("SIDECAR_CONFIG").env("TMPDIR", temporary.path()).start();
-    let report = doctor.wait().expect_code(0).json();
+    let printed = doctor.wait().expect_code(0);
+    assert!(!printed.stderr.contains("do not retry"), "{}", printed.stderr);
+    let report = printed.json();
 
     for name in [
         "config",

@@ -37,6 +37,9 @@ pub struct Allowances {
     leeway: [f64; 2],
     /// The limits and guards that have tripped, whose allowances a resume renews.
     spent: Vec<String>,
+    /// While any has tripped: the memory and the task count, for which a resume makes room. A paused sandbox has no ticks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    held: Option<(Option<f64>, f64)>,
 }
 
 /// One sandbox's use of its limits and guards.
@@ -261,10 +264,12 @@ impl Budget {
 
     /// A snapshot of how much of each limit is used.
     pub fn allowances(&self) -> Allowances {
+        let spent = Vec::from_iter(causes().filter(|cause| self.is_spent(cause)).map(String::from));
         Allowances {
             totals: self.totals.save(),
             leeway: [self.memory.held.leeway, self.tasks.live.leeway],
-            spent: causes().filter(|cause| self.is_spent(cause)).map(String::from).collect(),
+            held: (!spent.is_empty()).then_some((self.memory.held.now.value, self.tasks.peak)),
+            spent,
         }
     }
 
@@ -272,6 +277,7 @@ impl Budget {
     pub fn restore(&mut self, saved: &Allowances) {
         self.totals.restore(&saved.totals);
         [self.memory.held.leeway, self.tasks.live.leeway] = saved.leeway;
+        (self.memory.held.now.value, self.tasks.peak) = saved.held.unwrap_or_default();
         let spent = causes().filter(|cause| saved.spent.iter().any(|spent| spent == cause));
         self.raised = spent.map(|cause| (cause, Level::Critical)).collect();
     }

@@ -22,7 +22,7 @@ pub struct Tasks {
     /// The task count when the sandbox was first seen. Thousands that were already there do not count as growth.
     first: Option<u64>,
     /// The highest count since the last tick. If the sandbox is paused at once, only the probes see that count.
-    peak: f64,
+    pub peak: f64,
 }
 
 impl Tasks {

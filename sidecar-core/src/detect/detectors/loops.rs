@@ -9,7 +9,7 @@ use crate::detect::detector::{Ceilings, Context, Detector, DetectorStatus};
 use crate::detect::input::Input;
 use crate::detect::learned::Baseline;
 use crate::detect::progress::Progress;
-use crate::detect::repeats::{Repeated, Streak, Streaks};
+use crate::detect::repeats::{MAX_CYCLE, Repeated, Streak, Streaks};
 use crate::model::{Finding, HealthChecks, Level, LoopStatus, Moment, Phase, Room, text};
 
 /// The name that its findings carry.
@@ -61,6 +61,8 @@ pub struct Loops {
     progress: Progress,
     traffic: Traffic,
     last_ended: Moment,
+    /// The keys of the last few different commands, and when the last counted run of each ended.
+    last_runs: Vec<(u64, Moment)>,
     reported: Option<Level>,
     cannot_apply: bool,
     /// How many commands have ended, and those that the baseline knows this sandbox to repeat.
@@ -166,6 +168,9 @@ impl Loops {
             self.teach(key, context.baseline);
             return None;
         }
+        if self.ran_beside_its_like(run) {
+            return None;
+        }
         let has_rested = run.started.since(std::mem::replace(&mut self.last_ended, now)) > MAX_REST;
         let key = run.key.filter(|_| run.was_asked_for);
         if has_rested || key.is_none() || self.streaks.len() > MAX_LAUNCHERS {
@@ -205,6 +210,21 @@ impl Loops {
         finding.evidence.process = Some(record.process.clone());
         finding.evidence.command = Some(Box::new(record.clone()));
         Some(finding.pausing_first().immediate())
+    }
+
+    /// Whether `run` spent most of its time beside the last counted run of the same command, and so was no retry of it.
+    fn ran_beside_its_like(&mut self, run: &Run) -> bool {
+        let Some(key) = run.key else { return false };
+        let overlaps = |&(other, ended): &(u64, Moment)| {
+            other == key && ended.since(run.started) > run.ended.since(run.started) / 2
+        };
+        if self.last_runs.iter().any(overlaps) {
+            return true;
+        }
+        self.last_runs.retain(|&(other, _)| other != key);
+        self.last_runs.truncate(MAX_CYCLE - 1);
+        self.last_runs.insert(0, (key, run.ended));
+        false
     }
 
     /// Tells the baseline, once, that this sandbox repeats the command with this key.

@@ -72,6 +72,9 @@ fn hits_on_ever_new_files_are_all_counted_in_few_alerts() {
     rig.end(ONE);
     assert_eq!(rig.alerts().map(|alert| alert.count).sum::<u64>(), 6000);
     assert!(rig.alerts().count() < 150, "{} alerts", rig.alerts().count());
+    for alert in rig.alerts() {
+        assert_eq!(alert.count > 1, alert.message.contains(" or the like, "), "{}", alert.message);
+    }
 }
 
 #[test]

@@ -188,6 +188,16 @@ fn a_batch_of_like_commands_is_no_loop() {
 }
 
 #[test]
+fn runs_side_by_side_are_one_round() {
+    let side_by_side = |machine: &mut Machine, _| {
+        let pids: Vec<_> = (0..22).map(|_| machine.start(OUTSIDE, "sh -c pytest")).collect();
+        machine.wait(9);
+        pids.into_iter().for_each(|pid| machine.exit(pid, 1));
+    };
+    assert_eq!(steps(idle(), 30, side_by_side), STUCK);
+}
+
+#[test]
 fn waiting_for_a_server_has_minutes() {
     let outcome = steps(idle(), 400, |machine, _| {
         machine.run(OUTSIDE, "curl localhost:8000", 7);

@@ -183,7 +183,8 @@ impl<'a> Trial<'a> {
 
     fn spawn(&self, act: &str, target: &str) -> Result<Child> {
         let mut command = std::process::Command::new("/proc/self/exe");
-        command.args(["doctor", "--act", act, target]).stdin(Stdio::null());
+        // A denied act gets a notice on its standard error, which would read as if it were meant for the user.
+        command.args(["doctor", "--act", act, target]).stdin(Stdio::null()).stderr(Stdio::null());
         kernel::enter_before_exec(&mut command, self.cgroup.entry_files()?);
         tokio::process::Command::from(command)
             .spawn()
@@ -291,7 +292,8 @@ impl<'a> Trial<'a> {
             NAME,
             format!(
                 "a denied open, write, delete, exec or syscall is answered by killing its process, since {why}; \
-             file acts and execs are refused on a kernel that runs BPF LSM programs: add \"bpf\" to its lsm= list"
+             file acts and execs are refused on a kernel that runs BPF LSM programs, \
+             which needs \"bpf\" in its lsm= list and, on arm64, Linux 6.4"
             ),
         ))
     }

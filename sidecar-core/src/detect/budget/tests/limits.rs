@@ -81,6 +81,19 @@ fn a_resumed_gauge_may_grow_a_little_until_it_has_come_down() {
 }
 
 #[test]
+fn a_resume_makes_room_for_what_was_held_under_the_last_daemon() {
+    let limits = "memory = '100m', tasks = 50";
+    let (mut before, mut after) = (Sandbox::new(limits), Sandbox::new(limits));
+    before.hold(&[200]);
+    before.budget.tasks_passed(&before.profile, &before.resources.room, 51);
+    let saved = serde_json::to_string(&before.budget.allowances()).unwrap();
+    after.budget.restore(&serde_json::from_str(&saved).unwrap());
+    after.budget.renew_allowances();
+    assert_eq!(after.ceiling(), 57);
+    assert_eq!(after.hold(&[200, 219, 221]), ["3 critical limit.memory"]);
+}
+
+#[test]
 fn bandwidth_lets_a_burst_by_and_counts_both_ways() {
     let mut sandbox = Sandbox::new("bandwidth = '1MB/s'");
     assert_eq!(sandbox.run(1, &[(BytesIn, 4.0 * MIB as f64)]), QUIET);
