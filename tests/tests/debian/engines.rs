@@ -28,6 +28,14 @@ impl SystemEngine {
     }
 
     pub fn rootless_podman() -> Self {
+        // pasta copies the host's default route. This one leads nowhere.
+        root(
+            "[ -e /sys/class/net/uplink ] && exit
+            ip link add uplink up type dummy
+            ip address add 10.8.0.2/24 dev uplink
+            ip route add default via 10.8.0.1",
+        )
+        .success();
         root("loginctl enable-linger user; systemctl start user@1000").success();
         user("systemctl --user start podman.socket").success();
         let socket = "/run/user/1000/podman/podman.sock";

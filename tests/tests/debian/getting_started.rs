@@ -89,7 +89,7 @@ fn look_at_top(line: &str) {
             TERM=xterm script --quiet --flush --return --command 'stty rows 40 cols 120; {line}' screen"
     );
     let screen = user(&script).success();
-    assert!(screen.to_lowercase().contains("paused"), "{screen:?}");
+    assert!(screen.contains("CONTAINED"), "{screen:?}");
 }
 
 #[test]

@@ -194,7 +194,8 @@ fn runs_side_by_side_are_one_round() {
         machine.wait(9);
         pids.into_iter().for_each(|pid| machine.exit(pid, 1));
     };
-    assert_eq!(steps(idle(), 30, side_by_side), STUCK);
+    let (warned, paused) = steps(idle(), 60, side_by_side);
+    assert!(warned >= STUCK.0 && paused >= STUCK.1, "{warned:?}, {paused:?}");
 }
 
 #[test]

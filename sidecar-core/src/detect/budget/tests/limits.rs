@@ -82,7 +82,7 @@ fn a_resumed_gauge_may_grow_a_little_until_it_has_come_down() {
 
 #[test]
 fn a_resume_makes_room_for_what_was_held_under_the_last_daemon() {
-    let limits = "memory = '100m', tasks = 50";
+    let limits = "memory = '100m'\ntasks = 50";
     let (mut before, mut after) = (Sandbox::new(limits), Sandbox::new(limits));
     before.hold(&[200]);
     before.budget.tasks_passed(&before.profile, &before.resources.room, 51);
