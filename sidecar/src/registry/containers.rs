@@ -101,10 +101,10 @@ impl Containers {
 
     /// The resolvers and host names that a sandbox was given, before its workload `began`.
     pub fn name_files(&self, sandbox: &Description, began: Option<Moment>) -> NameFiles {
-        let Some(engine) = self.engine_of(&sandbox.id).filter(|_| Traits::of(sandbox).has_engine)
-        else {
+        if !Traits::of(sandbox).has_engine {
             return NameFiles::of_host();
-        };
+        }
+        let Some(engine) = self.engine_of(&sandbox.id) else { return NameFiles::default() };
         let read = |id| engine.discovery().name_files(id, began);
         let owner =
             self.get(&sandbox.id).and_then(|it| it.details.as_ref()?.network_owner.as_deref());
@@ -123,5 +123,22 @@ impl Containers {
     /// Forgets the containers that were removed a while ago.
     pub fn sweep(&mut self, now: Moment) {
         self.known.retain(|_, one| one.removed.is_none_or(|time| now.since(time) < KEPT_FOR));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sidecar_core::model::EngineKind;
+
+    use super::*;
+
+    #[test]
+    fn a_container_that_no_engine_has_reported_yet_is_not_given_the_hosts_resolvers() {
+        let resolvers = |engine| {
+            let sandbox = Description { engine, id: "ab".into(), ..Description::default() };
+            Containers::default().name_files(&sandbox, None).resolvers
+        };
+        assert!(resolvers(EngineKind::Docker).is_empty());
+        assert!(!resolvers(EngineKind::Cgroup).is_empty());
     }
 }
