@@ -22,6 +22,7 @@ fn work() -> String {
         printf '#!/bin/sh\\n/bin/wc -l < out/twin\\n' > count && /bin/chmod +x count && ./count
         /bin/workload make-files out/$$ 20 + remove-all out/$$ threads=2 + bind 127.0.0.1:7000 > /dev/null
         /bin/workload resolve api.test {gateway}:53 connect=8080 + syscall add_key 1
+        /bin/workload syscall futex 1 > /dev/null # Joining a thread makes this call only if that has not yet ended.
         /bin/workload32 read /etc/group
         /bin/rm -r out && /bin/sleep 1"
     )
