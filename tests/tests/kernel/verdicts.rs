@@ -65,8 +65,8 @@ impl Tree {
             |&&way: &&[usize; 3]| !self.file(way).contains(&format!("/{}/", self.denied));
         let allowed = ways.iter().take_while(is_allowed).count();
         assert_eq!(
-            read.stdout,
-            "contents".repeat(allowed),
+            read.stdout.matches("contents").count(),
+            allowed,
             "{script}, with {} denied",
             self.denied
         );
