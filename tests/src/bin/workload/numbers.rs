@@ -21,6 +21,7 @@ pub fn named(name: &str) -> Option<c_long> {
     Some(match name {
         "add_key" => either(248, 217),
         "clone" => either(56, 220),
+        "futex" => either(202, 98),
         "getppid" => either(110, 173),
         "getpriority" => either(140, 141),
         "init_module" => either(175, 105),
