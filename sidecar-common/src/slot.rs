@@ -48,7 +48,7 @@ pub mod mode {
     pub const EVERY_FILE: u32 = 8;
     /// The sandbox has a working directory, so the usual names of work folders do not count.
     pub const HAS_WORK_FOLDER: u32 = 16;
-    /// The sandbox starts cut off and held: it was contained when it last ran, or it awaits the network's probes.
+    /// The sandbox starts cut off and held: it was contained when it last ran, or it awaits the daemon. Its release ends this.
     pub const START_CUT: u32 = 32;
     /// The engine has not yet reported the sandbox's mounts, so any new file may lie on a host mount.
     pub const UNPLACED: u32 = 64;
@@ -329,6 +329,11 @@ impl Slot {
         self.rules.iter().for_each(|rule| rule.window.clear());
         self.first_reads.iter().for_each(|first| first.set(0));
         self.taint.clear();
+    }
+
+    /// Whether the sandbox has neither hit a rule nor passed a ceiling.
+    pub fn is_innocent(&self) -> bool {
+        self.has_hit.get() == 0 && self.over_ceiling.get() == 0
     }
 
     /// The sum of `counter` over the shards.

@@ -24,7 +24,7 @@ crate::model::named! {
         Unused = "unused",
         /// Its sandboxes do no work.
         Idle = "idle",
-        /// Its sandboxes are paused or contained.
+        /// A sandbox is paused or contained, and no other works.
         Paused = "paused",
         /// Neither the syscalls nor the CPU time of its sandboxes can be read.
         Unmeasured = "unmeasured",
@@ -41,7 +41,7 @@ impl Stall {
         match self {
             Self::Unused => "no sandbox runs",
             Self::Idle => "its sandboxes are idle or make no syscalls",
-            Self::Paused => "its sandboxes are paused",
+            Self::Paused => "its sandboxes are paused or idle",
             Self::Unmeasured => "its sandboxes' work cannot be measured",
             Self::Held => "it waits after a new warning or a resume",
             Self::Alerting => "its sandboxes' rates are alerting",

@@ -4,7 +4,7 @@ use sidecar_common::Shared;
 use sidecar_common::syscall::{FIRST_RESERVED, UNKNOWN, table};
 
 use super::table::number_at;
-use super::{SYS_EXECVE, SYS_EXECVEAT, SYS_RT_SIGRETURN};
+use super::{Registers, SYS_EXECVE, SYS_EXECVEAT, SYS_RT_SIGRETURN};
 use crate::kernel::Typed;
 
 pub const O_DIRECTORY: u32 = 0o40000;
@@ -26,17 +26,7 @@ const ARGUMENTS: [usize; 5] = [34, 1, 2, 3, 4];
 const PASSED_64: usize = 8;
 const PASSED_32: usize = 7;
 
-/// The saved registers of a syscall. The verifier knows their type, so they are read without a helper.
-#[derive(Clone, Copy)]
-pub struct Registers(pub *const u64);
-
 impl Registers {
-    #[inline(always)]
-    fn get(self, word: usize) -> u64 {
-        // SAFETY: the pointer is to a `struct pt_regs`, and every index used lies within that.
-        unsafe { self.0.add(word).read_volatile() }
-    }
-
     #[inline(always)]
     fn number(self) -> u32 {
         // SAFETY: as for `get`. This field is half a word.

@@ -7,7 +7,7 @@ mod plans;
 mod table;
 
 use aya_ebpf::helpers::generated as helpers;
-pub use native::{O_DIRECTORY, Registers, unlock};
+pub use native::{O_DIRECTORY, unlock};
 pub use plans::PLANS;
 
 use crate::kernel::Typed;
@@ -24,6 +24,18 @@ pub const SYS_PIDFD_GETFD: u32 = 438;
 const SYS_RT_SIGRETURN: u32 = 15;
 /// The size of a `struct k_sigaction`, which starts with its handler.
 pub const SIGNAL_ACTION_BYTES: u64 = 32;
+
+/// The saved registers of a syscall. The verifier knows their type, so they are read without a helper.
+#[derive(Clone, Copy)]
+pub struct Registers(pub *const u64);
+
+impl Registers {
+    #[inline(always)]
+    fn get(self, word: usize) -> u64 {
+        // SAFETY: the pointer is to a `struct pt_regs`, and every index used lies within that.
+        unsafe { self.0.add(word).read_volatile() }
+    }
+}
 
 /// The syscall that the current task is in.
 #[inline(always)]

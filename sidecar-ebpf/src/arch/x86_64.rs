@@ -3,8 +3,8 @@
 use sidecar_common::Shared;
 use sidecar_common::syscall::{self, table};
 
-use super::SYS_RT_SIGRETURN;
 use super::table::number_at;
+use super::{Registers, SYS_RT_SIGRETURN};
 use crate::kernel::{self, OFFSETS, Typed};
 
 pub const O_DIRECTORY: u32 = 0o200000;
@@ -21,17 +21,7 @@ const NUMBER: usize = 15;
 const ARGUMENTS_64: [usize; 5] = [14, 13, 12, 7, 9];
 const ARGUMENTS_32: [usize; 5] = [5, 11, 12, 13, 14];
 
-/// The saved registers of a syscall. The verifier knows their type, so they are read without a helper.
-#[derive(Clone, Copy)]
-pub struct Registers(pub *const u64);
-
 impl Registers {
-    #[inline(always)]
-    fn get(self, word: usize) -> u64 {
-        // SAFETY: the pointer is to a `struct pt_regs`, and every index used lies within that.
-        unsafe { self.0.add(word).read_volatile() }
-    }
-
     /// The syscall's number in our table.
     #[inline(always)]
     pub fn call(self, task: Typed) -> u32 {

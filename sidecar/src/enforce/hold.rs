@@ -24,6 +24,8 @@ pub fn cut(sandbox: &Sandbox) {
 
 /// Restores a sandbox's network, continues its held processes, and resets its rules' counts.
 pub fn release(sandbox: &mut Sandbox) {
+    // Its workload may run from here on, so no later cut is that of its start.
+    sandbox.slot.config.flags.update(|flags| flags & !mode::START_CUT);
     reset(&sandbox.slot);
     match std::mem::take(&mut sandbox.may_hold_unknown) {
         true => {

@@ -110,9 +110,7 @@ impl ProvisionalCgroups {
             // It stays provisional, where the probes enforce and its events are kept, and is tried each second.
             (Err(error), Some(wanted)) if error.is_shortage() => {
                 one.give_rules(&watcher.enforcer, wanted);
-                let is_innocent = !one.has_hit()
-                    && one.slot.over_ceiling.get() == 0
-                    && !watcher.is_contained(&wanted.0);
+                let is_innocent = one.slot.is_innocent() && !watcher.is_contained(&wanted.0);
                 if is_innocent && one.has_waited(HOLD_TIMEOUT, kernel::now()) {
                     one.release(&watcher.hierarchy);
                 }

@@ -77,17 +77,19 @@ impl Network {
 
     /// Whether the programs are attached to a cgroup below `path`.
     pub fn is_attached_below(&self, path: &Path) -> bool {
-        let after = self.attached.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
-        after.take_while(|(other, _)| other.starts_with(path)).any(|(_, it)| it.is_live())
+        self.at_or_below(path).any(|(other, attachment)| other != path && attachment.is_live())
+    }
+
+    fn at_or_below(&self, path: &Path) -> impl Iterator<Item = (&PathBuf, &Attachment)> {
+        let from_here = self.attached.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        from_here.take_while(move |(other, _)| other.starts_with(path))
     }
 
     /// Attaches to the cgroup at `path`, open as `folder`. Attachments below it end, or packets would count twice.
     pub fn attach(&mut self, path: &Path, folder: OwnedFd) -> Result<(), Error> {
         let doing = || format!("attach the network's probes to {}", path.display());
         let mut links = self.link(folder.as_fd()).map_err(refused(doing()))?;
-        let from_here = self.attached.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
-        let below = from_here.map(|(other, _)| other).take_while(|other| other.starts_with(path));
-        let mut ended: Vec<PathBuf> = below.cloned().collect();
+        let mut ended: Vec<_> = self.at_or_below(path).map(|(other, _)| other.clone()).collect();
         if self.attached.len() >= self.sweep_at {
             let dead = self.attached.iter().filter(|(_, attachment)| !attachment.is_live());
             ended.extend(dead.map(|(other, _)| other.clone()));

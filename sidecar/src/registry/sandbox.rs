@@ -82,10 +82,6 @@ pub struct Sandbox {
     pub state: RunState,
     /// When it was last sampled, or else came under watch.
     pub sampled: Moment,
-    /// Set while the totals that it had before its watch began have yet to be read.
-    pub lacks_opening_sample: bool,
-    /// Set while a sample is taken in whose span none of its tasks left a syscall.
-    pub is_silent: bool,
     /// Entered for all work on it, so that debug output names it.
     pub span: tracing::Span,
 }
@@ -121,8 +117,6 @@ impl Sandbox {
             acting: None,
             state: RunState::Running,
             sampled: since,
-            lacks_opening_sample: false,
-            is_silent: false,
             span,
         }
     }
@@ -179,9 +173,7 @@ impl Sandbox {
 
     /// Whether none of its workload has run, since its first program is held as it starts.
     pub fn is_held_at_start(&self) -> bool {
-        let slot = &self.slot;
-        let is_innocent = slot.has_hit.get() == 0 && slot.over_ceiling.get() == 0;
-        slot.config.has(mode::START_CUT) && slot.cut.get() != 0 && is_innocent
+        self.slot.config.has(mode::START_CUT) && self.slot.cut.get() != 0 && self.slot.is_innocent()
     }
 
     /// Whether its processes run, if that can be read. A container that its runtime is still setting up has none yet.

@@ -97,7 +97,6 @@ impl Watcher {
         let arrival = Arrival { description: sandbox.description.clone(), age, coverage };
         // Reading a sandbox's totals is most of the work of enrolling it, and the rest of a fleet is still without rules.
         let is_in_fleet = !self.has_been_ready && self.registry.sandboxes().len() >= FLEET;
-        sandbox.lacks_opening_sample = sandbox.origin != Origin::Created && is_in_fleet;
         let opening = (sandbox.origin != Origin::Created && !is_in_fleet)
             .then(|| self.sources.cgroups().opening_sample(&sandbox));
         let has_run = opening

@@ -161,7 +161,7 @@ impl Watcher {
     pub fn sample(&mut self, id: CgroupId, now: Moment) {
         let is_closed = self.has_closed_breaker(id);
         let Some(sandbox) = self.registry.get_mut(id) else { return };
-        let is_silent = sandbox.slot.has_run.take() == 0;
+        let is_silent = self.sources.probes().is_silent(sandbox);
         // A sandbox that has used no CPU has not started or ended, and its engine reports a pause.
         if !(is_closed && self.sources.cgroups().rests(sandbox, is_silent)) {
             self.look_at(id, now);
@@ -172,15 +172,12 @@ impl Watcher {
         // The wait for a snapshot is no running time, and its cut is no error.
         if self.snapshots.holds(id) {
             sandbox.sampled = now;
-            sandbox.slot.has_run.set(1);
             return;
         }
         hold::tidy(sandbox);
-        sandbox.is_silent = is_silent;
         let sample = self.take_sample(id, now);
         self.observe(now, id, Observation::Sampled(sample));
         let Some(sandbox) = self.registry.get_mut(id) else { return };
-        sandbox.is_silent = false;
         let thresholds = self.pipeline.thresholds(id);
         self.enforcer.push_thresholds(sandbox, thresholds);
         self.sources.gateway().follow(sandbox, thresholds);
@@ -193,12 +190,6 @@ impl Watcher {
 
     /// Has every source add to a sample that ends at `now`, and takes their other updates.
     fn take_sample(&mut self, id: CgroupId, now: Moment) -> Box<Sample> {
-        if let Some(sandbox) = self.registry.get_mut(id)
-            && std::mem::take(&mut sandbox.lacks_opening_sample)
-        {
-            let opening = self.sources.cgroups().opening_sample(sandbox);
-            self.observe(now, id, Observation::Sampled(opening));
-        }
         let mut sample = Box::<Sample>::default();
         if let Some(sandbox) = self.registry.get_mut(id) {
             let since = std::mem::replace(&mut sandbox.sampled, now);

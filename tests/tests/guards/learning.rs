@@ -66,7 +66,7 @@ fn a_baseline_whose_sandbox_is_idle_paused_or_gone_says_so() {
     assert!(record["message"].as_str().unwrap().contains("agents/sidecar-test"), "{record}");
 
     daemon.run(&["pause", "agent"]).success();
-    says("paused", "its sandboxes are paused");
+    says("paused", "its sandboxes are paused or idle");
     daemon.wait_for_record(json!({"event": "baseline_stalled", "stalled": "paused"}));
     daemon.run(&["kill", "agent"]).success();
     says("unused", "no sandbox runs");

@@ -36,6 +36,8 @@ pub struct Counters {
     burst: (u64, u32),
     /// Whether the last sample found events lost.
     has_lost_events: bool,
+    /// Whether syscalls have been made that no sample has yet. Only then are their hundreds of counts read.
+    has_new_calls: bool,
 }
 
 impl Counters {
@@ -46,6 +48,7 @@ impl Counters {
             totals: [0; 16],
             burst: (0, 0),
             has_lost_events: false,
+            has_new_calls: true,
         };
         if matches!(sandbox.origin, Origin::Inherited { .. }) {
             for (call, before) in counters.calls.iter_mut().enumerate() {
@@ -59,9 +62,17 @@ impl Counters {
         counters
     }
 
+    /// Whether none of the sandbox's tasks has left a syscall since this was last asked.
+    pub fn is_silent(&mut self, sandbox: &Sandbox) -> bool {
+        let has_run = sandbox.slot.has_run.take() != 0;
+        self.has_new_calls |= has_run;
+        !has_run
+    }
+
     /// Fills in `sample`, and returns a gap for each kind of event that was counted and not logged.
     pub fn sample(&mut self, sandbox: &Sandbox, sample: &mut Sample, flows: u64) -> Vec<Update> {
-        let calls = if sandbox.is_silent { &mut [] } else { &mut self.calls[..] };
+        let has_run = std::mem::take(&mut self.has_new_calls) || sandbox.slot.has_run.get() != 0;
+        let calls = if has_run { &mut self.calls[..] } else { &mut [] };
         for (call, before) in calls.iter_mut().enumerate() {
             let call = Syscall(call as u16);
             let total = sandbox.slot.calls(call);

@@ -79,6 +79,11 @@ impl ProbeEvents {
         }
     }
 
+    /// Whether none of a sandbox's tasks has left a syscall since this was last asked.
+    pub fn is_silent(&mut self, sandbox: &Sandbox) -> bool {
+        self.sandboxes.get_mut(&sandbox.id).is_some_and(|(_, counters)| counters.is_silent(sandbox))
+    }
+
     /// The hits on a sandbox's rules up to `level` that the probes have counted without sending.
     pub fn unsent_hits(&self, sandbox: &Sandbox, level: Level, now: Moment) -> Vec<Update> {
         hits::unsent(sandbox, level, now)

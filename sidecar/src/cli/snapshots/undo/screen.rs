@@ -134,7 +134,7 @@ pub fn show_outcome(subject: &Subject, outcome: &Outcome) -> io::Result<()> {
     if earlier.any(|it| it.reason == Reason::Undo && it.time > subject.snapshot.time) {
         writeln!(
             out,
-            "What earlier tries replaced is in snapshots of their own: see `sidecar snapshot --list`."
+            "What earlier undos replaced is in snapshots of their own: see `sidecar snapshot --list`."
         )?;
     }
     match &outcome.saved {

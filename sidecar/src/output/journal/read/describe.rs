@@ -37,9 +37,6 @@ impl Record {
             Some(Body::Listen(listen)) => {
                 format!("on {}{}", listen.endpoint, by(Some(&listen.process)))
             }
-            Some(Body::Alert(alert)) if alert.count > 1 => {
-                format!("{} ({} times)", alert.message, number(alert.count as f64))
-            }
             Some(Body::Response(record)) => response(&record),
             Some(Body::Snapshot(record)) => format!("it {}", record.describe()),
             Some(Body::Undo(record)) => record.describe(),
