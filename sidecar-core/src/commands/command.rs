@@ -6,6 +6,7 @@ use sidecar_common::{HASH_START, hash_step, mix};
 
 use super::files::FileChanges;
 use super::line;
+use crate::model::text::base_name;
 use crate::model::{ChangedFiles, CommandRecord, Exec, ExitStatus, Moment, Process, Script};
 
 /// The most programs of one typed line, scripts, and standard outputs that a command remembers.
@@ -183,7 +184,7 @@ impl Command {
     }
 
     pub fn has_script(&self, path: &str) -> bool {
-        self.scripts.iter().any(|script| script.name == line::base_name(path))
+        self.scripts.iter().any(|script| script.name == base_name(path))
     }
 
     pub fn line(&self) -> String {

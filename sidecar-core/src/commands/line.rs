@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::text::base_name;
 use crate::model::{Process, Script};
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish"];
@@ -67,11 +68,6 @@ pub enum ProgramKind {
     Wrapper,
     /// Any other.
     Other,
-}
-
-/// The last part of `path`.
-pub fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The name that a program was started by, and its further arguments.

@@ -6,6 +6,7 @@ use sidecar_common::slot::PathHash;
 
 use crate::commands::line;
 use crate::model::Moment;
+use crate::model::text::base_name;
 
 /// Past this many, a command's own file passes for one that was edited from outside.
 const MAX_OWN_FILES: usize = 4096;
@@ -26,14 +27,14 @@ pub struct Progress {
 
 /// Whether `path` is named like a file that grows whether or not the work gets anywhere.
 fn is_log(path: &str) -> bool {
-    let name = line::base_name(path);
+    let name = base_name(path);
     [".log", ".jsonl", ".ndjson"].iter().any(|ending| name.ends_with(ending))
         || path.starts_with("/var/log/")
 }
 
 /// Whether `path` is named like a file in which an agent or its tools keep their own state.
 fn is_bookkeeping(path: &str) -> bool {
-    let name = line::base_name(path);
+    let name = base_name(path);
     let in_home = path
         .strip_prefix("/root/")
         .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1));

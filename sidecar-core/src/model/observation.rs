@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::syscall::Syscall;
+use super::text::base_name;
 use super::{
     Coverage, Description, DnsRecord, Endpoint, Enforcement, FileOp, FilePath, FlowRecord,
     GapRecord, Process, ProcessEvent, Resources, RunState, Signal,
@@ -180,7 +181,7 @@ impl Event {
         let Subject::File { op: FileOp::Read | FileOp::Update, file, .. } = &self.subject else {
             return None;
         };
-        file.path.rsplit('/').next()?.starts_with(".env").then(|| Path::new(&file.path))
+        base_name(&file.path).starts_with(".env").then(|| Path::new(&file.path))
     }
 }
 

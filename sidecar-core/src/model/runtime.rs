@@ -13,7 +13,7 @@ super::named! {
 impl Runtime {
     /// Recognises a runtime from an engine's name for it, or from the path of its binary.
     pub fn called(name: &str) -> Option<Self> {
-        let name = name.rsplit('/').next()?;
+        let name = super::text::base_name(name);
         let words = [
             ("runsc", Self::Gvisor),
             ("gvisor", Self::Gvisor),

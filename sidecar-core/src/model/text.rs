@@ -74,6 +74,11 @@ pub fn abridged(text: &str, most: usize) -> Cow<'_, str> {
     )
 }
 
+/// The last part of `path`.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A number with about three significant digits at least, and commas between thousands.
 pub fn number(value: f64) -> String {
     let size = value.abs();

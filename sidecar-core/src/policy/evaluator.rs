@@ -266,7 +266,7 @@ fn describe(context: &MatchContext, text: &str, process: Option<&Process>) {
     let mut arguments: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
     arguments.truncate(arguments.floor_char_boundary(MAX_ARGUMENT_BYTES));
     let arguments = write(context, text + program, &arguments);
-    let mut names = argv.iter().filter_map(|word| word.rsplit('/').next());
+    let mut names = argv.iter().map(|word| text::base_name(word));
     let name = names.find(|&name| name != "busybox").unwrap_or_default();
     context
         .name_length

@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::text::base_name;
 use crate::model::{Process, Signal};
 
 /// The seconds that are classed together. A service works in each such stretch, and an agent rests in many.
@@ -106,8 +107,7 @@ pub struct WorkMeter {
 impl WorkMeter {
     /// Notes the start of a program.
     pub fn ran(&mut self, process: &Process) {
-        let name = process.argv.first().unwrap_or(&process.exe).rsplit('/').next();
-        if name == Some("sleep") {
+        if base_name(process.argv.first().unwrap_or(&process.exe)) == "sleep" {
             self.habits.sleeps += 1.0;
             return;
         }

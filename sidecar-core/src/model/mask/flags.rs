@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::markup;
 use super::names::{ends_with, in_name, is_secret_name, run};
 use super::syntax::value;
+use crate::model::text::base_name;
 
 /// Flags whose value is a secret for one program only: the program, a word that must come first, and the flag.
 const FLAGS: [(&str, &str, &str); 33] = [
@@ -166,7 +167,7 @@ impl FlagScanner {
             return Some(from);
         }
         if !word.starts_with('-') {
-            let name = word.rsplit('/').next().unwrap_or(word);
+            let name = base_name(word);
             if let Some((program, ..)) = FLAGS.iter().find(|(program, ..)| *program == name) {
                 self.program = Some((program, ""));
             } else if let Some((program, first, _)) = FLAGS

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::names::{ends_with, in_name, is_secret_name, run};
 use super::syntax::{line_break, value};
+use crate::model::text::base_name;
 
 /// How many words back from a name its value is looked for.
 const MAX_VALUE_WORDS: usize = 16;
@@ -59,7 +60,7 @@ fn tokens(bytes: &[u8]) -> Vec<Range<usize>> {
 
 /// Whether `text` names a secret, also as the end of a path such as `/prod/db/password`.
 pub fn names_secret(text: &str) -> bool {
-    is_secret_name(text.rsplit('/').next().unwrap_or(text))
+    is_secret_name(base_name(text))
 }
 
 /// Finds the value that goes with a `name` or `key` that names a secret, in YAML, JSON, XML and flags.

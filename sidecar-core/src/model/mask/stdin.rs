@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::files;
 use super::names::{ends_with, is_secret_name, run};
 use super::shell::{self, ShellCommand};
+use crate::model::text::base_name;
 
 /// How deep scripts in quotes and here-documents are followed.
 const MAX_DEPTH: usize = 4;
@@ -105,10 +106,6 @@ fn search(script: &str, offset: usize, depth: usize, secrets: &mut Vec<Range<usi
             }
         }
     }
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Where the arguments of `program` begin, if the command runs it. In `grep passwd` it does not.

@@ -2,6 +2,7 @@
 
 use super::processes::{MAIN, Machine, OUTSIDE, program};
 use super::*;
+use crate::detect::learned::Stored;
 use crate::model::{
     ExitStatus, FlowRecord, HealthChecks, HostTraffic, Metadata, Phase, ProcessEvent, Script,
     Traffic,
@@ -295,6 +296,21 @@ fn what_the_baselines_sandboxes_repeat_or_a_user_accepts_is_no_loop() {
     machine.rig.resume(ResumeOptions { accept: true, ..ResumeOptions::default() });
     machine.rig.records.clear();
     assert_eq!(steps(machine, 30, fail), QUIET);
+}
+
+/// The fixture has the fields that the release's baselines lack: work, destinations, tokens, and `poll` as a routine.
+#[test]
+fn a_stored_baseline_opens_whole_and_its_routine_is_still_that_command() {
+    let json = include_str!("baseline-v1.json");
+    let (key, baseline) = Stored::from_json(json.as_bytes()).unwrap().restore().unwrap();
+    let value = |json: &str| json.parse::<serde_json::Value>().unwrap();
+    assert_eq!(value(&Stored::of(&key, &baseline).to_json()), value(json));
+
+    for (line, expected) in [("poll", QUIET), ("pull", STUCK)] {
+        let mut machine = idle();
+        machine.rig.pipeline.baselines().get_mut(&key).merge(&baseline);
+        assert_eq!(steps(machine, 30, |machine, _| machine.run(OUTSIDE, line, 1)), expected);
+    }
 }
 
 #[test]

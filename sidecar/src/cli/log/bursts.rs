@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use sidecar_core::commands::line::base_name;
 use sidecar_core::model::Fault;
-use sidecar_core::model::text::{abridged, number, printable};
+use sidecar_core::model::text::{abridged, base_name, number, printable};
 
 use crate::output::journal::read::Record;
 

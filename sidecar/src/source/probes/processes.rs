@@ -101,6 +101,6 @@ impl Execs {
         let path = as_path(exec.cwd.as_ref()?).join(as_path(given));
         let content = cgroup.read_script(exec.process.pid, &path)?;
         let digest = content.into_iter().fold(HASH_START, hash_step);
-        Some(Script { name: line::base_name(given).into(), digest })
+        Some(Script { name: text::base_name(given).into(), digest })
     }
 }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use crate::model::Endpoint;
+use crate::model::text::base_name;
 
 /// How many leading folders of a path are kept.
 const DEPTH: usize = 4;
@@ -25,7 +26,7 @@ pub fn program(path: &str) -> String {
     }
     let (mut glob, open_ended) = parents(path);
     glob.push_str(if open_ended { "/**/" } else { "/" });
-    let name = path.rsplit('/').next().unwrap_or_default();
+    let name = base_name(path);
     // A bare star would stand for every program in the folder, so a short name such as `7z` stays as it is.
     if name.len() <= 5
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
