@@ -23,6 +23,9 @@ pub struct Resources {
     pub disk_read: Option<u64>,
     /// Bytes written to disk since the cgroup was made.
     pub disk_written: Option<u64>,
+    /// Set if figures are missing while the cgroup has no process, or is gone. That says nothing of the host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_vacant: bool,
     /// The limits and free capacity that bound the sandbox's growth.
     pub room: Room,
 }

@@ -163,6 +163,9 @@ impl Sampler {
         self.is_asleep &= cpu.is_some() && cpu == self.last.cpu;
         self.last.cpu = self.last.cpu.max(cpu);
         self.last.tasks = tasks;
+        // Its last process can end, and the cgroup go, between any two of these reads.
+        let is_partial = [tasks, self.last.memory, self.last.disk_written].contains(&None);
+        self.last.is_vacant = is_partial && !self.cgroup.populated();
         self.with_room(host)
     }
 
@@ -175,6 +178,7 @@ impl Sampler {
         Resources {
             memory: None,
             tasks: None,
+            is_vacant: true,
             cpu: self.last.cpu.max(self.polled_cpu),
             disk_written: self.last.disk_written.max(written),
             ..self.last

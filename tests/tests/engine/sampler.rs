@@ -71,6 +71,7 @@ fn a_containers_memory_holds_tmpfs_and_no_page_cache() {
     wait_until("the cgroup to go", || !cgroup.exists());
     let last = sample(&mut sampler);
     assert_eq!((last.memory, last.tasks), (None, None));
+    assert!(last.is_vacant && !used.is_vacant);
     assert_eq!((last.cpu, last.disk_written), (used.cpu, used.disk_written));
 }
 
@@ -94,6 +95,16 @@ fn a_cgroup_without_controllers_is_not_charged_for_its_neighbour() {
     let used = sample(&mut sampler);
     assert_about(used.memory, 32);
     assert_eq!(used.tasks, Some(4));
+}
+
+#[test]
+fn figures_that_are_missing_for_want_of_a_process_are_marked_so() {
+    let made = TestCgroup::new("a");
+    let (mut sampler, process) = start_bare(&made, "exec $W sleep 900");
+    drop(process);
+    wait_until("its end", || !hierarchy().open(made.path()).unwrap().populated());
+    let used = sample(&mut sampler);
+    assert!(used.cpu.is_some() && used.disk_written.is_none() && used.is_vacant, "{used:?}");
 }
 
 #[test]

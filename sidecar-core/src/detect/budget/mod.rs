@@ -94,7 +94,8 @@ impl Budget {
         let mut findings = Vec::from_iter(self.check_disk_coverage(profile, resources));
         for &limit in Limit::ALL {
             let status = self.check_limit(limit, profile);
-            if matches!(status, LimitStatus::Unmeasured) && self.unmeasured.insert(limit) {
+            let is_unmeasured = matches!(status, LimitStatus::Unmeasured) && !resources.is_vacant;
+            if is_unmeasured && self.unmeasured.insert(limit) {
                 findings.push(Breach::unmeasured(limit).finding(limit.name()));
             }
             // The gateway refuses its calls already, and a client that retries would die of the cut.
@@ -169,8 +170,9 @@ impl Budget {
         let room = &resources.room;
         let has_limit = profile.limits.disk_written.is_some();
         let has_guard = Guard::Disk.applies_to(profile);
-        let is_unmeasured =
-            resources.cpu.is_some() && self.totals[Limit::DiskWritten].added.is_lost();
+        let is_unmeasured = resources.cpu.is_some()
+            && !resources.is_vacant
+            && self.totals[Limit::DiskWritten].added.is_lost();
         let seen = if (has_limit || has_guard) && room.has_uncounted_writes {
             "can write to a filesystem, such as FUSE or a host's tmpfs, whose writes the kernel may not count"
         } else if has_guard && is_unmeasured {

@@ -150,6 +150,15 @@ fn each_limit_that_cannot_be_measured_warns_once_and_never_trips() {
 }
 
 #[test]
+fn a_sandbox_that_ends_during_its_first_sample_is_not_taken_for_unmeasurable() {
+    let mut sandbox = Sandbox::new("memory = 1\ntasks = 1\ndisk_written = 1");
+    let cpu = sandbox.resources.cpu;
+    sandbox.resources = Resources { cpu, is_vacant: true, ..Resources::default() };
+    sandbox.absent = Signal::ALL.to_vec();
+    assert_eq!(sandbox.run(2, &[]), QUIET);
+}
+
+#[test]
 fn one_lost_reading_is_not_blindness_but_three_are() {
     let found = Sandbox::new("memory = '1g'")
         .run_with(9, &[], |tick, now| now.memory = matches!(tick, 1 | 3).then_some(MIB));

@@ -41,6 +41,7 @@ impl Sandbox {
             tasks: Some(3),
             disk_read: Some(0),
             disk_written: Some(0),
+            is_vacant: false,
             room,
         };
         let profile = Profile::clone(&config.profiles[0]);
