@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::CWD;
@@ -77,8 +77,14 @@ impl Hierarchy {
         let inside = |path: &Path| {
             Some(Path::new("/").join(path.canonicalize().ok()?.strip_prefix(point).ok()?))
         };
-        let path =
-            inside(&mounts::under(point, given)).or_else(|| inside(given)).ok_or_else(missing)?;
+        let whole = mounts::under(point, given);
+        // The tree has no symlinks, so only a `..` can lead elsewhere.
+        let from_root = if given.components().any(|it| it == Component::ParentDir) {
+            inside(&whole)
+        } else {
+            whole.exists().then(|| Path::new("/").join(given).components().collect())
+        };
+        let path = from_root.or_else(|| inside(given)).ok_or_else(missing)?;
         if path.parent().is_none() {
             return Err(Error::Root(given.into()));
         }

@@ -1,5 +1,7 @@
 //! Turns the running totals in a sandbox's slot into samples.
 
+use std::collections::BTreeMap;
+
 use sidecar_common::policy::PROVISIONAL;
 use sidecar_common::slot::Counter;
 use sidecar_common::syscall::COUNT;
@@ -30,7 +32,8 @@ const FLOOD_SAMPLES: u32 = 60;
 
 /// A sandbox's totals at its last sample.
 pub struct Counters {
-    calls: Box<[u32; COUNT]>,
+    /// Only those that it has made, which are seldom a fifth of all.
+    calls: BTreeMap<Syscall, u32>,
     totals: [u64; 16],
     /// The opens that the present burst has not sent, and for how many samples it has lasted.
     burst: (u64, u32),
@@ -44,16 +47,14 @@ impl Counters {
     /// Starts from zero, or from where the previous daemon's counts stand.
     pub fn new(sandbox: &Sandbox) -> Self {
         let mut counters = Self {
-            calls: Box::new([0; COUNT]),
+            calls: BTreeMap::new(),
             totals: [0; 16],
             burst: (0, 0),
             has_lost_events: false,
             has_new_calls: true,
         };
         if matches!(sandbox.origin, Origin::Inherited { .. }) {
-            for (call, before) in counters.calls.iter_mut().enumerate() {
-                *before = sandbox.slot.calls(Syscall(call as u16));
-            }
+            counters.calls.extend(calls_so_far(sandbox));
             for (number, before) in counters.totals.iter_mut().enumerate() {
                 let shares = sandbox.slot.shards.iter().map(|shard| shard.counters[number].get());
                 *before = shares.fold(0, u64::wrapping_add);
@@ -72,12 +73,10 @@ impl Counters {
     /// Fills in `sample`, and returns a gap for each kind of event that was counted and not logged.
     pub fn sample(&mut self, sandbox: &Sandbox, sample: &mut Sample, flows: u64) -> Vec<Update> {
         let has_run = std::mem::take(&mut self.has_new_calls) || sandbox.slot.has_run.get() != 0;
-        let calls = if has_run { &mut self.calls[..] } else { &mut [] };
-        for (call, before) in calls.iter_mut().enumerate() {
-            let call = Syscall(call as u16);
-            let total = sandbox.slot.calls(call);
-            if total != *before {
-                sample.calls.push((call, total.wrapping_sub(std::mem::replace(before, total))));
+        for (call, total) in has_run.then(|| calls_so_far(sandbox)).into_iter().flatten() {
+            let before = self.calls.insert(call, total).unwrap_or(0);
+            if total != before {
+                sample.calls.push((call, total.wrapping_sub(before)));
             }
         }
         let mut growth = |counter: Counter| {
@@ -114,6 +113,12 @@ impl Counters {
     }
 }
 
+/// Each syscall that a sandbox has made, and its total, which wraps.
+fn calls_so_far(sandbox: &Sandbox) -> impl Iterator<Item = (Syscall, u32)> {
+    let all = (0..COUNT as u16).map(Syscall).map(|call| (call, sandbox.slot.calls(call)));
+    all.filter(|&(_, total)| total != 0)
+}
+
 /// The syscalls that a sandbox made before the probes had its rules, which only the counters remember.
 pub fn unevaluated_calls(sandbox: &Sandbox) -> Vec<Update> {
     if sandbox.slot.config.policy.get() != PROVISIONAL || !sandbox.traits().shares_kernel {
@@ -123,6 +128,5 @@ pub fn unevaluated_calls(sandbox: &Sandbox) -> Vec<Update> {
         let event = Event { process: None, subject: Subject::Syscall(call) };
         Update::Seen(sandbox.sampled, Observation::Did { event, evaluated: false })
     };
-    let calls = (0..COUNT).map(|call| Syscall(call as u16));
-    calls.filter(|&call| sandbox.slot.calls(call) > 0).map(did).collect()
+    calls_so_far(sandbox).map(|(call, _)| did(call)).collect()
 }
