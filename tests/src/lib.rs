@@ -28,4 +28,4 @@ pub use process::{Output, Process, Run};
 pub use programs::{in_guest, installed, sidecar, workload, workload32};
 pub use scratch::Scratch;
 pub use sys::terminal;
-pub use wait::{free_port, wait_for, wait_until, wait_within};
+pub use wait::{accept, free_port, wait_for, wait_timeout, wait_until, wait_within};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::sys;
-use crate::wait::{WAIT_TIMEOUT, poll};
+use crate::wait::{poll, wait_timeout};
 
 /// Ways to run a [`Command`].
 pub trait Run {
@@ -79,16 +79,16 @@ impl Process {
     pub fn wait_for_line(&self, text: &str) -> String {
         let printed = || format!("{}\n{}", self.stdout(), self.stderr());
         let find = || printed().lines().find(|line| line.contains(text)).map(str::to_owned);
-        match poll(WAIT_TIMEOUT, find) {
+        match poll(wait_timeout(), find) {
             Some(line) => line,
             None => panic!("`{}` never printed {text:?}, only:\n{}", self.command, printed()),
         }
     }
 
-    /// Waits up to two minutes for it to end.
+    /// Waits up to twice [`wait_timeout`] for it to end.
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        match self.wait_within(2 * WAIT_TIMEOUT) {
+        match self.wait_within(2 * wait_timeout()) {
             Some(output) => output,
             None => panic!("`{}` does not end:\n{}{}", self.command, self.stdout(), self.stderr()),
         }

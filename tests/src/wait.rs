@@ -1,20 +1,23 @@
 //! Waiting for conditions.
 
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
-/// How long anything may take. It is generous, since only a failing test waits it out.
-pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Polls until `probe` yields something. Panics after a minute, naming `what`.
-#[track_caller]
-pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    // A guest may be emulated.
-    wait_within(if crate::in_guest() { 5 * WAIT_TIMEOUT } else { WAIT_TIMEOUT }, what, probe)
+/// How long anything may take: a minute, or five in a guest, which may be emulated. It is generous,
+/// since only a failing test waits it out.
+pub fn wait_timeout() -> Duration {
+    Duration::from_mins(if crate::in_guest() { 5 } else { 1 })
 }
 
-/// Polls until `condition` holds. Panics after a minute, naming `what`.
+/// Polls until `probe` yields something. Panics after [`wait_timeout`], naming `what`.
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_within(wait_timeout(), what, probe)
+}
+
+/// Polls until `condition` holds. Panics after [`wait_timeout`], naming `what`.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
@@ -39,6 +42,16 @@ pub(crate) fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> 
         }
         thread::sleep((waited / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
+}
+
+/// The next connection to `listener`. Neither this nor a read from it waits beyond [`wait_timeout`].
+#[track_caller]
+pub fn accept(listener: &TcpListener) -> TcpStream {
+    listener.set_nonblocking(true).expect("setting a listener's mode");
+    let (stream, _) = wait_for("a connection", || listener.accept().ok());
+    listener.set_nonblocking(false).expect("setting a listener's mode");
+    stream.set_read_timeout(Some(wait_timeout())).expect("setting a timeout");
+    stream
 }
 
 /// A TCP port that is free on 127.0.0.1. It is below the ephemeral range, so no outgoing

@@ -127,13 +127,13 @@ mod plain {
         let mapped = address.replace("127.0.0.1", "[::ffff:127.0.0.1]");
         for step in [&["tcp", &address][..], &["tcp", &mapped], &["tcp", &address, "via=uring"]] {
             let mut client = cgroup.start(&[step, &["send=3", "receive=2"]].concat());
-            let mut stream = listener.accept().unwrap().0;
+            let mut stream = accept(&listener);
             stream.read_exact(&mut [0; 3]).unwrap();
             stream.write_all(b"ok").unwrap();
             assert_eq!(client.wait().success(), "tcp: sent 3, received 2");
         }
         cgroup.command(workload32()).args(["connect", &address]).run().success();
-        listener.accept().unwrap();
+        accept(&listener);
     }
 
     #[test]
@@ -142,6 +142,7 @@ mod plain {
         let address = socket.local_addr().unwrap().to_string();
         let steps = ["udp-connect", &address, "+", "udp", &address, "send=5"];
         TestCgroup::new("sandbox").run(&steps).success();
+        socket.set_read_timeout(Some(wait_timeout())).unwrap();
         assert_eq!(socket.recv(&mut [0; 16]).unwrap(), 5);
     }
 

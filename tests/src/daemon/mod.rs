@@ -13,7 +13,7 @@ use std::{io, thread};
 
 pub use self::log::contains;
 pub use self::metrics::{Metrics, Sample};
-use crate::wait::WAIT_TIMEOUT;
+use crate::wait::wait_timeout;
 use crate::{
     Engine, Output, Process, Response, Run, Scratch, free_port, http, programs, wait_until,
 };
@@ -191,7 +191,7 @@ impl Daemon {
     /// [`get`](Self::get) for a daemon that may not be listening.
     pub fn try_get(&self, path: &str) -> io::Result<Response> {
         let stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
+        stream.set_read_timeout(Some(wait_timeout()))?;
         http::get(stream, &self.address.to_string(), path)
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{client, get};
 use crate::cgroup::{MEMORY_LIMIT, TASK_LIMIT};
-use crate::wait::WAIT_TIMEOUT;
+use crate::wait::wait_timeout;
 use crate::{Engine, Output, Run, wait_for, wait_until};
 
 /// A container yet to be made: of the test image, limited to 512 MiB and 512 tasks.
@@ -82,7 +82,7 @@ impl Engine {
     pub fn post(socket: &str, path: &str, body: &str) -> String {
         let ask = || {
             let mut stream = UnixStream::connect(socket)?;
-            stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
+            stream.set_read_timeout(Some(wait_timeout()))?;
             let headers =
                 format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
             stream

@@ -16,7 +16,7 @@ pub use self::network::PacketCounter;
 pub(crate) use self::network::start_dnsmasq;
 pub use self::proxy::{Fault, FaultProxy};
 use crate::programs::installed;
-use crate::wait::WAIT_TIMEOUT;
+use crate::wait::wait_timeout;
 use crate::{Output, Process, Response, Run, Scratch, http, sys, wait_until};
 
 /// A running dockerd that holds [`Engine::IMAGE`]. Dropping it ends its containers.
@@ -167,7 +167,7 @@ fn client(socket: &str) -> Command {
 
 fn get(socket: &str, path: &str) -> io::Result<Response> {
     let stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
+    stream.set_read_timeout(Some(wait_timeout()))?;
     http::get(stream, "docker", path)
 }
 

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use serde_json::json;
+use sidecar_tests::accept;
 
 use crate::sandboxes;
 
@@ -16,7 +17,7 @@ fn connects_pass_the_gateway_over_ipv4_and_ipv6_and_keep_their_peer() {
             let to = address.to_string();
             let mut process =
                 sandbox.cgroup.start(&["get", &to, "/a", "+", "get", &to, "/admin/a"]);
-            let (mut stream, _) = listener.accept().unwrap();
+            let mut stream = accept(&listener);
             let head = BufReader::new(&stream).lines().map(Result::unwrap);
             assert_eq!(
                 Vec::from_iter(head.take_while(|line| !line.is_empty())),

@@ -25,7 +25,7 @@ fn tcp_and_udp_destinations_are_logged_over_ipv4_and_ipv6() {
                 &udp.to_string(),
                 "send=9",
             ]);
-            let (mut stream, _) = listener.accept().unwrap();
+            let mut stream = accept(&listener);
             stream.read_exact(&mut [0; 300]).and_then(|()| stream.write_all(&[0; 40])).unwrap();
             process.wait().success();
             for (address, protocol, out, back) in [(tcp, "tcp", 300, 40), (udp, "udp", 9, 0)] {
@@ -52,6 +52,7 @@ fn a_datagram_is_evaluated_by_the_service_that_it_was_sent_to() {
             let asked = SocketAddr::new(service, 8125).to_string();
             let _balancer = bpf::balance(above, &asked, &backend.local_addr().unwrap().to_string());
             sandbox.cgroup.run(&["udp", &asked, "send=9"]).success();
+            backend.set_read_timeout(Some(wait_timeout())).unwrap();
             assert_eq!(backend.recv(&mut [0; 16]).unwrap(), 9);
             sandbox.record(
                 json!({"event": "ended", "address": service, "port": 8125, "bytes_out": 9}),

@@ -48,6 +48,12 @@ fn streams(cgroup: &TestCgroup) -> [(File, OwnedFd); 4] {
     ends.map(|(reader, writer)| (reader.into(), writer))
 }
 
+/// Adds to `text` what can be read at once. A terminal's end is an error.
+fn has_ended(reader: &mut File, text: &mut Vec<u8>) -> bool {
+    fcntl_setfl(&reader, OFlags::NONBLOCK).unwrap();
+    !reader.read_to_end(text).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
 #[test]
 fn a_notice_reaches_the_first_stream_of_a_frozen_sandbox_and_no_file_or_outsider() {
     let ((made, cgroup), (other, _)) = (cgroup("notified"), cgroup("outside"));
@@ -67,15 +73,14 @@ fn a_notice_reaches_the_first_stream_of_a_frozen_sandbox_and_no_file_or_outsider
         made.set_frozen(true);
         // On a busy machine the write can end after the call has given up on it.
         cgroup.notify(&[&unfit_pids[..], &[sleeper.0.id()]].concat(), "line");
-        let mut text = [0; 4];
-        reader.read_exact(&mut text).unwrap();
-        assert_eq!(&text, b"line");
+        let mut text = Vec::new();
+        wait_until("the notice", || has_ended(&mut reader, &mut text) || text.len() >= 4);
+        assert!(text.starts_with(b"line"), "{text:?}");
         made.set_frozen(false);
         drop(sleeper);
-        // The end comes only if no copy of the descriptor was kept. A terminal's is an error.
-        let mut rest = Vec::new();
-        let _ = reader.read_to_end(&mut rest);
-        assert!(matches!(&rest[..], b"\n" | b"\r\n"), "{rest:?}");
+        // The end comes only if no copy of the descriptor was kept.
+        wait_until("the stream's end", || has_ended(&mut reader, &mut text));
+        assert!(matches!(&text[..], b"line\n" | b"line\r\n"), "{text:?}");
     }
     assert_eq!(fs::read_to_string(path).unwrap(), "");
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 
 use serde_json::json;
-use sidecar_tests::{Daemon, Fault, FaultProxy, wait_until};
+use sidecar_tests::{Daemon, Fault, FaultProxy, accept, wait_until};
 
 use crate::world::*;
 
@@ -24,7 +24,7 @@ fn a_trip_cuts_open_connections_before_the_engine_is_asked_and_a_resume_restores
     let _datagrams = engine().inside(|| UdpSocket::bind("10.9.8.4:90")).unwrap();
     let container = engine().container("cut").start(&["sh", "-c", &script]);
     container.wait_for_line("sending");
-    let mut stream = server.accept().unwrap().0;
+    let mut stream = accept(&server);
     stream.write_all(b"a").unwrap();
     stream.read_exact(&mut [0]).unwrap();
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, TcpListener};
 
 use libc::EPERM;
 use serde_json::json;
-use sidecar_tests::{Daemon, Engine, Output};
+use sidecar_tests::{Daemon, Engine, Output, accept};
 
 use crate::world::*;
 
@@ -140,7 +140,7 @@ fn a_new_denial_stops_a_connection_that_was_quiet_through_two_reloads() {
     let container = engine().container("quiet").idle();
     let script = format!("/bin/workload {steps} >/dev/null 2>&1 &");
     container.exec(&["sh", "-c", &script]).success();
-    let mut stream = server.accept().unwrap().0;
+    let mut stream = accept(&server);
     stream.read_exact(&mut [0]).unwrap();
 
     daemon.write_config(&profile("quiet", &allow_list(&[&Engine::GATEWAY.to_string()])));

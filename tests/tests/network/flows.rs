@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::TcpListener;
 
 use serde_json::json;
-use sidecar_tests::{Run, contains, wait_until};
+use sidecar_tests::{Run, accept, contains, wait_until};
 
 use crate::world::*;
 
@@ -46,7 +46,7 @@ fn bytes_that_are_sent_again_count_once() {
     lose("-A");
     let counter = engine().count_all_packets([10, 9, 8, 2].into());
     let _container = start(engine().container("lossy"), "tcp 10.9.8.2:90 send=1000 receive=1");
-    let mut stream = server.accept().unwrap().0;
+    let mut stream = accept(&server);
     wait_until("the data to be sent again", || counter.packets() > 3);
     lose("-D");
     stream.read_exact(&mut [0; 1000]).unwrap();
@@ -95,7 +95,7 @@ fn every_way_to_connect_is_logged_alike_and_a_long_flow_also_at_its_start() {
 
     let server = engine().inside(|| TcpListener::bind("10.9.8.3:90")).unwrap();
     container.exec(&["sh", "-c", "/bin/nc 10.9.8.3 90 -e /bin/cat >/dev/null 2>&1 &"]).success();
-    let stream = server.accept().unwrap().0;
+    let stream = accept(&server);
     daemon.wait_for_record(json!({"kind": "connect", "event": "started", "port": 90}));
     drop(stream);
     let ended = daemon.wait_for_record(json!({"kind": "connect", "event": "ended", "port": 90}));

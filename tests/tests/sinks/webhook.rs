@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sidecar_tests::{Daemon, Run, Scratch, wait_for, wait_until};
+use sidecar_tests::{Daemon, Run, Scratch, accept, wait_for, wait_until};
 
 use crate::receiver::{Receiver, Request};
 use crate::support::{Scene, size};
@@ -137,7 +137,7 @@ fn a_sink_that_hangs_holds_up_neither_a_pause_nor_another_sink_nor_a_stop() {
     let table =
         format!("[[sink]]\nkind = 'otlp'\nurl = 'http://{}'\n", silent.local_addr().unwrap());
     let mut scene = Scene::start(Daemon::new(), &(table + &hook.table("webhook", "")));
-    let _connection = silent.accept().unwrap();
+    let _connection = accept(&silent);
     let _reader = scene.trip();
     hook.wait_for_message(json!({ "type": "sandbox.paused" }));
     assert_eq!(scene.daemon.get("/readyz").status, 200);
