@@ -1,9 +1,12 @@
 //! Runs the kernel tests in QEMU guests, which have what a host may lack: other kernels, BPF LSM,
 //! and pure cgroup v2.
 
+mod console;
 mod initramfs;
 mod kernel;
 mod qemu;
+
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -58,19 +61,31 @@ pub fn bench(build: &Build, name: &str, arguments: Vec<String>) -> Result<()> {
 }
 
 fn run(arch: Arch, kernels: &[Kernel], build: &Build, jobs: &[GuestTest]) -> Result<()> {
+    // Two guests must not install packages at once.
     apt::install(needs::GUESTS)?;
+    apt::install(needs::KEYRING)?;
     apt::install(if arch == Arch::Arm64 { needs::ARM64_GUESTS } else { needs::AMD64_GUESTS })?;
-    let mut failures = Vec::new();
-    for kernel in kernels {
+    let boot = |kernel: Kernel| {
         let files = kernel.install(arch)?;
         let folder = tempfile::tempdir()?;
         let initramfs = initramfs::pack(arch, folder.path(), &files, build, jobs)?;
         announce("Booting", &format!("Linux {} on {}", kernel.version(), arch.name()));
-        if let Err(error) = qemu::boot(arch, folder.path(), &files.join(kernel::IMAGE), &initramfs)
-        {
-            failures.push(format!("on Linux {}, {error:#}", kernel.version()));
-        }
+        let label =
+            if kernels.len() > 1 { format!("{:>8} | ", kernel.version()) } else { String::new() };
+        qemu::boot(arch, folder.path(), &files.join(kernel::IMAGE), &initramfs, &label)
+    };
+    let mut failures = Vec::new();
+    // An emulated guest takes one core.
+    for batch in kernels.chunks(thread::available_parallelism()?.get()) {
+        thread::scope(|scope| {
+            let guests = Vec::from_iter(batch.iter().map(|&it| scope.spawn(move || boot(it))));
+            for (kernel, guest) in batch.iter().zip(guests) {
+                if let Err(error) = guest.join().expect("booting does not panic") {
+                    failures.push(format!("on Linux {}, {error:#}", kernel.version()));
+                }
+            }
+        });
     }
-    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }

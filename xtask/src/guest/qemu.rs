@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
+use super::console;
 use crate::arch::Arch;
 use crate::shell::{run, which};
 
@@ -13,17 +14,21 @@ const TIME_LIMIT: &str = "20m";
 const FOREIGN_TIME_LIMIT: &str = "40m";
 /// How `timeout` exits when the time is up.
 const TIMED_OUT: i32 = 124;
+/// With a thread for each CPU, QEMU 7.2 can keep its translation of code that another CPU has rewritten.
+/// Attaching a probe rewrites the kernel's, and the guest then runs a stale breakpoint for ever.
+const EMULATOR: &str = "tcg,thread=single";
 const DISK_BYTES: u64 = 512 << 20;
 const KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic mitigations=off cryptomgr.notests";
 
 /// Runs the guest to its end, keeping its files in `folder`, and fails unless its tests passed.
-pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Result<()> {
+/// Each line of its console is printed after `label`.
+pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path, label: &str) -> Result<()> {
     let (disk, verdict) = (folder.join("disk"), folder.join("verdict"));
     File::create(&disk)?.set_len(DISK_BYTES)?;
     let mkfs = which("mkfs.ext4").unwrap_or("mkfs.ext4".into());
     run(Command::new(mkfs).args(["-q", "-O", "^has_journal"]).arg(&disk))?;
 
-    let accelerator = if arch.is_foreign() { "tcg" } else { accelerator() };
+    let accelerator = if arch.is_foreign() { EMULATOR } else { accelerator() };
     let machine = match arch {
         Arch::Amd64 => "-cpu max",
         Arch::Arm64 if accelerator == "kvm" => "-machine virt,gic-version=max -cpu host",
@@ -38,7 +43,7 @@ pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Resul
 
     let time_limit = if arch.is_foreign() { FOREIGN_TIME_LIMIT } else { TIME_LIMIT };
     // Keeping the limit in a process of its own makes it hold even if we are killed.
-    let status = Command::new("timeout")
+    let mut qemu = Command::new("timeout")
         .args(["--foreground", time_limit, &format!("qemu-system-{}", arch.cpu())])
         .args(machine.split(' '))
         .args(["-accel", accelerator, "-smp", "2", "-m", "2G", "-no-reboot", "-nodefaults"])
@@ -52,14 +57,18 @@ pub fn boot(arch: Arch, folder: &Path, kernel: &Path, initramfs: &Path) -> Resul
         .arg("-initrd")
         .arg(initramfs)
         .stdin(Stdio::null())
-        .status()?;
-    ensure!(status.code() != Some(TIMED_OUT), "the tests took over {time_limit}");
-    ensure!(status.success(), "QEMU failed ({status})");
-    match fs::read_to_string(verdict)?.trim() {
-        "passed" => Ok(()),
-        "failed" => bail!("tests failed"),
-        _ => bail!("the guest stopped before its tests had ended"),
-    }
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let last_lines = console::relay(qemu.stdout.take().context("QEMU has no output")?, label);
+    let status = qemu.wait()?;
+    let fault = match fs::read_to_string(verdict).unwrap_or_default().trim() {
+        _ if status.code() == Some(TIMED_OUT) => format!("the tests took over {time_limit}"),
+        _ if !status.success() => format!("QEMU failed ({status})"),
+        "passed" => return Ok(()),
+        "failed" => "tests failed".into(),
+        _ => "the guest stopped before its tests had ended".into(),
+    };
+    bail!("{fault}. Its console ended with:\n{last_lines}")
 }
 
 /// Some virtual machines have a /dev/kvm but no virtualisation in their CPU.
@@ -67,5 +76,5 @@ pub fn accelerator() -> &'static str {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let supported = cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
     let permitted = || File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    if (supported || Arch::HOST == Arch::Arm64) && permitted() { "kvm" } else { "tcg" }
+    if (supported || Arch::HOST == Arch::Arm64) && permitted() { "kvm" } else { EMULATOR }
 }
