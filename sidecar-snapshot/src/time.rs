@@ -1,6 +1,7 @@
 //! Times as the kernel stamps them on files.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Nanoseconds since 1970.
 pub type Nanos = i64;
@@ -25,7 +26,22 @@ pub fn now() -> Nanos {
 
 /// Whether a change stamped `stamp` was surely made before `time`, so that any change since has another stamp.
 pub fn surely_before(stamp: Nanos, time: Nanos) -> bool {
+    latest(stamp) < time
+}
+
+/// Waits until each of `stamps` is [`surely_before`] the present, which takes two seconds at worst. Those that lie in
+/// the future were set by hand, and are passed over.
+pub fn outwait(stamps: impl Iterator<Item = Nanos>) {
+    let start = now();
+    let end = stamps.filter(|&stamp| stamp <= start).map(latest).max().unwrap_or_default();
+    if let Ok(rest) = u64::try_from(end.saturating_sub(start)) {
+        thread::sleep(Duration::from_nanos(rest + 1));
+    }
+}
+
+/// The latest time at which a change can have been stamped `stamp`.
+fn latest(stamp: Nanos) -> Nanos {
     // A whole second suggests a filesystem that keeps no fractions. The coarsest count in twos.
     let rounding = if stamp % SECOND == 0 { 2 * SECOND } else { 0 };
-    stamp.saturating_add(MAX_LAG + rounding) < time
+    stamp.saturating_add(MAX_LAG + rounding)
 }

@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::fs::root::HostRoot;
 use crate::listing::Lister;
 use crate::model::{Limits, Snapshot};
+use crate::time;
 use crate::tree::{NodeId, ROOT};
 use crate::why::{Paths, Why};
 
@@ -116,6 +117,7 @@ pub fn apply(
     let claim = Claim::new(&diff.layout, Purpose::Undo(owner_id), &folders)?;
     let mut journal = Journal::open(&diff.layout, owner_id, without_saving)?;
     let mut packs = PackReader::new(&diff.layout);
+    outwait_writes(&diff.mounts);
     check_roots(&diff, &mut decisions)?;
     verify(&diff.mounts, &mut decisions, &mut packs, progress);
     match save::save(&diff, &decisions, &claim, limits, progress) {
@@ -144,6 +146,13 @@ pub fn apply(
         count(mount, decisions, outcome);
     }
     Ok(())
+}
+
+/// If this undo is killed within a step, the next knows its work by an mtime that is surely older than the step.
+fn outwait_writes(mounts: &[Comparison]) {
+    let nodes = mounts.iter().flat_map(|mount| mount.now.nodes.iter().chain(&mount.old.nodes));
+    let files = nodes.map(|node| &node.stat).filter(|stat| !stat.is_folder());
+    time::outwait(files.map(|stat| time::nanos(stat.mtime.0, stat.mtime.1)));
 }
 
 /// Fails the steps of each mount whose path has come to lead elsewhere since the plan was made.

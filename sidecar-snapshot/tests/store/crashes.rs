@@ -107,6 +107,28 @@ fn a_killed_undo_loses_nothing_and_a_second_try_completes() {
 }
 
 #[test]
+fn a_second_try_completes_an_undo_that_began_right_after_a_write() {
+    if let Some(base) = folder_from_parent() {
+        let world = world(Some(&base));
+        world.undo(&world.store.list().unwrap().snapshots[0]);
+        return;
+    }
+    let prepare = |world: &World| {
+        world.sh("echo 1 | tee a ../single; ln a b");
+        let snapshot = world.try_take().unwrap();
+        // A time without a fraction is in doubt for two seconds, and not for a moment.
+        world.sh("echo 2 >a; touch -d @$(($(date +%s) - 1)) a");
+        world.stop();
+        snapshot
+    };
+    let kills = kill_at(&["pwrite64"], prepare, |world, snapshot, when| {
+        assert_eq!(world.undo(&snapshot).left.first, [], "{when}");
+        assert_eq!([world.read("a"), world.read("b")], ["1\n", "1\n"], "{when}");
+    });
+    assert!(kills > 5, "only {kills} kills");
+}
+
+#[test]
 fn a_killed_snapshot_or_prune_leaves_whole_snapshots_and_no_litter() {
     if let Some(base) = folder_from_parent() {
         let world = world(Some(&base));
