@@ -44,6 +44,12 @@ fn world(base: Option<&Path>) -> World {
     world
 }
 
+/// The undo that is to be killed, in the world that the parent has prepared.
+fn undo_as_child(base: &Path) {
+    let world = world(Some(base));
+    world.undo(&world.store.list().unwrap().snapshots[0]);
+}
+
 /// For each call and each time that it is made: prepares a world, kills the child there, and checks what is left.
 fn kill_at<T>(
     calls: &[&str],
@@ -74,9 +80,7 @@ fn kill_at<T>(
 #[test]
 fn a_killed_undo_loses_nothing_and_a_second_try_completes() {
     if let Some(base) = folder_from_parent() {
-        let world = world(Some(&base));
-        world.undo(&world.store.list().unwrap().snapshots[0]);
-        return;
+        return undo_as_child(&base);
     }
     let state = |world: &World| {
         let mut picture = world.picture();
@@ -109,9 +113,7 @@ fn a_killed_undo_loses_nothing_and_a_second_try_completes() {
 #[test]
 fn a_second_try_completes_an_undo_that_began_right_after_a_write() {
     if let Some(base) = folder_from_parent() {
-        let world = world(Some(&base));
-        world.undo(&world.store.list().unwrap().snapshots[0]);
-        return;
+        return undo_as_child(&base);
     }
     let prepare = |world: &World| {
         world.sh("echo 1 | tee a ../single; ln a b");
@@ -163,9 +165,7 @@ fn a_killed_snapshot_or_prune_leaves_whole_snapshots_and_no_litter() {
 #[test]
 fn edits_after_a_killed_undo_are_not_taken_for_its_work() {
     if let Some(base) = folder_from_parent() {
-        let world = world(Some(&base));
-        world.undo(&world.store.list().unwrap().snapshots[0]);
-        return;
+        return undo_as_child(&base);
     }
     let prepare = |world: &World| {
         world.sh("echo 1 | tee a b ../single");
